@@ -1,0 +1,3 @@
+from filbert.engines.numpy.engine import NumpyEngine
+
+__all__ = ["NumpyEngine"]

@@ -1,0 +1,51 @@
+"""What a Forest asks of an engine."""
+
+from typing import Any, Final, Protocol
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or, for the GPU engine, also a CuPy array. Results live where the rows do."""
+
+# The forms of `Engine.scores`. Plain ints, since kernels switch on them and one-row calls count nanoseconds.
+MARGIN: Final = 0
+VALUE: Final = 1
+PAIR: Final = 2
+"""`(1 - value, value)`, for a model with one output."""
+
+
+class Engine(Protocol):
+    """Runs one Ensemble, from any number of threads at once.
+
+    Rows are C-contiguous, aligned, float32 or float64, `n_features` wide, possibly read-only and
+    possibly none. Float results are new arrays of the rows' dtype. Scratch memory must not grow with
+    the number of rows.
+    """
+
+    name: str
+
+    def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
+        """(rows, outputs), or (rows, 2) for PAIR. A C-contiguous float64 `base_margin` replaces the model's base."""
+
+    def leaves(self, rows: Array) -> Array:
+        """(rows, trees) int32 leaf numbers, as the training library gives them."""
+
+    def per_tree(self, rows: Array) -> Array:
+        """(rows, trees, leaf width) leaf values, before any averaging."""
+
+    def shap(self, rows: Array) -> Array:
+        """(rows, outputs, features + 1) contributions to the margin, bias last."""
+
+    def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
+        """Compile and pack all that rows of this dtype can need, so that no later call waits."""
+
+
+class DeviceEngine(Engine, Protocol):
+    """An engine that also reads rows in GPU memory."""
+
+    def adopt(self, rows: Any) -> Array:
+        """A C-contiguous float device array for a foreign device array: a view of it where possible."""
+
+    def to_host(self, array: Array) -> Array: ...
+
+    def to_device(self, array: Array) -> Array: ...

@@ -1,0 +1,25 @@
+"""The exceptions that filbert raises on purpose."""
+
+
+class FilbertError(Exception):
+    """Base of every error that names a fault in a model, a config, an input or the environment."""
+
+
+class ModelError(FilbertError, ValueError):
+    """A model is missing, damaged or past a stated limit."""
+
+
+class UnsupportedModelError(ModelError):
+    """A sound model uses something that filbert cannot answer exactly."""
+
+
+class ConfigError(FilbertError, ValueError):
+    """An option or a Triton config is invalid, or disagrees with its model."""
+
+
+class InputError(FilbertError, ValueError):
+    """The rows do not fit the model."""
+
+
+class EngineError(FilbertError, RuntimeError):
+    """An engine cannot start or finish its work on this machine."""

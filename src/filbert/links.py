@@ -1,0 +1,41 @@
+"""Link functions, which turn a margin into the model's value."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Link(IntEnum):
+    """Applied to `link_scale * margin`. Kernels switch on these numbers."""
+
+    IDENTITY = 0
+    SIGMOID = 1
+    SOFTMAX = 2
+    EXP = 3
+    SOFTPLUS = 4
+    SIGNED_SQUARE = 5
+    STEP = 6
+
+
+def apply_link(link: Link, scale: float, margins: NDArray[Any]) -> NDArray[Any]:
+    """The values for (rows, outputs) margins, computed in the margins' own precision."""
+    x = margins * margins.dtype.type(scale)
+    with np.errstate(over="ignore", invalid="ignore"):
+        match link:
+            case Link.IDENTITY:
+                return x
+            case Link.SIGMOID:
+                return 1 / (1 + np.exp(-x))
+            case Link.SOFTMAX:
+                powers = np.exp(x - x.max(axis=1, keepdims=True))
+                return powers / powers.sum(axis=1, keepdims=True)
+            case Link.EXP:
+                return np.exp(x)
+            case Link.SOFTPLUS:
+                return np.logaddexp(0, x)
+            case Link.SIGNED_SQUARE:
+                return x * np.abs(x)
+            case Link.STEP:
+                return (x > 0).astype(x.dtype)

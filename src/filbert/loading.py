@@ -1,0 +1,27 @@
+"""From a file or a fitted object to a Forest."""
+
+from typing import Any, Literal
+
+from filbert.forest import Forest
+from filbert.readers import read_model
+
+
+def load(
+    source: Any,
+    engine: str = "auto",
+    threads: int | None = None,
+    *,
+    device: int | None = None,
+    iteration_limit: int | Literal["best"] | None = None,
+    missing_value: float | None = None,
+) -> Forest:
+    """Load a forest from a path, a `treelite.Model`, or a fitted XGBoost, LightGBM, scikit-learn or CatBoost object.
+
+    engine: "gpu", "cpu", "numpy", or "auto" for the first of those that starts. A named one never falls back.
+    threads: the most that the CPU engine uses for one call; by default, the cores this process may use.
+    device: the GPU engine's card; by default, CuPy's current one.
+    iteration_limit: use only this many boosting rounds, or those up to the "best" one.
+    missing_value: a value that means missing, as NaN always does.
+    """
+    model = read_model(source, iteration_limit=iteration_limit, missing_value=missing_value)
+    return Forest(model, engine, threads, device)
