@@ -1,0 +1,5 @@
+import sys
+
+from filbert.cli import main
+
+sys.exit(main())

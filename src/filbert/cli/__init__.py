@@ -1,0 +1,85 @@
+"""The `filbert` command.
+
+Each subcommand is a module here with `configure(parser)` and `run(args)`. Its docstring is its help,
+and it imports NumPy and the like inside `run`, so that `--help` is instant.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+import filbert
+from filbert.errors import FilbertError
+
+COMMANDS = ("serve", "install_backend", "add", "predict", "inspect", "bench")
+
+_KILLED_BY = 128
+"""Shells report death by a signal as this plus the signal's number."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    logging.basicConfig(format="filbert: %(message)s", level=logging.WARNING)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Otherwise Python flushes the closed pipe again on its way out, and complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _KILLED_BY + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return _KILLED_BY + signal.SIGINT
+    except FilbertError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory")
+    return status
+
+
+def _fail(message: str) -> int:
+    print("filbert: error:", " ".join(message.splitlines()), file=sys.stderr)
+    return 1
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+class _ShowVersion(argparse.Action):
+    """Looks the version up only when asked: reading package metadata takes longer than all of `--help`."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        print("filbert", filbert.__version__)
+        parser.exit()
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    # With abbreviations on, a new flag could break a script, or swallow one of Triton's.
+    parser = _Parser(prog="filbert", description=filbert.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        if find_spec(f"filbert.cli.{name}") is None:
+            continue
+        module = import_module(f"filbert.cli.{name}")
+        manual = module.__doc__ or ""
+        command = commands.add_parser(
+            name.replace("_", "-"), help=manual.partition("\n")[0], description=manual, allow_abbrev=False
+        )
+        command.set_defaults(run=module.run)
+        module.configure(command)
+    args, unknown = parser.parse_known_args(argv)
+    if args.command == "serve":
+        args.triton_flags = unknown
+    elif unknown:
+        commands.choices[args.command].error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
