@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# Helpers that the project's scripts source.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() {
+  printf '==> %s\n' "$*" >&2
+}
+
+die() {
+  printf '%s: %s\n' "$(basename "$0")" "$*" >&2
+  exit 1
+}
+
+# A script's help is the comment at its top.
+show_help_if_asked() {
+  local argument
+  for argument in "$@"; do
+    if [[ $argument == -h || $argument == --help ]]; then
+      sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+      exit 0
+    fi
+  done
+}
+
+# Sets UV, installing a private copy in the checkout if the machine has none that reads uv.lock.
+find_uv() {
+  for UV in uv "$ROOT/.venv-uv/bin/uv"; do
+    "$UV" export --project "$ROOT" --frozen --quiet > /dev/null 2>&1 && return
+  done
+  say "Installing uv in .venv-uv"
+  python3 -m venv --clear "$ROOT/.venv-uv" || die "needs python3 with venv (on Debian: apt-get install python3-venv)"
+  "$ROOT/.venv-uv/bin/pip" install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
+}
+
+# sync_environment FOLDER UV_SYNC_FLAGS...: installs the locked packages in the checkout's FOLDER, removing none.
+sync_environment() {
+  local folder=$ROOT/$1 python='>=3.11,<3.13'
+  [[ -x $folder/bin/python ]] && python=$folder/bin/python
+  find_uv
+  say "Installing the locked packages in $1"
+  # The machine's own certificates, as pip and curl use them, let this work behind a company's proxy.
+  UV_PROJECT_ENVIRONMENT=$folder UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1} \
+    "$UV" sync --project "$ROOT" --locked --inexact --quiet --python "$python" "${@:2}"
+}
+
+# Triton embeds Python, so it needs the shared library, which Debian packages apart from python3.
+has_libpython() {
+  python3 -c '
+import pathlib, sys, sysconfig
+name = "libpython%d.%d.so.1.0" % sys.version_info[:2]
+sys.exit(not any(pathlib.Path(sysconfig.get_config_var("LIBDIR")).glob(f"**/{name}")))'
+}
+
+is_installed() {
+  case $1 in
+    python3-venv) python3 -c 'import ensurepip' ;;
+    libpython3-dev) has_libpython ;;
+    libgomp1) python3 -c 'import ctypes; ctypes.CDLL("libgomp.so.1")' ;;
+    *) command -v "$1" ;;
+  esac > /dev/null 2>&1
+}
+
+# need_system_packages DEBIAN_NAME...: installs those that are missing, or says how to.
+need_system_packages() {
+  local package missing=() as_root=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  say "Installing ${missing[*]}"
+  { "${as_root[@]}" apt-get update -qq && "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}"; } ||
+    die "could not install ${missing[*]}; install these Debian packages, or your system's own, and run this again"
+}
+
+# Logs go to LOG_DIR, under names that start with RUN_ID so that no run overwrites another's.
+start_logs() {
+  export LOG_DIR=${LOG_DIR:-$ROOT/qa/logs}
+  export RUN_ID=${RUN_ID:-$(date -u +%Y%m%dT%H%M%S)-$(od -An -N3 -tx1 /dev/urandom | tr -d ' ')}
+  mkdir -p "$LOG_DIR"
+  FAILED_STEPS=()
+}
+
+# step NAME COMMAND...: runs and logs one step. A failure is noted for `finish`, and the next steps still run.
+step() {
+  local name=$1 began=$SECONDS
+  say "$name"
+  "${@:2}" 2>&1 | tee "$LOG_DIR/$RUN_ID-$name.log" || FAILED_STEPS+=("$name")
+  say "$name took $((SECONDS - began)) s"
+}
+
+finish() {
+  ((${#FAILED_STEPS[@]} == 0)) || die "failed: ${FAILED_STEPS[*]} (logs: $LOG_DIR/$RUN_ID-*)"
+  say "Passed in $SECONDS s (logs: $LOG_DIR/$RUN_ID-*)"
+}
