@@ -25,6 +25,8 @@ show_help_if_asked() {
 
 # Sets UV, installing a private copy in the checkout if the machine has none that reads uv.lock.
 find_uv() {
+  # Trust the machine's own certificates, as curl does, so that this works behind a company's proxy.
+  export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1}
   for UV in uv "$ROOT/.venv-uv/bin/uv"; do
     "$UV" export --project "$ROOT" --frozen --quiet > /dev/null 2>&1 && return
   done
@@ -33,15 +35,13 @@ find_uv() {
   "$ROOT/.venv-uv/bin/pip" install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
 }
 
-# sync_environment FOLDER UV_SYNC_FLAGS...: installs the locked packages in the checkout's FOLDER, removing none.
+# sync_environment FOLDER UV_SYNC_FLAGS...: installs the locked packages in FOLDER, removing none.
 sync_environment() {
-  local folder=$ROOT/$1 python='>=3.11,<3.13'
+  local folder=$1 python='>=3.11,<3.13'
   [[ -x $folder/bin/python ]] && python=$folder/bin/python
   find_uv
   say "Installing the locked packages in $1"
-  # The machine's own certificates, as pip and curl use them, let this work behind a company's proxy.
-  UV_PROJECT_ENVIRONMENT=$folder UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1} \
-    "$UV" sync --project "$ROOT" --locked --inexact --quiet --python "$python" "${@:2}"
+  UV_PROJECT_ENVIRONMENT=$folder "$UV" sync --project "$ROOT" --locked --inexact --quiet --python "$python" "${@:2}"
 }
 
 # Triton embeds Python, so it needs the shared library, which Debian packages apart from python3.
@@ -55,7 +55,7 @@ sys.exit(not any(pathlib.Path(sysconfig.get_config_var("LIBDIR")).glob(f"**/{nam
 is_installed() {
   case $1 in
     python3-venv) python3 -c 'import ensurepip' ;;
-    libpython3-dev) has_libpython ;;
+    libpython) has_libpython ;;
     libgomp1) python3 -c 'import ctypes; ctypes.CDLL("libgomp.so.1")' ;;
     *) command -v "$1" ;;
   esac > /dev/null 2>&1
@@ -65,7 +65,9 @@ is_installed() {
 need_system_packages() {
   local package missing=() as_root=()
   for package in "$@"; do
-    is_installed "$package" || missing+=("$package")
+    is_installed "$package" && continue
+    [[ $package == libpython ]] && package+=$(python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || as_root=(sudo)

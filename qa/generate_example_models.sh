@@ -17,7 +17,10 @@ directory=$(cd "${1:-$ROOT}" && pwd)
 
 if [[ -z ${PYTHON:-} ]]; then
   PYTHON=$ROOT/.venv/bin/python
-  "$PYTHON" -c 'import lightgbm, sklearn, treelite, xgboost' 2> /dev/null || sync_environment .venv --extra serve --group examples
+  if ! "$PYTHON" -c 'import lightgbm, sklearn, treelite, xgboost' 2> /dev/null; then
+    need_system_packages python3-venv libgomp1
+    sync_environment "$ROOT/.venv" --extra serve --group examples
+  fi
 fi
 
 flags=()

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Usage: ci/local/build.sh
+#
+# Lints, type-checks, generates the example models and runs every test, after installing what that needs.
+# Each step leaves a log in qa/logs.
+#
+# With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
+# tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host.
+#
+#   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
+#   RETRAIN=1         train the example models again
+#
+# The variables of ./build.sh apply too.
+set -euo pipefail
+
+# shellcheck source=ci/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
+# shellcheck source=ci/containers.sh
+source "$ROOT/ci/containers.sh"
+show_help_if_asked "$@"
+(($# == 0)) || die "takes no arguments (see --help)"
+cd "$ROOT"
+
+use_containers() {
+  find_engine || return
+  [[ -n ${CONTAINER_ENGINE:-} ]] && return
+  can_get_image "$(base_image 1)" && return
+  say "$ENGINE cannot get $(base_image 1)"
+  return 1
+}
+
+# in_images MODE COMMAND...: runs a command with that mode's tags, so that neither mode overwrites the other's.
+in_images() {
+  local suffix='' cpu_only=0
+  [[ $1 == cpu ]] && suffix=_cpu cpu_only=1
+  CONTAINER_ENGINE=$ENGINE CPU_ONLY=$cpu_only RUN_ID=$RUN_ID-$1 \
+    SERVER_TAG=${SERVER_TAG:-triton_fil}$suffix TEST_TAG=${TEST_TAG:-triton_fil_test}$suffix "${@:2}"
+}
+
+run_in_containers() {
+  step cpu in_images cpu ci/gitlab/build.sh
+  if has_gpu; then
+    step gpu in_images gpu ci/gitlab/build.sh
+  else
+    say "There is no GPU here: the GPU images will be built, but their tests will not run"
+    step gpu in_images gpu ./build.sh
+  fi
+}
+
+run_on_host() {
+  say "Running on the host"
+  need_system_packages python3-venv libpython libgomp1 g++ git curl
+  sync_environment "$ROOT/.venv" --extra serve --group test --group lint
+  sync_environment "$ROOT/.venv-numpy2" --group test --group numpy2
+  step host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 qa/run_tests.sh
+  step numpy2 qa/check_numpy2.sh .venv-numpy2/bin/python
+  step installs qa/check_installs.sh
+}
+
+start_logs
+if use_containers; then run_in_containers; else run_on_host; fi
+finish

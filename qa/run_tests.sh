@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Usage: qa/run_tests.sh
+#
+# Lints, type-checks, generates the example models and runs every test, in an environment that is already set up.
+# This is the test image's entry point; on a host, ci/local/build.sh sets up and then calls it.
+#
+#   PYTHON      the environment's interpreter (default: the checkout's own)
+#   CPU_ONLY=0  test the GPU example repository end to end, instead of the CPU one
+#   RETRAIN=1   train the example models again
+set -euo pipefail
+
+# shellcheck source=ci/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
+show_help_if_asked "$@"
+cd "$ROOT"
+
+export PYTHON=${PYTHON:-$ROOT/.venv/bin/python} CPU_ONLY=${CPU_ONLY:-1}
+PATH=$(dirname "$PYTHON"):$PATH
+# The tests run side by side, and the training libraries would each take every core.
+export OMP_NUM_THREADS=1
+
+lint() {
+  local scripts
+  mapfile -t scripts < <(find ./*.sh .ci/run ci ops qa -type f \( -name '*.sh' -o -perm -u+x ! -name '*.*' \))
+  ruff check . && ruff format --check . && shellcheck --external-sources "${scripts[@]}"
+}
+
+start_logs
+step lint lint
+step types mypy
+step models qa/generate_example_models.sh
+step tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --durations 10
+step e2e pytest qa/L0_e2e -q -ra --durations 5
+finish
