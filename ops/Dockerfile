@@ -1,0 +1,49 @@
+# Build with ./build.sh, which picks the base image for the mode:
+#   CPU_ONLY=1  a plain Python base, with the Triton server from its wheel
+#   CPU_ONLY=0  NVIDIA's Triton image, with filbert in place of its fil backend
+ARG BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
+ARG SERVER_IMAGE=server
+
+
+FROM ${BASE_IMAGE} AS server
+ARG CPU_ONLY=1
+USER root
+ENV PATH=/opt/filbert/wrappers:/opt/filbert/bin:${PATH} \
+    NUMBA_CACHE_DIR=/var/cache/filbert/numba \
+    CUPY_CACHE_DIR=/var/cache/filbert/cupy
+
+# The dependencies get a layer of their own, which a change to the source leaves alone.
+COPY pyproject.toml uv.lock /tmp/project/
+COPY ci/common.sh /tmp/project/ci/
+COPY ops/install.sh /tmp/project/ops/
+RUN /tmp/project/ops/install.sh dependencies
+
+COPY README.md LICENSE /tmp/project/
+COPY src /tmp/project/src
+COPY ops/tritonserver ops/healthcheck /opt/filbert/wrappers/
+RUN /tmp/project/ops/install.sh filbert && rm -r /tmp/project
+
+# A number, so that Kubernetes can tell that it is not root.
+USER 10001
+EXPOSE 8000 8001 8002
+HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["healthcheck"]
+CMD ["tritonserver", "--model-repository=/models"]
+
+
+# The server image plus the tests, so that what is tested is what ships.
+FROM ${SERVER_IMAGE} AS test
+ARG CPU_ONLY=1
+USER root
+WORKDIR /project
+COPY pyproject.toml uv.lock ./
+COPY ci/common.sh ci/
+COPY ops/install.sh ops/
+RUN ops/install.sh tests
+
+COPY . .
+RUN chown -R 10001 /project
+USER 10001
+ENV PYTHON=/opt/filbert/bin/python CPU_ONLY=${CPU_ONLY}
+HEALTHCHECK NONE
+ENTRYPOINT ["/project/qa/run_tests.sh"]
+CMD []

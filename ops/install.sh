@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Usage: ops/install.sh dependencies|filbert|tests
+#
+# The install steps of ops/Dockerfile. They run as root, inside the image being built.
+set -euo pipefail
+
+# shellcheck source=ci/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
+show_help_if_asked "$@"
+
+ENVIRONMENT=/opt/filbert
+export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_PYTHON_DOWNLOADS=never
+
+# NVIDIA's image has its own server, but the `serve` extra still picks the NumPy that the backend is tested with.
+packages=(--no-editable --extra serve)
+[[ ${CPU_ONLY:?set by ops/Dockerfile} == 1 ]] || packages+=(--extra cuda13 --no-install-package nvidia-pytriton)
+
+install_filbert() {
+  sync_environment "$ENVIRONMENT" "${packages[@]}"
+  [[ $CPU_ONLY == 1 ]] || filbert install-backend --replace /opt/tritonserver/backends
+  useradd --uid 10001 --gid root --create-home filbert
+  mkdir -p /models "$NUMBA_CACHE_DIR" "$CUPY_CACHE_DIR"
+
+  # Numba trusts its cache only while the source's times are unchanged, and image layers keep whole seconds only.
+  local source
+  source=$(python -c 'import filbert; print(filbert.__path__[0])')
+  find "$source" -name '*.py' -exec touch --date="@$(date +%s)" {} +
+  python -m compileall -q "$source"
+  python -c 'from filbert.engines.cpu import precompile; precompile()'
+  # Another processor needs other kernels, and platforms that pick their own user keep it in the root group.
+  chmod -R g+w /var/cache/filbert
+}
+
+case ${1:-} in
+  dependencies)
+    need_system_packages python3-venv libpython
+    sync_environment "$ENVIRONMENT" "${packages[@]}" --no-install-project
+    ;;
+  filbert) install_filbert ;;
+  tests)
+    need_system_packages libgomp1 g++ git curl
+    sync_environment "$ENVIRONMENT" "${packages[@]}" --no-install-project --group test --group lint
+    ;;
+  *) die "expected dependencies, filbert or tests" ;;
+esac
+rm -rf "$ROOT/.venv-uv" /var/lib/apt/lists/*
