@@ -1,0 +1,57 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+HERE = Path(__file__).parent
+MANIFESTS = HERE.parents[1] / "ops" / "kserve"
+DEFINITIONS = json.loads((HERE / "kserve_schema.json").read_text())["$defs"]
+
+
+def read(name):
+    return yaml.safe_load((MANIFESTS / name).read_text())
+
+
+def validate(manifest):
+    group, version = manifest["apiVersion"].split("/")
+    assert group == "serving.kserve.io"
+    jsonschema.validate(manifest, {"$ref": f"#/$defs/{version.capitalize()}{manifest['kind']}", "$defs": DEFINITIONS})
+
+
+@pytest.mark.parametrize("name", ["serving-runtime.yaml", "inference-service.yaml"])
+def test_manifest_fits_its_schema(name):
+    validate(read(name))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda container: container.update(readynessProbe={}),
+        lambda container: container["livenessProbe"].update(periodSeconds="10"),
+        lambda container: container["volumeMounts"][0].pop("mountPath"),
+    ],
+)
+def test_schema_catches_mistakes(spoil):
+    runtime = read("serving-runtime.yaml")
+    spoil(runtime["spec"]["containers"][0])
+    with pytest.raises(jsonschema.ValidationError):
+        validate(runtime)
+
+
+def test_service_asks_for_what_the_runtime_offers():
+    runtime, predictor = read("serving-runtime.yaml"), read("inference-service.yaml")["spec"]["predictor"]
+    assert predictor["model"]["runtime"] == runtime["metadata"]["name"]
+    assert predictor["model"]["modelFormat"] in runtime["spec"]["supportedModelFormats"]
+    assert predictor["model"]["protocolVersion"] in runtime["spec"]["protocolVersions"]
+    assert 1 <= predictor["minReplicas"] < predictor["maxReplicas"]
+
+
+def test_probes_reach_the_http_port_and_shared_memory_is_mounted():
+    spec = read("serving-runtime.yaml")["spec"]
+    (container,) = spec["containers"]
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert f"--http-port={container[probe]['httpGet']['port']}" in container["args"]
+    (mount,), (volume,) = container["volumeMounts"], spec["volumes"]
+    assert (mount["name"], mount["mountPath"], volume["emptyDir"]["medium"]) == (volume["name"], "/dev/shm", "Memory")
