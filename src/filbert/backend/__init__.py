@@ -1,0 +1,1 @@
+"""The `fil` backend. Only `model`, `batching` and `stub` import Triton's module; the rest works without a server."""

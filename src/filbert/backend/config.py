@@ -1,0 +1,215 @@
+"""How a Triton config is completed from its model, and checked against it.
+
+A config is a dict in Triton's JSON form, with protobuf's own field names. Fields may be left out,
+and numbers may be strings, as protobuf writes them.
+"""
+
+import copy
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from filbert.backend.files import find_model_file, read_version
+from filbert.backend.parameters import Parameters, parameter_texts, read_parameters, warn_of_unknown_parameters
+from filbert.backend.tensors import (
+    BASE_MARGIN,
+    EXTRA_OUTPUTS,
+    FLOATS,
+    INPUT,
+    OUTPUT,
+    SHAP,
+    Offer,
+    Shape,
+    fit_dims,
+    offer,
+)
+from filbert.errors import ConfigError
+from filbert.model import Model
+from filbert.shapley import check_explainable
+
+__all__ = [
+    "Contract",
+    "Tensor",
+    "check_config",
+    "complete_config",
+    "find_model_file",
+    "is_whole",
+    "read_version",
+    "with_dynamic_batching",
+]
+
+logger = logging.getLogger("filbert")
+
+DEFAULT_MAX_BATCH_SIZE = 65_536
+MAX_REQUEST_BYTES = 1 << 30
+"""The most that one request's input and the outputs it asks for may hold together."""
+
+Declaration = dict[str, Any]
+"""One entry of a config's `input` or `output`."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    role: str
+    """Its standard name. Only the main input and the main output can go by another."""
+    data_type: str
+    row_shape: Shape
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(self.row_shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.row_size * (4 if self.data_type.endswith("32") else 8)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What a config promises its clients, once it is known to agree with the model."""
+
+    parameters: Parameters
+    input: Tensor
+    base_margin: Tensor | None
+    outputs: tuple[Tensor, ...]
+    has_row_axis: bool
+    """False where `max_batch_size` is 0 and the input's dims describe a single row."""
+
+
+def complete_config(config: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """A checked copy of the config with its gaps filled. What it states stays as stated.
+
+    Batching is off only if `max_batch_size` is given as 0, or the input's dims start with a row axis.
+    """
+    completed, contract = _settle(config, model)
+    if "max_batch_size" not in config and _is_batched(config):
+        row_bytes = sum(tensor.row_bytes for tensor in (contract.input, *contract.outputs))
+        completed["max_batch_size"] = max(1, min(DEFAULT_MAX_BATCH_SIZE, MAX_REQUEST_BYTES // row_bytes))
+    return with_dynamic_batching(completed)
+
+
+def is_whole(config: Mapping[str, Any]) -> bool:
+    """Whether the config has no gap that only its model could fill."""
+    inputs, outputs = config.get("input", ()), config.get("output", ())
+    return (
+        "max_batch_size" in config
+        and any(declared.get("name") == INPUT for declared in inputs)
+        and any(declared.get("name") == OUTPUT for declared in outputs)
+        and all(declared.get("dims") and _has_data_type(declared) for declared in (*inputs, *outputs))
+    )
+
+
+def with_dynamic_batching(config: Mapping[str, Any]) -> dict[str, Any]:
+    needs_scheduler = _is_batched(config) and "sequence_batching" not in config
+    return {**config, "dynamic_batching": config.get("dynamic_batching", {})} if needs_scheduler else dict(config)
+
+
+def check_config(config: Mapping[str, Any], model: Model) -> Contract:
+    """The contract of a config that agrees with its model. Logs what is legal but probably not meant."""
+    _, contract = _settle(config, model)
+    warn_of_unknown_parameters(config)
+    parameters = contract.parameters
+    decides_by_largest = parameters.is_classifier and contract.outputs[0].row_size < model.ensemble.n_outputs
+    if decides_by_largest and not parameters.predict_proba and parameters.threshold != Parameters.threshold:
+        logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
+    return contract
+
+
+def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Contract]:
+    completed = copy.deepcopy(dict(config))
+    parameters = read_parameters(config)
+    if config.get("model_transaction_policy", {}).get("decoupled"):
+        raise ConfigError("model_transaction_policy says decoupled; this backend gives one response per request")
+    inputs = _by_role(completed.setdefault("input", []), INPUT, (BASE_MARGIN,))
+    outputs = _by_role(completed.setdefault("output", []), OUTPUT, EXTRA_OUTPUTS)
+    if inputs[INPUT].get("optional"):
+        raise ConfigError(f"{inputs[INPUT]['name']} is optional, but no request can do without its rows")
+    if BASE_MARGIN in inputs and not inputs[BASE_MARGIN].get("dims"):
+        inputs[BASE_MARGIN]["optional"] = True
+    if SHAP in outputs:
+        check_explainable(model.ensemble)
+
+    input_dims = _backend_dims(inputs[INPUT])
+    declares_rows = not _is_batched(config) and (input_dims is None or len(input_dims) > 1)
+    row_axis = (input_dims or [-1])[0] if declares_rows else None
+    tensors: dict[str, Tensor] = {}
+    for role, declared in (inputs | outputs).items():
+        precision = tensors[INPUT].data_type if tensors else FLOATS[0]
+        tensors[role] = _settle_tensor(role, declared, offer(role, model, parameters), precision, row_axis)
+    _refuse_doubtful_spelling(config, parameters, tensors[OUTPUT])
+    return completed, Contract(
+        parameters=parameters,
+        input=tensors[INPUT],
+        base_margin=tensors.get(BASE_MARGIN),
+        outputs=tuple(tensors[role] for role in outputs),
+        has_row_axis=_is_batched(config) or declares_rows,
+    )
+
+
+def _is_batched(config: Mapping[str, Any]) -> bool:
+    if "max_batch_size" in config:
+        return int(config["max_batch_size"]) > 0
+    return not any(len(declared.get("dims", ())) > 1 for declared in config.get("input", ()))
+
+
+def _by_role(declarations: list[Declaration], main: str, extras: Sequence[str]) -> dict[str, Declaration]:
+    """The main tensor, added to the list if it was not there, and then the extras."""
+    names = [declared.get("name", "") for declared in declarations]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ConfigError(f"the config declares {min(repeated)!r} twice")
+    others = [declared for declared in declarations if declared.get("name") not in extras]
+    for declared in others:
+        # A misspelt extra must not pass for a renamed main tensor, so renaming takes dims.
+        name = declared.get("name", "")
+        if name != main and (len(others) > 1 or not name or not declared.get("dims")):
+            raise ConfigError(f"the config declares {name!r}; expected only {', '.join([main, *extras])}")
+    if not others:
+        others = [{"name": main}]
+        declarations.insert(0, others[0])
+    return {main: others[0]} | {declared["name"]: declared for declared in declarations if declared is not others[0]}
+
+
+def _has_data_type(declared: Declaration) -> bool:
+    return declared.get("data_type", "TYPE_INVALID") != "TYPE_INVALID"
+
+
+def _backend_dims(declared: Declaration) -> list[int] | None:
+    """The dims on the backend's side of any `reshape`."""
+    if not declared.get("dims"):
+        return None
+    return [int(dim) for dim in (declared["reshape"].get("shape", ()) if "reshape" in declared else declared["dims"])]
+
+
+def _settle_tensor(role: str, declared: Declaration, offered: Offer, precision: str, row_axis: int | None) -> Tensor:
+    """Fills the declaration in. `row_axis` is set where dims count the rows, since Triton does not."""
+    name, leading = declared["name"], [] if row_axis is None else [row_axis]
+    if not _has_data_type(declared):
+        declared["data_type"] = precision if precision in offered.data_types else offered.data_types[0]
+    if declared["data_type"] not in offered.data_types:
+        raise ConfigError(f"{name} has data_type {declared['data_type']}; expected {' or '.join(offered.data_types)}")
+    declared["dims"] = [int(dim) for dim in declared.get("dims") or [*leading, *offered.shapes[0]]]
+    dims = _backend_dims(declared) or []
+
+    readings = [dims[1:]] if leading and dims[:1] in (leading, [-1]) else []
+    if not leading or role != INPUT:
+        # Like FIL, put the row axis before dims that lack it.
+        readings.append(dims)
+    for row_dims in readings:
+        for shape in offered.shapes:
+            if (row_shape := fit_dims(row_dims, shape)) is not None:
+                return Tensor(name, role, declared["data_type"], row_shape)
+    expected = " or ".join(str([*leading, *shape]) for shape in offered.shapes)
+    raise ConfigError(f"{name} has dims {dims}; expected {expected}, since {offered.meaning}")
+
+
+def _refuse_doubtful_spelling(config: Mapping[str, Any], parameters: Parameters, output: Tensor) -> None:
+    """FIL reads every spelling but "true" as false, and with dims [1] neither reading would look wrong."""
+    text = parameter_texts(config).get("predict_proba")
+    if parameters.predict_proba and text != "true" and parameters.is_classifier and output.row_size == 1:
+        raise ConfigError(
+            f"parameter predict_proba is {text!r}, which FIL reads as false; "
+            'write "true" for the probability or "false" for the class index'
+        )

@@ -1,0 +1,54 @@
+"""What the backend reads from a model's folder."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filbert.backend.parameters import read_parameters
+from filbert.errors import ConfigError, ModelError
+from filbert.model import Model
+from filbert.readers import read_model
+from filbert.readers.formats import MODEL_FILES
+
+_FIL_DEFAULT_FILE = MODEL_FILES["xgboost"]
+_STRINGS_AND_COMMENTS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*""")
+
+
+def read_version(config: Mapping[str, Any], version_folder: Path) -> Model:
+    """The model in a version folder, read as the config's parameters say."""
+    parameters = read_parameters(config)
+    return read_model(
+        find_model_file(config, version_folder),
+        model_type=parameters.model_type,
+        iteration_limit=parameters.iteration_limit,
+        missing_value=parameters.missing_value,
+    )
+
+
+def find_model_file(config: Mapping[str, Any], version_folder: Path) -> Path:
+    present = sorted(path.name for path in version_folder.glob("[!.]*") if path.is_file())
+    holds = f"{version_folder} holds {', '.join(present) or 'no files'}"
+    if name := config.get("default_model_filename"):
+        reason = f"default_model_filename is {name!r}"
+    elif model_type := read_parameters(config).model_type:
+        name = MODEL_FILES[model_type]
+        reason = f"model_type is {model_type!r}, whose file is {name}"
+    elif _FIL_DEFAULT_FILE in present:
+        return version_folder / _FIL_DEFAULT_FILE
+    else:
+        candidates = [name for name in present if name in MODEL_FILES.values()] or present
+        if len(candidates) != 1:
+            advice = "set model_type or default_model_filename to pick one" if candidates else "expected a model file"
+            raise ModelError(f"{holds}; {advice}")
+        return version_folder / candidates[0]
+    if not (version_folder / name).is_file():
+        raise ConfigError(f"{reason}, but {holds}")
+    return version_folder / name
+
+
+def config_file_mentions(model_folder: Path, word: str) -> bool:
+    """Whether config.pbtxt spells a word out. Triton fills in defaults before a backend sees the config."""
+    path = model_folder / "config.pbtxt"
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    return word in _STRINGS_AND_COMMENTS.sub("", text)

@@ -1,0 +1,103 @@
+"""One instance of a model: its forests, on the device and threads that Triton's placement gives it."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from filbert.backend import tensors
+from filbert.backend.answers import Answer, answer_for, works_in
+from filbert.backend.config import Contract
+from filbert.engines.cpu.threads import usable_cores
+from filbert.engines.protocol import Array
+from filbert.errors import EngineError, InputError
+from filbert.forest import Forest
+from filbert.model import Model
+
+logger = logging.getLogger("filbert")
+
+
+@dataclass(frozen=True)
+class Placement:
+    kind: str
+    """CPU, GPU or MODEL, which leaves the choice to the backend."""
+    device: int = 0
+    demands_gpu: bool = False
+    """Triton turns KIND_AUTO into GPU wherever it sees a card, whether or not CuPy is there to drive it."""
+    sharers: int = 1
+    """How many instances share the cores."""
+
+
+class Instance:
+    def __init__(self, model: Model, contract: Contract, placement: Placement, squeeze: bool = False) -> None:
+        self.contract = contract
+        threads = thread_share(contract.parameters.cpu_nthread, placement.sharers, usable_cores())
+        self.forest = _start_forest(model, placement, threads)
+        self.on_gpu = self.forest.engine == "gpu"
+        self._answers = self._small_answers = _prepare(self.forest, contract, squeeze)
+        self._transfer_threshold = contract.parameters.transfer_threshold if self.on_gpu else 0
+        if self._transfer_threshold:
+            self._small_answers = _prepare(_cpu_forest(model, threads), contract, squeeze)
+        self.description = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
+
+    def answer(self, name: str, rows: Array, base_margin: Array | None) -> Array:
+        stays_on_host = len(rows) <= self._transfer_threshold and isinstance(rows, np.ndarray)
+        return (self._small_answers if stays_on_host else self._answers)[name](rows, base_margin)
+
+    def adopt(self, tensor: Any) -> Array:
+        """A view of a tensor that is in GPU memory, or its copy if that is another card's."""
+        if not self.on_gpu:
+            raise InputError(
+                "the tensor is in GPU memory, but this instance runs on the CPU; "
+                "remove the parameter FORCE_CPU_ONLY_INPUT_TENSORS and Triton will copy it"
+            )
+        return self.forest._device_engine().adopt(tensor)
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Within this, operations on device arrays run on the instance's own card."""
+        return self.forest._device_engine().activate() if self.on_gpu else nullcontext()
+
+
+def count_instances(config: Mapping[str, Any]) -> int:
+    """How many instances the model has. Those on a GPU need a core to feed it."""
+    groups = config.get("instance_group", ())
+    return max(1, sum(int(group.get("count", 1)) * max(1, len(group.get("gpus", ()))) for group in groups))
+
+
+def thread_share(cpu_nthread: int, instances: int, cores: int) -> int:
+    """The threads of one instance: as many as were asked for, or else an equal share of the cores."""
+    return min(cpu_nthread, cores) if cpu_nthread > 0 else max(1, cores // instances)
+
+
+def _start_forest(model: Model, placement: Placement, threads: int) -> Forest:
+    if placement.kind != "CPU":
+        try:
+            return Forest(model, "gpu", device=placement.device)
+        except EngineError as error:
+            if placement.kind == "GPU" and placement.demands_gpu:
+                raise EngineError(
+                    f"the config says KIND_GPU, but GPU {placement.device} is unusable: {error}"
+                ) from error
+            logger.log(logging.WARNING if placement.kind == "GPU" else logging.INFO, "using the CPU: %s", error)
+    return _cpu_forest(model, threads)
+
+
+def _cpu_forest(model: Model, threads: int) -> Forest:
+    try:
+        return Forest(model, "cpu", threads)
+    except EngineError as error:
+        logger.warning("using the slow numpy engine: %s", error)
+        return Forest(model, "numpy")
+
+
+def _prepare(forest: Forest, contract: Contract, squeeze: bool) -> dict[str, Answer]:
+    """Each output's function, with everything compiled that a request could otherwise wait for."""
+    for dtype, shap in {(works_in(tensor, contract), tensor.role == tensors.SHAP) for tensor in contract.outputs}:
+        forest.warm_up(dtype, shap=shap)
+    if contract.parameters.is_classifier and not forest.model.classes:
+        # Near ties are settled in float64, and only the config knows that this model decides classes.
+        forest.warm_up(np.float64)
+    return {tensor.name: answer_for(tensor, contract, forest, squeeze) for tensor in contract.outputs}
