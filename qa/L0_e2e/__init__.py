@@ -1,0 +1,1 @@
+"""End-to-end tests: `tritonclient` against the real server, with the training library as the truth."""

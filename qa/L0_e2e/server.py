@@ -1,0 +1,87 @@
+"""A real `filbert serve` on free loopback ports, for tests, the soak and the benchmark."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+HOST = "127.0.0.1"
+FILBERT = (sys.executable, "-m", "filbert")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_until(condition, timeout, what):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    """A context manager. On entry, every model has been loaded or refused. The log is kept if LOG_DIR is set."""
+
+    def __init__(self, repository, *flags, command=FILBERT, env=None, cwd=None):
+        self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
+        self.http_url, self.grpc_url = f"{HOST}:{self.http_port}", f"{HOST}:{self.grpc_port}"
+        ports = ["--http-port", self.http_port, "--grpc-port", self.grpc_port, "--metrics-port", self.metrics_port]
+        self._command = [str(word) for word in (*command, "serve", repository, *ports, *flags)]
+        self._options = {"env": env, "cwd": cwd}
+
+    def __enter__(self):
+        folder = os.environ.get("LOG_DIR") or None
+        self._log = tempfile.NamedTemporaryFile(prefix="server-", suffix=".log", dir=folder, delete=not folder)
+        self.process = subprocess.Popen(self._command, stdout=self._log, stderr=subprocess.STDOUT, **self._options)
+        try:
+            wait_until(self._has_started, 300, "the server to start")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            self.process.kill()
+            self._log.close()
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(60)
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def call(self, path, body=None):
+        """The status and JSON of a GET, or of a POST if there is a body. The status is None if nothing answers."""
+        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=120)
+        try:
+            connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
+            response = connection.getresponse()
+            return response.status, json.loads(response.read() or "null")
+        except ConnectionError:
+            return None, None
+        finally:
+            connection.close()
+
+    def is_ready(self, model=None):
+        return self.call("/v2/health/ready" if model is None else f"/v2/models/{model}/ready")[0] == 200
+
+    def _has_started(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the server exited with status {self.process.returncode}:\n{self.log}")
+        return self.call("/v2/health/live")[0] == 200

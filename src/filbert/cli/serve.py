@@ -1,0 +1,34 @@
+"""Serve a model repository with Triton, until Ctrl-C or SIGTERM.
+
+Every other flag goes to tritonserver as it is, such as --http-port, --grpc-port, --metrics-port
+and --model-control-mode. REPOSITORY is short for Triton's --model-repository.
+"""
+
+import argparse
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    # The repository is picked out of Triton's flags later: argparse would take some flag's value for it.
+    parser.usage = "%(prog)s REPOSITORY [--host ADDRESS] [--tritonserver PROGRAM] [tritonserver's own flags]"
+    parser.add_argument(
+        "--host",
+        metavar="ADDRESS",
+        default="127.0.0.1",
+        help="where HTTP, gRPC and metrics listen (default: %(default)s; 0.0.0.0 is every interface)",
+    )
+    parser.add_argument(
+        "--tritonserver",
+        metavar="PROGRAM",
+        type=Path,
+        help="the server to run (default: the one in filbert[serve], else /opt/tritonserver's)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from filbert.serving.flags import parse_flags
+    from filbert.serving.installation import find_installation
+    from filbert.serving.supervisor import serve
+
+    flags = parse_flags(args.triton_flags, args.host)
+    return serve(find_installation(args.tritonserver), flags)

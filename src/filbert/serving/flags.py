@@ -1,0 +1,152 @@
+"""Triton's command line: what the user gave, what filbert adds, and what would fail obscurely."""
+
+import re
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filbert.errors import ConfigError
+
+DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
+_WITHOUT_VALUE = ("--disable-auto-complete-config",)
+_TRUE = ("true", "on", "1")
+_PATH_FLAGS = (
+    "log-file",
+    "trace-file",
+    "grpc-server-cert",
+    "grpc-server-key",
+    "grpc-root-cert",
+    "cache-directory",
+    "repoagent-directory",
+)
+_TRACE_FILE = "triton,file="
+_SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+")
+_MODEL_FILENAME = re.compile(r"""^[^#\n]*\bdefault_model_filename\s*:\s*["'](.+?)["']""", re.MULTILINE)
+_RUN_BY_STUB = re.compile(r"""^[^#\n]*\bbackend\s*:\s*["'](fil|python)["']""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Names without their dashes, and values, in order. As in Triton, a later value wins."""
+
+    pairs: tuple[tuple[str, str | None], ...] = ()
+
+    def all(self, name: str) -> list[str]:
+        return [value or "" for flag, value in self.pairs if flag == name]
+
+    def get(self, name: str, default: str = "") -> str:
+        return [default, *self.all(name)][-1]
+
+    def is_on(self, name: str, default: bool) -> bool:
+        return self.get(name, str(default)).lower() in _TRUE
+
+    def plus(self, name: str, *values: object) -> "Flags":
+        return Flags((*self.pairs, *((name, str(value)) for value in values)))
+
+    def without(self, name: str) -> "Flags":
+        return Flags(tuple(pair for pair in self.pairs if pair[0] != name))
+
+    def with_default(self, name: str, value: object) -> "Flags":
+        return self if self.all(name) else self.plus(name, value)
+
+    def words(self) -> list[str]:
+        return [f"--{name}" if value is None else f"--{name}={value}" for name, value in self.pairs]
+
+    def endpoints(self) -> dict[str, tuple[str, int]]:
+        """The address and port of each service that is on."""
+        found = {}
+        for service, default_port in DEFAULT_PORTS.items():
+            port = self.get(f"{service}-port", str(default_port))
+            if not (port.isdecimal() and int(port) < 1 << 16):
+                raise ConfigError(f"--{service}-port is {port!r}; expected a number from 0 to 65535")
+            if self.is_on(f"allow-{service}", True):
+                found[service] = (self.get(f"{service}-address").strip("[]"), int(port))
+        return found
+
+
+def parse_flags(words: Sequence[str], host: str) -> Flags:
+    """Triton's flags, with each bare word as a repository and filbert's defaults where the user gave none."""
+    pairs: list[tuple[str, str | None]] = []
+    remaining = iter(words)
+    for word in remaining:
+        name, equals, value = word.partition("=")
+        if not word.startswith("-"):
+            pairs.append(("model-repository", word))
+        elif not word.startswith("--"):
+            raise ConfigError(f"{word} is not a flag of filbert's or Triton's")
+        elif word in _WITHOUT_VALUE:
+            pairs.append((word[2:], None))
+        elif (given := value if equals else next(remaining, None)) is None:
+            raise ConfigError(f"{word} needs a value")
+        else:
+            pairs.append(("model-repository" if name == "--model-store" else name[2:], _anchored(name[2:], given)))
+    flags = Flags(tuple(pairs))
+    if not flags.all("model-repository"):
+        raise ConfigError("serve needs a model repository: filbert serve REPOSITORY")
+    for service in DEFAULT_PORTS:
+        # gRPC and the metrics server want an IPv6 address in brackets.
+        flags = flags.with_default(f"{service}-address", f"[{host}]" if ":" in host and service != "http" else host)
+    return flags.with_default("exit-on-error", "false")
+
+
+def _anchored(name: str, value: str) -> str:
+    """The value with any path in it made absolute, since Triton is started in a folder of its own."""
+    if name == "trace-config" and value.startswith(_TRACE_FILE):
+        return _TRACE_FILE + str(Path(value.removeprefix(_TRACE_FILE)).absolute())
+    return str(Path(value).absolute()) if value and name in _PATH_FLAGS else value
+
+
+def check_ports(flags: Flags) -> None:
+    seen: dict[tuple[str, int], str] = {}
+    for service, (address, port) in flags.endpoints().items():
+        if port and seen.setdefault((address, port), service) != service:
+            raise ConfigError(f"--{seen[address, port]}-port and --{service}-port are both {port}")
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        try:
+            socket.create_server(
+                (address, port), family=family, reuse_port=flags.is_on(f"reuse-{service}-port", False)
+            ).close()
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (")[0].lower()
+            raise ConfigError(
+                f"cannot listen on {address} port {port}: {reason}; choose another with --{service}-port or --host"
+            ) from None
+
+
+def is_shell_safe(text: object) -> bool:
+    """Triton starts each worker through a shell, with its paths unquoted, and waits forever if that goes wrong."""
+    return _SHELL_SAFE.fullmatch(str(text)) is not None
+
+
+def link_repositories(flags: Flags, links: Path) -> Flags:
+    """Checks each local repository, and passes those with awkward paths by way of a link in `links`."""
+    repositories: list[object] = []
+    for number, text in enumerate(flags.all("model-repository")):
+        if "://" in text:
+            repositories.append(text)
+            continue
+        path = Path(text).absolute()
+        _check_repository(path)
+        if not is_shell_safe(path):
+            (link := links / f"repository-{number}").symlink_to(path)
+            path = link
+        repositories.append(path)
+    return flags.without("model-repository").plus("model-repository", *repositories)
+
+
+def _check_repository(path: Path) -> None:
+    if not path.is_dir():
+        raise ConfigError(f"the model repository {path} is not a folder")
+    if (path / "config.pbtxt").is_file():
+        raise ConfigError(f"{path} is one model; serve the repository that holds it, {path.parent}")
+    for folder in path.glob("[!.]*/"):
+        config = folder / "config.pbtxt"
+        text = config.read_text(errors="replace") if config.is_file() else ""
+        if folder.suffix == ".fil" or _RUN_BY_STUB.search(text):
+            for name in folder.name, *_MODEL_FILENAME.findall(text):
+                if not is_shell_safe(name):
+                    raise ConfigError(
+                        f"{folder}: Triton's Python backend cannot take the name {name!r}; "
+                        "use only letters, digits and . _ - + = @ , :"
+                    )

@@ -1,0 +1,86 @@
+"""Where the Triton server is, and what it needs around it."""
+
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from filbert.errors import EngineError
+
+NVIDIA_SERVER = Path("/opt/tritonserver/bin/tritonserver")
+WHEEL_PYTHONS = ((3, 11), (3, 12))
+
+
+@dataclass(frozen=True)
+class Installation:
+    program: Path
+    stub: Path | None = None
+    """The Python backend's worker program, where the server ships one per Python version."""
+    library_folders: list[Path] = field(default_factory=list)
+
+    @property
+    def backends(self) -> Path:
+        return self.program.parent.parent / "backends"
+
+    @property
+    def caches(self) -> Path:
+        return self.program.parent.parent / "caches"
+
+    def environment(self) -> dict[str, str]:
+        """The workers take their packages from the first `python3` on PATH, which must be ours."""
+        environment = dict(os.environ)
+        for name, folders in ("PATH", [Path(sys.executable).parent]), ("LD_LIBRARY_PATH", self.library_folders):
+            inherited = environment.get(name) or (os.defpath if name == "PATH" else "")
+            if joined := os.pathsep.join(filter(None, [*map(str, folders), inherited])):
+                environment[name] = joined
+        return environment
+
+
+def find_installation(program: Path | None = None) -> Installation:
+    """The named server; else the one in the `serve` extra, in NVIDIA's image, or on PATH."""
+    if sys.platform != "linux":
+        raise EngineError(f"Triton runs only on Linux, and this is {platform.system()}; use the container image")
+    if program is not None:
+        if shutil.which(program) is None:
+            raise EngineError(f"{program} is not a program that can be run")
+        return Installation(Path(shutil.which(program) or program).resolve())
+    if (wheel := find_spec("pytriton")) and wheel.submodule_search_locations:
+        return _from_wheel(Path(wheel.submodule_search_locations[0]))
+    if found := shutil.which(NVIDIA_SERVER) or shutil.which("tritonserver"):
+        return Installation(Path(found).resolve())
+    _check_python()
+    raise EngineError("no Triton server is installed; run: pip install 'filbert[serve]'")
+
+
+def _from_wheel(package: Path) -> Installation:
+    _check_python()
+    root = package / "tritonserver"
+    program = root / "bin" / "tritonserver"
+    stub = root / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
+    for path in program, stub:
+        if not path.is_file():
+            raise EngineError(f"{path} is missing; run: pip install --force-reinstall 'filbert[serve]'")
+    return Installation(program, stub, [package.parent / "nvidia_pytriton.libs", _libpython_folder()])
+
+
+def _check_python() -> None:
+    if sys.version_info[:2] not in WHEEL_PYTHONS:
+        raise EngineError(
+            f"the server in filbert[serve] needs Python 3.11 or 3.12, not {sysconfig.get_python_version()}"
+        )
+
+
+def _libpython_folder() -> Path:
+    version = sysconfig.get_python_version()
+    name, built_for = f"libpython{version}.so.1.0", Path(sysconfig.get_config_var("LIBDIR"))
+    for folder in Path(sys.base_prefix, "lib"), built_for, built_for / (sysconfig.get_config_var("MULTIARCH") or ""):
+        if (folder / name).is_file():
+            return folder
+    raise EngineError(
+        f"Triton needs {name}, which this Python lacks; install it (apt-get install libpython{version}) "
+        "or use a Python built with --enable-shared"
+    )

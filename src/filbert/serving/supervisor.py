@@ -1,0 +1,163 @@
+"""Runs Triton as a child: passes signals on, restarts it when a worker dies, and leaves nothing behind."""
+
+import http.client
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from filbert.backend import roll_call
+from filbert.errors import ConfigError
+from filbert.serving import janitor
+from filbert.serving.backends import lay_out_backends
+from filbert.serving.flags import Flags, check_ports, is_shell_safe, link_repositories
+from filbert.serving.installation import Installation
+
+logger = logging.getLogger("filbert")
+
+POLL_SECONDS = 0.1
+DRAIN_SECONDS = 2.0
+"""How long healthy models get to finish their requests before a restart."""
+_KILLED_BY = 128
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def serve(installation: Installation, flags: Flags) -> int:
+    """Serves until a signal says stop or Triton exits, and returns the exit status."""
+    check_ports(flags)
+    with _stop_signals() as signals, _run_folder() as (folder, janitor_input):
+        flags = _prepare(installation, flags, folder)
+        while True:
+            run = _Run(installation, flags, folder, janitor_input)
+            try:
+                dead_models = run.watch(signals)
+                if dead_models:
+                    logger.error("a worker of %s has died; restarting the server", ", ".join(dead_models))
+                    flags = _with_loaded_models(flags)
+                    run.stop(DRAIN_SECONDS, signals)
+                elif signals:
+                    run.stop(float(flags.get("exit-timeout-secs", "30")) + DRAIN_SECONDS, signals)
+            finally:
+                status = run.finish()
+            if signals:
+                return 0
+            if not dead_models:
+                if status:
+                    logger.error("Triton exited with status %d; its log says why", status)
+                return status
+
+
+class _Run:
+    """One life of the server, in a process group of its own, so that Ctrl-C reaches only the supervisor."""
+
+    def __init__(self, installation: Installation, flags: Flags, folder: Path, janitor_input: IO[str]) -> None:
+        self._folder, self._janitor_input = folder, janitor_input
+        self._workers = Path(tempfile.mkdtemp(prefix="workers-", dir=folder))
+        self._process = subprocess.Popen(
+            [installation.program, *flags.words()],
+            env=installation.environment() | {roll_call.FOLDER_VARIABLE: str(self._workers)},
+            # Workers import from their working folder first, where a user's own model.py would replace the backend.
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._tell_janitor(self._process.pid)
+
+    def watch(self, signals: list[int]) -> list[str]:
+        """Waits for a signal, the server's end or a worker's. Returns the models that lost a worker."""
+        suspects: dict[int, str] = {}
+        while not signals and self._is_running():
+            time.sleep(POLL_SECONDS)
+            # Twice in a row, since a worker that Triton ends on purpose is dead and unnoticed for an instant.
+            earlier, suspects = suspects, roll_call.dead_workers(self._workers)
+            if dead := earlier.keys() & suspects.keys():
+                return sorted({suspects[worker] for worker in dead})
+        return []
+
+    def stop(self, patience: float, signals: list[int]) -> None:
+        """Asks the server to finish its requests and exit. One more signal cuts the wait short."""
+        os.kill(self._process.pid, signal.SIGTERM)
+        deadline, seen = time.monotonic() + patience, len(signals)
+        while self._is_running() and time.monotonic() < deadline and len(signals) == seen:
+            time.sleep(POLL_SECONDS / 5)
+
+    def finish(self) -> int:
+        janitor.kill_group(self._process.pid)
+        self._tell_janitor(janitor.NO_GROUP)
+        status = self._process.wait()
+        # As a container's first process we inherit the workers, and must collect them.
+        with suppress(ChildProcessError):
+            while True:
+                os.waitpid(-self._process.pid, 0)
+        janitor.remove_regions(self._folder)
+        return status if status >= 0 else _KILLED_BY - status
+
+    def _is_running(self) -> bool:
+        # Left uncollected, the process keeps its number, so that signalling its group cannot hit a stranger.
+        return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+
+    def _tell_janitor(self, group: int) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._janitor_input.fileno(), b"%d\n" % group)
+
+
+@contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """The signals that have come so far. Under nohup, a hang-up stays ignored."""
+    received: list[int] = []
+    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _run_folder() -> Iterator[tuple[Path, IO[str]]]:
+    with tempfile.TemporaryDirectory(prefix="filbert-") as name:
+        command = [sys.executable, "-I", "-S", janitor.__file__, name]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as process:
+            assert process.stdin is not None
+            yield Path(name), process.stdin
+
+
+def _prepare(installation: Installation, flags: Flags, folder: Path) -> Flags:
+    if not is_shell_safe(folder) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        raise ConfigError(f"Triton cannot run programs from {folder.parent}; set TMPDIR to a plain path that allows it")
+    extra = flags.get("backend-directory")
+    lay_out_backends(installation, Path(extra) if extra else None, folder / "backends")
+    prefix = f"shm-region-prefix-name={janitor.region_prefix(folder)}"
+    return (
+        link_repositories(flags, folder)
+        .without("backend-directory")
+        .plus("backend-directory", folder / "backends")
+        .plus("backend-config", f"fil,{prefix}", f"python,{prefix}")
+        .with_default("cache-directory", installation.caches)
+    )
+
+
+def _with_loaded_models(flags: Flags) -> Flags:
+    """Flags that bring back the models loaded now, where clients choose them."""
+    endpoint = flags.endpoints().get("http")
+    if flags.get("model-control-mode").lower() != "explicit" or endpoint is None:
+        return flags
+    connection = http.client.HTTPConnection(_LOOPBACK_OF.get(endpoint[0], endpoint[0]), endpoint[1], timeout=2)
+    try:
+        connection.request("POST", "/v2/repository/index", json.dumps({"ready": True}))
+        names = sorted({model["name"] for model in json.load(connection.getresponse())})
+    except (OSError, http.client.HTTPException, ValueError, TypeError) as error:
+        logger.warning("cannot list the loaded models, so only those in --load-model will return: %s", error)
+        return flags
+    finally:
+        connection.close()
+    return flags.without("load-model").plus("load-model", *names)
