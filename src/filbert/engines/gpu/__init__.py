@@ -1,0 +1,3 @@
+from filbert.engines.gpu.engine import GpuEngine
+
+__all__ = ["GpuEngine"]

@@ -1,0 +1,143 @@
+// The kernels that predict. Each one walks, sums and applies the link in a single launch.
+
+INLINE const Real* cells_of(const Forest& forest, const Batch& batch, i64 row) {
+  return batch.rows + row * forest.reader.n_features;
+}
+
+INLINE TiledRow tiled_row(const Forest& forest, const Batch& batch, const Seat& seat) {
+  Key* tile = in_shared<Key>(batch.layout.tile);
+  load_tile(forest.reader, batch, seat, tile);
+  return {tile + seat.row, seat.tile_rows};
+}
+
+// The parts of a group take turns at stages of bundles, and the slices at the bundles of a stage.
+// Every thread has its own sum for each output, so only staging the trees needs a barrier.
+template <int WALKS, bool STAGED, class Row>
+INLINE void sum_by_thread(const Forest& forest, const Batch& batch, const Seat& seat, const Row& row) {
+  const Layout& layout = batch.layout;
+  const Sums<Sum> sums = {region<Sum>(batch, layout.sums), forest.response.n_outputs, layout.thread_shift};
+  const Real* cells = cells_of(forest, batch, seat.first_row + seat.row);
+  Node* staged = in_shared<Node>(STAGED ? layout.work : 0);
+  sums.clear();
+
+  // Bundles come ordered by output, so a run of scalar leaves stays in a register.
+  u32 run_output = 0;
+  Sum run = 0;
+  for (u32 start = blockIdx.y * layout.stage_size; start < forest.n_bundles; start += gridDim.y * layout.stage_size) {
+    const u32 stop = min(start + layout.stage_size, forest.n_bundles);
+    const u32 origin = STAGED ? forest.bundles[start].at[0] : 0;
+    if (STAGED) {
+      const u32 n_nodes = forest.bundles[stop].at[0] - origin;
+#pragma unroll 4
+      for (u32 i = threadIdx.x; i < n_nodes; i += blockDim.x) staged[i] = forest.nodes[origin + i];
+      __syncthreads();
+    }
+    for (u32 bundle = start + seat.slice; seat.live() && bundle < stop; bundle += seat.slices) {
+      const u32 output = forest.bundle_output[bundle];
+      const Bundle leaves = walk_bundle<WALKS>(forest, STAGED ? staged : forest.nodes, origin, row, bundle);
+      if (VECTOR_LEAVES) {
+#pragma unroll 2
+        for (u32 k = 0; k < forest.width; ++k) sums(output + k, threadIdx.x) += bundle_term(forest, cells, leaves, k);
+      } else {
+        if (output != run_output) {
+          sums(run_output, threadIdx.x) = run;
+          run_output = output;
+          run = 0;
+        }
+        run += bundle_term(forest, cells, leaves, 0);
+      }
+    }
+    if (STAGED) __syncthreads();
+  }
+  if (!VECTOR_LEAVES) sums(run_output, threadIdx.x) = run;
+  if (gather(batch, sums)) respond(forest.response, batch, seat, sums);
+}
+
+// Rows in shared memory, trees through the caches. With few rows, slices and parts spread the trees.
+KERNEL tiled(const Forest forest, const Batch batch) {
+  const Seat seat(batch, group_of_block(batch));
+  sum_by_thread<BUNDLE, false>(forest, batch, seat, tiled_row(forest, batch, seat));
+}
+
+// Rows and trees in shared memory, for tiles tall enough to repay copying the trees.
+KERNEL staged(const Forest forest, const Batch batch) {
+  const Seat seat(batch, group_of_block(batch));
+  sum_by_thread<BUNDLE, true>(forest, batch, seat, tiled_row(forest, batch, seat));
+}
+
+// A lockstep lasts as long as its longest walk, so deep, lopsided trees go two at a time.
+KERNEL deep(const Forest forest, const Batch batch) {
+  const Seat seat(batch, group_of_block(batch));
+  sum_by_thread<2, false>(forest, batch, seat, tiled_row(forest, batch, seat));
+}
+
+// Rows read where they lie, for those too wide to be worth a tile.
+KERNEL direct(const Forest forest, const Batch batch) {
+  const Seat seat(batch, group_of_block(batch));
+  sum_by_thread<BUNDLE, false>(forest, batch, seat, DirectRow{cells_of(forest, batch, seat.first_row + seat.row)});
+}
+
+// For many outputs: one sum per row and output rather than per thread, each with a single writer.
+KERNEL classes(const Forest forest, const Batch batch) {
+  const Seat seat(batch, group_of_block(batch));
+  const u32 n_outputs = forest.response.n_outputs;
+  const Sums<Sum> sums = {region<Sum>(batch, batch.layout.sums), n_outputs, batch.layout.row_shift};
+  sums.clear();
+  const TiledRow row = tiled_row(forest, batch, seat);
+#if VECTOR_LEAVES
+  // Each slice walks a bundle and posts its leaves. Then neighbouring threads read neighbouring values of them.
+  Bundle* posted = in_shared<Bundle>(batch.layout.work);
+  for (u32 start = blockIdx.y * seat.slices; start < forest.n_bundles; start += gridDim.y * seat.slices) {
+    const u32 count = min(seat.slices, forest.n_bundles - start);
+    if (seat.live() && seat.slice < count) {
+      posted[threadIdx.x] = walk_bundle<BUNDLE>(forest, forest.nodes, 0, row, start + seat.slice);
+    }
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < seat.live_rows * n_outputs; i += blockDim.x) {
+      const u32 tile_row = i / n_outputs, output = i % n_outputs;
+      Sum total = 0;
+      for (u32 slice = 0; slice < count; ++slice) {
+        const u32 k = output - forest.bundle_output[start + slice];
+        if (k < forest.width) total += bundle_term(forest, nullptr, posted[slice * seat.tile_rows + tile_row], k);
+      }
+      sums(output, tile_row) += total;
+    }
+    __syncthreads();
+  }
+#else
+  // Each slice walks all the trees of its own outputs.
+  const Real* cells = cells_of(forest, batch, seat.first_row + seat.row);
+  const u32 first = blockIdx.y * seat.slices + seat.slice;
+  for (u32 output = first; seat.live() && output < n_outputs; output += gridDim.y * seat.slices) {
+    Sum total = 0;
+    for (u32 bundle = forest.output_start[output]; bundle < forest.output_start[output + 1]; ++bundle) {
+      total += bundle_term(forest, cells, walk_bundle<BUNDLE>(forest, forest.nodes, 0, row, bundle), 0);
+    }
+    sums(output, seat.row) = total;
+  }
+#endif
+  if (gather(batch, sums)) respond(forest.response, batch, seat, sums);
+}
+
+enum TreeForm { LEAF_NUMBERS, LEAF_VALUES };
+
+// An answer for every row and tree. Writing those is the cost, so neighbouring threads take neighbouring trees.
+KERNEL each_tree(const Forest forest, const Batch batch) {
+  const Seat seat(batch, group_of_block(batch));
+  for (u32 i = blockIdx.y * blockDim.x + threadIdx.x; i < seat.live_rows * forest.n_trees; i += gridDim.y * blockDim.x) {
+    const DirectRow row = {cells_of(forest, batch, seat.first_row + i / forest.n_trees)};
+    const i64 pair = seat.first_row * forest.n_trees + i;
+    u32 leaf = forest.tree_root[i % forest.n_trees];
+    walk<1>(forest.reader, forest.nodes, row, &leaf);
+    if (batch.form == LEAF_NUMBERS) {
+      static_cast<int*>(batch.out)[pair] = forest.numbers[leaf];
+      continue;
+    }
+    Real* out = static_cast<Real*>(batch.out) + pair * forest.width;
+#if LINEAR_LEAVES
+    *out = Real(linear_value(forest, row.cells, leaf));
+#else
+    for (u32 k = 0; k < forest.width; ++k) out[k] = Real(forest.values[u64(leaf) * forest.width + k]);
+#endif
+  }
+}

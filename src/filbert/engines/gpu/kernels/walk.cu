@@ -1,0 +1,119 @@
+// The packed forest, and the walk from roots to leaves.
+
+// An inner node's left child lies `step` nodes further on, and its right child next. Steps are
+// relative, so trees can be copied anywhere. A leaf has step 0, and its bound is its index.
+#if WIDE_NODES
+struct __align__(16) Node {
+  u64 bound;
+  u32 test;  // flags, column
+  u32 offset;
+  INLINE u32 column() const { return test & BELOW_FLAGS; }
+  INLINE u32 step() const { return offset; }
+};
+#else
+struct __align__(8) Node {
+  u32 bound;
+  u32 test;  // flags, 18 bits of step, 12 bits of column
+  INLINE u32 column() const { return test & 0xfff; }
+  INLINE u32 step() const { return (test & BELOW_FLAGS) >> 12; }
+};
+#endif
+
+// Trees of like depth that add to the same outputs. Trees of one zero leaf fill the gaps.
+constexpr int BUNDLE = 4;
+struct __align__(16) Bundle {
+  u32 at[BUNDLE];  // the roots or, after a walk, the leaves
+};
+
+struct LinearTerms {
+  const double* constant;
+  const i64* start;
+  const int* feature;
+  const double* coefficient;
+};
+
+// Packed by `Predictor`.
+struct Forest {
+  Reader reader;
+  Response response;
+  const Node* nodes;         // in bundle order
+  const Bundle* bundles;     // ordered by output; one more at the end marks the end of the nodes
+  const u32* bundle_output;  // the first output that a bundle adds to
+  const u32* output_start;   // the first bundle of each output, and the end of the last
+  const u32* tree_root;      // in the model's own order
+  const Sum* terms;          // (leaves, width) values, in Response units
+  const double* values;      // the same, as the model has them
+  const int* numbers;
+  LinearTerms linear;
+  u32 n_bundles;
+  u32 n_trees;
+  u32 width;
+  u32 unused;
+};
+
+// Turns roots into leaf indexes, for several trees in lockstep: their loads do not depend on each
+// other, so they are in flight together. A walk that has arrived loads no more nodes.
+template <int WALKS, class Row>
+INLINE void walk(const Reader& reader, const Node* nodes, const Row& row, u32* at) {
+  Node node[WALKS];
+#pragma unroll
+  for (int w = 0; w < WALKS; ++w) node[w] = nodes[at[w]];
+  while (true) {
+    u32 any_step = 0;
+#pragma unroll
+    for (int w = 0; w < WALKS; ++w) any_step |= node[w].step();
+    if (!any_step) break;
+    Key key[WALKS];
+#pragma unroll
+    for (int w = 0; w < WALKS; ++w) key[w] = row.key(reader, node[w].column());
+#pragma unroll
+    for (int w = 0; w < WALKS; ++w) {
+      const u32 step = node[w].step();
+      at[w] += step + goes_right(reader, Key(node[w].bound), node[w].test, key[w]);
+      if (step) node[w] = nodes[at[w]];
+    }
+  }
+#pragma unroll
+  for (int w = 0; w < WALKS; ++w) at[w] = u32(node[w].bound);
+}
+
+// The leaves of one bundle. `nodes` holds the forest's nodes from `origin` on.
+template <int WALKS, class Row>
+INLINE Bundle walk_bundle(const Forest& forest, const Node* nodes, u32 origin, const Row& row, u32 index) {
+  Bundle bundle = forest.bundles[index];
+#pragma unroll
+  for (int w = 0; w < BUNDLE; ++w) bundle.at[w] -= origin;
+#pragma unroll
+  for (int w = 0; w < BUNDLE; w += WALKS) walk<WALKS>(forest.reader, nodes, row, bundle.at + w);
+  return bundle;
+}
+
+#if LINEAR_LEAVES
+INLINE double linear_value(const Forest& forest, const Real* row, u32 leaf) {
+  const LinearTerms& linear = forest.linear;
+  double total = 0;
+#pragma unroll 1
+  for (i64 term = linear.start[leaf]; term < linear.start[leaf + 1]; ++term) {
+    const Key bits = bits_of(row[linear.feature[term]]);
+    if (key_of(forest.reader, bits) == MISSING) return forest.values[leaf];
+    total += number_of(bits) * linear.coefficient[term];
+  }
+  return linear.constant[leaf] + total;
+}
+#endif
+
+// What the leaves of a bundle add to the `k`-th of its outputs.
+INLINE Sum bundle_term(const Forest& forest, const Real* row, const Bundle& leaves, u32 k) {
+  Sum total = 0;
+#pragma unroll
+  for (int w = 0; w < BUNDLE; ++w) {
+#if LINEAR_LEAVES
+    total += linear_value(forest, row, leaves.at[w]);
+#elif VECTOR_LEAVES
+    total += forest.terms[u64(leaves.at[w]) * forest.width + k];
+#else
+    total += forest.terms[leaves.at[w]];
+#endif
+  }
+  return total;
+}

@@ -1,0 +1,135 @@
+"""Packs a forest for the kernels that predict. `kernels/walk.cu` is the other half."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.gpu.plans import Outline
+from filbert.engines.gpu.sources import PREDICT_FILES, module_source
+from filbert.engines.gpu.splits import Splits
+from filbert.engines.gpu.tables import Field
+from filbert.ensemble import Doubles, Ensemble, Offsets, ragged_take
+
+_BUNDLE = 4
+_COLUMN_BITS, _STEP_BITS = 12, 18
+_NARROW_NODE = np.dtype([("bound", np.uint32), ("test", np.uint32)])
+_WIDE_NODE = np.dtype([("bound", np.uint64), ("test", np.uint32), ("offset", np.uint32)])
+
+
+@dataclass(frozen=True, eq=False)
+class PackedForest:
+    source: str
+    fields: list[Field]
+    """`Forest` in walk.cu."""
+    outline: Outline
+
+
+def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedForest:
+    """The filler of the bundles is tree `n_trees`, whose only node and leaf likewise follow the real ones."""
+    splits, response = Splits(ensemble, dtype), ensemble.response
+    trees, bundle_output = _bundle_trees(ensemble)
+    roots, order = ragged_take(np.append(ensemble.trees.start, ensemble.n_nodes + 1), trees)
+    nodes = _pack_nodes(ensemble, splits)[order]
+    tree_root = np.zeros(ensemble.n_trees + 1, np.uint32)
+    tree_root[trees] = roots[:-1]
+
+    values = np.vstack([ensemble.leaves.value, np.zeros(ensemble.leaf_width)])
+    unit = _fixed_point_unit(ensemble) if dtype == np.float32 else None
+    terms = values if unit is None else np.rint(values / unit).astype(np.int64)
+    fields: list[Field] = [
+        *splits.reader(),
+        response.base.astype(np.float64),
+        response.divisor.astype(np.float64),
+        np.float64(unit or 1),
+        np.float64(response.link_scale),
+        np.int32(response.link),
+        np.uint32(ensemble.n_outputs),
+        nodes,
+        np.pad(roots, (0, _BUNDLE - 1)).astype(np.uint32),
+        bundle_output.astype(np.uint32),
+        np.searchsorted(bundle_output, np.arange(ensemble.n_outputs + 1)).astype(np.uint32),
+        tree_root,
+        terms,
+        values,
+        ensemble.leaves.number,
+        *_linear_terms(ensemble),
+        *np.array([len(bundle_output), ensemble.n_trees, ensemble.leaf_width, 0], np.uint32),
+    ]
+    macros = {
+        **splits.macros(),
+        "SUM": "double" if unit is None else "i64",
+        "WIDE_NODES": int(nodes.dtype == _WIDE_NODE),
+        "VECTOR_LEAVES": int(ensemble.leaf_width > 1),
+        "LINEAR_LEAVES": int(ensemble.leaves.linear is not None),
+    }
+    total_depth = int(ensemble.trees.depth.sum())
+    outline = Outline(
+        n_bundles=len(bundle_output),
+        n_outputs=ensemble.n_outputs,
+        vector_leaves=ensemble.leaf_width > 1,
+        n_columns=len(ensemble.columns.feature),
+        key_bytes=splits.key_bytes,
+        bundle_bytes=int(np.diff(roots[::_BUNDLE]).max(initial=0)) * nodes.itemsize,
+        total_depth=total_depth,
+        lopsided=total_depth > 2 * np.log2(np.diff(ensemble.leaf_start)).sum(),
+    )
+    return PackedForest(module_source(PREDICT_FILES, macros), fields, outline)
+
+
+def _bundle_trees(ensemble: Ensemble) -> tuple[Offsets, Offsets]:
+    """The trees by output and then depth, each output's filled up to whole bundles; and each bundle's output."""
+    order = np.lexsort((ensemble.trees.depth, ensemble.trees.output))
+    counts = np.bincount(ensemble.trees.output, minlength=ensemble.n_outputs)
+    fillers = -counts % _BUNDLE
+    trees = np.insert(order, np.repeat(np.cumsum(counts), fillers), ensemble.n_trees)
+    return trees, np.repeat(np.arange(ensemble.n_outputs), (counts + fillers) // _BUNDLE)
+
+
+def _pack_nodes(ensemble: Ensemble, splits: Splits) -> NDArray[np.void]:
+    child, is_leaf = ensemble.nodes.child, ensemble.nodes.column < 0
+    step = np.where(is_leaf, 0, child - np.arange(ensemble.n_nodes, dtype=np.int32)).astype(np.uint32)
+    fits = len(ensemble.columns.feature) <= 1 << _COLUMN_BITS and step.max(initial=0) < 1 << _STEP_BITS
+    narrow = fits and not splits.wide_keys
+    nodes = np.zeros(ensemble.n_nodes + 1, _NARROW_NODE if narrow else _WIDE_NODE)
+    nodes["bound"][:-1] = splits.bound
+    nodes["bound"][np.append(is_leaf, True)] = np.arange(len(ensemble.leaves.value) + 1)
+    if narrow:
+        nodes["test"][:-1] = splits.test | step << np.uint32(_COLUMN_BITS)
+    else:
+        nodes["test"][:-1], nodes["offset"][:-1] = splits.test, step
+    return nodes
+
+
+def largest_leaves(ensemble: Ensemble) -> Doubles:
+    """Per tree, the largest magnitude among its leaves' values."""
+    return np.maximum.reduceat(np.abs(ensemble.leaves.value).max(axis=1), ensemble.leaf_start[:-1])
+
+
+def _fixed_point_unit(ensemble: Ensemble) -> float | None:
+    """The finest power of two in which no sum overflows 64 bits; None if that would lose what float32 can show."""
+    if ensemble.leaves.linear is not None:
+        return None
+    with np.errstate(over="ignore"):
+        largest_sum = float(largest_leaves(ensemble).sum())
+    if not 1e-100 < largest_sum < math.inf:
+        return None
+    unit = math.ldexp(1, math.frexp(largest_sum)[1] - 62)
+    magnitudes = np.abs(ensemble.leaves.value)
+    typical = min(1.0, float(np.median(magnitudes[magnitudes > 0])))
+    return unit if unit * ensemble.n_trees <= typical * 2**-24 else None
+
+
+def _linear_terms(ensemble: Ensemble) -> list[Field]:
+    linear = ensemble.leaves.linear
+    if linear is None:
+        return [None] * 4
+    start = np.append(linear.start, linear.start[-1]).astype(np.int64)
+    return [
+        np.append(linear.constant, 0).astype(np.float64),
+        start,
+        linear.feature,
+        linear.coefficient.astype(np.float64),
+    ]

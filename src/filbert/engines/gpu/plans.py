@@ -1,0 +1,244 @@
+"""Chooses a kernel and its launch shape from the forest, the batch and the card. Pure arithmetic.
+
+`kernels/batch.cu` explains tiles, slices, parts and groups.
+"""
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SCORE_KERNELS = ("tiled", "staged", "deep", "direct", "classes")
+BLOCK_SIZES = (128, 256, 512, 1024)
+SHAP_THREADS = 64
+
+SCRATCH_BYTES = 128 << 20
+"""The most scratch memory that a launch takes, unless a single block needs more."""
+TICKETS = 1 << 14
+
+_WARP = 32
+_BUSY_THREADS = 1024
+"""Threads per multiprocessor that hide the latency of lockstep walks."""
+_BUSY_SHAP_THREADS = 384
+_RESERVED_SHARED = 1024
+"""CUDA keeps this much shared memory per block for itself."""
+_STAGE_BYTES = 32 << 10
+_MANY_OUTPUTS = 16
+_SUM_BYTES = 8
+_BUNDLE_BYTES = 16
+_LAYOUT = struct.Struct("5q4i")
+
+
+class Capacity(NamedTuple):
+    multiprocessors: int
+    shared_per_block: int
+    shared_per_multiprocessor: int
+
+
+class Outline(NamedTuple):
+    """What the choice of a kernel needs to know about a packed forest."""
+
+    n_bundles: int
+    n_outputs: int
+    vector_leaves: bool
+    n_columns: int
+    key_bytes: int
+    bundle_bytes: int
+    """Of the largest bundle's nodes."""
+    total_depth: int
+    lopsided: bool
+
+
+class Recipe(NamedTuple):
+    """A kernel variant. With the forest, batch and card it settles a Plan."""
+
+    kernel: str
+    threads: int
+    spread: bool = True
+    """Whether several blocks may share the trees of one tile, when there are too few tiles to fill the card."""
+
+    def __str__(self) -> str:
+        return f"{self.kernel}/{self.threads}{'/spread' * self.spread}"
+
+
+RECIPES = tuple(
+    Recipe(k, threads, spread) for k in SCORE_KERNELS for threads in BLOCK_SIZES for spread in (True, False)
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel: str
+    threads: int
+    tile_rows: int
+    parts: int = 1
+    groups_per_tile: int = 1
+    shared_bytes: int = 0
+    group_scratch: int = 0
+    row_reads: float = math.inf
+    """How often the launch reads each cell from where the rows lie."""
+    layout: bytes = b""
+    """`Layout` in batch.cu."""
+
+    @property
+    def groups_per_launch(self) -> int:
+        return max(1, min(TICKETS, SCRATCH_BYTES // self.group_scratch)) if self.group_scratch else 1 << 30
+
+
+class _Memory:
+    """Lays out one block's regions, by the rule stated on `Layout` in batch.cu."""
+
+    def __init__(self, capacity: Capacity, threads: int, busy_threads: int) -> None:
+        fair_share = capacity.shared_per_multiprocessor * threads // busy_threads - _RESERVED_SHARED
+        self.room = min(capacity.shared_per_block, fair_share) // 16 * 16
+        self.shared = self.scratch = 0
+
+    def take(self, n_bytes: int, shared: bool) -> int:
+        n_bytes = _aligned(n_bytes)
+        if shared:
+            self.room -= n_bytes
+            self.shared += n_bytes
+            return self.shared - n_bytes
+        self.scratch += n_bytes
+        return ~(self.scratch - n_bytes)
+
+    def take_best(self, n_bytes: int) -> int:
+        return self.take(n_bytes, n_bytes <= self.room)
+
+
+def choose_plan(forest: Outline, capacity: Capacity, n_rows: int) -> Plan:
+    """The plan for scores when nothing has been timed."""
+    for recipe, least_rows in _preferences(forest, capacity, n_rows):
+        plan = plan_scores(recipe, forest, capacity, n_rows)
+        if plan is not None and plan.tile_rows >= least_rows:
+            return plan
+    raise AssertionError("the direct kernel fits every forest")
+
+
+def _preferences(forest: Outline, capacity: Capacity, n_rows: int) -> Iterator[tuple[Recipe, int]]:
+    """Recipes from best to worst, each with the fewest rows per tile that make it so."""
+    warp_of_rows = min(_WARP, _power_above(n_rows))
+    if forest.n_columns <= 2 * forest.total_depth:
+        if forest.n_outputs > _MANY_OUTPUTS:
+            yield from ((Recipe("classes", threads), warp_of_rows) for threads in (256, 512, 1024))
+            yield Recipe("classes", 1024), 1
+        yield from ((Recipe("staged", threads), 256) for threads in (512, 1024))
+        if n_rows * forest.n_bundles < capacity.multiprocessors * _BUSY_THREADS:
+            yield Recipe("tiled", 128), warp_of_rows
+        kernel = "deep" if forest.lopsided and n_rows > _BUSY_THREADS else "tiled"
+        yield from ((Recipe(kernel, threads), warp_of_rows) for threads in (256, 512, 1024))
+        yield Recipe(kernel, 1024), 1
+    yield Recipe("direct", 256), 1
+
+
+def plan_scores(recipe: Recipe, forest: Outline, capacity: Capacity, n_rows: int) -> Plan | None:
+    """The recipe with the tallest useful tile that fits in shared memory, if any does."""
+    threads = recipe.threads
+    # Neighbouring threads of a direct walk gain from sharing a row's cache lines; of a tiled one, a tree's.
+    filling = _filling_rows(capacity, n_rows * threads, _BUSY_THREADS)
+    useful = 1 if recipe.kernel == "direct" else max(_WARP, filling)
+    by_output = recipe.kernel == "classes" and not forest.vector_leaves
+    n_tasks = forest.n_outputs if by_output else forest.n_bundles
+    tile_rows = min(threads, _power_above(n_rows), max(useful, threads // _power_above(n_tasks)))
+    while tile_rows:
+        if (plan := _fit_scores(recipe, forest, capacity, n_rows, tile_rows, n_tasks)) is not None:
+            return plan
+        tile_rows //= 2
+    return None
+
+
+def _fit_scores(
+    recipe: Recipe, forest: Outline, capacity: Capacity, n_rows: int, tile_rows: int, n_tasks: int
+) -> Plan | None:
+    kernel, threads = recipe.kernel, recipe.threads
+    memory = _Memory(capacity, threads, _BUSY_THREADS)
+    totals_bytes = _SUM_BYTES * forest.n_outputs * tile_rows
+    sums_bytes = totals_bytes if kernel == "classes" else _SUM_BYTES * forest.n_outputs * threads
+    sums = memory.take(sums_bytes, sums_bytes <= memory.room // 2)
+    tile_bytes = 0 if kernel == "direct" else forest.n_columns * forest.key_bytes * tile_rows
+    # Softmax reuses the tile, for a double per thread.
+    tile = memory.take(max(tile_bytes, 8 * threads), True)
+
+    stage_size, work_bytes = threads // tile_rows, 0
+    if kernel == "staged":
+        stage_size *= max(1, min(memory.room, _STAGE_BYTES) // max(1, stage_size * forest.bundle_bytes))
+        work_bytes = min(stage_size, forest.n_bundles) * forest.bundle_bytes
+    elif kernel == "classes" and forest.vector_leaves:
+        work_bytes = _BUNDLE_BYTES * threads
+    work = memory.take(work_bytes, True)
+    if memory.room < 0:
+        return None
+
+    parts = 1
+    if recipe.spread:
+        blocks = _divide_up(n_rows, tile_rows)
+        parts = _parts(capacity, blocks * threads, _divide_up(n_tasks, stage_size), memory.scratch + totals_bytes)
+    partial = memory.take(totals_bytes * (parts > 1), False)
+    layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, stage_size)
+    row_reads = math.inf if kernel == "direct" else parts
+    return Plan(kernel, threads, tile_rows, parts, 1, memory.shared, memory.scratch * parts, row_reads, layout)
+
+
+def plan_each_tree(n_trees: int, capacity: Capacity, n_rows: int) -> Plan:
+    threads = 256
+    tile_rows = _power_above(threads // max(1, n_trees))
+    blocks = _divide_up(n_rows, tile_rows)
+    parts = _parts(capacity, blocks * threads, _divide_up(tile_rows * n_trees, threads), 0)
+    return Plan("each_tree", threads, tile_rows, parts, layout=_layout(0, (0, 0, 0, 0), threads, tile_rows, 0))
+
+
+class ShapOutline(NamedTuple):
+    n_outputs: int
+    most_tours: int
+    """Of any one output."""
+    n_slots: int
+    row_bytes: int
+    """Of one row's keys."""
+    stack_bytes: int
+    """Of one thread's stack."""
+
+
+def plan_shap(forest: ShapOutline, capacity: Capacity, n_rows: int) -> Plan:
+    threads = SHAP_THREADS
+    filling = _filling_rows(capacity, n_rows * forest.n_outputs * threads, _BUSY_SHAP_THREADS)
+    tile_rows = min(threads, _power_above(n_rows), max(_WARP, filling, threads // _power_above(forest.most_tours)))
+    memory = _Memory(capacity, threads, _BUSY_SHAP_THREADS)
+    work = memory.take_best(forest.stack_bytes * threads)
+    tile = memory.take_best(forest.row_bytes * tile_rows)
+    sums = memory.take_best(_SUM_BYTES * forest.n_slots * threads)
+    totals_bytes = _SUM_BYTES * forest.n_slots * tile_rows
+    groups = _divide_up(n_rows, tile_rows) * forest.n_outputs
+    rounds = _divide_up(forest.most_tours, threads // tile_rows)
+    parts = _parts(capacity, groups * threads, rounds, memory.scratch + totals_bytes)
+    partial = memory.take(totals_bytes * (parts > 1), False)
+    layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, 0)
+    scratch, row_reads = memory.scratch * parts, forest.n_outputs * parts
+    return Plan("shap", threads, tile_rows, parts, forest.n_outputs, memory.shared, scratch, row_reads, layout)
+
+
+def _filling_rows(capacity: Capacity, row_threads: int, busy_threads: int) -> int:
+    """The height of tile at which the batch just fills the card, given rows times threads per block."""
+    return 1 << max(0, round(math.log2(row_threads / (capacity.multiprocessors * busy_threads))))
+
+
+def _parts(capacity: Capacity, threads_in_all: int, rounds: int, block_scratch: int) -> int:
+    """Over how many blocks to spread a group that one block would finish in so many rounds."""
+    idle = capacity.multiprocessors * _BUSY_THREADS // threads_in_all
+    return max(1, min(idle, rounds, capacity.multiprocessors, SCRATCH_BYTES // max(1, block_scratch)))
+
+
+def _layout(scratch: int, regions: tuple[int, int, int, int], threads: int, tile_rows: int, stage_size: int) -> bytes:
+    return _LAYOUT.pack(scratch, *regions, threads.bit_length() - 1, tile_rows.bit_length() - 1, stage_size, 0)
+
+
+def _power_above(n: int) -> int:
+    return 1 << max(0, n - 1).bit_length()
+
+
+def _divide_up(n: int, divisor: int) -> int:
+    return -(-n // divisor)
+
+
+def _aligned(n_bytes: int) -> int:
+    return _divide_up(n_bytes, 16) * 16

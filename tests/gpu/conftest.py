@@ -1,0 +1,9 @@
+import pytest
+
+from tests.gpu.fake import fake_cupy
+
+
+@pytest.fixture
+def cupy():
+    with fake_cupy() as module:
+        yield module

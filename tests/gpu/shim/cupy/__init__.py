@@ -1,0 +1,16 @@
+"""A stand-in for CuPy that runs the real kernels on the host, for tests alone.
+
+It is stricter than the real one wherever that exposes a fault: queued work waits until its stream is
+synchronised, fresh memory is poisoned, and an array may only be used on its own device.
+
+    FAKE_CUPY_DEVICES    how many GPUs there are (2)
+    FAKE_CUPY_MEMORY     bytes of device memory (no limit)
+    FAKE_CUPY_SANITIZE   1 builds kernels with the address and undefined-behaviour sanitizers
+"""
+
+from . import cuda
+from .arrays import asarray, asnumpy, empty, from_dlpack, ndarray
+from .kernels import RawModule
+
+__version__ = "host shim"
+__all__ = ["RawModule", "asarray", "asnumpy", "cuda", "empty", "from_dlpack", "ndarray"]

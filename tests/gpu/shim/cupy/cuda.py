@@ -1,0 +1,121 @@
+"""Devices, streams and raw memory."""
+
+import ctypes
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from types import SimpleNamespace
+
+import numpy as np
+
+POISON = 0xFF
+"""NaN as a float, and far out of range as an index."""
+
+# A small card, so that small batches fill it.
+ATTRIBUTES = {
+    "MultiProcessorCount": 4,
+    "MaxSharedMemoryPerBlockOptin": 99 << 10,
+    "MaxSharedMemoryPerMultiprocessor": 100 << 10,
+}
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.devices = [0]
+        self.streams = {}
+
+
+_current = _Current()
+_streams = weakref.WeakValueDictionary()
+_addresses = itertools.count(0x1000)
+_default_streams = {}
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = _current.devices[-1] if device is None else device
+        self.attributes = ATTRIBUTES
+
+    def __enter__(self):
+        _current.devices.append(self.id)
+        return self
+
+    def __exit__(self, *_):
+        _current.devices.pop()
+
+    def synchronize(self):
+        for stream in list(_streams.values()):
+            if stream.device_id == self.id:
+                stream.synchronize()
+
+
+class Stream:
+    """Nothing queued here happens before `synchronize`."""
+
+    def __init__(self, non_blocking=False):
+        self.ptr, self.device_id = next(_addresses), Device().id
+        self._queue, self._lock = deque(), threading.RLock()
+        _streams[self.ptr] = self
+
+    def __enter__(self):
+        _current.streams.setdefault(self.device_id, []).append(self)
+        return self
+
+    def __exit__(self, *_):
+        _current.streams[self.device_id].pop()
+
+    def enqueue(self, work):
+        if self.device_id != Device().id:
+            raise CUDARuntimeError("cudaErrorInvalidResourceHandle: the stream belongs to another device")
+        self._queue.append(work)
+
+    def synchronize(self):
+        with self._lock:
+            while self._queue:
+                self._queue.popleft()()
+
+
+def get_current_stream():
+    device = Device().id
+    if entered := _current.streams.get(device):
+        return entered[-1]
+    return _default_streams.get(device) or _default_streams.setdefault(device, Stream())
+
+
+def stream_at(address):
+    return _streams[address]
+
+
+class _Pinned(bytearray):
+    @property
+    def ptr(self):
+        return np.frombuffer(self, np.uint8).ctypes.data
+
+
+def alloc_pinned_memory(size):
+    return _Pinned(bytes([POISON]) * size)
+
+
+def _device_count():
+    if count := int(os.environ.get("FAKE_CUPY_DEVICES", "2")):
+        return count
+    raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+
+
+def _memcpy_async(target, source, size, kind, stream):
+    stream_at(stream).enqueue(lambda: ctypes.memmove(target, source, size))
+
+
+runtime = SimpleNamespace(
+    getDeviceCount=_device_count,
+    getDevice=lambda: Device().id,
+    getDeviceProperties=lambda device: {"name": b"host shim"},
+    memcpyAsync=_memcpy_async,
+    memcpyDefault=4,
+)
