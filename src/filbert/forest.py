@@ -1,16 +1,18 @@
 """The public face of a loaded model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from filbert import labels
+from filbert.adjustments import adjusted
 from filbert.engines import create_engine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine
 from filbert.errors import InputError, UnsupportedModelError
-from filbert.inputs import reads_matrices_directly, row_blocks
-from filbert.model import Model, Task
+from filbert.inputs import read_base_margin, reads_matrices_directly, row_blocks
+from filbert.model import Decision, Model, Task
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _DLPACK_CUDA_DEVICES = (2, 13)
@@ -32,12 +34,13 @@ class Forest:
         self._options = (engine, threads, device)
         self._engine = create_engine(model.ensemble, engine, threads, device)
         self._direct_shape = (model.ensemble.n_features,) if reads_matrices_directly(model) else None
+        self._plain_shape = self._direct_shape if model.adjustment is None else None
         self._one_output = model.ensemble.n_outputs == 1
         self._is_regressor = model.task is Task.REGRESSION
         self._is_binary = model.task is Task.BINARY and self._one_output
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.model, *self._options)
+        return _unpickle, (self.model, *self._options)
 
     def __repr__(self) -> str:
         return f"<Forest: {self.model.task.value}, {self.n_trees} trees, {self.n_features} features, on {self.engine}>"
@@ -62,6 +65,14 @@ class Forest:
     def feature_names(self) -> tuple[str, ...] | None:
         return self.model.feature_names
 
+    @property
+    def classes(self) -> Any:
+        """A classifier's labels, in the order of `predict_proba`: a list of arrays if it has several targets."""
+        if self.model.task not in (Task.BINARY, Task.MULTICLASS):
+            return None
+        copies = [labels.copy() for labels in self.model.classes]
+        return copies[0] if len(copies) == 1 else copies
+
     def warm_up(self, dtype: Any = np.float32, *, shap: bool = False) -> None:
         """Compile and pack now what the first calls with such rows would otherwise wait for."""
         self._engine.warm_up(np.dtype(dtype), shap)
@@ -79,12 +90,19 @@ class Forest:
         return answer if stays_on_host else self._device_engine().to_device(answer)
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
-        """(rows, classes) probabilities; two columns for a binary model."""
+        """(rows, classes) probabilities; two columns for a binary model.
+
+        A multi-label model gives one column a label, and a forest with several targets a list of arrays.
+        """
         if self._is_binary:
             return self._scores(X, PAIR, base_margin)
-        if not self.model.classes:
+        if self._is_regressor or self.model.isolation:
             raise UnsupportedModelError(f"predict_proba needs a classifier; this model is for {self.model.task.value}")
-        return self._scores(X, VALUE, base_margin)
+        values, classes = self._scores(X, VALUE, base_margin), self.model.classes
+        if len(classes) == 1 or self.model.task is Task.BINARY:
+            return values
+        run = self.n_outputs // len(classes)
+        return [values[:, target * run :][:, : len(labels)] for target, labels in enumerate(classes)]
 
     def predict_value(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs) values after the link function, whatever the task."""
@@ -95,9 +113,21 @@ class Forest:
         margins = self._scores(X, MARGIN, base_margin)
         return margins.ravel() if self._one_output else margins
 
-    def predict_class_index(self, X: Any, *, threshold: float = 0.5, base_margin: Any = None) -> Array:
-        """(rows, targets) indexes: 1 where a lone value is strictly above `threshold`, else the first largest."""
-        return self._run(X, base_margin, lambda rows, base: self._decide(rows, base, threshold))
+    def predict_class_index(self, X: Any, *, threshold: float | None = None, base_margin: Any = None) -> Array:
+        """(rows, targets) places in `classes`, by the training library's own rule.
+
+        With a `threshold`, a binary model's index is 1 where its value is strictly above that.
+        """
+        decision = labels.decision_for(self.model, threshold)
+        return self._run(X, base_margin, lambda rows, base: self._decide(rows, base, decision))
+
+    def score_samples(self, X: Any) -> Array:
+        """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""
+        return self._anomaly_scores(X, shifted=False)
+
+    def decision_function(self, X: Any) -> Array:
+        """An isolation forest's scores less its offset, so negative for outliers. For other models, the margin."""
+        return self._anomaly_scores(X, shifted=True) if self.model.isolation else self.predict_margin(X)
 
     def apply(self, X: Any) -> Array:
         """(rows, trees) leaves, numbered as the training library numbers them."""
@@ -112,13 +142,44 @@ class Forest:
         """(rows, outputs, features + 1) contributions that sum to the margin, bias last."""
         return self._run(X, base_margin, self._explain)
 
+    def shap_interaction_values(self, X: Any) -> Array:
+        """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
+        from filbert.explain import interaction_values
+
+        def step(rows: Array, _: None) -> Array:
+            return self._like(rows, interaction_values(self.model, self._to_host(rows)))
+
+        return self._run(X, None, step)
+
     def _scores(self, X: Any, form: int, base_margin: Any) -> Array:
         # The common case comes first and inline: for one row it takes as long as the trees do.
-        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._direct_shape and X.dtype in _FLOATS:
+        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in _FLOATS:
             flags = X.flags
             if flags.c_contiguous and flags.aligned:
                 return self._engine.scores(X, form, None)
-        return self._run(X, base_margin, lambda rows, base: self._engine.scores(rows, form, base))
+        return self._run(X, base_margin, lambda rows, base: self._score_block(rows, form, base))
+
+    def _score_block(self, rows: Array, form: int, base: Array | None) -> Array:
+        scores = self._engine.scores(rows, form, base)
+        if form == MARGIN or self.model.adjustment is None:
+            return scores
+        return self._like(rows, adjusted(self.model.adjustment, self._to_host(scores)))
+
+    def _anomaly_scores(self, X: Any, shifted: bool) -> Array:
+        isolation = self.model.isolation
+        if isolation is None:
+            raise UnsupportedModelError(f"score_samples needs an isolation forest; this is for {self.model.task.value}")
+        offset = isolation.offset if shifted else 0.0
+
+        def step(rows: Array, _: None) -> Array:
+            values = self._engine.scores(rows, VALUE, None)
+            scores = (-offset - values).ravel()
+            # The sign must agree with `predict`.
+            for tied, exact in self._exact_near_ties(rows, None, values, self.model.decision):
+                scores[tied] = self._like(rows, (-offset - exact).ravel().astype(rows.dtype))
+            return scores
+
+        return self._run(X, None, step)
 
     def _run(self, X: Any, base_margin: Any, step: Step) -> Array:
         if _is_on_device(X):
@@ -138,40 +199,42 @@ class Forest:
 
     def _run_on_device(self, X: Any, base_margin: Any, step: Step) -> Array:
         engine = self._device_engine()
-        rows = engine.adopt(X)
-        if rows.shape[1:] != self._direct_shape:
-            # The host path re-codes categories, or words the error for a wrong shape.
-            return engine.to_device(self._run(engine.to_host(rows), base_margin, step))
-        base = None if base_margin is None else self._read_base_margin(base_margin, len(rows), on_device=True)
-        return step(rows, base)
+        with engine.activate():
+            rows = engine.adopt(X)
+            if rows.shape[1:] != self._direct_shape:
+                # The host path re-codes categories, or words the error for a wrong shape.
+                return engine.to_device(self._run(engine.to_host(rows), base_margin, step))
+            base = None if base_margin is None else self._read_base_margin(base_margin, len(rows), on_device=True)
+            return step(rows, base)
 
     def _read_base_margin(self, given: Any, n_rows: int, on_device: bool) -> Array:
+        """What replaces the model's base, where the rows are."""
         if _is_on_device(given):
-            base = self._device_engine().adopt(given).astype(np.float64)
-        else:
-            try:
-                base = np.require(given, np.float64, "CAE")
-            except (TypeError, ValueError) as error:
-                raise InputError(f"base_margin must hold numbers: {error}") from error
-        shape = (n_rows, self.n_outputs)
-        if base.shape != shape and not (self._one_output and base.shape == (n_rows,)):
-            raise InputError(f"base_margin has shape {base.shape}; expected {shape}")
-        base = base.reshape(shape)
-        return self._like_rows(base, on_device)
+            engine = self._device_engine()
+            with engine.activate():
+                given = engine.to_host(engine.adopt(given))
+        base = read_base_margin(given, n_rows, self.model)
+        return self._device_engine().to_device(base) if on_device else base
 
-    def _decide(self, rows: Array, base: Array | None, threshold: float) -> Array:
+    def _decide(self, rows: Array, base: Array | None, decision: Decision) -> Array:
+        scores = self._engine.scores(rows, MARGIN if decision.on_margin else VALUE, base)
+        indexes = labels.class_indexes(self.model, scores, decision)
+        for tied, exact in self._exact_near_ties(rows, base, scores, decision):
+            indexes[tied] = self._like(rows, labels.class_indexes(self.model, exact, decision))
+        return indexes
+
+    def _exact_near_ties(
+        self, rows: Array, base: Array | None, scores: Array, decision: Decision
+    ) -> Iterator[tuple[Array, Array]]:
+        """The rows whose class rounding could change, a block at a time, with the training library's own scores."""
         ensemble = self.model.ensemble
-        values = self._engine.scores(rows, VALUE, base)
-        indexes = labels.class_indexes(self.model, values, threshold)
-        ties = labels.near_ties(self.model, values, threshold)
-        step = max(1, _TIE_BLOCK_CELLS // max(1, ensemble.n_trees * ensemble.leaf_width))
+        ties = labels.near_ties(self.model, scores, decision)
+        step = max(1, _TIE_BLOCK_CELLS // (ensemble.n_trees * ensemble.leaf_width + ensemble.n_features))
         for start in range(0, len(ties), step):
             tied = ties[start : start + step]
             per_tree = self._engine.per_tree(self._widen(self._to_host(rows[tied])))
             tied_base = ensemble.response.base if base is None else self._to_host(base[tied])
-            settled = labels.settle_ties(self.model, per_tree, tied_base, threshold)
-            indexes[tied] = self._like_rows(settled, not isinstance(rows, np.ndarray))
-        return indexes
+            yield tied, labels.exact_scores(self.model, per_tree, tied_base, decision.on_margin)
 
     def _widen(self, rows: Array) -> Array:
         """The rows as float64, with the cells that were missing in their own precision still missing."""
@@ -182,8 +245,9 @@ class Forest:
     def _explain(self, rows: Array, base: Array | None) -> Array:
         values = self._engine.shap(rows)
         if base is not None:
-            own_base = self._like_rows(self.model.ensemble.response.base, not isinstance(rows, np.ndarray))
-            values[:, :, -1] += base - own_base
+            own = self.model.ensemble.response.base
+            # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
+            values[:, :, -1] += base - self._like(rows, np.where(np.isfinite(own), own, 0))
         return values
 
     def _device_engine(self) -> DeviceEngine:
@@ -194,10 +258,20 @@ class Forest:
     def _to_host(self, array: Array) -> Array:
         return array if isinstance(array, np.ndarray) else self._device_engine().to_host(array)
 
-    def _like_rows(self, array: Array, on_device: bool) -> Array:
-        if not on_device:
-            return self._to_host(array)
-        return self._device_engine().to_device(array) if isinstance(array, np.ndarray) else array
+    def _like(self, rows: Array, array: Array) -> Array:
+        """A host array, moved to where the rows are."""
+        return array if isinstance(rows, np.ndarray) else self._device_engine().to_device(array)
+
+
+def _unpickle(model: Model, engine: str, threads: int | None, device: int | None) -> Forest:
+    # Kernels are compiled for the read-only arrays of a loaded model, and pickling may drop that flag.
+    parts: list[Any] = [model.ensemble]
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part.flags.writeable = False
+        elif is_dataclass(part):
+            parts += [getattr(part, field.name) for field in fields(part)]
+    return Forest(model, engine, threads, device)
 
 
 def _is_on_device(array: Any) -> bool:

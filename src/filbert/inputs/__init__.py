@@ -1,29 +1,37 @@
 """Turns whatever holds the user's rows into the float matrices that engines read."""
 
-from collections.abc import Iterator
+import sys
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from filbert.errors import InputError
+from filbert.inputs.blocks import Blocks
+from filbert.inputs.matrices import holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
+from filbert.inputs.names import match_columns
 from filbert.model import Model
 
-BLOCK_CELLS = 1 << 22
+__all__ = ["match_columns", "read_base_margin", "reads_matrices_directly", "row_blocks"]
+
+_FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 
 
 def reads_matrices_directly(model: Model) -> bool:
     """Whether a float matrix of the right width is already what the model's splits read."""
-    return True
+    categories = model.inputs.categories
+    return categories is None or not categories.in_matrices
 
 
-def row_blocks(source: Any, model: Model) -> tuple[int, Iterator[NDArray[Any]]]:
-    """The number of rows, and the rows as engine-ready blocks of one dtype: at least one, each of bounded size."""
-    matrix = np.asarray(source)
-    n_features = model.ensemble.n_features
-    if matrix.ndim != 2 or matrix.shape[1] != n_features:
-        raise InputError(f"the rows have shape {matrix.shape}; expected (rows, {n_features})")
-    dtype = np.float32 if matrix.dtype == np.float32 else np.float64
-    step = max(1, BLOCK_CELLS // n_features)
-    starts = range(0, max(1, len(matrix)), step)
-    return len(matrix), (np.require(matrix[start : start + step], dtype, "CAE") for start in starts)
+def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
+    """The number of rows, and the rows as engine-ready blocks of one dtype: at least one, each of bounded size.
+
+    A block is good only until the next one is asked for.
+    """
+    # Whoever passes a library's object has imported that library, so it is never imported here.
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
+        return source.shape[0], sparse_blocks(source, model)
+    if not any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES):
+        source = to_matrix(source, model)
+        if not holds_text(source):
+            return len(source), matrix_blocks(source, model)
+
+    from filbert.inputs.frames import frame_blocks
+
+    return len(source), frame_blocks(source, model)

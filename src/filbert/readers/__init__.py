@@ -1,27 +1,69 @@
-"""Readers turn each library's files and objects into a Model."""
+"""Readers turn each library's files and objects into a Model.
 
+Every source is first reduced to the bytes of a standard model file plus Notes, so a fitted estimator and its
+export are read by the very same code.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from filbert.errors import ModelError
 from filbert.model import Model
+from filbert.readers import sidecar
+from filbert.readers.draft import finish
+from filbert.readers.formats import MODEL_FILES, check_model_type, parse
+from filbert.readers.notes import IterationLimit, Saved, with_options
+from filbert.readers.sources import capture, naming_faults
+
+__all__ = ["Exported", "export_model", "read_model"]
+
+
+@dataclass(frozen=True)
+class Exported:
+    model_type: str
+    path: Path
 
 
 def read_model(
-    source: Any, *, iteration_limit: int | Literal["best"] | None = None, missing_value: float | None = None
+    source: Any,
+    *,
+    model_type: str | None = None,
+    iteration_limit: IterationLimit | None = None,
+    missing_value: float | None = None,
 ) -> Model:
-    import treelite
+    """The Model in a file or a fitted object. Content decides the format; `model_type` must name the same library."""
+    return _read(source, model_type, iteration_limit, missing_value)[1]
 
-    from filbert.readers.from_treelite import convert
 
-    if isinstance(source, str | Path):
-        with Path(source).open("rb") as file:
-            head = file.read(4)
-        if head == b"tree":
-            source = treelite.frontend.load_lightgbm_model(source)
-        elif head[:1] == b"{":
-            source = treelite.frontend.load_xgboost_model(source, format_choice="inspect")
-        else:
-            source = treelite.Model.deserialize(source)
-    elif not isinstance(source, treelite.Model):
-        source = treelite.sklearn.import_model(source)
-    return convert(source)
+def export_model(
+    source: Any,
+    directory: str | Path,
+    *,
+    iteration_limit: IterationLimit | None = None,
+    missing_value: float | None = None,
+) -> Exported:
+    """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
+    saved, _ = _read(source, None, iteration_limit, missing_value)
+    path = Path(directory) / MODEL_FILES[saved.model_type]
+    files = {} if saved.notes.is_empty() else {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)}
+    # The model comes last, so whoever finds it finds its sidecar too.
+    files[path] = saved.data
+    for taken in (path, sidecar.path_beside(path)):
+        if taken.exists():
+            raise ModelError(f"{taken} already exists")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for target, content in files.items():
+        target.write_bytes(content)
+    return Exported(saved.model_type, path)
+
+
+def _read(
+    source: Any, model_type: str | None, iteration_limit: IterationLimit | None, missing_value: float | None
+) -> tuple[Saved, Model]:
+    with naming_faults(source) as name:
+        saved = capture(source)
+        check_model_type(model_type, saved.model_type)
+        notes = with_options(saved.notes, iteration_limit, missing_value)
+        saved = Saved(saved.model_type, saved.data, notes)
+        return saved, finish(parse(saved.model_type, saved.data), saved, name)

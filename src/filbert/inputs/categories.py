@@ -1,0 +1,55 @@
+"""From category values to the codes that training gave them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.model import Model
+
+UNSEEN = -1.0
+
+
+class Coder:
+    """For one feature. A missing value gets the code NaN, and one that training never saw gets UNSEEN."""
+
+    def __init__(self, known: tuple[Any, ...], missing_value: float) -> None:
+        self.known = known
+        self.is_text = any(isinstance(value, str) for value in known)
+        # scikit-learn takes None for a category of its own.
+        self._codes = {None: np.nan, missing_value: np.nan} | {value: code for code, value in enumerate(known)}
+        self._missing_value = missing_value
+
+    def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
+        return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
+
+    def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
+        """For a column of a matrix of numbers. Since it cannot hold text, it stands for text categories by code."""
+        values, codes = self._sorted
+        if cells.dtype.kind != "f" and np.abs(values[:-1]).max(initial=0) >= 2.0**53 and not self.is_text:
+            distinct, place = np.unique(cells, return_inverse=True)
+            return self.code_values(distinct.tolist())[place]
+        place = np.searchsorted(values, cells)
+        unmatched = np.where(np.isnan(cells) | (cells == self._missing_value), self._codes[None], UNSEEN)
+        return np.where(values[place] == cells, codes[place], unmatched)
+
+    @cached_property
+    def _sorted(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The known values in order, and their codes. NaN comes last, so that every search lands somewhere."""
+        values = np.array([*(range(len(self.known)) if self.is_text else self.known), np.nan], np.float64)
+        order = np.argsort(values)
+        return values[order], order.astype(np.float64)
+
+
+_CODERS: WeakKeyDictionary[Model, list[Coder]] = WeakKeyDictionary()
+
+
+def coders_of(model: Model) -> list[Coder]:
+    """One for each of the model's lists of categories, made once."""
+    if model not in _CODERS:
+        lists = model.inputs.categories.values if model.inputs.categories else ()
+        _CODERS[model] = [Coder(known, model.ensemble.reading.missing_value) for known in lists]
+    return _CODERS[model]

@@ -1,0 +1,162 @@
+"""pandas, Polars and Arrow frames, and matrices with text in them, as engine-ready blocks. Arrow reads them all."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from filbert.errors import InputError
+from filbert.inputs.blocks import Blocks, block_slices
+from filbert.inputs.categories import UNSEEN, Coder, coders_of
+from filbert.inputs.names import listed, match_columns
+from filbert.model import Model
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: Any
+    cells: Any
+    """An Arrow ChunkedArray or, for plain numbers, a NumPy array."""
+    is_pandas: bool = False
+
+    @property
+    def is_coded(self) -> bool:
+        return not isinstance(self.cells, np.ndarray) and pa.types.is_dictionary(self.cells.type)
+
+    @property
+    def is_text(self) -> bool:
+        if isinstance(self.cells, np.ndarray):
+            return False
+        kind = self.cells.type.value_type if self.is_coded else self.cells.type
+        return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+    @property
+    def is_float32(self) -> bool:
+        return self.cells.dtype == np.float32 if isinstance(self.cells, np.ndarray) else self.cells.type == pa.float32()
+
+
+def frame_blocks(frame: Any, model: Model) -> Blocks:
+    labels, column_at = _columns_of(frame)
+    columns = []
+    for place in match_columns(labels, model):
+        with _naming(labels[place]):
+            columns.append(column_at(place))
+    coders = _coders(columns, model)
+    is_narrow = all(column.is_float32 for column in columns)
+    for rows in block_slices(len(frame), len(columns)):
+        by_column = np.empty((len(columns), rows.stop - rows.start), np.float32 if is_narrow else np.float64)
+        for feature, column in enumerate(columns):
+            with _naming(column.name):
+                coder = coders.get(feature)
+                by_column[feature] = _codes(column, rows, coder, model) if coder else _numbers(column, rows, model)
+        yield np.ascontiguousarray(by_column.T)
+
+
+@contextmanager
+def _naming(label: Any) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"column {label!r} {error}") from None
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise InputError(f"column {label!r} cannot be read: {error}") from error
+
+
+def _columns_of(frame: Any) -> tuple[list[Any], Callable[[int], _Column]]:
+    """The frame's labels, and a way to get at a column, so that those the model has no use for cost nothing."""
+    if isinstance(frame, np.ndarray):
+        return list(range(frame.shape[1])), lambda place: _Column(place, _to_arrow(frame[:, place]))
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        labels = frame.column_names
+        return labels, lambda place: _Column(labels[place], _to_arrow(frame.column(place)))
+    labels = list(frame.columns)
+    if hasattr(frame, "to_series"):
+        return labels, lambda place: _Column(labels[place], _to_arrow(frame.to_series(place).to_arrow()))
+    return labels, lambda place: _Column(labels[place], _from_pandas(frame.iloc[:, place]), is_pandas=True)
+
+
+def _from_pandas(series: Any) -> Any:
+    if hasattr(series, "sparse"):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    return _to_arrow(series)
+
+
+def _to_arrow(cells: Any) -> Any:
+    if not isinstance(cells, pa.Array | pa.ChunkedArray):
+        cells = pa.array(cells, from_pandas=True)
+    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+
+
+def _coders(columns: list[_Column], model: Model) -> dict[int, Coder]:
+    categories = model.inputs.categories
+    if categories is None:
+        return {}
+    features = categories.features
+    coded = [feature for feature, column in enumerate(columns) if column.is_coded or column.is_text]
+    pairs_in_order = model.inputs.pairs_categories_in_order and columns[0].is_pandas
+    if len(coded) == len(categories.values) and (features is None or pairs_in_order):
+        features = tuple(coded)
+    if features is None:
+        raise InputError(
+            f"the frame has {len(coded)} categorical or text columns; expected {len(categories.values)}, as in training"
+        )
+    return dict(zip(features, coders_of(model), strict=True))
+
+
+def _numbers(column: _Column, rows: slice, model: Model) -> NDArray[Any]:
+    cells, reading = column.cells[rows], model.ensemble.reading
+    if column.is_coded and column.is_pandas and model.inputs.takes_pandas_codes:
+        cells = cells.combine_chunks().indices
+    elif column.is_text and cells.null_count < len(cells):
+        raise InputError("holds text, but the model knows no categories for it; expected numbers")
+    elif column.is_coded:
+        cells = cells.cast(cells.type.value_type)
+    if not isinstance(cells, np.ndarray):
+        cells = _arrow_numbers(cells)
+    with np.errstate(over="ignore"):
+        if reading.float32:
+            return cells.astype(np.float32, copy=False)
+        if cells.dtype == np.float32 and not np.isnan(reading.missing_value):
+            # Once widened, it would no longer equal the missing value.
+            return np.where(cells == np.float32(reading.missing_value), np.nan, cells)
+    return cells
+
+
+def _arrow_numbers(cells: Any) -> NDArray[Any]:
+    if cells.null_count == len(cells):
+        return np.full(len(cells), np.nan)
+    if pa.types.is_decimal(cells.type):
+        # Arrow's direct cast can miss the nearest double, which its parser does not.
+        cells = cells.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_boolean(cells.type):
+        cells = cells.cast(pa.int8())
+    elif not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        raise InputError(f"has type {cells.type}; expected numbers")
+    return cells.to_numpy(zero_copy_only=False)
+
+
+def _codes(column: _Column, rows: slice, coder: Coder, model: Model) -> NDArray[np.float64]:
+    cells = _to_arrow(column.cells[rows]).combine_chunks()
+    if cells.null_count == len(cells):
+        return coder.code_values([None]).repeat(len(cells))
+    if column.is_text != coder.is_text and coder.known:
+        came = "text" if column.is_text else "numbers"
+        raise InputError(f"holds {came}, but its categories in training were {listed(coder.known)}")
+    if not column.is_coded:
+        cells = cells.dictionary_encode()
+    values = [*cells.dictionary.to_pylist(), None]
+    place = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    codes = coder.code_values(values)[place]
+    unseen = codes == UNSEEN
+    if unseen.any() and model.inputs.categories and model.inputs.categories.unseen_is_error:
+        raise InputError(
+            f"holds {values[place[unseen][0]]!r:.60}, which {model.library} refuses since training never saw it; "
+            f"expected one of {listed(coder.known)}"
+        )
+    return np.where(unseen, np.nan, codes)

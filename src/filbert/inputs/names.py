@@ -1,0 +1,47 @@
+"""Which of a frame's columns holds each of the model's features."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from filbert.errors import InputError
+from filbert.model import Model
+
+_MOST_LISTED = 8
+
+
+def match_columns(labels: Sequence[Any], model: Model) -> list[int]:
+    """For each feature, its place among the column labels: by name where the model has names, else by position."""
+    n_features, is_mangled = model.ensemble.n_features, model.inputs.underscores_in_names
+    given = [" ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels]
+    wanted = list(model.feature_names or ())
+    if not wanted and is_mangled and set(given) >= set(made_up := [f"Column_{i}" for i in range(n_features)]):
+        wanted = made_up
+    if is_mangled:
+        given = [name.replace(" ", "_") for name in given]
+
+    # The numbers that pandas gives to unnamed columns are no names.
+    is_unnamed = list(labels) == list(range(len(given))) and not set(wanted) <= set(given)
+    if not wanted or is_unnamed:
+        if len(given) != n_features:
+            raise InputError(f"the frame has {len(given)} columns ({listed(given)}); expected {n_features}")
+        return list(range(n_features))
+    if given == wanted:
+        return list(range(n_features))
+
+    counts = Counter(given)
+    if missing := [name for name in wanted if name not in counts]:
+        raise InputError(
+            f"the frame lacks {len(missing)} of the model's {n_features} features: {listed(missing)}; "
+            f"its columns are {listed(given)}"
+        )
+    counts += Counter(wanted)
+    if repeated := [name for name in wanted if counts[name] > 2]:
+        raise InputError(f"columns cannot be matched by name, since {repeated[0]!r} stands for more than one")
+    place = {name: index for index, name in enumerate(given)}
+    return [place[name] for name in wanted]
+
+
+def listed(items: Sequence[Any]) -> str:
+    shown = ", ".join(f"{item!r:.60}" for item in items[:_MOST_LISTED])
+    return f"{shown} and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else shown

@@ -1,0 +1,141 @@
+"""CatBoost's JSON export."""
+
+import json
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.ensemble import Reading
+from filbert.errors import UnsupportedModelError
+from filbert.links import Link
+from filbert.model import Adjustment, Decision, Model, Task
+from filbert.readers.catboost_trees import Features, nested_table, symmetric_table
+from filbert.readers.checks import check_dimensions, numbers, require
+from filbert.readers.draft import Draft, default_classes, even_rounds, summed
+
+Document = dict[str, Any]
+
+_REFUSED_FEATURES = {
+    "categorical_features": "categorical",
+    "ctrs": "categorical",
+    "text_features": "text",
+    "embedding_features": "embedding",
+    "estimated_features": "text and embedding",
+}
+_LOSSES = {
+    **dict.fromkeys(("Poisson", "Tweedie"), (Link.EXP, Task.REGRESSION)),
+    **dict.fromkeys(("Logloss", "CrossEntropy", "MultiLogloss", "MultiCrossEntropy"), (Link.SIGMOID, Task.BINARY)),
+    "MultiClass": (Link.SOFTMAX, Task.MULTICLASS),
+    "MultiClassOneVsAll": (Link.SIGMOID, Task.MULTICLASS),
+}
+_LABEL_TYPES = {"Integer": np.int64, "Float": np.float64, "Boolean": np.bool_, "String": object}
+
+
+def read_json(data: bytes) -> Draft:
+    document = json.loads(data)
+    info = document.get("model_info", {})
+    features, names = _features(document["features_info"])
+    scale, bias = document["scale_and_bias"]
+    base = numbers(np.ravel(bias), np.float64, "scale_and_bias")
+    check_dimensions(features.count, max(1, len(base)))
+    if "oblivious_trees" in document:
+        table = symmetric_table(document["oblivious_trees"], features)
+    else:
+        table = nested_table(document["trees"], features)
+    width = table.value.shape[1] if len(table.tree_size) else max(1, len(base))
+    # Older exports have one bias for all outputs, or none.
+    require(len(base) in (0, 1, width), f"it has {len(base)} biases for {width} outputs")
+    base, value = np.broadcast_to(base if len(base) else 0.0, width), table.value.reshape(-1, width) * float(scale)
+
+    loss = _parsed(_parsed(info.get("params", {})).get("loss_function") or info.get("loss_function", {})).get("type")
+    labelling = _parsed(info.get("class_params") or info.get("multiclass_params") or {})
+    link, task = _link_and_task(loss, bool(labelling), width)
+    classes = default_classes(task, width)
+    if labelling and (task is Task.MULTICLASS or width == 1):
+        labels, seen = _labels(labelling)
+        classes = (labels,)
+        if task is Task.MULTICLASS and len(labels) > width:
+            base, value = _with_unseen_classes(base, value, seen, len(labels))
+    return Draft(
+        replace(table, value=value),
+        features.count,
+        Reading(float32=True),
+        summed(base, link),
+        partial(
+            Model,
+            task=task,
+            library="CatBoost",
+            feature_names=names,
+            classes=classes,
+            decision=Decision() if task is Task.REGRESSION else Decision(on_margin=True, boundary=_boundary(info)),
+            adjustment=Adjustment.VARIANCE if loss == "RMSEWithUncertainty" and width == 2 else None,
+            adds_base_margin=True,
+        ),
+        even_rounds(len(table.tree_size), 1),
+        best_rounds=_best_rounds(info, len(table.tree_size)),
+    )
+
+
+def _parsed(part: Any) -> Document:
+    """Parts of `model_info` are objects or, depending on the release, JSON inside a string."""
+    return json.loads(part) if isinstance(part, str) else part
+
+
+def _features(info: Document) -> tuple[Features, tuple[str, ...] | None]:
+    for key, kind in _REFUSED_FEATURES.items():
+        if info.get(key):
+            raise UnsupportedModelError(f"CatBoost's {kind} features are not supported")
+    floats = info["float_features"]
+    in_order = list(range(len(floats)))
+    for key in ("feature_index", "flat_feature_index"):
+        require([feature[key] for feature in floats] == in_order, "its features are not numbered in order")
+    treatments = {"AsIs": False, "AsFalse": False, "AsTrue": True}
+    nan_right = [treatments[feature["nan_value_treatment"]] and bool(feature["has_nans"]) for feature in floats]
+    names = tuple(feature.get("feature_id", "") for feature in floats)
+    return Features(np.array(nan_right, np.bool_)), names if all(names) else None
+
+
+def _link_and_task(loss: str | None, has_classes: bool, width: int) -> tuple[Link, Task]:
+    """CatBoost answers with raw scores unless the loss is one of a few, or the model has classes."""
+    if loss in _LOSSES:
+        return _LOSSES[loss]
+    if not has_classes:
+        return Link.IDENTITY, Task.REGRESSION
+    return _LOSSES["Logloss" if width == 1 else "MultiClass"]
+
+
+def _labels(labelling: Document) -> tuple[NDArray[Any], NDArray[Any]]:
+    """All the classes that the user declared, and the places among them of those that training saw."""
+    seen = numbers(labelling["class_to_label"], np.float64, "class_to_label").astype(np.int64)
+    if labelling["class_names"]:
+        return np.array(labelling["class_names"], _LABEL_TYPES[labelling.get("class_label_type", "String")]), seen
+    declared = labelling["classes_count"]
+    check_dimensions(1, declared or 1)
+    return np.arange(declared) if declared else seen, seen
+
+
+def _with_unseen_classes(
+    base: NDArray[Any], value: NDArray[Any], seen: NDArray[Any], n_classes: int
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A class that was declared but never seen has a margin of minus infinity."""
+    check_dimensions(1, n_classes, len(value), n_classes)
+    require(len(np.unique(seen)) == len(base) and seen.min() >= 0, "its classes do not fit its outputs")
+    all_base, all_values = np.full(n_classes, -np.inf), np.zeros((len(value), n_classes))
+    all_base[seen], all_values[:, seen] = base, value
+    return all_base, all_values
+
+
+def _boundary(info: Document) -> float:
+    probability = float(info.get("binclass_probability_threshold", 0.5))
+    if probability in (0, 1):
+        return math.inf if probability else -math.inf
+    return -math.log(1 / probability - 1) + 0.0
+
+
+def _best_rounds(info: Document, n_trees: int) -> int | None:
+    best = _parsed(info.get("training", {})).get("metrics", {}).get("best_iteration")
+    return best + 1 if isinstance(best, int) and 0 <= best < n_trees else None

@@ -1,0 +1,90 @@
+"""Small guards that readers apply to whatever a file claims, before they act on it."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from filbert import limits
+from filbert.errors import ModelError
+
+PARSING_FAULTS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, struct.error)
+"""What plain Python and NumPy raise on a document of the wrong shape."""
+
+
+def require(condition: bool | np.bool_, fault: str) -> None:
+    if not condition:
+        raise ModelError(fault)
+
+
+def check_dimensions(n_features: int, n_outputs: int, n_nodes: int = 0, leaf_width: int = 1) -> None:
+    """Refuses sizes past the limits before anything is allocated for them."""
+    for count, least, most, what in (
+        (n_features, 1, limits.MAX_FEATURES, "features"),
+        (n_outputs, 1, limits.MAX_OUTPUTS, "outputs"),
+        (n_nodes, 0, limits.MAX_NODES, "nodes"),
+        (n_nodes * leaf_width // 2, 0, limits.MAX_LEAF_VALUES, "leaf values"),
+    ):
+        require(least <= count <= most, f"the model has {count:,} {what}; the limits are {least} to {most:,}")
+
+
+def numbers(values: Any, dtype: DTypeLike, what: str) -> NDArray[Any]:
+    """A parsed list as a flat array, where nothing but the rounding of floats may change a value."""
+    array = np.asarray(values)
+    kinds = "biuf" if np.dtype(dtype).kind == "f" else "biu"
+    require(array.ndim == 1 and (array.dtype.kind in kinds or not len(array)), f"'{what}' is not a list of numbers")
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = array.astype(dtype, copy=False)
+    require("f" in kinds or converted is array or (converted == array).all(), f"'{what}' holds a number out of range")
+    return converted
+
+
+def joined(parts: Sequence[NDArray[Any]], sizes: Any, dtype: DTypeLike, what: str) -> NDArray[Any]:
+    """The trees' arrays end to end, once each is known to have its tree's size."""
+    check_lengths([len(part) for part in parts], sizes, what)
+    return numbers(np.concatenate([part for part in parts if len(part)] or [np.empty(0)]), dtype, what)
+
+
+def check_lengths(lengths: Any, sizes: Any, what: str) -> None:
+    wrong = np.flatnonzero(np.asarray(lengths) != sizes)
+    if len(wrong):
+        tree = wrong[0]
+        raise ModelError(f"tree {tree} has {lengths[tree]} entries in '{what}'; expected {sizes[tree]}")
+
+
+def starts_of(sizes: Any) -> NDArray[np.int64]:
+    """Where each of a run of lists begins, and where the last one ends."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
+class Cursor:
+    """Reads little-endian binary data, never past its end, and allocates nothing for a length that it is told."""
+
+    def __init__(self, data: bytes, position: int = 0) -> None:
+        self._data, self._position = data, position
+
+    @property
+    def remaining(self) -> int:
+        return len(self._data) - self._position
+
+    def skip(self, size: int) -> int:
+        start = self._position
+        if not 0 <= size <= len(self._data) - start:
+            raise ModelError(f"it is cut short or damaged: {size:,} bytes are due at offset {start:,}")
+        self._position = start + size
+        return start
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack_from("<" + layout, self._data, self.skip(struct.calcsize("<" + layout)))
+
+    def array(self, dtype: DTypeLike, count: int | None = None) -> NDArray[Any]:
+        """`count` items, by default as many as the 64-bit number before them says."""
+        dtype = np.dtype(dtype)
+        if count is None:
+            (count,) = self.unpack("Q")
+        return np.frombuffer(self._data, dtype, count, self.skip(count * dtype.itemsize))
+
+    def text(self) -> str:
+        return self.array(np.uint8).tobytes().decode()

@@ -1,0 +1,176 @@
+"""What a reader makes of a file, and the steps that every format shares from there to a Model."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.assemble import NodeTable, assemble
+from filbert.ensemble import CategorySets, Doubles, Ensemble, LinearTerms, Reading, Response
+from filbert.errors import ConfigError, UnsupportedModelError
+from filbert.links import Link
+from filbert.model import Model, Task
+from filbert.readers.checks import check_lengths, require, starts_of
+from filbert.readers.notes import Notes, Saved
+
+logger = logging.getLogger("filbert")
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    table: NodeTable
+    n_features: int
+    reading: Reading
+    response: Response
+    describe: Callable[[Ensemble], Model]
+    """Adds all else that the file says."""
+    round_ends: NDArray[Any] | None
+    """How many trees there are after each boosting round, if that can be told."""
+    best_rounds: int | None = None
+    averaged: bool = False
+    deleted_nodes: NDArray[Any] | int = 0
+    """Per tree, the entries that the file admits its root does not reach."""
+    needs_categories: bool = False
+    """Whether the splits mean nothing without the categories in the Notes."""
+
+
+def finish(draft: Draft, saved: Saved, name: str) -> Model:
+    notes = saved.notes
+    require(
+        notes.categories is not None or not draft.needs_categories,
+        "its categories are kept in a sidecar file, which is not beside it",
+    )
+    best_rounds = notes.best_rounds or draft.best_rounds
+    table, n_rounds = _limit_rounds(draft, notes, best_rounds, name)
+    reading = draft.reading
+    if notes.missing_value is not None:
+        reading = replace(reading, missing_value=notes.missing_value)
+    ensemble = assemble(table, draft.n_features, reading, _response(draft, table, notes))
+
+    live_nodes = (draft.table.tree_size - draft.deleted_nodes)[: ensemble.n_trees]
+    check_lengths(np.diff(ensemble.trees.start), live_nodes, "the nodes that its root reaches")
+    require(np.isfinite(ensemble.leaves.value).all(), "a leaf's value is not a finite number")
+    model = _annotate(draft.describe(ensemble), notes)
+    _check_description(model)
+    return replace(model, model_type=saved.model_type, n_rounds=n_rounds, best_rounds=best_rounds)
+
+
+def default_classes(task: Task, n_outputs: int) -> tuple[NDArray[Any], ...]:
+    match task:
+        case Task.BINARY:
+            return (np.arange(2),) * n_outputs
+        case Task.MULTICLASS:
+            return (np.arange(n_outputs),)
+        case Task.ANOMALY:
+            return (np.array([1, -1]),)
+    return ()
+
+
+def even_rounds(n_trees: int, trees_per_round: int) -> NDArray[Any] | None:
+    return None if n_trees % trees_per_round else np.arange(trees_per_round, n_trees + 1, trees_per_round)
+
+
+def summed(base: Doubles, link: Link, link_scale: float = 1.0, in_float32: bool = False) -> Response:
+    return Response(base.astype(np.float64), np.ones(len(base)), link, link_scale, in_float32)
+
+
+def sets_from_bits(words: NDArray[np.uint32], word_start: NDArray[Any]) -> CategorySets:
+    """The sets for runs of 32-bit words, where bit `b` of a run's word `w` stands for category `32 * w + b`."""
+    used = np.flatnonzero(words)
+    word, bit = np.nonzero(np.unpackbits(words[used].astype("<u4").view(np.uint8), bitorder="little").reshape(-1, 32))
+    owner = np.searchsorted(word_start, used, side="right") - 1
+    members = (32 * (used - word_start[owner]))[word] + bit
+    return CategorySets(starts_of(np.bincount(owner[word], minlength=len(word_start) - 1)), members)
+
+
+def _limit_rounds(draft: Draft, notes: Notes, best_rounds: int | None, name: str) -> tuple[NodeTable, int | None]:
+    n_rounds = None if draft.round_ends is None else len(draft.round_ends)
+    limit = notes.iteration_limit
+    if limit is None:
+        if best_rounds is not None and n_rounds is not None and best_rounds < n_rounds:
+            logger.warning(
+                "%s has a best iteration, after %d of its %d rounds, but answers with all of them; "
+                "set iteration_limit to 'best' to stop there",
+                *(name, best_rounds, n_rounds),
+            )
+        return draft.table, n_rounds
+    if draft.round_ends is None:
+        raise ConfigError("iteration_limit cannot apply, since the model does not say which trees make up a round")
+    rounds = best_rounds if limit == "best" else limit
+    if rounds is None:
+        raise ConfigError("iteration_limit is 'best', but the model records no best iteration")
+    if not 1 <= rounds <= len(draft.round_ends):
+        raise ConfigError(f"iteration_limit asks for {rounds} rounds, but the model has {n_rounds}")
+    return _first_trees(draft.table, int(draft.round_ends[rounds - 1])), rounds
+
+
+def _first_trees(table: NodeTable, n_trees: int) -> NodeTable:
+    n_entries = int(table.tree_size[:n_trees].sum())
+    kept: dict[str, Any] = {
+        field.name: values[: n_trees if field.name.startswith("tree_") else n_entries]
+        for field in fields(table)
+        if isinstance(values := getattr(table, field.name), np.ndarray)
+    }
+    if (terms := table.linear) is not None:
+        used = slice(terms.start[n_entries])
+        start = terms.start[: n_entries + 1]
+        kept["linear"] = LinearTerms(terms.constant[:n_entries], start, terms.feature[used], terms.coefficient[used])
+    return replace(table, **kept)
+
+
+def _response(draft: Draft, table: NodeTable, notes: Notes) -> Response:
+    response, n_outputs = draft.response, len(draft.response.base)
+    if draft.averaged:
+        # Each tree counts for a run of outputs; one that is out of range is left for `assemble` to name.
+        firsts = np.bincount(table.tree_output.clip(0, n_outputs - 1), minlength=n_outputs)
+        running = np.cumsum(firsts)
+        running[table.value.shape[1] :] -= running[: -table.value.shape[1]].copy()
+        response = replace(response, divisor=np.maximum(running, 1).astype(np.float64))
+    if notes.answers_margins:
+        response = replace(response, link=Link.IDENTITY, link_scale=1.0)
+    if notes.isolation is not None:
+        response = replace(response, link_scale=-math.log(2) / notes.isolation.usual_depth)
+    require(not np.isnan(response.base).any(), "its base score is not a number")
+    require(math.isfinite(response.link_scale), "the scale of its link function is not a finite number")
+    return response
+
+
+def _annotate(model: Model, notes: Notes) -> Model:
+    if notes.task is not None:
+        model = replace(model, task=notes.task, classes=default_classes(notes.task, model.ensemble.n_outputs))
+    if notes.answers_margins:
+        model = replace(model, adjustment=None)
+    if notes.categories is not None:
+        model = replace(model, inputs=replace(model.inputs, categories=notes.categories))
+    overrides = ("library", "classes", "feature_names", "decision", "isolation")
+    return replace(model, **{key: value for key in overrides if (value := getattr(notes, key)) is not None})
+
+
+def _check_description(model: Model) -> None:
+    n_features, n_outputs = model.ensemble.n_features, model.ensemble.n_outputs
+    if (names := model.feature_names) is not None:
+        require(len(names) == n_features, f"it has {len(names)} feature names for {n_features} features")
+        require(all(isinstance(name, str) for name in names), "a feature's name is not text")
+    counts = [len(labels) for labels in model.classes]
+    if model.task is Task.MULTICLASS:
+        fits = min(counts, default=0) > 0 and len(counts) * max(counts) == n_outputs
+    else:
+        fits = counts == ([] if model.task is Task.REGRESSION else [2] * n_outputs)
+    require(fits, f"its class labels do not fit its {n_outputs} outputs")
+    require(model.task is not Task.ANOMALY or model.isolation is not None, "its anomaly score has no offset")
+    if (categories := model.inputs.categories) is None:
+        return
+    require(
+        not any(isinstance(value, list | dict) for values in categories.values for value in values),
+        "a category is neither text nor a number",
+    )
+    if (features := categories.features) is not None:
+        inside = {feature for feature in features if 0 <= feature < n_features}
+        require(len(inside) == len(features) == len(categories.values), "its categories do not fit its features")
+    missing = model.ensemble.reading.missing_value
+    if categories.in_matrices and missing.is_integer() and 0 <= missing < max(map(len, categories.values), default=0):
+        raise UnsupportedModelError(f"missing_value {missing:g} is also the code of one of its categories")

@@ -1,0 +1,62 @@
+"""What a fitted estimator, or the user, knows about a model that its file cannot hold."""
+
+import math
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from filbert.errors import ConfigError
+from filbert.model import Categories, Decision, Isolation, Task
+
+IterationLimit = int | Literal["best"]
+
+
+@dataclass(frozen=True, eq=False)
+class Notes:
+    """Each field that is not None overrides what the file says."""
+
+    library: str | None = None
+    task: Task | None = None
+    classes: tuple[NDArray[Any], ...] | None = None
+    feature_names: tuple[str, ...] | None = None
+    categories: Categories | None = None
+    decision: Decision | None = None
+    isolation: Isolation | None = None
+    answers_margins: bool | None = None
+    """The estimator's `predict` skips the link function."""
+    best_rounds: int | None = None
+    iteration_limit: IterationLimit | None = None
+    missing_value: float | None = None
+
+    def is_empty(self) -> bool:
+        return all(value is None for value in vars(self).values())
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """Any source, as the content of a standard model file."""
+
+    model_type: str
+    data: bytes
+    notes: Notes = field(default_factory=Notes)
+
+
+def with_options(notes: Notes, iteration_limit: Any, missing_value: Any) -> Notes:
+    """The notes, overridden by whichever options are given."""
+    if iteration_limit is not None:
+        if _is_number(iteration_limit, Integral) and iteration_limit >= 1:
+            iteration_limit = int(iteration_limit)
+        elif not (isinstance(iteration_limit, str) and iteration_limit == "best"):
+            raise ConfigError(f"iteration_limit is {iteration_limit!r}; expected 'best' or a whole number from 1 up")
+        notes = replace(notes, iteration_limit=iteration_limit)
+    if missing_value is not None:
+        if not _is_number(missing_value, Real):
+            raise ConfigError(f"missing_value is {missing_value!r}; expected a number")
+        notes = replace(notes, missing_value=None if math.isnan(missing_value) else float(missing_value))
+    return notes
+
+
+def _is_number(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)

@@ -1,0 +1,74 @@
+"""Reduces whatever `load` is given to a model file's content and Notes, and names it in every error."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filbert import limits
+from filbert.errors import FilbertError, ModelError, UnsupportedModelError
+from filbert.readers import boosters, formats, scikit_learn, sidecar
+from filbert.readers.checks import PARSING_FAULTS, require
+from filbert.readers.notes import Saved
+
+
+def capture(source: Any) -> Saved:
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source))
+    # An object's own classes say what it is, so no training library is ever imported just to ask.
+    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if "xgboost" in packages:
+        return boosters.capture_xgboost(source)
+    if "lightgbm" in packages:
+        return boosters.capture_lightgbm(source)
+    if "catboost" in packages:
+        return boosters.capture_catboost(source)
+    if "sklearn" in packages:
+        return scikit_learn.capture(source)
+    if "treelite" in packages and hasattr(source, "serialize_bytes"):
+        return Saved("treelite_checkpoint", source.serialize_bytes())
+    raise UnsupportedModelError(
+        "expected a path, a treelite.Model, or a fitted XGBoost, LightGBM, scikit-learn or CatBoost model"
+    )
+
+
+@contextmanager
+def naming_faults(source: Any) -> Iterator[str]:
+    """Gives the source's name, and turns whatever goes wrong in reading it into a FilbertError that carries it."""
+    name = f"{os.fspath(source)!s:.1000}" if isinstance(source, str | os.PathLike) else type(source).__name__
+    try:
+        yield name
+    except FilbertError as error:
+        raise type(error)(f"cannot load {name}: {error}") from error.__cause__
+    except OSError as error:
+        raise ModelError(f"cannot load {name}: {error.strerror or error}") from error
+    except MemoryError as error:
+        raise ModelError(f"cannot load {name}: there is not enough memory") from error
+    except PARSING_FAULTS as error:
+        fault = f"{type(error).__name__}: {error!s:.200}"
+        raise ModelError(f"cannot load {name}: it is cut short or damaged ({fault})") from error
+
+
+def _read_file(path: Path) -> Saved:
+    _check_size(path, "it")
+    with path.open("rb", buffering=0) as file:
+        formats.check_head(file.read(formats.HEAD_BYTES))
+        file.seek(0)
+        data = file.read()
+    beside = sidecar.path_beside(path)
+    if not os.path.lexists(beside):
+        return Saved(formats.identify(data), data)
+    require(beside.exists(), f"its sidecar {beside.name} is a broken link")
+    _check_size(beside, f"its sidecar {beside.name}")
+    return Saved(formats.identify(data), data, sidecar.decode(beside.read_bytes(), data, beside.name))
+
+
+def _check_size(path: Path, what: str) -> None:
+    status = path.stat()
+    require(stat.S_ISREG(status.st_mode), f"{what} is not a regular file")
+    require(
+        status.st_size <= limits.MAX_MODEL_BYTES,
+        f"{what} has {status.st_size:,} bytes; the limit is {limits.MAX_MODEL_BYTES:,}",
+    )
