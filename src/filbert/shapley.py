@@ -86,6 +86,18 @@ def trace_paths(ensemble: Ensemble) -> Paths:
     return Paths(parent, fraction, previous, share, tree_features, _expected_margin(ensemble, reach))
 
 
+def complete_interactions(pairs: Doubles) -> Doubles:
+    """Interaction matrices, from ones with SHAP values on the diagonal and each pair's term split over both sides.
+
+    A pair's term is half the same integral as a feature's, with `(o - z) / f` for both features.
+    """
+    diagonal = np.arange(pairs.shape[-1])
+    values, matrices = pairs[..., diagonal, diagonal], pairs + pairs.swapaxes(-1, -2)
+    matrices[..., diagonal, diagonal] = 0
+    matrices[..., diagonal, diagonal] = values - matrices.sum(axis=-1)
+    return matrices
+
+
 def quadrature(n_points: int) -> tuple[Doubles, Doubles]:
     """Gauss-Legendre points and weights on [0, 1]."""
     points, weights = np.polynomial.legendre.leggauss(n_points)

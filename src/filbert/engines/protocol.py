@@ -40,6 +40,13 @@ class Engine(Protocol):
         """Compile and pack all that rows of this dtype can need, so that no later call waits."""
 
 
+class HostEngine(Engine, Protocol):
+    """An engine that runs on the CPU."""
+
+    def interactions(self, rows: Array) -> Array:
+        """(rows, outputs, features + 1, features + 1) matrices whose rows sum to the SHAP values."""
+
+
 class DeviceEngine(Engine, Protocol):
     """An engine that also reads rows in GPU memory."""
 

@@ -53,6 +53,9 @@ class NumpyEngine:
     def shap(self, rows: NDArray[Any]) -> NDArray[Any]:
         return self._explainer.explain(rows)
 
+    def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return self._explainer.explain_pairs(rows)
+
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         if shap:
             self.shap(np.empty((0, self._ensemble.n_features), dtype))

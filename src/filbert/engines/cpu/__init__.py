@@ -1,0 +1,3 @@
+from filbert.engines.cpu.engine import CpuEngine, precompile
+
+__all__ = ["CpuEngine", "precompile"]

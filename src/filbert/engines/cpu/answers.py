@@ -1,0 +1,142 @@
+"""The last step of every scoring kernel: from sums of leaves to the rows' answers."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filbert.engines.cpu.jit import inline, routine
+from filbert.engines.cpu.memory import Float64s, is_null, pointer_to
+from filbert.engines.cpu.vectors import load, reinterpret, splat, splat_like, store, where
+from filbert.engines.protocol import MARGIN, PAIR
+from filbert.ensemble import Ensemble
+from filbert.links import Link
+
+LEAVES = 3
+"""A further form for the kernels: (rows, trees) int32 indexes into the Ensemble's leaves."""
+
+STEP = 8
+"""Sums are read this many rows at a time."""
+
+FLOAT32_ERROR_BUDGET = 1e-6
+
+_SIGMOID, _SOFTMAX, _EXP = int(Link.SIGMOID), int(Link.SOFTMAX), int(Link.EXP)
+_SOFTPLUS, _SIGNED_SQUARE, _STEP = int(Link.SOFTPLUS), int(Link.SIGNED_SQUARE), int(Link.STEP)
+_ROUNDER = 1.5 * 2**52
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+_T2, _T3, _T4, _T5, _T6, _T7, _T8, _T9, _T10, _T11, _T12, _T13 = (1 / math.factorial(k) for k in range(2, 14))
+
+
+class Answers(NamedTuple):
+    n_outputs: int
+    base: Float64s
+    divisor: Float64s
+    link: int
+    link_scale: float
+    double_out: bool
+
+
+def plan_answers(ensemble: Ensemble, dtype: np.dtype[Any]) -> Answers:
+    response = ensemble.response
+    return Answers(
+        ensemble.n_outputs, response.base, response.divisor, response.link, response.link_scale, dtype == np.float64
+    )
+
+
+def float32_suffices(ensemble: Ensemble, dtype: np.dtype[Any]) -> bool:
+    """Whether a few leaves at a time may be added in float32 before they join the float64 sums.
+
+    They may for float32 rows, if the training library itself sums in float32 or the typical error
+    that this adds to a margin is within FLOAT32_ERROR_BUDGET.
+    """
+    if dtype == np.float64 or not ensemble.n_trees:
+        return False
+    largest = np.maximum.reduceat(np.abs(ensemble.leaves.value).max(axis=1), ensemble.leaf_start[:-1])
+    with np.errstate(over="ignore"):
+        squares = np.bincount(ensemble.trees.output, largest**2, ensemble.n_outputs)
+    error = 2.0**-24 * np.sqrt(8 * squares) / ensemble.response.divisor
+    return ensemble.response.sums_in_float32 or bool(error.max() <= FLOAT32_ERROR_BUDGET)
+
+
+@inline
+def _exp(x: Any) -> Any:
+    """Within two units in the last place: 2**n times a Taylor series in the rest."""
+    x = where(x > 710.0, 710.0, where(x < -746.0, -746.0, x))
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    n = rounded - _ROUNDER
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    r2 = r * r
+    r4 = r2 * r2
+    low, middle = (r * _T5 + _T4) * r2 + (r * _T3 + _T2), (r * _T9 + _T8) * r2 + (r * _T7 + _T6)
+    high = (r * _T13 + _T12) * r2 + (r * _T11 + _T10)
+    series = ((high * r4 + middle) * r4 + low) * r2 + r + 1.0
+    # Two factors, since 2**n alone overflows or underflows before the product does.
+    biased = reinterpret(np.uint64, rounded) + 2 * 1023
+    half = biased >> 1
+    return series * reinterpret(np.float64, half << 52) * reinterpret(np.float64, (biased - half) << 52)
+
+
+@inline
+def _link(plan: Answers, margins: Any, stride: int) -> None:
+    """In place, for STEP rows of all outputs."""
+    largest, powers = splat(np.float64, STEP, 0.0), splat(np.float64, STEP, 0.0)
+    if plan.link == _SOFTMAX:
+        largest -= np.inf
+        for output in range(plan.n_outputs):
+            x = load(margins + output * stride, STEP) * plan.link_scale
+            largest = where(x > largest, x, largest)
+    for output in range(plan.n_outputs):
+        x = load(margins + output * stride, STEP) * plan.link_scale
+        if plan.link in (_SIGMOID, _SOFTMAX, _EXP):
+            x = _exp(x * -1 if plan.link == _SIGMOID else x - largest)
+            powers += x
+            if plan.link == _SIGMOID:
+                x = splat_like(x, 1) / (x + 1)
+        elif plan.link == _SIGNED_SQUARE:
+            x *= where(x < 0, x * -1, x)
+        elif plan.link == _STEP:
+            x = where(x > 0, 1, splat_like(x, 0))
+        store(margins + output * stride, x)
+        if plan.link == _SOFTPLUS:
+            for i in range(output * stride, output * stride + STEP):
+                margins[i] = max(margins[i], 0.0) + math.log1p(math.exp(-abs(margins[i])))
+    if plan.link == _SOFTMAX:
+        share = splat_like(powers, 1) / powers
+        for output in range(plan.n_outputs):
+            store(margins + output * stride, load(margins + output * stride, STEP) * share)
+
+
+@inline
+def _write(out: Any, values: Any, stride: int, n_rows: int, n_outputs: int, form: int) -> None:
+    if form == PAIR:
+        for row in range(n_rows):
+            out[2 * row], out[2 * row + 1] = 1 - values[row], values[row]
+        return
+    for output in range(n_outputs):
+        for row in range(n_rows):
+            out[row * n_outputs + output] = values[output * stride + row]
+
+
+@routine
+def write_answers(
+    plan: Answers, sums: Any, stride: int, first: int, n_rows: int, form: int, base: Any, out: Any
+) -> None:
+    """Turns `sums[output * stride + row]` into rows `first` on of `out`. The stride is a multiple of STEP."""
+    n_outputs = plan.n_outputs
+    for output in range(n_outputs):
+        margins, divisor = sums + output * stride, plan.divisor[output]
+        start = plan.base[output] if is_null(base) else 0.0
+        for row in range(0, n_rows, STEP):
+            part = load(margins + row, STEP)
+            store(margins + row, (part if divisor == 1 else part / divisor) + start)
+        if not is_null(base):
+            for row in range(n_rows):
+                margins[row] += pointer_to(np.float64, base)[(first + row) * n_outputs + output]
+    if form != MARGIN:
+        for row in range(0, n_rows, STEP):
+            _link(plan, sums + row, stride)
+    offset = first * (2 if form == PAIR else n_outputs)
+    if plan.double_out:
+        _write(pointer_to(np.float64, out) + offset, sums, stride, n_rows, n_outputs, form)
+    else:
+        _write(pointer_to(np.float32, out) + offset, sums, stride, n_rows, n_outputs, form)

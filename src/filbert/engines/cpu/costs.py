@@ -1,0 +1,83 @@
+"""A rough model of each kernel's time, which picks the kernel and the number of threads for a batch.
+
+Times are nanoseconds, fitted to one Zen 3 core. Only their ratios matter, and near a crossing point
+either choice costs about the same.
+"""
+
+import math
+
+import numpy as np
+
+from filbert.engines.cpu.bitmaps import BROAD_ROWS, NARROW_ROWS
+from filbert.engines.cpu.sliced_plan import MOST_LEAVES
+from filbert.engines.cpu.walk import GROUP
+from filbert.engines.cpu.walk_plan import MOST_BLOCK_ROWS
+from filbert.ensemble import Ensemble
+
+WORK_PER_THREAD = 150_000
+"""Less work than this does not repay waking a thread."""
+CACHED_NODES = 1 << 20
+MOST_CONDITIONS = 1 << 20
+"""Caps the bit-sliced kernel's scratch at 64 MiB a thread."""
+
+
+class Costs:
+    def __init__(self, ensemble: Ensemble, threads: int) -> None:
+        n_leaves, n_columns = np.diff(ensemble.leaf_start), len(ensemble.columns.feature)
+        n_splits, n_conditions = int(n_leaves.sum()) - ensemble.n_trees, _count_conditions(ensemble)
+        steps = np.minimum(ensemble.trees.depth, 1.5 * np.log2(n_leaves) + 1)
+        trees_per_output = np.bincount(ensemble.trees.output)
+        padding = (np.ceil(trees_per_output / GROUP) * GROUP).sum() / max(1, ensemble.n_trees)
+        lookups = ensemble.n_trees * ensemble.leaf_width
+        answers = 3 * ensemble.n_outputs
+
+        self._threads = threads
+        self._walk_row = padding * (steps.sum() * (1 if ensemble.n_nodes < CACHED_NODES else 2) + 0.3 * lookups)
+        self._walk_row += 20 + n_columns + answers
+        self._sliced_row = 0.25 * lookups + 1.5 * n_columns + 0.004 * n_conditions + answers
+        self._narrow_block = 1.3 * n_splits + 30 * ensemble.n_trees + 2 * n_conditions + 60 * n_columns
+        self._broad_block = 2.8 * n_splits + 35 * ensemble.n_trees + 5 * n_conditions + 60 * n_columns
+        if n_leaves.max(initial=0) > MOST_LEAVES or n_conditions > MOST_CONDITIONS:
+            self._sliced_row = math.inf
+        self._shap_row = 2.0 * n_splits * ensemble.leaf_width
+        self.few_rows = next((n for n in range(1, NARROW_ROWS) if self.choose(n) != (False, 1)), NARROW_ROWS)
+        """Smaller batches than this all take the walk, on one thread."""
+
+    @property
+    def ever_slices(self) -> bool:
+        return (
+            self._narrow_block + NARROW_ROWS * self._sliced_row < NARROW_ROWS * self._walk_row
+            or self._broad_block + BROAD_ROWS * self._sliced_row < BROAD_ROWS * self._walk_row
+        )
+
+    def choose(self, n_rows: int) -> tuple[bool, int]:
+        """Whether to use the bit-sliced kernel, and how many threads."""
+        blocks, rest = divmod(n_rows, BROAD_ROWS)
+        last_block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
+        sliced = blocks * self._broad_block + last_block + n_rows * self._sliced_row
+        walk = n_rows * self._walk_row
+        walk_threads = self._threads_for(walk, -(-n_rows // MOST_BLOCK_ROWS))
+        if sliced < walk:
+            sliced_threads = self._threads_for(sliced, (n_rows + BROAD_ROWS // 2) // BROAD_ROWS)
+            # More threads must win clearly, since other callers may want the cores.
+            if sliced / sliced_threads < 2 * walk / walk_threads:
+                return True, sliced_threads
+        return False, walk_threads
+
+    def shap_threads(self, n_rows: int) -> int:
+        return self._threads_for(n_rows * self._shap_row, -(-n_rows // NARROW_ROWS))
+
+    def interaction_threads(self, n_rows: int) -> int:
+        return self._threads_for(30 * n_rows * self._shap_row, n_rows)
+
+    def _threads_for(self, work: float, n_blocks: int) -> int:
+        return max(1, min(self._threads, n_blocks, int(work // WORK_PER_THREAD)))
+
+
+def _count_conditions(ensemble: Ensemble) -> int:
+    """Close to the number of distinct conditions, for the price of one sort."""
+    nodes, inner = ensemble.nodes, ensemble.nodes.column >= 0
+    fingerprints = nodes.threshold[inner].view(np.int64) + nodes.column[inner] * np.int64(0x9E3779B97F4A7C1)
+    fingerprints += nodes.category_set[inner]
+    fingerprints.sort()
+    return int(np.count_nonzero(np.diff(fingerprints))) + 1

@@ -1,0 +1,128 @@
+"""The compiled CPU engine: picks a kernel and threads for each batch."""
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.cpu import shap
+from filbert.engines.cpu.answers import LEAVES
+from filbert.engines.cpu.costs import Costs
+from filbert.engines.cpu.jit import compile_kernel
+from filbert.engines.cpu.linear import PER_TREE, linear_kernel, linear_program
+from filbert.engines.cpu.program import SIGNATURE, Program
+from filbert.engines.cpu.shap_plan import shap_program
+from filbert.engines.cpu.sliced import sliced_kernel
+from filbert.engines.cpu.sliced_plan import sliced_program
+from filbert.engines.cpu.threads import usable_cores
+from filbert.engines.cpu.walk import walk_kernel
+from filbert.engines.cpu.walk_plan import walk_program
+from filbert.engines.protocol import PAIR
+from filbert.ensemble import Doubles, Ensemble, Ints
+from filbert.shapley import complete_interactions
+
+BLOCK_CELLS = 1 << 21
+
+
+def precompile() -> None:
+    """Fills the kernel cache for this processor."""
+    for kernel in (walk_kernel, sliced_kernel, linear_kernel, shap.float32_kernel, shap.float64_kernel):
+        compile_kernel(kernel, SIGNATURE)
+
+
+class _Programs(dict[int, Program]):
+    """One kernel's programs by the rows' item size, each packed when first needed."""
+
+    def __init__(self, pack: Callable[[np.dtype[Any]], Program]) -> None:
+        self._pack, self._lock = pack, threading.Lock()
+
+    def __missing__(self, itemsize: int) -> Program:
+        with self._lock:
+            if itemsize not in self:
+                self[itemsize] = self._pack(np.dtype(f"f{itemsize}"))
+        return self[itemsize]
+
+
+class CpuEngine:
+    name = "cpu"
+
+    def __init__(self, ensemble: Ensemble, threads: int | None) -> None:
+        self._ensemble, self._n_outputs = ensemble, ensemble.n_outputs
+        self._costs = Costs(ensemble, threads or usable_cores())
+        self._is_linear = ensemble.leaves.linear is not None
+        self._few_rows = 0 if self._is_linear else self._costs.few_rows
+        self._walk = _Programs(partial(walk_program, ensemble))
+        self._sliced = _Programs(partial(sliced_program, ensemble))
+        self._linear = _Programs(partial(linear_program, ensemble))
+        self._shap = _Programs(partial(shap_program, ensemble))
+
+    def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
+        n_rows = len(rows)
+        out = np.empty((n_rows, 2 if form == PAIR else self._n_outputs), rows.dtype)
+        if n_rows < self._few_rows:
+            self._walk[rows.itemsize].run(rows, form, base_margin, out)
+        elif not self._is_linear:
+            self._run(rows, form, base_margin, out)
+        else:
+            for block, leaves in self._leaf_blocks(rows):
+                base = None if base_margin is None else base_margin[block]
+                self._linear[rows.itemsize].run(rows[block], form, base, out[block], leaves)
+        return out
+
+    def leaves(self, rows: NDArray[Any]) -> Ints:
+        out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
+        for block, leaves in self._leaf_blocks(rows):
+            self._ensemble.leaves.number.take(leaves, out=out[block], mode="clip")
+        return out
+
+    def per_tree(self, rows: NDArray[Any]) -> NDArray[Any]:
+        out = np.empty((len(rows), self._ensemble.n_trees, self._ensemble.leaf_width), rows.dtype)
+        for block, leaves in self._leaf_blocks(rows):
+            values = self._ensemble.leaves.value.take(leaves, axis=0)
+            if self._is_linear:
+                self._linear[rows.itemsize].run(rows[block], PER_TREE, None, values, leaves)
+            out[block] = values
+        return out
+
+    def shap(self, rows: NDArray[Any]) -> NDArray[Any]:
+        program = self._shap[rows.itemsize]
+        out = np.zeros((len(rows), self._n_outputs, self._ensemble.n_features + 1), rows.dtype)
+        program.run_on_threads(rows, shap.VALUES, None, out, self._costs.shap_threads(len(rows)))
+        return out
+
+    def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
+        program, width = self._shap[rows.itemsize], self._ensemble.n_features + 1
+        out = np.empty((len(rows), self._n_outputs, width, width), rows.dtype)
+        for block in _blocks(len(rows), self._n_outputs * width * width):
+            pairs = np.zeros(out[block].shape)
+            program.run_on_threads(
+                rows[block], shap.INTERACTIONS, None, pairs, self._costs.interaction_threads(len(pairs))
+            )
+            out[block] = complete_interactions(pairs)
+        return out
+
+    def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
+        needed = [(self._walk, True), (self._sliced, self._costs.ever_slices), (self._linear, self._is_linear)]
+        for programs in (programs for programs, is_needed in needed if is_needed):
+            programs[dtype.itemsize]
+        if shap:
+            self.shap(np.empty((0, self._ensemble.n_features), dtype))
+
+    def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
+        is_sliced, n_threads = self._costs.choose(len(rows))
+        (self._sliced if is_sliced else self._walk)[rows.itemsize].run_on_threads(rows, form, base, out, n_threads)
+
+    def _leaf_blocks(self, rows: NDArray[Any]) -> Iterator[tuple[slice, Ints]]:
+        """Blocks of rows with their (rows, trees) indexes into the Ensemble's leaves."""
+        for block in _blocks(len(rows), self._ensemble.n_trees * self._ensemble.leaf_width):
+            leaves = np.empty((len(rows[block]), self._ensemble.n_trees), np.int32)
+            self._run(rows[block], LEAVES, None, leaves)
+            yield block, leaves
+
+
+def _blocks(n_rows: int, cells_per_row: int) -> Iterator[slice]:
+    step = max(1, BLOCK_CELLS // max(1, cells_per_row))
+    return (slice(start, start + step) for start in range(0, n_rows, step))

@@ -1,0 +1,80 @@
+"""Cells and thresholds as keys: signed integers in the order of the floats they stand for.
+
+Keys have 32 bits, or 64 for float64 rows on a model that does not round them. A NaN threshold,
+which no value reaches, is the largest key. A set of categories is a list of thresholds, its edges:
+a value is in the set if it reaches an odd number of them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.cpu.jit import inline
+from filbert.engines.cpu.memory import Float32s, Int32s
+from filbert.engines.cpu.vectors import reinterpret, where
+from filbert.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds
+
+LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
+
+
+class Cells(NamedTuple):
+    """How to read rows of one dtype."""
+
+    n_features: int
+    n_columns: int
+    feature: Int32s
+    zero_band: Float32s
+    """Per column, the magnitude up to which a cell is missing, or -1."""
+    missing_value: float
+    double_rows: bool
+    wide_keys: bool
+
+
+def plan_cells(ensemble: Ensemble, dtype: np.dtype[Any]) -> Cells:
+    columns, double_rows = ensemble.columns, dtype == np.float64
+    wide_keys = double_rows and not ensemble.reading.float32
+    with np.errstate(over="ignore"):
+        missing_value = float((np.float64 if wide_keys else np.float32)(ensemble.reading.missing_value))
+    zero_band = np.where(columns.zero_is_missing, ZERO_BAND, -1)
+    return Cells(
+        ensemble.n_features, len(columns.feature), columns.feature, zero_band, missing_value, double_rows, wide_keys
+    )
+
+
+def threshold_keys(thresholds: Doubles, wide: bool) -> NDArray[np.int64]:
+    """Keys for which `key of x >= key` means `x >= threshold`."""
+    floats = thresholds if wide else float32_thresholds(thresholds)
+    bits, last = floats.view(np.int64 if wide else np.int32).astype(np.int64), LAST_KEY64 if wide else LAST_KEY32
+    keys = np.where(bits < 0, bits ^ last, bits)
+    # Both zeros must reach a threshold of zero, so it takes the key of -0.0.
+    return np.where(np.isnan(floats), last, np.where(keys == 0, -1, keys))
+
+
+def set_edges(ensemble: Ensemble, wide: bool) -> tuple[Offsets, NDArray[np.int64]]:
+    """Where each category set's edges start, and their ascending keys."""
+    sets = ensemble.category_sets
+    members = sets.members.astype(np.int64)
+    owner = np.repeat(np.arange(len(sets.start) - 1), np.diff(sets.start))
+    is_edge = np.ones((len(members), 2), np.bool_)
+    is_edge[1:, 0] = is_edge[:-1, 1] = (np.diff(members) != 1) | (np.diff(owner) != 0)
+    edges = np.stack([members, members + 1], axis=1)[is_edge]
+    start = np.concatenate([[0], is_edge.sum(axis=1).cumsum()])[sets.start]
+    return start, threshold_keys(np.where(edges == 0, ensemble.reading.category_floor, edges), wide)
+
+
+@inline
+def is_missing(values: Any, missing_value: float, zero_band: Any) -> Any:
+    return (values != values) | (values == missing_value) | (where(values < 0, values * -1, values) <= zero_band)
+
+
+@inline
+def narrow_keys(values: Any) -> Any:
+    bits = reinterpret(np.int32, values)
+    return bits ^ ((bits >> 31) & LAST_KEY32)
+
+
+@inline
+def wide_keys(values: Any) -> Any:
+    bits = reinterpret(np.int64, values)
+    return where(bits < 0, bits ^ LAST_KEY64, bits)
