@@ -1,5 +1,6 @@
 """What a Forest asks of an engine."""
 
+from contextlib import AbstractContextManager
 from typing import Any, Final, Protocol
 
 import numpy as np
@@ -49,6 +50,9 @@ class HostEngine(Engine, Protocol):
 
 class DeviceEngine(Engine, Protocol):
     """An engine that also reads rows in GPU memory."""
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Makes the engine's device current, as array operations on its results need."""
 
     def adopt(self, rows: Any) -> Array:
         """A C-contiguous float device array for a foreign device array: a view of it where possible."""
