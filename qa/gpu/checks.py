@@ -14,7 +14,7 @@ from tests.random_forests import probing_rows, random_ensemble
 
 KINDS = {
     **random_forests.KINDS,
-    "small_categories": {"n_categorical": 3, "n_categories": 32, "zero_is_missing": True},
+    "small_categories": {"n_categorical": 3, "n_categories": 30, "zero_is_missing": True},
     "many_trees": {"n_trees": 1100, "n_leaves": (1, 6), "n_outputs": 2, "link": Link.SOFTMAX},
     "many_columns": {"n_trees": 12, "n_leaves": (500, 600), "n_features": 30_000},
     "hundreds_of_classes": {"n_trees": 450, "n_leaves": (1, 3), "n_outputs": 300, "link": Link.SOFTMAX},
@@ -46,7 +46,8 @@ def check_forest(ensemble, dtype, batch_sizes):
     """Every answer and every variant, for rows on and beside the thresholds. Returns the kernels that ran."""
     engine, reference, tolerance = GpuEngine(ensemble), NumpyEngine(ensemble), TOLERANCE[dtype]
     ran = Counter()
-    for n_rows in sorted({min(n, _MOST_CELLS // ensemble.n_features) for n in batch_sizes}):
+    most_rows = _MOST_CELLS // max(ensemble.n_features, ensemble.n_trees * ensemble.leaf_width)
+    for n_rows in sorted({min(n, most_rows) for n in batch_sizes}):
         rows = probing_rows(ensemble, n_rows, dtype, seed=n_rows)
         ran += check_variants(engine, rows, reference.scores(rows, VALUE, None), tolerance)
 

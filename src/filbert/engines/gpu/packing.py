@@ -33,6 +33,7 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedForest:
     trees, bundle_output = _bundle_trees(ensemble)
     roots, order = ragged_take(np.append(ensemble.trees.start, ensemble.n_nodes + 1), trees)
     nodes = _pack_nodes(ensemble, splits)[order]
+    roots *= nodes.itemsize
     tree_root = np.zeros(ensemble.n_trees + 1, np.uint32)
     tree_root[trees] = roots[:-1]
 
@@ -72,7 +73,7 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedForest:
         vector_leaves=ensemble.leaf_width > 1,
         n_columns=len(ensemble.columns.feature),
         key_bytes=splits.key_bytes,
-        bundle_bytes=int(np.diff(roots[::_BUNDLE]).max(initial=0)) * nodes.itemsize,
+        bundle_bytes=int(np.diff(roots[::_BUNDLE]).max(initial=0)),
         total_depth=total_depth,
         lopsided=total_depth > 2 * np.log2(np.diff(ensemble.leaf_start)).sum(),
     )
@@ -99,7 +100,7 @@ def _pack_nodes(ensemble: Ensemble, splits: Splits) -> NDArray[np.void]:
     if narrow:
         nodes["test"][:-1] = splits.test | step << np.uint32(_COLUMN_BITS)
     else:
-        nodes["test"][:-1], nodes["offset"][:-1] = splits.test, step
+        nodes["test"][:-1], nodes["offset"][:-1] = splits.test, step * np.uint32(nodes.itemsize)
     return nodes
 
 

@@ -27,7 +27,7 @@ _STAGE_BYTES = 32 << 10
 _MANY_OUTPUTS = 16
 _SUM_BYTES = 8
 _BUNDLE_BYTES = 16
-_LAYOUT = struct.Struct("5q4i")
+_LAYOUT = struct.Struct("5q3iI")
 
 
 class Capacity(NamedTuple):
@@ -175,7 +175,7 @@ def _fit_scores(
         blocks = _divide_up(n_rows, tile_rows)
         parts = _parts(capacity, blocks * threads, _divide_up(n_tasks, stage_size), memory.scratch + totals_bytes)
     partial = memory.take(totals_bytes * (parts > 1), False)
-    layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, stage_size)
+    layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, stage_size, forest.key_bytes)
     row_reads = math.inf if kernel == "direct" else parts
     return Plan(kernel, threads, tile_rows, parts, 1, memory.shared, memory.scratch * parts, row_reads, layout)
 
@@ -185,7 +185,7 @@ def plan_each_tree(n_trees: int, capacity: Capacity, n_rows: int) -> Plan:
     tile_rows = _power_above(threads // max(1, n_trees))
     blocks = _divide_up(n_rows, tile_rows)
     parts = _parts(capacity, blocks * threads, _divide_up(tile_rows * n_trees, threads), 0)
-    return Plan("each_tree", threads, tile_rows, parts, layout=_layout(0, (0, 0, 0, 0), threads, tile_rows, 0))
+    return Plan("each_tree", threads, tile_rows, parts, layout=_layout(0, (0, 0, 0, 0), threads, tile_rows, 0, 0))
 
 
 class ShapOutline(NamedTuple):
@@ -193,8 +193,8 @@ class ShapOutline(NamedTuple):
     most_tours: int
     """Of any one output."""
     n_slots: int
-    row_bytes: int
-    """Of one row's keys."""
+    n_columns: int
+    key_bytes: int
     stack_bytes: int
     """Of one thread's stack."""
 
@@ -203,16 +203,19 @@ def plan_shap(forest: ShapOutline, capacity: Capacity, n_rows: int) -> Plan:
     threads = SHAP_THREADS
     filling = _filling_rows(capacity, n_rows * forest.n_outputs * threads, _BUSY_SHAP_THREADS)
     tile_rows = min(threads, _power_above(n_rows), max(_WARP, filling, threads // _power_above(forest.most_tours)))
+    # Kernels find a key by a 32-bit offset into the tile.
+    while forest.n_columns * forest.key_bytes * tile_rows >= 1 << 31:
+        tile_rows //= 2
     memory = _Memory(capacity, threads, _BUSY_SHAP_THREADS)
     work = memory.take_best(forest.stack_bytes * threads)
-    tile = memory.take_best(forest.row_bytes * tile_rows)
+    tile = memory.take_best(forest.n_columns * forest.key_bytes * tile_rows)
     sums = memory.take_best(_SUM_BYTES * forest.n_slots * threads)
     totals_bytes = _SUM_BYTES * forest.n_slots * tile_rows
     groups = _divide_up(n_rows, tile_rows) * forest.n_outputs
     rounds = _divide_up(forest.most_tours, threads // tile_rows)
     parts = _parts(capacity, groups * threads, rounds, memory.scratch + totals_bytes)
     partial = memory.take(totals_bytes * (parts > 1), False)
-    layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, 0)
+    layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, 0, forest.key_bytes)
     scratch, row_reads = memory.scratch * parts, forest.n_outputs * parts
     return Plan("shap", threads, tile_rows, parts, forest.n_outputs, memory.shared, scratch, row_reads, layout)
 
@@ -228,8 +231,11 @@ def _parts(capacity: Capacity, threads_in_all: int, rounds: int, block_scratch: 
     return max(1, min(idle, rounds, capacity.multiprocessors, SCRATCH_BYTES // max(1, block_scratch)))
 
 
-def _layout(scratch: int, regions: tuple[int, int, int, int], threads: int, tile_rows: int, stage_size: int) -> bytes:
-    return _LAYOUT.pack(scratch, *regions, threads.bit_length() - 1, tile_rows.bit_length() - 1, stage_size, 0)
+def _layout(
+    scratch: int, regions: tuple[int, int, int, int], threads: int, tile_rows: int, stage_size: int, key_bytes: int
+) -> bytes:
+    shifts = (threads.bit_length() - 1, tile_rows.bit_length() - 1)
+    return _LAYOUT.pack(scratch, *regions, *shifts, stage_size, tile_rows * key_bytes)
 
 
 def _power_above(n: int) -> int:

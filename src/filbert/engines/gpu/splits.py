@@ -25,7 +25,7 @@ class Splits:
         self.wide_keys = dtype == np.float64 and not ensemble.reading.float32
         self.key_bytes = 8 if self.wide_keys else 4
         nodes, sets = ensemble.nodes, ensemble.category_sets
-        self._small_sets = sets.members.max(initial=0) < 32
+        self._small_sets = sets.members.max(initial=0) < 30
         set_bounds, self._set_table = _masks(sets) if self._small_sets else _set_table(sets)
 
         by_category = nodes.category_set >= 0
@@ -42,7 +42,8 @@ class Splits:
         return {
             "REAL": "float" if self._dtype == np.float32 else "double",
             "WIDE_KEYS": int(self.wide_keys),
-            "CATEGORIES": 0 if not any_sets else 1 if self._small_sets else 2,
+            "SET_MASKS": int(any_sets and self._small_sets),
+            "SET_TABLE": int(not self._small_sets),
         }
 
     def reader(self) -> list[Field]:
@@ -73,10 +74,10 @@ class Splits:
 
 
 def _masks(sets: CategorySets) -> tuple[Words, Words]:
-    """Each set as a mask, and no table."""
-    masks = np.zeros(len(sets.start) - 1, np.uint32)
+    """Each set as the mask that `goes_right` describes, and no table."""
+    masks = np.full(len(sets.start) - 1, 2, np.uint32)
     owner = np.repeat(np.arange(len(masks)), np.diff(sets.start))
-    np.bitwise_or.at(masks, owner, np.uint32(1) << sets.members.astype(np.uint32))
+    np.bitwise_or.at(masks, owner, np.uint32(4) << sets.members.astype(np.uint32))
     return masks, np.empty(0, np.uint32)
 
 

@@ -55,7 +55,8 @@ def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedTours:
         n_outputs=ensemble.n_outputs,
         most_tours=int(np.diff(output_start).max()),
         n_slots=len(features),
-        row_bytes=len(column_slot) * splits.key_bytes,
+        n_columns=len(column_slot),
+        key_bytes=splits.key_bytes,
         stack_bytes=ensemble.max_depth * (_POINTS + 1) * work.itemsize,
     )
     macros = {**splits.macros(), "WORK": "float" if work == np.float32 else "double", "THREADS": SHAP_THREADS}

@@ -54,7 +54,7 @@ def _grid():
 
 class RawModule:
     def __init__(self, *, code, options=()):
-        names = re.findall(r'^(?:KERNEL|extern "C" __global__ void \S+) (\w+)\(', code, re.MULTILINE)
+        names = re.findall(r'^(?:KERNEL|extern "C" __global__ void \w+\(.*?\)) (\w+)\(', code, re.MULTILINE)
         source = (HERE / "host.h").read_text("utf-8") + code + "".join(f"SHIM_EXPORT({name})\n" for name in names)
         flags = SANITIZERS if os.environ.get("FAKE_CUPY_SANITIZE") == "1" else ("-Og",)
         self._library = ctypes.CDLL(str(_build(source, *options, *flags, "-Wl,-Bsymbolic", _grid()[0])))

@@ -21,7 +21,7 @@ struct Layout {
   int thread_shift;  // log2 of the threads in a block
   int row_shift;     // log2 of the rows in a tile
   int stage_size;    // bundles that a block takes at a time
-  int unused;
+  u32 column_bytes;  // of the tile; given, so that finding a key takes one multiply-add
 };
 
 // Packed by `Lane`.
@@ -64,6 +64,11 @@ struct Seat {
 };
 
 INLINE i64 group_of_block(const Batch& batch) { return batch.first_group + blockIdx.x; }
+
+template <class T>
+INLINE T at_byte(const T* array, u32 offset) {
+  return *reinterpret_cast<const T*>(reinterpret_cast<const char*>(array) + offset);
+}
 
 template <class T>
 INLINE T* in_shared(i64 offset) {

@@ -7,7 +7,7 @@ INLINE const Real* cells_of(const Forest& forest, const Batch& batch, i64 row) {
 INLINE TiledRow tiled_row(const Forest& forest, const Batch& batch, const Seat& seat) {
   Key* tile = in_shared<Key>(batch.layout.tile);
   load_tile(forest.reader, batch, seat, tile);
-  return {tile + seat.row, seat.tile_rows};
+  return {tile + seat.row, batch.layout.column_bytes};
 }
 
 // The parts of a group take turns at stages of bundles, and the slices at the bundles of a stage.
@@ -27,9 +27,9 @@ INLINE void sum_by_thread(const Forest& forest, const Batch& batch, const Seat& 
     const u32 stop = min(start + layout.stage_size, forest.n_bundles);
     const u32 origin = STAGED ? forest.bundles[start].at[0] : 0;
     if (STAGED) {
-      const u32 n_nodes = forest.bundles[stop].at[0] - origin;
+      const u32 n_nodes = (forest.bundles[stop].at[0] - origin) / sizeof(Node);
 #pragma unroll 4
-      for (u32 i = threadIdx.x; i < n_nodes; i += blockDim.x) staged[i] = forest.nodes[origin + i];
+      for (u32 i = threadIdx.x; i < n_nodes; i += blockDim.x) staged[i] = forest.nodes[origin / sizeof(Node) + i];
       __syncthreads();
     }
     for (u32 bundle = start + seat.slice; seat.live() && bundle < stop; bundle += seat.slices) {

@@ -117,7 +117,7 @@ INLINE void tour_tree(const Atlas& atlas, const Tour& tour, const Point* points,
 }
 
 // A group is one output of one tile. Its slices and parts share out that output's trees.
-extern "C" __global__ void __launch_bounds__(THREADS) shap(const Atlas atlas, const Batch batch) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) shap(const Atlas atlas, const Batch batch) {
   const Layout& layout = batch.layout;
   const Seat seat(batch, group_of_block(batch) / atlas.n_outputs);
   const u32 output = group_of_block(batch) % atlas.n_outputs;
@@ -127,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shap(const Atlas atlas, co
   sums.clear();
   load_tile(atlas.reader, batch, seat, tile);
 
-  const TiledRow row = {tile + seat.row, seat.tile_rows};
+  const TiledRow row = {tile + seat.row, layout.column_bytes};
   const u32 first = atlas.output_start[output] + blockIdx.y * seat.slices + seat.slice;
   for (u32 i = first; seat.live() && i < atlas.output_start[output + 1]; i += gridDim.y * seat.slices) {
     const Tour tour = atlas.tours[atlas.output_tours[i]];

@@ -12,7 +12,7 @@ constexpr Key INFINITY_BITS = 0x7f800000u;
 #endif
 
 constexpr Key MISSING = ~Key(0);
-constexpr Key STRANGER = MISSING - 1;  // a category that no set holds
+constexpr u32 STRANGER = 1u << 30;  // a category that no set holds
 constexpr Key ZERO_KEY = Key(1) << (8 * sizeof(Key) - 1);
 
 // The flags of a column, above its feature.
@@ -57,25 +57,23 @@ INLINE Key key_of(const Reader& reader, Key bits) {
   return magnitude > INFINITY_BITS || key == Key(reader.missing_value) ? MISSING : key;
 }
 
-// What splits on this column see of a row. On a categorical column that is the category itself.
-INLINE Key read_column(const Reader& reader, const Real* row, u32 column) {
-  const u32 word = reader.columns[column];
-  const Key bits = bits_of(row[word & BELOW_FLAGS]);
+// What splits see of a cell, given their column's word. On a categorical column that is the category
+// or, where all the forest's categories are below 30 and nodes hold their sets as masks, its bit.
+INLINE Key read_cell(const Reader& reader, u32 word, Real cell) {
+  const Key bits = bits_of(cell);
   Key key = key_of(reader, bits);
   if (word & ZERO_IS_MISSING && (bits | ZERO_KEY) <= Key(reader.zero_band)) key = MISSING;
-#if CATEGORIES
+#if SET_TABLE || SET_MASKS
   if (word & CATEGORICAL && key != MISSING) {
     const bool known = key >= Key(reader.category_floor) && key < Key(reader.category_stop);
-    key = known ? Key(int(number_of(bits))) : STRANGER;
+    const u32 category = known ? u32(int(number_of(bits))) : STRANGER;
+    key = SET_TABLE ? category : category < 30 ? 4u << category : 0;
   }
 #endif
   return key;
 }
 
-#if CATEGORIES == 1
-// Every category of the forest is below 32, so the node holds its set as a mask.
-INLINE bool in_set(const Reader&, u32 mask, Key category) { return category < 32 && mask >> (category & 31) & 1; }
-#elif CATEGORIES == 2
+#if SET_TABLE
 // A set is a length and then that many words: a bit per category or, if SORTED_SET, the members.
 INLINE bool in_set(const Reader& reader, u32 offset, Key category) {
   const u32* words = reader.sets + offset + 1;
@@ -91,10 +89,17 @@ INLINE bool in_set(const Reader& reader, u32 offset, Key category) {
 // MISSING is the largest key, so it exceeds every bound. Adding the MISSING_LEFT bit wraps it round
 // to zero, which exceeds none, and moves the other keys by the one that their bound allows for.
 INLINE bool goes_right(const Reader& reader, Key bound, u32 test, Key key) {
-#if CATEGORIES
+  const Key moved = key + (test >> 31);
+#if SET_TABLE
   if (test & CATEGORICAL) return key == MISSING ? !(test & MISSING_LEFT) : in_set(reader, u32(bound), key);
+  return moved > bound;
+#elif SET_MASKS
+  // The bound is a mask that never has bit 0, which the move may set, and always has bit 1, for MISSING.
+  const bool by_mask = test & CATEGORICAL;
+  return (by_mask ? moved & bound : moved) > (by_mask ? 0 : bound);
+#else
+  return moved > bound;
 #endif
-  return Key(key + (test >> 31)) > bound;
 }
 
 // Fills a tile with keys, column after column, so that threads of different rows never meet in a
@@ -103,12 +108,24 @@ INLINE void load_tile(const Reader& reader, const Batch& batch, const Seat& seat
   const int shift = batch.layout.row_shift;
   const Real* rows = batch.rows + seat.first_row * reader.n_features;
   const u32 cells = (reader.n_columns + 7 & ~7u) << shift;
-#pragma unroll 4
-  for (u32 i = threadIdx.x; i < cells; i += blockDim.x) {
-    const u32 row = i >> 3 & (seat.tile_rows - 1);
-    const u32 column = (i >> shift & ~7u) | (i & 7);
-    if (row < seat.live_rows && column < reader.n_columns) {
-      tile[(column << shift) + row] = read_column(reader, rows + i64(row) * reader.n_features, column);
+  constexpr int LOADS = 4;  // in flight per thread
+#pragma unroll 1
+  for (u32 first = threadIdx.x; first < cells; first += LOADS * blockDim.x) {
+    u32 place[LOADS], word[LOADS];
+    Real cell[LOADS];
+#pragma unroll
+    for (int n = 0; n < LOADS; ++n) {
+      const u32 i = first + n * blockDim.x;
+      const u32 row = i >> 3 & (seat.tile_rows - 1), column = (i >> shift & ~7u) | (i & 7);
+      const bool wanted = row < seat.live_rows && column < reader.n_columns;
+      place[n] = wanted ? (column << shift) + row : cells;
+      word[n] = reader.columns[min(column, reader.n_columns - 1)];
+      cell[n] = wanted ? rows[u64(row) * reader.n_features + (word[n] & BELOW_FLAGS)] : 0;
+    }
+#pragma unroll
+    for (int n = 0; n < LOADS; ++n) {
+      const Key key = read_cell(reader, word[n], cell[n]);
+      if (place[n] < cells) tile[place[n]] = key;
     }
   }
   __syncthreads();
@@ -117,11 +134,14 @@ INLINE void load_tile(const Reader& reader, const Batch& batch, const Seat& seat
 // The two places that a walk can read its row from.
 struct TiledRow {
   const Key* first;
-  u32 stride;
-  INLINE Key key(const Reader&, u32 column) const { return first[column * stride]; }
+  u32 column_bytes;
+  INLINE Key key(const Reader&, u32 column) const { return at_byte(first, column * column_bytes); }
 };
 
 struct DirectRow {
   const Real* cells;
-  INLINE Key key(const Reader& reader, u32 column) const { return read_column(reader, cells, column); }
+  INLINE Key key(const Reader& reader, u32 column) const {
+    const u32 word = reader.columns[column];
+    return read_cell(reader, word, cells[word & BELOW_FLAGS]);
+  }
 };

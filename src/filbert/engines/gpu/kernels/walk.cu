@@ -1,28 +1,30 @@
 // The packed forest, and the walk from roots to leaves.
 
-// An inner node's left child lies `step` nodes further on, and its right child next. Steps are
+// An inner node's left child lies `step` bytes further on, and its right child next. Steps are
 // relative, so trees can be copied anywhere. A leaf has step 0, and its bound is its index.
+// Fields share whole words, which makes the compiler fetch a node with one load.
 #if WIDE_NODES
 struct __align__(16) Node {
-  u64 bound;
-  u32 test;  // flags, column
-  u32 offset;
-  INLINE u32 column() const { return test & BELOW_FLAGS; }
-  INLINE u32 step() const { return offset; }
+  u64 low, high;
+  INLINE Key bound() const { return Key(low); }
+  INLINE u32 test() const { return u32(high); }  // flags, column
+  INLINE u32 column() const { return test() & BELOW_FLAGS; }
+  INLINE u32 step() const { return u32(high >> 32); }
 };
 #else
-struct __align__(8) Node {
-  u32 bound;
-  u32 test;  // flags, 18 bits of step, 12 bits of column
-  INLINE u32 column() const { return test & 0xfff; }
-  INLINE u32 step() const { return (test & BELOW_FLAGS) >> 12; }
+struct Node {
+  u64 word;
+  INLINE Key bound() const { return Key(word); }
+  INLINE u32 test() const { return u32(word >> 32); }  // flags, 18 bits of step in nodes, 12 bits of column
+  INLINE u32 column() const { return test() & 0xfff; }
+  INLINE u32 step() const { return (test() & BELOW_FLAGS & ~0xfffu) >> 9; }
 };
 #endif
 
 // Trees of like depth that add to the same outputs. Trees of one zero leaf fill the gaps.
 constexpr int BUNDLE = 4;
 struct __align__(16) Bundle {
-  u32 at[BUNDLE];  // the roots or, after a walk, the leaves
+  u32 at[BUNDLE];  // the roots' byte offsets or, after a walk, the leaves
 };
 
 struct LinearTerms {
@@ -57,7 +59,7 @@ template <int WALKS, class Row>
 INLINE void walk(const Reader& reader, const Node* nodes, const Row& row, u32* at) {
   Node node[WALKS];
 #pragma unroll
-  for (int w = 0; w < WALKS; ++w) node[w] = nodes[at[w]];
+  for (int w = 0; w < WALKS; ++w) node[w] = at_byte(nodes, at[w]);
   while (true) {
     u32 any_step = 0;
 #pragma unroll
@@ -69,15 +71,16 @@ INLINE void walk(const Reader& reader, const Node* nodes, const Row& row, u32* a
 #pragma unroll
     for (int w = 0; w < WALKS; ++w) {
       const u32 step = node[w].step();
-      at[w] += step + goes_right(reader, Key(node[w].bound), node[w].test, key[w]);
-      if (step) node[w] = nodes[at[w]];
+      at[w] += step;
+      if (goes_right(reader, node[w].bound(), node[w].test(), key[w])) at[w] += sizeof(Node);
+      if (step) node[w] = at_byte(nodes, at[w]);
     }
   }
 #pragma unroll
-  for (int w = 0; w < WALKS; ++w) at[w] = u32(node[w].bound);
+  for (int w = 0; w < WALKS; ++w) at[w] = u32(node[w].bound());
 }
 
-// The leaves of one bundle. `nodes` holds the forest's nodes from `origin` on.
+// The leaves of one bundle. `nodes` holds the forest's nodes from byte `origin` on.
 template <int WALKS, class Row>
 INLINE Bundle walk_bundle(const Forest& forest, const Node* nodes, u32 origin, const Row& row, u32 index) {
   Bundle bundle = forest.bundles[index];
