@@ -24,8 +24,10 @@ _KILLED_BY = 128
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parse(argv)
+    args = parse_arguments(argv)
     logging.basicConfig(format="filbert: %(message)s", level=logging.WARNING)
+    # Unwinding, as on Ctrl-C, removes half-written files.
+    on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))
     try:
         status: int = args.run(args)
         sys.stdout.flush()
@@ -41,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         return _fail("out of memory")
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
     return status
 
 
@@ -62,7 +66,7 @@ class _ShowVersion(argparse.Action):
         parser.exit()
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     # With abbreviations on, a new flag could break a script, or swallow one of Triton's.
     parser = _Parser(prog="filbert", description=filbert.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")

@@ -1,0 +1,59 @@
+"""Put a model in a repository as its next version.
+
+The first version gets a config. Later ones must fit the config that is there, which is never changed.
+"""
+
+import argparse
+from pathlib import Path
+
+from filbert.cli.model_flags import add_model_arguments, model_source
+
+_EXTRA_OUTPUTS = {
+    "--shap": ("treeshap_output", "SHAP values, bias last"),
+    "--margin": ("margin_output", "values before the link function"),
+    "--leaf": ("leaf_output", "each tree's leaf number"),
+    "--per-tree": ("per_tree_output", "each tree's leaf value"),
+    "--label": ("label_output", "the class label, as text"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("repository", metavar="REPOSITORY", type=Path, help="created if it does not exist")
+    parser.add_argument("--name", required=True, help="the name that clients call the model by")
+    group = parser.add_argument_group("the config")
+    group.add_argument(
+        "--answer",
+        choices=("proba", "class", "value"),
+        help="what output__0 holds: probabilities (a classifier's default), the class index, or the model's value",
+    )
+    for flag, (name, meaning) in _EXTRA_OUTPUTS.items():
+        group.add_argument(
+            flag, dest="extra_outputs", action="append_const", const=name, help=f"declare {name}: {meaning}"
+        )
+    group.add_argument("--base-margin", action="store_true", help="declare the optional input base_margin")
+    group.add_argument("--fp64", action="store_true", help="take and give FP64 tensors, not FP32")
+    group.add_argument("--kind", choices=("cpu", "gpu"), help="where instances run (default: Triton chooses)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from filbert.repository.adding import add_model
+    from filbert.repository.interface import Interface
+
+    interface = Interface(
+        answer=args.answer,
+        extra_outputs=tuple(dict.fromkeys(args.extra_outputs or ())),
+        base_margin=args.base_margin,
+        fp64=args.fp64,
+        instance_kind=args.kind and f"KIND_{args.kind.upper()}",
+    )
+    version = add_model(
+        model_source(args),
+        args.repository,
+        args.name,
+        interface,
+        iteration_limit=args.iteration_limit,
+        missing_value=args.missing_value,
+    )
+    print(f"added {version}")
+    return 0

@@ -1,0 +1,67 @@
+"""Score the rows of a CSV, Parquet or .npy file.
+
+Columns are matched by name where the model has feature names, and else by position. The output appears only once
+every row has its answer.
+"""
+
+import argparse
+import codecs
+from pathlib import Path
+
+from filbert.cli.model_flags import add_engine_arguments, add_model_arguments, load_forest, positive_int
+from filbert.errors import ConfigError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("data", metavar="DATA", type=Path, help=".parquet, .npy, or else CSV (which may be .gz)")
+    add_engine_arguments(parser)
+
+    add = parser.add_argument_group("the output").add_argument
+    add("-o", "--output", metavar="FILE", type=Path, help="a .csv or .parquet file (default: CSV on standard output)")
+    add("--proba", action="store_true", help="add each class's probability")
+    add("--margin", action="store_true", help="add the values before the link function")
+    add("--shap", action="store_true", help="add each feature's SHAP value, and the bias")
+    add("--keep", metavar="COLUMN", action="append", default=[], help="copy a column, such as an id (repeatable)")
+    add("--drop", metavar="COLUMN", action="append", default=[], help="a column that is not a feature (repeatable)")
+
+    add = parser.add_argument_group("reading CSV").add_argument
+    add("--delimiter", metavar="CHARACTER", type=_delimiter, help="default: , ; | or tab, as in the first line")
+    add("--decimal", metavar="MARK", choices=(".", ","), default=".", help="the decimal mark: . (the default) or ,")
+    add("--encoding", metavar="NAME", type=_encoding, default="utf-8", help="default: %(default)s")
+    add("--skip-rows", metavar="N", type=positive_int, default=0, help="lines to pass over first, such as a title")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first line holds the columns' names")
+    add("--na", metavar="TEXT", action="append", default=[], help="another text that means missing (repeatable)")
+    add("--empty-rows", choices=("skip", "score"), help="what to do with rows of nothing but delimiters")
+
+
+def run(args: argparse.Namespace) -> int:
+    from filbert.cli.tables.columns import Selection
+    from filbert.cli.tables.scoring import Extras, score_file
+    from filbert.cli.tables.text import Dialect
+    from filbert.cli.tables.writing import write_table
+
+    if args.output and args.output.resolve() in (args.data.resolve(), args.model.resolve()):
+        raise ConfigError(f"the output {args.output} would overwrite an input")
+    selection = Selection(tuple(dict.fromkeys(args.keep)), args.drop)
+    dialect = Dialect(
+        args.delimiter, args.decimal, args.encoding, args.skip_rows, args.header, args.na, args.empty_rows
+    )
+    extras = Extras(args.proba, args.margin, args.shap)
+    write_table(score_file(load_forest(args), args.data, selection, dialect, extras), args.output)
+    return 0
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1 or not text.isascii() or text in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character, or tab")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding") from None
+    return codecs.lookup(name).name

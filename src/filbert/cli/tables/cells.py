@@ -1,0 +1,84 @@
+"""What the cells of a CSV file mean to a model."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from filbert.cli.tables.columns import Places
+from filbert.inputs.categories import Coder, coders_of
+from filbert.model import Model
+
+logger = logging.getLogger("filbert")
+
+# Arrow reads "nan" as a number, which leaves a plain way to write a row with every value missing.
+MISSING = ("", " ", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
+_VALUE = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf|infinity)|true|false", re.IGNORECASE)
+
+
+def is_cell(text: str) -> bool:
+    """Whether a column's name could as well be its first value."""
+    return text in MISSING or _VALUE.fullmatch(text) is not None
+
+
+def column_types(guessed: pa.Schema, places: Places, model: Model) -> dict[str, pa.DataType]:
+    """Arrow's guess from the first rows would turn the id 007 into 7, and fail on a later fraction."""
+    types = dict.fromkeys(guessed.names, pa.binary()) | {guessed[place].name: pa.string() for place in places.kept}
+    coders = _coders_by_feature(model)
+    for feature, place in enumerate(places.features):
+        field = guessed[place]
+        is_text = field.type == pa.string() if coders is None else feature in coders and coders[feature].is_text
+        types[field.name] = pa.string() if is_text else pa.bool_() if field.type == pa.bool_() else pa.float64()
+    return types
+
+
+def is_empty_row(batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    empty = np.ones(len(batch), np.bool_)
+    for column in batch.columns:
+        is_text = column.type in (pa.string(), pa.binary())
+        cells = pc.equal(pc.binary_length(column), 0) if is_text else column.is_null()
+        empty &= cells.to_numpy(zero_copy_only=False)
+        if not empty.any():
+            break
+    return empty
+
+
+class Categories:
+    """Tidies columns of text. What training saw stays as it is, even "NA"; the rest is trimmed, and may be missing."""
+
+    def __init__(self, model: Model, also_missing: Sequence[str]) -> None:
+        coders, categories = _coders_by_feature(model), model.inputs.categories
+        self._known = {feature: _texts([coder]) for feature, coder in (coders or {}).items()}
+        self._known_anywhere = _texts(coders_of(model))
+        self._missing = pa.array([*MISSING, "nan", "NaN", *also_missing])
+        self._warns = categories is not None and not categories.unseen_is_error
+
+    def tidy(self, columns: list[pa.Array]) -> list[pa.Array]:
+        return [
+            self._tidy(cells, self._known.get(feature, self._known_anywhere)) if cells.type == pa.string() else cells
+            for feature, cells in enumerate(columns)
+        ]
+
+    def _tidy(self, cells: pa.Array, known: pa.Array) -> pa.Array:
+        cells = pc.if_else(pc.is_in(cells, known), cells, pc.utf8_trim_whitespace(cells))
+        is_known = pc.is_in(cells, known)
+        is_understood = pc.or_(is_known, pc.is_in(cells, self._missing))
+        if self._warns and is_understood.false_count:
+            example = cells.filter(pc.invert(is_understood))[0].as_py()
+            logger.warning("categories that training never saw, such as %.60r, count as missing", example)
+            self._warns = False
+        return pc.if_else(pc.and_not(is_understood, is_known), None, cells)
+
+
+def _coders_by_feature(model: Model) -> dict[int, Coder] | None:
+    """None where the model has lists of categories, but only the data can tell which features they belong to."""
+    features = model.inputs.categories.features if model.inputs.categories else ()
+    return None if features is None else dict(zip(features, coders_of(model), strict=True))
+
+
+def _texts(coders: Sequence[Coder]) -> pa.Array:
+    return pa.array([value for coder in coders for value in coder.known if isinstance(value, str)], pa.string())

@@ -1,0 +1,74 @@
+"""Which of a file's columns are the model's features, and which are copied to the output."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from filbert.errors import InputError
+from filbert.inputs import match_columns
+from filbert.inputs.names import listed
+from filbert.model import Model
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Any
+    """Anything that a Forest takes."""
+    kept: Sequence[pa.Array] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    batches: Iterator[Batch]
+    n_rows: int | None
+    """For the progress bar, so an estimate will do."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Columns named on the command line. Where features are matched by position, they are all the others."""
+
+    keep: Sequence[str] = ()
+    drop: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Places:
+    features: list[int]
+    kept: list[int]
+
+
+def find_places(names: Sequence[str], model: Model, selection: Selection, by_position: bool = False) -> Places:
+    for name in (*selection.keep, *selection.drop):
+        if name not in names:
+            raise InputError(f"there is no column {name!r}; the columns are {listed(names)}")
+        if name in selection.keep and names.count(name) > 1:
+            raise InputError(f"{names.count(name)} columns are named {name!r}")
+    kept = [names.index(name) for name in selection.keep]
+    if model.feature_names and not by_position:
+        return Places(match_columns(names, model), kept)
+
+    # A column with no name is a frame's index, or what a delimiter at the end of each line leaves.
+    others = {"", *selection.keep, *selection.drop}
+    candidates = [place for place, name in enumerate(names) if name not in others]
+    n_features = model.ensemble.n_features
+    if len(candidates) != n_features:
+        advice = "; name the others with --keep or --drop" if len(candidates) > n_features else ""
+        raise InputError(
+            f"it has {len(candidates)} columns ({listed([names[place] for place in candidates])}); with no names to "
+            f"match them by, expected just the model's {n_features} features, in training order{advice}"
+        )
+    return Places(candidates, kept)
+
+
+def as_features(columns: Sequence[pa.Array], model: Model) -> pa.RecordBatch:
+    """Columns in the model's order, under the model's own names."""
+    names = model.feature_names or [f"feature {number}" for number in range(1, len(columns) + 1)]
+    return pa.RecordBatch.from_arrays(columns, names=names)
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """A file without rows still gets an answer with the right columns."""
+    return pa.RecordBatch.from_pylist([], schema)

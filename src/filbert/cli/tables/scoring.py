@@ -1,0 +1,124 @@
+"""From a file of rows to batches of named answers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from filbert.cli.tables.binary import read_npy, read_parquet
+from filbert.cli.tables.columns import Selection, Table
+from filbert.cli.tables.text import Dialect, read_csv
+from filbert.cli.tables.writing import PARQUET_SUFFIXES
+from filbert.errors import InputError
+from filbert.forest import Forest
+from filbert.model import Model, Task
+
+BATCH_CELLS = 1 << 20
+
+Columns = Iterator[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Extras:
+    proba: bool
+    margin: bool
+    shap: bool
+
+
+def score_file(
+    forest: Forest, path: Path, selection: Selection, dialect: Dialect, extras: Extras
+) -> Iterator[pa.RecordBatch]:
+    """At least one batch: the kept columns, then the answers."""
+    cells_per_row = (forest.n_features + 1) * forest.n_outputs if extras.shap else forest.n_features + forest.n_outputs
+    step = max(1, BATCH_CELLS // cells_per_row)
+    try:
+        table = _read(path, forest.model, selection, dialect, step)
+        # `disable=None` draws only on a terminal.
+        with tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False) as progress:
+            for batch in table.batches:
+                for start in range(0, max(1, len(batch.rows)), step):
+                    rows, kept = batch.rows[start : start + step], (cells[start : start + step] for cells in batch.kept)
+                    yield _to_batch([*zip(selection.keep, kept, strict=True), *_answers(forest, rows, extras)])
+                    progress.update(len(rows))
+    except (InputError, pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _read(path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int) -> Table:
+    if not path.is_file():
+        raise InputError("expected a file, not a folder or a pipe" if path.exists() else "there is no such file")
+    suffix = path.suffix.lower()
+    if suffix in PARQUET_SUFFIXES:
+        return read_parquet(path, model, selection, batch_rows)
+    if suffix == ".npy":
+        return read_npy(path, selection, batch_rows)
+    if suffix in (".xls", ".xlsx", ".ods", ".npz", ".json", ".jsonl", ".feather", ".zip"):
+        raise InputError(f"{suffix} files are not read; save the rows as CSV, Parquet or .npy")
+    return read_csv(path, model, selection, dialect)
+
+
+def _answers(forest: Forest, rows: Any, extras: Extras) -> Columns:
+    model = forest.model
+    predictions = forest.predict(rows)
+    yield from _columns("prediction", predictions, _numbered(1 if predictions.ndim == 1 else predictions.shape[1]))
+    if model.task is Task.ANOMALY:
+        yield "score", forest.score_samples(rows)
+    if extras.proba:
+        yield from _probabilities(forest, rows)
+    if extras.margin:
+        yield from _columns("margin", forest.predict_margin(rows), _output_suffixes(model))
+    if extras.shap:
+        names = [f"_{name}" for name in model.feature_names or range(forest.n_features)]
+        values = forest.shap_values(rows)
+        for output, suffix in enumerate(_output_suffixes(model)):
+            yield from _columns(f"shap{suffix}", values[:, output, :-1], names)
+            yield f"bias{suffix}", values[:, output, -1]
+
+
+def _probabilities(forest: Forest, rows: Any) -> Columns:
+    values, classes = forest.predict_proba(rows), forest.model.classes
+    if len(classes) == 1:
+        yield from _columns("proba", values, _labelled(classes[0]))
+    elif forest.model.task is Task.BINARY:
+        yield from _columns("proba", values, _numbered(len(classes)))
+    else:
+        for target, labels in enumerate(classes):
+            yield from _columns(f"proba_{target}", values[target], _labelled(labels))
+
+
+def _output_suffixes(model: Model) -> list[str]:
+    is_per_class = model.task is Task.MULTICLASS and len(model.classes) == 1
+    return _labelled(model.classes[0]) if is_per_class else _numbered(model.ensemble.n_outputs)
+
+
+def _labelled(labels: Any) -> list[str]:
+    return [f"_{label}" for label in labels]
+
+
+def _numbered(count: int) -> list[str]:
+    return [""] if count == 1 else _labelled(range(count))
+
+
+def _columns(stem: str, values: Any, suffixes: list[str]) -> Columns:
+    by_column = values.reshape(len(values), len(suffixes)).T
+    return ((stem + suffix, column) for suffix, column in zip(suffixes, by_column, strict=True))
+
+
+def _to_batch(columns: list[tuple[str, Any]]) -> pa.RecordBatch:
+    names = [name for name, _ in columns]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"the output would have {count} columns named {name!r}")
+    return pa.RecordBatch.from_arrays([_to_arrow(cells) for _, cells in columns], names)
+
+
+def _to_arrow(cells: Any) -> pa.Array:
+    """Labels that are Python objects become text, so that every batch has the same type, even an empty one."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "OU":
+        return pa.array(cells.astype(str), pa.string())
+    return pa.array(cells) if isinstance(cells, np.ndarray) else cells

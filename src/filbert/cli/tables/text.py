@@ -1,0 +1,138 @@
+"""CSV files, as Arrow batches. Where a file could mean two things, the error names the flag that settles it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from filbert.cli.tables.cells import MISSING, Categories, column_types, is_cell, is_empty_row
+from filbert.cli.tables.columns import Batch, Places, Selection, Table, as_features, empty_batch, find_places
+from filbert.errors import InputError
+from filbert.model import Model
+
+BLOCK_BYTES = 1 << 20
+"""Arrow reads a few dozen blocks ahead. No row can be longer than one."""
+
+_LAYOUT_ADVICE = "if it has a title, another delimiter or no header, pass --skip-rows, --delimiter or --no-header"
+_ENCODING_ADVICE = "pass the file's --encoding, such as cp1252 or utf-16"
+_BAD_CELL = re.compile(r"In CSV column #(\d+): Row #(\d+): CSV conversion error to (\w+): (.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str | None
+    decimal: str
+    encoding: str
+    skip_rows: int
+    header: bool | None
+    na: Sequence[str]
+    empty_rows: str | None
+
+
+def read_csv(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Table:
+    with _explaining_faults(dialect):
+        dialect = replace(dialect, delimiter=dialect.delimiter or _delimiter(path, dialect))
+        with _open(path, dialect, {}) as preview:
+            schema, first_rows = preview.schema, len(next(iter(preview), ()))
+        names = [name.strip() for name in schema.names]
+    if dialect.header is False:
+        names = [str(number) for number in range(1, len(names) + 1)]
+    try:
+        places = find_places(names, model, selection, by_position=dialect.header is False)
+    except InputError as error:
+        raise InputError(f"{error}; {_LAYOUT_ADVICE}") from error
+    if dialect.header is None and not model.feature_names and all(is_cell(names[place]) for place in places.features):
+        raise InputError("its first line could be names or a row of values; pass --header or --no-header")
+
+    batches = _batches(path, dialect, column_types(schema, places, model), names, places, model)
+    estimate = int(first_rows * max(1.0, path.stat().st_size / BLOCK_BYTES))
+    return Table(batches, estimate if path.suffix.lower() in (".csv", ".tsv", ".txt") else None)
+
+
+def _delimiter(path: Path, dialect: Dialect) -> str:
+    with io.TextIOWrapper(pa.input_stream(path), dialect.encoding) as file:
+        lines = islice(iter(lambda: file.readline(BLOCK_BYTES), ""), dialect.skip_rows, None)
+        first = next(filter(str.strip, lines), "")
+    try:
+        # Its patterns take quadratic time, and the start of a line tells as much as all of it.
+        return csv.Sniffer().sniff(first[:2000], ",;\t|").delimiter
+    except csv.Error:  # The file has one column.
+        return ";" if dialect.decimal == "," else ","
+
+
+def _open(path: Path, dialect: Dialect, types: dict[str, pa.DataType]) -> Any:
+    reading = pyarrow.csv.ReadOptions(
+        # With threads, errors would not say which row they are in.
+        use_threads=False,
+        block_size=BLOCK_BYTES,
+        skip_rows=dialect.skip_rows,
+        autogenerate_column_names=dialect.header is False,
+        encoding=dialect.encoding,
+    )
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=dialect.delimiter,
+        newlines_in_values=True,
+        invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+    )
+    conversion = pyarrow.csv.ConvertOptions(
+        column_types=types, null_values=[*MISSING, *dialect.na], decimal_point=dialect.decimal
+    )
+    return pyarrow.csv.open_csv(path, reading, parsing, conversion)
+
+
+def _batches(
+    path: Path, dialect: Dialect, types: dict[str, pa.DataType], names: list[str], places: Places, model: Model
+) -> Iterator[Batch]:
+    categories = Categories(model, dialect.na)
+    rows_read = 0 if dialect.header is False else 1
+
+    def batch_of(part: pa.RecordBatch) -> Batch:
+        features = categories.tidy([part.column(place) for place in places.features])
+        return Batch(as_features(features, model), [part.column(place) for place in places.kept])
+
+    with _explaining_faults(dialect, names), _open(path, dialect, types) as reader:
+        yield batch_of(empty_batch(reader.schema))
+        for part in reader:
+            empty = is_empty_row(part)
+            if empty.any() and dialect.empty_rows is None:
+                raise InputError(
+                    f"row {dialect.skip_rows + rows_read + empty.argmax() + 1} holds no values; pass --empty-rows skip "
+                    "to leave such rows out, or --empty-rows score if they stand for rows with every value missing"
+                )
+            rows_read += len(part)
+            yield batch_of(part.filter(~empty) if dialect.empty_rows == "skip" else part)
+
+
+@contextmanager
+def _explaining_faults(dialect: Dialect, names: Sequence[str] = ()) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(f"it is not CSV in {dialect.encoding} ({error}); {_ENCODING_ADVICE}") from error
+    except pa.ArrowInvalid as error:
+        raise InputError(_explanation(str(error), dialect, names)) from error
+
+
+def _explanation(fault: str, dialect: Dialect, names: Sequence[str]) -> str:
+    if "Empty CSV file" in fault:
+        return "it holds no rows"
+    if "straddl" in fault:
+        return f"a row is longer than {BLOCK_BYTES} bytes, or a quote is never closed"
+    if not (cell := _BAD_CELL.match(fault)):
+        return f"{fault.removeprefix('CSV parse error: '):.200}; {_LAYOUT_ADVICE}"
+    place = f"row {cell[2]}, column {names[int(cell[1])]!r}"
+    if cell[3] == "string":
+        return f"{place} is not text in {dialect.encoding}; {_ENCODING_ADVICE}"
+    expected = "true or false" if cell[3] == "bool" else f"a plain number, such as -1234{dialect.decimal}5"
+    return (
+        f"{place}: {cell[4]:.80}; expected {expected}; "
+        "--decimal sets the decimal mark, and --na names a text that means missing"
+    )

@@ -1,0 +1,66 @@
+"""Checks each config against its model, as the backend does when it loads them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from filbert.backend.config import check_config, read_version
+from filbert.errors import ConfigError, FilbertError
+from filbert.repository.folders import BACKEND, CONFIG_FILE, Config, check_names, read_config, served_versions
+
+_SELF_NAMING_FILES = {f"model.{suffix}" for suffix in ("graphdef", "onnx", "plan", "pt", "py", "savedmodel", "xml")}
+"""From these, Triton tells which of its other backends to use."""
+
+
+class Verdict(Enum):
+    OK = "ok"
+    FAULTY = "FAULTY"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    """A model's name, or NAME/VERSION."""
+    verdict: Verdict
+    detail: str
+
+
+def check_repository(path: Path) -> Iterator[Finding]:
+    """One finding for each version that Triton would load from a repository, or from one model's folder."""
+    folders = [path.resolve()] if (path / CONFIG_FILE).is_file() else sorted(path.glob("[!.]*/"))
+    if not folders:
+        raise ConfigError(f"{path} holds no model folders; expected a model repository or a model file")
+    for folder in folders:
+        try:
+            yield from _check_folder(folder)
+        except (FilbertError, OSError) as error:
+            yield Finding(folder.name, Verdict.FAULTY, str(error))
+
+
+def _check_folder(folder: Path) -> Iterator[Finding]:
+    config = read_config(folder)
+    owner = config and (config.get("backend") or config.get("platform"))
+    if config is None or not owner:
+        if not any(path.name in _SELF_NAMING_FILES for path in folder.glob("*/*")):
+            raise ConfigError(f'no {CONFIG_FILE} says which backend serves it; expected backend: "{BACKEND}"')
+        yield Finding(folder.name, Verdict.SKIPPED, "it names no backend")
+    elif owner != BACKEND:
+        yield Finding(folder.name, Verdict.SKIPPED, f"it is served by {owner!r}")
+    else:
+        check_names(folder, config)
+        if not (numbers := served_versions(folder, config)):
+            raise ConfigError("it has no version folder, such as 1/")
+        yield from (_check_version(folder, number, config) for number in numbers)
+
+
+def _check_version(folder: Path, number: int, config: Config) -> Finding:
+    subject = f"{folder.name}/{number}"
+    try:
+        model = read_version(config, folder / str(number))
+        outputs = ", ".join(f"{tensor.name} {list(tensor.row_shape)}" for tensor in check_config(config, model).outputs)
+    except (FilbertError, OSError) as error:
+        return Finding(subject, Verdict.FAULTY, str(error))
+    size = f"{model.ensemble.n_trees} trees, {model.ensemble.n_features} features"
+    return Finding(subject, Verdict.OK, f"{model.task.value}, {size} -> {outputs}")

@@ -1,0 +1,69 @@
+"""One model's folder: its config.pbtxt and its numbered versions.
+
+Configs are dicts in the form that `filbert.backend.config` takes. Only protobuf reads and writes their text.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format, text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from filbert.errors import ConfigError
+from filbert.serving.flags import is_shell_safe
+
+BACKEND = "fil"
+CONFIG_FILE = "config.pbtxt"
+
+Config = dict[str, Any]
+
+
+def read_config(folder: Path) -> Config | None:
+    path = folder / CONFIG_FILE
+    # Triton takes a folder's suffix for its backend where the config names none.
+    implied = {"backend": BACKEND} if folder.suffix == f".{BACKEND}" and versions(folder) else {}
+    if not path.is_file():
+        return implied or None
+    try:
+        message = text_format.Parse(path.read_text(encoding="utf-8", errors="replace"), ModelConfig())
+    except text_format.ParseError as error:
+        raise ConfigError(f"{path}:{error}") from error
+    return implied | json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def config_text(config: Config) -> str:
+    message = json_format.ParseDict(config, ModelConfig())
+    return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True, use_index_order=True)
+
+
+def versions(folder: Path) -> list[int]:
+    """In rising order. Like Triton, this passes over names with leading zeros."""
+    return sorted(int(path.name) for path in folder.glob("*/") if re.fullmatch(r"0|[1-9][0-9]*", path.name))
+
+
+def served_versions(folder: Path, config: Config) -> list[int]:
+    """Those that the config's `version_policy` asks for, whether or not they exist."""
+    policy = config.get("version_policy", {})
+    if "specific" in policy:
+        return sorted(map(int, policy["specific"].get("versions", ())))
+    if "all" in policy:
+        return versions(folder)
+    return versions(folder)[-policy.get("latest", {}).get("num_versions", 1) :]
+
+
+def check_model_name(name: str) -> None:
+    if not is_shell_safe(name) or "/" in name or name.startswith("."):
+        raise ConfigError(
+            f"{name!r} cannot name a model; use only letters, digits and . _ - + = @ , : and do not start with a dot"
+        )
+
+
+def check_names(folder: Path, config: Config) -> None:
+    """What Triton itself demands of the names in a folder that it runs through its Python backend."""
+    check_model_name(folder.name)
+    if config.get("name", folder.name) != folder.name:
+        raise ConfigError(f"the config's name is {config['name']!r}, but its folder is {folder.name!r}")
+    file_name = config.get("default_model_filename")
+    if file_name and not is_shell_safe(file_name):
+        raise ConfigError(f"default_model_filename is {file_name!r}; use only letters, digits and . _ - + = @ , :")
