@@ -49,7 +49,8 @@ def exact_scores(model: Model, per_tree: NDArray[Any], base: NDArray[Any], as_ma
     """Scores from (rows, trees, width) leaf values, by the training library's own arithmetic."""
     ensemble, response = model.ensemble, model.ensemble.response
     dtype = np.float32 if response.sums_in_float32 else np.float64
-    totals = np.broadcast_to(base * response.divisor, (len(per_tree), ensemble.n_outputs)).astype(dtype)
+    totals: NDArray[Any] = np.empty((len(per_tree), ensemble.n_outputs), dtype)
+    totals[:] = base * response.divisor
     for first in np.unique(ensemble.trees.output):
         outputs = slice(first, first + ensemble.leaf_width)
         terms = np.concatenate([totals[:, None, outputs], per_tree[:, ensemble.trees.output == first]], 1, dtype=dtype)

@@ -47,7 +47,7 @@ def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
         if isinstance(part, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(part)
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
-        yield np.require(_with_codes(block, cells, model), requirements="CAE")
+        yield np.require(_with_codes(block, cells, model), requirements=["C", "A"])
 
 
 def sparse_blocks(matrix: Any, model: Model) -> Blocks:
@@ -80,7 +80,7 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
         margins = np.asarray(given)
         if margins.dtype.kind not in _REAL_KINDS + "O":
             raise TypeError(f"it has dtype {margins.dtype}")
-        margins = np.require(margins, np.float64, "CAE")
+        margins = np.require(margins, np.float64, ["C", "A"])
     except (TypeError, ValueError) as error:
         raise InputError(f"base_margin must hold real numbers: {error}") from error
     if margins.shape != shape and not (shape[1] == 1 and margins.shape == (n_rows,)):

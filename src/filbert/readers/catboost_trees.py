@@ -147,9 +147,11 @@ def _totals_below(on_leaves: Any, sizes: NDArray[Any], left: NDArray[Any], level
 
 
 def _leaf_numbers(sizes: NDArray[Any], left: NDArray[Any], level: NDArray[Any]) -> NDArray[Any]:
-    """CatBoost numbers leaves from left to right."""
+    """CatBoost numbers leaves from left to right, except that a leaf comes before a sibling that splits again."""
     n_leaves = _totals_below(1, sizes, left, level).astype(np.int64)
     first = np.zeros(len(left), np.int64)
     for splits, child in _split_levels(sizes, left, level):
-        first[child], first[child + 1] = first[splits], first[splits] + n_leaves[child]
+        right_is_first = (n_leaves[child] > 1) & (n_leaves[child + 1] == 1)
+        first[child] = first[splits] + right_is_first
+        first[child + 1] = first[splits] + np.where(right_is_first, 0, n_leaves[child])
     return first

@@ -1,6 +1,6 @@
 """What each XGBoost objective does to a margin, and to the intercept that a file stores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ EPSILON = np.float32(1e-6)
 class Objective:
     link: Link = Link.IDENTITY
     task: Task = Task.REGRESSION
-    decision: Decision = Decision()
+    decision: Decision = field(default_factory=Decision)
     adjustment: Adjustment | None = None
 
 

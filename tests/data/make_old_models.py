@@ -1,0 +1,66 @@
+"""Writes model files, and their answers, with old releases that cannot be installed beside the current ones.
+
+    pip install "numpy<2" "setuptools<70" scikit-learn==1.3.2 treelite==3.9.1 xgboost==1.0.2
+    python tests/data/make_old_models.py tests/data/old_models
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import sklearn
+import treelite
+import treelite.sklearn
+import xgboost as xgb
+from sklearn.ensemble import RandomForestClassifier
+
+rng = np.random.default_rng(0)
+ROWS = rng.standard_normal((200, 4)).astype(np.float32)
+VALUE = ROWS[:, 0] + ROWS[:, 1] * ROWS[:, 2]
+BINARY, CLASS = VALUE > 0.5, np.digitize(VALUE, [-0.5, 0.5])
+GAPPY = np.where(rng.random(ROWS.shape) < 0.1, np.float32(np.nan), ROWS)
+XGBOOST = f"xgboost {xgb.__version__}"
+
+
+def keep(name, file_name, trained_with, about, task, **arrays):
+    folder = Path(sys.argv[1]) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    case = {"model": file_name, "trained_with": trained_with, "about": about, "task": task}
+    (folder / "case.json").write_text(json.dumps(case, indent=1) + "\n")
+    np.savez_compressed(folder / "data.npz", **arrays)
+    return str(folder / file_name)
+
+
+def xgboost_case(name, file_name, about, target, **parameters):
+    model = xgb.train({"max_depth": 3, "nthread": 1, **parameters}, xgb.DMatrix(GAPPY, target), 2)
+    answers = {
+        "value": model.predict(xgb.DMatrix(GAPPY)),
+        "margin": model.predict(xgb.DMatrix(GAPPY), output_margin=True),
+        "leaf": model.predict(xgb.DMatrix(GAPPY), pred_leaf=True),
+    }
+    model.save_model(keep(name, file_name, XGBOOST, about, "values", X=GAPPY, **answers))
+
+
+def checkpoint_cases():
+    made_with = f", treelite {treelite.__version__}"
+    forest = RandomForestClassifier(3, max_depth=3, random_state=0).fit(ROWS, CLASS)
+    about, library = "float64, vector leaves", f"scikit-learn {sklearn.__version__}{made_with}"
+    path = keep("tl39_forest", "checkpoint.tl", library, about, "values", X=ROWS, value=forest.predict_proba(ROWS))
+    treelite.sklearn.import_model(forest).serialize(path)
+
+    booster = xgb.train({"objective": "multi:softprob", "num_class": 3, "max_depth": 3}, xgb.DMatrix(GAPPY, CLASS), 2)
+    about, value = "float32, a tree a class", booster.predict(xgb.DMatrix(GAPPY))
+    path = keep("tl39_multiclass", "checkpoint.tl", XGBOOST + made_with, about, "values", X=GAPPY, value=value)
+    booster.save_model(path)
+    treelite.Model.load(path, "xgboost").serialize(path)
+
+
+if __name__ == "__main__":
+    xgboost_case("xgb10_pruned", "xgboost.json", "deleted nodes are not counted", VALUE, gamma=15, max_depth=5)
+    xgboost_case("xgb10_logitraw", "xgboost.json", "a logit intercept", BINARY, objective="binary:logitraw")
+    xgboost_case(
+        *("xgb10_dart_forest", "xgboost.model", "legacy binary, unstated parallel trees", CLASS),
+        **{"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "booster": "dart", "one_drop": 1},
+    )
+    checkpoint_cases()
