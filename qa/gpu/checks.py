@@ -1,6 +1,7 @@
 """Holds every kernel variant to the NumPy engine, on whatever `import cupy` gives: a GPU or the host shim."""
 
 import argparse
+import importlib
 from collections import Counter
 
 import numpy as np
@@ -71,6 +72,8 @@ def main():
     parser.add_argument("kinds", nargs="*", default=KINDS, help="KIND, or KIND:DTYPE for one dtype alone")
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 37, 1000, 40_000])
     args = parser.parse_args()
+    # Without the memory pool, a sanitizer sees where each array ends.
+    importlib.import_module("cupy").cuda.set_allocator(None)
     ran = Counter()
     for case in args.kinds:
         kind, _, only = case.partition(":")

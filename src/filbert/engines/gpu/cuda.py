@@ -16,6 +16,8 @@ from filbert.errors import EngineError, InputError
 FAILURES = (MemoryError, RuntimeError)
 """Every error of CuPy's memory pool, and of the CUDA runtime and driver, is one of these."""
 
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
 
 def open_card(device: int | None) -> "Card":
     """The numbered GPU, or else the calling thread's current one."""
@@ -45,7 +47,7 @@ def _one_line(error: BaseException) -> str:
 
 
 class Card:
-    """All methods but `activate` and `failure` need the card to be the thread's current device."""
+    """All methods but `activate`, `is_ready` and `failure` need the card to be the thread's current device."""
 
     def __init__(self, cupy: Any, device: int) -> None:
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
@@ -110,6 +112,13 @@ class Card:
 
     def copy_async(self, target: int, source: int, n_bytes: int, stream: Any) -> None:
         self._runtime.memcpyAsync(target, source, n_bytes, self._runtime.memcpyDefault, stream.ptr)
+
+    def is_ready(self, given: Any) -> bool:
+        """Whether `adopt` would have nothing to do, which is the rule and is cheaper to ask."""
+        if type(given) is not self._cupy.ndarray or given.dtype not in _FLOATS:
+            return False
+        memory = given.data
+        return given.flags.c_contiguous and memory.device_id == self.id and not memory.ptr % given.itemsize
 
     def adopt(self, given: Any) -> Array:
         """The array as aligned, C-contiguous floats on this card, ready for the current stream."""

@@ -63,7 +63,7 @@ class GpuEngine:
         return self.card.activate()
 
     def adopt(self, rows: Any) -> Array:
-        return self._on_card(self.card.adopt, rows)
+        return rows if self.card.is_ready(rows) else self._on_card(self.card.adopt, rows)
 
     def to_host(self, array: Array) -> Array:
         return self._on_card(array.get)

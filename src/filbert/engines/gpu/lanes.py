@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.plans import TICKETS, Plan
+from filbert.engines.gpu.plans import LAYOUT, TICKETS, Plan
 from filbert.engines.gpu.tables import Tables, by_value
 from filbert.engines.protocol import Array
 
@@ -20,7 +20,7 @@ SMALLEST_PIECE, LARGEST_PIECE = 1 << 20, 8 << 20
 IN_PLACE_BYTES = 16 << 10
 """A kernel reads or writes up to this much straight in pinned memory, which costs less than starting a copy."""
 
-_BATCH = struct.Struct("5P3q")
+_BATCH = struct.Struct(f"5P3q{LAYOUT.size}s")
 _ALIGNMENT = 256
 
 
@@ -40,6 +40,8 @@ class Lane:
     def __init__(self, card: Card) -> None:
         self._card, self._stream = card, card.new_stream()
         self._tickets = card.upload(np.zeros(TICKETS, np.uint32))
+        self._batch = bytearray(_BATCH.size)
+        self._batch_argument = by_value(self._batch)
         self._scratch = self._mirror = card.allocate(0)
         self._pinned, self._pinned_address = np.empty(0, np.uint8), 0
 
@@ -88,9 +90,10 @@ class Lane:
             self._scratch = self._card.allocate(_roomy(step * plan.group_scratch))
         scratch, tickets = self._scratch.data.ptr, self._tickets.data.ptr
         for first in range(0, n_groups, step):
-            batch = by_value(_BATCH.pack(rows, base, out, scratch, tickets, n_rows, first, form) + plan.layout)
-            grid = (min(step, n_groups - first), plan.parts)
-            kernel(grid, (plan.threads,), (tables.argument, batch), shared_mem=plan.shared_bytes, stream=stream)
+            # A launch copies its arguments, so they can be overwritten at once.
+            _BATCH.pack_into(self._batch, 0, rows, base, out, scratch, tickets, n_rows, first, form, plan.layout)
+            grid, arguments = (min(step, n_groups - first), plan.parts), (tables.argument, self._batch_argument)
+            kernel(grid, (plan.threads,), arguments, shared_mem=plan.shared_bytes, stream=stream)
 
     def _grow(self, n_bytes: int) -> None:
         size = _roomy(n_bytes)

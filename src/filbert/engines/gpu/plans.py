@@ -7,10 +7,11 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 SCORE_KERNELS = ("tiled", "staged", "deep", "direct", "classes")
-BLOCK_SIZES = (128, 256, 512, 1024)
+BLOCK_SIZES = (32, 128, 256, 512, 1024)
 SHAP_THREADS = 64
 
 SCRATCH_BYTES = 128 << 20
@@ -25,9 +26,10 @@ _RESERVED_SHARED = 1024
 """CUDA keeps this much shared memory per block for itself."""
 _STAGE_BYTES = 32 << 10
 _MANY_OUTPUTS = 16
+_FEW_PARTS, _SHORT_TILE = 16, 8
 _SUM_BYTES = 8
 _BUNDLE_BYTES = 16
-_LAYOUT = struct.Struct("5q3iI")
+LAYOUT = struct.Struct("5q3iI")
 
 
 class Capacity(NamedTuple):
@@ -81,7 +83,7 @@ class Plan:
     layout: bytes = b""
     """`Layout` in batch.cu."""
 
-    @property
+    @cached_property
     def groups_per_launch(self) -> int:
         return max(1, min(TICKETS, SCRATCH_BYTES // self.group_scratch)) if self.group_scratch else 1 << 30
 
@@ -118,14 +120,14 @@ def choose_plan(forest: Outline, capacity: Capacity, n_rows: int) -> Plan:
 
 def _preferences(forest: Outline, capacity: Capacity, n_rows: int) -> Iterator[tuple[Recipe, int]]:
     """Recipes from best to worst, each with the fewest rows per tile that make it so."""
-    warp_of_rows = min(_WARP, _power_above(n_rows))
+    short_tile, warp_of_rows = min(_SHORT_TILE, _power_above(n_rows)), min(_WARP, _power_above(n_rows))
     if forest.n_columns <= 2 * forest.total_depth:
         if forest.n_outputs > _MANY_OUTPUTS:
-            yield from ((Recipe("classes", threads), warp_of_rows) for threads in (256, 512, 1024))
+            yield from ((Recipe("classes", threads), short_tile) for threads in (256, 512, 1024))
             yield Recipe("classes", 1024), 1
         yield from ((Recipe("staged", threads), 256) for threads in (512, 1024))
         if n_rows * forest.n_bundles < capacity.multiprocessors * _BUSY_THREADS:
-            yield Recipe("tiled", 128), warp_of_rows
+            yield Recipe("tiled", 128), short_tile
         kernel = "deep" if forest.lopsided and n_rows > _BUSY_THREADS else "tiled"
         yield from ((Recipe(kernel, threads), warp_of_rows) for threads in (256, 512, 1024))
         yield Recipe(kernel, 1024), 1
@@ -142,7 +144,9 @@ def plan_scores(recipe: Recipe, forest: Outline, capacity: Capacity, n_rows: int
     n_tasks = forest.n_outputs if by_output else forest.n_bundles
     tile_rows = min(threads, _power_above(n_rows), max(useful, threads // _power_above(n_tasks)))
     while tile_rows:
-        if (plan := _fit_scores(recipe, forest, capacity, n_rows, tile_rows, n_tasks)) is not None:
+        plan = _fit_scores(recipe, forest, capacity, n_rows, tile_rows, n_tasks)
+        # One block adds up all the parts, so past a few it is quicker to have more tiles, and shorter.
+        if plan is not None and (plan.parts <= _FEW_PARTS or tile_rows <= _SHORT_TILE):
             return plan
         tile_rows //= 2
     return None
@@ -235,7 +239,7 @@ def _layout(
     scratch: int, regions: tuple[int, int, int, int], threads: int, tile_rows: int, stage_size: int, key_bytes: int
 ) -> bytes:
     shifts = (threads.bit_length() - 1, tile_rows.bit_length() - 1)
-    return _LAYOUT.pack(scratch, *regions, *shifts, stage_size, tile_rows * key_bytes)
+    return LAYOUT.pack(scratch, *regions, *shifts, stage_size, tile_rows * key_bytes)
 
 
 def _power_above(n: int) -> int:

@@ -12,7 +12,7 @@ Field = NDArray[Any] | np.generic | None
 """A table, a scalar of its exact C type, or a null pointer."""
 
 
-def by_value(packed: bytes) -> NDArray[np.void]:
+def by_value(packed: bytes | bytearray) -> NDArray[np.void]:
     """CuPy passes a NumPy array of one element to a kernel as a struct."""
     return np.frombuffer(packed, f"V{len(packed)}")
 

@@ -51,7 +51,7 @@ def time_variants(card: Card, ensemble: Ensemble, predictor: Predictor, rows: Ar
 
 
 def sample_rows(ensemble: Ensemble, n_rows: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Rows drawn from the forest's own thresholds and categories, which lie where its training data did."""
+    """Rows beside the forest's own thresholds and in its categories, which lie where its training data did."""
     rng, nodes, columns = np.random.default_rng(0), ensemble.nodes, ensemble.columns
     n_distinct = min(n_rows, max(1, _SAMPLE_CELLS // ensemble.n_features))
     inner = np.flatnonzero(nodes.column >= 0)
@@ -62,5 +62,6 @@ def sample_rows(ensemble: Ensemble, n_rows: int, dtype: np.dtype[Any]) -> NDArra
     categories = rng.choice(np.append(ensemble.category_sets.members, 0), shape)
     rows = np.zeros((n_distinct, ensemble.n_features), dtype)
     with np.errstate(over="ignore"):
-        rows[:, columns.feature] = np.where(columns.categorical, categories, thresholds)
+        beside = np.nextafter(thresholds.astype(dtype), rng.choice([-np.inf, np.inf], shape).astype(dtype))
+    rows[:, columns.feature] = np.where(columns.categorical, categories, beside)
     return np.resize(rows, (n_rows, ensemble.n_features))

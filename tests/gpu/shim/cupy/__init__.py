@@ -4,7 +4,7 @@ It is stricter than the real one wherever that exposes a fault: queued work wait
 synchronised, fresh memory is poisoned, and an array may only be used on its own device.
 
     FAKE_CUPY_DEVICES    how many GPUs there are (2)
-    FAKE_CUPY_MEMORY     bytes of device memory (no limit)
+    FAKE_CUPY_MEMORY     bytes of device memory (4e9)
     FAKE_CUPY_SANITIZE   1 builds kernels with the address and undefined-behaviour sanitizers
 """
 

@@ -11,6 +11,7 @@ from . import cuda
 
 _FACTS = {"shape", "dtype", "size", "ndim", "itemsize", "nbytes", "flags", "strides"}
 _METHODS = {"all", "any", "argmax", "astype", "max", "min", "nonzero", "ravel", "reshape", "sum", "view"}
+_MAY_VIEW = (np.ndarray.__getitem__, np.ndarray.astype, np.ndarray.ravel, np.ndarray.reshape, np.ndarray.view)
 
 memory = SimpleNamespace(allocations=0, live={})
 
@@ -32,7 +33,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self._values.ctypes.data if self.size else 0)
+        return SimpleNamespace(ptr=self._values.ctypes.data if self.size else 0, device_id=self.device.id)
 
     def __len__(self):
         return len(self._values)
@@ -100,10 +101,13 @@ def _wrap(result):
 
 
 def _compute(function, args, options):
-    """At once, or else behind what the current stream has queued, unless the result is only a view."""
+    """Behind what the current stream has queued. A mere view runs no kernel, so it needs no stream or device."""
+    if function in _MAY_VIEW:
+        with args[0].device:
+            result = function(*_unwrap(args), **options)
+            if isinstance(result, np.ndarray) and (not result.size or np.may_share_memory(result, args[0]._values)):
+                return _wrap(result)
     args, options = _unwrap(args), {name: _unwrap(value) for name, value in options.items()}
-    if function is np.ndarray.astype and (result := function(*args, **options)) is args[0]:
-        return _wrap(result)
     cuda.get_current_stream().synchronize()
     return _wrap(function(*args, **options))
 
@@ -111,7 +115,7 @@ def _compute(function, args, options):
 def empty(shape, dtype=float):
     shape = shape if isinstance(shape, tuple) else (shape,)
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    if n_bytes + sum(memory.live.copy().values()) > float(os.environ.get("FAKE_CUPY_MEMORY", "inf")):
+    if n_bytes + sum(memory.live.copy().values()) > float(os.environ.get("FAKE_CUPY_MEMORY", "4e9")):
         raise OutOfMemoryError(f"Out of memory allocating {n_bytes:,} bytes")
     block = np.full(n_bytes, cuda.POISON, np.uint8)
     memory.allocations += 1

@@ -102,6 +102,10 @@ def alloc_pinned_memory(size):
     return _Pinned(bytes([POISON]) * size)
 
 
+def set_allocator(allocator):
+    """There is no pool to turn off."""
+
+
 def _device_count():
     if count := int(os.environ.get("FAKE_CUPY_DEVICES", "2")):
         return count

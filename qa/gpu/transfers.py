@@ -1,0 +1,113 @@
+"""Checks what lies around the kernels: streams, foreign arrays, pieces, threads, memory and huge batches."""
+
+import argparse
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
+
+import cupy
+import numpy as np
+
+from filbert import EngineError, Forest
+from filbert.model import Model
+from tests.random_forests import probing_rows, random_ensemble
+
+
+class Subject:
+    """A forest on the GPU, some rows, and the NumPy engine's answers for them."""
+
+    def __init__(self, n_rows, device=None, **shape):
+        model = Model(random_ensemble(0, **{"n_trees": 40, "n_outputs": 2, **shape}))
+        self.forest, self.rows = Forest(model, "gpu", device=device), probing_rows(model.ensemble, n_rows)
+        self.want = Forest(model, "numpy").predict_value(self.rows)
+
+    def require(self, got):
+        np.testing.assert_allclose(cupy.asnumpy(got), self.want, rtol=2e-6, atol=2e-6)
+
+
+def host_rows_in_pieces(scale):
+    subject = Subject(1000, n_features=300)
+    got = subject.forest.predict_value(np.tile(subject.rows, (scale, 1)))
+    for part in got.reshape(scale, 1000, -1):
+        subject.require(part)
+
+
+def rows_still_being_written_on_a_stream(scale):
+    subject = Subject(1000)
+    with cupy.cuda.Stream(non_blocking=True):
+        rows = cupy.asarray(np.tile(subject.rows, (scale, 1)))[::-1].copy()[::-1]
+        got = subject.forest.predict_value(rows)
+    subject.require(got[-1000:])
+
+
+def many_threads_get_the_same_bits(scale):
+    subject = Subject(50, n_trees=600)
+    on_device = cupy.asarray(subject.rows)
+    cupy.cuda.Device().synchronize()
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(subject.forest.predict_value, [subject.rows, on_device] * 4 * scale))
+        explanations = list(pool.map(subject.forest.shap_values, [subject.rows[:3], on_device[:3]] * scale))
+    subject.require(answers[0])
+    for results in (answers, explanations):
+        assert len({cupy.asnumpy(result).tobytes() for result in results}) == 1, "answers changed between calls"
+
+
+def every_gpu_answers_rows_from_the_first(scale):
+    for device in range(cupy.cuda.runtime.getDeviceCount()):
+        subject = Subject(100, device=device)
+        got = subject.forest.predict_value(cupy.asarray(subject.rows))
+        assert got.device.id == device
+        subject.require(got)
+        subject.require(subject.forest.predict_value(subject.rows))
+
+
+def the_call_after_running_out_of_memory_works(scale):
+    subject = Subject(10, n_trees=2000, n_leaves=(1, 2), n_outputs=500, leaf_width=500, n_features=1)
+    try:
+        subject.forest.predict_per_tree(cupy.empty((1 << 20, 1), np.float32))
+    except EngineError as error:
+        assert "out of memory" in str(error), error
+    else:
+        raise AssertionError("four terabytes of answers fitted")
+    subject.require(subject.forest.predict_value(cupy.asarray(subject.rows)))
+
+
+def rows_past_two_billion_cells(scale):
+    subject = Subject(10, n_features=1 << 17)
+    rows = cupy.empty((4 * scale**2 + 10, 1 << 17), np.float32)
+    rows[-10:] = cupy.asarray(subject.rows)
+    subject.require(subject.forest.predict_value(rows)[-10:])
+
+
+def pytorch_rows_on_their_own_stream(scale):
+    import torch
+
+    subject = Subject(1000)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        rows = torch.from_numpy(subject.rows).cuda().repeat(scale * 16, 1).flip(0).flip(0)
+        got = torch.from_dlpack(subject.forest.predict_value(rows))
+        subject.require(got[-1000:].cpu().numpy())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearsal", action="store_true", help="tiny sizes, and no PyTorch")
+    rehearsal = parser.parse_args().rehearsal
+    checks = [
+        host_rows_in_pieces,
+        rows_still_being_written_on_a_stream,
+        many_threads_get_the_same_bits,
+        every_gpu_answers_rows_from_the_first,
+        the_call_after_running_out_of_memory_works,
+        rows_past_two_billion_cells,
+    ]
+    if not rehearsal and importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+        checks.append(pytorch_rows_on_their_own_stream)
+    else:
+        print("not checked: PyTorch rows")
+    for check in checks:
+        check(scale=2 if rehearsal else 64)
+        print("passed:", check.__name__.replace("_", " "), flush=True)
+
+
+if __name__ == "__main__":
+    main()

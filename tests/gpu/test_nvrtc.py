@@ -1,0 +1,49 @@
+"""Every kernel, and every branch of their macros, compiles with the real NVRTC and stays in registers."""
+
+import re
+
+import numpy as np
+import pytest
+
+from filbert.engines.gpu.packing import pack_forest
+from filbert.engines.gpu.plans import SCORE_KERNELS
+from filbert.engines.gpu.tours import pack_tours
+from tests.gpu.nvrtc import compile_for
+from tests.random_forests import random_ensemble
+
+FORESTS = {
+    "plain": ({}, np.float32),
+    "vectors_and_set_table": ({"n_outputs": 3, "leaf_width": 3, "n_categorical": 2}, np.float64),
+    "linear_and_set_masks": ({"linear": True, "n_categorical": 2, "n_categories": 9, "float32": True}, np.float64),
+}
+
+
+def sources(name):
+    shape, dtype = FORESTS[name]
+    explainable = random_ensemble(0, **{**shape, "linear": False})
+    return pack_forest(random_ensemble(0, **shape), np.dtype(dtype)).source, pack_tours(
+        explainable, np.dtype(dtype)
+    ).source
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("name", FORESTS)
+def test_kernels_compile_with_no_warning_spill_or_local_array(name, architecture):
+    kernels = {}
+    for source in sources(name):
+        assert "#include" not in source
+        compiled = compile_for(source, architecture)
+        assert "warning" not in compiled.log
+        # The ticket is the only atomic operation: any on floats would make sums vary from run to run.
+        assert set(re.findall(r"\s(?:atom|red)\.\S*?(\w+\.\w+)\s", compiled.ptx)) == {"inc.u32"}
+        kernels |= compiled.kernels
+    assert set(kernels) == {*SCORE_KERNELS, "each_tree", "shap"}
+    assert {name: used for name, used in kernels.items() if used.stack_bytes or used.spill_bytes} == {}
+
+
+def test_the_forests_set_every_macro_both_ways():
+    values = {}
+    for source in (source for name in FORESTS for source in sources(name)):
+        for macro, value in re.findall(r"#define (\w+) (.*)", source.partition("#line")[0]):
+            values.setdefault(macro, set()).add(value)
+    assert [macro for macro, seen in values.items() if len(seen) < 2] == ["THREADS"]

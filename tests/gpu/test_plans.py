@@ -1,0 +1,75 @@
+"""Launch shapes for real cards, which the shim's small card never asks for."""
+
+import numpy as np
+import pytest
+
+from filbert.engines.gpu import plans
+from filbert.engines.gpu.plans import Capacity, Outline, ShapOutline
+
+CARDS = {
+    "T4": Capacity(40, 64 << 10, 64 << 10),
+    "A100": Capacity(108, 163 << 10, 164 << 10),
+    "L4": Capacity(58, 99 << 10, 100 << 10),
+    "H100": Capacity(132, 227 << 10, 228 << 10),
+}
+BOOSTED = Outline(
+    125, 1, vector_leaves=False, n_columns=28, key_bytes=4, bundle_bytes=4064, total_depth=3000, lopsided=False
+)
+
+
+def assert_launchable(plan, card, n_rows):
+    groups = min(-(-n_rows // plan.tile_rows) * plan.groups_per_tile, plan.groups_per_launch)
+    assert plan.tile_rows <= plan.threads <= 1024
+    assert plan.shared_bytes <= card.shared_per_block
+    assert 0 < groups < 2**31 and 0 < plan.parts < 2**16
+    assert plan.parts == 1 or groups <= plans.TICKETS
+    assert groups * plan.group_scratch <= plans.SCRATCH_BYTES or groups == plan.parts == 1
+
+
+@pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
+def test_every_forest_within_the_limits_has_a_plan(card):
+    rng = np.random.default_rng(0)
+
+    def up_to(power):
+        return int(2 ** rng.uniform(-1, power))
+
+    for _ in range(500):
+        n_rows, n_outputs, n_columns, key_bytes = (
+            1 << rng.integers(34).item(),
+            up_to(16) or 1,
+            up_to(26),
+            4 << (rng.random() < 0.5),
+        )
+        forest = Outline(up_to(22), n_outputs, rng.random() < 0.3, n_columns, key_bytes, up_to(28), up_to(24), False)
+        candidates = [plans.plan_scores(recipe, forest, card, n_rows) for recipe in plans.RECIPES[rng.integers(5) :: 5]]
+        explained = ShapOutline(n_outputs, up_to(20), n_columns // 4, n_columns, key_bytes, up_to(19))
+        for plan in (
+            plans.choose_plan(forest, card, n_rows),
+            plans.plan_each_tree(up_to(24), card, n_rows),
+            plans.plan_shap(explained, card, n_rows),
+            *filter(None, candidates),
+        ):
+            assert_launchable(plan, card, n_rows)
+
+
+@pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
+@pytest.mark.parametrize(
+    ("changes", "kernel"),
+    [
+        ({}, "staged"),
+        ({"n_columns": 500}, "tiled"),
+        ({"bundle_bytes": 1 << 20, "lopsided": True}, "deep"),
+        ({"n_columns": 100_000}, "direct"),
+        ({"n_outputs": 100}, "classes"),
+        ({"n_outputs": 100, "vector_leaves": True}, "classes"),
+    ],
+)
+def test_each_regime_gets_its_kernel(card, changes, kernel):
+    assert plans.choose_plan(BOOSTED._replace(**changes), card, 1 << 20).kernel == kernel
+
+
+@pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
+@pytest.mark.parametrize("n_rows", [1, 64])
+def test_few_rows_spread_a_large_forest_over_the_card(card, n_rows):
+    plan = plans.choose_plan(BOOSTED._replace(n_bundles=20_000), card, n_rows)
+    assert (plan.parts + 1) * n_rows // plan.tile_rows > card.multiprocessors
