@@ -181,7 +181,9 @@ def test_fils_hints_pass_quietly_and_unknown_parameters_get_a_warning(caplog):
     assert caplog.messages == ["ignoring the unknown parameter 'treshold'; did you mean threshold?"]
 
 
-@pytest.mark.parametrize(("kind", "warns"), [("binary", False), ("multilabel", False), ("multiclass", True)])
+@pytest.mark.parametrize(
+    ("kind", "warns"), [("binary", False), ("multilabel", False), ("forest", False), ("multiclass", True)]
+)
 def test_a_threshold_that_cannot_apply_gets_a_warning(caplog, kind, warns):
     check_config(config(**CLASSES, threshold=0.2), read_model(trained(kind)))
     assert ("threshold has no effect" in caplog.text) == warns
@@ -196,7 +198,7 @@ def test_a_threshold_that_cannot_apply_gets_a_warning(caplog, kind, warns):
         ("checkpoint.tl", "", {"model_type": "treelite_checkpoint"}, "checkpoint.tl"),
         ("catboost.json", "", {"model_type": "catboost_json"}, "catboost.json"),
         ("model.txt README.md", "", {}, "model.txt"),
-        ("fraud.json .DS_Store", "", {}, "fraud.json"),
+        ("fraud.json fraud.json.filbert.json .DS_Store", "", {}, "fraud.json"),
         ("a.txt model.txt", 'default_model_filename: "a.txt"', {"model_type": "lightgbm"}, "a.txt"),
         ("xgboost.json model.txt", "", {}, "holds model.txt, xgboost.json; set model_type"),
         ("xgboost.json", "", {"model_type": "lightgbm"}, "'lightgbm', whose file is model.txt, but .* xgboost.json"),

@@ -62,6 +62,7 @@ def values(kind):
         ("multilabel", CLASSES, 2, lambda: values("multilabel")),
         ("multilabel", PROBABILITIES, 2, lambda: probabilities("multilabel")),
         ("forest", CLASSES, 1, lambda: values("forest")),
+        ("forest", CLASSES | {"threshold": 0.3}, 1, lambda: probabilities("forest")[:, 1:] > 0.3),
         ("forest", PROBABILITIES, 1, lambda: probabilities("forest")[:, 1:]),
         ("forest", PROBABILITIES, 2, lambda: probabilities("forest")),
         ("regressor", {"predict_proba": "true"}, 1, lambda: values("regressor")),

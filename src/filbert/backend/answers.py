@@ -1,4 +1,4 @@
-"""How each output is computed from a block of rows. Array methods alone, so device arrays work too."""
+"""How each output is computed from a block of rows. Every operation here also works on CuPy's arrays."""
 
 from collections.abc import Callable
 from functools import partial
@@ -75,9 +75,8 @@ def _probabilities(forest: Forest, width: int) -> Method:
         return forest.predict_value(rows, base_margin=base_margin)[:, 1].copy()
 
     def complement_and_value(rows: Array, base_margin: Array | None) -> Array:
-        pair = forest.predict_value(rows, base_margin=base_margin).repeat(2, axis=1)
-        pair[:, 0] = 1 - pair[:, 1]
-        return pair
+        values = forest.predict_value(rows, base_margin=base_margin)
+        return np.concatenate([1 - values, values], axis=1)
 
     if width == forest.n_outputs:
         return forest.predict_value

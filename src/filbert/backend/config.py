@@ -23,6 +23,7 @@ from filbert.backend.tensors import (
     Offer,
     Shape,
     fit_dims,
+    is_binary,
     offer,
 )
 from filbert.errors import ConfigError
@@ -112,8 +113,10 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     _, contract = _settle(config, model)
     warn_of_unknown_parameters(config)
     parameters = contract.parameters
-    decides_by_largest = parameters.is_classifier and contract.outputs[0].row_size < model.ensemble.n_outputs
-    if decides_by_largest and not parameters.predict_proba and parameters.threshold != Parameters.threshold:
+    decides_by_largest = (
+        parameters.is_classifier and contract.outputs[0].row_size < model.ensemble.n_outputs and not is_binary(model)
+    )
+    if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
     return contract
 

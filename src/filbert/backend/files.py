@@ -8,10 +8,12 @@ from typing import Any
 from filbert.backend.parameters import read_parameters
 from filbert.errors import ConfigError, ModelError
 from filbert.model import Model
-from filbert.readers import read_model
+from filbert.readers import read_model, sidecar
 from filbert.readers.formats import MODEL_FILES
 
 _FIL_DEFAULT_FILE = MODEL_FILES["xgboost"]
+_NAME_FROM_TRITON = "model.fil"
+"""The `default_model_filename` that Triton makes up for a folder NAME.fil with no config."""
 _STRINGS_AND_COMMENTS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*""")
 
 
@@ -29,7 +31,8 @@ def read_version(config: Mapping[str, Any], version_folder: Path) -> Model:
 def find_model_file(config: Mapping[str, Any], version_folder: Path) -> Path:
     present = sorted(path.name for path in version_folder.glob("[!.]*") if path.is_file())
     holds = f"{version_folder} holds {', '.join(present) or 'no files'}"
-    if name := config.get("default_model_filename"):
+    name = config.get("default_model_filename")
+    if name and (name != _NAME_FROM_TRITON or name in present):
         reason = f"default_model_filename is {name!r}"
     elif model_type := read_parameters(config).model_type:
         name = MODEL_FILES[model_type]
@@ -37,7 +40,8 @@ def find_model_file(config: Mapping[str, Any], version_folder: Path) -> Path:
     elif _FIL_DEFAULT_FILE in present:
         return version_folder / _FIL_DEFAULT_FILE
     else:
-        candidates = [name for name in present if name in MODEL_FILES.values()] or present
+        others = [name for name in present if not name.endswith(sidecar.SUFFIX)]
+        candidates = [name for name in present if name in MODEL_FILES.values()] or others
         if len(candidates) != 1:
             advice = "set model_type or default_model_filename to pick one" if candidates else "expected a model file"
             raise ModelError(f"{holds}; {advice}")

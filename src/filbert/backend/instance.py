@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from filbert.backend import tensors
-from filbert.backend.answers import Answer, answer_for, works_in
+from filbert.backend.answers import DTYPES, Answer, answer_for, works_in
 from filbert.backend.config import Contract
 from filbert.engines.cpu.threads import usable_cores
 from filbert.engines.protocol import Array
@@ -100,4 +100,16 @@ def _prepare(forest: Forest, contract: Contract, squeeze: bool) -> dict[str, Ans
     if contract.parameters.is_classifier and not forest.model.classes:
         # Near ties are settled in float64, and only the config knows that this model decides classes.
         forest.warm_up(np.float64)
-    return {tensor.name: answer_for(tensor, contract, forest, squeeze) for tensor in contract.outputs}
+    answers = {tensor.name: answer_for(tensor, contract, forest, squeeze) for tensor in contract.outputs}
+    if forest.engine == "gpu":
+        _rehearse_on_device(forest, contract, answers)
+    return answers
+
+
+def _rehearse_on_device(forest: Forest, contract: Contract, answers: Mapping[str, Answer]) -> None:
+    """CuPy compiles its own operators, for joining and comparing say, when they are first used."""
+    engine = forest._device_engine()
+    with engine.activate():
+        row = engine.to_device(np.zeros((1, forest.n_features), DTYPES[contract.input.data_type]))
+        for answer in answers.values():
+            answer(np.concatenate([row, row]), None)

@@ -35,7 +35,8 @@ class Parameters:
     model_type: str | None = None
     is_classifier: bool = False
     predict_proba: bool = False
-    threshold: float = 0.5
+    threshold: float | None = None
+    """Unset, the training library's own rule decides: for most, strictly above 0.5."""
     cpu_nthread: int = -1
     transfer_threshold: int = 0
     iteration_limit: int | Literal["best"] | None = None

@@ -70,12 +70,16 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1)
 
 
+def is_binary(model: Model) -> bool:
+    """Taken as a classifier, whether it has two classes: one score, or a scikit-learn forest's two."""
+    return model.ensemble.n_outputs == (2 if model.task is Task.MULTICLASS else 1)
+
+
 def _main_output(model: Model, parameters: Parameters) -> Offer:
     n_outputs = model.ensemble.n_outputs
     is_classifier = parameters.is_classifier or model.task in (Task.BINARY, Task.MULTICLASS)
     if parameters.predict_proba and is_classifier:
-        has_two_classes = n_outputs == 1 or (n_outputs == 2 and model.task is Task.MULTICLASS)
-        shapes = ((2,), (1,)) if has_two_classes else ((n_outputs,),)
+        shapes = ((2,), (1,)) if is_binary(model) else ((n_outputs,),)
         return Offer(shapes, FLOATS, "predict_proba is true, which gives a probability per class")
     if parameters.is_classifier:
         meaning = "is_classifier is true and predict_proba is false, which gives a class index"

@@ -1,0 +1,149 @@
+"""GPU instances: the real engine on the host shim for CuPy, driven by a stand-in for the server."""
+
+import sys
+
+import numpy as np
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.backend.fake_triton import Request, Served, TritonModelException
+from tests.backend.models import ROWS, tensors, trained, write_model
+from tests.gpu.fake import fake_cupy
+
+ON_GPU = "instance_group [{kind: KIND_GPU}]"
+IN_PLACE = {"FORCE_CPU_ONLY_INPUT_TENSORS": "no"}
+
+
+@pytest.fixture
+def cupy():
+    with fake_cupy() as module:
+        yield module
+
+
+@pytest.fixture
+def serve(tmp_path):
+    def serve(kind, text=ON_GPU, instance=("GPU", 0), **parameters):
+        return Served(write_model(tmp_path / "model", kind, text, **parameters), *instance)
+
+    return serve
+
+
+def launches(cupy):
+    return cupy.kernels.launches.total()
+
+
+def expected(rows=ROWS):
+    return trained("multiclass").predict_proba(rows)
+
+
+@pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.parametrize("rows_device", [0, 1])
+def test_device_tensors_are_joined_and_answered_on_the_instances_own_card(
+    serve, cupy, monkeypatch, device, rows_device
+):
+    served = serve("multiclass", instance=("GPU", device), **IN_PLACE)
+    with cupy.cuda.Device(rows_device):
+        requests = [Request(cupy.asarray(block)) for block in (ROWS[:7], ROWS[7:20])]
+    before = launches(cupy)
+    served.execute(requests[0])
+    for_one = launches(cupy) - before
+    with monkeypatch.context() as patch:
+        patch.delattr(cupy.ndarray, "get")
+        patch.delattr(cupy.ndarray, "set")
+        answers = [response.outputs["output__0"] for response in served.execute(*requests)]
+    assert launches(cupy) - before == 2 * for_one
+    assert [answer.device.id for answer in answers] == [device, device]
+    assert_allclose(np.vstack([answer.get() for answer in answers]), expected(ROWS[:20]), atol=1e-6)
+    assert f"using GPU {device}" in served.log
+
+
+def test_host_and_device_requests_share_a_batch_and_every_output_works(serve, cupy):
+    names = ["treeshap_output", "margin_output", "leaf_output", "per_tree_output", "label_output"]
+    text = ON_GPU + 'input {name: "base_margin"}' + "".join(f'output {{name: "{name}"}}' for name in names)
+    served = serve("multiclass", text, ("GPU", 1), is_classifier="true", **IN_PLACE)
+    rows, base, model = ROWS[:12], ROWS[:12, 2:].copy(), trained("multiclass")
+    with cupy.cuda.Device(1):
+        on_card, base_on_card, wrong = cupy.asarray(rows), cupy.asarray(base), cupy.asarray(rows[:, :4].copy())
+    *responses, bad = served.execute(
+        Request(rows, base_margin=base),
+        Request(on_card, base_margin=base_on_card),
+        Request(on_card, base_margin=base),
+        Request(rows, base_margin=base_on_card),
+        Request(wrong),
+    )
+    assert bad.error.message == "input__0 has shape [12, 4]; expected [rows, 5]"
+    contributions = model.get_booster().predict(xgboost.DMatrix(rows, base_margin=base), pred_contribs=True)
+    for response in responses:
+        answers = {name: x if isinstance(x, np.ndarray) else x.get() for name, x in response.outputs.items()}
+        assert_array_equal(answers["output__0"][:, 0], model.predict(rows, base_margin=base))
+        assert_array_equal(answers["label_output"].astype(int), answers["output__0"])
+        assert_array_equal(answers["leaf_output"], model.apply(rows))
+        assert_allclose(answers["treeshap_output"], contributions, atol=1e-5)
+        assert_allclose(
+            answers["per_tree_output"].reshape(12, -1, 3).sum(1) + base, answers["margin_output"], atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(("kind", "width"), [("binary", 2), ("regressor", 2), ("forest", 1)])
+def test_each_form_of_probabilities_stays_on_the_card(serve, cupy, kind, width):
+    served = serve(kind, ON_GPU + tensors([5], [width]), is_classifier="true", predict_proba="true", **IN_PLACE)
+    assert_allclose(served.infer(cupy.asarray(ROWS[:9])).get(), served.infer(ROWS[:9]), atol=1e-6)
+
+
+def test_host_batches_up_to_the_transfer_threshold_run_on_the_cpu(serve, cupy):
+    served = serve("multiclass", transfer_threshold=4)
+
+    def uses_the_card(*blocks):
+        before = launches(cupy)
+        for block, response in zip(blocks, served.execute(*map(Request, blocks)), strict=True):
+            answer = response.outputs["output__0"]
+            assert_allclose(cupy.asnumpy(answer), expected(ROWS[: len(block)]), atol=1e-6)
+        return launches(cupy) > before
+
+    assert not uses_the_card(ROWS[:4])
+    assert uses_the_card(ROWS[:5])
+    assert uses_the_card(ROWS[:3], ROWS[:2])
+    assert uses_the_card(cupy.asarray(ROWS[:1]))
+    assert "set the parameter FORCE_CPU_ONLY_INPUT_TENSORS" in served.log
+
+
+def test_running_out_of_device_memory_fails_one_request(serve, cupy, monkeypatch):
+    served = serve("multiclass", **IN_PLACE)
+    small, large, empty = cupy.asarray(ROWS[:3]), cupy.asarray(ROWS), cupy.empty
+
+    def tight(shape, dtype=float):
+        if np.prod(shape) == 3 * len(ROWS) or np.prod(shape) == 3 * (len(ROWS) + 3):
+            raise MemoryError("Out of memory allocating the answers")
+        return empty(shape, dtype)
+
+    monkeypatch.setattr(cupy, "empty", tight)
+    failed, answered = served.execute(Request(large), Request(small))
+    assert failed.error.message.startswith("out of memory on GPU 0")
+    assert_allclose(answered.outputs["output__0"].get(), expected(ROWS[:3]), atol=1e-6)
+    assert_allclose(served.infer(ROWS[:5]), expected(ROWS[:5]), atol=1e-6)
+
+
+def test_a_cpu_instance_says_why_it_cannot_read_device_memory(serve, cupy):
+    on_card, on_host = serve("multiclass", "", ("CPU", 0)).execute(Request(cupy.asarray(ROWS)), Request(ROWS))
+    assert "this instance runs on the CPU" in on_card.error.message
+    assert_allclose(on_host.outputs["output__0"], expected(), atol=1e-6)
+
+
+def test_kind_gpu_without_that_card_is_a_load_error(serve, cupy):
+    with pytest.raises(TritonModelException, match="says KIND_GPU, but GPU 7 is unusable: there is no GPU 7"):
+        serve("multiclass", instance=("GPU", 7))
+
+
+def test_kind_gpu_without_cupy_is_a_load_error(serve, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(TritonModelException, match=r"says KIND_GPU, .* needs CuPy"):
+        serve("multiclass")
+
+
+@pytest.mark.parametrize("text", ["", "instance_group [{kind: KIND_AUTO}]  # not KIND_GPU"])
+def test_kind_auto_on_a_card_without_cupy_uses_the_cpu(serve, monkeypatch, text):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    served = serve("multiclass", text)
+    assert "using the CPU: the gpu engine needs CuPy" in served.log
+    assert_allclose(served.infer(ROWS), expected(), atol=1e-6)
