@@ -53,7 +53,8 @@ class Server:
 
     def __exit__(self, *_):
         try:
-            self.stop()
+            # Signalled again and again, it does not wait for Triton to unload every model.
+            wait_until(lambda: self.process.terminate() or self.process.poll() is not None, 60, "the server to stop")
         finally:
             self.process.kill()
             self._log.close()

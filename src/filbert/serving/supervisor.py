@@ -26,6 +26,8 @@ logger = logging.getLogger("filbert")
 POLL_SECONDS = 0.1
 DRAIN_SECONDS = 2.0
 """How long healthy models get to finish their requests before a restart."""
+ECHO_SECONDS = 0.5
+"""A launcher may pass on a Ctrl-C that the terminal has already sent us. Signals this close count as one."""
 _KILLED_BY = 128
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -71,7 +73,7 @@ class _Run:
         )
         self._tell_janitor(self._process.pid)
 
-    def watch(self, signals: list[int]) -> list[str]:
+    def watch(self, signals: list[float]) -> list[str]:
         """Waits for a signal, the server's end or a worker's. Returns the models that lost a worker."""
         suspects: dict[int, str] = {}
         while not signals and self._is_running():
@@ -82,11 +84,13 @@ class _Run:
                 return sorted({suspects[worker] for worker in dead})
         return []
 
-    def stop(self, patience: float, signals: list[int]) -> None:
-        """Asks the server to finish its requests and exit. One more signal cuts the wait short."""
+    def stop(self, patience: float, signals: list[float]) -> None:
+        """Asks the server to finish its requests and exit. A later signal cuts the wait short."""
         os.kill(self._process.pid, signal.SIGTERM)
-        deadline, seen = time.monotonic() + patience, len(signals)
-        while self._is_running() and time.monotonic() < deadline and len(signals) == seen:
+        deadline = time.monotonic() + patience
+        while self._is_running() and time.monotonic() < deadline:
+            if signals and signals[-1] - signals[0] > ECHO_SECONDS:
+                return
             time.sleep(POLL_SECONDS / 5)
 
     def finish(self) -> int:
@@ -110,11 +114,11 @@ class _Run:
 
 
 @contextmanager
-def _stop_signals() -> Iterator[list[int]]:
-    """The signals that have come so far. Under nohup, a hang-up stays ignored."""
-    received: list[int] = []
+def _stop_signals() -> Iterator[list[float]]:
+    """When each signal so far has come. Under nohup, a hang-up stays ignored."""
+    received: list[float] = []
     numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    previous = {number: signal.signal(number, lambda *_: received.append(time.monotonic())) for number in numbers}
     try:
         yield received
     finally:

@@ -1,0 +1,64 @@
+"""`filbert serve` and `filbert install-backend` as commands."""
+
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+from numpy.testing import assert_allclose
+
+from filbert.serving.installation import find_installation
+from qa.L0_e2e.client import connect
+from qa.L0_e2e.server import FILBERT, HOST, Server, free_ports
+from tests.backend.models import ROWS, tensors, trained, write_model
+
+
+def run_serve(*words):
+    ports = [f"--{name}-port={port}" for name, port in zip(("http", "grpc", "metrics"), free_ports(3), strict=True)]
+    return subprocess.run([*FILBERT, "serve", *ports, *map(str, words)], capture_output=True, text=True, timeout=120)
+
+
+def test_a_port_in_use_gets_one_line(tmp_path):
+    with socket.create_server((HOST, 0)) as taken:
+        result = run_serve(tmp_path, "--grpc-port", taken.getsockname()[1])
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, "address already in use" in line) == (1, True)
+
+
+def test_tritons_own_flags_reach_it(tmp_path):
+    write_model(tmp_path / "no_such_card", "binary", tensors([5], [1]) + "instance_group [{kind: KIND_GPU gpus: [99]}]")
+    result = run_serve(tmp_path, "--exit-on-error=true")
+    assert result.returncode == 1
+    assert "no_such_card_0" in result.stderr
+    assert result.stderr.splitlines()[-1] == "filbert: Triton exited with status 1; its log says why"
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
+    """Under `serve`, or after `install-backend` and on its own, with no environment activated."""
+    ours, backends = find_installation(), tmp_path / "opt" / "backends"
+    program = tmp_path / "opt" / "bin" / "tritonserver"
+    program.parent.mkdir(parents=True)
+    shutil.copy(ours.program, program)
+    shutil.copytree(ours.backends / "python", backends / "python")
+    if ours.stub is not None:
+        shutil.copy(ours.stub, backends / "python")
+    (backends / "fil").mkdir()
+    (backends / "fil" / "libtriton_fil.so").write_text("NVIDIA's library, which must not be opened")
+    write_model(tmp_path / "models" / "forest", "regressor", tensors([5], [1], 512))
+    environment = ours.environment() | {"PATH": "/usr/bin:/bin", "FILBERT_SQUEEZE_OUTPUTS": "1"}
+    environment["LD_LIBRARY_PATH"] = f"{environment.get('LD_LIBRARY_PATH', '')}:{ours.program.parent.parent / 'lib'}"
+
+    if installed:
+        subprocess.run([*FILBERT, "install-backend", backends, "--replace"], check=True)
+        loopback = [f"--{service}-address={HOST}" for service in ("http", "grpc", "metrics")]
+        flags = [f"--backend-directory={backends}", *loopback]
+        command = ["sh", "-c", 'shift; exec "$0" --model-repository "$@"', program]
+    else:
+        flags, command = ["--tritonserver", program], FILBERT
+    with Server(tmp_path / "models", *flags, command=command, env=environment) as server:
+        with connect(server) as client:
+            assert_allclose(client.predict("forest", ROWS), trained("regressor").predict(ROWS), atol=1e-6)
+        assert server.stop(signal.SIGINT) == 0
+        assert "successfully unloaded 'forest'" in server.log
