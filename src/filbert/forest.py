@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from filbert import labels
 from filbert.adjustments import adjusted
 from filbert.engines import create_engine
-from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine
+from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine, HostEngine
 from filbert.errors import InputError, UnsupportedModelError
 from filbert.inputs import read_base_margin, reads_matrices_directly, row_blocks
 from filbert.model import Decision, Model, Task
@@ -144,10 +145,9 @@ class Forest:
 
     def shap_interaction_values(self, X: Any) -> Array:
         """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
-        from filbert.explain import interaction_values
 
         def step(rows: Array, _: None) -> Array:
-            return self._like(rows, interaction_values(self.model, self._to_host(rows)))
+            return self._like(rows, self._host_engine.interactions(self._to_host(rows)))
 
         return self._run(X, None, step)
 
@@ -249,6 +249,13 @@ class Forest:
             # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
             values[:, :, -1] += base - self._like(rows, np.where(np.isfinite(own), own, 0))
         return values
+
+    @cached_property
+    def _host_engine(self) -> HostEngine:
+        on_host = (
+            self._engine if self.engine != "gpu" else create_engine(self.model.ensemble, "cpu", self._options[1], None)
+        )
+        return cast(HostEngine, on_host)
 
     def _device_engine(self) -> DeviceEngine:
         if self.engine != "gpu":

@@ -13,33 +13,40 @@ from numpy.typing import NDArray
 
 from filbert.engines.protocol import Array
 from filbert.errors import ConfigError
-from filbert.links import apply_link
+from filbert.links import Link, apply_link
 from filbert.model import Decision, Model, Task
 
 TIE_WIDTH = 1e-4
 """Scores this close to a decision boundary could fall either way by the order of summation alone."""
 
 
+class _Threshold(Decision):
+    """A caller's own boundary, which also applies to the second of two class probabilities."""
+
+
 def decision_for(model: Model, threshold: float | None) -> Decision:
-    """The model's own rule or, if it compares a lone value, that with the given threshold."""
+    """The model's own rule, unless a threshold is given and the model has two classes to put it between."""
     if threshold is None:
         return model.decision
     if not isinstance(threshold, Real) or math.isnan(threshold):
         raise ConfigError(f"threshold is {threshold!r}; expected a number")
-    return Decision(boundary=float(threshold)) if _is_thresholded(model) else model.decision
+    has_two_columns = [len(labels) for labels in model.classes] == [2]
+    return _Threshold(boundary=float(threshold)) if _has_lone_scores(model) or has_two_columns else model.decision
 
 
 def class_indexes(model: Model, scores: Array, decision: Decision) -> Array:
     """(rows, targets) class indexes. Uses array methods alone, so it serves device arrays too."""
-    if not _is_thresholded(model):
+    lone = _lone_scores(model, scores, decision)
+    if lone is None:
         return _by_target(model, scores).argmax(axis=2)
-    return (scores >= decision.boundary if decision.inclusive else scores > decision.boundary).astype(np.int64)
+    return (lone >= decision.boundary if decision.inclusive else lone > decision.boundary).astype(np.int64)
 
 
 def near_ties(model: Model, scores: Array, decision: Decision) -> Array:
     """The rows whose class rounding could change."""
-    if _is_thresholded(model):
-        return (abs(scores - decision.boundary) <= TIE_WIDTH).any(axis=1).nonzero()[0]
+    lone = _lone_scores(model, scores, decision)
+    if lone is not None:
+        return (abs(lone - decision.boundary) <= TIE_WIDTH).any(axis=1).nonzero()[0]
     grouped = _by_target(model, scores)
     contenders = (grouped >= grouped.max(axis=2, keepdims=True) - TIE_WIDTH).sum(axis=2)
     return (contenders > 1).any(axis=1).nonzero()[0]
@@ -58,7 +65,11 @@ def exact_scores(model: Model, per_tree: NDArray[Any], base: NDArray[Any], as_ma
     if model.isolation is not None and not as_margins:
         return 2 ** -(totals / (response.divisor * model.isolation.usual_depth))
     margins = totals / response.divisor.astype(dtype)
-    return margins if as_margins else apply_link(response.link, response.link_scale, margins)
+    if as_margins:
+        return margins
+    if response.sums_in_float32 and response.link in (Link.SIGMOID, Link.SOFTMAX):
+        return _float32_probabilities(response.link, margins * np.float32(response.link_scale))
+    return apply_link(response.link, response.link_scale, margins)
 
 
 def labels_of(model: Model, indexes: NDArray[np.int64]) -> NDArray[Any]:
@@ -67,8 +78,25 @@ def labels_of(model: Model, indexes: NDArray[np.int64]) -> NDArray[Any]:
     return labels[0] if len(labels) == 1 else np.stack(labels, axis=1)
 
 
-def _is_thresholded(model: Model) -> bool:
+def _float32_probabilities(link: Link, margins: NDArray[np.float32]) -> NDArray[np.float32]:
+    """As C computes them. NumPy's float32 `exp` is a bit or two less exact, which is enough to move a tie."""
+    exponents = -margins if link is Link.SIGMOID else margins - margins.max(axis=1, keepdims=True)
+    with np.errstate(over="ignore"):
+        powers = np.exp(exponents, dtype=np.float64).astype(np.float32)
+    if link is Link.SIGMOID:
+        return np.float32(1) / (np.float32(1) + powers)
+    return powers / powers.sum(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
+
+
+def _has_lone_scores(model: Model) -> bool:
     return model.task is Task.BINARY or (model.ensemble.n_outputs == 1 and model.task is not Task.MULTICLASS)
+
+
+def _lone_scores(model: Model, scores: Array, decision: Decision) -> Array | None:
+    """The scores to compare with the boundary, or None where the largest wins."""
+    if _has_lone_scores(model):
+        return scores
+    return scores[:, 1:] if isinstance(decision, _Threshold) else None
 
 
 def _by_target(model: Model, scores: Array) -> Array:

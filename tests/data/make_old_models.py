@@ -1,7 +1,7 @@
 """Writes model files, and their answers, with old releases that cannot be installed beside the current ones.
 
-    pip install "numpy<2" "setuptools<70" scikit-learn==1.3.2 treelite==3.9.1 xgboost==1.0.2
-    python tests/data/make_old_models.py tests/data/old_models
+pip install "numpy<2" "setuptools<70" scikit-learn==1.3.2 treelite{,_runtime}==3.9.1 xgboost==1.0.2
+python tests/data/make_old_models.py tests/data/old_models
 """
 
 import json

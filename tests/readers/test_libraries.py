@@ -7,7 +7,7 @@ import filbert
 from filbert.readers import export_model
 from tests.readers.cases import CASES, check_answers, check_shap, trained
 
-ENGINES = ["numpy"]
+ENGINES = ["numpy", "cpu"]
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -31,7 +31,8 @@ def read_legacy(data: bytes) -> Draft:
             attributes = {cursor.text(): cursor.text() for _ in range(*cursor.unpack("Q"))}
         if major == 0 and objective == "count:poisson":
             cursor.text()
-        for _ in range(*cursor.unpack("Q")) if has_metrics else ():
+        # From 1.0 on the metrics are among the attributes, though the header still announces them.
+        for _ in range(*cursor.unpack("Q")) if has_metrics and major == 0 else ():
             cursor.text()
         require(cursor.remaining == 0, "it is damaged: more data follows the model")
     parameters = {"base_score": repr(base), "num_feature": n_features, "num_class": n_classes, "num_target": n_targets}

@@ -1,3 +1,4 @@
+import tempfile
 from functools import partial
 
 import catboost
@@ -23,6 +24,13 @@ def estimator_answers(model, rows):
     return answers
 
 
+def reloaded(model):
+    """CatBoost's SHAP values for a lopsided tree do not sum to its prediction until it has been through JSON."""
+    with tempfile.NamedTemporaryFile() as file:
+        model.save_model(file.name, format="json")
+        return catboost.CatBoost().load_model(file.name, format="json")
+
+
 def fitted(kind, target, rows=data.GAPPY, fit=None, amend=None, explained=True, **parameters):
     parameters = {**SMALL, **parameters}
     model = kind(parameters) if kind is catboost.CatBoost else kind(**parameters)
@@ -31,7 +39,8 @@ def fitted(kind, target, rows=data.GAPPY, fit=None, amend=None, explained=True, 
         amend(model)
 
     def shap(rows):
-        return model.get_feature_importance(catboost.Pool(rows), type="ShapValues", thread_count=1)
+        explained_model = reloaded(model) if "grow_policy" in parameters else model
+        return explained_model.get_feature_importance(catboost.Pool(rows), type="ShapValues", thread_count=1)
 
     return Case(model, rows, partial(estimator_answers, model), shap if explained else None, (np.nan, np.inf, -np.inf))
 
@@ -48,7 +57,9 @@ TRAINERS = {
     "cat_nan_above_never_seen": regressor(data.VALUE, data.DENSE, nan_mode="Max"),
     "cat_nan_forbidden": regressor(data.VALUE, data.DENSE, nan_mode="Forbidden"),
     "cat_ignored_features": regressor(data.VALUE, ignored_features=[0, 5]),
-    "cat_scale_and_bias": regressor(data.VALUE, amend=lambda model: model.set_scale_and_bias(-0.7, 2.5), explained=False),
+    "cat_scale_and_bias": regressor(
+        data.VALUE, amend=lambda model: model.set_scale_and_bias(-0.7, 2.5), explained=False
+    ),
     "cat_quantile": regressor(data.VALUE, loss_function="Quantile:alpha=0.2"),
     "cat_multi_quantile": regressor(data.VALUE, loss_function="MultiQuantile:alpha=0.2,0.8"),
     "cat_poisson": regressor(data.CLASS, loss_function="Poisson"),

@@ -104,7 +104,9 @@ TRAINERS = {
     "xgb_classifier_with_regression_loss": classifier(data.BINARY, objective="reg:logistic"),
     "xgb_regressor_with_binary_loss": regressor(data.BINARY, objective="binary:logistic"),
     "xgb_custom_objective": regressor(data.VALUE, objective=squared_error),
-    "xgb_custom_multiclass": partial(booster, {"num_class": 3, "objective": "reg:squarederror"}, objective=one_hot_error),
+    "xgb_custom_multiclass": partial(
+        booster, {"num_class": 3, "objective": "reg:squarederror"}, objective=one_hot_error
+    ),
     "xgb_multi_target": regressor(data.VALUES),
     "xgb_vector_leaves": regressor(data.VALUES, **VECTOR),
     "xgb_vector_leaf_classes": classifier(data.CLASS, **VECTOR),

@@ -1,0 +1,51 @@
+"""Files that only earlier releases could write, against the answers that those releases gave."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import filbert
+from filbert.readers import read_model
+
+OLD_MODELS = Path(__file__).parents[1] / "data" / "old_models"
+NAMES = sorted(folder.name for folder in OLD_MODELS.iterdir())
+
+
+def old_model(name):
+    case = json.loads((OLD_MODELS / name / "case.json").read_text())
+    return OLD_MODELS / name / case["model"], case
+
+
+@pytest.mark.parametrize("engine", ["numpy", "cpu"])
+@pytest.mark.parametrize("name", NAMES)
+def test_answers(name, engine):
+    path, case = old_model(name)
+    forest, stored = filbert.load(path, engine), np.load(path.with_name("data.npz"))
+    methods = {
+        "value": forest.predict_proba if case["task"] == "classification" else forest.predict_value,
+        "margin": forest.predict_margin,
+        "leaf": forest.apply,
+        "shap": forest.shap_values,
+    }
+    for key in set(stored) - {"X"}:
+        got = methods[key](stored["X"])
+        np.testing.assert_allclose(got, stored[key].reshape(got.shape), rtol=2e-5, atol=2e-5, err_msg=key)
+
+
+def test_format_is_told_by_content_not_by_name():
+    assert read_model(old_model("xgb21_ubj_named_model")[0], model_type="xgboost").model_type == "xgboost_ubj"
+    assert read_model(old_model("xgb21_legacy_binary")[0], model_type="xgboost_json").model_type == "xgboost"
+
+
+def test_rounds_are_found_where_parallel_trees_are_not_stated():
+    model = read_model(old_model("xgb10_dart_forest")[0], iteration_limit=1)
+    assert model.ensemble.trees.output.tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_legacy_gblinear_is_refused_by_name(tmp_path):
+    data = old_model("xgb17_legacy_binary")[0].read_bytes()
+    (tmp_path / "linear").write_bytes(data.replace(b"\6\0\0\0\0\0\0\0gbtree", b"\10\0\0\0\0\0\0\0gblinear", 1))
+    with pytest.raises(filbert.UnsupportedModelError, match="gblinear"):
+        read_model(tmp_path / "linear")
