@@ -32,12 +32,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
+    from filbert.model import Task
     from filbert.shapley import check_explainable
 
     model, ensemble = forest.model, forest.model.ensemble
     names = model.feature_names
     yield "library", f"{model.library} (model_type {model.model_type})"
-    yield "task", model.task.value
+    # scikit-learn's forests have an output for each of two classes, and so run as multiclass models.
+    is_binary = model.task is Task.MULTICLASS and [len(labels) for labels in model.classes] == [2]
+    yield "task", (Task.BINARY if is_binary else model.task).value
     yield "trees", f"{ensemble.n_trees} ({ensemble.n_nodes} nodes)"
     if model.n_rounds is not None:
         yield "rounds", f"{model.n_rounds}" + (f" (the best is {model.best_rounds})" if model.best_rounds else "")

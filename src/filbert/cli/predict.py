@@ -6,6 +6,7 @@ every row has its answer.
 
 import argparse
 import codecs
+from contextlib import closing
 from pathlib import Path
 
 from filbert.cli.model_flags import add_engine_arguments, add_model_arguments, load_forest, positive_int
@@ -48,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
         args.delimiter, args.decimal, args.encoding, args.skip_rows, args.header, args.na, args.empty_rows
     )
     extras = Extras(args.proba, args.margin, args.shap)
-    write_table(score_file(load_forest(args), args.data, selection, dialect, extras), args.output)
+    with closing(score_file(load_forest(args), args.data, selection, dialect, extras)) as batches:
+        write_table(batches, args.output)
     return 0
 
 

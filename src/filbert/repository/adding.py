@@ -1,25 +1,18 @@
-"""Adds a model to a repository as its next version.
+"""Adds a model to a repository as its next version. All is prepared and checked elsewhere, and then published."""
 
-All is written and checked in a hidden folder, and then published by one rename. A rename onto a folder that holds
-anything fails, so of two writers who pick the same name one wins, and the other looks again. That needs no lock.
-"""
-
-import errno
 import logging
-import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from filbert.backend.config import check_config, read_version
 from filbert.backend.parameters import Parameters, read_parameters
 from filbert.errors import ConfigError, FilbertError
 from filbert.model import Model
-from filbert.readers import export_model
-from filbert.readers.formats import MODEL_FILES
+from filbert.readers import Exported, export_model
+from filbert.readers.formats import MODEL_FILES, check_model_type
 from filbert.readers.sidecar import path_beside
 from filbert.repository.folders import (
     BACKEND,
@@ -33,6 +26,7 @@ from filbert.repository.folders import (
     versions,
 )
 from filbert.repository.interface import Interface, check_interface, new_config
+from filbert.repository.publishing import publish_file, publish_folder
 
 logger = logging.getLogger("filbert")
 
@@ -51,21 +45,20 @@ def add_model(
     if (repository / CONFIG_FILE).exists():
         raise ConfigError(f"{repository} is one model's folder; name the repository that holds it")
     folder = repository / name
-    with _staging(repository) as staged:
-        version = staged / "1"
+    with TemporaryDirectory(prefix="filbert-") as scratch:
+        prepared = Path(scratch)
+        version = prepared / "1"
         options: dict[str, Any] = {"iteration_limit": iteration_limit, "missing_value": missing_value}
         exported = export_model(source, version, **options)
         if read_config(folder) is None:
             fresh = new_config(name, read_version({}, version), interface)
-            (staged / CONFIG_FILE).write_text(config_text(fresh), encoding="utf-8")
-            _flush(staged)
-            if _publish(staged, folder):
+            (prepared / CONFIG_FILE).write_text(config_text(fresh), encoding="utf-8")
+            if publish_folder(prepared, repository, [name]):
                 return folder / version.name
-            with suppress(FileExistsError):
-                os.link(staged / CONFIG_FILE, folder / CONFIG_FILE)
+            publish_file(prepared / CONFIG_FILE, folder)
         config = read_config(folder) or {}
         try:
-            model = _fit_to_config(folder, config, exported.path, interface, options)
+            model = _fit_to_config(folder, config, exported, interface, options)
         except ConfigError as error:
             raise ConfigError(
                 f"the model does not fit {folder / CONFIG_FILE}: {error}; edit that file, or choose another --name"
@@ -74,12 +67,15 @@ def add_model(
         return _publish_version(version, folder, config)
 
 
-def _fit_to_config(folder: Path, config: Config, file: Path, interface: Interface, options: dict[str, Any]) -> Model:
+def _fit_to_config(
+    folder: Path, config: Config, exported: Exported, interface: Interface, options: dict[str, Any]
+) -> Model:
     if config.get("backend") != BACKEND:
         raise ConfigError(f"its backend is {config.get('backend', '')!r}, not {BACKEND!r}")
     check_names(folder, config)
-    _rename_for_config(file, config)
-    model = read_version(config, file.parent)
+    check_model_type(read_parameters(config).model_type, exported.model_type)
+    _rename_for_config(exported.path, config)
+    model = read_version(config, exported.path.parent)
     contract = check_config(config, model)
     check_interface(config, contract, interface)
     _check_options(contract.parameters, options)
@@ -118,49 +114,9 @@ def _warn_of_changes(folder: Path, config: Config, model: Model) -> None:
                 logger.warning("the class labels differ from those of version %d", number)
 
 
-def _publish_version(staged: Path, folder: Path, config: Config) -> Path:
-    _flush(staged)
-    number = max(versions(folder), default=0) + 1
-    while not _publish(staged, folder / str(number)):
-        number += 1
-    if "specific" in config.get("version_policy", {}) and number not in served_versions(folder, config):
-        logger.warning("the config's version_policy does not list version %d, so Triton will not load it", number)
-    return folder / str(number)
-
-
-def _publish(staged: Path, target: Path) -> bool:
-    try:
-        staged.rename(target)
-    except OSError as error:
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
-            return False
-        raise ConfigError(f"cannot create {target}: {error.strerror}") from error
-    return True
-
-
-def _flush(folder: Path) -> None:
-    """So that a power cut cannot leave the new name with empty files behind it."""
-    for path in (*folder.rglob("*"), folder):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-@contextmanager
-def _staging(repository: Path) -> Iterator[Path]:
-    """A model folder with an empty version 1. It lies in the repository, as a rename cannot leave its file system."""
-    is_new = not repository.exists()
-    staged = repository / f".adding-{uuid.uuid4().hex}"
-    try:
-        (staged / "1").mkdir(parents=True)
-    except OSError as error:
-        raise ConfigError(f"cannot write to {repository}: {error.strerror}") from error
-    try:
-        yield staged
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
-        if is_new:
-            with suppress(OSError):
-                repository.rmdir()
+def _publish_version(prepared: Path, folder: Path, config: Config) -> Path:
+    version = publish_folder(prepared, folder, map(str, count(max(versions(folder), default=0) + 1)))
+    assert version is not None
+    if "specific" in config.get("version_policy", {}) and int(version.name) not in served_versions(folder, config):
+        logger.warning("the config's version_policy does not list version %s, so Triton will not load it", version.name)
+    return version

@@ -29,7 +29,7 @@ class Finding:
 
 def check_repository(path: Path) -> Iterator[Finding]:
     """One finding for each version that Triton would load from a repository, or from one model's folder."""
-    folders = [path.resolve()] if (path / CONFIG_FILE).is_file() else sorted(path.glob("[!.]*/"))
+    folders = [path.resolve()] if (path / CONFIG_FILE).is_file() else sorted(path.glob("*/"))
     if not folders:
         raise ConfigError(f"{path} holds no model folders; expected a model repository or a model file")
     for folder in folders:
@@ -40,6 +40,8 @@ def check_repository(path: Path) -> Iterator[Finding]:
 
 
 def _check_folder(folder: Path) -> Iterator[Finding]:
+    if folder.name.startswith("."):
+        raise ConfigError("Triton takes even a hidden folder for a model, and is not ready while it fails to load")
     config = read_config(folder)
     owner = config and (config.get("backend") or config.get("platform"))
     if config is None or not owner:
@@ -63,4 +65,4 @@ def _check_version(folder: Path, number: int, config: Config) -> Finding:
     except (FilbertError, OSError) as error:
         return Finding(subject, Verdict.FAULTY, str(error))
     size = f"{model.ensemble.n_trees} trees, {model.ensemble.n_features} features"
-    return Finding(subject, Verdict.OK, f"{model.task.value}, {size} -> {outputs}")
+    return Finding(subject, Verdict.OK, f"{size} -> {outputs}")

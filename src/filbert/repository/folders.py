@@ -15,6 +15,7 @@ from filbert.serving.flags import is_shell_safe
 
 BACKEND = "fil"
 CONFIG_FILE = "config.pbtxt"
+_LONGEST_NAME = 255
 
 Config = dict[str, Any]
 
@@ -53,6 +54,8 @@ def served_versions(folder: Path, config: Config) -> list[int]:
 
 
 def check_model_name(name: str) -> None:
+    if len(name.encode(errors="replace")) > _LONGEST_NAME:
+        raise ConfigError(f"a model's name can have at most {_LONGEST_NAME} bytes")
     if not is_shell_safe(name) or "/" in name or name.startswith("."):
         raise ConfigError(
             f"{name!r} cannot name a model; use only letters, digits and . _ - + = @ , : and do not start with a dot"

@@ -16,8 +16,13 @@ from filbert.model import Model
 logger = logging.getLogger("filbert")
 
 # Arrow reads "nan" as a number, which leaves a plain way to write a row with every value missing.
-MISSING = ("", " ", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
 _VALUE = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf|infinity)|true|false", re.IGNORECASE)
+
+
+def spellings(*words: str) -> list[str]:
+    """Arrow trims numbers, but not the words that it looks up."""
+    return [f"{before}{word}{after}" for word in words for before in ("", " ") for after in ("", " ")]
 
 
 def is_cell(text: str) -> bool:
@@ -56,21 +61,19 @@ class Categories:
         self._known_anywhere = _texts(coders_of(model))
         self._missing = pa.array([*MISSING, "nan", "NaN", *also_missing])
         self._warns = categories is not None and not categories.unseen_is_error
+        self._warned: set[str] = set()
 
-    def tidy(self, columns: list[pa.Array]) -> list[pa.Array]:
-        return [
-            self._tidy(cells, self._known.get(feature, self._known_anywhere)) if cells.type == pa.string() else cells
-            for feature, cells in enumerate(columns)
-        ]
-
-    def _tidy(self, cells: pa.Array, known: pa.Array) -> pa.Array:
+    def tidy(self, feature: int, name: str, cells: pa.Array) -> pa.Array:
+        if cells.type != pa.string():
+            return cells
+        known = self._known.get(feature, self._known_anywhere)
         cells = pc.if_else(pc.is_in(cells, known), cells, pc.utf8_trim_whitespace(cells))
         is_known = pc.is_in(cells, known)
         is_understood = pc.or_(is_known, pc.is_in(cells, self._missing))
-        if self._warns and is_understood.false_count:
+        if self._warns and name not in self._warned and is_understood.false_count:
             example = cells.filter(pc.invert(is_understood))[0].as_py()
-            logger.warning("categories that training never saw, such as %.60r, count as missing", example)
-            self._warns = False
+            logger.warning("column %r: values that training never saw, such as %.60r, count as missing", name, example)
+            self._warned.add(name)
         return pc.if_else(pc.and_not(is_understood, is_known), None, cells)
 
 

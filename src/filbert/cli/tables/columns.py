@@ -1,7 +1,8 @@
 """Which of a file's columns are the model's features, and which are copied to the output."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -48,7 +49,7 @@ def find_places(names: Sequence[str], model: Model, selection: Selection, by_pos
             raise InputError(f"{names.count(name)} columns are named {name!r}")
     kept = [names.index(name) for name in selection.keep]
     if model.feature_names and not by_position:
-        return Places(match_columns(names, model), kept)
+        return Places(_match_names(names, model), kept)
 
     # A column with no name is a frame's index, or what a delimiter at the end of each line leaves.
     others = {"", *selection.keep, *selection.drop}
@@ -61,6 +62,17 @@ def find_places(names: Sequence[str], model: Model, selection: Selection, by_pos
             f"match them by, expected just the model's {n_features} features, in training order{advice}"
         )
     return Places(candidates, kept)
+
+
+def _match_names(names: Sequence[str], model: Model) -> list[int]:
+    """Exactly if possible, else whatever the case: databases export their column names in capitals."""
+    try:
+        return match_columns(names, model)
+    except InputError:
+        folded = replace(model, feature_names=tuple(name.casefold() for name in model.feature_names or ()))
+        with suppress(InputError):
+            return match_columns([name.casefold() for name in names], folded)
+        raise
 
 
 def as_features(columns: Sequence[pa.Array], model: Model) -> pa.RecordBatch:

@@ -1,7 +1,8 @@
 """From a file of rows to batches of named answers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,31 +33,36 @@ class Extras:
 
 def score_file(
     forest: Forest, path: Path, selection: Selection, dialect: Dialect, extras: Extras
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch, None, None]:
     """At least one batch: the kept columns, then the answers."""
     cells_per_row = (forest.n_features + 1) * forest.n_outputs if extras.shap else forest.n_features + forest.n_outputs
     step = max(1, BATCH_CELLS // cells_per_row)
     try:
-        table = _read(path, forest.model, selection, dialect, step)
-        # `disable=None` draws only on a terminal.
-        with tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False) as progress:
+        with _read(path, forest.model, selection, dialect, step) as table, _progress_bar(table) as progress:
             for batch in table.batches:
                 for start in range(0, max(1, len(batch.rows)), step):
                     rows, kept = batch.rows[start : start + step], (cells[start : start + step] for cells in batch.kept)
                     yield _to_batch([*zip(selection.keep, kept, strict=True), *_answers(forest, rows, extras)])
                     progress.update(len(rows))
     except (InputError, pa.ArrowException, OSError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        raise InputError(f"{path}: {error}") from error
 
 
-def _read(path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int) -> Table:
+def _progress_bar(table: Table) -> Any:
+    """Drawn only on a terminal, and only once a run has taken a second."""
+    return tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False)
+
+
+def _read(
+    path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int
+) -> AbstractContextManager[Table]:
     if not path.is_file():
         raise InputError("expected a file, not a folder or a pipe" if path.exists() else "there is no such file")
     suffix = path.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
-        return read_parquet(path, model, selection, batch_rows)
+        return nullcontext(read_parquet(path, model, selection, batch_rows))
     if suffix == ".npy":
-        return read_npy(path, selection, batch_rows)
+        return nullcontext(read_npy(path, selection, batch_rows))
     if suffix in (".xls", ".xlsx", ".ods", ".npz", ".json", ".jsonl", ".feather", ".zip"):
         raise InputError(f"{suffix} files are not read; save the rows as CSV, Parquet or .npy")
     return read_csv(path, model, selection, dialect)

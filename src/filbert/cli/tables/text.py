@@ -2,9 +2,12 @@
 
 import csv
 import io
+import logging
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,10 +16,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from filbert.cli.tables.cells import MISSING, Categories, column_types, is_cell, is_empty_row
+from filbert.cli.tables.cells import MISSING, Categories, column_types, is_cell, is_empty_row, spellings
 from filbert.cli.tables.columns import Batch, Places, Selection, Table, as_features, empty_batch, find_places
 from filbert.errors import InputError
 from filbert.model import Model
+
+logger = logging.getLogger("filbert")
 
 BLOCK_BYTES = 1 << 20
 """Arrow reads a few dozen blocks ahead. No row can be longer than one."""
@@ -37,24 +42,42 @@ class Dialect:
     empty_rows: str | None
 
 
-def read_csv(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Table:
-    with _explaining_faults(dialect):
-        dialect = replace(dialect, delimiter=dialect.delimiter or _delimiter(path, dialect))
-        with _open(path, dialect, {}) as preview:
-            schema, first_rows = preview.schema, len(next(iter(preview), ()))
-        names = [name.strip() for name in schema.names]
-    if dialect.header is False:
-        names = [str(number) for number in range(1, len(names) + 1)]
+@contextmanager
+def read_csv(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Iterator[Table]:
+    with ExitStack() as cleanup:
+        with _explaining_faults(dialect):
+            dialect = replace(dialect, delimiter=dialect.delimiter or _delimiter(path, dialect))
+            if dialect.encoding != "utf-8":
+                path = cleanup.enter_context(_in_utf8(path, dialect.encoding))
+            with _open(path, dialect, {}) as preview:
+                schema, first_rows = preview.schema, len(next(iter(preview), ()))
+            names = [name.strip() for name in schema.names]
+        if dialect.header is False:
+            names = [str(number) for number in range(1, len(names) + 1)]
+        places = _find_places(names, model, selection, dialect)
+        batches = _batches(path, dialect, column_types(schema, places, model), names, places, model)
+        estimate = int(first_rows * max(1.0, path.stat().st_size / BLOCK_BYTES))
+        yield Table(batches, estimate if path.suffix.lower() in (".csv", ".tsv", ".txt") else None)
+
+
+def _find_places(names: list[str], model: Model, selection: Selection, dialect: Dialect) -> Places:
     try:
         places = find_places(names, model, selection, by_position=dialect.header is False)
     except InputError as error:
         raise InputError(f"{error}; {_LAYOUT_ADVICE}") from error
     if dialect.header is None and not model.feature_names and all(is_cell(names[place]) for place in places.features):
         raise InputError("its first line could be names or a row of values; pass --header or --no-header")
+    return places
 
-    batches = _batches(path, dialect, column_types(schema, places, model), names, places, model)
-    estimate = int(first_rows * max(1.0, path.stat().st_size / BLOCK_BYTES))
-    return Table(batches, estimate if path.suffix.lower() in (".csv", ".tsv", ".txt") else None)
+
+@contextmanager
+def _in_utf8(path: Path, encoding: str) -> Iterator[Path]:
+    """A temporary copy. Arrow can recode as it reads, but from a thread that then hangs Python's exit after a fault."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="", suffix=".csv") as copy:
+        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as original:
+            shutil.copyfileobj(original, copy)
+        copy.flush()
+        yield Path(copy.name)
 
 
 def _delimiter(path: Path, dialect: Dialect) -> str:
@@ -75,7 +98,6 @@ def _open(path: Path, dialect: Dialect, types: dict[str, pa.DataType]) -> Any:
         block_size=BLOCK_BYTES,
         skip_rows=dialect.skip_rows,
         autogenerate_column_names=dialect.header is False,
-        encoding=dialect.encoding,
     )
     parsing = pyarrow.csv.ParseOptions(
         delimiter=dialect.delimiter,
@@ -83,7 +105,11 @@ def _open(path: Path, dialect: Dialect, types: dict[str, pa.DataType]) -> Any:
         invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
     )
     conversion = pyarrow.csv.ConvertOptions(
-        column_types=types, null_values=[*MISSING, *dialect.na], decimal_point=dialect.decimal
+        column_types=types,
+        null_values=spellings(*MISSING, *dialect.na),
+        true_values=spellings("1", "true", "True", "TRUE"),
+        false_values=spellings("0", "false", "False", "FALSE"),
+        decimal_point=dialect.decimal,
     )
     return pyarrow.csv.open_csv(path, reading, parsing, conversion)
 
@@ -95,11 +121,12 @@ def _batches(
     rows_read = 0 if dialect.header is False else 1
 
     def batch_of(part: pa.RecordBatch) -> Batch:
-        features = categories.tidy([part.column(place) for place in places.features])
+        features = [categories.tidy(feature, names[at], part.column(at)) for feature, at in enumerate(places.features)]
         return Batch(as_features(features, model), [part.column(place) for place in places.kept])
 
     with _explaining_faults(dialect, names), _open(path, dialect, types) as reader:
-        yield batch_of(empty_batch(reader.schema))
+        part = empty_batch(reader.schema)
+        yield batch_of(part)
         for part in reader:
             empty = is_empty_row(part)
             if empty.any() and dialect.empty_rows is None:
@@ -109,6 +136,9 @@ def _batches(
                 )
             rows_read += len(part)
             yield batch_of(part.filter(~empty) if dialect.empty_rows == "skip" else part)
+    # Arrow lets a quote that is never closed run to the end of the file.
+    if any(isinstance(cell, str | bytes) and cell[-1:] in ("\n", b"\n") for cell in part.columns[-1][-1:].to_pylist()):
+        logger.warning("the last cell ends in a line break; if its quote is never closed, rows are missing")
 
 
 @contextmanager

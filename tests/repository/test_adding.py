@@ -1,0 +1,210 @@
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import catboost
+import joblib
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from sklearn.datasets import load_wine
+from sklearn.ensemble import RandomForestClassifier
+
+from filbert import Forest
+from filbert.backend.config import read_version
+from filbert.repository import adding, publishing
+from filbert.repository.folders import read_config
+from filbert.repository.interface import Interface
+from tests.cli.running import run_filbert
+
+ROWS, CLASSES = load_wine(return_X_y=True)
+
+
+@pytest.fixture
+def add(capfd, caplog, tmp_path, monkeypatch):
+    """Adds an estimator, by way of a pickle, or a file, to ./models."""
+    monkeypatch.chdir(tmp_path)
+
+    def add(model, *flags, name="wine"):
+        if not isinstance(model, str):
+            joblib.dump(model, "model.joblib")
+            model, flags = "model.joblib", (*flags, "--pickle")
+        return run_filbert(capfd, caplog, "add", model, "models", f"--name={name}", *flags)
+
+    return add
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "models" / "wine"
+
+
+def boosted(rounds=3, rows=ROWS, classes=CLASSES, **options):
+    return xgboost.XGBClassifier(n_estimators=rounds, **options).fit(rows, classes)
+
+
+def served(folder, version):
+    return Forest(read_version(read_config(folder), folder / str(version)), "numpy")
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def configure(folder, text):
+    folder.mkdir(parents=True)
+    (folder / "config.pbtxt").write_text(text)
+
+
+def parameter(key, text):
+    return f'backend: "fil"\nparameters {{ key: "{key}" value {{ string_value: "{text}" }} }}\n'
+
+
+def test_each_library_becomes_the_next_version_under_one_config(add, folder):
+    estimators = [
+        boosted(),
+        lightgbm.LGBMClassifier(n_estimators=4, verbose=-1).fit(ROWS, CLASSES),
+        RandomForestClassifier(5, random_state=0).fit(ROWS, CLASSES),
+        catboost.CatBoostClassifier(iterations=6, verbose=False, allow_writing_files=False).fit(ROWS, CLASSES),
+    ]
+    for version, estimator in enumerate(estimators, 1):
+        outcome = add(estimator, "--leaf", "--shap")
+        assert (outcome.out, outcome.warnings) == (f"added models/wine/{version}\n", "")
+        np.testing.assert_allclose(
+            served(folder, version).predict_proba(ROWS), estimator.predict_proba(ROWS), atol=1e-6
+        )
+    assert [path.name for path in folder.parent.iterdir()] == ["wine"]
+
+
+def test_flags_declare_tensors(add, folder):
+    add(boosted(), "--shap", "--margin", "--leaf", "--per-tree", "--label", "--base-margin", "--fp64", "--kind", "gpu")
+    config = read_config(folder)
+    tensors = {t["name"]: (t["data_type"], list(map(int, t["dims"]))) for t in config["input"] + config["output"]}
+    assert tensors == {
+        "input__0": ("TYPE_FP64", [13]),
+        "base_margin": ("TYPE_FP64", [3]),
+        "output__0": ("TYPE_FP64", [3]),
+        "treeshap_output": ("TYPE_FP64", [3, 14]),
+        "margin_output": ("TYPE_FP64", [3]),
+        "leaf_output": ("TYPE_INT32", [-1]),
+        "per_tree_output": ("TYPE_FP64", [-1]),
+        "label_output": ("TYPE_STRING", [1]),
+    }
+    assert config["input"][1]["optional"] and config["instance_group"] == [{"kind": "KIND_GPU"}]
+    assert config["dynamic_batching"] == {} and config["max_batch_size"] > 0
+
+
+def test_keeps_the_best_iteration_and_the_missing_value(add, folder):
+    noise = np.random.default_rng(0).permutation(CLASSES)
+    estimator = xgboost.XGBClassifier(n_estimators=30, early_stopping_rounds=5, missing=2.0)
+    rows = ROWS.round()
+    estimator.fit(rows, CLASSES, eval_set=[(rows, noise)], verbose=False)
+    add(estimator)
+    assert served(folder, 1).n_trees == 3 * (estimator.best_iteration + 1)
+    np.testing.assert_allclose(served(folder, 1).predict_proba(rows), estimator.predict_proba(rows), atol=1e-6)
+
+
+def test_a_file_is_copied_as_it_is_and_anyone_who_may_read_the_repository_can_read_it(add, folder, tmp_path):
+    boosted().save_model("model.json")
+    (tmp_path / "model.json").chmod(0o600)
+    before = os.umask(0o022)
+    add("model.json"), add("model.json")
+    os.umask(before)
+    assert (folder / "2" / "xgboost.json").read_bytes() == (tmp_path / "model.json").read_bytes()
+    assert all(path.stat().st_mode & 0o004 for path in (folder, *folder.rglob("*")))
+
+
+@pytest.mark.parametrize(
+    ("config", "file"),
+    [
+        ('# Mine.\nbackend: "fil"\ndefault_model_filename: "forest.bin"\n', "forest.bin"),
+        (parameter("model_type", "xgboost_json"), "xgboost.json"),
+    ],
+)
+def test_an_existing_config_is_respected(add, folder, config, file):
+    configure(folder, config)
+    (folder / "9").mkdir()
+    assert add(boosted(5), "--iteration-limit", 2).out == "added models/wine/10\n"
+    assert (folder / "config.pbtxt").read_text() == config and (folder / "10" / file).is_file()
+    assert served(folder, 10).n_trees == 6
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "fragments"),
+    [
+        ('backend: "fil"\ninput { name: "input__0" dims: 4 }', [], ["[4]", "[13]"]),
+        (parameter("model_type", "lightgbm"), [], ["'lightgbm'", "'xgboost"]),
+        (parameter("iteration_limit", 1), ["--iteration-limit", 2], ["iteration_limit to 1, not 2"]),
+        ('backend: "onnxruntime"', [], ["'onnxruntime'"]),
+        ('backend: "fil', [], ["config.pbtxt:1"]),
+        ('backend: "fil"\ndefault_model_filename: "../../x"', [], ["no folder"]),
+        ('backend: "fil"', ["--shap", "--base-margin"], ["does not declare treeshap_output, base_margin"]),
+        ('backend: "fil"', ["--answer", "class"], ["value, not class"]),
+        ('backend: "fil"', ["--fp64"], ["TYPE_FP32"]),
+        ('backend: "fil"', ["--kind", "gpu"], ["KIND_AUTO"]),
+    ],
+)
+def test_a_model_that_does_not_fit_changes_nothing(add, folder, config, flags, fragments):
+    configure(folder, config)
+    before = contents(folder.parent)
+    outcome = add(boosted(), *flags)
+    assert outcome.fails_with("config.pbtxt", *fragments)
+    assert contents(folder.parent) == before
+
+
+def test_warns_of_what_clients_could_not_notice(add, folder):
+    frame = load_wine(as_frame=True).data
+    add(RandomForestClassifier(2).fit(frame, CLASSES))
+    assert "their order differ" in add(RandomForestClassifier(2).fit(frame.iloc[:, ::-1], CLASSES)).warnings
+    assert "labels differ" in add(RandomForestClassifier(2).fit(ROWS, CLASSES + 1)).warnings
+    (folder / "config.pbtxt").write_text(parameter("missing_value", 0) + "version_policy { specific { versions: 1 } }")
+    warnings = add(boosted()).warnings
+    assert "sets missing_value to 0.0" in warnings and "does not list version 4" in warnings
+
+
+@pytest.mark.parametrize("name", ["", "..", ".hidden", "a/b", "a b", 'a"\nbackend: "python', "$(a)", "a;b", "a" * 300])
+def test_names_that_could_be_taken_for_something_else_are_refused(add, tmp_path, name):
+    assert add(boosted(1), name=name).fails_with("name")
+    assert not (tmp_path / "models").exists()
+
+
+def test_refusals_create_nothing(add, tmp_path):
+    regressor = xgboost.XGBRegressor(n_estimators=2).fit(ROWS, CLASSES)
+    assert add(regressor, "--answer", "proba").fails_with("needs a classifier")
+    assert add(regressor, "--label").fails_with("needs a classifier")
+    assert add({"not": "a model"}).fails_with("dict")
+    assert add("model.joblib").fails_with("--pickle")
+    (tmp_path / "cut.json").write_text(json.dumps({"learner": {}}))
+    assert add("cut.json").fails_with("cut.json")
+    assert not (tmp_path / "models").exists()
+
+
+def test_a_pickle_is_not_opened_without_the_flag(add, tmp_path):
+    class Tells:
+        def __reduce__(self):
+            return os.mkdir, ("opened",)
+
+    joblib.dump(Tells(), "model.pkl")
+    assert add("model.pkl").fails_with("--pickle") and not (tmp_path / "opened").exists()
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_concurrent_adds_each_get_a_whole_version(folder, monkeypatch, exists):
+    estimators = [boosted(rounds) for rounds in (1, 2, 3, 4)]
+    if exists:
+        configure(folder, 'backend: "fil"')
+    # Every writer has chosen its name before any of them publishes.
+    all_chosen, publish, seen = threading.Barrier(4, timeout=60), publishing._claim, threading.local()
+
+    def publish_together(staged, target):
+        if not vars(seen):
+            seen.waited = all_chosen.wait()
+        return publish(staged, target)
+
+    monkeypatch.setattr(publishing, "_claim", publish_together)
+    with ThreadPoolExecutor(4) as pool:
+        added = list(pool.map(lambda model: adding.add_model(model, folder.parent, "wine", Interface()), estimators))
+    assert sorted(path.name for path in added) == ["1", "2", "3", "4"]
+    assert [served(folder, path.name).n_trees for path in added] == [3, 6, 9, 12]
