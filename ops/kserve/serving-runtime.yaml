@@ -23,10 +23,11 @@ spec:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 2
         failureThreshold: 150
+      # Triton is unready for a moment while an old version unloads, which must not take every replica out.
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 3
-        failureThreshold: 1
+        failureThreshold: 3
         timeoutSeconds: 2
       # Patient, because filbert restarts the server itself when a worker dies.
       livenessProbe:

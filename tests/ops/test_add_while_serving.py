@@ -32,4 +32,5 @@ def test_a_polling_server_takes_up_each_version(tmp_path, monkeypatch):
             np.testing.assert_array_equal(outputs["label_output"].ravel(), estimator.predict(ROWS))
             np.testing.assert_array_equal(outputs["leaf_output"], estimator.apply(ROWS))
             assert outputs["per_tree_output"].shape == (len(ROWS), n_trees, 3)
-        assert server.is_ready() and "failed to load" not in server.log, server.log
+        wait_until(server.is_ready, 30, "the old version to unload")
+        assert "failed to load" not in server.log, server.log
