@@ -1,7 +1,6 @@
 """Packs a forest for the kernels that predict. `kernels/walk.cu` is the other half."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from filbert.engines.gpu.plans import Outline
 from filbert.engines.gpu.sources import PREDICT_FILES, module_source
 from filbert.engines.gpu.splits import Splits
-from filbert.engines.gpu.tables import Field
+from filbert.engines.gpu.tables import Field, Packed
 from filbert.ensemble import Doubles, Ensemble, Offsets, ragged_take
 
 _BUNDLE = 4
@@ -19,15 +18,7 @@ _NARROW_NODE = np.dtype([("bound", np.uint32), ("test", np.uint32)])
 _WIDE_NODE = np.dtype([("bound", np.uint64), ("test", np.uint32), ("offset", np.uint32)])
 
 
-@dataclass(frozen=True, eq=False)
-class PackedForest:
-    source: str
-    fields: list[Field]
-    """`Forest` in walk.cu."""
-    outline: Outline
-
-
-def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedForest:
+def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
     """The filler of the bundles is tree `n_trees`, whose only node and leaf likewise follow the real ones."""
     splits, response = Splits(ensemble, dtype), ensemble.response
     trees, bundle_output = _bundle_trees(ensemble)
@@ -40,6 +31,7 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedForest:
     values = np.vstack([ensemble.leaves.value, np.zeros(ensemble.leaf_width)])
     unit = _fixed_point_unit(ensemble) if dtype == np.float32 else None
     terms = values if unit is None else np.rint(values / unit).astype(np.int64)
+    # `Forest` in walk.cu.
     fields: list[Field] = [
         *splits.reader(),
         response.base.astype(np.float64),
@@ -77,7 +69,7 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedForest:
         total_depth=total_depth,
         lopsided=total_depth > 2 * np.log2(np.diff(ensemble.leaf_start)).sum(),
     )
-    return PackedForest(module_source(PREDICT_FILES, macros), fields, outline)
+    return Packed(module_source(PREDICT_FILES, macros), fields, outline)
 
 
 def _bundle_trees(ensemble: Ensemble) -> tuple[Offsets, Offsets]:

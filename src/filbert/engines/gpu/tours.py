@@ -1,6 +1,5 @@
 """Packs a forest for the SHAP kernel. `kernels/shap.cu` is the other half."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from filbert.engines.gpu.packing import largest_leaves
 from filbert.engines.gpu.plans import SHAP_THREADS, ShapOutline
 from filbert.engines.gpu.sources import SHAP_FILES, module_source
 from filbert.engines.gpu.splits import Splits, Words
-from filbert.engines.gpu.tables import Field
+from filbert.engines.gpu.tables import Field, Packed
 from filbert.ensemble import Doubles, Ensemble, Offsets
 from filbert.shapley import Paths, exact_points, quadrature, trace_paths
 
@@ -18,15 +17,7 @@ _POINTS = 4
 _DOWN, _ACROSS, _UP = range(3)
 
 
-@dataclass(frozen=True, eq=False)
-class PackedTours:
-    source: str
-    fields: list[Field]
-    """`Atlas` in shap.cu."""
-    outline: ShapOutline
-
-
-def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedTours:
+def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[ShapOutline]:
     paths, splits = trace_paths(ensemble), Splits(ensemble, dtype)
     work = np.dtype(np.float32 if dtype == np.float32 and _float32_suffices(ensemble, paths) else np.float64)
     features, column_slot = np.unique(ensemble.columns.feature, return_inverse=True)
@@ -37,6 +28,7 @@ def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedTours:
     points, first_point, stop_point = _quadrature_rules(paths)
     tours = np.stack([visit_start[:-1], visit_start[1:], first_point, stop_point, ensemble.trees.output], axis=1)
     output_start, output_tours = _tours_by_output(ensemble)
+    # `Atlas` in shap.cu.
     fields: list[Field] = [
         *splits.reader(),
         _forks(ensemble, paths, splits, column_slot, work),
@@ -60,7 +52,7 @@ def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> PackedTours:
         stack_bytes=ensemble.max_depth * (_POINTS + 1) * work.itemsize,
     )
     macros = {**splits.macros(), "WORK": "float" if work == np.float32 else "double", "THREADS": SHAP_THREADS}
-    return PackedTours(module_source(SHAP_FILES, macros), fields, outline)
+    return Packed(module_source(SHAP_FILES, macros), fields, outline)
 
 
 def _float32_suffices(ensemble: Ensemble, paths: Paths) -> bool:

@@ -84,7 +84,7 @@ class RawKernel:
             raise cuda.CUDARuntimeError(f"CUDA_ERROR_INVALID_VALUE: {grid} x {block} with {shared_mem} shared bytes")
         if cuda.Device().id != self._device:
             raise cuda.CUDARuntimeError("CUDA_ERROR_INVALID_HANDLE: the kernel was prepared on another device")
-        copies = [arg.copy() for arg in args]
+        copies = [np.frombuffer(ctypes.string_at(arg.__array_interface__["data"][0], arg.itemsize)) for arg in args]
 
         def run():
             pointers = (ctypes.c_void_p * len(copies))(*(copy.ctypes.data for copy in copies))

@@ -10,7 +10,7 @@ typedef REAL Real;  // of the rows and the answers
 #define INLINE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(1024, 1)
 
-// Packed by `Plan.layout`. A region lies at that offset in shared memory or, if the offset is
+// Packed in plans.py. A region lies at that offset in shared memory or, if the offset is
 // negative, at its complement in the block's share of the scratch buffer.
 struct Layout {
   i64 block_scratch;  // bytes of scratch per block

@@ -124,7 +124,8 @@ enum TreeForm { LEAF_NUMBERS, LEAF_VALUES };
 // An answer for every row and tree. Writing those is the cost, so neighbouring threads take neighbouring trees.
 KERNEL each_tree(const Forest forest, const Batch batch) {
   const Seat seat(batch, group_of_block(batch));
-  for (u32 i = blockIdx.y * blockDim.x + threadIdx.x; i < seat.live_rows * forest.n_trees; i += gridDim.y * blockDim.x) {
+  const u32 n_pairs = seat.live_rows * forest.n_trees;
+  for (u32 i = blockIdx.y * blockDim.x + threadIdx.x; i < n_pairs; i += gridDim.y * blockDim.x) {
     const DirectRow row = {cells_of(forest, batch, seat.first_row + i / forest.n_trees)};
     const i64 pair = seat.first_row * forest.n_trees + i;
     u32 leaf = forest.tree_root[i % forest.n_trees];

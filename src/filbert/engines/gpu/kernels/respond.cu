@@ -7,7 +7,7 @@ typedef SUM Sum;
 enum Form { MARGIN, VALUE, PAIR };
 enum Link { IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP };
 
-// Packed by `Predictor`.
+// Packed by `pack_forest`.
 struct Response {
   const double* base;
   const double* divisor;

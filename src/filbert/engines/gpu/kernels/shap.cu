@@ -32,7 +32,7 @@ struct Point {
   Work at, weight;
 };
 
-// Packed by `Explainer`.
+// Packed by `pack_tours`.
 struct Atlas {
   Reader reader;
   const Fork* forks;
@@ -139,7 +139,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) shap(const Atlas atlas,
 
   const u32 n_features = atlas.reader.n_features;
   for (u32 tile_row = 0; tile_row < seat.live_rows; ++tile_row) {
-    Real* out = static_cast<Real*>(batch.out) + ((seat.first_row + tile_row) * atlas.n_outputs + output) * (n_features + 1);
+    const i64 line = (seat.first_row + tile_row) * atlas.n_outputs + output;
+    Real* out = static_cast<Real*>(batch.out) + line * (n_features + 1);
     for (u32 feature = threadIdx.x; feature < n_features; feature += blockDim.x) {
       const int slot = atlas.feature_slot[feature];
       out[feature] = slot < 0 ? 0 : Real(sums(slot, tile_row) / atlas.divisor[output]);

@@ -34,7 +34,7 @@ struct LinearTerms {
   const double* coefficient;
 };
 
-// Packed by `Predictor`.
+// Packed by `pack_forest`.
 struct Forest {
   Reader reader;
   Response response;
