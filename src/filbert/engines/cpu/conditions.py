@@ -9,16 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filbert.engines.cpu.bitmaps import get, put, transpose
-from filbert.engines.cpu.jit import inline, routine
+from filbert.engines.cpu.jit import as_int, inline, routine
 from filbert.engines.cpu.keys import Cells, is_missing, narrow_keys, wide_keys
-from filbert.engines.cpu.memory import Bytes, Int32s, Int64s, pointer_to
+from filbert.engines.cpu.memory import CACHE_LINE, Bytes, Int32s, Int64s, pointer_to, prefetch
 from filbert.engines.cpu.planes import CHUNK_BYTES, LANES, SPAN, look_up
-from filbert.engines.cpu.vectors import any_bit, convert, load, size_of, splat, store
+from filbert.engines.cpu.vectors import (
+    any_bit,
+    convert,
+    load,
+    load_columns,
+    saturating_difference,
+    size_of,
+    splat,
+    store,
+)
 
 MOST_RUNGS = 254
-MISSING_RANK = -1
-TILE_ROWS, TILE_COLUMNS = 64, 16
-TILE_BYTES = 8 * TILE_ROWS * TILE_COLUMNS
+FEWEST_LEVELS = 4
+TILE_ROWS, TILE_FEATURES = 64, 4
+TILE_BYTES = 8 * TILE_ROWS * TILE_FEATURES
 SPARE_BITMAPS = 8
 
 
@@ -58,23 +67,31 @@ def _signed_planes(words: Any) -> Any:
 @inline
 def _is_below(key: Any, rung: Any, tie: Any) -> Any:
     """-1 in the lanes where `key < rung`, and `tie` where they are equal."""
-    below = convert(np.int8, key[0] < rung[0]) | (convert(np.int8, key[0] == rung[0]) & tie)
-    below = convert(np.int8, key[1] < rung[1]) | (convert(np.int8, key[1] == rung[1]) & below)
-    below = convert(np.int8, key[2] < rung[2]) | (convert(np.int8, key[2] == rung[2]) & below)
-    return convert(np.int8, key[3] < rung[3]) | (convert(np.int8, key[3] == rung[3]) & below)
+    below = convert(np.int8, saturating_difference(rung[0], key[0]) > tie)
+    below = convert(np.int8, saturating_difference(rung[1], key[1]) > below)
+    below = convert(np.int8, saturating_difference(rung[2], key[2]) > below)
+    return convert(np.int8, saturating_difference(rung[3], key[3]) > below)
+
+
+@inline
+def _halve(plan: Conditions, table: int, n_chunks: int, index: Any, high: Any, low: Any, wide: bool) -> Any:
+    below = splat(np.int8, LANES, 0)
+    if wide:
+        below = _is_below(low, look_up(plan.low_tables + table, n_chunks, index), below)
+    return _is_below(high, look_up(plan.tables + table, n_chunks, index), below)
 
 
 @inline
 def _search(plan: Conditions, ladder: int, high: Any, low: Any, wide: bool) -> Any:
-    """How many rungs each lane's key reaches."""
-    rank = splat(np.int8, LANES, 0)
-    for level in range(plan.levels[ladder]):
-        first = 1 << level
-        table = plan.table_start[ladder] + first // SPAN * CHUNK_BYTES
-        n_chunks, index, below = first // SPAN, rank + first % SPAN, splat(np.int8, LANES, 0)
-        if wide:
-            below = _is_below(low, look_up(plan.low_tables + table, n_chunks, index), below)
-        rank += rank + 1 + _is_below(high, look_up(plan.tables + table, n_chunks, index), below)
+    """How many rungs each lane's key reaches. Every ladder has at least the levels that fit in 16 entries."""
+    table, place = plan.table_start[ladder], splat(np.int8, LANES, 1)
+    for _ in range(FEWEST_LEVELS):
+        place += place + 1 + _halve(plan, table, as_int(1), place, high, low, wide)
+    rank = place - (1 << FEWEST_LEVELS)
+    for level in range(FEWEST_LEVELS, plan.levels[ladder]):
+        first = np.uint64(1 << level)
+        n_chunks, index = as_int(first // np.uint64(SPAN)), rank + first % np.uint64(SPAN)
+        rank += rank + 1 + _halve(plan, table + n_chunks * CHUNK_BYTES, n_chunks, index, high, low, wide)
     return rank
 
 
@@ -86,7 +103,7 @@ def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride:
         missing, keys = convert(np.int8, is_missing(doubles, missing_value, zero_band)), wide_keys(doubles)
         high, low = _signed_planes(convert(np.int32, keys >> 32)), _signed_planes(convert(np.int32, keys) ^ -(2**31))
         for ladder in range(plan.ladder_start[column], plan.ladder_start[column + 1]):
-            store(ranks + ladder * stride, _search(plan, ladder, high, low, bool(1)) | missing)
+            store(ranks + ladder * stride, _search(plan, ladder, high, low, True) | missing)
     else:
         floats = load(pointer_to(np.float32, values), LANES)
         missing, high = (
@@ -94,36 +111,50 @@ def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride:
             _signed_planes(narrow_keys(floats)),
         )
         for ladder in range(plan.ladder_start[column], plan.ladder_start[column + 1]):
-            store(ranks + ladder * stride, _search(plan, ladder, high, high, bool(0)) | missing)
+            store(ranks + ladder * stride, _search(plan, ladder, high, high, False) | missing)
 
 
 @inline
-def _gather_tile(cells: Cells, rows: Any, n_rows: int, first: int, n_columns: int, tile: Any) -> None:
-    for column in range(n_columns):
-        source, target = rows + cells.feature[first + column], tile + column * TILE_ROWS
-        for row in range(n_rows):
-            target[row] = source[row * cells.n_features]
+def _gather_tile(cells: Cells, corner: Any, n_rows: int, tile: Any) -> None:
+    """Copies neighbouring features of some rows into the tile, one after another."""
+    row = 0
+    while row + 8 <= n_rows and cells.n_features >= TILE_FEATURES:
+        columns = load_columns(corner + row * cells.n_features, cells.n_features)
+        for i in range(TILE_FEATURES):
+            store(tile + (i * TILE_ROWS + row), convert(tile, columns[i]))
+        row += 8
+    while row < n_rows:
+        for i in range(min(TILE_FEATURES, cells.n_features)):
+            tile[i * TILE_ROWS + row] = corner[row * cells.n_features + i]
+        row += 1
 
 
 @routine
 def rank_rows(plan: Conditions, rows: Any, start: int, n_rows: int, tile: Any, ranks: Any, stride: int) -> None:
     """Fills `ranks[ladder * stride + row]` for the rows from `start` on."""
-    cells, key_bytes = plan.cells, 8 if plan.cells.wide_keys else 4
+    cells = plan.cells
+    key_bytes, cell_bytes = 8 if cells.wide_keys else 4, 8 if cells.double_rows else 4
     for first_row in range(0, n_rows, TILE_ROWS):
-        n, offset = min(TILE_ROWS, n_rows - first_row), (start + first_row) * cells.n_features
-        floats, doubles = pointer_to(np.float32, rows) + offset, pointer_to(np.float64, rows) + offset
-        for first in range(0, cells.n_columns, TILE_COLUMNS):
-            n_columns = min(TILE_COLUMNS, cells.n_columns - first)
+        n, offset, column = min(TILE_ROWS, n_rows - first_row), (start + first_row) * cells.n_features, 0
+        upcoming = rows + (offset + TILE_ROWS * cells.n_features) * cell_bytes
+        while column < cells.n_columns:
+            first = max(0, min(cells.feature[column], cells.n_features - TILE_FEATURES))
+            corner = rows + (offset + first) * cell_bytes
             if cells.wide_keys:
-                _gather_tile(cells, doubles, n, first, n_columns, pointer_to(np.float64, tile))
+                _gather_tile(cells, pointer_to(np.float64, corner), n, pointer_to(np.float64, tile))
             elif cells.double_rows:
-                _gather_tile(cells, doubles, n, first, n_columns, pointer_to(np.float32, tile))
+                _gather_tile(cells, pointer_to(np.float64, corner), n, pointer_to(np.float32, tile))
             else:
-                _gather_tile(cells, floats, n, first, n_columns, pointer_to(np.float32, tile))
-            for column in range(n_columns):
+                _gather_tile(cells, pointer_to(np.float32, corner), n, pointer_to(np.float32, tile))
+            while column < cells.n_columns and cells.feature[column] < first + TILE_FEATURES:
+                # Reading by columns defeats the processor's own prefetching, so the next rows are fetched here.
+                for _ in range(cell_bytes * TILE_ROWS // CACHE_LINE):
+                    prefetch(upcoming)
+                    upcoming += CACHE_LINE
                 for row in range(0, n, LANES):
-                    values = tile + (column * TILE_ROWS + row) * key_bytes
-                    _rank_column(plan, first + column, values, ranks + (first_row + row), stride)
+                    values = tile + ((cells.feature[column] - first) * TILE_ROWS + row) * key_bytes
+                    _rank_column(plan, column, values, ranks + (first_row + row), stride)
+                column += 1
 
 
 @inline

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.conditions import MOST_RUNGS, Conditions
+from filbert.engines.cpu.conditions import FEWEST_LEVELS, MOST_RUNGS, Conditions
 from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, threshold_keys
 from filbert.engines.cpu.planes import CHUNK_BYTES, SPAN, pack_chunks
 from filbert.ensemble import Ensemble, Offsets, ragged_take
@@ -78,7 +78,7 @@ def _distinct(*fields: NDArray[Any]) -> tuple[Offsets, Offsets]:
 def _heaps(keys: NDArray[np.int64], rung_start: Offsets, padding: int) -> tuple[NDArray[Any], ...]:
     """Each ladder's levels and first chunk; all chunks of keys in heap order; which continue a level."""
     n_rungs = np.diff(rung_start)
-    levels = np.frexp(n_rungs)[1].astype(np.int64)
+    levels = np.maximum(np.frexp(n_rungs)[1], FEWEST_LEVELS).astype(np.int64)
     n_chunks = np.maximum((1 << levels) // SPAN, 1)
     chunk_start = np.cumsum(n_chunks) - n_chunks
     ladder = np.repeat(np.arange(len(n_rungs)), n_rungs)

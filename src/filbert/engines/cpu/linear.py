@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filbert.engines.cpu.answers import LEAVES, STEP, Answers, plan_answers, write_answers
-from filbert.engines.cpu.jit import inline
+from filbert.engines.cpu.jit import as_int, inline
 from filbert.engines.cpu.keys import Cells, plan_cells
 from filbert.engines.cpu.memory import Float64s, Int32s, Int64s, Sealed, open_plan, pointer_to
 from filbert.engines.cpu.program import Program
@@ -76,4 +76,4 @@ def linear_kernel(
                 else:
                     sums[plan.tree_output[tree] * STEP + row - start] += value
         if form != PER_TREE:
-            write_answers(plan.answers, sums, np.int64(STEP), start, n, form, base, out)
+            write_answers(plan.answers, sums, as_int(STEP), start, n, form, base, out)

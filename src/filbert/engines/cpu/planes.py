@@ -28,7 +28,7 @@ _PSHUFB = {
 
 
 def pack_chunks(words: NDArray[Any], continues: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """(chunks, SPAN) words as (chunks, 4, SPAN) bytes. A chunk that `continues` a table is XORed with the one before."""
+    """(chunks, SPAN) words as (chunks, 4, SPAN) bytes. One that `continues` a table is XORed with the one before."""
     words = words.view(np.uint32)
     words = np.where(continues[:, None], words ^ np.roll(words, 1, axis=0), words)
     return np.stack([(words >> shift).astype(np.uint8) for shift in (0, 8, 16, 24)], axis=1)
@@ -96,7 +96,7 @@ def _emit_zip(builder: Any, first: Any, second: Any, size: int) -> tuple[Any, An
 def _emit_join(builder: Any, vectors: Any) -> Any:
     while len(vectors) > 1:
         both = range(2 * vectors[0].type.count)
-        vectors = [emit_shuffle(builder, *vectors[i : i + 2], both) for i in range(0, len(vectors), 2)]
+        vectors = [emit_shuffle(builder, vectors[i], vectors[i + 1], both) for i in range(0, len(vectors), 2)]
     return vectors[0]
 
 

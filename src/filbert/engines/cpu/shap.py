@@ -13,7 +13,7 @@ import numpy as np
 
 from filbert.engines.cpu.bitmaps import NARROW_ROWS, in_row_order
 from filbert.engines.cpu.conditions import Conditions, meet_conditions, rank_rows
-from filbert.engines.cpu.jit import inline, routine
+from filbert.engines.cpu.jit import as_int, inline, routine
 from filbert.engines.cpu.memory import Float64s, Int32s, Int64s, open_plan, pointer_to
 from filbert.engines.cpu.program import next_block
 from filbert.engines.cpu.vectors import (
@@ -298,10 +298,10 @@ def _explain(
     factors, slabs = pointer_to(real, scratch + plan.factors_at), pointer_to(real, scratch + plan.slabs_at)
     credits, cells = pointer_to(np.float64, scratch + plan.credits_at), plan.conditions.cells
     block_rows, width = 1 if form == INTERACTIONS else plan.block_rows, cells.n_features + 1
-    start = next_block(cursor, np.int64(0), block_rows)
+    start = next_block(cursor, as_int(0), block_rows)
     while start < n_rows:
         n = min(block_rows, n_rows - start)
-        rank_rows(plan.conditions, rows, start, n, scratch, scratch + plan.ranks_at, np.int64(NARROW_ROWS))
+        rank_rows(plan.conditions, rows, start, n, scratch, scratch + plan.ranks_at, as_int(NARROW_ROWS))
         meet_conditions(plan.conditions, scratch + plan.ranks_at, scratch + plan.met_at, splat(np.uint64, 1, 0))
         for i in range(plan.n_passes):
             output, values = plan.pass_output[i], plan.child_values + plan.pass_place[i] * 2 * plan.n_splits
@@ -324,7 +324,7 @@ def _explain(
 
 
 def float32_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, cursor: Any) -> None:
-    """Adds VALUES to `out`; or for INTERACTIONS, to float64 matrices, values on the diagonal and each pair on one side."""
+    """Adds to `out`: the VALUES, or for INTERACTIONS the float64 input of `shapley.complete_interactions`."""
     _explain(words, scratch, rows, n_rows, form, out, cursor, np.float32, splat(np.float32, 16, 0))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from filbert.engines.cpu.answers import LEAVES, STEP, Answers, write_answers
 from filbert.engines.cpu.bitmaps import BROAD_ROWS, NARROW_ROWS, get, put, transpose
 from filbert.engines.cpu.conditions import Conditions, meet_conditions, rank_rows
-from filbert.engines.cpu.jit import inline, routine
+from filbert.engines.cpu.jit import as_int, inline, routine
 from filbert.engines.cpu.memory import Bytes, Float64s, Int32s, Int64s, Shorts, open_plan, pointer_to
 from filbert.engines.cpu.planes import CHUNK_BYTES, LANES, floats_from_planes, in_row_order, look_up
 from filbert.engines.cpu.program import next_block
@@ -86,7 +86,7 @@ def _put_bytes(out: Any, bits: Any) -> None:
         put(out, i, rows[i])
 
 
-@routine
+@inline
 def _find_leaves(trees: Trees, tree: int, met: Any, from_leaf: Any, indexes: Any, two_bytes: bool, none: Any) -> None:
     """Writes the low byte of each row's leaf to `indexes`, and the high byte further on if asked."""
     first, end, unit = trees.node_start[tree], trees.node_start[tree + 1], size_of(none) // 8
@@ -157,9 +157,9 @@ def _add_bundle(plan: Sliced, bundle: int, indexes: Any, n_rows: int, sums: Any,
             tables = bundles.tables + k * bundles.n_table_bytes
             _add_by_shuffle(tables, bundles.table_start + first, n_trees, indexes, n_rows, output_sums)
         elif bundles.method[bundle] == BY_BYTE:
-            _add_by_index(values, leaf_start, n_trees, indexes, n_rows, output_sums, bool(0))
+            _add_by_index(values, leaf_start, n_trees, indexes, n_rows, output_sums, False)
         else:
-            _add_by_index(values, leaf_start, n_trees, indexes, n_rows, output_sums, bool(1))
+            _add_by_index(values, leaf_start, n_trees, indexes, n_rows, output_sums, True)
 
 
 @inline
@@ -179,7 +179,7 @@ def sliced_kernel(
     ranks, met, from_leaf = scratch + plan.ranks_at, scratch + plan.met_at, scratch + plan.from_at
     indexes, sums = scratch + plan.indexes_at, pointer_to(np.float64, scratch + plan.sums_at)
     narrow, broad = splat(np.uint64, _NARROW_WORDS, 0), splat(np.uint64, _BROAD_WORDS, 0)
-    start = next_block(cursor, np.int64(0), np.int64(BROAD_ROWS))
+    start = next_block(cursor, as_int(0), as_int(BROAD_ROWS))
     while start < n_rows:
         n = min(BROAD_ROWS, n_rows - start)
         stride = NARROW_ROWS if n <= NARROW_ROWS else BROAD_ROWS
@@ -204,4 +204,4 @@ def sliced_kernel(
                 _add_bundle(plan, bundle, indexes, n, sums, stride)
         if form != LEAVES:
             write_answers(plan.answers, sums, stride, start, n, form, base, out)
-        start = next_block(cursor, start + n, np.int64(BROAD_ROWS))
+        start = next_block(cursor, start + n, as_int(BROAD_ROWS))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filbert.engines.cpu.answers import LEAVES, STEP, Answers, write_answers
-from filbert.engines.cpu.jit import inline
+from filbert.engines.cpu.jit import as_int, inline
 from filbert.engines.cpu.memory import Bytes, Float64s, Int32s, Int64s, local_integers, open_plan, pointer_to
 from filbert.engines.cpu.program import next_block
 from filbert.engines.cpu.row_keys import RowKeys, stage_row
@@ -132,7 +132,7 @@ def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sum
 def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> None:
     plan = open_plan(Walk, words)
     keys, sums = pointer_to(np.int64, scratch + plan.keys_at), pointer_to(np.float64, scratch + plan.sums_at)
-    start = next_block(cursor, np.int64(0), plan.block_rows)
+    start = next_block(cursor, as_int(0), plan.block_rows)
     while start < n_rows:
         n = min(plan.block_rows, n_rows - start)
         for row in range(n):
@@ -143,13 +143,13 @@ def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, bas
         leaves = pointer_to(np.int32, out) + start * plan.n_trees
         # A constant layout gives each its own loop.
         if plan.nodes.layout == COMPACT:
-            _walk_groups(plan, COMPACT, keys, n, form, sums, leaves)
+            _walk_groups(plan, as_int(COMPACT), keys, n, form, sums, leaves)
         elif plan.nodes.layout == COMPACT_MASKS:
-            _walk_groups(plan, COMPACT_MASKS, keys, n, form, sums, leaves)
+            _walk_groups(plan, as_int(COMPACT_MASKS), keys, n, form, sums, leaves)
         elif plan.nodes.layout == WIDE:
-            _walk_groups(plan, WIDE, keys, n, form, sums, leaves)
+            _walk_groups(plan, as_int(WIDE), keys, n, form, sums, leaves)
         else:
-            _walk_groups(plan, WIDE_TABLES, keys, n, form, sums, leaves)
+            _walk_groups(plan, as_int(WIDE_TABLES), keys, n, form, sums, leaves)
         if form != LEAVES:
             write_answers(plan.answers, sums, plan.sums_stride, start, n, form, base, out)
         start = next_block(cursor, start + n, plan.block_rows)

@@ -1,0 +1,1 @@
+"""Side-by-side timing, for `filbert bench` and the project's own benchmarks."""

@@ -1,0 +1,151 @@
+"""Other ways to run a model on the CPU, each through its public Python API. None is a dependency of filbert."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.benchmark.timing import Predictor
+from filbert.forest import Forest
+from filbert.readers.notes import Saved
+from filbert.readers.sources import capture
+
+TRAINING_LIBRARY = "training library"
+MOST_WRONG = 0.02
+"""A peer that answers more rows than this differently is doing another job, and is not timed."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    predict: Predictor | None
+    remark: str = ""
+
+
+class _Rivals:
+    def __init__(self, source: Any, forest: Forest, threads: int) -> None:
+        self._source, self._threads, self._n_features = source, threads, forest.n_features
+        self._saved: Saved = capture(source)
+        self._library = self._saved.model_type.split("_")[0]
+        self._method = "predict" if forest.classes is None else "predict_proba"
+
+    @cached_property
+    def _trained(self) -> Any:
+        if self._library == "xgboost":
+            import xgboost
+
+            return xgboost.Booster({"nthread": self._threads}, model_file=bytearray(self._saved.data))
+        if self._library == "lightgbm":
+            import lightgbm
+
+            return lightgbm.Booster(model_str=self._saved.data.decode())
+        if self._library == "catboost":
+            import catboost
+
+            with tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(self._saved.data)
+                return catboost.CatBoost().load_model(file.name, format="json")
+        if not hasattr(self._source, "predict"):
+            raise ValueError("a checkpoint does not hold the estimator")
+        return self._source
+
+    def training_library(self) -> Predictor:
+        if self._library == "xgboost":
+            return self._trained.inplace_predict
+        if self._library == "lightgbm":
+            return partial(self._trained.predict, num_threads=self._threads)
+        if self._library == "catboost":
+            kind = "RawFormulaVal" if self._method == "predict" else "Probability"
+            return partial(self._trained.predict, prediction_type=kind, thread_count=self._threads)
+        return getattr(self._trained, self._method)
+
+    def training_library_shap(self) -> Predictor:
+        if self._library == "xgboost":
+            from xgboost import DMatrix
+
+            return lambda rows: self._trained.predict(DMatrix(rows), pred_contribs=True, validate_features=False)
+        if self._library == "lightgbm":
+            return partial(self._trained.predict, pred_contrib=True, num_threads=self._threads)
+        if self._library == "catboost":
+            from catboost import Pool
+
+            explain = partial(self._trained.get_feature_importance, type="ShapValues", thread_count=self._threads)
+            return lambda rows: explain(Pool(rows))
+        raise ValueError("scikit-learn has no SHAP values of its own")
+
+    def nvforest(self) -> Predictor:
+        import nvforest
+        import treelite
+
+        if self._library == "treelite":
+            converted = treelite.Model.deserialize_bytes(self._saved.data)
+        else:
+            converted = getattr(treelite.frontend, f"from_{self._library}")(self._trained)
+        return getattr(nvforest.load_from_treelite_model(converted, device="cpu"), self._method)
+
+    def onedal(self) -> Predictor:
+        import daal4py
+
+        daal4py.daalinit(self._threads)
+        return getattr(daal4py.mb.convert_model(self._trained), self._method)
+
+    def onnx_runtime(self) -> Predictor:
+        import onnxmltools
+        import onnxruntime
+
+        inputs = [("rows", onnxmltools.convert.common.data_types.FloatTensorType([None, self._n_features]))]
+        if self._library == "xgboost":
+            graph = onnxmltools.convert_xgboost(self._trained, initial_types=inputs)
+        elif self._library == "lightgbm":
+            graph = onnxmltools.convert_lightgbm(self._trained, initial_types=inputs, zipmap=False)
+        else:
+            from skl2onnx import convert_sklearn
+
+            plain_output = {"zipmap": False} if self._method == "predict_proba" else None
+            graph = convert_sklearn(self._trained, initial_types=inputs, options=plain_output)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = self._threads, 4
+        session = onnxruntime.InferenceSession(graph.SerializeToString(), settings)
+        last_output = [session.get_outputs()[-1].name]
+        return lambda rows: session.run(last_output, {"rows": rows.astype(np.float32, copy=False)})[0]
+
+
+def own_predictor(forest: Forest, shap: bool) -> Predictor:
+    if shap:
+        return forest.shap_values
+    return forest.predict_proba if isinstance(forest.classes, np.ndarray) else forest.predict_value
+
+
+def find_peers(source: Any, forest: Forest, sample: NDArray[Any], threads: int, shap: bool = False) -> list[Peer]:
+    """Every peer, with a predictor if it is installed, takes the model and agrees with the forest on the sample."""
+    rivals = _Rivals(source, forest, threads)
+    makers: dict[str, Callable[[], Predictor]] = {TRAINING_LIBRARY: rivals.training_library_shap}
+    if not shap:
+        makers = {
+            TRAINING_LIBRARY: rivals.training_library,
+            "nvForest": rivals.nvforest,
+            "oneDAL": rivals.onedal,
+            "ONNX Runtime": rivals.onnx_runtime,
+        }
+    ours = own_predictor(forest, shap)(sample).reshape(len(sample), -1)
+    return [_try_peer(name, make, sample, ours) for name, make in makers.items()]
+
+
+def _try_peer(name: str, make: Callable[[], Predictor], sample: NDArray[Any], ours: NDArray[Any]) -> Peer:
+    try:
+        predict = make()
+        theirs = np.asarray(predict(sample), np.float64).reshape(len(sample), -1)
+    except ImportError as error:
+        return Peer(name, None, f"needs {error.name or error}")
+    except Exception as error:  # Each converter has errors of its own for what it does not support.
+        return Peer(name, None, f"cannot run this model ({type(error).__name__})")
+    # Some give a binary model's two probabilities, and some only the second.
+    width = min(ours.shape[1], theirs.shape[1])
+    wrong = ~np.isclose(theirs[:, -width:], ours[:, -width:], rtol=1e-4, atol=1e-4, equal_nan=True).all(axis=1)
+    remark = f"differs from filbert on {wrong.sum():,} of {len(wrong):,} rows" if wrong.any() else ""
+    return Peer(name, predict if wrong.mean() <= MOST_WRONG else None, remark)

@@ -1,0 +1,51 @@
+"""Times several predictors on the same batches."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Predictor = Callable[[NDArray[Any]], Any]
+
+TURNS = 5
+MOST_BATCHES = 512
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds a call."""
+
+    p50: float
+    p99: float
+
+
+def time_in_turns(
+    predictors: Mapping[str, Predictor], rows: NDArray[Any], batch_size: int, seconds: float
+) -> dict[str, Timing]:
+    """Gives each about `seconds`, in short turns so that a machine's drift touches all alike.
+
+    Calls cycle through different batches, so that no branch predictor learns the answers.
+    """
+    if len(rows) < batch_size:
+        rows = np.resize(rows, (batch_size, rows.shape[1]))
+    batches = [
+        rows[start : start + batch_size] for start in range(0, len(rows) - batch_size + 1, batch_size)[:MOST_BATCHES]
+    ]
+    samples: dict[str, list[float]] = {name: [] for name in predictors}
+    upcoming = {name: itertools.cycle(batches) for name in predictors}
+    for predict in predictors.values():
+        predict(batches[-1])
+    for _, (name, predict) in itertools.product(range(TURNS), predictors.items()):
+        deadline = perf_counter() + seconds / TURNS
+        for batch in upcoming[name]:
+            began = perf_counter()
+            predict(batch)
+            ended = perf_counter()
+            samples[name].append(ended - began)
+            if ended >= deadline:
+                break
+    return {name: Timing(*np.percentile(taken, [50, 99]).tolist()) for name, taken in samples.items()}

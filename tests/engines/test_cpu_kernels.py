@@ -1,0 +1,136 @@
+import ctypes
+import mmap
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from filbert.engines.cpu import CpuEngine, walk
+from filbert.engines.cpu.answers import float32_suffices
+from filbert.engines.cpu.sliced_plan import MOST_LEAVES
+from filbert.engines.cpu.walk_plan import pack_nodes
+from filbert.engines.numpy import NumpyEngine
+from filbert.engines.protocol import MARGIN, PAIR, VALUE
+from filbert.links import Link
+from tests.engines.kernels import KERNELS, PLAIN_KINDS, assert_close, check_kernel
+from tests.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble
+
+each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+each_kernel = pytest.mark.parametrize("kernel", KERNELS)
+
+
+@each_kernel
+@each_dtype
+@pytest.mark.parametrize("kind", PLAIN_KINDS)
+def test_each_kernel_agrees_with_numpy(kernel, kind, dtype):
+    check_kernel(kernel, ensemble_of_kind(kind), dtype)
+
+
+@settings(max_examples=120, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 2**20),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    n_rows=st.integers(1, 600),
+    options=st.fixed_dictionaries(
+        {
+            "n_trees": st.integers(1, 30),
+            "n_leaves": st.sampled_from(
+                [(1, 3), (7, 9), (15, 18), (31, 34), (63, 66), (79, 82), (127, 130), (255, 258)]
+            ),
+            "n_features": st.integers(1, 19),
+            "n_outputs": st.sampled_from([2, 4]),
+            "leaf_width": st.integers(1, 2),
+            "n_categorical": st.integers(0, 2),
+            "n_categories": st.sampled_from([1, 5, 29, 30, 31, 300]),
+            "n_thresholds": st.sampled_from([1, 8, 64, 400]),
+            "zero_is_missing": st.booleans(),
+            "float32": st.booleans(),
+            "missing_value": st.sampled_from([np.nan, 0.0, 1.0, 0.1, np.inf]),
+            "category_floor": st.sampled_from([0.0, np.nextafter(-1, 0)]),
+        }
+    ),
+)
+def test_kernels_agree_with_numpy_on_random_forests(seed, dtype, n_rows, options):
+    ensemble = random_ensemble(seed, **options)
+    for kernel in KERNELS:
+        check_kernel(kernel, ensemble, dtype, [n_rows], seed)
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype", "layout"),
+    [
+        ({}, np.float32, walk.COMPACT),
+        ({"n_categorical": 2, "n_categories": 20}, np.float32, walk.COMPACT_MASKS),
+        ({}, np.float64, walk.WIDE),
+        ({"n_categorical": 2, "n_categories": 200}, np.float32, walk.WIDE_TABLES),
+        ({"n_features": 60_000, "n_trees": 50, "n_leaves": (1000, 1000), "n_thresholds": 1}, np.float32, walk.WIDE),
+    ],
+)
+def test_every_node_layout_is_exact(options, dtype, layout):
+    ensemble = random_ensemble(0, **options)
+    assert pack_nodes(ensemble, np.dtype(dtype))[1].layout == layout
+    rows = np.random.default_rng(0).normal(2, 4, (9, ensemble.n_features)).astype(dtype)
+    np.testing.assert_array_equal(CpuEngine(ensemble, 1).leaves(rows), NumpyEngine(ensemble).leaves(rows))
+
+
+def test_the_largest_tree_that_is_sliced():
+    ensemble = random_ensemble(0, n_trees=2, n_leaves=(MOST_LEAVES, MOST_LEAVES), max_depth=40, n_features=40)
+    check_kernel("sliced", ensemble, np.float32, [64, 2000])
+
+
+def test_a_larger_tree_is_walked():
+    ensemble = random_ensemble(0, n_trees=1, n_leaves=(MOST_LEAVES + 1, MOST_LEAVES + 1), max_depth=40)
+    rows = probing_rows(ensemble, 3000)
+    np.testing.assert_array_equal(CpuEngine(ensemble, 2).leaves(rows), NumpyEngine(ensemble).leaves(rows))
+
+
+@each_dtype
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_engine_answers_every_question_as_numpy_does(kind, dtype):
+    ensemble = ensemble_of_kind(kind, seed=1)
+    engine, reference = CpuEngine(ensemble, 2), NumpyEngine(ensemble)
+    for n_rows in (0, 1, 300):
+        rows = probing_rows(ensemble, n_rows, dtype)
+        rows.flags.writeable = False
+        base = np.random.default_rng(0).standard_normal((n_rows, ensemble.n_outputs))
+        for form in (MARGIN, VALUE, PAIR) if ensemble.n_outputs == 1 else (MARGIN, VALUE):
+            for base_margin in (None, base):
+                assert_close(engine.scores(rows, form, base_margin), reference.scores(rows, form, base_margin))
+        np.testing.assert_array_equal(engine.leaves(rows), reference.leaves(rows))
+        assert_close(engine.per_tree(rows), reference.per_tree(rows))
+
+
+@pytest.mark.parametrize("link", Link)
+def test_links_keep_full_precision_over_the_whole_range(link):
+    ensemble = random_ensemble(0, n_trees=0, n_outputs=3, link=link)
+    margins = np.random.default_rng(0).choice([-1, 1], (3000, 3)) * np.geomspace(1e-20, 800, 9000).reshape(-1, 3)
+    margins[:4] = [[-np.inf, 0, 1], [-1e300, 0, 1e30], [-745, 709.7, -708], [np.nan, np.nan, np.nan]]
+    rows = np.zeros((len(margins), ensemble.n_features))
+    got, want = (engine.scores(rows, VALUE, margins) for engine in (CpuEngine(ensemble, 1), NumpyEngine(ensemble)))
+    np.testing.assert_allclose(got, want, rtol=2e-15, atol=1e-307)
+
+
+@each_kernel
+def test_large_leaves_that_cancel_are_summed_in_float64(kernel):
+    ensemble = random_ensemble(0, n_trees=2)
+    offsets = np.repeat([1e8, -1e8], np.diff(ensemble.leaf_start))[:, None]
+    ensemble = replace(ensemble, leaves=replace(ensemble.leaves, value=ensemble.leaves.value + offsets))
+    assert not float32_suffices(ensemble, np.dtype(np.float32))
+    check_kernel(kernel, ensemble, np.float32)
+
+
+@each_kernel
+@each_dtype
+@pytest.mark.parametrize("n_features", [1, 3, 5, 8, 13])
+def test_kernels_read_nothing_past_the_last_row(kernel, dtype, n_features):
+    ensemble = random_ensemble(0, n_features=n_features)
+    program, size = KERNELS[kernel](ensemble, np.dtype(dtype)), 4 * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    for n_rows in (1, 8, 63, 72):
+        rows = memory[:size].view(dtype)[-n_rows * n_features :].reshape(n_rows, n_features)
+        rows[:], out = probing_rows(ensemble, n_rows, dtype), np.empty((n_rows, 1), dtype)
+        program.run(rows, MARGIN, None, out)
+        assert_close(out, NumpyEngine(ensemble).scores(rows, MARGIN, None))
