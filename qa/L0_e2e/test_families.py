@@ -1,5 +1,7 @@
 """One model of each family and format, on and beside its thresholds, against the library that trained it."""
 
+import shutil
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,7 @@ from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import Server
 from tests.backend.models import write_model
 from tests.readers.cases import trained
+from tests.readers.test_old_files import OLD_MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -26,6 +29,7 @@ FAMILIES = {
     "cat_binary_words": np.float32,
     "cat_multiclass": np.float64,
 }
+LEGACY = OLD_MODELS / "xgb17_legacy_binary"
 OUTPUT_OF = {"predict_margin": "margin_output", "apply": "leaf_output"}
 
 
@@ -73,6 +77,7 @@ def server(tmp_path_factory):
     root = tmp_path_factory.mktemp("families")
     for name, dtype in FAMILIES.items():
         write_case(root / name, trained(name), dtype)
+    shutil.copytree(LEGACY, write_model(root / "legacy", None, output_class="true", predict_proba="true") / "1")
     with Server(root, "--exit-on-error=true") as server:
         yield server
 
@@ -81,3 +86,9 @@ def server(tmp_path_factory):
 def test_answers(server, name):
     with connect(server) as client:
         check_case(trained(name), FAMILIES[name], lambda rows, output: client.infer(name, rows, [output])[output])
+
+
+def test_fils_default_file_in_xgboosts_legacy_format(server):
+    stored = np.load(LEGACY / "data.npz")
+    with connect(server) as client:
+        assert_allclose(client.predict("legacy", stored["X"].astype(np.float32)), stored["value"], atol=1e-5)

@@ -4,13 +4,16 @@ import shutil
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from numpy.testing import assert_allclose
 
 from filbert.serving.installation import find_installation
-from qa.L0_e2e.client import connect
-from qa.L0_e2e.server import FILBERT, HOST, Server, free_ports
+from qa.L0_e2e.client import PROTOCOLS, connect
+from qa.L0_e2e.server import FILBERT, HOST, Server, free_ports, wait_until
 from tests.backend.models import ROWS, tensors, trained, write_model
 
 
@@ -62,3 +65,25 @@ def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
             assert_allclose(client.predict("forest", ROWS), trained("regressor").predict(ROWS), atol=1e-6)
         assert server.stop(signal.SIGINT) == 0
         assert "successfully unloaded 'forest'" in server.log
+
+
+def test_ctrl_c_lets_requests_in_flight_finish(tmp_path):
+    def send(protocol):
+        with connect(server, protocol) as client:
+            return client.predict("patient", ROWS[:2])
+
+    def are_all_queued():
+        with closing(HTTPConnection(HOST, server.metrics_port)) as connection:
+            connection.request("GET", "/metrics")
+            return b'pending_request_count{model="patient",version="1"} 2' in connection.getresponse().read()
+
+    waits = "dynamic_batching {max_queue_delay_microseconds: 2000000}"
+    write_model(tmp_path / "patient", "regressor", tensors([5], [1]) + waits)
+    with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
+        answers = pool.map(send, PROTOCOLS)
+        wait_until(are_all_queued, 10, "the requests to arrive")
+        # Twice, as when a launcher passes on what the terminal has already sent.
+        server.process.send_signal(signal.SIGINT)
+        assert server.stop(signal.SIGINT) == 0
+        for answer in answers:
+            assert_allclose(answer[:, 0], trained("regressor").predict(ROWS[:2]), atol=1e-6)

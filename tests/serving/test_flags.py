@@ -97,3 +97,11 @@ def test_a_repository_that_triton_would_hang_on_or_ignore(tmp_path, folder, conf
     (tmp_path / folder / "config.pbtxt").write_text(config)
     with pytest.raises(ConfigError, match=message):
         link_repositories(parse_flags([str(tmp_path / served)], HOST), tmp_path)
+
+
+def test_a_hidden_folder_gets_a_warning(tmp_path, caplog):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".DS_Store").touch()
+    link_repositories(parse_flags([str(tmp_path)], HOST), tmp_path)
+    (warning,) = caplog.messages
+    assert f"{tmp_path}/.git for a model" in warning

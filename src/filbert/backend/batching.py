@@ -30,8 +30,8 @@ class Job:
 
 class Responder:
     def __init__(self, instance: Instance) -> None:
-        self._instance, self._contract = instance, instance.contract
         contract = instance.contract
+        self._instance, self._contract = instance, contract
         self._row_bytes = {tensor.name: tensor.row_bytes for tensor in contract.outputs}
         self._names = list(self._row_bytes)
         self._always_safe_rows = MAX_REQUEST_BYTES // (contract.input.row_bytes + sum(self._row_bytes.values()))
@@ -125,9 +125,9 @@ class Responder:
             values, end = self._instance.answer(name, _joined([job.rows for job in askers]), base_margin), 0
             for job in askers:
                 part = values[end : (end := end + len(job.rows))]
-                tensors[job.position].append(
-                    _tensor(name, part if self._contract.has_row_axis else part.reshape(part.shape[1:] or (1,)))
-                )
+                if not self._contract.has_row_axis:
+                    part = part.reshape(part.shape[1:] or (1,))
+                tensors[job.position].append(_tensor(name, part))
         return [pb_utils.InferenceResponse(parts) for parts in tensors.values()]
 
 
@@ -137,10 +137,10 @@ def _joined(blocks: list[Array]) -> Array:
 
 
 def _tensor(name: str, values: Array) -> Any:
-    # DLPack is for device arrays alone: some stubs die of it on NumPy's.
-    return (
-        pb_utils.Tensor(name, values) if isinstance(values, np.ndarray) else pb_utils.Tensor.from_dlpack(name, values)
-    )
+    if isinstance(values, np.ndarray):
+        # Not by DLPack, which is slower for host arrays and kills some stubs.
+        return pb_utils.Tensor(name, values)
+    return pb_utils.Tensor.from_dlpack(name, values)
 
 
 def _failure(error: Exception) -> Response:

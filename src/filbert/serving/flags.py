@@ -1,5 +1,6 @@
 """Triton's command line: what the user gave, what filbert adds, and what would fail obscurely."""
 
+import logging
 import re
 import socket
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filbert.errors import ConfigError
+
+logger = logging.getLogger("filbert")
 
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 _WITHOUT_VALUE = ("--disable-auto-complete-config",)
@@ -103,10 +106,9 @@ def check_ports(flags: Flags) -> None:
         if port and seen.setdefault((address, port), service) != service:
             raise ConfigError(f"--{seen[address, port]}-port and --{service}-port are both {port}")
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        is_shared = flags.is_on(f"reuse-{service}-port", False)
         try:
-            socket.create_server(
-                (address, port), family=family, reuse_port=flags.is_on(f"reuse-{service}-port", False)
-            ).close()
+            socket.create_server((address, port), family=family, reuse_port=is_shared).close()
         except OSError as error:
             reason = (error.strerror or str(error)).partition(" (")[0].lower()
             raise ConfigError(
@@ -140,7 +142,9 @@ def _check_repository(path: Path) -> None:
         raise ConfigError(f"the model repository {path} is not a folder")
     if (path / "config.pbtxt").is_file():
         raise ConfigError(f"{path} is one model; serve the repository that holds it, {path.parent}")
-    for folder in path.glob("[!.]*/"):
+    for folder in path.glob(".*/"):
+        logger.warning("Triton will take %s for a model, and not report ready if it is none", folder)
+    for folder in path.glob("*/"):
         config = folder / "config.pbtxt"
         text = config.read_text(errors="replace") if config.is_file() else ""
         if folder.suffix == ".fil" or _RUN_BY_STUB.search(text):

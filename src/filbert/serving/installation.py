@@ -45,9 +45,9 @@ def find_installation(program: Path | None = None) -> Installation:
     if sys.platform != "linux":
         raise EngineError(f"Triton runs only on Linux, and this is {platform.system()}; use the container image")
     if program is not None:
-        if shutil.which(program) is None:
+        if (found := shutil.which(program)) is None:
             raise EngineError(f"{program} is not a program that can be run")
-        return Installation(Path(shutil.which(program) or program).resolve())
+        return Installation(Path(found).resolve())
     if (wheel := find_spec("pytriton")) and wheel.submodule_search_locations:
         return _from_wheel(Path(wheel.submodule_search_locations[0]))
     if found := shutil.which(NVIDIA_SERVER) or shutil.which("tritonserver"):
