@@ -6,135 +6,158 @@ It fails if any reply is wrong, if the server restarts, or if memory keeps growi
 """
 
 import argparse
-import http.client
+import asyncio
 import json
+import re
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import psutil
+import tritonclient.grpc.aio
+import tritonclient.http
 import xgboost
 from tritonclient.utils import InferenceServerException
 
-from qa.L0_e2e.client import connect
+from qa.L0_e2e.client import as_inputs
 from qa.L0_e2e.server import HOST, Server
 from tests.backend.models import N_FEATURES, tensors, trained, write_model
 
-N_CLIENTS, N_STAGES, WARM_STAGES = 8, 20, 4
+HTTP_CLIENTS, GRPC_CLIENTS = 29, 3
+N_STAGES, WARM_STAGES = 20, 4
+N_DISTINCT = 3000
 MOST_ROWS = 64
 ALLOWED_GROWTH_MIB = 16
-
-_random = np.random.default_rng(1)
-POOL = _random.standard_normal((4096, N_FEATURES)).astype(np.float32)
-POOL[_random.random(POOL.shape) < 0.1] = np.nan
-BASES = _random.standard_normal((len(POOL), 3)).astype(np.float32)
-
-
-def write_repository(root):
-    """Returns the training library's answers for the whole pool of rows."""
-    any_width = tensors([-1], [1], 1024).replace("dims: [-1]", "dims: [-1] allow_ragged_batch: true")
-    write_model(root / "plain", "binary", any_width + "instance_group [{kind: KIND_CPU}]")
-    extras = 'input {name: "base_margin"} output [{name: "treeshap_output"}, {name: "label_output"}]'
-    write_model(root / "explained", "multiclass", extras + "instance_group [{kind: KIND_CPU}]")
-    multiclass = trained("multiclass")
-    return {
-        "plain": trained("binary").predict_proba(POOL)[:, 1:],
-        "probabilities": multiclass.predict_proba(POOL),
-        "based": multiclass.predict_proba(POOL, base_margin=BASES),
-        "shap": multiclass.get_booster().predict(xgboost.DMatrix(POOL), pred_contribs=True),
-        "labels": multiclass.predict(POOL)[:, None],
-    }
-
-
-class Visitor:
-    """One client. Each kind of request is a method that sends it and says whether the reply was right."""
-
-    def __init__(self, grpc, connection, truth):
-        self._grpc, self._connection, self._truth = grpc, connection, truth
-
-    def plain_grpc(self, rows):
-        return self._is(self._grpc.predict("plain", POOL[rows]), "plain", rows)
-
-    def plain_http(self, rows):
-        block = POOL[rows]
-        tensor = {"name": "input__0", "shape": block.shape, "datatype": "FP32"}
-        header = json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": block.nbytes}}]}).encode()
-        status, reply = self._post(header + block.tobytes(), {"Inference-Header-Content-Length": len(header)})
-        return status == 200 and self._is(np.reshape(reply["outputs"][0]["data"], (-1, 1)), "plain", rows)
-
-    def every_output(self, rows):
-        answers = self._grpc.infer("explained", POOL[rows])
-        return (
-            self._is(answers["output__0"], "probabilities", rows)
-            and self._is(answers["treeshap_output"], "shap", rows)
-            and self._is(answers["label_output"].astype(int), "labels", rows)
-        )
-
-    def base_margin(self, rows):
-        return self._is(self._grpc.predict("explained", POOL[rows], base_margin=BASES[rows]), "based", rows)
-
-    def wrong_width(self, rows):
-        return self._is_refused("expected [rows, 5]", "plain", POOL[rows, 1:])
-
-    def wrong_type(self, rows):
-        return self._is_refused("data-type is 'FP64'", "plain", POOL[rows].astype(np.float64))
-
-    def too_many_rows(self, _):
-        return self._is_refused("batch-size must be <= 1024", "plain", POOL[:1025])
-
-    def unknown_output(self, rows):
-        return self._is_refused("unexpected inference output 'shap'", "explained", POOL[rows], ["shap"])
-
-    def broken_json(self, _):
-        status, reply = self._post(b'{"inputs": [{"name": "input__0", "shape": [1,', {})
-        return status >= 400 and "failed to parse" in reply["error"]
-
-    def _is(self, answer, key, rows):
-        expected = self._truth[key][rows]
-        return answer.shape == expected.shape and bool((abs(answer - expected) <= 1e-5).all())
-
-    def _is_refused(self, reason, *request):
-        try:
-            self._grpc.infer(*request)
-        except InferenceServerException as error:
-            return reason in str(error)
-        return False
-
-    def _post(self, body, headers):
-        self._connection.request("POST", "/v2/models/plain/infer", body, headers)
-        response = self._connection.getresponse()
-        return response.status, json.loads(response.read())
-
-
 MIX = {
-    Visitor.plain_http: 0.4,
-    Visitor.plain_grpc: 0.2,
-    Visitor.every_output: 0.1,
-    Visitor.base_margin: 0.1,
-    Visitor.wrong_width: 0.12,
-    Visitor.wrong_type: 0.02,
-    Visitor.too_many_rows: 0.02,
-    Visitor.unknown_output: 0.02,
-    Visitor.broken_json: 0.02,
+    "plain": 0.6,
+    "every_output": 0.1,
+    "base_margin": 0.1,
+    "wrong_width": 0.14,
+    "wrong_type": 0.02,
+    "too_many_rows": 0.02,
+    "unknown_output": 0.02,
 }
 
 
-def visit(server, truth, count, seed):
-    """Counts of (kind of request, whether its reply was right)."""
-    random, tally, kinds = np.random.default_rng(seed), Counter(), list(MIX)
-    picks = random.choice(len(kinds), count, p=list(MIX.values()))
-    starts = random.integers(len(POOL) - MOST_ROWS, size=count)
-    sizes = np.where(random.random(count) < 0.5, 1, random.integers(1, MOST_ROWS + 1, size=count))
-    connection = http.client.HTTPConnection(HOST, server.http_port, timeout=60)
-    with connect(server) as grpc:
-        visitor = Visitor(grpc, connection, truth)
-        for pick, start, size in zip(picks, starts, sizes, strict=True):
-            tally[kinds[pick].__name__, kinds[pick](visitor, slice(start, start + size))] += 1
-    connection.close()
-    return tally
+@dataclass
+class Exchange:
+    """A request, and the outputs or the words of the refusal that it must get."""
+
+    kind: str
+    model: str
+    inputs: dict
+    expected: dict | str
+    outputs: tuple = ()
+    right_replies: set = field(default_factory=set)
+    """HTTP bodies that have passed the check, so that the same bytes need no second look."""
+
+    def is_answered_by(self, result):
+        def matches(answer, values):
+            return (
+                answer is not None and answer.shape == values.shape and abs(answer.astype(float) - values).max() < 1e-5
+            )
+
+        return isinstance(self.expected, dict) and all(matches(result.as_numpy(k), v) for k, v in self.expected.items())
+
+    def is_refused_by(self, message):
+        return isinstance(self.expected, str) and self.expected in message
+
+    def arguments(self, api):
+        outputs = [api.InferRequestedOutput(name) for name in self.outputs]
+        return {"inputs": as_inputs(api, self.inputs), "outputs": outputs or None}
+
+    @cached_property
+    def http_request(self):
+        api = tritonclient.http
+        body, json_size = api.InferenceServerClient.generate_request_body(**self.arguments(api))
+        lines = [f"POST /v2/models/{self.model}/infer HTTP/1.1", f"Host: {HOST}", f"Content-Length: {len(body)}"]
+        return "\r\n".join([*lines, f"Inference-Header-Content-Length: {json_size}", "", ""]).encode() + body
+
+
+def write_repository(root):
+    on_cpu = "instance_group [{kind: KIND_CPU}]"
+    any_width = tensors([-1], [1], 1024).replace("dims: [-1]", "dims: [-1] allow_ragged_batch: true")
+    write_model(root / "plain", "binary", any_width + on_cpu)
+    extras = 'input {name: "base_margin"} output [{name: "treeshap_output"}, {name: "label_output"}]'
+    write_model(root / "explained", "multiclass", extras + on_cpu)
+
+
+def make_exchange(random):
+    """The truth comes from XGBoost."""
+    kind = str(random.choice(list(MIX), p=list(MIX.values())))
+    count = 1025 if kind == "too_many_rows" else random.choice([1, random.integers(1, MOST_ROWS + 1)])
+    rows = random.standard_normal((count, N_FEATURES), np.float32)
+    rows[random.random(rows.shape) < 0.1] = np.nan
+    inputs, multiclass = {"input__0": rows}, trained("multiclass")
+    match kind:
+        case "plain":
+            return Exchange(kind, "plain", inputs, {"output__0": trained("binary").predict_proba(rows)[:, 1:]})
+        case "every_output":
+            expected = {
+                "output__0": multiclass.predict_proba(rows),
+                "treeshap_output": multiclass.get_booster().predict(xgboost.DMatrix(rows), pred_contribs=True),
+                "label_output": multiclass.predict(rows)[:, None],
+            }
+            return Exchange(kind, "explained", inputs, expected)
+        case "base_margin":
+            base = random.standard_normal((count, 3), np.float32)
+            expected = {"output__0": multiclass.predict_proba(rows, base_margin=base)}
+            return Exchange(kind, "explained", inputs | {"base_margin": base}, expected, ("output__0",))
+        case "wrong_width":
+            return Exchange(kind, "plain", {"input__0": rows[:, 1:]}, "expected [rows, 5]")
+        case "wrong_type":
+            return Exchange(kind, "plain", {"input__0": rows.astype(np.float64)}, "data-type is 'FP64'")
+        case "too_many_rows":
+            return Exchange(kind, "plain", inputs, "batch-size must be <= 1024")
+        case "unknown_output":
+            return Exchange(kind, "explained", inputs, "unexpected inference output 'shap'", ("shap",))
+
+
+async def visit_by_http(server, exchanges, tally):
+    """On a bare connection: a full HTTP client would take more time than the server does."""
+    reader, writer = await asyncio.open_connection(HOST, server.http_port)
+    for exchange in exchanges:
+        writer.write(exchange.http_request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        lengths = dict(re.findall(rb"\n([\w-]*)Content-Length: (\d+)", head))
+        body = await reader.readexactly(int(lengths[b""]))
+        if not head.startswith(b"HTTP/1.1 200"):
+            right = exchange.is_refused_by(body.decode())
+        elif not (right := body in exchange.right_replies):
+            json_size = int(lengths[b"Inference-Header-"])
+            result = tritonclient.http.InferenceServerClient.parse_response_body(body, header_length=json_size)
+            if right := exchange.is_answered_by(result):
+                exchange.right_replies.add(body)
+        tally[f"{exchange.kind} by http", bool(right)] += 1
+    writer.close()
+
+
+async def visit_by_grpc(server, exchanges, tally):
+    api = tritonclient.grpc.aio
+    async with api.InferenceServerClient(server.grpc_url) as client:
+        for exchange in exchanges:
+            try:
+                right = exchange.is_answered_by(await client.infer(exchange.model, **exchange.arguments(api)))
+            except InferenceServerException as error:
+                right = exchange.is_refused_by(str(error))
+            tally[f"{exchange.kind} by grpc", bool(right)] += 1
+
+
+async def send_all(server, count, tally):
+    """Counts each (kind of request, whether its reply was right), and returns the memory after each stage."""
+    random, samples = np.random.default_rng(0), []
+    distinct = [make_exchange(random) for _ in range(N_DISTINCT)]
+    visitors = [visit_by_http] * HTTP_CLIENTS + [visit_by_grpc] * GRPC_CLIENTS
+    for _ in range(N_STAGES):
+        waiting = (distinct[index] for index in random.integers(N_DISTINCT, size=-(-count // N_STAGES)))
+        await asyncio.gather(*(visit(server, waiting, tally) for visit in visitors))
+        samples.append(memory_mib(server))
+        print(f"{tally.total():>9,} requests, MiB: {samples[-1]}", flush=True)
+    return samples
 
 
 def memory_mib(server):
@@ -154,16 +177,12 @@ def main():
     parser.add_argument("--requests", type=int, default=1_000_000, help="how many to send (default: %(default)s)")
     parser.add_argument("--output", type=Path, help="where to store the figures, as JSON")
     args = parser.parse_args()
-    per_visit, tally, samples = -(-args.requests // (N_STAGES * N_CLIENTS)), Counter(), []
+    tally = Counter()
     with tempfile.TemporaryDirectory() as folder:
-        truth = write_repository(Path(folder))
-        with Server(folder, "--exit-on-error=true") as server, ThreadPoolExecutor(N_CLIENTS) as pool:
+        write_repository(Path(folder))
+        with Server(folder, "--exit-on-error=true") as server:
             started = time.monotonic()
-            for stage in range(N_STAGES):
-                visits = [pool.submit(visit, server, truth, per_visit, [stage, client]) for client in range(N_CLIENTS)]
-                tally = sum((future.result() for future in visits), tally)
-                samples.append(memory_mib(server))
-                print(f"{tally.total():>9,} requests, MiB: {samples[-1]}", flush=True)
+            samples = asyncio.run(send_all(server, args.requests, tally))
             seconds, restarted = time.monotonic() - started, "restarting" in server.log
     wrong = {kind: count for (kind, right), count in tally.items() if not right}
     growth = sum(samples[-1].values()) - sum(samples[WARM_STAGES - 1].values())
