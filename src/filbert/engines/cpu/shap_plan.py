@@ -10,6 +10,7 @@ from filbert.engines.cpu.bitmaps import NARROW_ROWS
 from filbert.engines.cpu.conditions_plan import plan_conditions
 from filbert.engines.cpu.memory import Sealed, carve
 from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.shap_steps import POINTS, SIDE_FACTORS
 from filbert.engines.cpu.sliced_plan import leaf_ranges
 from filbert.ensemble import Ensemble
 from filbert.shapley import exact_points, quadrature, trace_paths
@@ -45,7 +46,7 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     )
     rules = [_padded_rule(size) for size in sizes]
     points, weights = np.hstack([np.empty((2, 0)), *rules])
-    most_points = rules[-1].shape[1] if rules else shap.POINTS
+    most_points = rules[-1].shape[1] if rules else POINTS
 
     first_outputs = np.unique(trees.output)
     runs = np.searchsorted(trees.output[order], first_outputs[:, None] + np.arange(2))
@@ -59,7 +60,7 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         8 * (conditions_plan.rung_start[-1] + conditions_plan.n_sets + conditions.SPARE_BITMAPS),
         8 * n_slots,
         8 * n_slots,
-        shap.SIDE_FACTORS * row_bytes,
+        SIDE_FACTORS * row_bytes,
         block_rows * row_bytes,
         8 * len(used_feature) * block_rows,
     )
@@ -97,5 +98,5 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
 
 
 def _padded_rule(n_points: int) -> Any:
-    padding = np.repeat([[0.5], [0.0]], -n_points % shap.POINTS, axis=1)
+    padding = np.repeat([[0.5], [0.0]], -n_points % POINTS, axis=1)
     return np.hstack([quadrature(n_points), padding])
