@@ -12,10 +12,9 @@ from filbert.adjustments import adjusted
 from filbert.engines import create_engine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine, HostEngine
 from filbert.errors import InputError, UnsupportedModelError
-from filbert.inputs import read_base_margin, reads_matrices_directly, row_blocks
+from filbert.inputs import FLOATS, read_base_margin, reads_matrices_directly, row_blocks
 from filbert.model import Decision, Model, Task
 
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _DLPACK_CUDA_DEVICES = (2, 13)
 _TIE_BLOCK_CELLS = 1 << 20
 
@@ -153,7 +152,7 @@ class Forest:
 
     def _scores(self, X: Any, form: int, base_margin: Any) -> Array:
         # The common case comes first and inline: for one row it takes as long as the trees do.
-        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in _FLOATS:
+        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
             flags = X.flags
             if flags.c_contiguous and flags.aligned:
                 return self._engine.scores(X, form, None)

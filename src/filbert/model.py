@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from filbert.ensemble import Ensemble
 
+LOST_CHARACTER = "\N{REPLACEMENT CHARACTER}"
+"""Pads the name of a category whose end the training library failed to save."""
+
 
 class Task(Enum):
     REGRESSION = "regression"

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames: columns by name, and categories as training coded them."""
 
+import json
 from decimal import Decimal
 from functools import cache
 
@@ -17,9 +18,12 @@ from sklearn import ensemble
 import filbert
 from filbert.inputs import blocks
 from filbert.readers import export_model
-from tests.readers.cases import data, trained
+from filbert.readers.xgboost_categories import read_categories
+from tests.readers.cases import data, of_xgboost, trained
 
-CITIES = np.array(["Oslo", "Zürich", "Lima", "Accra", "東京", "01"], object)
+ACCENTED = ["Oslo", "Zürich", "Lima", "Accra", "東京", "01"]
+# Earlier releases do not save such names whole, which has a test of its own.
+CITIES = np.array(ACCENTED if of_xgboost.VERSION >= (3, 4) else [*ACCENTED[2:4], "Oslo", "Bern", "Kyoto", "01"], object)
 FRAME = pd.DataFrame(
     {
         "loan amount": data.GAPPY[:, 0],
@@ -110,6 +114,34 @@ def test_xgboost_json_carries_category_names(tmp_path):
     model, frame = fitted("xgboost")
     model.save_model(tmp_path / "model.json")
     check(tmp_path / "model.json", FORMS["other codes"](frame), model.predict(frame))
+
+
+def test_category_names_that_xgboost_cut_short(tmp_path):
+    model, frame = fitted("xgboost")
+    names = ["Accra", "Évora", "Malmö", "Zürich", "大阪", "東京"]
+    frame = frame.assign(city=frame.city.cat.rename_categories(names))
+    offsets = np.cumsum([0, *map(len, names)]).tolist()
+    document = json.loads(model.get_booster().save_raw("json")) | {"version": [3, 2, 0]}
+    stored = {"offsets": offsets, "values": list("".join(names).encode()[: offsets[-1]])}
+    document["learner"]["gradient_booster"]["model"]["cats"]["enc"][1] = stored
+    (path := tmp_path / "model.json").write_text(json.dumps(document))
+
+    expected, whole = model.predict(FRAME), frame.city.isin(names[:4])
+    check(path, frame, expected)
+    check(path, as_polars(frame[whole]), expected[whole])
+    with pytest.raises(filbert.InputError, match="cuts short category names"):
+        check(path, as_polars(frame), None)
+
+
+def test_accented_category_names_from_the_installed_xgboost():
+    frame = FRAME.assign(city=FRAME.city.cat.rename_categories(sorted(ACCENTED)))
+    model = ESTIMATORS["xgboost"]().fit(frame, data.VALUE)
+    check(model, frame, model.predict(frame))
+
+
+def test_unsigned_categories_that_ubjson_stores_as_signed():
+    stored = {"cats": {"enc": [{"type": 12, "values": np.array([1, -536], ">i2")}]}}
+    assert read_categories(stored, (3, 4)).values == ((1, 65000),)
 
 
 @pytest.mark.parametrize("library", WITH_CATEGORIES)

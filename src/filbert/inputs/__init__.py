@@ -3,13 +3,17 @@
 import sys
 from typing import Any
 
-from filbert.inputs.blocks import Blocks
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.inputs.blocks import Blocks, rows_per_block
 from filbert.inputs.matrices import holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
 from filbert.inputs.names import match_columns
 from filbert.model import Model
 
-__all__ = ["match_columns", "read_base_margin", "reads_matrices_directly", "row_blocks"]
+__all__ = ["FLOATS", "match_columns", "read_base_margin", "reads_matrices_directly", "row_blocks"]
 
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 
 
@@ -24,6 +28,8 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
 
     A block is good only until the next one is asked for.
     """
+    if type(source) is np.ndarray and _is_one_ready_block(source, model):
+        return len(source), iter((source,))
     # Whoever passes a library's object has imported that library, so it is never imported here.
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
         return source.shape[0], sparse_blocks(source, model)
@@ -35,3 +41,10 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
     from filbert.inputs.frames import frame_blocks
 
     return len(source), frame_blocks(source, model)
+
+
+def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:
+    """The common case of a small request, for which the general path would cost more than the trees."""
+    n_features, flags = model.ensemble.n_features, matrix.flags
+    fits = matrix.shape[1:] == (n_features,) and len(matrix) <= rows_per_block(n_features)
+    return fits and matrix.dtype in FLOATS and flags.c_contiguous and flags.aligned and reads_matrices_directly(model)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model import Model
+from filbert.model import LOST_CHARACTER, Model
 
 UNSEEN = -1.0
 
@@ -19,12 +19,21 @@ class Coder:
     def __init__(self, known: tuple[Any, ...], missing_value: float) -> None:
         self.known = known
         self.is_text = any(isinstance(value, str) for value in known)
+        self.has_cut_names = any(isinstance(value, str) and value.endswith(LOST_CHARACTER) for value in known)
         # scikit-learn takes None for a category of its own.
         self._codes = {None: np.nan, missing_value: np.nan} | {value: code for code, value in enumerate(known)}
         self._missing_value = missing_value
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
         return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
+
+    def could_be(self, values: Sequence[Any]) -> bool:
+        """Whether these are the known categories, in order, as far as their names were saved."""
+        return len(values) == len(self.known) and all(
+            value == known
+            or (self.is_text and len(value) == len(known) and value.startswith(known.rstrip(LOST_CHARACTER)))
+            for value, known in zip(values, self.known, strict=True)
+        )
 
     def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
         """For a column of a matrix of numbers. Since it cannot hold text, it stands for text categories by code."""

@@ -152,11 +152,19 @@ def _codes(column: _Column, rows: slice, coder: Coder, model: Model) -> NDArray[
         cells = cells.dictionary_encode()
     values = [*cells.dictionary.to_pylist(), None]
     place = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    if coder.has_cut_names and column.is_pandas and column.is_coded and coder.could_be(values[:-1]):
+        return np.where(place < 0, np.nan, place)
     codes = coder.code_values(values)[place]
     unseen = codes == UNSEEN
     if unseen.any() and model.inputs.categories and model.inputs.categories.unseen_is_error:
+        stranger = f"{values[place[unseen][0]]!r:.60}"
+        if coder.has_cut_names:
+            raise InputError(
+                f"holds {stranger}, which cannot be looked up: XGBoost before 3.4 cuts short category names that are "
+                "not ASCII. Pass a pandas column with just the categories of training, or a matrix of their codes"
+            )
         raise InputError(
-            f"holds {values[place[unseen][0]]!r:.60}, which {model.library} refuses since training never saw it; "
+            f"holds {stranger}, which {model.library} refuses since training never saw it; "
             f"expected one of {listed(coder.known)}"
         )
     return np.where(unseen, np.nan, codes)

@@ -37,7 +37,8 @@ def capture(source: Any) -> Saved:
 @contextmanager
 def naming_faults(source: Any) -> Iterator[str]:
     """Gives the source's name, and turns whatever goes wrong in reading it into a FilbertError that carries it."""
-    name = f"{os.fspath(source)!s:.1000}" if isinstance(source, str | os.PathLike) else type(source).__name__
+    is_file = isinstance(source, str | os.PathLike)
+    name = f"{os.fspath(source)!s:.1000}" if is_file else type(source).__name__
     try:
         yield name
     except FilbertError as error:
@@ -48,7 +49,8 @@ def naming_faults(source: Any) -> Iterator[str]:
         raise ModelError(f"cannot load {name}: there is not enough memory") from error
     except PARSING_FAULTS as error:
         fault = f"{type(error).__name__}: {error!s:.200}"
-        raise ModelError(f"cannot load {name}: it is cut short or damaged ({fault})") from error
+        cause = "it is cut short or damaged" if is_file else "it is not laid out as filbert expects"
+        raise ModelError(f"cannot load {name}: {cause} ({fault})") from error
 
 
 def _read_file(path: Path) -> Saved:

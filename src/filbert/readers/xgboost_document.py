@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ from numpy.typing import NDArray
 
 from filbert.ensemble import Reading
 from filbert.errors import UnsupportedModelError
-from filbert.model import Categories, InputRules, Model
+from filbert.model import InputRules, Model
 from filbert.readers import ubjson
 from filbert.readers.checks import check_dimensions, numbers, require
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
+from filbert.readers.xgboost_categories import read_categories
 from filbert.readers.xgboost_objectives import base_margins, objective_named
 from filbert.readers.xgboost_trees import compact_tree, node_table
 
@@ -50,7 +50,7 @@ def read_document(document: Document) -> Draft:
     require(len(trees) == n_trees, f"it has {len(trees)} of its {n_trees} trees")
     tree_output = numbers(forest["tree_info"], np.int32, "tree_info")
     table, deleted_nodes = node_table(trees, tree_output, tree_weights, n_features, n_outputs)
-    categories = _categories(forest)
+    categories = read_categories(forest, version)
     attributes = learner.get("attributes") or {}
     return Draft(
         table,
@@ -108,19 +108,3 @@ def _round_ends(
         best_trees, best_rounds = _count(attributes, "best_ntree_limit"), _count(attributes, "best_iteration", plus=1)
         side_by_side = best_trees // best_rounds if best_trees and best_rounds else 1
     return even_rounds(n_trees, max(side_by_side, 1) * n_outputs)
-
-
-def _categories(forest: Document) -> Categories | None:
-    """The categories of the training frame, which files carry from 3.1 on."""
-    columns = forest.get("cats", {}).get("enc", [])
-    known = {feature: _category_values(column) for feature, column in enumerate(columns) if len(column["values"])}
-    return Categories(tuple(known.values()), tuple(known), unseen_is_error=True) if known else None
-
-
-def _category_values(column: Document) -> tuple[Any, ...]:
-    if "offsets" not in column:
-        return tuple(np.asarray(column["values"]).tolist())
-    text = numbers(column["values"], np.int16, "values").astype(np.uint8).tobytes()
-    offsets = numbers(column["offsets"], np.int64, "offsets")
-    require(offsets[0] == 0 and (np.diff(offsets) >= 0).all(), "the offsets of its category names are out of order")
-    return tuple(text[start:end].decode() for start, end in pairwise(offsets.tolist()))

@@ -35,7 +35,7 @@ BINARY = (VALUE > 1).astype(int)
 CLASS = np.digitize(VALUE, [-0.5, 1.5])
 WORD = np.array(["low", "médium", "high"])[CLASS]
 VALUES = np.column_stack([VALUE, DENSE[:, 0] * DENSE[:, 3], -POSITIVE])
-LABELS = (VALUES > np.median(VALUES, axis=0)).astype(int)
+LABELS = (np.median(VALUES, axis=0) < VALUES).astype(int)
 NOISE = _rng.standard_normal(N_ROWS)
 WEIGHT = _rng.uniform(0.2, 3, N_ROWS)
 GROUPS = [20] * (N_ROWS // 20)
