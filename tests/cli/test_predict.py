@@ -1,6 +1,8 @@
+import io
 import os
 import pickle
 import stat
+from contextlib import redirect_stderr
 
 import joblib
 import numpy as np
@@ -61,6 +63,17 @@ def test_default_engine(filbert, named, tmp_path):
     named.rows.to_csv(tmp_path / "rows.csv")
     table = filbert("predict", named.path, tmp_path / "rows.csv", "--proba").table
     np.testing.assert_allclose(table["proba_1"], named.estimator.predict_proba(named.rows)[:, 1])
+
+
+def test_progress_shows_on_a_terminal_only(predict, nameless, monkeypatch):
+    monkeypatch.setattr(scoring, "QUIET_SECONDS", 0)
+    nameless.rows.to_csv("rows.csv")
+    assert predict(nameless.path, "rows.csv").err == ""
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    with redirect_stderr(terminal):
+        assert len(predict(nameless.path, "rows.csv").table) == 40
+    assert "/40.0 " in terminal.getvalue()
 
 
 def test_pickles_need_the_flag_and_keep_their_labels(predict):

@@ -20,6 +20,7 @@ from filbert.forest import Forest
 from filbert.model import Model, Task
 
 BATCH_CELLS = 1 << 20
+QUIET_SECONDS = 1.0
 
 Columns = Iterator[tuple[str, Any]]
 
@@ -49,8 +50,8 @@ def score_file(
 
 
 def _progress_bar(table: Table) -> Any:
-    """Drawn only on a terminal, and only once a run has taken a second."""
-    return tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False)
+    """Drawn only on a terminal, and only once a run has gone on for a while."""
+    return tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=QUIET_SECONDS, disable=None, leave=False)
 
 
 def _read(
