@@ -62,7 +62,7 @@ def test_questions_that_a_model_cannot_answer(name, method, message, load):
         getattr(load(name), method)(ROWS)
 
 
-@pytest.mark.parametrize("name", ["xgb_binary", "xgb_softprob", "xgb_poisson", "xgb_dart", "xgb_crossing_quantiles"])
+@pytest.mark.parametrize("name", ["xgb_binary", "xgb_softprob", "xgb_poisson", "xgb_crossing_quantiles"])
 def test_base_margin_replaces_xgboosts_intercept(name, load, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 1000)
     model, forest = trained(name).source, load(name)

@@ -18,7 +18,8 @@ from sklearn import ensemble, linear_model, pipeline
 
 import filbert
 from filbert.readers import export_model
-from tests.readers.cases import check_answers, data, trained
+from tests.readers.cases import check_answers, data, of_catboost, trained
+from tests.readers.cases.case import compare
 
 QUIET_CATBOOST = {"iterations": 2, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
 XGBOOST_KINDS = ["xgb_binary", "xgb_dart", "xgb_pruned", "xgb_vector_leaves", "xgb_partitioned_categories"]
@@ -85,6 +86,24 @@ def test_lightgbm_training_continued_with_linear_leaves():
 def test_catboost_sum_of_models():
     total = catboost.sum_models([trained("cat_symmetric").source, trained("cat_quantile").source], [0.3, 0.7])
     np.testing.assert_allclose(filbert.load(total, "numpy").predict(data.GAPPY), total.predict(data.GAPPY), atol=1e-12)
+
+
+class SquaredError:
+    def calc_ders_range(self, margins, targets, weights):
+        return [(targets[row] - 0.5 - margins[row], -1.0) for row in range(len(targets))]
+
+
+@pytest.mark.filterwarnings("ignore:Failed to import numba")
+def test_catboost_classifier_with_a_custom_loss(monkeypatch):
+    # CatBoost would spend seconds compiling the loss.
+    monkeypatch.setitem(sys.modules, "numba", None)
+    model = catboost.CatBoostClassifier(loss_function=SquaredError(), eval_metric="Logloss", **QUIET_CATBOOST)
+    model.fit(data.GAPPY, np.where(data.BINARY, "yes", "no"))
+    compare(filbert.load(model, "numpy"), data.GAPPY, of_catboost.estimator_answers(model, data.GAPPY))
+
+    model = catboost.CatBoostClassifier(loss_function=SquaredError(), eval_metric="AUC", **QUIET_CATBOOST)
+    with pytest.raises(filbert.UnsupportedModelError, match="no classes"):
+        filbert.load(model.fit(data.GAPPY, data.BINARY))
 
 
 def test_files_load_without_their_libraries(tmp_path):

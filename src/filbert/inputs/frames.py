@@ -41,13 +41,39 @@ class _Column:
 
 def frame_blocks(frame: Any, model: Model) -> Blocks:
     labels, column_at = _columns_of(frame)
+    places = match_columns(labels, model)
+    if hasattr(type(frame), "iloc") and (dtype := _plain_dtype(frame, places, model)):
+        return _plain_blocks(frame, places, dtype)
     columns = []
-    for place in match_columns(labels, model):
+    for place in places:
         with _naming(labels[place]):
             columns.append(column_at(place))
+    return _column_blocks(columns, len(frame), model)
+
+
+def _plain_dtype(frame: Any, places: list[int], model: Model) -> type | None:
+    """The dtype for a pandas frame that needs only a cast, which is far faster than going column by column."""
+    dtypes = set(frame.dtypes.to_numpy()[places])
+    if model.inputs.categories or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return None
+    if np.dtype(np.float32) not in dtypes:
+        return np.float64
+    if len(dtypes) == 1:
+        return np.float32
+    return np.float64 if np.isnan(model.ensemble.reading.missing_value) else None
+
+
+def _plain_blocks(frame: Any, places: list[int], dtype: type) -> Blocks:
+    is_as_given = places == list(range(frame.shape[1]))
+    for rows in block_slices(len(frame), len(places)):
+        part = frame.iloc[rows] if is_as_given else frame.iloc[rows].iloc[:, places]
+        yield np.require(part.to_numpy(dtype), requirements=["C", "A"])
+
+
+def _column_blocks(columns: list[_Column], n_rows: int, model: Model) -> Blocks:
     coders = _coders(columns, model)
     is_narrow = all(column.is_float32 for column in columns)
-    for rows in block_slices(len(frame), len(columns)):
+    for rows in block_slices(n_rows, len(columns)):
         by_column = np.empty((len(columns), rows.stop - rows.start), np.float32 if is_narrow else np.float64)
         for feature, column in enumerate(columns):
             with _naming(column.name):
@@ -74,13 +100,13 @@ def _columns_of(frame: Any) -> tuple[list[Any], Callable[[int], _Column]]:
         labels = frame.column_names
         return labels, lambda place: _Column(labels[place], _to_arrow(frame.column(place)))
     labels = list(frame.columns)
-    if hasattr(frame, "to_series"):
+    if hasattr(type(frame), "to_series"):
         return labels, lambda place: _Column(labels[place], _to_arrow(frame.to_series(place).to_arrow()))
     return labels, lambda place: _Column(labels[place], _from_pandas(frame.iloc[:, place]), is_pandas=True)
 
 
 def _from_pandas(series: Any) -> Any:
-    if hasattr(series, "sparse"):
+    if hasattr(series.dtype, "fill_value"):
         series = series.sparse.to_dense()
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()

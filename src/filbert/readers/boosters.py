@@ -72,11 +72,14 @@ def capture_catboost(source: Any) -> Saved:
     ):
         if features:
             raise UnsupportedModelError(f"CatBoost's {kind} features are not supported")
+    is_classifier = _is_a(source, "CatBoostClassifier")
+    if is_classifier and not isinstance(source.get_params().get("loss_function", ""), str) and not len(source.classes_):
+        raise UnsupportedModelError("with this custom loss and eval_metric, CatBoost has kept no classes")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.json"
         source.save_model(str(path), format="json")
         data = path.read_bytes()
-    if _is_a(source, "CatBoostClassifier") or _is_a(source, "CatBoostRegressor"):
+    if is_classifier or _is_a(source, "CatBoostRegressor"):
         return Saved("catboost_json", data)
     # The plain CatBoost class and the ranker answer with raw scores, whatever the loss.
     return Saved("catboost_json", data, Notes(task=Task.REGRESSION, answers_margins=True))

@@ -52,7 +52,7 @@ def read_json(data: bytes) -> Draft:
     base, value = np.broadcast_to(base if len(base) else 0.0, width), table.value.reshape(-1, width) * float(scale)
 
     loss = _parsed(_parsed(info.get("params", {})).get("loss_function") or info.get("loss_function", {})).get("type")
-    labelling = _parsed(info.get("class_params") or info.get("multiclass_params") or {})
+    labelling = _labelling(info)
     link, task = _link_and_task(loss, bool(labelling), width)
     classes = default_classes(task, width)
     if labelling and (task is Task.MULTICLASS or width == 1):
@@ -97,6 +97,17 @@ def _features(info: Document) -> tuple[Features, tuple[str, ...] | None]:
     nan_right = [treatments[feature["nan_value_treatment"]] and bool(feature["has_nans"]) for feature in floats]
     names = tuple(feature.get("feature_id", "") for feature in floats)
     return Features(np.array(nan_right, np.bool_)), names if all(names) else None
+
+
+def _labelling(info: Document) -> Document:
+    if stated := info.get("class_params") or info.get("multiclass_params"):
+        return _parsed(stated)
+    # With a custom loss, only the training parameters show that there are classes.
+    names = _parsed(info.get("params", {})).get("data_processing_options", {}).get("class_names")
+    if not names:
+        return {}
+    label_type = {"i": "Integer", "f": "Float", "b": "Boolean"}.get(np.array(names).dtype.kind, "String")
+    return {"class_names": names, "class_label_type": label_type, "class_to_label": list(range(len(names)))}
 
 
 def _link_and_task(loss: str | None, has_classes: bool, width: int) -> tuple[Link, Task]:

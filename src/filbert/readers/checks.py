@@ -60,31 +60,32 @@ def starts_of(sizes: Any) -> NDArray[np.int64]:
 
 
 class Cursor:
-    """Reads little-endian binary data, never past its end, and allocates nothing for a length that it is told."""
+    """Reads binary data, never past its end, and allocates nothing for a length that it is told."""
 
     def __init__(self, data: bytes, position: int = 0) -> None:
-        self._data, self._position = data, position
+        self.data, self.position = data, position
 
     @property
     def remaining(self) -> int:
-        return len(self._data) - self._position
+        return len(self.data) - self.position
 
     def skip(self, size: int) -> int:
-        start = self._position
-        if not 0 <= size <= len(self._data) - start:
+        start = self.position
+        if not 0 <= size <= len(self.data) - start:
             raise ModelError(f"it is cut short or damaged: {size:,} bytes are due at offset {start:,}")
-        self._position = start + size
+        self.position = start + size
         return start
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
-        return struct.unpack_from("<" + layout, self._data, self.skip(struct.calcsize("<" + layout)))
+        """Little-endian fields, with no padding between them."""
+        return struct.unpack_from("<" + layout, self.data, self.skip(struct.calcsize("<" + layout)))
 
     def array(self, dtype: DTypeLike, count: int | None = None) -> NDArray[Any]:
         """`count` items, by default as many as the 64-bit number before them says."""
         dtype = np.dtype(dtype)
         if count is None:
             (count,) = self.unpack("Q")
-        return np.frombuffer(self._data, dtype, count, self.skip(count * dtype.itemsize))
+        return np.frombuffer(self.data, dtype, count, self.skip(count * dtype.itemsize))
 
     def text(self) -> str:
         return self.array(np.uint8).tobytes().decode()

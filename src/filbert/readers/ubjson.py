@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import ModelError
-from filbert.readers.checks import require
+from filbert.readers.checks import Cursor, require
 
 _FORMATS = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D": ">d"}
 _NUMBERS = {ord(marker): struct.Struct(layout) for marker, layout in _FORMATS.items()}
@@ -18,36 +18,26 @@ _STRING, _CHARACTER, _TYPE, _COUNT, _ARRAY, _ARRAY_END, _OBJECT, _OBJECT_END = b
 def loads(data: bytes) -> Any:
     parser = _Parser(data)
     document = parser.value()
-    require(parser.position == len(data), "it is damaged: more data follows the model")
+    require(parser.remaining == 0, "it is damaged: more data follows the model")
     return document
 
 
-class _Parser:
-    def __init__(self, data: bytes) -> None:
-        self.data, self.position = data, 0
-
+class _Parser(Cursor):
     def value(self) -> Any:
-        marker = self.data[self._advance(1)]
+        marker = self.data[self.skip(1)]
         if marker in _NUMBERS:
-            return _NUMBERS[marker].unpack_from(self.data, self._advance(_NUMBERS[marker].size))[0]
+            return _NUMBERS[marker].unpack_from(self.data, self.skip(_NUMBERS[marker].size))[0]
         if marker == _ARRAY:
-            return self._array()
+            return self._list()
         if marker == _OBJECT:
             return self._object()
         if marker == _STRING:
             return self._string()
         if marker == _CHARACTER:
-            return chr(self.data[self._advance(1)])
+            return chr(self.data[self.skip(1)])
         if marker in _CONSTANTS:
             return _CONSTANTS[marker]
         raise ModelError(f"it is damaged: byte {marker:#04x} at offset {self.position - 1:,} starts no value")
-
-    def _advance(self, size: int) -> int:
-        start = self.position
-        if not 0 <= size <= len(self.data) - start:
-            raise ModelError(f"it is cut short or damaged: {size:,} bytes are due at offset {start:,}")
-        self.position = start + size
-        return start
 
     def _takes(self, marker: int) -> bool:
         found = self.data[self.position] == marker
@@ -61,15 +51,14 @@ class _Parser:
         return length
 
     def _string(self) -> str:
-        start = self._advance(self._length())
+        start = self.skip(self._length())
         return self.data[start : self.position].decode()
 
-    def _array(self) -> Any:
+    def _list(self) -> Any:
         if self._takes(_TYPE):
-            dtype = _DTYPES[self.data[self._advance(1)]]
+            dtype = _DTYPES[self.data[self.skip(1)]]
             require(self._takes(_COUNT), "it is damaged: a typed array has no length")
-            count = self._length()
-            return np.frombuffer(self.data, dtype, count, self._advance(count * dtype.itemsize))
+            return self.array(dtype, self._length())
         if self._takes(_COUNT):
             return [self.value() for _ in range(self._length())]
         items = []

@@ -33,7 +33,7 @@ def estimator_shap(model, rows):
 
 def fitted(kind, target, rows=data.GAPPY, fit=None, **parameters):
     model = kind(**{**SMALL, **parameters}).fit(rows, target, **fit or {})
-    # Vector leaves could not be explained before 3.3.
+    # Earlier releases have no SHAP values for vector leaves.
     explains = "multi_strategy" not in parameters or VERSION >= (3, 4)
     shap = partial(estimator_shap, model) if explains else None
     dense = rows.toarray() if scipy.sparse.issparse(rows) else rows
