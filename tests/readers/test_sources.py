@@ -93,10 +93,7 @@ class SquaredError:
         return [(targets[row] - 0.5 - margins[row], -1.0) for row in range(len(targets))]
 
 
-@pytest.mark.filterwarnings("ignore:Failed to import numba")
-def test_catboost_classifier_with_a_custom_loss(monkeypatch):
-    # CatBoost would spend seconds compiling the loss.
-    monkeypatch.setitem(sys.modules, "numba", None)
+def test_catboost_classifier_with_a_custom_loss():
     model = catboost.CatBoostClassifier(loss_function=SquaredError(), eval_metric="Logloss", **QUIET_CATBOOST)
     model.fit(data.GAPPY, np.where(data.BINARY, "yes", "no"))
     compare(filbert.load(model, "numpy"), data.GAPPY, of_catboost.estimator_answers(model, data.GAPPY))
