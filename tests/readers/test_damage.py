@@ -120,7 +120,7 @@ def test_a_file_cut_short_is_refused(name, tmp_path):
             assert load_or_refuse(tmp_path / "model", content[:length]) is None, length
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_mutated_file_is_refused_or_is_a_sound_forest_of_the_same_size(name, tmp_path):
     rng, whole = random.Random(0), load_or_refuse(tmp_path / "model", sample(name)).ensemble

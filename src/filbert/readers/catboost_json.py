@@ -121,7 +121,7 @@ def _link_and_task(loss: str | None, has_classes: bool, width: int) -> tuple[Lin
 
 def _labels(labelling: Document) -> tuple[NDArray[Any], NDArray[Any]]:
     """All the classes that the user declared, and the places among them of those that training saw."""
-    seen = numbers(labelling["class_to_label"], np.float64, "class_to_label").astype(np.int64)
+    seen = np.array([int(place) for place in labelling["class_to_label"]], np.int64)
     if labelling["class_names"]:
         return np.array(labelling["class_names"], _LABEL_TYPES[labelling.get("class_label_type", "String")]), seen
     declared = labelling["classes_count"]
