@@ -13,7 +13,10 @@ export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 UV_COMPIL
 
 # NVIDIA's image has its own server, but the `serve` extra still picks the NumPy that the backend is tested with.
 packages=(--no-editable --extra serve)
-[[ ${CPU_ONLY:?set by ops/Dockerfile} == 1 ]] || packages+=(--extra cuda13 --no-install-package nvidia-pytriton)
+if [[ ${CPU_ONLY:?set by ops/Dockerfile} != 1 ]]; then
+  [[ -x /opt/tritonserver/bin/tritonserver ]] || die "the GPU image needs a base with Triton in it; or build --cpu-only"
+  packages+=(--extra cuda13 --no-install-package nvidia-pytriton)
+fi
 
 install_filbert() {
   sync_environment "$ENVIRONMENT" "${packages[@]}"

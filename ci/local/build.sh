@@ -5,9 +5,11 @@
 # Each step leaves a log in qa/logs.
 #
 # With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
-# tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host.
+# tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host, which also
+# tests the library under NumPy 2, and installs from a wheel and from git.
 #
 #   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
+#   CPU_ONLY=1        leave the GPU images out
 #   RETRAIN=1         train the example models again
 #
 # The variables of ./build.sh apply too.
@@ -39,7 +41,9 @@ in_images() {
 
 run_in_containers() {
   step cpu in_images cpu ci/gitlab/build.sh
-  if has_gpu; then
+  if [[ ${CPU_ONLY:-0} == 1 ]]; then
+    say "CPU_ONLY is set, so the GPU images are left out"
+  elif has_gpu; then
     step gpu in_images gpu ci/gitlab/build.sh
   else
     say "There is no GPU here: the GPU images will be built, but their tests will not run"

@@ -18,7 +18,7 @@ class Outcome:
     @property
     def table(self):
         assert self.status == 0, self.err
-        return pd.read_csv(io.StringIO(self.out), dtype={"id": str}, float_precision="round_trip")
+        return pd.read_csv(io.StringIO(self.out), dtype={"id": str})
 
     def fails_with(self, *fragments):
         """Whether it wrote nothing but one line that holds each fragment."""

@@ -106,6 +106,11 @@ def test_local_builds_both_modes_and_tests_those_it_can(run, has_gpu):
     assert ["--gpus all" in call for call in done.calls if " create " in call] == [False, True][: 1 + has_gpu]
 
 
+def test_local_can_leave_the_gpu_images_out(run):
+    done = run("ci/local/build.sh", CPU_ONLY="1")
+    assert done.returncode == 0 and ["CPU_ONLY=1" in build for build in done.builds] == [True, True]
+
+
 @pytest.mark.parametrize(
     ("script", "options"),
     [
