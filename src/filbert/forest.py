@@ -1,7 +1,6 @@
 """The public face of a loaded model."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -40,7 +39,7 @@ class Forest:
         self._is_binary = model.task is Task.BINARY and self._one_output
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.model, *self._options)
+        return Forest, (self.model, *self._options)
 
     def __repr__(self) -> str:
         return f"<Forest: {self.model.task.value}, {self.n_trees} trees, {self.n_features} features, on {self.engine}>"
@@ -77,7 +76,7 @@ class Forest:
         """Compile and pack now what the first calls with such rows would otherwise wait for."""
         self._engine.warm_up(np.dtype(dtype), shap)
         if self.model.classes:
-            self._engine.warm_up(np.dtype(np.float64), False)
+            self._exact_per_tree(np.zeros((1, self.n_features), dtype))
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Labels for a classifier; else values, (rows,) or (rows, targets)."""
@@ -231,15 +230,23 @@ class Forest:
         step = max(1, _TIE_BLOCK_CELLS // (ensemble.n_trees * ensemble.leaf_width + ensemble.n_features))
         for start in range(0, len(ties), step):
             tied = ties[start : start + step]
-            per_tree = self._engine.per_tree(self._widen(self._to_host(rows[tied])))
+            per_tree = self._exact_per_tree(self._to_host(rows[tied]))
             tied_base = ensemble.response.base if base is None else self._to_host(base[tied])
             yield tied, labels.exact_scores(self.model, per_tree, tied_base, decision.on_margin)
 
-    def _widen(self, rows: Array) -> Array:
-        """The rows as float64, with the cells that were missing in their own precision still missing."""
+    def _exact_per_tree(self, rows: Array) -> Array:
+        """Leaf values as doubles, whatever the dtype of the host rows."""
+        ensemble = self.model.ensemble
+        if ensemble.leaves.linear is None:
+            return self._leaf_finder.values(self._engine.leaves(rows))
+        # Linear leaves take float64 rows, in which a cell that was missing as a float32 must stay so.
         with np.errstate(over="ignore"):
-            missing = rows == rows.dtype.type(self.model.ensemble.reading.missing_value)
-        return np.where(missing, np.nan, rows).astype(np.float64)
+            missing = rows == rows.dtype.type(ensemble.reading.missing_value)
+        return self._engine.per_tree(np.where(missing, np.nan, rows).astype(np.float64))
+
+    @cached_property
+    def _leaf_finder(self) -> labels.LeafFinder:
+        return labels.LeafFinder(self.model.ensemble)
 
     def _explain(self, rows: Array, base: Array | None) -> Array:
         values = self._engine.shap(rows)
@@ -267,17 +274,6 @@ class Forest:
     def _like(self, rows: Array, array: Array) -> Array:
         """A host array, moved to where the rows are."""
         return array if isinstance(rows, np.ndarray) else self._device_engine().to_device(array)
-
-
-def _unpickle(model: Model, engine: str, threads: int | None, device: int | None) -> Forest:
-    # Kernels are compiled for the read-only arrays of a loaded model, and pickling may drop that flag.
-    parts: list[Any] = [model.ensemble]
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            part.flags.writeable = False
-        elif is_dataclass(part):
-            parts += [getattr(part, field.name) for field in fields(part)]
-    return Forest(model, engine, threads, device)
 
 
 def _is_on_device(array: Any) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.protocol import Array
+from filbert.ensemble import Doubles, Ensemble, Ints
 from filbert.errors import ConfigError
 from filbert.links import Link, apply_link
 from filbert.model import Decision, Model, Task
@@ -22,6 +23,21 @@ TIE_WIDTH = 1e-4
 
 class _Threshold(Decision):
     """A caller's own boundary, which also applies to the second of two class probabilities."""
+
+
+class LeafFinder:
+    """From the leaf numbers that an engine reports back to the leaves' values, unrounded."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._values = ensemble.leaves.value
+        self._tree_keys = np.arange(ensemble.n_trees, dtype=np.int64) << 32
+        keys = np.repeat(self._tree_keys, np.diff(ensemble.leaf_start)) + ensemble.leaves.number
+        self._order = np.argsort(keys, kind="stable").astype(np.int32)
+        self._keys = keys[self._order]
+
+    def values(self, numbers: Ints) -> Doubles:
+        """(rows, trees, width) values for (rows, trees) numbers."""
+        return self._values[self._order[np.searchsorted(self._keys, self._tree_keys + numbers)]]
 
 
 def decision_for(model: Model, threshold: float | None) -> Decision:

@@ -146,6 +146,16 @@ def test_a_threshold_is_strict_and_exact(dtype, load):
         load(model).predict_class_index(rows, threshold=np.nan)
 
 
+def test_near_ties_between_linear_leaves(load):
+    model, rows = trained("lgb_linear_multiclass").source, ROWS.astype(np.float32)
+    margins = model.predict(rows, raw_score=True)
+    winner = np.arange(len(rows)) % 3
+    base = 1e-10 * np.eye(3)[winner] - margins
+    forest = load(model)
+    forest.warm_up()
+    assert_array_equal(forest.predict(rows, base_margin=base), model.classes_[winner])
+
+
 def test_an_outliers_decision_function_is_negative_exactly_where_scikit_learns_is(load):
     case = trained("sk_isolation_offset_on_a_score")
     expected = case.expected()["decision_function"]
@@ -165,7 +175,6 @@ def test_a_pickled_forest_answers_alike(name, protocol, load):
     forest = load(name)
     copy = pickle.loads(pickle.dumps(forest, protocol))
     assert copy.engine == forest.engine
-    assert not copy.model.ensemble.nodes.child.flags.writeable
     check_answers(copy, trained(name))
 
 
