@@ -160,13 +160,19 @@ async def send_all(server, count, tally):
     return samples
 
 
+def allocated(process):
+    """Without pages of files, which the kernel drops as it likes, and whose going could hide a leak."""
+    memory = process.memory_full_info()
+    return memory.rss - memory.shared + memory.swap
+
+
 def memory_mib(server):
-    """What Triton and its workers hold, each page counted in full, and the size of their shared-memory regions."""
+    """What Triton and its workers have allocated, and the size of their shared-memory regions."""
     family = psutil.Process(server.process.pid).children(recursive=True)
     workers = [process for process in family if process.name().startswith("triton_python_b")]
     sizes = {
-        "triton": workers[0].parent().memory_info().rss,
-        "workers": sum(worker.memory_info().rss for worker in workers),
+        "triton": allocated(workers[0].parent()),
+        "workers": sum(map(allocated, workers)),
         "shared": sum(Path("/dev/shm", worker.cmdline()[2]).stat().st_size for worker in workers),
     }
     return {name: round(size / 2**20, 1) for name, size in sizes.items()}
