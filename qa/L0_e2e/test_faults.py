@@ -59,8 +59,11 @@ def add_version(folder, number, kind, keep_bytes=None):
 
 
 def workers(server):
-    family = psutil.Process(server.process.pid).children(recursive=True)
-    return [process for process in family if process.name().startswith("triton_python_b")]
+    found = []
+    for process in psutil.Process(server.process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if process.name().startswith("triton_python_b") else []
+    return found
 
 
 @contextmanager
