@@ -97,8 +97,8 @@ def _prepare(forest: Forest, contract: Contract, squeeze: bool) -> dict[str, Ans
     """Each output's function, with everything compiled that a request could otherwise wait for."""
     for dtype, shap in {(works_in(tensor, contract), tensor.role == tensors.SHAP) for tensor in contract.outputs}:
         forest.warm_up(dtype, shap=shap)
-    if contract.parameters.is_classifier and not forest.model.classes:
-        # Near ties are settled in float64, and only the config knows that this model decides classes.
+    if contract.parameters.is_classifier and forest.model.ensemble.leaves.linear is not None:
+        # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
         forest.warm_up(np.float64)
     answers = {tensor.name: answer_for(tensor, contract, forest, squeeze) for tensor in contract.outputs}
     if forest.engine == "gpu":
