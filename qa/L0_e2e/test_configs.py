@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 from tritonclient.utils import InferenceServerException
 
-from filbert.engines.cpu.threads import usable_cores
+from filbert.cores import usable_cores
 from filbert.readers import export_model
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import Server

@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -50,7 +51,7 @@ def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
     (backends / "fil").mkdir()
     (backends / "fil" / "libtriton_fil.so").write_text("NVIDIA's library, which must not be opened")
     write_model(tmp_path / "models" / "forest", "regressor", tensors([5], [1], 512))
-    environment = ours.environment() | {"PATH": "/usr/bin:/bin", "FILBERT_SQUEEZE_OUTPUTS": "1"}
+    environment = ours.environment() | {"PATH": f"{sys.base_prefix}/bin:/usr/bin:/bin", "FILBERT_SQUEEZE_OUTPUTS": "1"}
     environment["LD_LIBRARY_PATH"] = f"{environment.get('LD_LIBRARY_PATH', '')}:{ours.program.parent.parent / 'lib'}"
 
     if installed:

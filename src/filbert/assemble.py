@@ -1,6 +1,7 @@
 """Validates a reader's loose table of nodes and arranges it as an Ensemble."""
 
 from dataclasses import dataclass, fields, is_dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -168,8 +169,13 @@ def _category_sets(table: NodeTable, inner: Offsets) -> tuple[Ints, CategorySets
         _require_within(used, len(start) - 1, "category set")
         _require_within(start, len(members) + 1, "a category set's start")
         _require_within(members, limits.MAX_CATEGORY + 1, "category")
-        members = members.astype(np.int32)
-        keys = (np.unique(members[start[s] : start[s + 1]]).tobytes() for s in used)
+        _require((start[used] <= start[used + 1]).all(), "a category set ends before it starts")
+        _, items = ragged_take(start, used)
+        owner = np.repeat(np.arange(len(used)), start[used + 1] - start[used])
+        pairs = np.sort(owner << 32 | members[items].astype(np.int64))
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        packed, bounds = pairs.astype(np.int32).tobytes(), 4 * np.searchsorted(pairs >> 32, np.arange(len(used) + 1))
+        keys = (packed[begin:end] for begin, end in pairwise(bounds.tolist()))
         set_of_inner[given != -1] = np.array([distinct.setdefault(key, len(distinct)) for key in keys], np.int32)[place]
     start = np.cumsum([0, *(len(key) // 4 for key in distinct)], dtype=np.int64)
     return set_of_inner, CategorySets(start, np.frombuffer(b"".join(distinct), np.int32))

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from filbert.cores import usable_cores
 from filbert.engines.cpu import CpuEngine
 from filbert.engines.cpu.costs import Costs
-from filbert.engines.cpu.threads import usable_cores
 from filbert.engines.protocol import MARGIN
 from tests.engines.kernels import KERNELS, assert_close
 from tests.random_forests import probing_rows, random_ensemble

@@ -11,7 +11,7 @@ import numpy as np
 from filbert.backend import tensors
 from filbert.backend.answers import DTYPES, Answer, answer_for, works_in
 from filbert.backend.config import Contract
-from filbert.engines.cpu.threads import usable_cores
+from filbert.cores import usable_cores
 from filbert.engines.protocol import Array
 from filbert.errors import EngineError, InputError
 from filbert.forest import Forest

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
     from filbert.benchmark.peers import find_peers, own_predictor
     from filbert.benchmark.timing import time_in_turns
-    from filbert.engines.cpu.threads import usable_cores
+    from filbert.cores import usable_cores
     from filbert.loading import load
 
     source, threads = model_source(args), args.threads or usable_cores()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.cores import usable_cores
 from filbert.engines.cpu import shap
 from filbert.engines.cpu.answers import LEAVES
 from filbert.engines.cpu.costs import Costs
@@ -17,7 +18,6 @@ from filbert.engines.cpu.program import SIGNATURE, Program
 from filbert.engines.cpu.shap_plan import shap_program
 from filbert.engines.cpu.sliced import sliced_kernel
 from filbert.engines.cpu.sliced_plan import sliced_program
-from filbert.engines.cpu.threads import usable_cores
 from filbert.engines.cpu.walk import walk_kernel
 from filbert.engines.cpu.walk_plan import walk_program
 from filbert.engines.protocol import PAIR
