@@ -3,6 +3,9 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# uv installs no bytecode, so with this set every process would compile NumPy and Numba again.
+unset PYTHONDONTWRITEBYTECODE
+
 say() {
   printf '==> %s\n' "$*" >&2
 }

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 import filbert
-from filbert.benchmark.peers import TRAINING_LIBRARY, find_peers, own_predictor
+from filbert.benchmark.peers import TRAINING_LIBRARY, Peers, own_predictor
 from filbert.benchmark.timing import time_in_turns
 from qa.benchmarks.models import MODELS, trained
 
@@ -28,9 +28,9 @@ CONTESTS = {
 }
 
 
-def contest(name, estimator, forest, rows, kind, batch_sizes):
+def contest(name, all_peers, forest, rows, kind, batch_sizes):
     shap = kind == "SHAP"
-    peers = find_peers(estimator, forest, rows[: 16 if shap else 2048], threads=1, shap=shap)
+    peers = all_peers.check(rows[: 16 if shap else 2048], shap)
     remarks = {peer.name: peer.remark for peer in peers if peer.remark}
     if "differs" in remarks.get(TRAINING_LIBRARY, "") or any("needs" in remark for remark in remarks.values()):
         raise SystemExit(f"{name}, {kind}: {remarks}")
@@ -47,8 +47,9 @@ def main(output):
     for name in tqdm(MODELS, "engine", disable=None):
         estimator, rows = trained(name)
         forest = filbert.load(estimator, "cpu", threads=1)
+        all_peers = Peers(estimator, forest, threads=1)
         for kind, (convert, batch_sizes) in CONTESTS.items():
-            cells += contest(name, estimator, forest, convert(rows), kind, batch_sizes)
+            cells += contest(name, all_peers, forest, convert(rows), kind, batch_sizes)
     Path(output).write_text(json.dumps(cells, indent=1))
 
 

@@ -51,7 +51,7 @@ def thread_gains():
         estimator, rows = trained(name)
         predictors = {str(threads): filbert.load(estimator, "cpu", threads).predict_value for threads in (1, 2)}
         for size in (1, 64, 1024, 65536):
-            timings = time_in_turns(predictors, rows, size, 0.5)
+            timings = time_in_turns(predictors, rows, size, 2 if size > 1024 else 0.3)
             yield {"model": name, "rows": size, "gain": timings["1"].p50 / timings["2"].p50}
 
 

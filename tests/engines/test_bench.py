@@ -8,7 +8,7 @@ import xgboost
 from sklearn.ensemble import RandomForestRegressor
 
 import filbert
-from filbert.benchmark.peers import TRAINING_LIBRARY, find_peers
+from filbert.benchmark.peers import TRAINING_LIBRARY, Peers
 from filbert.benchmark.rows import plausible_rows
 from filbert.cli import main
 from filbert.engines.numpy import NumpyEngine
@@ -34,13 +34,13 @@ def model_file(tmp_path):
 @pytest.mark.parametrize("shap", [False, True])
 def test_each_training_library_is_a_peer_that_agrees(library, shap):
     estimator = ESTIMATORS[library].fit(ROWS, LABELS)
-    peer = find_peers(estimator, filbert.load(estimator, "numpy"), ROWS, 1, shap)[0]
+    peer = Peers(estimator, filbert.load(estimator, "numpy"), 1).check(ROWS, shap)[0]
     assert peer.name == TRAINING_LIBRARY
     assert (peer.predict is None, bool(peer.remark)) == (shap and library == "scikit-learn",) * 2
 
 
 def test_a_peer_that_answers_differently_is_not_timed(model_file):
-    peer = find_peers(model_file, filbert.load(model_file, "numpy", iteration_limit=1), ROWS, 1)[0]
+    peer = Peers(model_file, filbert.load(model_file, "numpy", iteration_limit=1), 1).check(ROWS)[0]
     assert peer.predict is None
     assert "differs from filbert" in peer.remark
 

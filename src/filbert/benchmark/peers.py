@@ -27,12 +27,36 @@ class Peer:
     remark: str = ""
 
 
-class _Rivals:
+class Peers:
     def __init__(self, source: Any, forest: Forest, threads: int) -> None:
         self._source, self._threads, self._n_features = source, threads, forest.n_features
         self._saved: Saved = capture(source)
         self._library = self._saved.model_type.split("_")[0]
         self._method = "predict" if forest.classes is None else "predict_proba"
+        self._forest = forest
+        self._made: dict[Callable[[], Predictor], Predictor] = {}
+
+    def check(self, sample: NDArray[Any], shap: bool = False) -> list[Peer]:
+        """Every peer, with a predictor if it is installed, takes the model and agrees with the forest on the sample."""
+        makers = {TRAINING_LIBRARY: self._training_library_shap if shap else self._training_library}
+        if not shap:
+            makers |= {"nvForest": self._nvforest, "oneDAL": self._onedal, "ONNX Runtime": self._onnx_runtime}
+        ours = own_predictor(self._forest, shap)(sample).reshape(len(sample), -1)
+        return [self._check(name, make, sample, ours) for name, make in makers.items()]
+
+    def _check(self, name: str, make: Callable[[], Predictor], sample: NDArray[Any], ours: NDArray[Any]) -> Peer:
+        try:
+            predict = self._made[make] = self._made.get(make) or make()
+            theirs = np.asarray(predict(sample), np.float64).reshape(len(sample), -1)
+        except ModuleNotFoundError as error:
+            return Peer(name, None, f"needs {error.name}")
+        except Exception as error:  # Each converter has errors of its own for what it does not support.
+            return Peer(name, None, f"cannot run this model ({type(error).__name__})")
+        # Some give a binary model's two probabilities, and some only the second.
+        width = min(ours.shape[1], theirs.shape[1])
+        wrong = ~np.isclose(theirs[:, -width:], ours[:, -width:], rtol=1e-4, atol=1e-4, equal_nan=True).all(axis=1)
+        remark = f"differs from filbert on {wrong.sum():,} of {len(wrong):,} rows" if wrong.any() else ""
+        return Peer(name, predict if wrong.mean() <= MOST_WRONG else None, remark)
 
     @cached_property
     def _trained(self) -> Any:
@@ -54,7 +78,7 @@ class _Rivals:
             raise ValueError("a checkpoint does not hold the estimator")
         return self._source
 
-    def training_library(self) -> Predictor:
+    def _training_library(self) -> Predictor:
         if self._library == "xgboost":
             return self._trained.inplace_predict
         if self._library == "lightgbm":
@@ -64,7 +88,7 @@ class _Rivals:
             return partial(self._trained.predict, prediction_type=kind, thread_count=self._threads)
         return getattr(self._trained, self._method)
 
-    def training_library_shap(self) -> Predictor:
+    def _training_library_shap(self) -> Predictor:
         if self._library == "xgboost":
             from xgboost import DMatrix
 
@@ -78,7 +102,7 @@ class _Rivals:
             return lambda rows: explain(Pool(rows))
         raise ValueError("scikit-learn has no SHAP values of its own")
 
-    def nvforest(self) -> Predictor:
+    def _nvforest(self) -> Predictor:
         import nvforest
         import treelite
 
@@ -88,13 +112,13 @@ class _Rivals:
             converted = getattr(treelite.frontend, f"from_{self._library}")(self._trained)
         return getattr(nvforest.load_from_treelite_model(converted, device="cpu"), self._method)
 
-    def onedal(self) -> Predictor:
+    def _onedal(self) -> Predictor:
         import daal4py
 
         daal4py.daalinit(self._threads)
         return getattr(daal4py.mb.convert_model(self._trained), self._method)
 
-    def onnx_runtime(self) -> Predictor:
+    def _onnx_runtime(self) -> Predictor:
         import onnxmltools
         import onnxruntime
 
@@ -119,33 +143,3 @@ def own_predictor(forest: Forest, shap: bool) -> Predictor:
     if shap:
         return forest.shap_values
     return forest.predict_proba if isinstance(forest.classes, np.ndarray) else forest.predict_value
-
-
-def find_peers(source: Any, forest: Forest, sample: NDArray[Any], threads: int, shap: bool = False) -> list[Peer]:
-    """Every peer, with a predictor if it is installed, takes the model and agrees with the forest on the sample."""
-    rivals = _Rivals(source, forest, threads)
-    makers: dict[str, Callable[[], Predictor]] = {TRAINING_LIBRARY: rivals.training_library_shap}
-    if not shap:
-        makers = {
-            TRAINING_LIBRARY: rivals.training_library,
-            "nvForest": rivals.nvforest,
-            "oneDAL": rivals.onedal,
-            "ONNX Runtime": rivals.onnx_runtime,
-        }
-    ours = own_predictor(forest, shap)(sample).reshape(len(sample), -1)
-    return [_try_peer(name, make, sample, ours) for name, make in makers.items()]
-
-
-def _try_peer(name: str, make: Callable[[], Predictor], sample: NDArray[Any], ours: NDArray[Any]) -> Peer:
-    try:
-        predict = make()
-        theirs = np.asarray(predict(sample), np.float64).reshape(len(sample), -1)
-    except ImportError as error:
-        return Peer(name, None, f"needs {error.name or error}")
-    except Exception as error:  # Each converter has errors of its own for what it does not support.
-        return Peer(name, None, f"cannot run this model ({type(error).__name__})")
-    # Some give a binary model's two probabilities, and some only the second.
-    width = min(ours.shape[1], theirs.shape[1])
-    wrong = ~np.isclose(theirs[:, -width:], ours[:, -width:], rtol=1e-4, atol=1e-4, equal_nan=True).all(axis=1)
-    remark = f"differs from filbert on {wrong.sum():,} of {len(wrong):,} rows" if wrong.any() else ""
-    return Peer(name, predict if wrong.mean() <= MOST_WRONG else None, remark)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Predictor = Callable[[NDArray[Any]], Any]
 
-TURNS = 5
+FEWEST_TURNS, TURN_SECONDS = 5, 0.05
 MOST_BATCHES = 512
 
 
@@ -39,8 +39,9 @@ def time_in_turns(
     upcoming = {name: itertools.cycle(batches) for name in predictors}
     for predict in predictors.values():
         predict(batches[-1])
-    for _, (name, predict) in itertools.product(range(TURNS), predictors.items()):
-        deadline = perf_counter() + seconds / TURNS
+    turns = max(FEWEST_TURNS, round(seconds / TURN_SECONDS))
+    for _, (name, predict) in itertools.product(range(turns), predictors.items()):
+        deadline = perf_counter() + seconds / turns
         for batch in upcoming[name]:
             began = perf_counter()
             predict(batch)

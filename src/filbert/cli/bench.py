@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         # The only way to limit some peers, and read once, as their libraries load.
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
 
-    from filbert.benchmark.peers import find_peers, own_predictor
+    from filbert.benchmark.peers import Peers, own_predictor
     from filbert.benchmark.timing import time_in_turns
     from filbert.cores import usable_cores
     from filbert.loading import load
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     predictors["filbert"](sample)
 
     print(f"{forest.n_trees} trees, {forest.n_features} features, {forest.engine} engine, {threads} thread(s)")
-    for peer in [] if args.no_peers else find_peers(source, forest, sample, threads, args.shap):
+    for peer in [] if args.no_peers else Peers(source, forest, threads).check(sample, args.shap):
         if peer.predict:
             predictors[peer.name] = peer.predict
         if peer.remark:

@@ -14,7 +14,7 @@ from filbert.engines.cpu.walk import GROUP
 from filbert.engines.cpu.walk_plan import MOST_BLOCK_ROWS
 from filbert.ensemble import Ensemble
 
-WORK_PER_THREAD = 150_000
+WORK_PER_THREAD = 250_000
 """Less work than this does not repay waking a thread."""
 CACHED_NODES = 1 << 20
 MOST_CONDITIONS = 1 << 20
