@@ -65,7 +65,10 @@ def compile_kernel(function: Callable[..., None], signature: tuple[Any, ...]) ->
     # Numba's cache notices changes to the function's own file alone; the name makes it notice all.
     function.__qualname__ += f"_{_source_digest()}"
     try:
-        return numba.njit(function, nogil=True, cache=True, **OPTIONS).compile(signature)
+        kernel = numba.njit(function, nogil=True, cache=True, **OPTIONS)
+        # The public method first imports all of Numba's own library and SciPy: half a second that no kernel needs.
+        kernel._cache.load_overload = kernel._cache._load_overload
+        return kernel.compile(signature)
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
         logger.warning("the CPU kernel cache is unusable; set NUMBA_CACHE_DIR to an empty, writable folder (%s)", error)
         return numba.njit(function, nogil=True, **OPTIONS).compile(signature)
