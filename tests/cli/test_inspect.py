@@ -15,6 +15,7 @@ def test_describes_a_model(filbert, named):
         "depth": str(nodes["node_depth"].max() - 1),
         "features": "5: 'amount', 'account_age', 'country', 'online', 'delta'",
         "categorical": "'country'",
+        "codes": "'country': 0 '01', 1 'Côte', 2 'DE', 3 'NA'",
         "missing value": "-1.0",
         "outputs": "1",
         "labels": "0, 1",
@@ -48,6 +49,10 @@ FIL = 'backend: "fil"\n'
         ("bad", FIL + 'name: "other"', ["'other'", "'bad'"]),
         ("bad", FIL + "version_policy { specific { versions: 2 } }", ["bad/2"]),
         ("bad", FIL + 'default_model_filename: "a b"', ["'a b'"]),
+        ("bad", FIL + "max_batch_size: -1", ["max_batch_size is -1"]),
+        ("bad", FIL + "max_batch_size: 8 dynamic_batching { preferred_batch_size: [4, 9] }", ["is 9", "8"]),
+        ("bad", FIL + "instance_group { kind: KIND_CPU gpus: 0 }", ["KIND_CPU lists gpus"]),
+        ("bad", FIL + 'output { name: "output__0" label_filename: "labels.txt" }', ["'labels.txt'"]),
         ("bad", None, ['backend: "fil"']),
         (".ipynb_checkpoints", None, ["hidden folder"]),
         ("bad name", FIL, ["cannot name a model"]),
@@ -78,6 +83,12 @@ def test_checks_what_triton_would_load_with_this_backend(filbert, repository, tm
         *("skipped net", "skipped script", "ok suffix.fil/1"),
     ]
     assert filbert("inspect", tmp_path / "latest").out.startswith("ok       latest/10")
+    assert filbert("inspect", tmp_path / "suffix.fil").out.startswith("ok       suffix.fil/1")
+
+
+def test_a_warning_names_its_model(filbert, repository, tmp_path):
+    repository("typo", FIL + 'parameters { key: "treshold" value { string_value: "0.9" } }')
+    assert "typo/1: ignoring the unknown parameter 'treshold'" in filbert("inspect", tmp_path).warnings
 
 
 def test_folders_that_cannot_be_checked(filbert, repository, tmp_path):

@@ -7,6 +7,7 @@ import catboost
 import joblib
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from sklearn.datasets import load_wine
@@ -162,6 +163,24 @@ def test_warns_of_what_clients_could_not_notice(add, folder):
     (folder / "config.pbtxt").write_text(parameter("missing_value", 0) + "version_policy { specific { versions: 1 } }")
     warnings = add(boosted()).warnings
     assert "sets missing_value to 0.0" in warnings and "does not list version 4" in warnings
+
+
+def test_warns_when_a_category_gets_another_code_or_the_task_changes(add):
+    def fitted(countries, kind=lightgbm.LGBMClassifier):
+        rows = pd.DataFrame({"home country": pd.Categorical(countries * 30)})
+        return kind(n_estimators=2, verbose=-1).fit(rows, np.arange(len(rows)) % 2)
+
+    add(fitted(["DE", "FR"]))
+    assert add(fitted(["DE", "FR", "US"])).warnings == ""
+    assert "codes differ from those of version 2" in add(fitted(["AT", "DE", "FR", "US"])).warnings
+    warnings = add(fitted(["AT", "DE", "FR", "US"], lightgbm.LGBMRegressor)).warnings
+    assert "is for regression, but version 3 is for binary classification" in warnings
+
+
+def test_a_version_folder_is_no_repository(add, capfd, caplog, folder):
+    add(boosted())
+    outcome = run_filbert(capfd, caplog, "add", "model.joblib", folder / "2", "--name=wine", "--pickle")
+    assert outcome.fails_with("is a version of one model")
 
 
 @pytest.mark.parametrize("name", ["", "..", ".hidden", "a/b", "a b", 'a"\nbackend: "python', "$(a)", "a;b", "a" * 300])

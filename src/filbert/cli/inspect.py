@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
     from filbert.model import Task
+    from filbert.repository.interface import category_codes
     from filbert.shapley import check_explainable
 
     model, ensemble = forest.model, forest.model.ensemble
@@ -48,6 +49,9 @@ def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
     yield "features", f"{ensemble.n_features}: {_listed(names)}" if names else f"{ensemble.n_features}, unnamed"
     if categorical := sorted(set(ensemble.columns.feature[ensemble.columns.categorical].tolist())):
         yield "categorical", _listed(names[feature] if names else feature for feature in categorical)
+    for feature, values in category_codes(model):
+        owner = "" if feature is None else f"{names[feature] if names else feature!r}: "
+        yield "codes", owner + ", ".join(f"{code} {value!r}" for code, value in enumerate(values))
     if not math.isnan(ensemble.reading.missing_value):
         yield "missing value", ensemble.reading.missing_value
     yield "outputs", ensemble.n_outputs

@@ -21,11 +21,12 @@ from filbert.repository.folders import (
     check_model_name,
     check_names,
     config_text,
+    is_model_folder,
     read_config,
     served_versions,
     versions,
 )
-from filbert.repository.interface import Interface, check_interface, new_config
+from filbert.repository.interface import Interface, category_codes, check_interface, new_config
 from filbert.repository.publishing import publish_file, publish_folder
 
 logger = logging.getLogger("filbert")
@@ -42,8 +43,10 @@ def add_model(
 ) -> Path:
     """Returns the new version's folder. An existing config is never changed: the model must fit it."""
     check_model_name(name)
-    if (repository / CONFIG_FILE).exists():
+    if is_model_folder(repository):
         raise ConfigError(f"{repository} is one model's folder; name the repository that holds it")
+    if repository.name.isdecimal() and is_model_folder(repository.parent):
+        raise ConfigError(f"{repository} is a version of one model; name the repository, {repository.parent.parent}")
     folder = repository / name
     with TemporaryDirectory(prefix="filbert-") as scratch:
         prepared = Path(scratch)
@@ -102,15 +105,23 @@ def _check_options(parameters: Parameters, options: dict[str, Any]) -> None:
 
 
 def _warn_of_changes(folder: Path, config: Config, model: Model) -> None:
-    """Tensors carry no names, so clients cannot tell that columns or classes have moved."""
+    """Tensors carry no names, so clients cannot tell that columns, categories or classes have moved."""
     for number in versions(folder)[-1:]:
         # A damaged version is a good reason to add the next one.
         with suppress(FilbertError):
             before = read_version(config, folder / str(number))
-            names = before.feature_names, model.feature_names
+            # LightGBM stores a space as an underscore.
+            names = [[name.replace(" ", "_") for name in each.feature_names or ()] for each in (before, model)]
             if before.ensemble.n_features != model.ensemble.n_features or (all(names) and names[0] != names[1]):
                 logger.warning("the features or their order differ from those of version %d", number)
-            if [list(labels) for labels in before.classes] != [list(labels) for labels in model.classes]:
+            codes = zip(category_codes(before), category_codes(model), strict=False)
+            if any(new[: len(old)] != old for (_, old), (_, new) in codes):
+                logger.warning("the categories' codes differ from those of version %d; see filbert inspect", number)
+            if bool(before.classes) != bool(model.classes):
+                logger.warning(
+                    "this model is for %s, but version %d is for %s", model.task.value, number, before.task.value
+                )
+            elif [list(labels) for labels in before.classes] != [list(labels) for labels in model.classes]:
                 logger.warning("the class labels differ from those of version %d", number)
 
 

@@ -1,13 +1,26 @@
 """Checks each config against its model, as the backend does when it loads them."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
 from filbert.backend.config import check_config, read_version
 from filbert.errors import ConfigError, FilbertError
-from filbert.repository.folders import BACKEND, CONFIG_FILE, Config, check_names, read_config, served_versions
+from filbert.repository.folders import (
+    BACKEND,
+    CONFIG_FILE,
+    Config,
+    check_names,
+    check_triton_rules,
+    is_model_folder,
+    read_config,
+    served_versions,
+)
+
+logger = logging.getLogger("filbert")
 
 _SELF_NAMING_FILES = {f"model.{suffix}" for suffix in ("graphdef", "onnx", "plan", "pt", "py", "savedmodel", "xml")}
 """From these, Triton tells which of its other backends to use."""
@@ -29,7 +42,7 @@ class Finding:
 
 def check_repository(path: Path) -> Iterator[Finding]:
     """One finding for each version that Triton would load from a repository, or from one model's folder."""
-    folders = [path.resolve()] if (path / CONFIG_FILE).is_file() else sorted(path.glob("*/"))
+    folders = [path.resolve()] if is_model_folder(path) else sorted(path.glob("*/"))
     if not folders:
         raise ConfigError(f"{path} holds no model folders; expected a model repository or a model file")
     for folder in folders:
@@ -52,6 +65,7 @@ def _check_folder(folder: Path) -> Iterator[Finding]:
         yield Finding(folder.name, Verdict.SKIPPED, f"it is served by {owner!r}")
     else:
         check_names(folder, config)
+        check_triton_rules(folder, config)
         if not (numbers := served_versions(folder, config)):
             raise ConfigError("it has no version folder, such as 1/")
         yield from (_check_version(folder, number, config) for number in numbers)
@@ -60,9 +74,26 @@ def _check_folder(folder: Path) -> Iterator[Finding]:
 def _check_version(folder: Path, number: int, config: Config) -> Finding:
     subject = f"{folder.name}/{number}"
     try:
-        model = read_version(config, folder / str(number))
-        outputs = ", ".join(f"{tensor.name} {list(tensor.row_shape)}" for tensor in check_config(config, model).outputs)
+        with _warning_of(subject):
+            model = read_version(config, folder / str(number))
+            contract = check_config(config, model)
     except (FilbertError, OSError) as error:
         return Finding(subject, Verdict.FAULTY, str(error))
+    outputs = ", ".join(f"{tensor.name} {list(tensor.row_shape)}" for tensor in contract.outputs)
     size = f"{model.ensemble.n_trees} trees, {model.ensemble.n_features} features"
     return Finding(subject, Verdict.OK, f"{size} -> {outputs}")
+
+
+@contextmanager
+def _warning_of(subject: str) -> Iterator[None]:
+    """Among many models, a warning is of no use unless it says which one it is about."""
+
+    def name_subject(record: logging.LogRecord) -> bool:
+        record.msg, record.args = "%s: %s", (subject, record.getMessage())
+        return True
+
+    logger.addFilter(name_subject)
+    try:
+        yield
+    finally:
+        logger.removeFilter(name_subject)

@@ -33,6 +33,10 @@ def read_config(folder: Path) -> Config | None:
     return implied | json_format.MessageToDict(message, preserving_proto_field_name=True)
 
 
+def is_model_folder(path: Path) -> bool:
+    return (path / CONFIG_FILE).is_file() or (path.resolve().suffix == f".{BACKEND}" and bool(versions(path)))
+
+
 def config_text(config: Config) -> str:
     message = json_format.ParseDict(config, ModelConfig())
     return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True, use_index_order=True)
@@ -70,3 +74,19 @@ def check_names(folder: Path, config: Config) -> None:
     file_name = config.get("default_model_filename")
     if file_name and not is_shell_safe(file_name):
         raise ConfigError(f"default_model_filename is {file_name!r}; use only letters, digits and . _ - + = @ , :")
+
+
+def check_triton_rules(folder: Path, config: Config) -> None:
+    """The common mistakes for which Triton refuses a config before any backend sees it."""
+    max_batch_size = config.get("max_batch_size", 0)
+    if max_batch_size < 0:
+        raise ConfigError(f"max_batch_size is {max_batch_size}; expected a number from 0 up")
+    for size in config.get("dynamic_batching", {}).get("preferred_batch_size", ()):
+        if size <= 0 or size > max_batch_size:
+            raise ConfigError(f"preferred_batch_size is {size}; expected from 1 to max_batch_size, {max_batch_size}")
+    for group in config.get("instance_group", ()):
+        if group.get("gpus") and group.get("kind") in ("KIND_CPU", "KIND_MODEL"):
+            raise ConfigError(f"an instance_group of {group['kind']} lists gpus; remove them")
+    for output in config.get("output", ()):
+        if (name := output.get("label_filename")) and not (folder / name).is_file():
+            raise ConfigError(f"label_filename is {name!r}, but {folder} holds no such file")
