@@ -10,7 +10,7 @@ from filbert import labels
 from filbert.adjustments import adjusted
 from filbert.engines import create_engine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine, HostEngine
-from filbert.errors import InputError, UnsupportedModelError
+from filbert.errors import ConfigError, InputError, UnsupportedModelError
 from filbert.inputs import FLOATS, read_base_margin, reads_matrices_directly, row_blocks
 from filbert.model import Decision, Model, Task
 
@@ -74,7 +74,12 @@ class Forest:
 
     def warm_up(self, dtype: Any = np.float32, *, shap: bool = False) -> None:
         """Compile and pack now what the first calls with such rows would otherwise wait for."""
-        self._engine.warm_up(np.dtype(dtype), shap)
+        try:
+            # Engines read these two alone; other rows reach them as float64.
+            dtype = np.dtype(np.float32 if np.dtype(dtype).type is np.float32 else np.float64)
+        except TypeError as error:
+            raise ConfigError(f"dtype is {dtype!r}; expected a NumPy dtype") from error
+        self._engine.warm_up(dtype, shap)
         if self.model.classes:
             self._exact_per_tree(np.zeros((1, self.n_features), dtype))
 
@@ -225,8 +230,10 @@ class Forest:
         self, rows: Array, base: Array | None, scores: Array, decision: Decision
     ) -> Iterator[tuple[Array, Array]]:
         """The rows whose class rounding could change, a block at a time, with the training library's own scores."""
-        ensemble = self.model.ensemble
-        ties = labels.near_ties(self.model, scores, decision)
+        ensemble, width = self.model.ensemble, labels.TIE_WIDTH
+        if self._is_regressor:
+            width = labels.regression_tie_width(ensemble, self._largest_margin, decision.boundary)
+        ties = labels.near_ties(self.model, scores, decision, width)
         step = max(1, _TIE_BLOCK_CELLS // (ensemble.n_trees * ensemble.leaf_width + ensemble.n_features))
         for start in range(0, len(ties), step):
             tied = ties[start : start + step]
@@ -243,6 +250,10 @@ class Forest:
         with np.errstate(over="ignore"):
             missing = rows == rows.dtype.type(ensemble.reading.missing_value)
         return self._engine.per_tree(np.where(missing, np.nan, rows).astype(np.float64))
+
+    @cached_property
+    def _largest_margin(self) -> float:
+        return labels.largest_margin(self.model.ensemble)
 
     @cached_property
     def _leaf_finder(self) -> labels.LeafFinder:

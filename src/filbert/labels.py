@@ -58,13 +58,27 @@ def class_indexes(model: Model, scores: Array, decision: Decision) -> Array:
     return (lone >= decision.boundary if decision.inclusive else lone > decision.boundary).astype(np.int64)
 
 
-def near_ties(model: Model, scores: Array, decision: Decision) -> Array:
-    """The rows whose class rounding could change."""
+def largest_margin(ensemble: Ensemble) -> float:
+    """A bound on the size of any sum of the base and the plain leaves."""
+    per_tree = np.maximum.reduceat(np.abs(ensemble.leaves.value).max(axis=1), ensemble.leaf_start[:-1])
+    return float(np.abs(ensemble.response.base).max() + per_tree.sum() / ensemble.response.divisor.min())
+
+
+def regression_tie_width(ensemble: Ensemble, largest: float, boundary: float) -> float:
+    """A regressor's values may have any size, and float32's rounding grows with the sums, up to `largest`."""
+    share = 2.0**-22 * math.sqrt(ensemble.n_trees + 1)
+    if ensemble.response.link is Link.IDENTITY:
+        return max(TIE_WIDTH, share * (largest + abs(boundary)))
+    return max(TIE_WIDTH, share * (largest + 1) * max(1, abs(boundary)))
+
+
+def near_ties(model: Model, scores: Array, decision: Decision, width: float) -> Array:
+    """The rows whose class a rounding error of this width could change."""
     lone = _lone_scores(model, scores, decision)
     if lone is not None:
-        return (abs(lone - decision.boundary) <= TIE_WIDTH).any(axis=1).nonzero()[0]
+        return (abs(lone - decision.boundary) <= width).any(axis=1).nonzero()[0]
     grouped = _by_target(model, scores)
-    contenders = (grouped >= grouped.max(axis=2, keepdims=True) - TIE_WIDTH).sum(axis=2)
+    contenders = (grouped >= grouped.max(axis=2, keepdims=True) - width).sum(axis=2)
     return (contenders > 1).any(axis=1).nonzero()[0]
 
 
@@ -83,8 +97,8 @@ def exact_scores(model: Model, per_tree: NDArray[Any], base: NDArray[Any], as_ma
     margins = totals / response.divisor.astype(dtype)
     if as_margins:
         return margins
-    if response.sums_in_float32 and response.link in (Link.SIGMOID, Link.SOFTMAX):
-        return _float32_probabilities(response.link, margins * np.float32(response.link_scale))
+    if response.sums_in_float32 and response.link in (Link.SIGMOID, Link.SOFTMAX, Link.EXP):
+        return _float32_values(response.link, margins * np.float32(response.link_scale))
     return apply_link(response.link, response.link_scale, margins)
 
 
@@ -94,11 +108,15 @@ def labels_of(model: Model, indexes: NDArray[np.int64]) -> NDArray[Any]:
     return labels[0] if len(labels) == 1 else np.stack(labels, axis=1)
 
 
-def _float32_probabilities(link: Link, margins: NDArray[np.float32]) -> NDArray[np.float32]:
+def _float32_values(link: Link, margins: NDArray[np.float32]) -> NDArray[np.float32]:
     """As C computes them. NumPy's float32 `exp` is a bit or two less exact, which is enough to move a tie."""
-    exponents = -margins if link is Link.SIGMOID else margins - margins.max(axis=1, keepdims=True)
+    exponents = -margins if link is Link.SIGMOID else margins
+    if link is Link.SOFTMAX:
+        exponents = margins - margins.max(axis=1, keepdims=True)
     with np.errstate(over="ignore"):
         powers = np.exp(exponents, dtype=np.float64).astype(np.float32)
+    if link is Link.EXP:
+        return powers
     if link is Link.SIGMOID:
         return np.float32(1) / (np.float32(1) + powers)
     return powers / powers.sum(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)

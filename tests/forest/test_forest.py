@@ -111,6 +111,7 @@ def test_shap_values_sum_to_the_margin_where_the_library_has_none_to_compare(nam
         (np.zeros((1, 3)), "has shape"),
         (0.0, "has shape"),
         ("zero", "real numbers"),
+        (np.ma.masked_all((len(ROWS), 3)), "masked"),
         (np.zeros((len(ROWS), 3), complex), "real numbers"),
     ],
 )
@@ -144,6 +145,29 @@ def test_a_threshold_is_strict_and_exact(dtype, load):
     )
     with pytest.raises(filbert.ConfigError, match="threshold is nan"):
         load(model).predict_class_index(rows, threshold=np.nan)
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "reg:gamma"])
+def test_a_threshold_is_exact_among_large_values(objective, load):
+    model = xgb.XGBRegressor(objective=objective, n_estimators=60, max_depth=3, n_jobs=1).fit(ROWS, 1e6 * data.POSITIVE)
+    forest, values = load(model), model.predict(ROWS)
+    for threshold in values[:40].tolist():
+        assert_array_equal(forest.predict_class_index(ROWS, threshold=threshold)[:, 0], values > threshold)
+
+
+def test_a_threshold_for_a_model_without_trees(load):
+    booster = xgb.train({"base_score": 0.25}, xgb.DMatrix(ROWS, data.VALUE), 0)
+    assert load(booster).predict_class_index(ROWS[:1], threshold=0.2).tolist() == [[1]]
+
+
+@pytest.mark.parametrize(("given", "read"), [("i1", "f8"), ("f2", "f8"), ("i4", "f8"), (">f4", "f4")])
+def test_warming_up_prepares_the_dtype_that_such_rows_become(given, read, load, monkeypatch):
+    forest, warmed = load("xgb_binary"), []
+    monkeypatch.setattr(forest._engine, "warm_up", lambda dtype, shap: warmed.append(dtype))
+    forest.warm_up(given)
+    assert warmed == [np.dtype(read)] == [forest.predict_margin(np.ones((1, 6), given)).dtype]
+    with pytest.raises(filbert.ConfigError, match="dtype is 'wide'"):
+        forest.warm_up("wide")
 
 
 def test_near_ties_between_linear_leaves(load):

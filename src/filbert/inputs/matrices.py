@@ -77,6 +77,8 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
     """The (rows, outputs) margins that the trees add to, in place of the model's own base."""
     shape = (n_rows, model.ensemble.n_outputs)
     try:
+        if np.ma.is_masked(given):
+            raise ValueError("some are masked")
         margins = np.asarray(given)
         if margins.dtype.kind not in _REAL_KINDS + "O":
             raise TypeError(f"it has dtype {margins.dtype}")
