@@ -199,6 +199,37 @@ def test_lightgbm_with_a_declared_column_of_codes():
     check(model, as_polars(frame), model.predict(frame))
 
 
+def test_lightgbm_does_not_give_an_ordered_columns_categories_to_a_declared_one():
+    frame = NUMBERS.assign(grade=pd.Categorical(data.CLASS + 1, ordered=True), shop=data.DENSE[:, 5].astype(int))
+    model = lgb.LGBMRegressor(**LIGHTGBM).fit(frame, data.VALUE, categorical_feature=["shop"])
+    check(model, as_arrow(frame), model.predict(frame))
+    with pytest.raises(filbert.InputError, match="0 categorical or text columns; expected 1"):
+        check(model, frame.astype({"grade": int}), None)
+
+
+class OtherFrame:
+    columns = ()
+
+    def __init__(self, frame):
+        self.columns, self._cells = frame.columns, frame.to_numpy(float)
+
+    def __array__(self, dtype=None, copy=None):
+        return self._cells
+
+
+def test_another_librarys_frame_is_read_only_where_names_do_not_matter():
+    with pytest.raises(filbert.InputError, match=r"OtherFrame from .*, whose columns cannot be matched"):
+        check(fitted("forest")[0], OtherFrame(NUMBERS.iloc[:, ::-1]), None)
+    source = trained("lgb_regression").source
+    check(source, OtherFrame(pd.DataFrame(data.GAPPY)), source.predict(data.GAPPY))
+
+
+def test_a_spare_column_without_a_label():
+    model, frame = fitted("forest")
+    rows = pd.concat([frame.visits, frame], axis=1).set_axis(pd.Index([pd.NA, *frame.columns], object), axis=1)
+    check(model, rows, model.predict(frame))
+
+
 def test_scikit_learn_takes_none_for_a_category():
     frame = as_polars(FRAME)
     model = ESTIMATORS["histogram"]().fit(frame, data.VALUE + 3 * FRAME.city.isna())

@@ -88,6 +88,16 @@ def test_catboost_sum_of_models():
     np.testing.assert_allclose(filbert.load(total, "numpy").predict(data.GAPPY), total.predict(data.GAPPY), atol=1e-12)
 
 
+def test_catboost_regressor_made_from_a_sum_answers_without_the_link():
+    total = catboost.to_regressor(catboost.sum_models([trained("cat_poisson").source] * 2))
+    compare(filbert.load(total, "numpy"), data.GAPPY, {"predict": total.predict(data.GAPPY)})
+
+
+def test_lightgbm_takes_an_objective_in_any_case():
+    model = lgb.LGBMRegressor(objective="Binary", n_estimators=2, verbose=-1).fit(data.GAPPY, data.BINARY)
+    compare(filbert.load(model, "numpy"), data.GAPPY, {"predict": model.predict(data.GAPPY)})
+
+
 class SquaredError:
     def calc_ders_range(self, margins, targets, weights):
         return [(targets[row] - 0.5 - margins[row], -1.0) for row in range(len(targets))]
@@ -121,6 +131,24 @@ class Overriding(ensemble.RandomForestRegressor):
         return super().predict(X) + 1
 
 
+def shifted(base, **parameters):
+    class Shifted(base):
+        def predict(self, X):
+            return super().predict(X) + 1
+
+    return fit(Shifted(**parameters))
+
+
+def histogram_with(categories):
+    frame = pd.DataFrame({"kind": pd.Categorical.from_codes(data.CLASS, categories)})
+    return ensemble.HistGradientBoostingRegressor(max_iter=1).fit(frame, data.VALUE)
+
+
+def catboost_with_an_infinite_border():
+    rows = np.where(data.BINARY, -np.inf, 1.0)[:, None]
+    return catboost.CatBoostRegressor(**QUIET_CATBOOST).fit(rows, data.VALUE)
+
+
 def catboost_with(**features):
     frame = pd.DataFrame({"number": data.VALUE, "word": data.WORD, "vector": list(data.VALUES)})
     columns = ["number", *next(iter(features.values()))]
@@ -142,6 +170,12 @@ def fit(estimator):
         (lambda: pipeline.make_pipeline(trained("sk_forest_regressor").source), "Pipeline.*out of any pipeline"),
         (lambda: fit(Overriding(n_estimators=1)), "overrides scikit-learn's predict"),
         (lambda: fit(ensemble.GradientBoostingRegressor(n_estimators=1, init=linear_model.Ridge())), "Ridge"),
+        (lambda: shifted(xgb.XGBRegressor, n_estimators=1), "overrides XGBoost's predict"),
+        (lambda: shifted(lgb.LGBMRegressor, n_estimators=1, verbose=-1), "overrides LightGBM's predict"),
+        (lambda: shifted(catboost.CatBoostRegressor, **QUIET_CATBOOST), "overrides CatBoost's predict"),
+        (lambda: histogram_with(pd.period_range("2020-01", periods=3, freq="M")), "categories of type Period"),
+        (lambda: histogram_with(pd.interval_range(0, 3)), "categories of type Interval"),
+        (catboost_with_an_infinite_border, "cannot save it as JSON.*inf"),
         (lambda: xgb.DMatrix(data.DENSE), "neither a booster nor an estimator"),
         (lambda: b"tree\n", "expected a path"),
         (lambda: None, "expected a path"),

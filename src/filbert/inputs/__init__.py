@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
 from filbert.inputs.matrices import holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
 from filbert.inputs.names import match_columns
@@ -34,6 +35,12 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
         return source.shape[0], sparse_blocks(source, model)
     if not any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES):
+        if hasattr(type(source), "columns") and (model.feature_names or model.inputs.categories):
+            # As a matrix it would lose its names, and its categories would be taken for codes.
+            raise InputError(
+                f"the rows are a {type(source).__name__} from {type(source).__module__}, whose columns cannot be "
+                "matched to the model's; expected a pandas, Polars or Arrow frame, or an array"
+            )
         source = to_matrix(source, model)
         if not holds_text(source):
             return len(source), matrix_blocks(source, model)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from filbert.errors import InputError
@@ -21,7 +22,8 @@ def match_columns(labels: Sequence[Any], model: Model) -> list[int]:
         given = [name.replace(" ", "_") for name in given]
 
     # The numbers that pandas gives to unnamed columns are no names.
-    is_unnamed = list(labels) == list(range(len(given))) and not set(wanted) <= set(given)
+    is_numbered = all(isinstance(label, Real) and label == place for place, label in enumerate(labels))
+    is_unnamed = is_numbered and not set(wanted) <= set(given)
     if not wanted or is_unnamed:
         if len(given) != n_features:
             raise InputError(f"the frame has {len(given)} columns ({listed(given)}); expected {n_features}")

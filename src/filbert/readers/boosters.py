@@ -11,10 +11,13 @@ import numpy as np
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Task
+from filbert.readers.catboost_json import transforms_margins
+from filbert.readers.checks import check_not_overridden
 from filbert.readers.notes import Notes, Saved
 
 
 def capture_xgboost(source: Any) -> Saved:
+    check_not_overridden(source, "xgboost", "XGBoost")
     if _is_a(source, "Booster"):
         return Saved("xgboost_ubj", _xgboost_bytes(source))
     _check_fitted(source, "XGBModel", "__sklearn_is_fitted__")
@@ -43,6 +46,7 @@ def capture_xgboost(source: Any) -> Saved:
 
 
 def capture_lightgbm(source: Any) -> Saved:
+    check_not_overridden(source, "lightgbm", "LightGBM")
     booster, notes = source, Notes()
     if not _is_a(source, "Booster"):
         _check_fitted(source, "LGBMModel", "__sklearn_is_fitted__")
@@ -55,7 +59,7 @@ def capture_lightgbm(source: Any) -> Saved:
                 raise UnsupportedModelError("it was fitted on a single class")
             task = Task.BINARY if booster.num_model_per_iteration() == 1 else Task.MULTICLASS
             notes = Notes(task=task, classes=(np.array(source.classes_),))
-        elif str(source.objective_).startswith(("binary", "multiclass", "softmax", "ova", "ovr")):
+        elif str(source.objective_).lower().startswith(("binary", "multiclass", "softmax", "ova", "ovr")):
             notes = Notes(task=Task.REGRESSION)
     if booster.best_iteration > 0:
         best_rounds = min(booster.best_iteration, booster.current_iteration())
@@ -64,6 +68,7 @@ def capture_lightgbm(source: Any) -> Saved:
 
 
 def capture_catboost(source: Any) -> Saved:
+    check_not_overridden(source, "catboost", "CatBoost")
     _check_fitted(source, "CatBoost", "is_fitted")
     for kind, features in (
         ("categorical", source.get_cat_feature_indices()),
@@ -75,14 +80,29 @@ def capture_catboost(source: Any) -> Saved:
     is_classifier = _is_a(source, "CatBoostClassifier")
     if is_classifier and not isinstance(source.get_params().get("loss_function", ""), str) and not len(source.classes_):
         raise UnsupportedModelError("with this custom loss and eval_metric, CatBoost has kept no classes")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.json"
-        source.save_model(str(path), format="json")
-        data = path.read_bytes()
-    if is_classifier or _is_a(source, "CatBoostRegressor"):
+    data = _catboost_bytes(source)
+    if is_classifier or (_is_a(source, "CatBoostRegressor") and not _skips_its_link(source)):
         return Saved("catboost_json", data)
     # The plain CatBoost class and the ranker answer with raw scores, whatever the loss.
     return Saved("catboost_json", data, Notes(task=Task.REGRESSION, answers_margins=True))
+
+
+def _skips_its_link(regressor: Any) -> bool:
+    """A CatBoostRegressor goes by its own parameters, which lack the model's loss after `sum_models`."""
+    is_raw = regressor._get_default_prediction_type() == "RawFormulaVal"
+    return is_raw and transforms_margins(dict(regressor.get_metadata()))
+
+
+def _catboost_bytes(source: Any) -> bytes:
+    from catboost import CatBoostError
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.json"
+        try:
+            source.save_model(str(path), format="json")
+        except CatBoostError as error:
+            raise UnsupportedModelError(f"CatBoost cannot save it as JSON: {str(error).splitlines()[0]}") from error
+        return path.read_bytes()
 
 
 def _xgboost_bytes(booster: Any) -> bytes:

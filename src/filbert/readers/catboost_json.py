@@ -51,8 +51,7 @@ def read_json(data: bytes) -> Draft:
     require(len(base) in (0, 1, width), f"it has {len(base)} biases for {width} outputs")
     base, value = np.broadcast_to(base if len(base) else 0.0, width), table.value.reshape(-1, width) * float(scale)
 
-    loss = _parsed(_parsed(info.get("params", {})).get("loss_function") or info.get("loss_function", {})).get("type")
-    labelling = _labelling(info)
+    loss, labelling = _loss(info), _labelling(info)
     link, task = _link_and_task(loss, bool(labelling), width)
     classes = default_classes(task, width)
     if labelling and (task is Task.MULTICLASS or width == 1):
@@ -78,6 +77,15 @@ def read_json(data: bytes) -> Draft:
         even_rounds(len(table.tree_size), 1),
         best_rounds=_best_rounds(info, len(table.tree_size)),
     )
+
+
+def transforms_margins(info: Document) -> bool:
+    """Whether the loss in this `model_info` answers with anything but raw scores."""
+    return _loss(info) in (*_LOSSES, "RMSEWithUncertainty")
+
+
+def _loss(info: Document) -> str | None:
+    return _parsed(_parsed(info.get("params", {})).get("loss_function") or info.get("loss_function", {})).get("type")
 
 
 def _parsed(part: Any) -> Document:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from filbert import limits
-from filbert.errors import ModelError
+from filbert.errors import ModelError, UnsupportedModelError
 
 PARSING_FAULTS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, struct.error)
 """What plain Python and NumPy raise on a document of the wrong shape."""
@@ -17,6 +17,14 @@ PARSING_FAULTS = (LookupError, TypeError, ValueError, AttributeError, Arithmetic
 def require(condition: bool | np.bool_, fault: str) -> None:
     if not condition:
         raise ModelError(fault)
+
+
+def check_not_overridden(source: Any, package: str, library: str) -> None:
+    """A subclass's own way of answering is code, which no model file holds."""
+    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
+        owners = [kind.__module__.partition(".")[0] for kind in type(source).__mro__ if method in vars(kind)]
+        if owners and owners[0] != package:
+            raise UnsupportedModelError(f"it overrides {library}'s {method}, so its answers cannot be reproduced")
 
 
 def check_dimensions(n_features: int, n_outputs: int, n_nodes: int = 0, leaf_width: int = 1) -> None:

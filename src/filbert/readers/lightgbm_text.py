@@ -120,10 +120,19 @@ def _categories(lists: list[list[Any]], header: Fields, trailer: bytes) -> Categ
     """The file lists the categories of each categorical column of the training frame, but not which those were."""
     require(all(isinstance(values, list) for values in lists), "'pandas_categorical' is not a list of lists")
     stated = re.search(rb"\n\[categorical_feature: (\d+(?:,\d+)*)\]", trailer)
+    ranges = header[b"feature_infos"].split()
     if stated:
         features = sorted({int(number) for number in stated[1].split(b",")})
     else:
-        ranges = header[b"feature_infos"].split()
-        features = [place for place, text in enumerate(ranges) if text != b"none" and not text.startswith(b"[")]
-    # An ordered column has a list but is split as a number, and then the counts differ.
-    return Categories(tuple(map(tuple, lists)), tuple(features) if len(features) == len(lists) else None)
+        features = [place for place, text in enumerate(ranges) if _codes(text)]
+    # An ordered column has a list but is split as a number, and a declared column of plain numbers has no list.
+    pair_up = len(features) == len(lists) and all(
+        max(_codes(ranges[feature]), default=-1) < len(values) for feature, values in zip(features, lists, strict=True)
+    )
+    return Categories(tuple(map(tuple, lists)), tuple(features) if pair_up else None)
+
+
+def _codes(feature_info: bytes) -> list[int]:
+    """The codes that training saw, if the feature was split as a category."""
+    is_categorical = feature_info != b"none" and not feature_info.startswith(b"[")
+    return [int(code) for code in feature_info.split(b":")] if is_categorical else []

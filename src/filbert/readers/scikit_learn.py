@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from filbert.model import Categories, Decision, Isolation
 from filbert.readers import checkpoint_layout as layout
 from filbert.readers.checkpoint import CATEGORIES_ATTRIBUTE, OFFSET_ATTRIBUTE
 from filbert.readers.checkpoint_layout import Checkpoint, Tree
+from filbert.readers.checks import check_not_overridden
 from filbert.readers.notes import Notes, Saved
 from filbert.readers.scikit_learn_trees import exact_tree, histogram_tree
 
@@ -31,10 +33,7 @@ def capture(estimator: Any) -> Saved:
             "of scikit-learn, only DecisionTree, ExtraTree, RandomForest, ExtraTrees, GradientBoosting, "
             "HistGradientBoosting and IsolationForest estimators are supported; take one out of any pipeline or search"
         )
-    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
-        owner = next((kind for kind in type(estimator).__mro__ if method in vars(kind)), None)
-        if owner is not None and not owner.__module__.startswith("sklearn."):
-            raise UnsupportedModelError(f"it overrides scikit-learn's {method}, so its answers cannot be reproduced")
+    check_not_overridden(estimator, "sklearn", "scikit-learn")
     if not any(hasattr(estimator, name) for name in ("tree_", "estimators_", "_predictors")):
         raise ModelError("it is not fitted")
 
@@ -170,6 +169,10 @@ def _categories(estimator: Any, encoder: Any) -> Categories | None:
             raise UnsupportedModelError("categories that are dates or durations are not supported")
         # NaN, which alone differs from itself, comes last and has no code. None is a category like any other.
         values = tuple(value for value in known.tolist() if value == value)
+        if others := [value for value in values if not isinstance(value, str | Number | np.bool_ | None)]:
+            raise UnsupportedModelError(
+                f"categories of type {type(others[0]).__name__} are not supported; train on numbers or text"
+            )
         if None in values and len(values) < len(known):
             raise UnsupportedModelError("a categorical feature tells None from NaN, which is not supported")
         lists.append(values)
