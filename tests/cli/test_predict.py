@@ -119,6 +119,21 @@ def test_text_is_no_formula_in_csv_and_is_untouched_in_parquet(predict, nameless
     assert pd.read_parquet("out.parquet")["id"].tolist() == ids
 
 
+@pytest.mark.parametrize("cell", [[1], {"a": 1}, b"\xff"], ids=["list", "struct", "bytes"])
+def test_a_kept_column_that_only_parquet_can_hold(predict, nameless, cell):
+    nameless.rows[:1].assign(id=[cell]).to_parquet("rows.parquet")
+    assert predict(nameless.path, "rows.parquet", "--keep", "id").fails_with("column 'id'", ".parquet")
+    predict(nameless.path, "rows.parquet", "--keep", "id", "-o", "out.parquet")
+    assert pd.read_parquet("out.parquet")["id"].equals(pd.read_parquet("rows.parquet")["id"])
+
+
+def test_tsv_has_tabs_and_a_dash_is_standard_output(predict, nameless, tmp_path):
+    nameless.rows.to_csv("rows.csv", index=False)
+    predict(nameless.path, "rows.csv", "--margin", "-o", "out.tsv")
+    with_commas = predict(nameless.path, "rows.csv", "--margin", "-o", "-").out
+    assert with_commas.count(",") == 41 and (tmp_path / "out.tsv").read_text() == with_commas.replace(",", "\t")
+
+
 def test_a_late_fault_leaves_no_output_and_spares_the_old_one(predict, nameless, tmp_path, monkeypatch):
     monkeypatch.setattr("filbert.cli.tables.text.BLOCK_BYTES", 256)
     (tmp_path / "rows.csv").write_text("a,b,c\n" + "1,2,3\n" * 1000 + "1,2,x\n")
@@ -161,6 +176,7 @@ def test_output_goes_through_links_and_pipes_and_keeps_its_mode(predict, nameles
         (["good.npy", "--proba"], "needs a classifier"),
         (["good.npy", "-o", "good.npy"], "would overwrite an input"),
         (["good.npy", "-o", "out.npy"], ".csv or .parquet"),
+        (["good.npy", "-o", "out.jsonl"], ".csv or .parquet"),
         (["good.npy", "-o", "."], "is a folder"),
         (["good.npy", "-o", "absent/out.csv"], "cannot write absent/out.csv"),
     ],

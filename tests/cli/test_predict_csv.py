@@ -2,6 +2,8 @@
 
 import csv
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,6 +46,7 @@ HARMLESS = {
     "spaces": lambda rows: saved(rows).replace(",", ", "),
     "trailing delimiter": lambda rows: saved(rows).replace("\n", ",\n"),
     "pandas index": lambda rows: saved(rows, index=True),
+    "pandas index saved twice": lambda rows: saved(rows.rename_axis("Unnamed: 0").reset_index(), index=True),
     "NULL": lambda rows: saved(rows, na_rep="NULL"),
     "nan": lambda rows: saved(rows, na_rep="nan"),
     "capitals": lambda rows: saved(rows.rename(columns=str.upper)),
@@ -101,6 +104,22 @@ def test_numbers_as_names(predict, nameless):
     assert_right(predict(nameless, content, "--header"), nameless)
 
 
+@pytest.mark.parametrize("first", ["1,?,3", "?,?,?", "1,2,3 kg"])
+def test_a_first_row_with_text_in_it_is_not_taken_for_a_header(predict, nameless, first):
+    assert predict(nameless, f"{first}\n1,2,3\n", "--na", "?").fails_with("--header or --no-header")
+
+
+def test_an_index_does_not_stand_in_for_a_feature(predict, nameless):
+    assert predict(nameless, "Unnamed: 0,a,b\n0,1,2\n").fails_with("2 columns", "3 features")
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("n_rows", [5000, 200_000], ids=["first block", "later block"])
+def test_a_ragged_row_that_is_not_text_is_one_line(predict, nameless, n_rows):
+    content = b"a,b,c\n" + b"1,2,3\n" * n_rows + b"1,\xe9\n"
+    assert predict(nameless, content).fails_with(f"Row #{n_rows + 2}", "Expected 3 columns, got 2")
+
+
 def test_empty_rows_can_be_scored(predict, nameless):
     assert predict(nameless, "a,b,c\n1,2,3\n,,\n").fails_with("row 3 holds no values")
     table = predict(nameless, "a,b,c\n1,2,3\n,,\n", "--empty-rows", "score").table
@@ -141,6 +160,7 @@ def test_no_rows_give_just_the_header(predict, named):
         (lambda rows: saved(rows) + "1,2\n", [], ["Row #42", "Expected 5 columns, got 2"]),
         (lambda rows: saved(rows.assign(amount="1,054.3")), [], ["row 2, column 'amount'", "1,054.3"]),
         (lambda rows: saved(rows, sep=";"), ["--decimal", ","], ["column 'amount'", "-1234,5"]),
+        (saved, ["--drop", "delta"], ["'delta', which the model needs"]),
         (saved, ["--keep", "key"], ["no column 'key'"]),
         (lambda rows: saved(rows.assign(margin=1)), ["--keep", "margin"], ["2 columns named 'margin'"]),
         (lambda rows: saved(rows.iloc[[1] * 999]).encode() + b"1,2,\xe9,0,3\n", [], ["row 1001", "--encoding"]),
@@ -148,3 +168,18 @@ def test_no_rows_give_just_the_header(predict, named):
 )
 def test_faults_are_named(predict, named, spoil, flags, fragments):
     assert predict(named, spoil(named.rows), *flags).fails_with(*fragments)
+
+
+def test_python_does_not_exit_while_another_thread_holds_the_row_handler():
+    """Arrow's own thread is late only now and then, so one that always is stands in for it."""
+    program = """
+import os, threading, time
+from filbert.cli.tables.blank_rows import blank_row_skipper
+
+def hold(handler):
+    time.sleep(0.2)
+    os.write(1, b"released")
+
+threading.Thread(target=hold, args=[blank_row_skipper()], daemon=True).start()
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout == b"released"

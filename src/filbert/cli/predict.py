@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_engine_arguments(parser)
 
     add = parser.add_argument_group("the output").add_argument
-    add("-o", "--output", metavar="FILE", type=Path, help="a .csv or .parquet file (default: CSV on standard output)")
+    add("-o", "--output", metavar="FILE", type=_output, help="a .csv, .tsv or .parquet file (default: standard output)")
     add("--proba", action="store_true", help="add each class's probability")
     add("--margin", action="store_true", help="add the values before the link function")
     add("--shap", action="store_true", help="add each feature's SHAP value, and the bias")
@@ -52,6 +52,10 @@ def run(args: argparse.Namespace) -> int:
     with closing(score_file(load_forest(args), args.data, selection, dialect, extras)) as batches:
         write_table(batches, args.output)
     return 0
+
+
+def _output(text: str) -> Path | None:
+    return None if text == "-" else Path(text)
 
 
 def _delimiter(text: str) -> str:

@@ -16,7 +16,7 @@ def read_parquet(path: Path, model: Model, selection: Selection, batch_rows: int
     # Buffered reads keep memory flat even where one row group holds the whole file.
     file = parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
     names = file.schema_arrow.names
-    places = find_places(["" if name.startswith("__index_level_") else name for name in names], model, selection)
+    places = find_places(names, model, selection)
     features, kept = [names[place] for place in places.features], [names[place] for place in places.kept]
     if len(set(features)) < len(features):
         raise InputError("two of its columns have the same name")

@@ -1,5 +1,6 @@
 """Which of a file's columns are the model's features, and which are copied to the output."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,9 @@ from filbert.errors import InputError
 from filbert.inputs import match_columns
 from filbert.inputs.names import listed
 from filbert.model import Model
+
+_NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
+"""A frame's index, under the names that pandas makes up for it, or what a delimiter at the end of each line leaves."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,13 @@ def find_places(names: Sequence[str], model: Model, selection: Selection, by_pos
             raise InputError(f"{names.count(name)} columns are named {name!r}")
     kept = [names.index(name) for name in selection.keep]
     if model.feature_names and not by_position:
-        return Places(_match_names(names, model), kept)
+        features = _match_names(names, model)
+        if needed := [names[place] for place in features if names[place] in selection.drop]:
+            raise InputError(f"--drop names {listed(needed)}, which the model needs")
+        return Places(features, kept)
 
-    # A column with no name is a frame's index, or what a delimiter at the end of each line leaves.
-    others = {"", *selection.keep, *selection.drop}
-    candidates = [place for place, name in enumerate(names) if name not in others]
+    others = {*selection.keep, *selection.drop}
+    candidates = [place for place, name in enumerate(names) if name not in others and not _NO_NAME.fullmatch(name)]
     n_features = model.ensemble.n_features
     if len(candidates) != n_features:
         advice = "; name the others with --keep or --drop" if len(candidates) > n_features else ""

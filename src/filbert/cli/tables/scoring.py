@@ -14,7 +14,7 @@ from tqdm import tqdm
 from filbert.cli.tables.binary import read_npy, read_parquet
 from filbert.cli.tables.columns import Selection, Table
 from filbert.cli.tables.text import Dialect, read_csv
-from filbert.cli.tables.writing import PARQUET_SUFFIXES
+from filbert.cli.tables.writing import FOREIGN_SUFFIXES, PARQUET_SUFFIXES
 from filbert.errors import InputError
 from filbert.forest import Forest
 from filbert.model import Model, Task
@@ -64,7 +64,7 @@ def _read(
         return nullcontext(read_parquet(path, model, selection, batch_rows))
     if suffix == ".npy":
         return nullcontext(read_npy(path, selection, batch_rows))
-    if suffix in (".xls", ".xlsx", ".ods", ".npz", ".json", ".jsonl", ".feather", ".zip"):
+    if suffix in FOREIGN_SUFFIXES:
         raise InputError(f"{suffix} files are not read; save the rows as CSV, Parquet or .npy")
     return read_csv(path, model, selection, dialect)
 

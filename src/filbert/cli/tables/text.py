@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
+from filbert.cli.tables.blank_rows import blank_row_skipper, without_decoding_tracebacks
 from filbert.cli.tables.cells import MISSING, Categories, column_types, is_cell, is_empty_row, spellings
 from filbert.cli.tables.columns import Batch, Places, Selection, Table, as_features, empty_batch, find_places
 from filbert.errors import InputError
@@ -65,7 +66,9 @@ def _find_places(names: list[str], model: Model, selection: Selection, dialect: 
         places = find_places(names, model, selection, by_position=dialect.header is False)
     except InputError as error:
         raise InputError(f"{error}; {_LAYOUT_ADVICE}") from error
-    if dialect.header is None and not model.feature_names and all(is_cell(names[place]) for place in places.features):
+    # One value is enough: the other cells of a first row may be text that only a later row would be refused for.
+    has_value = any(is_cell(names[place]) or names[place] in dialect.na for place in places.features)
+    if dialect.header is None and not model.feature_names and has_value:
         raise InputError("its first line could be names or a row of values; pass --header or --no-header")
     return places
 
@@ -102,7 +105,7 @@ def _open(path: Path, dialect: Dialect, types: dict[str, pa.DataType]) -> Any:
     parsing = pyarrow.csv.ParseOptions(
         delimiter=dialect.delimiter,
         newlines_in_values=True,
-        invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        invalid_row_handler=blank_row_skipper(),
     )
     conversion = pyarrow.csv.ConvertOptions(
         column_types=types,
@@ -144,9 +147,13 @@ def _batches(
 @contextmanager
 def _explaining_faults(dialect: Dialect, names: Sequence[str] = ()) -> Iterator[None]:
     try:
-        yield
+        with without_decoding_tracebacks():
+            yield
     except UnicodeError as error:
-        raise InputError(f"it is not CSV in {dialect.encoding} ({error}); {_ENCODING_ADVICE}") from error
+        raise InputError(
+            f"it is not CSV in {dialect.encoding} ({error}); {_ENCODING_ADVICE}; "
+            "a file of another kind needs its suffix, such as .parquet, .npy or .gz"
+        ) from error
     except pa.ArrowInvalid as error:
         raise InputError(_explanation(str(error), dialect, names)) from error
 

@@ -19,6 +19,11 @@ import pyarrow.parquet
 from filbert.errors import ConfigError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+FOREIGN_SUFFIXES = (
+    *(".xls", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson", ".npz", ".pkl", ".h5"),
+    *(".feather", ".arrow", ".orc", ".avro", ".zip", ".xz", ".7z", ".tar", ".tgz"),
+)
+"""Formats that are neither read nor written, and must not pass for CSV."""
 
 _FORMULA = r"(?s)^\s*[-+=@]."
 _NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
@@ -27,28 +32,38 @@ _NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
 def write_table(batches: Iterator[pa.RecordBatch], path: Path | None) -> None:
     """Parquet if the name says so, else CSV. With no path, to standard output."""
     suffix = path.suffix.lower() if path else ""
-    if suffix in (".npy", ".json", ".xlsx", ".gz", ".bz2", ".zst", ".zip"):
+    if suffix in (*FOREIGN_SUFFIXES, ".npy", ".gz", ".bz2", ".zst"):
         raise ConfigError(f"cannot write {suffix} files; name the output .csv or .parquet")
     is_parquet = suffix in PARQUET_SUFFIXES
     if not is_parquet:
         batches = map(_without_formulas, batches)
     with _spooled(path) if path is None or path.is_fifo() or path.is_char_device() else _replacing(path) as file:
         first = next(batches)
-        with (pyarrow.parquet.ParquetWriter if is_parquet else pyarrow.csv.CSVWriter)(file, first.schema) as writer:
+        if is_parquet:
+            writer = pyarrow.parquet.ParquetWriter(file, first.schema)
+        else:
+            options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+            writer = pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
+        with writer:
             for batch in filter(len, chain([first], batches)):
                 writer.write_batch(batch)
 
 
 def _without_formulas(batch: pa.RecordBatch) -> pa.RecordBatch:
-    names = _as_text(pa.array(batch.column_names)).to_pylist()
-    return pa.RecordBatch.from_arrays([_as_text(column) for column in batch.columns], names)
+    columns = []
+    for name, cells in zip(batch.column_names, batch.columns, strict=True):
+        try:
+            columns.append(_as_text(cells))
+        except pa.ArrowException as error:
+            raise ConfigError(f"CSV cannot hold column {name!r} ({cells.type}); name the output .parquet") from error
+    return pa.RecordBatch.from_arrays(columns, _as_text(pa.array(batch.column_names)).to_pylist())
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
     """A spreadsheet runs a cell that starts like a formula, quoted or not, unless an apostrophe comes first."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
-    if cells.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
+    if pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type):
         return cells
     cells = cells.cast(pa.string())
     is_formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER))
