@@ -51,6 +51,7 @@ FIL = 'backend: "fil"\n'
         ("bad", FIL + 'default_model_filename: "a b"', ["'a b'"]),
         ("bad", FIL + "max_batch_size: -1", ["max_batch_size is -1"]),
         ("bad", FIL + "max_batch_size: 8 dynamic_batching { preferred_batch_size: [4, 9] }", ["is 9", "8"]),
+        ("bad", FIL + "dynamic_batching { preferred_batch_size: 4 }", ["max_batch_size, which the config must"]),
         ("bad", FIL + "instance_group { kind: KIND_CPU gpus: 0 }", ["KIND_CPU lists gpus"]),
         ("bad", FIL + 'output { name: "output__0" label_filename: "labels.txt" }', ["'labels.txt'"]),
         ("bad", None, ['backend: "fil"']),

@@ -83,7 +83,8 @@ def check_triton_rules(folder: Path, config: Config) -> None:
         raise ConfigError(f"max_batch_size is {max_batch_size}; expected a number from 0 up")
     for size in config.get("dynamic_batching", {}).get("preferred_batch_size", ()):
         if size <= 0 or size > max_batch_size:
-            raise ConfigError(f"preferred_batch_size is {size}; expected from 1 to max_batch_size, {max_batch_size}")
+            limit = max_batch_size or "which the config must then state"
+            raise ConfigError(f"preferred_batch_size is {size}; expected from 1 to max_batch_size, {limit}")
     for group in config.get("instance_group", ()):
         if group.get("gpus") and group.get("kind") in ("KIND_CPU", "KIND_MODEL"):
             raise ConfigError(f"an instance_group of {group['kind']} lists gpus; remove them")
