@@ -167,7 +167,10 @@ def fit(estimator):
         (lambda: catboost_with(cat_features=["word"]), "categorical features"),
         (lambda: catboost_with(embedding_features=["vector"]), "embedding features"),
         (lambda: fit(ensemble.AdaBoostRegressor(n_estimators=1)), "AdaBoostRegressor"),
-        (lambda: pipeline.make_pipeline(trained("sk_forest_regressor").source), "Pipeline.*out of any pipeline"),
+        (
+            lambda: pipeline.make_pipeline(trained("sk_forest_regressor").source),
+            "Pipeline.*earlier steps have transformed",
+        ),
         (lambda: fit(Overriding(n_estimators=1)), "overrides scikit-learn's predict"),
         (lambda: fit(ensemble.GradientBoostingRegressor(n_estimators=1, init=linear_model.Ridge())), "Ridge"),
         (lambda: shifted(xgb.XGBRegressor, n_estimators=1), "overrides XGBoost's predict"),

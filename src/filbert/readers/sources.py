@@ -69,7 +69,7 @@ def _read_file(path: Path) -> Saved:
 
 def _check_size(path: Path, what: str) -> None:
     status = path.stat()
-    require(stat.S_ISREG(status.st_mode), f"{what} is not a regular file")
+    require(stat.S_ISREG(status.st_mode), f"{what} is not a regular file; expected a file, not a folder or a pipe")
     require(
         status.st_size <= limits.MAX_MODEL_BYTES,
         f"{what} has {status.st_size:,} bytes; the limit is {limits.MAX_MODEL_BYTES:,}",
