@@ -31,8 +31,8 @@ def capture(estimator: Any) -> Saved:
     if convert is None:
         raise UnsupportedModelError(
             "of scikit-learn, only DecisionTree, ExtraTree, RandomForest, ExtraTrees, GradientBoosting, "
-            "HistGradientBoosting and IsolationForest estimators are supported. For a search, load its best_estimator_; "
-            "for a pipeline, load its last step and give it rows that the earlier steps have transformed"
+            "HistGradientBoosting and IsolationForest estimators are supported. For a search, load its "
+            "best_estimator_; for a pipeline, load its last step and give it rows the earlier steps have transformed"
         )
     check_not_overridden(estimator, "sklearn", "scikit-learn")
     if not any(hasattr(estimator, name) for name in ("tree_", "estimators_", "_predictors")):
