@@ -39,7 +39,9 @@ def test_other_processors_kernels_are_exact_and_assemble(name, instructions):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="restricts x86 features")
-@pytest.mark.parametrize(("features", "name"), [("+avx,+avx2,+fma,+bmi2", "AVX2"), ("", "portable")])
+@pytest.mark.parametrize(
+    ("features", "name"), [("+avx,+avx2,+fma,+bmi2", "AVX2"), ("+ssse3", "SSSE3"), ("", "portable")]
+)
 def test_kernels_are_exact_with_numbas_features_restricted(features, name):
     assert run_other_target(NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features).strip() == name
 
