@@ -23,6 +23,7 @@ from filbert.ensemble import (
     Response,
     Trees,
     ragged_take,
+    starts_of,
 )
 from filbert.errors import ModelError
 
@@ -61,7 +62,7 @@ class NodeTable:
 def assemble(table: NodeTable, n_features: int, reading: Reading, response: Response) -> Ensemble:
     """The Ensemble for a table, or a ModelError that says what is unsound about it."""
     _check_sizes(table, n_features, response)
-    entry_start = np.concatenate([[0], np.cumsum(table.tree_size, dtype=np.int64)])
+    entry_start = starts_of(table.tree_size)
     entries, tree, depth = _breadth_first(table, entry_start)
     is_leaf = table.left[entries] == -1
     inner, leaf_entries = entries[~is_leaf], entries[is_leaf]
@@ -97,9 +98,20 @@ def assemble(table: NodeTable, n_features: int, reading: Reading, response: Resp
     return ensemble
 
 
-def _require(condition: bool | np.bool_, fault: str) -> None:
+def require(condition: bool | np.bool_, fault: str) -> None:
     if not condition:
         raise ModelError(fault)
+
+
+def check_dimensions(n_features: int, n_outputs: int, n_nodes: int = 0, leaf_width: int = 1) -> None:
+    """Refuses sizes past the limits before anything is allocated for them."""
+    for count, least, most, what in (
+        (n_features, 1, limits.MAX_FEATURES, "features"),
+        (n_outputs, 1, limits.MAX_OUTPUTS, "outputs"),
+        (n_nodes, 0, limits.MAX_NODES, "nodes"),
+        (n_nodes * leaf_width // 2, 0, limits.MAX_LEAF_VALUES, "leaf values"),
+    ):
+        require(least <= count <= most, f"the model has {count:,} {what}; the limits are {least} to {most:,}")
 
 
 def _require_within(values: NDArray[Any], stop: int, what: str) -> None:
@@ -110,24 +122,18 @@ def _require_within(values: NDArray[Any], stop: int, what: str) -> None:
 
 def _check_sizes(table: NodeTable, n_features: int, response: Response) -> None:
     n_entries, n_outputs = len(table.left), len(response.base)
-    for count, least, most, what in (
-        (n_features, 1, limits.MAX_FEATURES, "features"),
-        (n_outputs, 1, limits.MAX_OUTPUTS, "outputs"),
-        (n_entries, 0, limits.MAX_NODES, "nodes"),
-        (table.value.size // 2, 0, limits.MAX_LEAF_VALUES, "leaf values"),
-    ):
-        _require(least <= count <= most, f"the model has {count:,} {what}; the limits are {least} to {most:,}")
-    _require((table.tree_size > 0).all(), "a tree has no nodes")
-    _require(table.tree_size.sum() == n_entries, "the trees' sizes do not add up to the number of nodes")
-    _require(len(table.tree_output) == len(table.tree_size), "the trees and their outputs differ in number")
+    check_dimensions(n_features, n_outputs, n_entries, table.value.shape[1])
+    require((table.tree_size > 0).all(), "a tree has no nodes")
+    require(table.tree_size.sum() == n_entries, "the trees' sizes do not add up to the number of nodes")
+    require(len(table.tree_output) == len(table.tree_size), "the trees and their outputs differ in number")
     for field in fields(table):
         values = getattr(table, field.name)
         if isinstance(values, np.ndarray) and not field.name.startswith("tree_"):
-            _require(len(values) == n_entries, f"'{field.name}' has {len(values)} entries for {n_entries} nodes")
+            require(len(values) == n_entries, f"'{field.name}' has {len(values)} entries for {n_entries} nodes")
     width = table.value.shape[1]
-    _require(1 <= width <= n_outputs, f"leaves hold {width} values, but the model has {n_outputs} outputs")
+    require(1 <= width <= n_outputs, f"leaves hold {width} values, but the model has {n_outputs} outputs")
     _require_within(table.tree_output, n_outputs - width + 1, "a tree's output")
-    _require(
+    require(
         response.divisor.shape == response.base.shape and (response.divisor > 0).all(),
         "every output needs a positive divisor",
     )
@@ -138,7 +144,7 @@ def _breadth_first(table: NodeTable, entry_start: Offsets) -> tuple[Offsets, Int
     level, tree = entry_start[:-1], np.arange(len(table.tree_size), dtype=np.int32)
     levels, level_trees, reached = [level], [tree], len(level)
     while (inner := table.left[level] != -1).any():
-        _require(len(levels) <= limits.MAX_DEPTH, f"a tree is deeper than the limit of {limits.MAX_DEPTH:,}")
+        require(len(levels) <= limits.MAX_DEPTH, f"a tree is deeper than the limit of {limits.MAX_DEPTH:,}")
         children = np.stack([table.left[level[inner]], table.right[level[inner]]], axis=1).ravel().astype(np.int64)
         tree = np.repeat(tree[inner], 2)
         astray = (children < 1) | (children >= table.tree_size[tree])
@@ -146,13 +152,13 @@ def _breadth_first(table: NodeTable, entry_start: Offsets) -> tuple[Offsets, Int
             raise ModelError(f"tree {tree[astray][0]} has a node whose child, {children[astray][0]}, is not in it")
         level = entry_start[tree] + children
         reached += len(level)
-        _require(reached <= len(table.left), "a tree has a cycle or a node with two parents")
+        require(reached <= len(table.left), "a tree has a cycle or a node with two parents")
         levels.append(level)
         level_trees.append(tree)
     entries, tree = np.concatenate(levels), np.concatenate(level_trees)
     seen = np.zeros(len(table.left), np.bool_)
     seen[entries] = True
-    _require(seen.sum() == len(entries), "a tree has a node with two parents")
+    require(seen.sum() == len(entries), "a tree has a node with two parents")
     depth = np.repeat(np.arange(len(levels), dtype=np.int32), [len(level) for level in levels])
     order = np.argsort(tree, kind="stable")
     return entries[order], tree[order], depth[order]
@@ -169,7 +175,7 @@ def _category_sets(table: NodeTable, inner: Offsets) -> tuple[Ints, CategorySets
         _require_within(used, len(start) - 1, "category set")
         _require_within(start, len(members) + 1, "a category set's start")
         _require_within(members, limits.MAX_CATEGORY + 1, "category")
-        _require((start[used] <= start[used + 1]).all(), "a category set ends before it starts")
+        require((start[used] <= start[used + 1]).all(), "a category set ends before it starts")
         _, items = ragged_take(start, used)
         owner = np.repeat(np.arange(len(used)), start[used + 1] - start[used])
         pairs = np.sort(owner << 32 | members[items].astype(np.int64))
@@ -177,7 +183,7 @@ def _category_sets(table: NodeTable, inner: Offsets) -> tuple[Ints, CategorySets
         packed, bounds = pairs.astype(np.int32).tobytes(), 4 * np.searchsorted(pairs >> 32, np.arange(len(used) + 1))
         keys = (packed[begin:end] for begin, end in pairwise(bounds.tolist()))
         set_of_inner[given != -1] = np.array([distinct.setdefault(key, len(distinct)) for key in keys], np.int32)[place]
-    start = np.cumsum([0, *(len(key) // 4 for key in distinct)], dtype=np.int64)
+    start = starts_of([len(key) // 4 for key in distinct])
     return set_of_inner, CategorySets(start, np.frombuffer(b"".join(distinct), np.int32))
 
 
@@ -199,8 +205,8 @@ def _linear(table: NodeTable, leaf_entries: Offsets, n_features: int) -> LinearT
     terms = table.linear
     if terms is None:
         return None
-    _require(table.value.shape[1] == 1, "linear leaves must hold one value each")
-    _require(
+    require(table.value.shape[1] == 1, "linear leaves must hold one value each")
+    require(
         len(terms.constant) == len(table.left) == len(terms.start) - 1
         and terms.start[0] == 0
         and (np.diff(terms.start) >= 0).all()

@@ -4,6 +4,8 @@ It knows no training library and no device. `filbert.assemble` is the only way t
 guarantees every index, so kernels need no bounds checks.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -34,6 +36,15 @@ class Reading:
     float32: bool = False
     missing_value: float = float("nan")
     category_floor: float = 0.0
+
+    def widen(self, rows: Any) -> Any:
+        """A float64 copy of NumPy or CuPy rows, in which a cell that was missing in its own precision stays so."""
+        wide = rows.astype(np.float64)
+        if not math.isnan(self.missing_value):
+            # The float32 nearest to 0.1, say, stops being equal to 0.1 once it is a float64.
+            with np.errstate(over="ignore"):
+                wide[rows == rows.dtype.type(self.missing_value)] = np.nan
+        return wide
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +169,18 @@ class Ensemble:
         """The tree that each node belongs to."""
         return np.repeat(np.arange(self.n_trees, dtype=np.int32), np.diff(self.trees.start))
 
+    def split_levels(self) -> Iterator[tuple[NDArray[Any], Ints]]:
+        """From the roots down, all trees' inner nodes at one depth, and their left children."""
+        level: NDArray[Any] = self.trees.start[:-1]
+        while len(level := level[self.nodes.column[level] >= 0]):
+            left = self.nodes.child[level]
+            yield level, left
+            level = np.stack([left, left + 1], axis=1).ravel()
+
+    def largest_leaves(self) -> Doubles:
+        """Per tree, the largest magnitude among its leaves' values."""
+        return np.maximum.reduceat(np.abs(self.leaves.value).max(axis=1), self.leaf_start[:-1])
+
 
 def float32_thresholds(thresholds: Doubles) -> NDArray[np.float32]:
     """Thresholds that send every float32 the same way as the given ones: each rounded up."""
@@ -173,8 +196,13 @@ def thresholds_above(values: NDArray[Any]) -> Doubles:
         return np.where(values == np.inf, np.nan, np.nextafter(values, np.inf))
 
 
+def starts_of(sizes: Any) -> Offsets:
+    """Where each of a run of lists begins, and where the last one ends."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
 def ragged_take(start: Offsets, chosen: NDArray[Any]) -> tuple[Offsets, Offsets]:
     """For the chosen lists of a ragged array: their new starts, and the old position of each item."""
     sizes = start[chosen + 1] - start[chosen]
-    new_start = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+    new_start = starts_of(sizes)
     return new_start, np.repeat(start[chosen] - new_start[:-1], sizes) + np.arange(new_start[-1])

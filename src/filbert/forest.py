@@ -246,10 +246,7 @@ class Forest:
         ensemble = self.model.ensemble
         if ensemble.leaves.linear is None:
             return self._leaf_finder.values(self._engine.leaves(rows))
-        # Linear leaves take float64 rows, in which a cell that was missing as a float32 must stay so.
-        with np.errstate(over="ignore"):
-            missing = rows == rows.dtype.type(ensemble.reading.missing_value)
-        return self._engine.per_tree(np.where(missing, np.nan, rows).astype(np.float64))
+        return self._engine.per_tree(ensemble.reading.widen(rows))
 
     @cached_property
     def _largest_margin(self) -> float:

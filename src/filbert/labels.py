@@ -60,7 +60,7 @@ def class_indexes(model: Model, scores: Array, decision: Decision) -> Array:
 
 def largest_margin(ensemble: Ensemble) -> float:
     """A bound on the size of any sum of the base and the plain leaves."""
-    per_tree = np.maximum.reduceat(np.abs(ensemble.leaves.value).max(axis=1), ensemble.leaf_start[:-1])
+    per_tree = ensemble.largest_leaves()
     return float(np.abs(ensemble.response.base).max() + per_tree.sum() / ensemble.response.divisor.min())
 
 

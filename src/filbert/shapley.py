@@ -73,9 +73,8 @@ def trace_paths(ensemble: Ensemble) -> Paths:
         searching, ancestor = searching[going_on], parent[ancestor[going_on]]
 
     share, reach, distinct = fraction.copy(), fraction.copy(), np.zeros(ensemble.n_nodes, np.int32)
-    level = ensemble.trees.start[:-1]
-    while len(level := level[nodes.column[level] >= 0]):
-        level = np.concatenate([nodes.child[level], nodes.child[level] + 1])
+    for _, left in ensemble.split_levels():
+        level = np.concatenate([left, left + 1])
         repeated = previous[level] >= 0
         share[level] *= np.where(repeated, share[previous[level]], 1)
         reach[level] *= reach[parent[level]]

@@ -31,11 +31,10 @@ def answer_for(tensor: Tensor, contract: Contract, forest: Forest, squeeze: bool
     method, dtype = _method(tensor, contract, forest), DTYPES[tensor.data_type]
     row_shape = tensors.squeezed(tensor.row_shape) if squeeze else tensor.row_shape
     widens = works_in(tensor, contract) != DTYPES[contract.input.data_type]
-    with np.errstate(over="ignore"):
-        missing = np.float32(forest.model.ensemble.reading.missing_value)
+    widen = forest.model.ensemble.reading.widen
 
     def answer(rows: Array, base_margin: Array | None) -> Array:
-        values = method(_widened(rows, missing) if widens else rows, base_margin=base_margin)
+        values = method(widen(rows) if widens else rows, base_margin=base_margin)
         return values.astype(dtype, copy=False).reshape((len(rows), *row_shape))
 
     return answer
@@ -44,14 +43,6 @@ def answer_for(tensor: Tensor, contract: Contract, forest: Forest, squeeze: bool
 def works_in(tensor: Tensor, contract: Contract) -> np.dtype[np.generic]:
     """An FP64 output gets all its digits, even from FP32 rows."""
     return DTYPES["TYPE_FP64" if tensor.data_type == "TYPE_FP64" else contract.input.data_type]
-
-
-def _widened(rows: Array, missing: np.float32) -> Array:
-    wide = rows.astype(np.float64)
-    if not np.isnan(missing):
-        # The float32 nearest to 0.1, say, stops being equal to 0.1 once it is a float64.
-        wide[rows == missing] = np.nan
-    return wide
 
 
 def _method(tensor: Tensor, contract: Contract, forest: Forest) -> Method:

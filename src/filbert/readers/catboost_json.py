@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.assemble import check_dimensions, require
 from filbert.ensemble import Reading
 from filbert.errors import UnsupportedModelError
 from filbert.links import Link
 from filbert.model import Adjustment, Decision, Model, Task
 from filbert.readers.catboost_trees import Features, nested_table, symmetric_table
-from filbert.readers.checks import check_dimensions, numbers, require
+from filbert.readers.checks import numbers
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 
 Document = dict[str, Any]

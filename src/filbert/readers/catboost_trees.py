@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert import limits
-from filbert.assemble import NodeTable
-from filbert.ensemble import Doubles, Flags, thresholds_above
+from filbert.assemble import NodeTable, check_dimensions, require
+from filbert.ensemble import Doubles, Flags, starts_of, thresholds_above
 from filbert.errors import UnsupportedModelError
-from filbert.readers.checks import check_dimensions, joined, numbers, require, starts_of
+from filbert.readers.checks import joined, numbers
 
 Node = dict[str, Any]
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from filbert.assemble import NodeTable
-from filbert.ensemble import ZERO_BAND, CategorySets, Doubles, Flags, Reading, ragged_take, thresholds_above
+from filbert.assemble import NodeTable, check_dimensions, require
+from filbert.ensemble import ZERO_BAND, CategorySets, Doubles, Flags, Reading, ragged_take, starts_of, thresholds_above
 from filbert.errors import UnsupportedModelError
 from filbert.links import Link
 from filbert.model import Decision, InputRules, Isolation, Model, Task
 from filbert.readers import checkpoint_layout as layout
 from filbert.readers.checkpoint_layout import Checkpoint, Tree
-from filbert.readers.checks import check_dimensions, joined, require, starts_of
+from filbert.readers.checks import joined
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 
 OFFSET_ATTRIBUTE = "sklearn_iforest_offset"

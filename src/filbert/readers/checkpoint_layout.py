@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.assemble import check_dimensions, require
 from filbert.errors import ModelError, UnsupportedModelError
-from filbert.readers.checks import Cursor, check_dimensions, require
+from filbert.readers.checks import Cursor
 
 Tree = dict[str, NDArray[Any]]
 

@@ -7,16 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from filbert import limits
+from filbert.assemble import require
 from filbert.errors import ModelError, UnsupportedModelError
 
 PARSING_FAULTS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, struct.error)
 """What plain Python and NumPy raise on a document of the wrong shape."""
-
-
-def require(condition: bool | np.bool_, fault: str) -> None:
-    if not condition:
-        raise ModelError(fault)
 
 
 def check_not_overridden(source: Any, package: str, library: str) -> None:
@@ -25,17 +20,6 @@ def check_not_overridden(source: Any, package: str, library: str) -> None:
         owners = [kind.__module__.partition(".")[0] for kind in type(source).__mro__ if method in vars(kind)]
         if owners and owners[0] != package:
             raise UnsupportedModelError(f"it overrides {library}'s {method}, so its answers cannot be reproduced")
-
-
-def check_dimensions(n_features: int, n_outputs: int, n_nodes: int = 0, leaf_width: int = 1) -> None:
-    """Refuses sizes past the limits before anything is allocated for them."""
-    for count, least, most, what in (
-        (n_features, 1, limits.MAX_FEATURES, "features"),
-        (n_outputs, 1, limits.MAX_OUTPUTS, "outputs"),
-        (n_nodes, 0, limits.MAX_NODES, "nodes"),
-        (n_nodes * leaf_width // 2, 0, limits.MAX_LEAF_VALUES, "leaf values"),
-    ):
-        require(least <= count <= most, f"the model has {count:,} {what}; the limits are {least} to {most:,}")
 
 
 def numbers(values: Any, dtype: DTypeLike, what: str) -> NDArray[Any]:
@@ -60,11 +44,6 @@ def check_lengths(lengths: Any, sizes: Any, what: str) -> None:
     if len(wrong):
         tree = wrong[0]
         raise ModelError(f"tree {tree} has {lengths[tree]} entries in '{what}'; expected {sizes[tree]}")
-
-
-def starts_of(sizes: Any) -> NDArray[np.int64]:
-    """Where each of a run of lists begins, and where the last one ends."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
 
 
 class Cursor:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.assemble import NodeTable, assemble
-from filbert.ensemble import CategorySets, Doubles, Ensemble, LinearTerms, Reading, Response
+from filbert.assemble import NodeTable, assemble, require
+from filbert.ensemble import CategorySets, Doubles, Ensemble, LinearTerms, Reading, Response, starts_of
 from filbert.errors import ConfigError, UnsupportedModelError
 from filbert.links import Link
 from filbert.model import Model, Task
-from filbert.readers.checks import check_lengths, require, starts_of
+from filbert.readers.checks import check_lengths
 from filbert.readers.notes import Notes, Saved
 
 logger = logging.getLogger("filbert")

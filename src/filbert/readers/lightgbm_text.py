@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from filbert.assemble import check_dimensions, require
 from filbert.ensemble import Reading
 from filbert.errors import UnsupportedModelError
 from filbert.links import Link
 from filbert.model import Categories, InputRules, Model, Task
-from filbert.readers.checks import check_dimensions, check_lengths, require
+from filbert.readers.checks import check_lengths
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 from filbert.readers.lightgbm_trees import Fields, node_table, read_fields
 

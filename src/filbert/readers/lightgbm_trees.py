@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.assemble import NodeTable
-from filbert.ensemble import ZERO_BAND, CategorySets, Doubles, Flags, LinearTerms, thresholds_above
-from filbert.readers.checks import check_dimensions, check_lengths, numbers, require, starts_of
+from filbert.assemble import NodeTable, check_dimensions, require
+from filbert.ensemble import ZERO_BAND, CategorySets, Doubles, Flags, LinearTerms, starts_of, thresholds_above
+from filbert.readers.checks import check_lengths, numbers
 from filbert.readers.draft import sets_from_bits
 
 Fields = dict[bytes, bytes]

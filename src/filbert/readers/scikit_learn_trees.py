@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.ensemble import CategorySets, Doubles, Flags
+from filbert.ensemble import CategorySets, Doubles, Flags, starts_of
 from filbert.errors import UnsupportedModelError
 from filbert.readers import checkpoint_layout as layout
 from filbert.readers.checkpoint_layout import Tree
-from filbert.readers.checks import starts_of
 from filbert.readers.draft import sets_from_bits
 
 _NUMERIC, _BIT_SET, _HASHED = range(3)

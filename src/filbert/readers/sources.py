@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from filbert import limits
+from filbert.assemble import require
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.readers import boosters, formats, scikit_learn, sidecar
-from filbert.readers.checks import PARSING_FAULTS, require
+from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.notes import Saved
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from filbert.assemble import require
 from filbert.errors import ModelError
-from filbert.readers.checks import Cursor, require
+from filbert.readers.checks import Cursor
 
 _FORMATS = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D": ">d"}
 _NUMBERS = {ord(marker): struct.Struct(layout) for marker, layout in _FORMATS.items()}

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from filbert.assemble import require
 from filbert.model import LOST_CHARACTER, Categories
-from filbert.readers.checks import numbers, require
+from filbert.readers.checks import numbers
 
 # UBJSON has no wide unsigned types, so these come as signed ones, beside XGBoost's code for what they were.
 _UNSIGNED = {12: np.uint16, 14: np.uint32, 16: np.uint64}

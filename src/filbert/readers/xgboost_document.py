@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.assemble import check_dimensions, require
 from filbert.ensemble import Reading
 from filbert.errors import UnsupportedModelError
 from filbert.model import InputRules, Model
 from filbert.readers import ubjson
-from filbert.readers.checks import check_dimensions, numbers, require
+from filbert.readers.checks import numbers
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 from filbert.readers.xgboost_categories import read_categories
 from filbert.readers.xgboost_objectives import base_margins, objective_named

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from filbert.assemble import require
 from filbert.errors import UnsupportedModelError
-from filbert.readers.checks import Cursor, require
+from filbert.readers.checks import Cursor
 from filbert.readers.draft import Draft
 from filbert.readers.xgboost_document import Document, read_document
 

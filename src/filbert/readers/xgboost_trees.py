@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from filbert.assemble import NodeTable
-from filbert.ensemble import CategorySets
+from filbert.assemble import NodeTable, check_dimensions, require
+from filbert.ensemble import CategorySets, starts_of
 from filbert.errors import UnsupportedModelError
-from filbert.readers.checks import check_dimensions, joined, require, starts_of
+from filbert.readers.checks import joined
 
 Tree = dict[str, Any]
 

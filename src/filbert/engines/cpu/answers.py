@@ -51,9 +51,8 @@ def float32_suffices(ensemble: Ensemble, dtype: np.dtype[Any]) -> bool:
     """
     if dtype == np.float64 or not ensemble.n_trees:
         return False
-    largest = np.maximum.reduceat(np.abs(ensemble.leaves.value).max(axis=1), ensemble.leaf_start[:-1])
     with np.errstate(over="ignore"):
-        squares = np.bincount(ensemble.trees.output, largest**2, ensemble.n_outputs)
+        squares = np.bincount(ensemble.trees.output, ensemble.largest_leaves() ** 2, ensemble.n_outputs)
     error = 2.0**-24 * np.sqrt(8 * squares) / ensemble.response.divisor
     return ensemble.response.sums_in_float32 or bool(error.max() <= FLOAT32_ERROR_BUDGET)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from filbert.engines.cpu.jit import inline
 from filbert.engines.cpu.memory import Float32s, Int32s
 from filbert.engines.cpu.vectors import reinterpret, where
-from filbert.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds
+from filbert.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
 
 LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
 
@@ -59,7 +59,7 @@ def set_edges(ensemble: Ensemble, wide: bool) -> tuple[Offsets, NDArray[np.int64
     is_edge = np.ones((len(members), 2), np.bool_)
     is_edge[1:, 0] = is_edge[:-1, 1] = (np.diff(members) != 1) | (np.diff(owner) != 0)
     edges = np.stack([members, members + 1], axis=1)[is_edge]
-    start = np.concatenate([[0], is_edge.sum(axis=1).cumsum()])[sets.start]
+    start = starts_of(is_edge.sum(axis=1))[sets.start]
     return start, threshold_keys(np.where(edges == 0, ensemble.reading.category_floor, edges), wide)
 
 

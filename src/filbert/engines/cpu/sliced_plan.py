@@ -12,7 +12,7 @@ from filbert.engines.cpu.conditions_plan import plan_conditions
 from filbert.engines.cpu.memory import Sealed, carve
 from filbert.engines.cpu.planes import CHUNK_BYTES, MOST_ENTRIES, SPAN, pack_chunks
 from filbert.engines.cpu.program import Program
-from filbert.ensemble import Ensemble, Ints, ragged_take
+from filbert.ensemble import Ensemble, Ints, ragged_take, starts_of
 
 MOST_LEAVES = 8191
 MOST_SHUFFLED_LEAVES = min(MOST_ENTRIES, 5 * SPAN)
@@ -40,11 +40,7 @@ def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
 
 def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
     """For each node, its first leaf and how many it has, counting its tree's leaves from left to right."""
-    nodes, levels = ensemble.nodes, []
-    level = ensemble.trees.start[:-1]
-    while len(level := level[nodes.column[level] >= 0]):
-        levels.append((level, left := nodes.child[level]))
-        level = np.stack([left, left + 1], axis=1).ravel()
+    levels = list(ensemble.split_levels())
     first, count = np.zeros(ensemble.n_nodes, np.int32), np.ones(ensemble.n_nodes, np.int32)
     for level, left in reversed(levels):
         count[level] = count[left] + count[left + 1]
@@ -75,7 +71,7 @@ def _pack_bundles(ensemble: Ensemble, trees: sliced.Trees, may_shuffle: bool) ->
     values = ensemble.leaves.value[trees.leaf].T
 
     n_chunks = np.where(shuffled, -(-n_leaves // SPAN), 0)
-    chunk_start = np.concatenate([[0], np.cumsum(n_chunks)])
+    chunk_start = starts_of(n_chunks)
     tree = np.repeat(np.arange(len(n_leaves)), n_leaves)
     leaves = np.flatnonzero(shuffled[tree])
     entries = np.zeros((ensemble.leaf_width, chunk_start[-1] * SPAN), np.float32)

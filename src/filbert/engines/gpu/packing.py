@@ -10,7 +10,7 @@ from filbert.engines.gpu.plans import Outline
 from filbert.engines.gpu.sources import PREDICT_FILES, module_source
 from filbert.engines.gpu.splits import Splits
 from filbert.engines.gpu.tables import Field, Packed
-from filbert.ensemble import Doubles, Ensemble, Offsets, ragged_take
+from filbert.ensemble import Ensemble, Offsets, ragged_take
 
 _BUNDLE = 4
 _COLUMN_BITS, _STEP_BITS = 12, 18
@@ -96,17 +96,12 @@ def _pack_nodes(ensemble: Ensemble, splits: Splits) -> NDArray[np.void]:
     return nodes
 
 
-def largest_leaves(ensemble: Ensemble) -> Doubles:
-    """Per tree, the largest magnitude among its leaves' values."""
-    return np.maximum.reduceat(np.abs(ensemble.leaves.value).max(axis=1), ensemble.leaf_start[:-1])
-
-
 def _fixed_point_unit(ensemble: Ensemble) -> float | None:
     """The finest power of two in which no sum overflows 64 bits; None if that would lose what float32 can show."""
     if ensemble.leaves.linear is not None:
         return None
     with np.errstate(over="ignore"):
-        largest_sum = float(largest_leaves(ensemble).sum())
+        largest_sum = float(ensemble.largest_leaves().sum())
     if not 1e-100 < largest_sum < math.inf:
         return None
     unit = math.ldexp(1, math.frexp(largest_sum)[1] - 62)

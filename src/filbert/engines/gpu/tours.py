@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.gpu.packing import largest_leaves
 from filbert.engines.gpu.plans import SHAP_THREADS, ShapOutline
 from filbert.engines.gpu.sources import SHAP_FILES, module_source
 from filbert.engines.gpu.splits import Splits, Words
@@ -58,7 +57,7 @@ def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[ShapOutline]:
 def _float32_suffices(ensemble: Ensemble, paths: Paths) -> bool:
     """Whether tours in float32 stay within about 1e-5. The trees' rounding errors add like a random walk."""
     with np.errstate(over="ignore"):
-        scale = np.linalg.norm(largest_leaves(ensemble) / ensemble.response.divisor.min())
+        scale = np.linalg.norm(ensemble.largest_leaves() / ensemble.response.divisor.min())
     return bool(1e-20 < scale <= 16 and paths.tree_features.max(initial=0) <= 32)
 
 
@@ -89,16 +88,12 @@ def _forks(
 def _visits(ensemble: Ensemble, visit_start: Offsets) -> Words:
     """The tours, one after another. A subtree's visits lie between its parent's DOWN and ACROSS, or ACROSS and UP."""
     nodes, roots = ensemble.nodes, ensemble.trees.start[:-1]
-    levels, level = [], roots
-    while len(level := level[nodes.column[level] >= 0]):
-        levels.append(level)
-        level = np.concatenate([nodes.child[level], nodes.child[level] + 1])
+    levels = list(ensemble.split_levels())
     length, first = np.zeros((2, ensemble.n_nodes), np.int64)
-    for level in reversed(levels):
-        length[level] = 3 + length[nodes.child[level]] + length[nodes.child[level] + 1]
+    for level, left in reversed(levels):
+        length[level] = 3 + length[left] + length[left + 1]
     first[roots] = visit_start[:-1]
-    for level in levels:
-        left = nodes.child[level]
+    for level, left in levels:
         first[left] = first[level] + 1
         first[left + 1] = first[left] + length[left] + 1
 
