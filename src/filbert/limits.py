@@ -6,5 +6,4 @@ MAX_DEPTH = 10_000
 MAX_FEATURES = 1 << 24
 MAX_OUTPUTS = 1 << 16
 MAX_LEAF_VALUES = 1 << 30
-# Past 2**24 a float32 no longer tells neighbouring integers apart.
-MAX_CATEGORY = (1 << 24) - 1
+MAX_CATEGORY = (1 << 31) - 1

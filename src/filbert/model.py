@@ -76,6 +76,8 @@ class InputRules:
     """Whether, knowing no categories, it reads a pandas categorical column as its codes and not its values."""
     pairs_categories_in_order: bool = False
     """Whether its lists of categories go to a pandas frame's categorical columns in turn, whichever those are."""
+    needs_unused_columns: bool = True
+    """Whether a frame must have the features that no split reads. If not, they may be absent or hold anything."""
     categories: Categories | None = None
 
 

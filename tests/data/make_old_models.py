@@ -2,6 +2,8 @@
 
 pip install "numpy<2" "setuptools<70" scikit-learn==1.3.2 treelite{,_runtime}==3.9.1 xgboost==1.0.2
 python tests/data/make_old_models.py tests/data/old_models
+
+The labels need xgboost==1.3.3 and the LightGBM file lightgbm==2.1.0; name `labels` or `lightgbm` after the folder.
 """
 
 import json
@@ -56,7 +58,25 @@ def checkpoint_cases():
     treelite.Model.load(path, "xgboost").serialize(path)
 
 
-if __name__ == "__main__":
+def labels_case():
+    model = xgb.XGBClassifier(n_estimators=2, max_depth=2, missing=-9).fit(
+        ROWS, np.array(["low", "middle", "high"])[CLASS]
+    )
+    answers = {"value": model.predict_proba(ROWS), "label": model.predict(ROWS)}
+    model.save_model(keep("xgb13_labels", "xgboost.json", XGBOOST, "a label encoder", "values", X=ROWS, **answers))
+
+
+def lightgbm_case():
+    import lightgbm
+
+    parameters = {"objective": "multiclass", "num_class": 3, "num_leaves": 4, "verbose": -1}
+    model = lightgbm.train(parameters, lightgbm.Dataset(GAPPY, CLASS), 1)
+    answers = {"value": model.predict(GAPPY), "leaf": model.predict(GAPPY, pred_leaf=True)}
+    library, about = f"lightgbm {lightgbm.__version__}", "no line ends the trees"
+    model.save_model(keep("lgb21_no_end_of_trees", "model.txt", library, about, "values", X=GAPPY, **answers))
+
+
+def first_cases():
     xgboost_case("xgb10_pruned", "xgboost.json", "deleted nodes are not counted", VALUE, gamma=15, max_depth=5)
     xgboost_case("xgb10_logitraw", "xgboost.json", "a logit intercept", BINARY, objective="binary:logitraw")
     xgboost_case(
@@ -64,3 +84,7 @@ if __name__ == "__main__":
         **{"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "booster": "dart", "one_drop": 1},
     )
     checkpoint_cases()
+
+
+if __name__ == "__main__":
+    {"": first_cases, "labels": labels_case, "lightgbm": lightgbm_case}["".join(sys.argv[2:])]()

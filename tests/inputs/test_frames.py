@@ -291,7 +291,7 @@ def test_results_are_float32_only_for_a_frame_of_float32():
         (FRAME.assign(visits="many"), "column 'visits' holds text"),
         (FRAME.assign(visits=pd.Timestamp(0)), "column 'visits' has type timestamp"),
         (FRAME.assign(visits=1j), "column 'visits' cannot be read"),
-        (FRAME.assign(visits=[1, "two"] * (len(FRAME) // 2)), "column 'visits' cannot be read"),
+        (FRAME.assign(visits=[1, "two"] * (len(FRAME) // 2)), "column 'visits' holds text"),
         (FRAME.assign(city=1), "column 'city' holds numbers, but its categories in training were '01', "),
         (FRAME.assign(shop="5"), "column 'shop' holds text, but its categories in training were -5, "),
         (as_polars(FRAME).lazy(), "are a LazyFrame"),

@@ -43,7 +43,8 @@ def test_a_converted_model_gives_its_training_librarys_values(name, tmp_path):
         predicted = expected.pop("predict")
         if not {"predict_proba", "score_samples"} & set(expected):
             expected["predict_value"] = predicted.reshape(len(rows), -1)
-        compare(forest, rows, expected)
+        # It holds the link function's scale as a float32.
+        compare(forest, rows, expected, 1e-7 if name in ("lgb_binary", "lgb_one_vs_all", "sk_isolation") else 1e-12)
     if case.shap:
         check_shap(forest, case)
 

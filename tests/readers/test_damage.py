@@ -150,7 +150,6 @@ def first_tree(document):
         ("left_children", 0, 2**32 + 1, "out of range"),
         ("left_children", 0, 1.5, "not a list of numbers"),
         ("split_indices", 0, 6, "feature 6 lies outside"),
-        ("split_conditions", 0, float("nan"), "threshold is not a number"),
         ("split_conditions", -1, float("inf"), "not a finite number"),
         ("split_type", 0, 1, "do not pair up"),
     ],

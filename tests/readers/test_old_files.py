@@ -29,7 +29,7 @@ def test_answers(name, engine):
         "leaf": forest.apply,
         "shap": forest.shap_values,
     }
-    for key in set(stored) - {"X"}:
+    for key in set(stored) - {"X", "label"}:
         got = methods[key](stored["X"])
         np.testing.assert_allclose(got, stored[key].reshape(got.shape), rtol=2e-5, atol=2e-5, err_msg=key)
 
@@ -49,3 +49,20 @@ def test_legacy_gblinear_is_refused_by_name(tmp_path):
     (tmp_path / "linear").write_bytes(data.replace(b"\6\0\0\0\0\0\0\0gbtree", b"\10\0\0\0\0\0\0\0gblinear", 1))
     with pytest.raises(filbert.UnsupportedModelError, match="gblinear"):
         read_model(tmp_path / "linear")
+
+
+def test_labels_stored_by_xgboost_1(caplog):
+    path, _ = old_model("xgb13_labels")
+    stored, forest = np.load(path.with_name("data.npz")), filbert.load(path, "numpy", missing_value=-9)
+    np.testing.assert_array_equal(forest.predict(stored["X"]), stored["label"])
+    assert set(stored["label"]) == {"high", "low", "middle"} and not caplog.text
+    filbert.load(path, "numpy")
+    assert "was trained with missing=-9.0" in caplog.text
+
+
+def test_an_early_lightgbm_2_file_is_refused_wherever_its_trees_are_cut(tmp_path):
+    text = old_model("lgb21_no_end_of_trees")[0].read_bytes()
+    for end in range(text.index(b"Tree=0"), text.rindex(b"shrinkage")):
+        (tmp_path / "model.txt").write_bytes(text[:end])
+        with pytest.raises(filbert.ModelError, match="cut short"):
+            read_model(tmp_path / "model.txt")

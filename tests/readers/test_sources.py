@@ -150,7 +150,7 @@ def catboost_with_an_infinite_border():
 
 
 def catboost_with(**features):
-    frame = pd.DataFrame({"number": data.VALUE, "word": data.WORD, "vector": list(data.VALUES)})
+    frame = pd.DataFrame({"number": data.NOISE, "word": data.WORD, "vector": list(data.VALUES)})
     columns = ["number", *next(iter(features.values()))]
     return catboost.CatBoostClassifier(**QUIET_CATBOOST, **features).fit(frame[columns], data.BINARY)
 

@@ -1,6 +1,7 @@
 """Turns whatever holds the user's rows into the float matrices that engines read."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,17 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
-from filbert.inputs.matrices import holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
+from filbert.inputs.matrices import as_floats, holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
 from filbert.inputs.names import match_columns
 from filbert.model import Model
+from filbert.preparing import Prepared
 
-__all__ = ["FLOATS", "match_columns", "read_base_margin", "reads_matrices_directly", "row_blocks"]
+__all__ = ["FLOATS", "as_floats", "match_columns", "read_base_margin", "reads_matrices_directly", "row_blocks"]
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
+# Frames need Arrow, which takes a while to import.
+_MODULES = Prepared(import_module)
 
 
 def reads_matrices_directly(model: Model) -> bool:
@@ -45,9 +49,7 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
         if not holds_text(source):
             return len(source), matrix_blocks(source, model)
 
-    from filbert.inputs.frames import frame_blocks
-
-    return len(source), frame_blocks(source, model)
+    return len(source), _MODULES["filbert.inputs.frames"].frame_blocks(source, model)
 
 
 def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:

@@ -1,7 +1,7 @@
 """From category values to the codes that training gave them."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from numbers import Real
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model import LOST_CHARACTER, Model
+from filbert.preparing import prepared_property
 
 UNSEEN = -1.0
 
@@ -19,6 +20,7 @@ class Coder:
     def __init__(self, known: tuple[Any, ...], missing_value: float) -> None:
         self.known = known
         self.is_text = any(isinstance(value, str) for value in known)
+        self.is_mixed = self.is_text and any(isinstance(value, Real) for value in known)
         self.has_cut_names = any(isinstance(value, str) and value.endswith(LOST_CHARACTER) for value in known)
         # scikit-learn takes None for a category of its own.
         self._codes = {None: np.nan, missing_value: np.nan} | {value: code for code, value in enumerate(known)}
@@ -45,7 +47,18 @@ class Coder:
         unmatched = np.where(np.isnan(cells) | (cells == self._missing_value), self._codes[None], UNSEEN)
         return np.where(values[place] == cells, codes[place], unmatched)
 
-    @cached_property
+    @prepared_property
+    def spellings(self) -> dict[Any, Any]:
+        """The known values by the text that stands for them. Text that is itself known stands for itself."""
+        spelt: dict[Any, Any] = {}
+        for value in self.known if self.is_mixed else ():
+            if isinstance(value, bool):
+                spelt |= dict.fromkeys((str(value), str(value).lower(), str(value).upper()), value)
+            elif isinstance(value, Real):
+                spelt |= dict.fromkeys((str(value), str(float(value)), str(float(value)).removesuffix(".0")), value)
+        return spelt | {value: value for value in self.known if isinstance(value, str)}
+
+    @prepared_property
     def _sorted(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The known values in order, and their codes. NaN comes last, so that every search lands somewhere."""
         values = np.array([*(range(len(self.known)) if self.is_text else self.known), np.nan], np.float64)

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames, and matrices with text in them, as engine-ready blocks. Arrow reads them all."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.categories import UNSEEN, Coder, coders_of
-from filbert.inputs.names import listed, match_columns
+from filbert.inputs.names import listed, match_columns, needed_features
 from filbert.model import Model
 
 
@@ -22,6 +23,8 @@ class _Column:
     cells: Any
     """An Arrow ChunkedArray or, for plain numbers, a NumPy array."""
     is_pandas: bool = False
+    mixed_values: list[Any] | None = None
+    """Values that no one Arrow type holds, such as numbers and text. The cells then give places in this list."""
 
     @property
     def is_coded(self) -> bool:
@@ -31,6 +34,8 @@ class _Column:
     def is_text(self) -> bool:
         if isinstance(self.cells, np.ndarray):
             return False
+        if self.mixed_values is not None:
+            return any(isinstance(value, str) for value in self.mixed_values)
         kind = self.cells.type.value_type if self.is_coded else self.cells.type
         return kind in (pa.string(), pa.large_string(), pa.string_view())
 
@@ -42,10 +47,14 @@ class _Column:
 def frame_blocks(frame: Any, model: Model) -> Blocks:
     labels, column_at = _columns_of(frame)
     places = match_columns(labels, model)
-    if hasattr(type(frame), "iloc") and (dtype := _plain_dtype(frame, places, model)):
-        return _plain_blocks(frame, places, dtype)
+    present = [place for place in places if place is not None]
+    if hasattr(type(frame), "iloc") and present == places and (dtype := _plain_dtype(frame, present, model)):
+        return _plain_blocks(frame, present, dtype)
     columns = []
     for place in places:
+        if place is None:
+            columns.append(_Column(None, np.empty(0, np.float32)))
+            continue
         with _naming(labels[place]):
             columns.append(column_at(place))
     return _column_blocks(columns, len(frame), model)
@@ -71,13 +80,13 @@ def _plain_blocks(frame: Any, places: list[int], dtype: type) -> Blocks:
 
 
 def _column_blocks(columns: list[_Column], n_rows: int, model: Model) -> Blocks:
-    coders = _coders(columns, model)
+    coders, needed = _coders(columns, model), needed_features(model)
     is_narrow = all(column.is_float32 for column in columns)
     for rows in block_slices(n_rows, len(columns)):
-        by_column = np.empty((len(columns), rows.stop - rows.start), np.float32 if is_narrow else np.float64)
-        for feature, column in enumerate(columns):
+        by_column = np.zeros((len(columns), rows.stop - rows.start), np.float32 if is_narrow else np.float64)
+        for feature in needed:
+            column, coder = columns[feature], coders.get(feature)
             with _naming(column.name):
-                coder = coders.get(feature)
                 by_column[feature] = _codes(column, rows, coder, model) if coder else _numbers(column, rows, model)
         yield np.ascontiguousarray(by_column.T)
 
@@ -95,22 +104,42 @@ def _naming(label: Any) -> Iterator[None]:
 def _columns_of(frame: Any) -> tuple[list[Any], Callable[[int], _Column]]:
     """The frame's labels, and a way to get at a column, so that those the model has no use for cost nothing."""
     if isinstance(frame, np.ndarray):
-        return list(range(frame.shape[1])), lambda place: _Column(place, _to_arrow(frame[:, place]))
+        return list(range(frame.shape[1])), lambda place: _from_objects(place, frame[:, place], is_pandas=False)
     if isinstance(frame, pa.Table | pa.RecordBatch):
         labels = frame.column_names
         return labels, lambda place: _Column(labels[place], _to_arrow(frame.column(place)))
     labels = list(frame.columns)
     if hasattr(type(frame), "to_series"):
         return labels, lambda place: _Column(labels[place], _to_arrow(frame.to_series(place).to_arrow()))
-    return labels, lambda place: _Column(labels[place], _from_pandas(frame.iloc[:, place]), is_pandas=True)
+    return labels, lambda place: _from_pandas(labels[place], frame.iloc[:, place])
 
 
-def _from_pandas(series: Any) -> Any:
+def _from_pandas(name: Any, series: Any) -> _Column:
     if hasattr(series.dtype, "fill_value"):
         series = series.sparse.to_dense()
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return series.to_numpy()
-    return _to_arrow(series)
+        return _Column(name, series.to_numpy(), is_pandas=True)
+    if hasattr(series, "cat") and series.cat.categories.inferred_type in ("mixed", "mixed-integer"):
+        return _mixed(name, series.cat.codes.to_numpy(), series.cat.categories.tolist(), is_pandas=True)
+    return _from_objects(name, series, is_pandas=True)
+
+
+def _from_objects(name: Any, cells: Any, is_pandas: bool) -> _Column:
+    try:
+        return _Column(name, _to_arrow(cells), is_pandas)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        if cells.dtype != object:
+            raise
+    place_of: dict[Any, int] = {}
+    null = getattr(sys.modules.get("pandas"), "NA", None)
+    places = [place_of.setdefault(None if cell is null else cell, len(place_of)) for cell in cells]
+    # Only a categorical column has codes of its own, which some models read.
+    return _mixed(name, np.array(places), list(place_of), is_pandas=False)
+
+
+def _mixed(name: Any, places: NDArray[Any], values: list[Any], is_pandas: bool) -> _Column:
+    cells = pa.DictionaryArray.from_arrays(pa.array(places, mask=places < 0), np.arange(len(values)))
+    return _Column(name, pa.chunked_array([cells]), is_pandas, values)
 
 
 def _to_arrow(cells: Any) -> Any:
@@ -141,6 +170,8 @@ def _numbers(column: _Column, rows: slice, model: Model) -> NDArray[Any]:
         cells = cells.combine_chunks().indices
     elif column.is_text and cells.null_count < len(cells):
         raise InputError("holds text, but the model knows no categories for it; expected numbers")
+    elif column.mixed_values is not None:
+        cells = pa.array(map(_as_number, column.mixed_values), pa.float64()).take(cells.combine_chunks().indices)
     elif column.is_coded:
         cells = cells.cast(cells.type.value_type)
     if not isinstance(cells, np.ndarray):
@@ -152,6 +183,10 @@ def _numbers(column: _Column, rows: slice, model: Model) -> NDArray[Any]:
             # Once widened, it would no longer equal the missing value.
             return np.where(cells == np.float32(reading.missing_value), np.nan, cells)
     return cells
+
+
+def _as_number(value: Any) -> float | None:
+    return None if value is None else float(value)
 
 
 def _arrow_numbers(cells: Any) -> NDArray[Any]:
@@ -171,12 +206,15 @@ def _codes(column: _Column, rows: slice, coder: Coder, model: Model) -> NDArray[
     cells = _to_arrow(column.cells[rows]).combine_chunks()
     if cells.null_count == len(cells):
         return coder.code_values([None]).repeat(len(cells))
-    if column.is_text != coder.is_text and coder.known:
+    if column.is_text != coder.is_text and coder.known and not coder.is_mixed:
         came = "text" if column.is_text else "numbers"
         raise InputError(f"holds {came}, but its categories in training were {listed(coder.known)}")
     if not column.is_coded:
         cells = cells.dictionary_encode()
-    values = [*cells.dictionary.to_pylist(), None]
+    values = [*(column.mixed_values or cells.dictionary.to_pylist()), None]
+    if coder.is_mixed and column.is_text and not column.is_pandas and column.mixed_values is None:
+        # A column of one type can give numbers among text only by spelling them.
+        values = [coder.spellings.get(value, value) for value in values]
     place = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()
     if coder.has_cut_names and column.is_pandas and column.is_coded and coder.could_be(values[:-1]):
         return np.where(place < 0, np.nan, place)

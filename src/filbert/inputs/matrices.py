@@ -43,7 +43,7 @@ def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
     for rows in block_slices(*matrix.shape):
         part = matrix[rows]
         cells = np.asarray(part) if part.dtype != object else _objects_as_numbers(np.asarray(part))
-        block = _as_floats(cells, model)
+        block = as_floats(cells, model)
         if isinstance(part, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(part)
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
@@ -59,7 +59,7 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
     for rows in block_slices(*matrix.shape):
         part = matrix[rows]
         part.sum_duplicates()
-        values = _as_floats(part.data, model)
+        values = as_floats(part.data, model)
         if rules.stored_cells_skip_zero_band and not model.ensemble.columns.zero_is_missing.any():
             # Of all tiny values, only this one then takes another branch than zero does.
             values = np.where(values == -ZERO_BAND, np.nextafter(values, values.dtype.type(-1)), values)
@@ -108,7 +108,8 @@ def _objects_as_numbers(objects: NDArray[Any]) -> NDArray[np.float64]:
         raise InputError(f"the rows must hold real numbers: {error}") from error
 
 
-def _as_floats(cells: NDArray[Any], model: Model) -> NDArray[Any]:
+def as_floats(cells: Any, model: Model) -> Any:
+    """How a matrix of any real dtype is read, in NumPy or CuPy."""
     if cells.dtype.kind == "f" and cells.dtype.itemsize in (4, 8):
         return cells.astype(cells.dtype.newbyteorder("="), copy=False)
     with np.errstate(over="ignore"):

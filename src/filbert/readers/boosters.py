@@ -11,9 +11,10 @@ import numpy as np
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Task
-from filbert.readers.catboost_json import transforms_margins
+from filbert.readers.catboost_json import transforms_margins, with_width
 from filbert.readers.checks import check_not_overridden
 from filbert.readers.notes import Notes, Saved
+from filbert.readers.releases import installed_release
 
 
 def capture_xgboost(source: Any) -> Saved:
@@ -42,6 +43,9 @@ def capture_xgboost(source: Any) -> Saved:
         notes = replace(notes, task=Task.BINARY, classes=(np.arange(2.0),) * n_targets)
     elif not objective.startswith("binary:"):
         notes = replace(notes, task=Task.BINARY)
+    if hasattr(source, "_le") and notes.classes is None and installed_release("xgboost") < (2, 0):
+        # Release 1.x decodes the labels of a model that was trained with its label encoder.
+        notes = replace(notes, classes=(np.array(source._le.classes_),))
     return Saved("xgboost_ubj", data, notes)
 
 
@@ -71,7 +75,6 @@ def capture_catboost(source: Any) -> Saved:
     check_not_overridden(source, "catboost", "CatBoost")
     _check_fitted(source, "CatBoost", "is_fitted")
     for kind, features in (
-        ("categorical", source.get_cat_feature_indices()),
         ("text", source.get_text_feature_indices()),
         ("embedding", source.get_embedding_feature_indices()),
     ):
@@ -81,6 +84,9 @@ def capture_catboost(source: Any) -> Saved:
     if is_classifier and not isinstance(source.get_params().get("loss_function", ""), str) and not len(source.classes_):
         raise UnsupportedModelError("with this custom loss and eval_metric, CatBoost has kept no classes")
     data = _catboost_bytes(source)
+    # A sum of models has no such attribute.
+    if len(source.feature_names_) < (n_features := getattr(source, "n_features_in_", None) or 0):
+        data = with_width(data, n_features)
     if is_classifier or (_is_a(source, "CatBoostRegressor") and not _skips_its_link(source)):
         return Saved("catboost_json", data)
     # The plain CatBoost class and the ranker answer with raw scores, whatever the loss.

@@ -13,7 +13,7 @@ from filbert.assemble import check_dimensions, require
 from filbert.ensemble import Reading
 from filbert.errors import UnsupportedModelError
 from filbert.links import Link
-from filbert.model import Adjustment, Decision, Model, Task
+from filbert.model import Adjustment, Decision, InputRules, Model, Task
 from filbert.readers.catboost_trees import Features, nested_table, symmetric_table
 from filbert.readers.checks import numbers
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
@@ -21,7 +21,6 @@ from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 Document = dict[str, Any]
 
 _REFUSED_FEATURES = {
-    "categorical_features": "categorical",
     "ctrs": "categorical",
     "text_features": "text",
     "embedding_features": "embedding",
@@ -73,11 +72,25 @@ def read_json(data: bytes) -> Draft:
             classes=classes,
             decision=Decision() if task is Task.REGRESSION else Decision(on_margin=True, boundary=_boundary(info)),
             adjustment=Adjustment.VARIANCE if loss == "RMSEWithUncertainty" and width == 2 else None,
+            inputs=InputRules(needs_unused_columns=False),
             adds_base_margin=True,
         ),
         even_rounds(len(table.tree_size), 1),
         best_rounds=_best_rounds(info, len(table.tree_size)),
     )
+
+
+def with_width(data: bytes, n_features: int) -> bytes:
+    """An export in which the last of so many features is listed, even if it was dropped as unused."""
+    document = json.loads(data)
+    info = document["features_info"]
+    floats, others = info["float_features"], info.get("categorical_features") or []
+    if all(feature["flat_feature_index"] != n_features - 1 for feature in floats + others):
+        is_named = all(feature.get("feature_id") for feature in floats)
+        last = {"borders": [], "has_nans": False, "nan_value_treatment": "AsIs", "flat_feature_index": n_features - 1}
+        number = floats[-1]["feature_index"] + 1 if floats else 0
+        floats.append(last | {"feature_index": number, "feature_id": str(n_features - 1) if is_named else ""})
+    return json.dumps(document).encode()
 
 
 def transforms_margins(info: Document) -> bool:
@@ -98,14 +111,24 @@ def _features(info: Document) -> tuple[Features, tuple[str, ...] | None]:
     for key, kind in _REFUSED_FEATURES.items():
         if info.get(key):
             raise UnsupportedModelError(f"CatBoost's {kind} features are not supported")
-    floats = info["float_features"]
-    in_order = list(range(len(floats)))
-    for key in ("feature_index", "flat_feature_index"):
-        require([feature[key] for feature in floats] == in_order, "its features are not numbered in order")
+    floats = info["float_features"] or []
+    # Dropping unused features leaves gaps. A categorical one does no harm as long as no split reads it.
+    listed = [*floats, *(info.get("categorical_features") or ())]
+    places = numbers([feature["flat_feature_index"] for feature in listed], np.int32, "flat_feature_index")
+    float_numbers = numbers([feature["feature_index"] for feature in floats], np.int32, "feature_index")
+    in_order = (np.diff(float_numbers, prepend=-1) > 0).all() and (np.diff(places[: len(floats)], prepend=-1) > 0).all()
+    require(
+        in_order and len(set(places)) == len(places) and (places >= 0).all(), "its features are not numbered in order"
+    )
+    count = int(places.max(initial=-1)) + 1
+    check_dimensions(count, 1)
     treatments = {"AsIs": False, "AsFalse": False, "AsTrue": True}
-    nan_right = [treatments[feature["nan_value_treatment"]] and bool(feature["has_nans"]) for feature in floats]
-    names = tuple(feature.get("feature_id", "") for feature in floats)
-    return Features(np.array(nan_right, np.bool_)), names if all(names) else None
+    nan_right = np.zeros(count, np.bool_)
+    nan_right[places[: len(floats)]] = [treatments[each["nan_value_treatment"]] and each["has_nans"] for each in floats]
+    name_at = {place: feature.get("feature_id", "") for place, feature in zip(places.tolist(), listed, strict=True)}
+    # CatBoost too calls a feature without a name by its number.
+    names = tuple(name_at.get(place, str(place)) for place in range(count)) if all(name_at.values()) else None
+    return Features(nan_right, dict(zip(float_numbers.tolist(), places.tolist(), strict=False))), names
 
 
 def _labelling(info: Document) -> Document:

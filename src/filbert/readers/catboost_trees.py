@@ -18,6 +18,8 @@ Node = dict[str, Any]
 @dataclass(frozen=True, eq=False)
 class Features:
     nan_right: Flags
+    of_float: dict[int, int]
+    """The feature for each number that CatBoost gives among its float features alone."""
 
     @property
     def count(self) -> int:
@@ -26,10 +28,13 @@ class Features:
     def read_splits(self, splits: list[Node]) -> tuple[NDArray[Any], Doubles]:
         """Each split's feature and threshold."""
         if others := {split["split_type"] for split in splits} - {"FloatFeature"}:
-            raise UnsupportedModelError(f"CatBoost's {others.pop()!s:.80} splits are not supported")
-        feature = numbers([split["float_feature_index"] for split in splits], np.int32, "float_feature_index")
+            kind = (
+                "categorical features" if others <= {"OneHotFeature", "OnlineCtr"} else f"{others.pop()!s:.80} splits"
+            )
+            raise UnsupportedModelError(f"CatBoost's {kind} are not supported")
+        feature = np.array([self.of_float.get(split["float_feature_index"], -1) for split in splits], np.int32)
         border = numbers([split["border"] for split in splits], np.float32, "border")
-        require(((feature >= 0) & (feature < self.count)).all(), "a split's feature is not in the model")
+        require((feature >= 0).all(), "a split's feature is not in the model")
         require(not np.isnan(border).any(), "a border is not a number")
         return feature, thresholds_above(border)
 

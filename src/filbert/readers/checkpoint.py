@@ -110,11 +110,13 @@ def _node_table(source: Checkpoint, n_outputs: int) -> NodeTable:
         raise UnsupportedModelError("splits that test a number for equality are not supported")
     require(((test >= layout.LESS) & (test <= layout.GREATER_EQUAL))[numeric].all(), "a split has an unknown test")
     threshold = np.where(numeric, field("threshold", np.float64), 0)
-    require(not np.isnan(threshold).any(), "a threshold is not a number")
     # Only LightGBM splits at the lower edge of the zero band, and it reads the edge itself as zero.
     passes_equal = ((test == layout.LESS_EQUAL) & (threshold != -ZERO_BAND)) | (test == layout.GREATER)
     # A row that passes the test goes left, so with > and >= the children change places.
     swapped = np.where(categorical, ~field("category_list_right_child", np.bool_), numeric & (test >= layout.GREATER))
+    # Every number fails a test against NaN. To the Ensemble, NaN is the threshold that none reaches.
+    first_right = np.where(passes_equal, thresholds_above(threshold), threshold)
+    first_right[np.isnan(threshold) & ~swapped] = -np.inf
     start, members = _ragged(trees, sizes, "category_list", categorical, np.int64)
     weights = next((name for name in ("sum_hess", "data_count") if all(_has(tree, name) for tree in trees)), None)
     return NodeTable(
@@ -123,7 +125,7 @@ def _node_table(source: Checkpoint, n_outputs: int) -> NodeTable:
         left=np.where(swapped, right, left),
         right=np.where(swapped, left, right),
         feature=field("split_index", np.int32),
-        threshold=np.where(passes_equal, thresholds_above(threshold), threshold),
+        threshold=first_right,
         missing_right=field("default_left", np.bool_) == swapped,
         value=_leaf_values(trees, sizes, is_leaf, width),
         weight=None if weights is None else field(weights, np.float64),

@@ -36,6 +36,8 @@ class Draft:
     """Per tree, the entries that the file admits its root does not reach."""
     needs_categories: bool = False
     """Whether the splits mean nothing without the categories in the Notes."""
+    trained_missing_value: float | None = None
+    """The estimator's value for missing, which a file may record but which its Booster does not apply."""
 
 
 def finish(draft: Draft, saved: Saved, name: str) -> Model:
@@ -49,6 +51,11 @@ def finish(draft: Draft, saved: Saved, name: str) -> Model:
     reading = draft.reading
     if notes.missing_value is not None:
         reading = replace(reading, missing_value=notes.missing_value)
+    elif draft.trained_missing_value is not None:
+        logger.warning(
+            "%s was trained with missing=%s, but reads that as a number; set missing_value to read it as missing",
+            *(name, draft.trained_missing_value),
+        )
     ensemble = assemble(table, draft.n_features, reading, _response(draft, table, notes))
 
     live_nodes = (draft.table.tree_size - draft.deleted_nodes)[: ensemble.n_trees]

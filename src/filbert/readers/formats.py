@@ -68,9 +68,13 @@ def identify(data: bytes) -> str:
     kind = check_head(data[:HEAD_BYTES])
     if kind != _JSON:
         return kind
-    key = re.search(rb'"(learner|features_info)"\s*:', data)
+    key = re.search(rb'"(learner|features_info|tree_structure|max_feature_idx)"\s*:', data)
     if key is None:
         raise ModelError("it is cut short, or is JSON that neither XGBoost's nor CatBoost's save_model wrote")
+    if key[1] not in (b"learner", b"features_info"):
+        raise UnsupportedModelError(
+            "it is LightGBM's JSON dump, which LightGBM cannot load either: save the model with save_model"
+        )
     return "xgboost_json" if key[1] == b"learner" else "catboost_json"
 
 

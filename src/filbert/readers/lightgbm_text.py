@@ -33,7 +33,10 @@ _OBJECTIVES = {
 
 def read_text(data: bytes) -> Draft:
     header, blocks, trailer = _sections(data.replace(b"\r\n", b"\n"))
-    n_features, n_outputs = int(header[b"max_feature_idx"]) + 1, int(header[b"num_tree_per_iteration"])
+    n_features, n_outputs = (
+        int(header[b"max_feature_idx"]) + 1,
+        int(header.get(b"num_tree_per_iteration", header[b"num_class"])),
+    )
     check_dimensions(n_features, n_outputs)
     require(int(header[b"num_class"]) == n_outputs, "its classes and its trees per round differ in number")
     round_ends = even_rounds(len(blocks), n_outputs)
@@ -63,8 +66,7 @@ def read_text(data: bytes) -> Draft:
 
 
 def _sections(data: bytes) -> tuple[Fields, list[bytes], bytes]:
-    end = data.find(_END_OF_TREES)
-    require(end >= 0, "it is cut short: the line 'end of trees' is missing")
+    end = _end_of_trees(data)
     trailer = data[end:].rstrip(b" \n\0")
     head, *blocks = data[:end].split(b"\nTree=")
     header = read_fields(head)
@@ -85,6 +87,23 @@ def _sections(data: bytes) -> tuple[Fields, list[bytes], bytes]:
     is_built_in = stated is not None and stated[1] != b"custom" and stated[1].decode() in _OBJECTIVES
     require(b"objective" in header or not is_built_in, "the line that names its objective is missing")
     return header, blocks, trailer
+
+
+def _end_of_trees(data: bytes) -> int:
+    if (end := data.find(_END_OF_TREES)) >= 0:
+        return end
+    # Early releases of LightGBM 2 write no such line. Their files are whole if the importances follow, or else if
+    # they state the sizes of their trees, which are then checked.
+    first_tree = data.find(b"\nTree=")
+    header = read_fields(data[: max(0, first_tree)])
+    fault = "it is cut short: the line 'end of trees' is missing"
+    require(first_tree >= 0 and header.get(b"version", b"v2") == b"v2", fault)
+    if b"tree_sizes" in header:
+        end = first_tree + sum(map(int, header[b"tree_sizes"].split()))
+    else:
+        end = data.find(b"\nfeature importances:")
+    require(first_tree < end < len(data), fault)
+    return end
 
 
 def _objective(line: str, n_outputs: int) -> tuple[Link, float, Task]:

@@ -35,9 +35,8 @@ def node_table(blocks: list[bytes], n_features: int, n_outputs: int) -> NodeTabl
     categorical, missing_kind = kind & _CATEGORICAL > 0, kind >> 2
     require(((kind >= 0) & (missing_kind <= _NAN_MISSING)).all(), "a split has an unknown decision_type")
     threshold = _numbers(trees, "threshold", n_splits, float)
-    require(not np.isnan(threshold).any(), "a threshold is not a number")
     # Where nothing counts as missing, NaN is read as zero.
-    missing_right = np.where(missing_kind == _NOTHING_MISSING, threshold < 0, kind & _DEFAULT_LEFT == 0)
+    missing_right = np.where(missing_kind == _NOTHING_MISSING, ~(threshold >= 0), kind & _DEFAULT_LEFT == 0)
     left, right = (_children(trees, name, n_splits) for name in ("left_child", "right_child"))
     category_set, category_sets = _category_sets(trees, n_splits, categorical, threshold)
 
@@ -64,7 +63,7 @@ def first_values_right(threshold: Doubles) -> Doubles:
     """The least value that fails each `x <= threshold`, where every value in the zero band is read as zero."""
     in_band = np.abs(threshold) <= ZERO_BAND
     above = thresholds_above(np.where(in_band, ZERO_BAND, threshold))
-    return np.where(in_band & (threshold < 0), -ZERO_BAND, above)
+    return np.select([np.isnan(threshold), in_band & (threshold < 0)], [-np.inf, -ZERO_BAND], above)
 
 
 def _numbers(trees: list[Fields], name: str, counts: Any, kind: type[int] | type[float]) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from filbert.ensemble import Doubles
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation
 from filbert.readers import checkpoint_layout as layout
@@ -14,7 +15,8 @@ from filbert.readers.checkpoint import CATEGORIES_ATTRIBUTE, OFFSET_ATTRIBUTE
 from filbert.readers.checkpoint_layout import Checkpoint, Tree
 from filbert.readers.checks import check_not_overridden
 from filbert.readers.notes import Notes, Saved
-from filbert.readers.scikit_learn_trees import exact_tree, histogram_tree
+from filbert.readers.releases import installed_release
+from filbert.readers.scikit_learn_trees import exact_tree, histogram_tree, unencoded_histogram_tree
 
 _POSTPROCESSORS = {
     "IdentityLink": ("identity", 1.0),
@@ -22,6 +24,12 @@ _POSTPROCESSORS = {
     "LogitLink": ("sigmoid", 1.0),
     "HalfLogitLink": ("sigmoid", 2.0),
     "MultinomialLogit": ("softmax", 1.0),
+    # In 1.3, GradientBoosting's losses have no link of their own.
+    **dict.fromkeys(("LeastSquaresError", "LeastAbsoluteError"), ("identity", 1.0)),
+    **dict.fromkeys(("HuberLossFunction", "QuantileLossFunction"), ("identity", 1.0)),
+    "BinomialDeviance": ("sigmoid", 1.0),
+    "ExponentialLoss": ("sigmoid", 2.0),
+    "MultinomialDeviance": ("softmax", 1.0),
 }
 
 
@@ -54,9 +62,7 @@ def _forest(estimator: Any) -> tuple[Checkpoint, Notes]:
     is_classifier = hasattr(estimator, "classes_")
     trees = []
     for member in members:
-        value = member.tree_.value
-        if is_classifier and not np.allclose(totals := value[0].sum(axis=1), 1):
-            raise UnsupportedModelError(f"its leaves hold counts ({totals[0]:g}); scikit-learn 1.4 or later is needed")
+        value = _class_shares(member.tree_.value) if is_classifier else member.tree_.value
         trees.append(exact_tree(member, value.reshape(len(value), -1), member.tree_.feature))
     n_targets, n_classes = members[0].tree_.value.shape[1:]
     checkpoint = replace(
@@ -70,6 +76,23 @@ def _forest(estimator: Any) -> tuple[Checkpoint, Notes]:
         postprocessor="identity_multiclass" if is_classifier else "identity",
     )
     return checkpoint, Notes(categories=_categories(estimator, getattr(estimator, "_categorical_encoder", None)))
+
+
+def _class_shares(value: Doubles) -> Doubles:
+    """(nodes, targets, classes) probabilities. Release 1.3 stores weights, and divides them as it predicts."""
+    totals = value.sum(axis=2, keepdims=True)
+    if _is_1_3():
+        return value / np.where(totals == 0, 1, totals)
+    if not (np.isclose(totals, 1) | (totals == 0)).all():
+        raise UnsupportedModelError(
+            "its leaves hold counts, so it was pickled by scikit-learn 1.3 or earlier, and this release misreads it; "
+            "load it under scikit-learn 1.3, or train it again"
+        )
+    return value
+
+
+def _is_1_3() -> bool:
+    return installed_release("sklearn") == (1, 3)
 
 
 def _gradient_boosting(estimator: Any) -> tuple[Checkpoint, Notes]:
@@ -87,17 +110,22 @@ def _gradient_boosting(estimator: Any) -> tuple[Checkpoint, Notes]:
 
 def _histogram_boosting(estimator: Any) -> tuple[Checkpoint, Notes]:
     features, encoder = np.arange(estimator.n_features_in_), None
-    if estimator.is_categorical_ is not None:
-        # Its preprocessor moves the categorical features to the front.
-        features = np.argsort(~estimator.is_categorical_, kind="stable")
-        encoder = estimator._preprocessor.named_transformers_["encoder"]
-    trees = [histogram_tree(predictor, features) for iteration in estimator._predictors for predictor in iteration]
+    predictors = [predictor for iteration in estimator._predictors for predictor in iteration]
+    if _is_1_3():
+        known, row_of_feature = estimator._bin_mapper.make_known_categories_bitsets()
+        trees = [unencoded_histogram_tree(predictor, known, row_of_feature) for predictor in predictors]
+    else:
+        if estimator.is_categorical_ is not None:
+            # Its preprocessor moves the categorical features to the front.
+            features = np.argsort(~estimator.is_categorical_, kind="stable")
+            encoder = estimator._preprocessor.named_transformers_["encoder"]
+        trees = [histogram_tree(predictor, features) for predictor in predictors]
     checkpoint, notes = _boosted(estimator, trees, estimator._baseline_prediction.ravel(), zero_is_positive=False)
     return checkpoint, replace(notes, categories=_categories(estimator, encoder))
 
 
 def _boosted(estimator: Any, trees: list[Tree], base: Any, zero_is_positive: bool) -> tuple[Checkpoint, Notes]:
-    link = type(estimator._loss.link).__name__
+    link = type(getattr(estimator._loss, "link", estimator._loss)).__name__
     if link not in _POSTPROCESSORS:
         raise UnsupportedModelError(f"the link function of its loss, {link}, is not supported")
     postprocessor, alpha = _POSTPROCESSORS[link]
@@ -113,6 +141,9 @@ def _boosted(estimator: Any, trees: list[Tree], base: Any, zero_is_positive: boo
     if len(estimator.classes_) < 2:
         raise UnsupportedModelError("it was fitted on a single class")
     checkpoint = replace(checkpoint, task_type=layout.BINARY if len(base) == 1 else layout.MULTICLASS)
+    if _is_1_3() and link != "ExponentialLoss":
+        # It takes the first largest probability.
+        return checkpoint, Notes()
     return checkpoint, Notes(decision=Decision(on_margin=True, boundary=0.0, inclusive=zero_is_positive))
 
 

@@ -27,7 +27,7 @@ def exact_tree(estimator: Any, value: Doubles, feature: NDArray[Any]) -> Tree:
     return {
         **_splits(is_leaf, tree.children_left, tree.children_right, feature, tree.threshold, categorical, sets),
         **_leaves(is_leaf, value),
-        "default_left": tree.missing_go_to_left,
+        "default_left": tree.missing_go_to_left != 0,
         "data_count": tree.n_node_samples,
         "data_count_present": np.ones_like(is_leaf),
         "sum_hess": tree.weighted_n_node_samples,
@@ -35,12 +35,14 @@ def exact_tree(estimator: Any, value: Doubles, feature: NDArray[Any]) -> Tree:
     }
 
 
-def histogram_tree(predictor: Any, features: NDArray[Any]) -> Tree:
+def histogram_tree(predictor: Any, features: NDArray[Any], bit_sets: NDArray[np.uint32] | None = None) -> Tree:
     """A tree of HistGradientBoosting, whose own feature `f` is the user's `features[f]`."""
     nodes = predictor.nodes
     is_leaf = nodes["is_leaf"] != 0
     categorical = (nodes["is_categorical"] != 0) & ~is_leaf
-    sets = _bit_sets(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][categorical]])
+    sets = _bit_sets(
+        (predictor.raw_left_cat_bitsets if bit_sets is None else bit_sets)[nodes["bitset_idx"][categorical]]
+    )
     left, right = nodes["left"].astype(np.int64), nodes["right"].astype(np.int64)
     return {
         **_splits(is_leaf, left, right, features[nodes["feature_idx"]], nodes["num_threshold"], categorical, sets),
@@ -48,6 +50,18 @@ def histogram_tree(predictor: Any, features: NDArray[Any]) -> Tree:
         "default_left": nodes["missing_go_to_left"],
         "data_count": nodes["count"],
         "data_count_present": np.ones_like(is_leaf),
+    }
+
+
+def unencoded_histogram_tree(predictor: Any, known: NDArray[np.uint32], row_of_feature: NDArray[Any]) -> Tree:
+    """The same from release 1.3, where a category is its own code, and an unknown one goes where missing values do."""
+    nodes, bit_sets = predictor.nodes, predictor.raw_left_cat_bitsets.copy()
+    lists_right = (nodes["is_categorical"] != 0) & (nodes["is_leaf"] == 0) & (nodes["missing_go_to_left"] != 0)
+    flipped = nodes[lists_right]
+    bit_sets[flipped["bitset_idx"]] = known[row_of_feature[flipped["feature_idx"]]] & ~bit_sets[flipped["bitset_idx"]]
+    return {
+        **histogram_tree(predictor, np.arange(len(row_of_feature)), bit_sets),
+        "category_list_right_child": lists_right,
     }
 
 

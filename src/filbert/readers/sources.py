@@ -13,6 +13,15 @@ from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.readers import boosters, formats, scikit_learn, sidecar
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.notes import Saved
+from filbert.readers.releases import check_release
+
+# The boosters come first, since their estimators derive from scikit-learn's.
+_CAPTURERS = {
+    "xgboost": boosters.capture_xgboost,
+    "lightgbm": boosters.capture_lightgbm,
+    "catboost": boosters.capture_catboost,
+    "sklearn": scikit_learn.capture,
+}
 
 
 def capture(source: Any) -> Saved:
@@ -20,14 +29,9 @@ def capture(source: Any) -> Saved:
         return _read_file(Path(source))
     # An object's own classes say what it is, so no training library is ever imported just to ask.
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if "xgboost" in packages:
-        return boosters.capture_xgboost(source)
-    if "lightgbm" in packages:
-        return boosters.capture_lightgbm(source)
-    if "catboost" in packages:
-        return boosters.capture_catboost(source)
-    if "sklearn" in packages:
-        return scikit_learn.capture(source)
+    if package := next((package for package in _CAPTURERS if package in packages), None):
+        check_release(package)
+        return _CAPTURERS[package](source)
     if "treelite" in packages and hasattr(source, "serialize_bytes"):
         return Saved("treelite_checkpoint", source.serialize_bytes())
     raise UnsupportedModelError(

@@ -1,6 +1,7 @@
 """XGBoost's model document, which its JSON, UBJSON and legacy binary files all hold."""
 
 import json
+import math
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from filbert.assemble import check_dimensions, require
 from filbert.ensemble import Reading
 from filbert.errors import UnsupportedModelError
-from filbert.model import InputRules, Model
+from filbert.model import InputRules, Model, Task
 from filbert.readers import ubjson
 from filbert.readers.checks import numbers
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
@@ -53,6 +54,7 @@ def read_document(document: Document) -> Draft:
     table, deleted_nodes = node_table(trees, tree_output, tree_weights, n_features, n_outputs)
     categories = read_categories(forest, version)
     attributes = learner.get("attributes") or {}
+    estimator = _estimator_state(attributes)
     return Draft(
         table,
         n_features,
@@ -63,7 +65,7 @@ def read_document(document: Document) -> Draft:
             task=objective.task,
             library="XGBoost",
             feature_names=tuple(learner.get("feature_names") or ()) or None,
-            classes=default_classes(objective.task, n_outputs),
+            classes=_classes(estimator, objective.task, n_outputs),
             decision=objective.decision,
             inputs=InputRules(absent_is_missing=True, takes_pandas_codes=categories is None, categories=categories),
             adjustment=objective.adjustment,
@@ -71,6 +73,7 @@ def read_document(document: Document) -> Draft:
         _round_ends(forest, attributes, tree_output, n_outputs),
         best_rounds=_count(attributes, "best_iteration", plus=1),
         deleted_nodes=deleted_nodes,
+        trained_missing_value=_missing_value(estimator),
     )
 
 
@@ -84,6 +87,27 @@ def _forest(booster: Document) -> tuple[Document, NDArray[np.float32]]:
     weights = numbers(booster.get("weight_drop", forest.get("weight_drop", [])), np.float32, "weight_drop")
     require(len(weights) in (0, len(forest["trees"])), "its DART weights and its trees differ in number")
     return forest, weights
+
+
+def _estimator_state(attributes: Document) -> Document:
+    """What the estimators of release 1.x saved of themselves. Later ones save only their type."""
+    state = json.loads(attributes.get("scikit_learn", "{}"))
+    require(isinstance(state, dict), "its attribute 'scikit_learn' is not an object")
+    return state
+
+
+def _classes(estimator: Document, task: Task, n_outputs: int) -> tuple[NDArray[Any], ...]:
+    indexes, labels = default_classes(task, n_outputs), estimator.get("_le", {}).get("classes_")
+    if labels is None or len(indexes) != 1:
+        return indexes
+    require(np.ndim(labels) == 1 and np.array(labels).dtype.kind in "biufU", "its labels are neither numbers nor text")
+    # A training set that lacks a class leaves fewer labels than outputs, and XGBoost then has no label to give.
+    return (np.array(labels),) if len(labels) == len(indexes[0]) else indexes
+
+
+def _missing_value(estimator: Document) -> float | None:
+    value = estimator.get("missing")
+    return float(value) if isinstance(value, int | float) and not math.isnan(value) else None
 
 
 def _count(attributes: Document, name: str, plus: int = 0) -> int | None:

@@ -48,7 +48,6 @@ def node_table(
         with np.errstate(over="ignore", invalid="ignore"):
             value = value * np.repeat(tree_weights, sizes)[:, None]
     category_set, category_sets = _category_sets(trees, sizes, left)
-    require(not np.isnan(condition[(left != -1) & (category_set == -1)]).any(), "a threshold is not a number")
     # Vector leaves came without weights before 3.2.
     has_weights = all("sum_hessian" in tree for tree in trees)
     with np.errstate(invalid="ignore"):
@@ -58,7 +57,8 @@ def node_table(
             left=left,
             right=right,
             feature=_field(trees, "split_indices", sizes, np.int64),
-            threshold=condition.astype(np.float64),
+            # No number is less than NaN, which early releases wrote after training on infinities.
+            threshold=np.where(np.isnan(condition), -np.inf, condition.astype(np.float64)),
             missing_right=~_field(trees, "default_left", sizes, np.bool_),
             value=value,
             weight=_field(trees, "sum_hessian", sizes, np.float32).astype(np.float64) if has_weights else None,

@@ -47,7 +47,7 @@ def check_answers(forest, case, dtypes=(np.float32, np.float64)):
         compare(forest, case.rows(dtype), case.expected(dtype))
 
 
-def compare(forest, rows, answers):
+def compare(forest, rows, answers, float64_tolerance=1e-12):
     for method, expected in answers.items():
         got = getattr(forest, method)(rows)
         if method == "apply" or (method == "predict" and forest.model.classes):
@@ -57,11 +57,19 @@ def compare(forest, rows, answers):
         else:
             for part, wanted in zip(got, expected, strict=True) if isinstance(expected, list) else [(got, expected)]:
                 assert part.shape == wanted.shape, method
-                np.testing.assert_allclose(part, wanted.astype(part.dtype), rtol=1e-5, atol=1e-5, err_msg=method)
+                close = float64_tolerance if is_in_float64(forest, part) else 1e-5
+                np.testing.assert_allclose(part, wanted.astype(part.dtype), rtol=close, atol=close, err_msg=method)
+
+
+def is_in_float64(forest, answer):
+    """Whether filbert and the library both work in float64."""
+    return answer.dtype == np.float64 and not forest.model.ensemble.response.sums_in_float32
 
 
 def check_shap(forest, case):
-    rows, expected = case.expected_shap
-    values = forest.shap_values(rows)
-    np.testing.assert_allclose(values, expected.reshape(values.shape), rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(values.sum(axis=2), forest.predict_margin(rows).reshape(len(rows), -1), atol=1e-4)
+    sample, expected = case.expected_shap
+    for rows in (sample, sample.astype(np.float64)):
+        values, margins = forest.shap_values(rows), forest.predict_margin(rows).reshape(len(rows), -1)
+        close = 1e-10 if is_in_float64(forest, values) else 1e-4
+        np.testing.assert_allclose(values, expected.reshape(values.shape), rtol=close, atol=close)
+        np.testing.assert_allclose(values.sum(axis=2), margins, rtol=close / 1000, atol=close)

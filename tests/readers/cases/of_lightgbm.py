@@ -20,7 +20,7 @@ def estimator_answers(model, rows):
     answers = {
         "predict": model.predict(rows),
         "predict_margin": model.predict(rows, raw_score=True) / _rounds_averaged(model),
-        "apply": model.predict(rows, pred_leaf=True),
+        "apply": model.predict(rows, pred_leaf=True).reshape(rows.shape[0], -1),
     }
     if isinstance(model, lgb.LGBMClassifier) and not callable(model.objective):
         answers["predict_proba"] = model.predict_proba(rows)
@@ -43,7 +43,9 @@ def squared_error(target, margin):
 
 
 def one_hot_error(target, margin):
-    return squared_error(np.eye(3)[target.astype(int)], margin)
+    wanted = np.eye(3)[target.astype(int)]
+    # Release 3 lays the classes end to end.
+    return squared_error(wanted if margin.ndim == 2 else wanted.T.ravel(), margin)
 
 
 def early_stopping():
@@ -51,6 +53,7 @@ def early_stopping():
     training = lgb.Dataset(data.GAPPY[data.TRAIN], data.NOISY[data.TRAIN])
     held_out = lgb.Dataset(data.GAPPY[data.HELD_OUT], data.NOISY[data.HELD_OUT])
     parameters = {"num_leaves": 6, "learning_rate": 0.8, "verbose": -1, "num_threads": 1, "early_stopping_round": 3}
+    parameters |= {"objective": "regression"}
     model = lgb.train(parameters, training, 30, valid_sets=[held_out], keep_training_booster=True)
 
     def answers(rows):

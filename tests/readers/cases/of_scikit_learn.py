@@ -1,11 +1,13 @@
 from functools import partial
 
 import numpy as np
+import sklearn
 from sklearn import dummy, ensemble, tree
 
 from tests.readers.cases import data
 from tests.readers.cases.case import Case
 
+VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
 FOREST = {"n_estimators": 4, "max_depth": 4}
 BOOSTED = {"n_estimators": 4, "max_depth": 3, "rows": data.DENSE}
 HISTOGRAM = {"max_iter": 4, "max_leaf_nodes": 8}
@@ -33,6 +35,8 @@ def package_shap(model, rows):
 
 def fitted(kind, target, rows=data.GAPPY, weight=None, explained=False, **parameters):
     """`explained` where the shap package can read the estimator."""
+    if VERSION < (1, 4) and "Hist" not in kind.__name__ and "DecisionTree" not in kind.__name__:
+        rows = np.nan_to_num(rows)
     model = kind(random_state=0, **parameters).fit(rows, target, sample_weight=weight)
     extra_values = (np.nan,) if np.isnan(rows).any() else ()
     shap = partial(package_shap, model) if explained else None

@@ -10,7 +10,7 @@ from tests.readers.cases.case import Case
 VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 SMALL = {"n_estimators": 4, "max_depth": 3, "n_jobs": 1, "random_state": 0}
 FEATURE_TYPES = ["c" if feature in data.CATEGORICAL else "q" for feature in range(data.DENSE.shape[1])]
-CATEGORICAL = {"enable_categorical": True, "feature_types": FEATURE_TYPES}
+CATEGORICAL = {"tree_method": "hist", "enable_categorical": True, "feature_types": FEATURE_TYPES}
 
 
 def estimator_answers(model, rows):
@@ -20,13 +20,14 @@ def estimator_answers(model, rows):
         "predict_margin": model.predict(rows, output_margin=True),
         "apply": leaves.reshape(leaves.shape[0], -1),
     }
-    if isinstance(model, xgb.XGBClassifier):
+    if isinstance(model, xgb.XGBClassifier) and (VERSION >= (1, 7) or model.objective != "multi:softmax"):
         answers["predict_proba"] = model.predict_proba(rows)
     return answers
 
 
 def estimator_shap(model, rows):
-    matrix = xgb.DMatrix(rows, missing=model.missing, feature_types=model.feature_types, enable_categorical=True)
+    types = model.get_booster().feature_types
+    matrix = xgb.DMatrix(rows, missing=model.missing, feature_types=types, enable_categorical=True)
     rounds = int(model.get_booster().attr("best_iteration") or -1) + 1
     return model.get_booster().predict(matrix, pred_contribs=True, iteration_range=(0, rounds))
 
@@ -65,7 +66,8 @@ def squared_error(target, margin):
 
 
 def one_hot_error(margin, training):
-    return squared_error(np.eye(3)[training.get_label().astype(int)], margin)
+    parts = squared_error(np.eye(3)[training.get_label().astype(int)], margin)
+    return parts if VERSION >= (2, 1) else [part.ravel() for part in parts]
 
 
 def early_stopping():
@@ -114,7 +116,7 @@ TRAINERS = {
     "xgb_dart_multiclass": classifier(data.CLASS, **DART),
     "xgb_forest": partial(fitted, xgb.XGBRFClassifier, data.CLASS),
     "xgb_pruned": regressor(data.VALUE, tree_method="exact", gamma=25, max_depth=5),
-    "xgb_loss_guided": regressor(data.VALUE, grow_policy="lossguide", max_depth=0, max_leaves=20),
+    "xgb_loss_guided": regressor(data.VALUE, tree_method="hist", grow_policy="lossguide", max_depth=0, max_leaves=20),
     "xgb_single_leaves": classifier(data.CLASS, gamma=1e9),
     "xgb_one_hot_categories": regressor(data.VALUE, max_cat_to_onehot=100, **CATEGORICAL),
     "xgb_partitioned_categories": classifier(data.BINARY, max_cat_to_onehot=1, **CATEGORICAL),

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from pyarrow import parquet
 
 from filbert.cli.tables.columns import Batch, Selection, Table, as_features, empty_batch, find_places
@@ -17,17 +18,19 @@ def read_parquet(path: Path, model: Model, selection: Selection, batch_rows: int
     file = parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
     names = file.schema_arrow.names
     places = find_places(names, model, selection)
-    features, kept = [names[place] for place in places.features], [names[place] for place in places.kept]
+    features, kept = [names[place] for place in places.present], [names[place] for place in places.kept]
     if len(set(features)) < len(features):
         raise InputError("two of its columns have the same name")
     needed = list(dict.fromkeys(features + kept))
     parts = (
         file.iter_batches(batch_rows, columns=needed) if file.metadata.num_rows else [empty_batch(file.schema_arrow)]
     )
-    batches = (
-        Batch(as_features([part[name] for name in features], model), part.select(kept).columns) for part in parts
-    )
-    return Table(batches, file.metadata.num_rows)
+
+    def batch_of(part: pa.RecordBatch) -> Batch:
+        columns = [pa.nulls(len(part)) if place is None else part[names[place]] for place in places.features]
+        return Batch(as_features(columns, model), part.select(kept).columns)
+
+    return Table(map(batch_of, parts), file.metadata.num_rows)
 
 
 def read_npy(path: Path, selection: Selection, batch_rows: int) -> Table:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from filbert.cli.tables.columns import Places
 from filbert.inputs.categories import Coder, coders_of
+from filbert.inputs.names import needed_features
 from filbert.model import Model
 
 logger = logging.getLogger("filbert")
@@ -33,8 +34,10 @@ def is_cell(text: str) -> bool:
 def column_types(guessed: pa.Schema, places: Places, model: Model) -> dict[str, pa.DataType]:
     """Arrow's guess from the first rows would turn the id 007 into 7, and fail on a later fraction."""
     types = dict.fromkeys(guessed.names, pa.binary()) | {guessed[place].name: pa.string() for place in places.kept}
-    coders = _coders_by_feature(model)
+    coders, needed = _coders_by_feature(model), needed_features(model)
     for feature, place in enumerate(places.features):
+        if place is None or feature not in needed:
+            continue
         field = guessed[place]
         is_text = field.type == pa.string() if coders is None else feature in coders and coders[feature].is_text
         types[field.name] = pa.string() if is_text else pa.bool_() if field.type == pa.bool_() else pa.float64()
@@ -84,4 +87,4 @@ def _coders_by_feature(model: Model) -> dict[int, Coder] | None:
 
 
 def _texts(coders: Sequence[Coder]) -> pa.Array:
-    return pa.array([value for coder in coders for value in coder.known if isinstance(value, str)], pa.string())
+    return pa.array([value for coder in coders for value in coder.spellings], pa.string())

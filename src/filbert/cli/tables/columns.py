@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from filbert.errors import InputError
 from filbert.inputs import match_columns
-from filbert.inputs.names import listed
+from filbert.inputs.names import listed, needed_features
 from filbert.model import Model
 
 _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
@@ -41,24 +41,27 @@ class Selection:
 
 @dataclass(frozen=True)
 class Places:
-    features: list[int]
+    features: Sequence[int | None]
+    """None for one that is absent, and that the model can do without."""
     kept: list[int]
+
+    @property
+    def present(self) -> list[int]:
+        return [place for place in self.features if place is not None]
 
 
 def find_places(names: Sequence[str], model: Model, selection: Selection, by_position: bool = False) -> Places:
-    for name in (*selection.keep, *selection.drop):
-        if name not in names:
-            raise InputError(f"there is no column {name!r}; the columns are {listed(names)}")
-        if name in selection.keep and names.count(name) > 1:
-            raise InputError(f"{names.count(name)} columns are named {name!r}")
-    kept = [names.index(name) for name in selection.keep]
+    keep, drop = ([_as_in_file(name, names) for name in given] for given in (selection.keep, selection.drop))
+    if repeated := [name for name in keep if names.count(name) > 1]:
+        raise InputError(f"{names.count(repeated[0])} columns are named {repeated[0]!r}")
+    kept = [names.index(name) for name in keep]
     if model.feature_names and not by_position:
         features = _match_names(names, model)
-        if needed := [names[place] for place in features if names[place] in selection.drop]:
+        if needed := [name for feature in needed_features(model) if (name := names[features[feature] or 0]) in drop]:
             raise InputError(f"--drop names {listed(needed)}, which the model needs")
         return Places(features, kept)
 
-    others = {*selection.keep, *selection.drop}
+    others = {*keep, *drop}
     candidates = [place for place, name in enumerate(names) if name not in others and not _NO_NAME.fullmatch(name)]
     n_features = model.ensemble.n_features
     if len(candidates) != n_features:
@@ -70,7 +73,17 @@ def find_places(names: Sequence[str], model: Model, selection: Selection, by_pos
     return Places(candidates, kept)
 
 
-def _match_names(names: Sequence[str], model: Model) -> list[int]:
+def _as_in_file(name: str, names: Sequence[str]) -> str:
+    """Like a feature, a named column is found whatever its case."""
+    matches = {name} if name in names else {each for each in names if each.casefold() == name.casefold()}
+    if not matches:
+        raise InputError(f"there is no column {name!r}; the columns are {listed(names)}")
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be any of the columns {listed(sorted(matches))}")
+    return matches.pop()
+
+
+def _match_names(names: Sequence[str], model: Model) -> list[int | None]:
     """Exactly if possible, else whatever the case: databases export their column names in capitals."""
     try:
         return match_columns(names, model)

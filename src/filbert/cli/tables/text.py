@@ -67,7 +67,7 @@ def _find_places(names: list[str], model: Model, selection: Selection, dialect: 
     except InputError as error:
         raise InputError(f"{error}; {_LAYOUT_ADVICE}") from error
     # One value is enough: the other cells of a first row may be text that only a later row would be refused for.
-    has_value = any(is_cell(names[place]) or names[place] in dialect.na for place in places.features)
+    has_value = any(is_cell(names[place]) or names[place] in dialect.na for place in places.present)
     if dialect.header is None and not model.feature_names and has_value:
         raise InputError("its first line could be names or a row of values; pass --header or --no-header")
     return places
@@ -124,7 +124,10 @@ def _batches(
     rows_read = 0 if dialect.header is False else 1
 
     def batch_of(part: pa.RecordBatch) -> Batch:
-        features = [categories.tidy(feature, names[at], part.column(at)) for feature, at in enumerate(places.features)]
+        features = [
+            pa.nulls(len(part)) if at is None else categories.tidy(feature, names[at], part.column(at))
+            for feature, at in enumerate(places.features)
+        ]
         return Batch(as_features(features, model), [part.column(place) for place in places.kept])
 
     with _explaining_faults(dialect, names), _open(path, dialect, types) as reader:

@@ -56,11 +56,14 @@ def set_edges(ensemble: Ensemble, wide: bool) -> tuple[Offsets, NDArray[np.int64
     sets = ensemble.category_sets
     members = sets.members.astype(np.int64)
     owner = np.repeat(np.arange(len(sets.start) - 1), np.diff(sets.start))
-    is_edge = np.ones((len(members), 2), np.bool_)
-    is_edge[1:, 0] = is_edge[:-1, 1] = (np.diff(members) != 1) | (np.diff(owner) != 0)
-    edges = np.stack([members, members + 1], axis=1)[is_edge]
-    start = starts_of(is_edge.sum(axis=1))[sets.start]
-    return start, threshold_keys(np.where(edges == 0, ensemble.reading.category_floor, edges), wide)
+    bounds = np.stack([members, members + 1], axis=1)
+    keys = threshold_keys(np.where(bounds == 0, ensemble.reading.category_floor, bounds), wide)
+    # Past 2**24 there are categories that no float32 falls in. Neighbours that touch have no edge between them.
+    is_reached = keys[:, 0] < keys[:, 1]
+    keys, owner = keys[is_reached], owner[is_reached]
+    is_edge = np.ones(keys.shape, np.bool_)
+    is_edge[1:, 0] = is_edge[:-1, 1] = (keys[1:, 0] != keys[:-1, 1]) | (np.diff(owner) != 0)
+    return starts_of(is_edge.sum(axis=1))[starts_of(is_reached)[sets.start]], keys[is_edge]
 
 
 @inline

@@ -1,0 +1,39 @@
+"""The one lock for all that is imported, compiled or packed on first use.
+
+A fork waits for it. Otherwise the child would find locks, Python's and Numba's too, held by a thread that it lacks.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+PREPARING = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=PREPARING.acquire, after_in_parent=PREPARING.release, after_in_child=PREPARING.release)
+
+
+class Prepared(dict[Key, Value]):
+    """Makes each key's value once, when it is first asked for."""
+
+    def __init__(self, make: Callable[[Key], Value]) -> None:
+        self._make = make
+
+    def __missing__(self, key: Key) -> Value:
+        with PREPARING:
+            if key not in self:
+                self[key] = self._make(key)
+        return self[key]
+
+
+class prepared_property(cached_property[Value]):
+    """Python 3.11's `cached_property` has a lock of its own, which a fork must not find held."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with PREPARING:
+            return super().__get__(instance, owner)
