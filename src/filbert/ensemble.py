@@ -7,13 +7,13 @@ guarantees every index, so kernels need no bounds checks.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.links import Link
+from filbert.preparing import prepared_property
 
 Ints = NDArray[np.int32]
 Offsets = NDArray[np.int64]
@@ -37,13 +37,12 @@ class Reading:
     missing_value: float = float("nan")
     category_floor: float = 0.0
 
-    def widen(self, rows: Any) -> Any:
-        """A float64 copy of NumPy or CuPy rows, in which a cell that was missing in its own precision stays so."""
-        wide = rows.astype(np.float64)
+    def keep_missing(self, wide: Any, dtype: np.dtype[Any]) -> Any:
+        """For NumPy or CuPy rows just widened from `dtype`: sets NaN where a cell was missing in its own precision."""
         if not math.isnan(self.missing_value):
             # The float32 nearest to 0.1, say, stops being equal to 0.1 once it is a float64.
             with np.errstate(over="ignore"):
-                wide[rows == rows.dtype.type(self.missing_value)] = np.nan
+                wide[wide == float(dtype.type(self.missing_value))] = np.nan
         return wide
 
 
@@ -160,7 +159,7 @@ class Ensemble:
     def max_depth(self) -> int:
         return int(self.trees.depth.max(initial=0))
 
-    @cached_property
+    @prepared_property
     def leaf_start(self) -> Offsets:
         """Tree `t` owns leaves `leaf_start[t]:leaf_start[t + 1]`: one more than it has inner nodes."""
         return (self.trees.start + np.arange(self.n_trees + 1)) // 2

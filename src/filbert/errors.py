@@ -23,3 +23,11 @@ class InputError(FilbertError, ValueError):
 
 class EngineError(FilbertError, RuntimeError):
     """An engine cannot start or finish its work on this machine."""
+
+
+class EngineUnusableError(EngineError):
+    """An engine cannot run this model on this machine at all, so the next one may be tried."""
+
+
+class EngineAbsentError(EngineUnusableError):
+    """The machine simply lacks the engine's hardware, which is no cause for a warning."""

@@ -1,23 +1,24 @@
 """The public face of a loaded model."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from filbert import labels
 from filbert.adjustments import adjusted
-from filbert.engines import create_engine
-from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine, HostEngine
-from filbert.errors import ConfigError, InputError, UnsupportedModelError
-from filbert.inputs import FLOATS, read_base_margin, reads_matrices_directly, row_blocks
-from filbert.model import Decision, Model, Task
+from filbert.engines import EngineChoice, choose_engines
+from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, DeviceEngine, Engine, like, to_float64, to_host
+from filbert.errors import ConfigError, EngineUnusableError, InputError, UnsupportedModelError
+from filbert.inputs import FLOATS, as_floats, read_base_margin, reads_matrices_directly, row_blocks
+from filbert.labels import decision_for
+from filbert.model import Model, Task
+from filbert.preparing import PREPARING
+from filbert.ties import TieBreaker
 
 _DLPACK_CUDA_DEVICES = (2, 13)
-_TIE_BLOCK_CELLS = 1 << 20
 
-Step = Callable[[Array, Array | None], Array]
+Step = Callable[[Engine, Array, Array | None], Array]
 """Answers one block of rows, given their base margins."""
 
 
@@ -28,10 +29,13 @@ class Forest:
     `base_margin` gives each row a starting margin, shaped as `predict_margin` returns it.
     """
 
-    def __init__(self, model: Model, engine: str = "auto", threads: int | None = None, device: int | None = None):
+    def __init__(
+        self, model: Model, engine: str | EngineChoice = "auto", threads: int | None = None, device: int | None = None
+    ):
         self.model = model
-        self._options = (engine, threads, device)
-        self._engine = create_engine(model.ensemble, engine, threads, device)
+        self._choice = engine if isinstance(engine, EngineChoice) else choose_engines(engine, threads, device)
+        self._engine = self._choice.start(model.ensemble)
+        self._tie_breaker = TieBreaker(model)
         self._direct_shape = (model.ensemble.n_features,) if reads_matrices_directly(model) else None
         self._plain_shape = self._direct_shape if model.adjustment is None else None
         self._one_output = model.ensemble.n_outputs == 1
@@ -39,7 +43,7 @@ class Forest:
         self._is_binary = model.task is Task.BINARY and self._one_output
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.model, *self._options)
+        return Forest, (self.model, self._choice)
 
     def __repr__(self) -> str:
         return f"<Forest: {self.model.task.value}, {self.n_trees} trees, {self.n_features} features, on {self.engine}>"
@@ -79,19 +83,21 @@ class Forest:
             dtype = np.dtype(np.float32 if np.dtype(dtype).type is np.float32 else np.float64)
         except TypeError as error:
             raise ConfigError(f"dtype is {dtype!r}; expected a NumPy dtype") from error
-        self._engine.warm_up(dtype, shap)
-        if self.model.classes:
-            self._exact_per_tree(np.zeros((1, self.n_features), dtype))
+        engine = self._engine
+        try:
+            engine.warm_up(dtype, shap)
+            if self.model.classes:
+                self._tie_breaker.warm_up(engine, dtype)
+        except EngineUnusableError as error:
+            self._fall_back(engine, error)
+            self.warm_up(dtype, shap=shap)
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Labels for a classifier; else values, (rows,) or (rows, targets)."""
         if self._is_regressor:
             values = self._scores(X, VALUE, base_margin)
             return values.ravel() if self._one_output else values
-        indexes = self.predict_class_index(X, base_margin=base_margin)
-        answer = labels.labels_of(self.model, self._to_host(indexes))
-        stays_on_host = isinstance(indexes, np.ndarray) or answer.dtype.kind not in "biuf"
-        return answer if stays_on_host else self._device_engine().to_device(answer)
+        return self._run(X, base_margin, self._tie_breaker.labels)
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, classes) probabilities; two columns for a binary model.
@@ -122,8 +128,8 @@ class Forest:
 
         With a `threshold`, a binary model's index is 1 where its value is strictly above that.
         """
-        decision = labels.decision_for(self.model, threshold)
-        return self._run(X, base_margin, lambda rows, base: self._decide(rows, base, decision))
+        decision = decision_for(self.model, threshold)
+        return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))
 
     def score_samples(self, X: Any) -> Array:
         """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""
@@ -135,11 +141,11 @@ class Forest:
 
     def apply(self, X: Any) -> Array:
         """(rows, trees) leaves, numbered as the training library numbers them."""
-        return self._run(X, None, lambda rows, _: self._engine.leaves(rows))
+        return self._run(X, None, lambda engine, rows, _: engine.leaves(rows))
 
     def predict_per_tree(self, X: Any) -> Array:
         """Each tree's leaf value before any averaging: (rows, trees), or (rows, trees, width) for vector leaves."""
-        values = self._run(X, None, lambda rows, _: self._engine.per_tree(rows))
+        values = self._run(X, None, lambda engine, rows, _: engine.per_tree(rows))
         return values[:, :, 0] if values.shape[2] == 1 else values
 
     def shap_values(self, X: Any, *, base_margin: Any = None) -> Array:
@@ -148,41 +154,39 @@ class Forest:
 
     def shap_interaction_values(self, X: Any) -> Array:
         """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
-
-        def step(rows: Array, _: None) -> Array:
-            return self._like(rows, self._host_engine.interactions(self._to_host(rows)))
-
-        return self._run(X, None, step)
+        return self._run(X, None, _interactions)
 
     def _scores(self, X: Any, form: int, base_margin: Any) -> Array:
         # The common case comes first and inline: for one row it takes as long as the trees do.
         if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
-            flags = X.flags
+            flags, engine = X.flags, self._engine
             if flags.c_contiguous and flags.aligned:
-                return self._engine.scores(X, form, None)
-        return self._run(X, base_margin, lambda rows, base: self._score_block(rows, form, base))
+                try:
+                    return engine.scores(X, form, None)
+                except EngineUnusableError as error:
+                    self._fall_back(engine, error)
+        return self._run(X, base_margin, lambda engine, rows, base: self._score_block(engine, rows, form, base))
 
-    def _score_block(self, rows: Array, form: int, base: Array | None) -> Array:
-        scores = self._engine.scores(rows, form, base)
+    def _score_block(self, engine: Engine, rows: Array, form: int, base: Array | None) -> Array:
+        scores = engine.scores(rows, form, base)
         if form == MARGIN or self.model.adjustment is None:
             return scores
-        return self._like(rows, adjusted(self.model.adjustment, self._to_host(scores)))
+        return like(engine, rows, adjusted(self.model.adjustment, to_host(engine, scores)))
 
     def _anomaly_scores(self, X: Any, shifted: bool) -> Array:
         isolation = self.model.isolation
         if isolation is None:
             raise UnsupportedModelError(f"score_samples needs an isolation forest; this is for {self.model.task.value}")
         offset = isolation.offset if shifted else 0.0
+        return self._run(X, None, lambda engine, rows, _: self._tie_breaker.anomaly_scores(engine, rows, offset))
 
-        def step(rows: Array, _: None) -> Array:
-            values = self._engine.scores(rows, VALUE, None)
-            scores = (-offset - values).ravel()
-            # The sign must agree with `predict`.
-            for tied, exact in self._exact_near_ties(rows, None, values, self.model.decision):
-                scores[tied] = self._like(rows, (-offset - exact).ravel().astype(rows.dtype))
-            return scores
-
-        return self._run(X, None, step)
+    def _explain(self, engine: Engine, rows: Array, base: Array | None) -> Array:
+        values = engine.shap(rows)
+        if base is not None:
+            own = self.model.ensemble.response.base
+            # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
+            values[:, :, -1] += base - like(engine, rows, np.where(np.isfinite(own), own, 0))
+        return values
 
     def _run(self, X: Any, base_margin: Any, step: Step) -> Array:
         if _is_on_device(X):
@@ -191,14 +195,30 @@ class Forest:
         base = None if base_margin is None else self._read_base_margin(base_margin, n_rows, on_device=False)
         out, done = None, 0
         for rows in blocks:
-            part = step(rows, None if base is None else base[done : done + len(rows)])
+            part = self._run_block(rows, None if base is None else base[done : done + len(rows)], step)
             if len(part) == n_rows:
                 return part
             if out is None:
                 out = np.empty((n_rows, *part.shape[1:]), part.dtype)
             out[done : done + len(part)] = part
             done += len(part)
+        if done != n_rows:
+            raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
         return out
+
+    def _run_block(self, rows: Array, base: Array | None, step: Step) -> Array:
+        engine = self._engine
+        try:
+            return step(engine, rows, base)
+        except EngineUnusableError as error:
+            self._fall_back(engine, error)
+        return self._run_block(rows, base, step)
+
+    def _fall_back(self, failed: Engine, error: EngineUnusableError) -> None:
+        """Kernels are compiled as calls need them, so an engine that started can still turn out to be unusable."""
+        with PREPARING:
+            if self._engine is failed:
+                self._engine = self._choice.fall_back(self.model.ensemble, failed.name, error)
 
     def _run_on_device(self, X: Any, base_margin: Any, step: Step) -> Array:
         engine = self._device_engine()
@@ -206,9 +226,10 @@ class Forest:
             rows = engine.adopt(X)
             if rows.shape[1:] != self._direct_shape:
                 # The host path re-codes categories, or words the error for a wrong shape.
-                return engine.to_device(self._run(engine.to_host(rows), base_margin, step))
+                answers = self._run(engine.to_host(rows), base_margin, step)
+                return engine.to_device(answers) if answers.dtype.kind in "biuf" else answers
             base = None if base_margin is None else self._read_base_margin(base_margin, len(rows), on_device=True)
-            return step(rows, base)
+            return step(engine, rows if rows.dtype in FLOATS else as_floats(rows, self.model), base)
 
     def _read_base_margin(self, given: Any, n_rows: int, on_device: bool) -> Array:
         """What replaces the model's base, where the rows are."""
@@ -219,69 +240,18 @@ class Forest:
         base = read_base_margin(given, n_rows, self.model)
         return self._device_engine().to_device(base) if on_device else base
 
-    def _decide(self, rows: Array, base: Array | None, decision: Decision) -> Array:
-        scores = self._engine.scores(rows, MARGIN if decision.on_margin else VALUE, base)
-        indexes = labels.class_indexes(self.model, scores, decision)
-        for tied, exact in self._exact_near_ties(rows, base, scores, decision):
-            indexes[tied] = self._like(rows, labels.class_indexes(self.model, exact, decision))
-        return indexes
-
-    def _exact_near_ties(
-        self, rows: Array, base: Array | None, scores: Array, decision: Decision
-    ) -> Iterator[tuple[Array, Array]]:
-        """The rows whose class rounding could change, a block at a time, with the training library's own scores."""
-        ensemble, width = self.model.ensemble, labels.TIE_WIDTH
-        if self._is_regressor:
-            width = labels.regression_tie_width(ensemble, self._largest_margin, decision.boundary)
-        ties = labels.near_ties(self.model, scores, decision, width)
-        step = max(1, _TIE_BLOCK_CELLS // (ensemble.n_trees * ensemble.leaf_width + ensemble.n_features))
-        for start in range(0, len(ties), step):
-            tied = ties[start : start + step]
-            per_tree = self._exact_per_tree(self._to_host(rows[tied]))
-            tied_base = ensemble.response.base if base is None else self._to_host(base[tied])
-            yield tied, labels.exact_scores(self.model, per_tree, tied_base, decision.on_margin)
-
-    def _exact_per_tree(self, rows: Array) -> Array:
-        """Leaf values as doubles, whatever the dtype of the host rows."""
-        ensemble = self.model.ensemble
-        if ensemble.leaves.linear is None:
-            return self._leaf_finder.values(self._engine.leaves(rows))
-        return self._engine.per_tree(ensemble.reading.widen(rows))
-
-    @cached_property
-    def _largest_margin(self) -> float:
-        return labels.largest_margin(self.model.ensemble)
-
-    @cached_property
-    def _leaf_finder(self) -> labels.LeafFinder:
-        return labels.LeafFinder(self.model.ensemble)
-
-    def _explain(self, rows: Array, base: Array | None) -> Array:
-        values = self._engine.shap(rows)
-        if base is not None:
-            own = self.model.ensemble.response.base
-            # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
-            values[:, :, -1] += base - self._like(rows, np.where(np.isfinite(own), own, 0))
-        return values
-
-    @cached_property
-    def _host_engine(self) -> HostEngine:
-        on_host = (
-            self._engine if self.engine != "gpu" else create_engine(self.model.ensemble, "cpu", self._options[1], None)
-        )
-        return cast(HostEngine, on_host)
+    def _widened(self, rows: Array) -> Array:
+        """Engine-ready rows as float64 that reach the same leaves, and so give an answer with all its digits."""
+        return self.model.ensemble.reading.keep_missing(to_float64(self._engine, rows), rows.dtype)
 
     def _device_engine(self) -> DeviceEngine:
         if self.engine != "gpu":
             raise InputError(f"the array is in GPU memory, but this forest runs on the {self.engine} engine")
         return cast(DeviceEngine, self._engine)
 
-    def _to_host(self, array: Array) -> Array:
-        return array if isinstance(array, np.ndarray) else self._device_engine().to_host(array)
 
-    def _like(self, rows: Array, array: Array) -> Array:
-        """A host array, moved to where the rows are."""
-        return array if isinstance(rows, np.ndarray) else self._device_engine().to_device(array)
+def _interactions(engine: Engine, rows: Array, _: None) -> Array:
+    return like(engine, rows, engine.interactions(to_host(engine, rows)))
 
 
 def _is_on_device(array: Any) -> bool:

@@ -39,3 +39,21 @@ def apply_link(link: Link, scale: float, margins: NDArray[Any]) -> NDArray[Any]:
                 return x * np.abs(x)
             case Link.STEP:
                 return (x > 0).astype(x.dtype)
+
+
+def invert_link(link: Link, value: float) -> float:
+    """The input at which a link other than softmax passes the value: infinite if it never does."""
+    y = np.float64(value)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        match link:
+            case Link.SIGMOID:
+                y = np.log(y.clip(0, 1) / (1 - y.clip(0, 1)))
+            case Link.EXP:
+                y = np.log(y.clip(0))
+            case Link.SOFTPLUS:
+                y += np.log(-np.expm1(-y.clip(0)))
+            case Link.SIGNED_SQUARE:
+                y = np.sign(y) * np.sqrt(np.abs(y))
+            case Link.STEP:
+                y = np.float64(0) if 0 <= y < 1 else y * np.inf
+    return float(y)

@@ -1,4 +1,3 @@
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +6,6 @@ import pytest
 import filbert
 from filbert import limits
 from filbert.assemble import NodeTable, assemble
-from filbert.engines import create_engine
 from filbert.engines.numpy import NumpyEngine
 from filbert.ensemble import CategorySets, Reading, Response, float32_thresholds, thresholds_above
 
@@ -69,19 +67,3 @@ def test_derived_thresholds_send_every_float32_the_same_way():
         beside = [np.nextafter(nearest, np.float32(side)) for side in (-np.inf, np.inf)]
     for cells in (nearest, *beside):
         np.testing.assert_array_equal(cells >= float32_thresholds(thresholds_above(doubles)), cells > doubles)
-
-
-def test_auto_falls_back_and_a_named_engine_does_not(monkeypatch, caplog):
-    ensemble = assemble(TABLE, 2, Reading(), RESPONSE)
-    for name in ("gpu", "cpu"):
-        monkeypatch.setitem(sys.modules, f"filbert.engines.{name}", None)
-        with pytest.raises(filbert.EngineError, match=f"the {name} engine cannot start"):
-            create_engine(ensemble, name, None, None)
-    assert create_engine(ensemble, "auto", None, None).name == "numpy"
-    assert "not using the cpu engine" in caplog.text
-
-
-@pytest.mark.parametrize("options", [("fast", None, None), ("cpu", 0, None), ("cpu", 1.5, None), ("gpu", None, -1)])
-def test_bad_engine_options_are_refused(options):
-    with pytest.raises(filbert.ConfigError, match="expected"):
-        create_engine(assemble(TABLE, 2, Reading(), RESPONSE), *options)

@@ -21,7 +21,7 @@ def test_threads_change_no_bit(kernel):
     program = KERNELS[kernel](ENSEMBLE, ROWS.dtype)
     alone, together = np.full((2, len(ROWS), 1), np.nan, np.float32)
     program.run(ROWS, MARGIN, None, alone)
-    program.run_on_threads(ROWS, MARGIN, None, together, 5)
+    program.run_scheduled(ROWS, MARGIN, None, together, 5, 5120)
     assert np.isfinite(alone).all()
     np.testing.assert_array_equal(together, alone)
 
@@ -49,9 +49,8 @@ def test_threads_work_in_a_forked_child():
 
 def test_small_batches_walk_on_one_thread_and_large_ones_are_sliced_on_all():
     costs = Costs(ENSEMBLE, 4)
-    assert costs.choose(1) == (False, 1)
-    assert costs.choose(64) == (True, 1)
-    assert costs.choose(1_000_000) == (True, 4)
+    chosen = [(is_sliced, schedule.n_threads) for is_sliced, schedule in map(costs.choose, (1, 64, 1_000_000))]
+    assert chosen == [(False, 1), (True, 1), (True, 4)]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """What a Forest asks of an engine."""
 
 from contextlib import AbstractContextManager
-from typing import Any, Final, Protocol
+from typing import Any, Final, Protocol, cast
 
 import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.class_rule import Classes, ClassRule
 
 Array = Any
 """A NumPy array or, for the GPU engine, also a CuPy array. Results live where the rows do."""
@@ -28,6 +31,9 @@ class Engine(Protocol):
     def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
         """(rows, outputs), or (rows, 2) for PAIR. A C-contiguous float64 `base_margin` replaces the model's base."""
 
+    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None) -> Classes:
+        """int64 class indexes, as far as the rule makes them certain."""
+
     def leaves(self, rows: Array) -> Array:
         """(rows, trees) int32 leaf numbers, as the training library gives them."""
 
@@ -37,26 +43,41 @@ class Engine(Protocol):
     def shap(self, rows: Array) -> Array:
         """(rows, outputs, features + 1) contributions to the margin, bias last."""
 
+    def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """For host rows, (rows, outputs, features + 1, features + 1) matrices whose rows sum to the SHAP values."""
+
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         """Compile and pack all that rows of this dtype can need, so that no later call waits."""
-
-
-class HostEngine(Engine, Protocol):
-    """An engine that runs on the CPU."""
-
-    def interactions(self, rows: Array) -> Array:
-        """(rows, outputs, features + 1, features + 1) matrices whose rows sum to the SHAP values."""
 
 
 class DeviceEngine(Engine, Protocol):
     """An engine that also reads rows in GPU memory."""
 
+    def labels(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: NDArray[Any]) -> Classes:
+        """As `classes`, but each index is looked up in its target's row of a table of numbers."""
+
     def activate(self) -> AbstractContextManager[Any]:
         """Makes the engine's device current, as array operations on its results need."""
 
     def adopt(self, rows: Any) -> Array:
-        """A C-contiguous float device array for a foreign device array: a view of it where possible."""
+        """An aligned, C-contiguous device array for a foreign device array: a view of it where possible."""
+
+    def to_float64(self, array: Array) -> Array:
+        """A copy in which, unlike in CuPy's cast, float32's subnormals keep their values."""
 
     def to_host(self, array: Array) -> Array: ...
 
     def to_device(self, array: Array) -> Array: ...
+
+
+def to_host(engine: Engine, array: Array) -> NDArray[Any]:
+    return array if isinstance(array, np.ndarray) else cast(DeviceEngine, engine).to_host(array)
+
+
+def like(engine: Engine, rows: Array, array: NDArray[Any]) -> Array:
+    """A host array, moved to where the rows are."""
+    return array if isinstance(rows, np.ndarray) else cast(DeviceEngine, engine).to_device(array)
+
+
+def to_float64(engine: Engine, array: Array) -> Array:
+    return array.astype(np.float64) if isinstance(array, np.ndarray) else cast(DeviceEngine, engine).to_float64(array)

@@ -5,6 +5,7 @@ either choice costs about the same.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,16 @@ from filbert.ensemble import Ensemble
 
 WORK_PER_THREAD = 250_000
 """Less work than this does not repay waking a thread."""
+WORK_BETWEEN_SIGNALS = 100_000_000
+"""Python sees Ctrl-C only between kernel calls, so a thread gets about this much work a call."""
 CACHED_NODES = 1 << 20
 MOST_CONDITIONS = 1 << 20
 """Caps the bit-sliced kernel's scratch at 64 MiB a thread."""
+
+
+class Schedule(NamedTuple):
+    n_threads: int
+    rows_per_call: int
 
 
 class Costs:
@@ -40,7 +48,7 @@ class Costs:
         if n_leaves.max(initial=0) > MOST_LEAVES or n_conditions > MOST_CONDITIONS:
             self._sliced_row = math.inf
         self._shap_row = 2.0 * n_splits * ensemble.leaf_width
-        self.few_rows = next((n for n in range(1, NARROW_ROWS) if self.choose(n) != (False, 1)), NARROW_ROWS)
+        self.few_rows = next((n for n in range(1, NARROW_ROWS) if not self._walks_alone(n)), NARROW_ROWS)
         """Smaller batches than this all take the walk, on one thread."""
 
     @property
@@ -50,8 +58,8 @@ class Costs:
             or self._broad_block + BROAD_ROWS * self._sliced_row < BROAD_ROWS * self._walk_row
         )
 
-    def choose(self, n_rows: int) -> tuple[bool, int]:
-        """Whether to use the bit-sliced kernel, and how many threads."""
+    def choose(self, n_rows: int) -> tuple[bool, Schedule]:
+        """Whether to use the bit-sliced kernel, and how to run it or the walk."""
         blocks, rest = divmod(n_rows, BROAD_ROWS)
         last_block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
         sliced = blocks * self._broad_block + last_block + n_rows * self._sliced_row
@@ -61,17 +69,28 @@ class Costs:
             sliced_threads = self._threads_for(sliced, (n_rows + BROAD_ROWS // 2) // BROAD_ROWS)
             # More threads must win clearly, since other callers may want the cores.
             if sliced / sliced_threads < 2 * walk / walk_threads:
-                return True, sliced_threads
-        return False, walk_threads
+                return True, _schedule(sliced_threads, sliced / n_rows, BROAD_ROWS)
+        return False, _schedule(walk_threads, self._walk_row, MOST_BLOCK_ROWS)
 
-    def shap_threads(self, n_rows: int) -> int:
-        return self._threads_for(n_rows * self._shap_row, -(-n_rows // NARROW_ROWS))
+    def shap_schedule(self, n_rows: int) -> Schedule:
+        n_threads = self._threads_for(n_rows * self._shap_row, -(-n_rows // NARROW_ROWS))
+        return _schedule(n_threads, self._shap_row, NARROW_ROWS)
 
-    def interaction_threads(self, n_rows: int) -> int:
-        return self._threads_for(30 * n_rows * self._shap_row, n_rows)
+    def interaction_schedule(self, n_rows: int) -> Schedule:
+        row = 30 * self._shap_row
+        return _schedule(self._threads_for(n_rows * row, n_rows), row, 1)
+
+    def _walks_alone(self, n_rows: int) -> bool:
+        is_sliced, schedule = self.choose(n_rows)
+        return not is_sliced and schedule.n_threads == 1
 
     def _threads_for(self, work: float, n_blocks: int) -> int:
         return max(1, min(self._threads, n_blocks, int(work // WORK_PER_THREAD)))
+
+
+def _schedule(n_threads: int, row_work: float, block_rows: int) -> Schedule:
+    """Calls take whole blocks, so where they begin and end changes no bit of an answer."""
+    return Schedule(n_threads, n_threads * block_rows * (1 + int(WORK_BETWEEN_SIGNALS / (1 + row_work * block_rows))))
 
 
 def _count_conditions(ensemble: Ensemble) -> int:

@@ -1,14 +1,13 @@
 """The compiled CPU engine: picks a kernel and threads for each batch."""
 
-import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.cores import usable_cores
+from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.cpu import shap
 from filbert.engines.cpu.answers import LEAVES
 from filbert.engines.cpu.costs import Costs
@@ -20,8 +19,9 @@ from filbert.engines.cpu.sliced import sliced_kernel
 from filbert.engines.cpu.sliced_plan import sliced_program
 from filbert.engines.cpu.walk import walk_kernel
 from filbert.engines.cpu.walk_plan import walk_program
-from filbert.engines.protocol import PAIR
+from filbert.engines.protocol import MARGIN, PAIR
 from filbert.ensemble import Doubles, Ensemble, Ints
+from filbert.preparing import Prepared
 from filbert.shapley import complete_interactions
 
 BLOCK_CELLS = 1 << 21
@@ -33,17 +33,9 @@ def precompile() -> None:
         compile_kernel(kernel, SIGNATURE)
 
 
-class _Programs(dict[int, Program]):
-    """One kernel's programs by the rows' item size, each packed when first needed."""
-
-    def __init__(self, pack: Callable[[np.dtype[Any]], Program]) -> None:
-        self._pack, self._lock = pack, threading.Lock()
-
-    def __missing__(self, itemsize: int) -> Program:
-        with self._lock:
-            if itemsize not in self:
-                self[itemsize] = self._pack(np.dtype(f"f{itemsize}"))
-        return self[itemsize]
+def _programs(pack: Callable[[Ensemble, np.dtype[Any]], Program], ensemble: Ensemble) -> Prepared[int, Program]:
+    """One kernel's programs by the rows' item size."""
+    return Prepared(lambda itemsize: pack(ensemble, np.dtype(f"f{itemsize}")))
 
 
 class CpuEngine:
@@ -54,10 +46,12 @@ class CpuEngine:
         self._costs = Costs(ensemble, threads or usable_cores())
         self._is_linear = ensemble.leaves.linear is not None
         self._few_rows = 0 if self._is_linear else self._costs.few_rows
-        self._walk = _Programs(partial(walk_program, ensemble))
-        self._sliced = _Programs(partial(sliced_program, ensemble))
-        self._linear = _Programs(partial(linear_program, ensemble))
-        self._shap = _Programs(partial(shap_program, ensemble))
+        self._walk = _programs(walk_program, ensemble)
+        self._sliced = _programs(sliced_program, ensemble)
+        self._linear = _programs(linear_program, ensemble)
+        self._shap = _programs(shap_program, ensemble)
+        # Only compiling shows that Numba works here.
+        compile_kernel(walk_kernel, SIGNATURE)
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         n_rows = len(rows)
@@ -71,6 +65,9 @@ class CpuEngine:
                 base = None if base_margin is None else base_margin[block]
                 self._linear[rows.itemsize].run(rows[block], form, base, out[block], leaves)
         return out
+
+    def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
+        return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
         out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
@@ -90,7 +87,7 @@ class CpuEngine:
     def shap(self, rows: NDArray[Any]) -> NDArray[Any]:
         program = self._shap[rows.itemsize]
         out = np.zeros((len(rows), self._n_outputs, self._ensemble.n_features + 1), rows.dtype)
-        program.run_on_threads(rows, shap.VALUES, None, out, self._costs.shap_threads(len(rows)))
+        program.run_scheduled(rows, shap.VALUES, None, out, *self._costs.shap_schedule(len(rows)))
         return out
 
     def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -98,9 +95,8 @@ class CpuEngine:
         out = np.empty((len(rows), self._n_outputs, width, width), rows.dtype)
         for block in _blocks(len(rows), self._n_outputs * width * width):
             pairs = np.zeros(out[block].shape)
-            program.run_on_threads(
-                rows[block], shap.INTERACTIONS, None, pairs, self._costs.interaction_threads(len(pairs))
-            )
+            schedule = self._costs.interaction_schedule(len(pairs))
+            program.run_scheduled(rows[block], shap.INTERACTIONS, None, pairs, *schedule)
             out[block] = complete_interactions(pairs)
         return out
 
@@ -112,8 +108,8 @@ class CpuEngine:
             self.shap(np.empty((0, self._ensemble.n_features), dtype))
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
-        is_sliced, n_threads = self._costs.choose(len(rows))
-        (self._sliced if is_sliced else self._walk)[rows.itemsize].run_on_threads(rows, form, base, out, n_threads)
+        is_sliced, schedule = self._costs.choose(len(rows))
+        (self._sliced if is_sliced else self._walk)[rows.itemsize].run_scheduled(rows, form, base, out, *schedule)
 
     def _leaf_blocks(self, rows: NDArray[Any]) -> Iterator[tuple[slice, Ints]]:
         """Blocks of rows with their (rows, trees) indexes into the Ensemble's leaves."""

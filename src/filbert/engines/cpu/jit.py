@@ -2,22 +2,25 @@
 
 import functools
 import hashlib
-import logging
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import serialize
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 
+from filbert.engines import cache
 from filbert.engines.cpu import target
+from filbert.errors import EngineUnusableError
+from filbert.preparing import Prepared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-logger = logging.getLogger("filbert")
 
 # Kernels allocate nothing and raise nothing, so they need neither Numba's runtime nor its checks.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_rewrites": True, "no_cfunc_wrapper": True}
@@ -59,23 +62,37 @@ def routine(function: Function) -> Function:
     return cast(Function, numba.njit(function, **_PIECE_OPTIONS))
 
 
-@functools.cache
 def compile_kernel(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., None]:
     """The function's native entry point, which releases the GIL and does not check its arguments' types."""
-    # Numba's cache notices changes to the function's own file alone; the name makes it notice all.
-    function.__qualname__ += f"_{_source_digest()}"
     try:
-        kernel = numba.njit(function, nogil=True, cache=True, **OPTIONS)
-        # The public method first imports all of Numba's own library and SciPy: half a second that no kernel needs.
-        kernel._cache.load_overload = kernel._cache._load_overload
-        return kernel.compile(signature)
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-        logger.warning("the CPU kernel cache is unusable; set NUMBA_CACHE_DIR to an empty, writable folder (%s)", error)
-        return numba.njit(function, nogil=True, **OPTIONS).compile(signature)
+        return _compiled[function, signature].entry_point
+    except MemoryError:
+        raise
+    except Exception as error:  # Numba and LLVM raise many kinds.
+        raise EngineUnusableError(f"{function.__name__} does not compile: {error!r:.300}") from error
+
+
+def _load_or_compile(kernel: tuple[Callable[..., None], tuple[Any, ...]]) -> CompileResult:
+    """Numba's own cache would run damaged machine code, and notices changes to the function's own file alone."""
+    function, signature = kernel
+    dispatcher = numba.njit(function, nogil=True, **OPTIONS)
+    entry = f"{function.__name__}-{_fingerprint(dispatcher.targetctx.codegen().magic_tuple())}.nbc"
+    if (stored := cache.read_entry(entry)) is not None:
+        with global_compiler_lock:
+            return CompileResult._rebuild(dispatcher.targetctx, *pickle.loads(stored))
+    dispatcher.compile(signature)
+    result = dispatcher.overloads[signature]
+    cache.write_entry(entry, serialize.dumps(result._reduce()))
+    return result
+
+
+_compiled = Prepared(_load_or_compile)
 
 
 @functools.cache
-def _source_digest() -> str:
+def _fingerprint(processor: tuple[str, ...]) -> str:
+    """Of all that the machine code depends on."""
     here = Path(__file__).parent
     sources = [*sorted(here.glob("*.py")), here.parent / "protocol.py", here.parents[1] / "links.py"]
-    return hashlib.sha256(repr(target.TARGET).encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
+    tools = (processor, target.TARGET, sys.implementation.cache_tag, numba.__version__, np.__version__)
+    return hashlib.sha256(repr(tools).encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """A kernel bound to one forest's plan, and the calling convention that all kernels share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.jit import compile_kernel, inline
 from filbert.engines.cpu.memory import DATA, Sealed, aligned_zeros, fetch_add, is_null, pointer_to
-from filbert.engines.cpu.threads import share
+from filbert.engines.threads import share
 
 SIGNATURE = (DATA, DATA, DATA, types.int64, types.int64, DATA, DATA, DATA)
 """(plan, scratch, rows, n_rows, form, base margins or None, out, shared cursor or None)"""
@@ -30,12 +31,17 @@ class Program:
         self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
         self._spare_scratch.append(scratch)
 
-    def run_on_threads(self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int) -> None:
-        if n_threads < 2:
+    def run_scheduled(
+        self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int
+    ) -> None:
+        if len(rows) > rows_per_call:
+            for part in (slice(start, start + rows_per_call) for start in range(0, len(rows), rows_per_call)):
+                part_base = None if base is None else base[part]
+                self.run_scheduled(rows[part], form, part_base, out[part], n_threads, rows_per_call)
+        elif n_threads < 2:
             self.run(rows, form, base, out)
         else:
-            cursor = np.zeros(1, np.int64)
-            share(lambda: self.run(rows, form, base, out, cursor), n_threads)
+            share(partial(self.run, rows, form, base, out, np.zeros(1, np.int64)), n_threads)
 
 
 @inline

@@ -11,7 +11,7 @@ from filbert.engines.cpu.memory import Sealed, carve
 from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.row_keys import STEP, TOP_BIT, RowKeys
 from filbert.ensemble import Ensemble, Offsets, ragged_take
-from filbert.errors import EngineError
+from filbert.errors import EngineUnusableError
 
 MOST_BLOCK_ROWS = 64
 BLOCK_KEY_BYTES = 1 << 16
@@ -130,7 +130,7 @@ def _rank_categories(
         bit_start[group] = n_bits + set_of_split * n_ranks
         n_bits += -(-len(sets) * n_ranks // 8) * 8
         if n_bits > MOST_MEMBERSHIP_BITS:
-            raise EngineError("the model's category sets need more than the cpu engine's 1 GiB; use engine='numpy'")
+            raise EngineUnusableError("the model's category sets need more than the cpu engine's 1 GiB")
         flips = np.zeros((len(sets), n_ranks), np.bool_)
         flips[np.repeat(np.arange(len(sets)), np.diff(start)), edge_rank + 1] = True
         flips[:, -1] = True

@@ -1,17 +1,18 @@
 """The reference engine and fallback: what a forest means, in plain vectorised NumPy."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.numpy.shap import Explainer
 from filbert.engines.numpy.splits import Splits, read_cells
 from filbert.engines.protocol import MARGIN, PAIR
 from filbert.ensemble import Doubles, Ensemble, Ints, ragged_take
 from filbert.links import apply_link
+from filbert.preparing import prepared_property
 
 BLOCK_CELLS = 1 << 18
 
@@ -38,6 +39,9 @@ class NumpyEngine:
                 out[block] = np.hstack([1 - result, result]) if form == PAIR else result
         return out
 
+    def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
+        return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
+
     def leaves(self, rows: NDArray[Any]) -> Ints:
         out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
         for block in self._blocks(rows):
@@ -60,7 +64,7 @@ class NumpyEngine:
         if shap:
             self.shap(np.empty((0, self._ensemble.n_features), dtype))
 
-    @cached_property
+    @prepared_property
     def _explainer(self) -> Explainer:
         return Explainer(self._ensemble, self._splits)
 
