@@ -6,7 +6,8 @@
 #
 # With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
 # tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host, which also
-# tests the library under NumPy 2, and installs from a wheel and from git.
+# tests the library under NumPy 2 and the oldest training libraries, compiles through the real CuPy, and installs
+# from a wheel and from git.
 #
 #   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
 #   CPU_ONLY=1        leave the GPU images out
@@ -56,8 +57,11 @@ run_on_host() {
   need_system_packages python3-venv libpython libgomp1 g++ git curl
   sync_environment "$ROOT/.venv" --extra serve --group test --group lint
   sync_environment "$ROOT/.venv-numpy2" --group test --group numpy2
+  sync_environment "$ROOT/.venv-oldest" --group oldest
   step host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 qa/run_tests.sh
   step numpy2 qa/check_numpy2.sh .venv-numpy2/bin/python
+  step oldest qa/check_oldest.sh .venv-oldest/bin/python
+  step cupy qa/check_cupy.sh .venv/bin/python
   step installs qa/check_installs.sh
 }
 

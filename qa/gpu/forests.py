@@ -91,9 +91,8 @@ def grow(shape):
         category_sets=CategorySets(np.arange(257) * (N_CATEGORIES // 2), members),
     )
     divisor = np.full(shape.outputs, float(shape.trees if shape.vector_leaves else 1))
-    return assemble(
-        table, shape.features, Reading(float32=True), Response(np.zeros(shape.outputs), divisor, shape.link)
-    )
+    response = Response(np.zeros(shape.outputs), divisor, shape.link, sums_in_float32=not shape.vector_leaves)
+    return assemble(table, shape.features, Reading(float32=True), response)
 
 
 def _range_left(node, chosen, left, parent, feature, threshold):

@@ -1,4 +1,4 @@
-"""nvForest, the engine inside FIL, on the same forest."""
+"""nvForest, which FIL uses on a GPU, on the same forest."""
 
 import importlib.util
 import warnings
@@ -13,13 +13,18 @@ def is_installed():
 
 
 def load(ensemble, device):
-    """Returns a function that gives nvForest's predictor, at the layout and chunk size it finds best for some rows."""
+    """Returns a function that gives nvForest's values and classes, at the settings it finds best for some rows."""
     import nvforest
 
     warnings.filterwarnings("ignore", "(?s).*Currently running Treelite version")
     forest = nvforest.load_from_treelite_model(to_treelite(ensemble), device=device, precision="single")
     method = "predict_proba" if hasattr(forest, "predict_proba") else "predict"
-    return lambda rows: getattr(forest.optimize(data=rows, predict_method=method), method)
+
+    def optimized(rows):
+        best = forest.optimize(data=rows, predict_method=method)
+        return getattr(best, method), best.predict
+
+    return optimized
 
 
 def to_treelite(ensemble):

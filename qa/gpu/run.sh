@@ -2,8 +2,9 @@
 # Usage: qa/gpu/run.sh [--rehearsal]
 #
 # Checks and times the GPU engine on a real GPU, within 8 minutes, with no network and no Triton.
-# It needs NumPy, CuPy and 10 GB of free GPU memory, and uses nvForest, PyTorch and compute-sanitizer if it finds them.
-# It fails if there is no GPU, an answer is wrong, a sanitizer objects or a speed target is missed.
+# It needs filbert's dependencies, CuPy, nvForest and 10 GB of free GPU memory, and uses PyTorch and compute-sanitizer
+# if it finds them. It fails if there is no GPU, an answer is wrong, a sanitizer objects or a speed target is missed,
+# and if there is no nvForest to hold the times against.
 #
 #   --rehearsal  runs the same steps at tiny sizes and with no targets, to test this script
 #   PYTHON       the interpreter (default: python3)
@@ -43,9 +44,12 @@ if (($#)); then
   sanitized=(plain:float32 --rows 1)
   start variants "$PYTHON" -m qa.gpu.checks plain --rows 3
 else
-  start variants "$PYTHON" -m qa.gpu.checks
+  shards=$((($(nproc) + 1) / 2))
+  for ((shard = 0; shard < shards; shard++)); do
+    start "variants-$shard" "$PYTHON" -m qa.gpu.checks --shard "$shard" "$shards"
+  done
 fi
-start transfers "$PYTHON" -m qa.gpu.transfers "$@"
+start transfers env FILBERT_GPU_TUNE=0 "$PYTHON" -m qa.gpu.transfers "$@"
 if command -v compute-sanitizer > /dev/null; then
   for tool in memcheck racecheck synccheck initcheck; do
     # CuPy provokes API errors on purpose as it asks about the card, and raises any that matter.
@@ -74,4 +78,4 @@ else
 fi
 
 echo "Passed: ${passed[*]:-nothing}. Logs: $logs-*.log"
-((${#failed[@]} == 0)) || die "failed: ${failed[*]}; status 124 means out of time"
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}; status 124 means out of time, and 3 that nvForest is absent"

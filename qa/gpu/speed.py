@@ -1,4 +1,4 @@
-"""Times the GPU engine beside nvForest, then every kernel variant and SHAP. Times are microseconds a call."""
+"""Times the GPU engine beside nvForest: values and classes, then SHAP. Times are microseconds a call."""
 
 import argparse
 import statistics
@@ -10,13 +10,18 @@ import cupy
 import numpy as np
 
 from filbert import Forest
-from filbert.engines.gpu.tuning import time_variants
-from filbert.model import Model
+from filbert.engines.gpu.lanes import Question
+from filbert.engines.gpu.tuning import time_job
+from filbert.engines.protocol import VALUE
+from filbert.links import Link
+from filbert.model import Model, Task
 from qa.gpu import peer
 from qa.gpu.forests import SHAPES, grow, uniform_rows
 
 BATCHES, SHAP_BATCHES = (1, 64, 1024, 65_536, 1_048_576), (1, 128, 4096)
 FLOOR, MEAN = 1.0, 1.5
+NO_PEER = 3
+"""The exit status when there is nothing to compare with."""
 _CHECKED_ROWS = 256
 
 
@@ -30,7 +35,7 @@ class Cell(NamedTuple):
 
     def __str__(self):
         versus = "" if self.theirs is None else f"nvForest {self.theirs * 1e6:9.0f} {self.theirs / self.ours:6.2f}x"
-        return f"{self.forest:14}{self.n_rows:8} {self.place:7}{self.ours * 1e6:8.0f}  {versus}  {self.note}".rstrip()
+        return f"{self.forest:14}{self.n_rows:8} {self.place:8}{self.ours * 1e6:8.0f}  {versus}  {self.note}".rstrip()
 
 
 def race(calls, seconds):
@@ -64,46 +69,61 @@ def require_close(got, want, what):
     np.testing.assert_allclose(cupy.asnumpy(got).reshape(want.shape), want, rtol=1e-4, atol=1e-4, err_msg=what)
 
 
+def model_of(shape):
+    """As XGBoost would have trained it, unless its leaves are vectors, as scikit-learn's are."""
+    ensemble = grow(shape)
+    if shape.outputs > 1:
+        return Model(ensemble, Task.MULTICLASS, classes=(np.arange(shape.outputs),))
+    return Model(ensemble, Task.BINARY, classes=(np.arange(2),)) if shape.link is Link.SIGMOID else Model(ensemble)
+
+
 class Contest:
     def __init__(self, name, rehearsal, pinned_rate):
         self.name, self.rehearsal, self.pinned_rate = name, rehearsal, pinned_rate
         self.shape = SHAPES[name]._replace(trees=20, leaves=6) if rehearsal else SHAPES[name]
-        self.seconds = 0 if rehearsal else 0.1
-        self.model = Model(grow(self.shape))
-        self.forest, self.reference = Forest(self.model, "gpu"), Forest(self.model, "numpy")
+        self.seconds = 0 if rehearsal else 0.06
+        self.model, start = model_of(self.shape), time.perf_counter()
+        self.forest, self.load_seconds = Forest(self.model, "gpu"), time.perf_counter() - start
+        self.automatic, self.reference = Forest(self.model), Forest(self.model, "numpy")
         self.best_peer = peer.load(self.model.ensemble, "cpu" if rehearsal else "gpu") if peer.is_installed() else None
 
     def cells(self, n_rows):
-        """For host rows and device rows. Either way the answers end up where the rows began."""
+        """Values for host rows and device rows, and classes for device rows. Answers end up where the rows began."""
         host = uniform_rows(self.shape, n_rows)
         device, ours = cupy.asarray(host), self.forest.predict_value
-        want = self.reference.predict_value(host[-_CHECKED_ROWS:])
-        peer_device = host if self.rehearsal else device
-        theirs = self.best_peer and self.best_peer(peer_device)
-        for place, our_call, their_call in (
-            ("host", lambda: ours(host), lambda: cupy.asnumpy(theirs(host))),
-            ("device", lambda: ours(device), lambda: theirs(peer_device)),
-        ):
-            calls = {"filbert": our_call, "nvForest": their_call} if theirs else {"filbert": our_call}
-            for who, call in calls.items():
-                require_close(call()[-_CHECKED_ROWS:], want, f"{who} on {self.name}, {n_rows} {place} rows")
-            our_time, their_time = [*race(list(calls.values()), self.seconds), None][:2]
-            copy_share = f"{host.nbytes / our_time / self.pinned_rate:.0%} of the copy rate"
-            note = self.compare_variants(device) if place == "device" else copy_share if n_rows > 1024 else ""
+        peer_device, checked = host if self.rehearsal else device, host[-_CHECKED_ROWS:]
+        values, classes = self.best_peer(peer_device) if self.best_peer else (None, None)
+        races = [
+            ("host", lambda: ours(host), values and (lambda: cupy.asnumpy(values(host)))),
+            ("device", lambda: ours(device), values and (lambda: values(peer_device))),
+        ]
+        if self.model.classes:
+            races.append(("classes", lambda: self.forest.predict(device), classes and (lambda: classes(peer_device))))
+        for place, our_call, their_call in races:
+            what = f"{self.name}, {n_rows} rows, {place}"
+            want = (self.reference.predict if place == "classes" else self.reference.predict_value)(checked)
+            require_close(our_call()[-_CHECKED_ROWS:], want, f"filbert on {what}")
+            if their_call and place != "classes":
+                require_close(their_call()[-_CHECKED_ROWS:], want, f"nvForest on {what}")
+            our_time, their_time = [*race(list(filter(None, (our_call, their_call))), self.seconds), None][:2]
+            note = self.compare_variants(device) if place == "device" else ""
+            if place == "host":
+                note = f"auto {race([lambda: self.automatic.predict_value(host)], self.seconds / 2)[0] * 1e6:.0f}"
+                note += f", {host.nbytes / our_time / self.pinned_rate:.0%} of the copy rate" * (n_rows > 1024)
             yield Cell(self.name, n_rows, place, our_time, their_time, note)
 
     def compare_variants(self, rows):
-        """Prints every variant's time, and says how the untuned choice compares with the best."""
-        engine = self.forest._device_engine()
-        predictor = engine.predictor(rows.dtype)
-        times = time_variants(engine.card, self.model.ensemble, predictor, rows)
+        """Prints every variant's time, and says how the one in use and the untuned one compare with the best."""
+        engine, times = self.forest._device_engine(), {}
+        variants = engine.predictor(rows.dtype).scores
+        jobs, question = variants.at(len(rows)), Question(VALUE, (self.shape.outputs,), rows.dtype)
+        for name, job in jobs.items():
+            times[name] = time_job(engine.card, job, question, rows, min(times.values(), default=np.inf))
         ranking = sorted(times, key=times.get)
-        print(
-            f"  variants at {len(rows)} rows:", ", ".join(f"{recipe} {times[recipe] * 1e6:.0f}" for recipe in ranking)
-        )
-        plan = predictor.scores(len(rows)).plan
-        chosen = next(recipe for recipe, job in predictor.variants(len(rows)).items() if job.plan == plan)
-        return f"{chosen}, {times[chosen] / times[ranking[0]]:.2f} of {ranking[0]}"
+        print(f"  variants at {len(rows)} rows:", ", ".join(f"{name} {times[name] * 1e6:.0f}" for name in ranking))
+        plan, best = variants(len(rows)).plan, times[ranking[0]]
+        chosen = next(name for name, job in jobs.items() if job.plan == plan)
+        return f"{plan.kernel}/{plan.threads} {times[chosen] / best:.2f}, untuned {times['default'] / best:.2f}"
 
     def shap_seconds(self, n_rows):
         rows = uniform_rows(self.shape, n_rows)
@@ -117,13 +137,17 @@ class Contest:
 
 
 def verdict(cells):
-    """A line about the targets, and whether none was missed."""
-    ratios = [cell.theirs / cell.ours for cell in cells if cell.theirs is not None]
-    if not ratios:
-        return "nvForest is not installed, so there is no comparison (pip install nvforest-cu13).", True
-    worst, mean = min(ratios), statistics.geometric_mean(ratios)
-    line = f"Against nvForest: worst {worst:.2f}x (target {FLOOR}x), geometric mean {mean:.2f}x (target {MEAN}x)."
-    return line, worst >= FLOOR and mean >= MEAN
+    """Lines about the targets, and whether all were met. With no peer, none is."""
+    if any(cell.theirs is None for cell in cells):
+        return "nvForest is not installed, so no speed target is checked (pip install nvforest-cu13).", False
+    lines, met = [], True
+    for what, places in (("values", ("host", "device")), ("classes", ("classes",))):
+        if ratios := [cell.theirs / cell.ours for cell in cells if cell.place in places]:
+            worst, mean = min(ratios), statistics.geometric_mean(ratios)
+            figures = f"worst {worst:.2f}x (target {FLOOR}x), geometric mean {mean:.2f}x (target {MEAN}x)"
+            lines.append(f"Against nvForest, {what}: {figures}.")
+            met &= worst >= FLOOR and mean >= MEAN
+    return "\n".join(lines), met
 
 
 def main():
@@ -138,22 +162,23 @@ def main():
     for name in args.forests:
         contest = Contest(name, args.rehearsal, pinned_rate)
         for n_rows in batches:
-            cells += contest.cells(n_rows)
-            print(*cells[-2:], sep="\n", flush=True)
+            for cell in contest.cells(n_rows):
+                cells.append(cell)
+                print(cell, flush=True)
         times = (f"{contest.shap_seconds(n_rows) * 1e6:.0f} for {n_rows}" for n_rows in shap_batches)
-        shap_lines.append(f"{name:14} SHAP, by host rows: {', '.join(times)}")
+        shap_lines.append(f"{name:14} SHAP, by host rows: {', '.join(times)}; loaded in {contest.load_seconds:.1f} s")
         print(shap_lines[-1], flush=True)
 
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
     line, met = verdict(cells)
-    print("\nMicroseconds a call. Device lines end with the untuned variant, and its time over the best one's.")
+    print("\nMicroseconds a call. Device lines end with the variant in use, and times over the best variant's.")
     print(*cells, *shap_lines, sep="\n")
     print(f"{card}, CuPy {cupy.__version__}.")
     print(
         f"Copy rate: {pinned_rate / 1e9:.1f} GB/s from pinned memory, {ordinary_rate / 1e9:.1f} from ordinary memory."
     )
     print(line)
-    return 0 if met or args.rehearsal else 1
+    return 0 if met or (args.rehearsal and peer.is_installed()) else 1 if peer.is_installed() else NO_PEER
 
 
 if __name__ == "__main__":

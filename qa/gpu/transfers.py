@@ -1,6 +1,7 @@
 """Checks what lies around the kernels: streams, foreign arrays, pieces, threads, memory and huge batches."""
 
 import argparse
+import dataclasses
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,8 @@ import cupy
 import numpy as np
 
 from filbert import EngineError, Forest
-from filbert.model import Model
+from filbert.links import Link
+from filbert.model import InputRules, Model, Task
 from tests.random_forests import probing_rows, random_ensemble
 
 
@@ -60,6 +62,53 @@ def every_gpu_answers_rows_from_the_first(scale):
         subject.require(subject.forest.predict_value(subject.rows))
 
 
+def a_new_thread_keeps_its_lack_of_a_context(scale):
+    subject = Subject(100, device=cupy.cuda.runtime.getDeviceCount() - 1)
+
+    def call():
+        subject.require(subject.forest.predict_value(subject.rows))
+        return cupy.cuda.driver.ctxGetCurrent(), cupy.cuda.runtime.getDevice()
+
+    with ThreadPoolExecutor(1) as pool:
+        context, device = pool.submit(call).result()
+    assert device == 0 and (not context or cupy.cuda.runtime.getDeviceCount() == 1)
+
+
+def rows_of_every_dtype_are_read_as_on_the_host(scale):
+    """Past 2**24, an integer that is rounded to float32 first can take another branch."""
+    ensemble = random_ensemble(0, n_trees=40)
+    far = dataclasses.replace(ensemble.nodes, threshold=2.0**26 + np.round(8 * ensemble.nodes.threshold.clip(-9, 9)))
+    rows = 2**26 + np.random.default_rng(0).integers(-20, 20, (500, ensemble.n_features))
+    for rounds in (False, True):
+        model = Model(dataclasses.replace(ensemble, nodes=far), inputs=InputRules(integers_as_float32=rounds))
+        forest, reference = Forest(model, "gpu"), Forest(model, "numpy")
+        for cells in (
+            *(rows.astype(dtype) for dtype in ("i4", "u4", "i8", "u8", "i1")),
+            rows % 2 == 0,
+            (rows % 9).astype("f2"),
+        ):
+            np.testing.assert_array_equal(forest.apply(cupy.asarray(cells)).get(), reference.apply(cells))
+
+
+def widening_keeps_subnormals_and_missing_values(scale):
+    for missing in (0.0, 0.1, 3e-45):
+        forest = Forest(Model(random_ensemble(0, n_features=8, missing_value=missing)), "gpu")
+        rows = np.array([[0, -0.0, 1e-45, -3e-45, 3e-45, 1.1e-38, 0.1, np.inf]], np.float32)
+        np.testing.assert_array_equal(forest._widened(cupy.asarray(rows)).get(), forest._widened(rows), strict=True)
+
+
+def classes_of_millions_of_rows(scale):
+    ensemble = random_ensemble(0, n_trees=40, link=Link.SIGMOID)
+    model, rows = Model(ensemble, Task.BINARY, classes=(np.array([3.5, -1.0]),)), probing_rows(ensemble, 1000)
+    base = np.zeros((1000, 1))
+    # These lie within the link's own rounding, which only the host settles.
+    base[::100] = -Forest(model, "numpy").predict_margin(rows.astype(float), base_margin=base)[::100, None]
+    want, copies = Forest(model, "numpy").predict(rows, base_margin=base), scale**2 + 2 * scale
+    rows, base, forest = np.tile(rows, (copies, 1)), np.tile(base, (copies, 1)), Forest(model, "gpu")
+    for given in (rows, cupy.asarray(rows)):
+        np.testing.assert_array_equal(cupy.asnumpy(forest.predict(given, base_margin=base)), np.tile(want, copies))
+
+
 def the_call_after_running_out_of_memory_works(scale):
     subject = Subject(10, n_trees=2000, n_leaves=(1, 2), n_outputs=500, leaf_width=500, n_features=1)
     try:
@@ -97,6 +146,10 @@ def main():
         rows_still_being_written_on_a_stream,
         many_threads_get_the_same_bits,
         every_gpu_answers_rows_from_the_first,
+        a_new_thread_keeps_its_lack_of_a_context,
+        rows_of_every_dtype_are_read_as_on_the_host,
+        widening_keeps_subnormals_and_missing_values,
+        classes_of_millions_of_rows,
         the_call_after_running_out_of_memory_works,
         rows_past_two_billion_cells,
     ]

@@ -1,7 +1,6 @@
-"""What surrounds the kernels: starting up, foreign arrays, streams, memory and tuning."""
+"""What surrounds the kernels: starting up, foreign arrays, streams and memory."""
 
 import gc
-import logging
 import mmap
 import sys
 from types import SimpleNamespace
@@ -10,7 +9,8 @@ import numpy as np
 import pytest
 
 from filbert import EngineError, Forest, InputError
-from filbert.engines.gpu import lanes, plans, tuning
+from filbert.engines.gpu import lanes, plans
+from filbert.engines.gpu.sample_rows import sample_rows
 from filbert.model import Model
 from tests.random_forests import probing_rows, random_ensemble
 
@@ -195,31 +195,9 @@ def test_indexes_hold_past_four_billion_cells(cupy, method):
     assert (got[-3:] != got[0]).any()
 
 
-def test_tuning_takes_the_fastest_variant_for_each_size(cupy, monkeypatch, caplog):
-    real = tuning.time_variants
-
-    def rigged(card, ensemble, predictor, rows):
-        favourite = "direct" if len(rows) == 1 else "classes"
-        return {
-            recipe: t + 100 * (recipe.kernel != favourite)
-            for recipe, t in real(card, ensemble, predictor, rows).items()
-        }
-
-    monkeypatch.setattr(tuning, "time_variants", rigged)
-    monkeypatch.setattr(tuning, "BATCH_SIZES", (1, 64))
-    monkeypatch.setenv("FILBERT_GPU_TUNE", "1")
-    with caplog.at_level(logging.INFO, "filbert"):
-        forest = Forest(MODEL, "gpu")
-    assert "fastest GPU kernels: direct" in caplog.text
-    for rows, kernel in ((ROWS[:2], "direct"), (ROWS, "classes")):
-        before = cupy.kernels.launches.copy()
-        assert_right(forest.predict_value(rows), rows)
-        assert cupy.kernels.launches - before == {kernel: 1}
-
-
 @pytest.mark.parametrize("shape", [{"n_trees": 0}, {"n_categorical": 3}, {"n_features": 5000}])
 def test_tuning_rows_spread_over_the_leaves(shape):
     model = Model(random_ensemble(0, n_leaves=(20, 20), **shape))
-    rows = tuning.sample_rows(model.ensemble, 500, np.dtype(np.float32))
+    rows = sample_rows(model.ensemble, 500, np.dtype(np.float32))
     assert rows.shape == (500, model.ensemble.n_features)
     assert sum(len(set(tree)) for tree in Forest(model, "numpy").apply(rows).T) >= model.ensemble.n_trees * 10

@@ -1,5 +1,6 @@
 """Every kernel, and every branch of their macros, compiles with the real NVRTC and stays in registers."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from filbert.engines.gpu.packing import pack_forest
 from filbert.engines.gpu.plans import SCORE_KERNELS
 from filbert.engines.gpu.tours import pack_tours
-from tests.gpu.nvrtc import compile_for
+from tests.gpu.nvrtc import compile_for, machine_code, most_loads_in_flight
 from tests.random_forests import random_ensemble
 
 FORESTS = {
@@ -21,9 +22,10 @@ FORESTS = {
 def sources(name):
     shape, dtype = FORESTS[name]
     explainable = random_ensemble(0, **{**shape, "linear": False})
-    return pack_forest(random_ensemble(0, **shape), np.dtype(dtype)).source, pack_tours(
-        explainable, np.dtype(dtype)
-    ).source
+    ensemble = random_ensemble(0, **shape)
+    response = dataclasses.replace(ensemble.response, sums_in_float32=name == "plain")
+    predicting = pack_forest(dataclasses.replace(ensemble, response=response), np.dtype(dtype))
+    return predicting.source, pack_tours(explainable, np.dtype(dtype)).source
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
@@ -34,8 +36,8 @@ def test_kernels_compile_with_no_warning_spill_or_local_array(name, architecture
         assert "#include" not in source
         compiled = compile_for(source, architecture)
         assert "warning" not in compiled.log
-        # The ticket is the only atomic operation: any on floats would make sums vary from run to run.
-        assert set(re.findall(r"\s(?:atom|red)\.\S*?(\w+\.\w+)\s", compiled.ptx)) == {"inc.u32"}
+        # An atomic operation on floats would make sums vary from run to run.
+        assert set(re.findall(r"\s(?:atom|red)\.\S*?(\w+\.\w+)\s", compiled.ptx)) <= {"inc.u32", "min.u32"}
         kernels |= compiled.kernels
     assert set(kernels) == {*SCORE_KERNELS, "each_tree", "shap"}
     assert {name: used for name, used in kernels.items() if used.stack_bytes or used.spill_bytes} == {}
@@ -47,3 +49,12 @@ def test_the_forests_set_every_macro_both_ways():
         for macro, value in re.findall(r"#define (\w+) (.*)", source.partition("#line")[0]):
             values.setdefault(macro, set()).add(value)
     assert [macro for macro, seen in values.items() if len(seen) < 2] == ["THREADS"]
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_the_staging_copy_and_the_sum_across_blocks_keep_several_loads_in_flight(architecture):
+    predicting, explaining = (compile_for(source, architecture).cubin for source in sources("plain"))
+    staged = machine_code(predicting, "staged")
+    assert most_loads_in_flight(staged, r"LDG\.E\.128") >= 4
+    for kernel in (staged, machine_code(predicting, "tiled"), machine_code(explaining, "shap")):
+        assert most_loads_in_flight(kernel, r"LDG\.E\.64\.STRONG\.GPU") >= 8

@@ -42,11 +42,12 @@ def test_every_forest_within_the_limits_has_a_plan(card):
         )
         forest = Outline(up_to(22), n_outputs, rng.random() < 0.3, n_columns, key_bytes, up_to(28), up_to(24), False)
         candidates = [plans.plan_scores(recipe, forest, card, n_rows) for recipe in plans.RECIPES[rng.integers(5) :: 5]]
-        explained = ShapOutline(n_outputs, up_to(20), n_columns // 4, n_columns, key_bytes, up_to(19))
+        explained = ShapOutline(n_outputs, up_to(20), up_to(20), n_columns // 4, n_columns, key_bytes, up_to(19))
         for plan in (
             plans.choose_plan(forest, card, n_rows),
             plans.plan_each_tree(up_to(24), card, n_rows),
-            plans.plan_shap(explained, card, n_rows),
+            plans.choose_shap_plan(explained, card, n_rows),
+            plans.plan_shap(plans.SHAP_RECIPES[rng.integers(len(plans.SHAP_RECIPES))], explained, card, n_rows),
             *filter(None, candidates),
         ):
             assert_launchable(plan, card, n_rows)
@@ -73,3 +74,12 @@ def test_each_regime_gets_its_kernel(card, changes, kernel):
 def test_few_rows_spread_a_large_forest_over_the_card(card, n_rows):
     plan = plans.choose_plan(BOOSTED._replace(n_bundles=20_000), card, n_rows)
     assert (plan.parts + 1) * n_rows // plan.tile_rows > card.multiprocessors
+
+
+def test_shap_of_wide_rows_takes_few_parts_since_one_block_must_add_them_up():
+    def parts(n_features):
+        return plans.choose_shap_plan(
+            ShapOutline(1, 500, 207, n_features, n_features, 4, 140), CARDS["H100"], 128
+        ).parts
+
+    assert parts(500) < 32 < parts(28)

@@ -51,11 +51,19 @@ def test_run_script_does_every_step_and_reports_the_one_that_fails(tmp_path):
     path = f"{tmp_path}:{os.environ['PATH']}"
     status, output = run(["qa/gpu/run.sh", "--rehearsal"], LOG_DIR=str(tmp_path), PATH=path)
     assert status == 1
-    assert "1 hazard" in output and "failed: racecheck (status 1);" in output, output
+    assert "1 hazard" in output and "failed: racecheck (status 1)" in output, output
     passed = output.partition("Passed: ")[2].partition(".")[0]
-    assert set(passed.split()) == {"variants", "transfers", "memcheck", "synccheck", "initcheck", "speed"}
+    assert set(passed.split()) == {
+        "variants",
+        "transfers",
+        "memcheck",
+        "synccheck",
+        "initcheck",
+        *["speed"] * peer.is_installed(),
+    }
+    assert ("speed (status 3)" in output) != peer.is_installed()
     assert all(f"{name:14} SHAP" in output for name in SHAPES)
-    assert "of the copy rate" in output and "variants at 1 rows: " in output
+    assert "of the copy rate" in output and "variants at 1 rows: " in output and " classes " in output
     assert ("Against nvForest" if peer.is_installed() else "nvForest is not installed") in output
 
 

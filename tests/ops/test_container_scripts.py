@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 ENGINES = ("docker", "podman", "buildah")
+CHECKS = [path.name for path in ROOT.glob("qa/check_*.sh")]
 STAND_IN = """#!/bin/sh
 call="$(basename "$0") $*"
 echo "$call" >> "$CALLS"
@@ -32,7 +33,7 @@ def run(tmp_path):
     (project / "qa").mkdir()
     programs.mkdir()
     tools = [programs / name for name in (*ENGINES, "nvidia-smi", "git", "uv", "python3", "g++", "curl")]
-    for path in *tools, *(project / "qa" / name for name in ("run_tests.sh", "check_numpy2.sh", "check_installs.sh")):
+    for path in *tools, *(project / "qa" / name for name in ("run_tests.sh", *CHECKS)):
         path.write_text(STAND_IN)
         path.chmod(0o755)
 

@@ -1,8 +1,11 @@
 """One GPU, through CuPy. No other module imports CuPy."""
 
+import os
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,30 +14,47 @@ from numpy.typing import NDArray
 from filbert.engines.gpu.plans import Capacity
 from filbert.engines.gpu.sources import OPTIONS
 from filbert.engines.protocol import Array
-from filbert.errors import EngineError, InputError
+from filbert.errors import EngineAbsentError, EngineError, EngineUnusableError, InputError
 
 FAILURES = (MemoryError, RuntimeError)
 """Every error of CuPy's memory pool, and of the CUDA runtime and driver, is one of these."""
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_ALREADY_CURRENT = nullcontext()
 
 
 def open_card(device: int | None) -> "Card":
     """The numbered GPU, or else the calling thread's current one."""
+    unusable = EngineUnusableError if has_card() else EngineAbsentError
     try:
         import cupy
-    except ImportError as error:
-        reason = "is not installed" if error.name == "cupy" else f"cannot be imported ({_one_line(error)})"
-        raise EngineError(
-            f"the gpu engine needs CuPy, which {reason}; the extras cuda12 and cuda13 bring it"
-        ) from error
+    except Exception as error:  # It makes its cache folder as it is imported, for one.
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            advice = "the extras cuda12 and cuda13 bring it"
+            raise unusable(f"the gpu engine needs CuPy, which is not installed; {advice}") from error
+        raise EngineUnusableError(f"the gpu engine needs CuPy, which cannot be imported: {_one_line(error)}") from error
     try:
         count = cupy.cuda.runtime.getDeviceCount()
-        if count > (device or 0):
-            return _shared_card(cupy, cupy.cuda.runtime.getDevice() if device is None else int(device))
     except FAILURES as error:
-        raise EngineError(f"CuPy finds no usable GPU: {_one_line(error)}") from error
-    raise EngineError(f"there is no GPU {device or 0}: CuPy finds {count}")
+        raise unusable(f"CuPy finds no usable GPU: {_one_line(error)}") from error
+    if count <= (device or 0):
+        raise EngineUnusableError(f"there is no GPU {device or 0}: CuPy finds {count}")
+    return _shared_card(cupy, cupy.cuda.runtime.getDevice() if device is None else int(device))
+
+
+def has_card(devices: Path = Path("/dev")) -> bool:
+    """Whether the process is meant to see an NVIDIA card, asked without starting CUDA."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    # Under WSL, cards have no files of their own.
+    return not is_hidden and (any(devices.glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists())
+
+
+def compile_module(cupy: Any, source: str) -> Any:
+    # CuPy 13 looks for NVRTC only where the system does, which misses NVIDIA's wheel unless that is already loaded.
+    # Without the wheel it may still find a toolkit's, and says so if it does not.
+    with suppress(ImportError, RuntimeError):
+        import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc")
+    return cupy.RawModule(code=source, options=OPTIONS)
 
 
 @cache
@@ -46,34 +66,65 @@ def _one_line(error: BaseException) -> str:
     return " ".join(str(error).split())
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error)
+
+
+class _Activation:
+    """Makes a card current, and then puts back the thread's own context, or its lack of one.
+
+    Leaving a CuPy `Device` selects the device from before, which for a new thread makes a context on GPU 0.
+    """
+
+    def __init__(self, cupy: Any, device: int, previous: int) -> None:
+        self._cuda, self._device, self._previous = cupy.cuda, device, previous
+
+    def __enter__(self) -> None:
+        self._cuda.runtime.setDevice(self._device)
+
+    def __exit__(self, *_: object) -> None:
+        self._cuda.driver.ctxSetCurrent(self._previous)
+
+
 class Card:
     """All methods but `activate`, `is_ready` and `failure` need the card to be the thread's current device."""
 
     def __init__(self, cupy: Any, device: int) -> None:
-        self._cupy, self._runtime = cupy, cupy.cuda.runtime
-        self._device = cupy.cuda.Device(device)
-        self.id = device
-        attributes = self._device.attributes
+        self._cupy, self._runtime, self._current_context = cupy, cupy.cuda.runtime, cupy.cuda.driver.ctxGetCurrent
+        self.id, self._context = device, -1
+        with self.activate():
+            self._context = self._current_context()
+            attributes, name = cupy.cuda.Device(device).attributes, self._runtime.getDeviceProperties(device)["name"]
         self.capacity = Capacity(
             attributes["MultiProcessorCount"],
             attributes["MaxSharedMemoryPerBlockOptin"],
             attributes["MaxSharedMemoryPerMultiprocessor"],
         )
+        self.description = f"{name.decode()}, CuPy {cupy.__version__}, CUDA driver {self._runtime.driverGetVersion()}"
 
     def activate(self) -> AbstractContextManager[Any]:
-        return self._device
+        previous = self._current_context()
+        if previous == self._context:
+            return _ALREADY_CURRENT
+        # Leaving a thread on the card that it would get anyway spares its later calls the switch.
+        is_default = not previous and self._runtime.getDevice() == self.id and self._context != -1
+        return _Activation(self._cupy, self.id, self._context if is_default else previous)
 
     def failure(self, error: BaseException) -> EngineError:
-        if isinstance(error, MemoryError) or "out of memory" in str(error):
+        if _is_out_of_memory(error):
             return EngineError(f"out of memory on GPU {self.id}: {_one_line(error)}")
         return EngineError(f"GPU {self.id} failed: {_one_line(error)}")
 
     def compile(self, source: str, names: Iterable[str]) -> dict[str, Any]:
         try:
-            module = self._cupy.RawModule(code=source, options=OPTIONS)
+            module = compile_module(self._cupy, source)
             kernels = {name: module.get_function(name) for name in names}
         except Exception as error:  # A missing NVRTC, header or cache folder each raises its own kind.
-            raise EngineError(f"CuPy cannot compile for GPU {self.id} with NVRTC: {_one_line(error)}") from error
+            if _is_out_of_memory(error):
+                raise
+            raise EngineUnusableError(
+                f"CuPy cannot compile for GPU {self.id} with NVRTC: {_one_line(error)}"
+            ) from error
         for kernel in kernels.values():
             # Without this a block gets at most 48 KB.
             kernel.max_dynamic_shared_size_bytes = self.capacity.shared_per_block
@@ -121,7 +172,7 @@ class Card:
         return given.flags.c_contiguous and memory.device_id == self.id and not memory.ptr % given.itemsize
 
     def adopt(self, given: Any) -> Array:
-        """The array as aligned, C-contiguous floats on this card, ready for the current stream."""
+        """The array aligned, C-contiguous and on this card, ready for the current stream."""
         array = given if isinstance(given, self._cupy.ndarray) else self._view(given)
         if array.dtype.kind not in "biuf":
             raise InputError(f"the array holds {array.dtype}; expected real numbers")
@@ -129,13 +180,23 @@ class Card:
             array = self._fetch(array)
         if array.data.ptr % array.itemsize:
             array = self._realign(array)
-        dtype = np.float32 if array.dtype == np.float32 else np.float64
-        return array.astype(dtype, order="C", copy=False)
+        return array.astype(array.dtype, order="C", copy=False)
+
+    def to_float64(self, array: Array) -> Array:
+        """Exactly. CuPy's cast flushes float32's subnormals to zero, so those are counted out from their bits."""
+        wide = array.astype(np.float64)
+        if array.dtype != np.float32:
+            return wide
+        bits = array.view(np.int32)
+        units = (bits & 0x7FFFFFFF).astype(np.float64)
+        return np.where(units < 2.0**23, np.copysign(units * 2.0**-149, bits.astype(np.float64)), wide)
 
     def _view(self, given: Any) -> Array:
         """By either protocol, work on the current stream comes after the producer's."""
         try:
             return self._cupy.from_dlpack(given) if hasattr(given, "__dlpack__") else self._cupy.asarray(given)
+        except (self._runtime.CUDARuntimeError, self._cupy.cuda.driver.CUDADriverError):
+            raise
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"CuPy cannot read this {type(given).__name__}: {_one_line(error)}") from error
 

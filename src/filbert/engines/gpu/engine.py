@@ -1,22 +1,31 @@
-"""The GPU engine: CUDA kernels, through CuPy, for rows in host or device memory."""
+"""The GPU engine: CUDA kernels, through CuPy, for rows in host or device memory.
 
-import os
-import threading
+Each kernel is compiled, timed and checked when it is first needed, and answers no one before that.
+"""
+
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
+from filbert.cores import usable_cores
+from filbert.engines import HOST_ENGINES, EngineChoice
+from filbert.engines.class_rule import Classes, ClassRule
+from filbert.engines.gpu import self_check, tuning
 from filbert.engines.gpu.cuda import FAILURES, open_card
-from filbert.engines.gpu.lanes import lanes_of
-from filbert.engines.gpu.programs import LEAF_NUMBERS, LEAF_VALUES, Explainer, Predictor
-from filbert.engines.gpu.tuning import tune
-from filbert.engines.protocol import PAIR, VALUE, Array
+from filbert.engines.gpu.lanes import JobFor, Question, lanes_of
+from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, Predictor, Variants
+from filbert.engines.gpu.sample_rows import sample_rows
+from filbert.engines.gpu.structs import CLASS_RULE
+from filbert.engines.gpu.tables import Tables
+from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
 from filbert.ensemble import Ensemble
-from filbert.errors import EngineError
-
-TUNE_VARIABLE = "FILBERT_GPU_TUNE"
+from filbert.errors import EngineError, EngineUnusableError
+from filbert.preparing import PREPARING
 
 Result = TypeVar("Result")
 
@@ -24,46 +33,66 @@ Result = TypeVar("Result")
 class GpuEngine:
     name = "gpu"
 
-    def __init__(self, ensemble: Ensemble, device: int | None = None) -> None:
-        self._ensemble = ensemble
+    def __init__(self, ensemble: Ensemble, device: int | None = None, threads: int | None = None) -> None:
+        self._ensemble, self._threads = ensemble, threads or usable_cores()
         self.card = open_card(device)
-        self._run = lanes_of(self.card).run
-        self._lock = threading.Lock()
+        self._lanes = lanes_of(self.card)
+        self._host: Engine | None = None
         self._predictors: dict[np.dtype[Any], Predictor] = {}
         self._explainers: dict[np.dtype[Any], Explainer] = {}
+        self._score_questions = {
+            (form, np.dtype(dtype)): Question(form, (2 if form == PAIR else ensemble.n_outputs,), np.dtype(dtype))
+            for form in (MARGIN, VALUE, PAIR)
+            for dtype in (np.float32, np.float64)
+        }
+        self._class_questions: WeakKeyDictionary[ClassRule, dict[bool, Question]] = WeakKeyDictionary()
+        self._checked_classes: set[tuple[Any, ...]] = set()
         # Only a launch shows that NVRTC, the driver and the card work together, and `auto` must know now.
-        self.warm_up(np.dtype(np.float32), shap=False)
+        self.predictor(np.dtype(np.float32))
+        self._on_card(self_check.check_operator, self.card)
 
     def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
-        shape = (len(rows), 2 if form == PAIR else self._ensemble.n_outputs)
-        return self._on_card(self._run, self.predictor(rows.dtype).scores, form, rows, base_margin, shape, rows.dtype)
+        dtype = rows.dtype
+        return self._ask(self.predictor(dtype).scores, self._score_questions[form, dtype], rows, base_margin)[0]
+
+    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None) -> Classes:
+        return self.labels(rows, rule, base_margin, None)
+
+    def labels(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: NDArray[Any] | None) -> Classes:
+        """A rule goes with one dtype of rows, and one table."""
+        questions = self._class_questions.get(rule) or self._class_questions.setdefault(rule, {})
+        question = questions.get(table is None) or self._build(
+            questions, table is None, partial(self._new_class_question, rows.dtype, rule, table)
+        )
+        return Classes(*self._ask(self.predictor(rows.dtype).scores, question, rows, base_margin))
 
     def leaves(self, rows: Array) -> Array:
-        shape = (len(rows), self._ensemble.n_trees)
-        return self._on_card(self._run, self.predictor(rows.dtype).each_tree, LEAF_NUMBERS, rows, None, shape, np.int32)
+        question = Question(LEAF_NUMBERS, (self._ensemble.n_trees,), np.int32)
+        return self._ask(self.predictor(rows.dtype).each_tree, question, rows, None)[0]
 
     def per_tree(self, rows: Array) -> Array:
-        shape = (len(rows), self._ensemble.n_trees, self._ensemble.leaf_width)
-        return self._on_card(
-            self._run, self.predictor(rows.dtype).each_tree, LEAF_VALUES, rows, None, shape, rows.dtype
-        )
+        question = Question(LEAF_VALUES, (self._ensemble.n_trees, self._ensemble.leaf_width), rows.dtype)
+        return self._ask(self.predictor(rows.dtype).each_tree, question, rows, None)[0]
 
     def shap(self, rows: Array) -> Array:
-        shape = (len(rows), self._ensemble.n_outputs, self._ensemble.n_features + 1)
-        explainer = self._explainers.get(rows.dtype) or self._build(self._explainers, rows.dtype, self._new_explainer)
-        return self._on_card(self._run, explainer.shap, 0, rows, None, shape, rows.dtype)
+        return self._ask(self.explainer(rows.dtype).shap, self.shap_question(rows.dtype), rows, None)[0]
+
+    def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return self._on_host(lambda host: host.interactions(rows))
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        row = np.zeros((1, self._ensemble.n_features), dtype)
-        self.scores(row, VALUE, None)
+        self.predictor(dtype)
         if shap:
-            self.shap(row)
+            self.explainer(dtype)
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.card.activate()
 
     def adopt(self, rows: Any) -> Array:
         return rows if self.card.is_ready(rows) else self._on_card(self.card.adopt, rows)
+
+    def to_float64(self, array: Array) -> Array:
+        return self._on_card(self.card.to_float64, array)
 
     def to_host(self, array: Array) -> Array:
         return self._on_card(array.get)
@@ -72,7 +101,16 @@ class GpuEngine:
         return self._on_card(self.card.upload, array)
 
     def predictor(self, dtype: np.dtype[Any]) -> Predictor:
-        return self._predictors.get(dtype) or self._build(self._predictors, dtype, self._new_predictor)
+        return self._predictors.get(dtype) or self._build(self._predictors, dtype, partial(self._new_predictor, dtype))
+
+    def explainer(self, dtype: np.dtype[Any]) -> Explainer:
+        return self._explainers.get(dtype) or self._build(self._explainers, dtype, partial(self._new_explainer, dtype))
+
+    def shap_question(self, dtype: np.dtype[Any]) -> Question:
+        return Question(0, (self._ensemble.n_outputs, self._ensemble.n_features + 1), dtype)
+
+    def _ask(self, job_for: JobFor, question: Question, rows: Array, base: Array | None) -> tuple[Array, NDArray[Any]]:
+        return self._on_card(self._lanes.run, job_for, question, rows, base, self._threads)
 
     def _on_card(self, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
@@ -83,17 +121,61 @@ class GpuEngine:
         except FAILURES as error:
             raise self.card.failure(error) from error
 
-    def _build(self, built: dict[np.dtype[Any], Result], dtype: np.dtype[Any], new: Callable[..., Result]) -> Result:
-        with self._lock:
-            if dtype not in built:
-                built[dtype] = self._on_card(new, dtype)
-            return built[dtype]
+    def _on_host(self, function: Callable[[Engine], Result]) -> Result:
+        """With the first host engine that can do it, started when first needed."""
+        choice = EngineChoice(HOST_ENGINES, self._threads)
+        if self._host is None:
+            with PREPARING:
+                self._host = self._host or choice.start(self._ensemble)
+        host = self._host
+        try:
+            return function(host)
+        except EngineUnusableError as error:
+            self._host = choice.fall_back(self._ensemble, host.name, error)
+        return self._on_host(function)
+
+    def _build(self, built: dict[Any, Result], key: Any, new: Callable[[], Result]) -> Result:
+        with PREPARING:
+            if key not in built:
+                built[key] = self._on_card(new)
+            return built[key]
 
     def _new_predictor(self, dtype: np.dtype[Any]) -> Predictor:
         predictor = Predictor(self.card, self._ensemble, dtype)
-        if os.environ.get(TUNE_VARIABLE) == "1":
-            tune(self.card, self._ensemble, predictor, dtype)
+        self._tune("scoring variants", predictor.identity, predictor.scores, self._score_questions[VALUE, dtype])
+        self_check.ScoreCheck(self.card, self._ensemble, dtype).check(predictor)
         return predictor
 
     def _new_explainer(self, dtype: np.dtype[Any]) -> Explainer:
-        return Explainer(self.card, self._ensemble, dtype)
+        explainer, question = Explainer(self.card, self._ensemble, dtype), self.shap_question(dtype)
+        self._tune("SHAP variants", explainer.identity, explainer.shap, question)
+        self_check.check_shap(
+            self.card, self._ensemble, explainer, question, lambda rows: self._on_host(lambda host: host.shap(rows))
+        )
+        return explainer
+
+    def _tune(self, kind: str, identity: tuple[Any, ...], variants: Variants, question: Question) -> None:
+        def measure() -> dict[int, str]:
+            n_rows = tuning.timing_rows(question, self._ensemble.n_features, question.dtype)
+            rows = self.card.upload(sample_rows(self._ensemble, n_rows, question.dtype))
+            return tuning.fastest_variants(self.card, variants, question, rows)
+
+        fastest = tuning.remembered(kind, (self.card.description, self.card.capacity, *identity), measure) or {}
+        variants.prefer({int(n_rows): name for n_rows, name in fastest.items()})
+
+    def _new_class_question(self, dtype: np.dtype[Any], rule: ClassRule, table: NDArray[Any] | None) -> Question:
+        answer_dtype = np.dtype(np.int64) if table is None else table.dtype
+        labels = {
+            "labels": None if table is None else table.view(f"u{table.itemsize}").astype(np.uint64),
+            "n_labels": 0 if table is None else table.shape[1],
+            "label_bytes": answer_dtype.itemsize,
+        }
+        question = Question(
+            CLASSES, (rule.n_targets,), answer_dtype, Tables(self.card, CLASS_RULE, vars(rule) | labels)
+        )
+        # A caller may bring a new threshold with every call, but the kernels take only a few paths.
+        if (path := (dtype, rule.comparison, table is None)) not in self._checked_classes:
+            check = self_check.ScoreCheck(self.card, self._ensemble, dtype)
+            check.check_classes(self.predictor(dtype), question, rule, table)
+            self._checked_classes.add(path)
+        return question

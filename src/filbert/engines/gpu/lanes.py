@@ -1,8 +1,6 @@
 """Moves rows to a kernel and answers back, through buffers that are kept from call to call."""
 
-import struct
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,17 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.plans import LAYOUT, TICKETS, Plan
-from filbert.engines.gpu.tables import Tables, by_value
+from filbert.engines.gpu.plans import TICKETS, Plan
+from filbert.engines.gpu.structs import BATCH, by_value
+from filbert.engines.gpu.tables import Tables
 from filbert.engines.protocol import Array
+from filbert.engines.threads import share
 
-WORKERS = 4
+MOST_WORKERS = 8
 """One core copies to pinned memory several times slower than the bus carries it on."""
 SMALLEST_PIECE, LARGEST_PIECE = 1 << 20, 8 << 20
 IN_PLACE_BYTES = 16 << 10
 """A kernel reads or writes up to this much straight in pinned memory, which costs less than starting a copy."""
+MOST_FLAGS = 1 << 22
+"""Classes of more rows than this are decided in pieces, since each row has a flag in pinned memory."""
 
-_BATCH = struct.Struct(f"5P3q{LAYOUT.size}s")
+NO_ROWS = np.empty(0, np.int64)
 _ALIGNMENT = 256
 
 
@@ -34,31 +36,41 @@ JobFor = Callable[[int], Job]
 """Gives the job for a number of rows."""
 
 
+class Question(NamedTuple):
+    """What a kernel is to give for each row."""
+
+    form: int
+    row_shape: tuple[int, ...]
+    dtype: Any
+    rule: Tables | None = None
+    """For classes."""
+
+
 class Lane:
-    """A stream and the buffers of one call at a time. Every method returns with its work finished."""
+    """A stream and the buffers of one call at a time. Both ways to run finish their work, and return the near ties."""
 
     def __init__(self, card: Card) -> None:
         self._card, self._stream = card, card.new_stream()
         self._tickets = card.upload(np.zeros(TICKETS, np.uint32))
-        self._batch = bytearray(_BATCH.size)
+        self._batch = bytearray(BATCH.size)
         self._batch_argument = by_value(self._batch)
+        self._fields: dict[str, Any] = {"tickets": self._tickets.data.ptr, "scratch": 0, "near_ties": 0}
         self._scratch = self._mirror = card.allocate(0)
-        self._pinned, self._pinned_address = np.empty(0, np.uint8), 0
+        self._pinned, self._pinned_address, self._flags = np.empty(0, np.uint8), 0, np.empty(0, np.uint8)
 
-    def run_on_device(self, job: Job, form: int, rows: Array, base: Array | None, out: Array) -> None:
+    def run_on_device(self, job: Job, question: Question, rows: Array, base: Array | None, out: Array) -> NDArray[Any]:
         """Runs on the caller's stream, behind whatever is making the rows."""
-        stream = self._card.current_stream()
+        stream, base_address = self._card.current_stream(), 0 if base is None else base.data.ptr
         try:
-            self._launch(
-                job, form, rows.data.ptr, 0 if base is None else base.data.ptr, out.data.ptr, len(rows), stream
-            )
+            self._launch(job, question, rows.data.ptr, base_address, out.data.ptr, len(rows), stream)
         finally:
             # The rows' owner knows nothing of this stream, and may reuse them once the call returns.
             stream.synchronize()
+        return self._near_ties(question, len(rows))
 
     def run_on_host(
-        self, job: Job, form: int, rows: NDArray[Any], base: NDArray[Any] | None, out: NDArray[Any]
-    ) -> None:
+        self, job: Job, question: Question, rows: NDArray[Any], base: NDArray[Any] | None, out: NDArray[Any]
+    ) -> NDArray[Any]:
         """Pinned memory and its mirror on the card each hold the rows, then the base margins, then the answers."""
         base_at = rows.nbytes + -rows.nbytes % _ALIGNMENT
         out_at = base_at if base is None else base_at + base.nbytes
@@ -75,25 +87,42 @@ class Lane:
         try:
             if source != host:
                 card.copy_async(mirror, host, out_at, stream)
-            self._launch(job, form, source, 0 if base is None else source + base_at, target + out_at, len(rows), stream)
+            base_address = 0 if base is None else source + base_at
+            self._launch(job, question, source, base_address, target + out_at, len(rows), stream)
             if target != host:
                 card.copy_async(host + out_at, mirror + out_at, out.nbytes, stream)
         finally:
             stream.synchronize()
         out[...] = np.ndarray(out.shape, out.dtype, pinned, out_at)
+        return self._near_ties(question, len(rows))
 
-    def _launch(self, job: Job, form: int, rows: int, base: int, out: int, n_rows: int, stream: Any) -> None:
-        kernel, tables, plan = job
+    def _launch(self, job: Job, question: Question, rows: int, base: int, out: int, n_rows: int, stream: Any) -> None:
+        (kernel, tables, plan), fields, rule = job, self._fields, question.rule
         n_groups = -(-n_rows // plan.tile_rows) * plan.groups_per_tile
         step = min(n_groups, plan.groups_per_launch)
         if step * plan.group_scratch > self._scratch.size:
             self._scratch = self._card.allocate(_roomy(step * plan.group_scratch))
-        scratch, tickets = self._scratch.data.ptr, self._tickets.data.ptr
+            fields["scratch"] = self._scratch.data.ptr
+        if rule is not None and n_rows >= len(self._flags):
+            self._flags, fields["near_ties"] = self._card.allocate_pinned(_roomy(n_rows + 1))
+            self._flags[:] = 0
+        fields["rows"], fields["base_margin"], fields["out"], fields["n_rows"] = rows, base, out, n_rows
+        fields["form"], fields["layout"] = question.form, plan.layout
+        fields["rule"] = b"" if rule is None else rule.packed
         for first in range(0, n_groups, step):
             # A launch copies its arguments, so they can be overwritten at once.
-            _BATCH.pack_into(self._batch, 0, rows, base, out, scratch, tickets, n_rows, first, form, plan.layout)
+            fields["first_group"] = first
+            BATCH.pack_into(self._batch, fields)
             grid, arguments = (min(step, n_groups - first), plan.parts), (tables.argument, self._batch_argument)
             kernel(grid, (plan.threads,), arguments, shared_mem=plan.shared_bytes, stream=stream)
+
+    def _near_ties(self, question: Question, n_rows: int) -> NDArray[Any]:
+        if question.rule is None or not self._flags[0]:
+            return NO_ROWS
+        flags = self._flags[: n_rows + 1].view(np.bool_)
+        ties = flags[1:].nonzero()[0]
+        flags[:] = False
+        return ties
 
     def _grow(self, n_bytes: int) -> None:
         size = _roomy(n_bytes)
@@ -112,55 +141,69 @@ class Lanes:
     def __init__(self, card: Card) -> None:
         self._card = card
         self._idle: list[Lane] = []
-        self._workers = ThreadPoolExecutor(WORKERS, "filbert-gpu")
 
     def run(
-        self, job_for: JobFor, form: int, rows: Array, base: Array | None, shape: tuple[int, ...], dtype: Any
-    ) -> Array:
-        """Answers of the given shape and dtype, where the rows are."""
-        on_host = isinstance(rows, np.ndarray)
-        out = np.empty(shape, dtype) if on_host else self._card.empty(shape, dtype)
+        self, job_for: JobFor, question: Question, rows: Array, base: Array | None, n_threads: int = 1
+    ) -> tuple[Array, NDArray[Any]]:
+        """The answers, where the rows are, and for classes the rows that are left undecided."""
+        n_rows, on_host = len(rows), isinstance(rows, np.ndarray)
+        out = (np.empty if on_host else self._card.empty)((n_rows, *question.row_shape), question.dtype)
         if not out.size:
-            return out
-        if not on_host:
-            self._borrow(Lane.run_on_device, job_for(len(rows)), form, rows, base, out)
-        elif rows.nbytes + out.nbytes <= SMALLEST_PIECE:
-            self._borrow(Lane.run_on_host, job_for(len(rows)), form, rows, base, out)
-        else:
-            self._run_in_pieces(job_for, form, rows, base, out)
-        return out
+            return out, NO_ROWS
+        if on_host and rows.nbytes + out.nbytes > SMALLEST_PIECE:
+            n_workers = min(n_threads, MOST_WORKERS)
+            step = _rows_per_piece(n_rows, rows.nbytes + out.nbytes + (0 if base is None else base.nbytes), n_workers)
+            return out, self._run_in_pieces(Lane.run_on_host, job_for(step), question, rows, base, out, step, n_workers)
+        if question.rule is not None and not on_host and n_rows > MOST_FLAGS:
+            job = job_for(MOST_FLAGS)
+            return out, self._run_in_pieces(Lane.run_on_device, job, question, rows, base, out, MOST_FLAGS, 1)
+        return out, self._borrow(
+            Lane.run_on_host if on_host else Lane.run_on_device, job_for(n_rows), question, rows, base, out
+        )
 
-    def _borrow(self, method: Callable[..., None], *arguments: Any) -> None:
+    def _borrow(self, method: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+        """A lane whose call was cut short is dropped, since its flags and tickets may not be clear."""
         try:
             lane = self._idle.pop()
         except IndexError:
             lane = Lane(self._card)
-        try:
-            method(lane, *arguments)
-        finally:
-            self._idle.append(lane)
+        ties = method(lane, *arguments)
+        self._idle.append(lane)
+        return ties
 
     def _run_in_pieces(
-        self, job_for: JobFor, form: int, rows: NDArray[Any], base: NDArray[Any] | None, out: NDArray[Any]
-    ) -> None:
+        self,
+        method: Callable[..., NDArray[Any]],
+        job: Job,
+        question: Question,
+        rows: Array,
+        base: Array | None,
+        out: Array,
+        step: int,
+        n_workers: int,
+    ) -> NDArray[Any]:
         """Each worker has a lane, so one piece's copies overlap the others' kernels."""
-        total = rows.nbytes + out.nbytes + (0 if base is None else base.nbytes)
-        piece_bytes = min(LARGEST_PIECE - _ALIGNMENT, max(SMALLEST_PIECE, total // (2 * WORKERS)))
-        n_pieces = -(-len(rows) // max(1, piece_bytes * len(rows) // total))
-        step = -(-len(rows) // n_pieces)
-        job, starts = job_for(step), range(0, len(rows), step)
+        starts, ties = iter(range(0, len(rows), step)), []
 
-        def work(my_starts: range) -> None:
-            with self._card.activate():
-                for start in my_starts:
-                    piece = slice(start, start + step)
-                    piece_base = None if base is None else base[piece]
-                    self._borrow(Lane.run_on_host, job, form, rows[piece], piece_base, out[piece])
+        def work() -> None:
+            try:
+                with self._card.activate():
+                    for start in starts:
+                        piece = slice(start, start + step)
+                        piece_base = None if base is None else base[piece]
+                        ties.append(start + self._borrow(method, job, question, rows[piece], piece_base, out[piece]))
+            finally:
+                # After a fault, the others need not go on.
+                list(starts)
 
-        futures = [self._workers.submit(work, starts[w::WORKERS]) for w in range(min(WORKERS, len(starts)))]
-        wait(futures)
-        for future in futures:
-            future.result()
+        share(work, min(n_workers, -(-len(rows) // step)))
+        return np.sort(np.concatenate(ties))
+
+
+def _rows_per_piece(n_rows: int, n_bytes: int, n_workers: int) -> int:
+    piece_bytes = min(LARGEST_PIECE - _ALIGNMENT, max(SMALLEST_PIECE, n_bytes // (2 * n_workers)))
+    n_pieces = -(-n_rows // max(1, piece_bytes * n_rows // n_bytes))
+    return -(-n_rows // n_pieces)
 
 
 @cache

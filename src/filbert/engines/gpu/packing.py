@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from filbert.engines.gpu.plans import Outline
 from filbert.engines.gpu.sources import PREDICT_FILES, module_source
 from filbert.engines.gpu.splits import Splits
-from filbert.engines.gpu.tables import Field, Packed
+from filbert.engines.gpu.tables import Fields, Packed, struct_for
 from filbert.ensemble import Ensemble, Offsets, ragged_take
 
 _BUNDLE = 4
@@ -31,29 +31,32 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
     values = np.vstack([ensemble.leaves.value, np.zeros(ensemble.leaf_width)])
     unit = _fixed_point_unit(ensemble) if dtype == np.float32 else None
     terms = values if unit is None else np.rint(values / unit).astype(np.int64)
-    # `Forest` in walk.cu.
-    fields: list[Field] = [
-        *splits.reader(),
-        response.base.astype(np.float64),
-        response.divisor.astype(np.float64),
-        np.float64(unit or 1),
-        np.float64(response.link_scale),
-        np.int32(response.link),
-        np.uint32(ensemble.n_outputs),
-        nodes,
-        np.pad(roots, (0, _BUNDLE - 1)).astype(np.uint32),
-        bundle_output.astype(np.uint32),
-        np.searchsorted(bundle_output, np.arange(ensemble.n_outputs + 1)).astype(np.uint32),
-        tree_root,
-        terms,
-        values,
-        ensemble.leaves.number,
-        *_linear_terms(ensemble),
-        *np.array([len(bundle_output), ensemble.n_trees, ensemble.leaf_width, 0], np.uint32),
-    ]
+    fields: Fields = {
+        **splits.reader(),
+        "response.base": response.base.astype(np.float64),
+        "response.divisor": response.divisor.astype(np.float64),
+        "response.unit": np.float64(unit or 1),
+        "response.link_scale": np.float64(response.link_scale),
+        "response.link": np.int32(response.link),
+        "response.n_outputs": np.uint32(ensemble.n_outputs),
+        "nodes": nodes,
+        "bundles": np.pad(roots, (0, _BUNDLE - 1)).astype(np.uint32),
+        "bundle_output": bundle_output.astype(np.uint32),
+        "output_start": np.searchsorted(bundle_output, np.arange(ensemble.n_outputs + 1)).astype(np.uint32),
+        "tree_root": tree_root,
+        "tree_output": ensemble.trees.output.astype(np.uint32),
+        "terms": terms,
+        "values": values,
+        "numbers": ensemble.leaves.number,
+        **_linear_terms(ensemble),
+        "n_bundles": np.uint32(len(bundle_output)),
+        "n_trees": np.uint32(ensemble.n_trees),
+        "width": np.uint32(ensemble.leaf_width),
+    }
     macros = {
         **splits.macros(),
         "SUM": "double" if unit is None else "i64",
+        "LIBRARY_SUM": "float" if response.sums_in_float32 else "double",
         "WIDE_NODES": int(nodes.dtype == _WIDE_NODE),
         "VECTOR_LEAVES": int(ensemble.leaf_width > 1),
         "LINEAR_LEAVES": int(ensemble.leaves.linear is not None),
@@ -69,7 +72,9 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
         total_depth=total_depth,
         lopsided=total_depth > 2 * np.log2(np.diff(ensemble.leaf_start)).sum(),
     )
-    return Packed(module_source(PREDICT_FILES, macros), fields, outline)
+    struct = struct_for("Forest", fields)
+    checks = f"{struct.checks}CHECK_SIZE(Node, {nodes.itemsize});\n"
+    return Packed(module_source(PREDICT_FILES, macros, checks), struct, fields, outline)
 
 
 def _bundle_trees(ensemble: Ensemble) -> tuple[Offsets, Offsets]:
@@ -110,14 +115,10 @@ def _fixed_point_unit(ensemble: Ensemble) -> float | None:
     return unit if unit * ensemble.n_trees <= typical * 2**-24 else None
 
 
-def _linear_terms(ensemble: Ensemble) -> list[Field]:
+def _linear_terms(ensemble: Ensemble) -> Fields:
     linear = ensemble.leaves.linear
+    names = [f"linear.{name}" for name in ("constant", "start", "feature", "coefficient")]
     if linear is None:
-        return [None] * 4
-    start = np.append(linear.start, linear.start[-1]).astype(np.int64)
-    return [
-        np.append(linear.constant, 0).astype(np.float64),
-        start,
-        linear.feature,
-        linear.coefficient.astype(np.float64),
-    ]
+        return dict.fromkeys(names)
+    constant, start = np.append(linear.constant, 0.0), np.append(linear.start, linear.start[-1]).astype(np.int64)
+    return dict(zip(names, (constant, start, linear.feature, linear.coefficient.astype(np.float64)), strict=True))

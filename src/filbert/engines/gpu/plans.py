@@ -4,11 +4,12 @@
 """
 
 import math
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
+
+from filbert.engines.gpu.structs import LAYOUT
+from filbert.preparing import prepared_property
 
 SCORE_KERNELS = ("tiled", "staged", "deep", "direct", "classes")
 BLOCK_SIZES = (32, 128, 256, 512, 1024)
@@ -29,7 +30,8 @@ _MANY_OUTPUTS = 16
 _FEW_PARTS, _SHORT_TILE = 16, 8
 _SUM_BYTES = 8
 _BUNDLE_BYTES = 16
-LAYOUT = struct.Struct("5q3iI")
+_VISIT_CYCLES, _GATHER_CYCLES = 300, 100
+"""A lone thread's time for one visit of a SHAP tour, and for one of the loads that add up the parts."""
 
 
 class Capacity(NamedTuple):
@@ -83,7 +85,7 @@ class Plan:
     layout: bytes = b""
     """`Layout` in batch.cu."""
 
-    @cached_property
+    @prepared_property
     def groups_per_launch(self) -> int:
         return max(1, min(TICKETS, SCRATCH_BYTES // self.group_scratch)) if self.group_scratch else 1 << 30
 
@@ -196,6 +198,8 @@ class ShapOutline(NamedTuple):
     n_outputs: int
     most_tours: int
     """Of any one output."""
+    tour_visits: int
+    """Of an average tree, over all its quadrature points."""
     n_slots: int
     n_columns: int
     key_bytes: int
@@ -203,10 +207,28 @@ class ShapOutline(NamedTuple):
     """Of one thread's stack."""
 
 
-def plan_shap(forest: ShapOutline, capacity: Capacity, n_rows: int) -> Plan:
+class ShapRecipe(NamedTuple):
+    tile_rows: int
+    spread: float = 1.0
+    """Scales the number of parts from what the estimate finds best."""
+
+    def __str__(self) -> str:
+        return f"shap/{self.tile_rows}/{self.spread:g}"
+
+
+SHAP_RECIPES = tuple(ShapRecipe(rows, spread) for rows in (1, 4, 16, 32, 64) for spread in (0.5, 1.0, 3.0))
+
+
+def choose_shap_plan(forest: ShapOutline, capacity: Capacity, n_rows: int) -> Plan:
+    """The plan when nothing has been timed."""
+    filling = _filling_rows(capacity, n_rows * forest.n_outputs * SHAP_THREADS, _BUSY_SHAP_THREADS)
+    tile_rows = max(_WARP, filling, SHAP_THREADS // _power_above(forest.most_tours))
+    return plan_shap(ShapRecipe(tile_rows), forest, capacity, n_rows)
+
+
+def plan_shap(recipe: ShapRecipe, forest: ShapOutline, capacity: Capacity, n_rows: int) -> Plan:
     threads = SHAP_THREADS
-    filling = _filling_rows(capacity, n_rows * forest.n_outputs * threads, _BUSY_SHAP_THREADS)
-    tile_rows = min(threads, _power_above(n_rows), max(_WARP, filling, threads // _power_above(forest.most_tours)))
+    tile_rows = min(threads, _power_above(n_rows), recipe.tile_rows)
     # Kernels find a key by a 32-bit offset into the tile.
     while forest.n_columns * forest.key_bytes * tile_rows >= 1 << 31:
         tile_rows //= 2
@@ -217,7 +239,10 @@ def plan_shap(forest: ShapOutline, capacity: Capacity, n_rows: int) -> Plan:
     totals_bytes = _SUM_BYTES * forest.n_slots * tile_rows
     groups = _divide_up(n_rows, tile_rows) * forest.n_outputs
     rounds = _divide_up(forest.most_tours, threads // tile_rows)
-    parts = _parts(capacity, groups * threads, rounds, memory.scratch + totals_bytes)
+    # More parts shorten each one's tours, but one block must add them all up. The sum of the two times is least here.
+    gather_cycles = _GATHER_CYCLES * max(1, _divide_up(forest.n_slots * tile_rows, threads))
+    balanced = math.ceil(recipe.spread * math.sqrt(rounds * forest.tour_visits * _VISIT_CYCLES / gather_cycles))
+    parts = _parts(capacity, groups * threads, min(rounds, balanced), memory.scratch + totals_bytes)
     partial = memory.take(totals_bytes * (parts > 1), False)
     layout = _layout(memory.scratch, (sums, tile, work, partial), threads, tile_rows, 0, forest.key_bytes)
     scratch, row_reads = memory.scratch * parts, forest.n_outputs * parts
@@ -238,8 +263,16 @@ def _parts(capacity: Capacity, threads_in_all: int, rounds: int, block_scratch: 
 def _layout(
     scratch: int, regions: tuple[int, int, int, int], threads: int, tile_rows: int, stage_size: int, key_bytes: int
 ) -> bytes:
-    shifts = (threads.bit_length() - 1, tile_rows.bit_length() - 1)
-    return LAYOUT.pack(scratch, *regions, *shifts, stage_size, tile_rows * key_bytes)
+    return LAYOUT.pack(
+        {
+            "block_scratch": scratch,
+            **dict(zip(("sums", "tile", "work", "partial"), regions, strict=True)),
+            "thread_shift": threads.bit_length() - 1,
+            "row_shift": tile_rows.bit_length() - 1,
+            "stage_size": stage_size,
+            "column_bytes": tile_rows * key_bytes,
+        }
+    )
 
 
 def _power_above(n: int) -> int:

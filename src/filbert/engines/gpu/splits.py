@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from filbert import limits
 from filbert.engines.gpu.sources import Macros
-from filbert.engines.gpu.tables import Field
+from filbert.engines.gpu.tables import Fields
 from filbert.ensemble import ZERO_BAND, CategorySets, Doubles, Ensemble, float32_thresholds
 
 Words = NDArray[np.uint32]
@@ -46,19 +46,22 @@ class Splits:
             "SET_TABLE": int(not self._small_sets),
         }
 
-    def reader(self) -> list[Field]:
-        """`Reader` in splits.cu."""
+    def reader(self) -> Fields:
+        """`Reader` in splits.cu, as the member `reader`."""
         columns, reading = self._ensemble.columns, self._ensemble.reading
         words = columns.feature.astype(np.uint32) | columns.zero_is_missing * _TOP_FLAG
         floor = max(reading.category_floor, np.nextafter(-1, 0))
-        return [
-            words | columns.categorical * _CATEGORICAL,
-            self._set_table,
-            *self._keys(np.array([reading.missing_value])).astype(np.uint64),
-            *self._threshold_keys(np.array([ZERO_BAND, floor, limits.MAX_CATEGORY + 1])).astype(np.uint64),
-            np.uint32(self._ensemble.n_features),
-            np.uint32(len(words)),
-        ]
+        keys = self._threshold_keys(np.array([ZERO_BAND, floor, limits.MAX_CATEGORY + 1])).astype(np.uint64)
+        return {
+            "reader.columns": words | columns.categorical * _CATEGORICAL,
+            "reader.sets": self._set_table,
+            "reader.missing_value": np.uint64(self._keys(np.array([reading.missing_value]))[0]),
+            "reader.zero_band": keys[0],
+            "reader.category_floor": keys[1],
+            "reader.category_stop": keys[2],
+            "reader.n_features": np.uint32(self._ensemble.n_features),
+            "reader.n_columns": np.uint32(len(words)),
+        }
 
     def _threshold_keys(self, thresholds: Doubles) -> NDArray[np.unsignedinteger[Any]]:
         return self._keys(thresholds if self.wide_keys else float32_thresholds(thresholds))

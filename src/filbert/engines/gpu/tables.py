@@ -1,18 +1,17 @@
 """Puts a kernel's tables on the card, and packs the struct through which it finds them."""
 
-import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.gpu.cuda import Card
+from filbert.engines.gpu.structs import POINTER, Struct, by_value
 
-Field = NDArray[Any] | np.generic | None
-"""A table, a scalar of its exact C type, or a null pointer."""
-
+Fields = Mapping[str, NDArray[Any] | np.generic | None]
+"""A struct's members by name, in order: each a table, a scalar of its exact C type, or a null pointer."""
 
 AnyOutline = TypeVar("AnyOutline")
 
@@ -22,32 +21,26 @@ class Packed(Generic[AnyOutline]):
     """A forest ready for one module of kernels: their source, their struct, and what planning needs to know."""
 
     source: str
-    fields: list[Field]
+    struct: Struct
+    fields: Fields
     outline: AnyOutline
 
 
-class _Struct(np.ndarray[Any, Any]):
-    @cached_property
-    def __array_interface__(self) -> dict[str, Any]:
-        """CuPy asks for this at every launch, and NumPy would build it anew."""
-        return super().__array_interface__
-
-
-def by_value(packed: bytes | bytearray) -> NDArray[np.void]:
-    """CuPy passes a NumPy array of one element to a kernel as a struct."""
-    return np.frombuffer(packed, f"V{len(packed)}").view(_Struct)
+def struct_for(name: str, fields: Fields) -> Struct:
+    return Struct(
+        name, {key: value.dtype.char if isinstance(value, np.generic) else POINTER for key, value in fields.items()}
+    )
 
 
 class Tables:
-    """`fields` are in the struct's order, which must leave no padding."""
+    """Keeps the tables alive that the packed struct points to."""
 
-    def __init__(self, card: Card, fields: list[Field]) -> None:
-        self._arrays = []
-        packed = b""
-        for field in fields:
-            if isinstance(field, np.ndarray):
-                self._arrays.append(card.upload(np.ascontiguousarray(field).reshape(-1).view(np.uint8)))
-                packed += struct.pack("P", self._arrays[-1].data.ptr)
-            else:
-                packed += struct.pack("P", 0) if field is None else field.tobytes()
-        self.argument = by_value(packed)
+    def __init__(self, card: Card, struct: Struct, fields: Mapping[str, Any]) -> None:
+        self._arrays = {
+            name: card.upload(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+            for name, value in fields.items()
+            if isinstance(value, np.ndarray)
+        }
+        values = {name: 0 if value is None else value for name, value in fields.items()}
+        self.packed = struct.pack(values | {name: array.data.ptr for name, array in self._arrays.items()})
+        self.argument = by_value(self.packed)

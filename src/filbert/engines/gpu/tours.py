@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from filbert.engines.gpu.plans import SHAP_THREADS, ShapOutline
 from filbert.engines.gpu.sources import SHAP_FILES, module_source
 from filbert.engines.gpu.splits import Splits, Words
-from filbert.engines.gpu.tables import Field, Packed
+from filbert.engines.gpu.structs import record_checks
+from filbert.engines.gpu.tables import Fields, Packed, struct_for
 from filbert.ensemble import Doubles, Ensemble, Offsets
 from filbert.shapley import Paths, exact_points, quadrature, trace_paths
 
@@ -25,33 +26,45 @@ def pack_tours(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[ShapOutline]:
 
     visit_start = 3 * (ensemble.leaf_start - np.arange(ensemble.n_trees + 1))
     points, first_point, stop_point = _quadrature_rules(paths)
-    tours = np.stack([visit_start[:-1], visit_start[1:], first_point, stop_point, ensemble.trees.output], axis=1)
+    tours = _records(
+        first_visit=visit_start[:-1].astype(np.uint32),
+        stop_visit=visit_start[1:].astype(np.uint32),
+        first_point=first_point.astype(np.uint32),
+        stop_point=stop_point.astype(np.uint32),
+        output=ensemble.trees.output.astype(np.uint32),
+    )
+    rules = _records(at=points[:, 0].astype(work), weight=points[:, 1].astype(work))
+    forks = _forks(ensemble, paths, splits, column_slot, work)
     output_start, output_tours = _tours_by_output(ensemble)
-    # `Atlas` in shap.cu.
-    fields: list[Field] = [
-        *splits.reader(),
-        _forks(ensemble, paths, splits, column_slot, work),
-        _visits(ensemble, visit_start),
-        tours.astype(np.uint32),
-        output_start.astype(np.uint32),
-        output_tours.astype(np.uint32),
-        points.astype(work),
-        ensemble.leaves.value.astype(work),
-        feature_slot,
-        ensemble.response.divisor.astype(np.float64),
-        paths.bias,
-        *np.array([len(features), ensemble.n_outputs, ensemble.leaf_width, 0], np.uint32),
-    ]
+    fields: Fields = {
+        **splits.reader(),
+        "forks": forks,
+        "visits": _visits(ensemble, visit_start),
+        "tours": tours,
+        "output_start": output_start.astype(np.uint32),
+        "output_tours": output_tours.astype(np.uint32),
+        "points": rules,
+        "values": ensemble.leaves.value.astype(work),
+        "feature_slot": feature_slot,
+        "divisor": ensemble.response.divisor.astype(np.float64),
+        "bias": paths.bias,
+        "n_slots": np.uint32(len(features)),
+        "n_outputs": np.uint32(ensemble.n_outputs),
+        "width": np.uint32(ensemble.leaf_width),
+    }
     outline = ShapOutline(
         n_outputs=ensemble.n_outputs,
         most_tours=int(np.diff(output_start).max()),
+        tour_visits=int((np.diff(visit_start) @ (stop_point - first_point)) / _POINTS / max(1, ensemble.n_trees)),
         n_slots=len(features),
         n_columns=len(column_slot),
         key_bytes=splits.key_bytes,
         stack_bytes=ensemble.max_depth * (_POINTS + 1) * work.itemsize,
     )
     macros = {**splits.macros(), "WORK": "float" if work == np.float32 else "double", "THREADS": SHAP_THREADS}
-    return Packed(module_source(SHAP_FILES, macros), fields, outline)
+    struct, records = struct_for("Atlas", fields), {"Fork": forks, "Tour": tours, "Point": rules}
+    checks = struct.checks + "".join(record_checks(name, array.dtype) for name, array in records.items())
+    return Packed(module_source(SHAP_FILES, macros, checks), struct, fields, outline)
 
 
 def _float32_suffices(ensemble: Ensemble, paths: Paths) -> bool:
@@ -68,21 +81,24 @@ def _forks(
     inner = np.flatnonzero(nodes.column >= 0)
     children = nodes.child[inner, None] + np.arange(2)
     previous = paths.previous[children[:, 0]]
-    columns = {
-        "bound": splits.bound[inner].astype(np.uint64),
-        "share": np.where(previous >= 0, paths.share[previous], 1).astype(work),
-        "fraction": paths.fraction[children].astype(work),
-        "test": splits.test[inner],
-        "slot": column_slot[nodes.column[inner]].astype(np.uint32),
-        "level": nodes.depth[inner].astype(np.int32),
-        "earlier_level": np.where(previous >= 0, nodes.depth[previous] - 1, -1).astype(np.int32),
-        "leaf": np.where(nodes.column[children] < 0, nodes.child[children], -1).astype(np.int32),
-    }
-    fork = np.dtype([(name, column.dtype, column.shape[1:]) for name, column in columns.items()], align=True)
-    forks = np.zeros(len(inner), fork)
+    return _records(
+        bound=splits.bound[inner].astype(np.uint64),
+        share=np.where(previous >= 0, paths.share[previous], 1).astype(work),
+        fraction=paths.fraction[children].astype(work),
+        test=splits.test[inner],
+        slot=column_slot[nodes.column[inner]].astype(np.uint32),
+        level=nodes.depth[inner].astype(np.int32),
+        earlier_level=np.where(previous >= 0, nodes.depth[previous] - 1, -1).astype(np.int32),
+        leaf=np.where(nodes.column[children] < 0, nodes.child[children], -1).astype(np.int32),
+    )
+
+
+def _records(**columns: NDArray[Any]) -> NDArray[np.void]:
+    dtype = np.dtype([(name, column.dtype, column.shape[1:]) for name, column in columns.items()], align=True)
+    records = np.zeros(len(next(iter(columns.values()))), dtype)
     for name, column in columns.items():
-        forks[name] = column
-    return forks
+        records[name] = column
+    return records
 
 
 def _visits(ensemble: Ensemble, visit_start: Offsets) -> Words:

@@ -8,9 +8,14 @@ synchronised, fresh memory is poisoned, and an array may only be used on its own
     FAKE_CUPY_SANITIZE   1 builds kernels with the address and undefined-behaviour sanitizers
 """
 
+import os
+
 from . import cuda
 from .arrays import asarray, asnumpy, empty, from_dlpack, ndarray
 from .kernels import RawModule
+
+# Timing the shim would take long and tell nothing.
+os.environ.setdefault("FILBERT_GPU_TUNE", "0")
 
 __version__ = "host shim"
 __all__ = ["RawModule", "asarray", "asnumpy", "cuda", "empty", "from_dlpack", "ndarray"]

@@ -12,6 +12,7 @@ from . import cuda
 _FACTS = {"shape", "dtype", "size", "ndim", "itemsize", "nbytes", "flags", "strides"}
 _METHODS = {"all", "any", "argmax", "astype", "max", "min", "nonzero", "ravel", "reshape", "sum", "view"}
 _MAY_VIEW = (np.ndarray.__getitem__, np.ndarray.astype, np.ndarray.ravel, np.ndarray.reshape, np.ndarray.view)
+_COPYING = (*set(_MAY_VIEW) - {np.ndarray.astype}, np.ndarray.__setitem__, np.concatenate, np.where)
 
 memory = SimpleNamespace(allocations=0, live={})
 
@@ -109,7 +110,18 @@ def _compute(function, args, options):
                 return _wrap(result)
     args, options = _unwrap(args), {name: _unwrap(value) for name, value in options.items()}
     cuda.get_current_stream().synchronize()
-    return _wrap(function(*args, **options))
+    if function in _COPYING or (function is np.ndarray.astype and args[0].dtype == args[1]):
+        return _wrap(function(*args, **options))
+    return _wrap(_flushed(function(*_flushed(args), **options)))
+
+
+def _flushed(value):
+    """CuPy compiles its operators with -ftz=true, so their arithmetic, tests and casts take subnormal floats for 0."""
+    if isinstance(value, tuple | list):
+        return type(value)(map(_flushed, value))
+    if not (isinstance(value, np.ndarray | np.generic) and value.dtype == np.float32):
+        return value
+    return np.where(abs(value) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), value), value)
 
 
 def empty(shape, dtype=float):

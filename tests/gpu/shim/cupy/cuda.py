@@ -25,29 +25,47 @@ class CUDARuntimeError(RuntimeError):
     pass
 
 
+class CUDADriverError(RuntimeError):
+    pass
+
+
 class _Current(threading.local):
     def __init__(self):
-        self.devices = [0]
+        self.context = 0
         self.streams = {}
 
 
+contexts = set()
+"""The devices on which the process has made a context. A context's handle is its device plus one."""
 _current = _Current()
 _streams = weakref.WeakValueDictionary()
 _addresses = itertools.count(0x1000)
 _default_streams = {}
 
 
+def _get_device():
+    return max(0, _current.context - 1)
+
+
+def _set_device(device):
+    contexts.add(device)
+    _current.context = device + 1
+
+
 class Device:
+    """As in CuPy, leaving it selects the device from before, even if that had no context."""
+
     def __init__(self, device=None):
-        self.id = _current.devices[-1] if device is None else device
+        self.id = _get_device() if device is None else device
         self.attributes = ATTRIBUTES
 
     def __enter__(self):
-        _current.devices.append(self.id)
+        vars(_current).setdefault("before", []).append(_get_device())
+        _set_device(self.id)
         return self
 
     def __exit__(self, *_):
-        _current.devices.pop()
+        _set_device(_current.before.pop())
 
     def synchronize(self):
         for stream in list(_streams.values()):
@@ -118,8 +136,16 @@ def _memcpy_async(target, source, size, kind, stream):
 
 runtime = SimpleNamespace(
     getDeviceCount=_device_count,
-    getDevice=lambda: Device().id,
+    getDevice=_get_device,
+    setDevice=_set_device,
+    driverGetVersion=lambda: 0,
+    CUDARuntimeError=CUDARuntimeError,
     getDeviceProperties=lambda device: {"name": b"host shim"},
     memcpyAsync=_memcpy_async,
     memcpyDefault=4,
+)
+driver = SimpleNamespace(
+    ctxGetCurrent=lambda: _current.context,
+    ctxSetCurrent=lambda context: setattr(_current, "context", context),
+    CUDADriverError=CUDADriverError,
 )

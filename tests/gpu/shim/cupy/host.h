@@ -27,6 +27,7 @@ inline unsigned atomicInc(unsigned* at, unsigned top) {
   *at = old >= top ? 0 : old + 1;
   return old;
 }
+inline void atomicMin(unsigned* at, unsigned value) { *at = value < *at ? value : *at; }
 template <class T>
 T __ldcg(const T* at) {
   return *at;
@@ -38,6 +39,7 @@ inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline unsigned min(unsigned x, unsigned y) { return x < y ? x : y; }
+#define offsetof __builtin_offsetof
 #define exp __builtin_exp
 #define expf __builtin_expf
 #define fabs __builtin_fabs

@@ -10,6 +10,16 @@ typedef REAL Real;  // of the rows and the answers
 #define INLINE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(1024, 1)
 
+// NVRTC has no header to define `offsetof`, and before 13 no built-in for it either.
+#ifdef __CUDACC_RTC__
+#define offsetof(Struct, field) u64(__INTADDR__(&((Struct*)0)->field))
+#endif
+
+// Python ends each module with these, for every struct that it packs.
+#define CHECK_FIELD(Struct, field, offset, size) \
+  static_assert(offsetof(Struct, field) == offset && sizeof(Struct{}.field) == size, #Struct "." #field)
+#define CHECK_SIZE(Struct, size) static_assert(sizeof(Struct) == size, "the size of " #Struct)
+
 // Packed in plans.py. A region lies at that offset in shared memory or, if the offset is
 // negative, at its complement in the block's share of the scratch buffer.
 struct Layout {
@@ -24,6 +34,18 @@ struct Layout {
   u32 column_bytes;  // of the tile; given, so that finding a key takes one multiply-add
 };
 
+// `ClassRule` in Python, and what to write for a class: its index or, from a table, the bits of its label.
+struct ClassRule {
+  double sign, low, high, lead;
+  double error, error_in_order, error_per_base;
+  const double* error_per_cell;
+  const u64* labels;  // (targets, n_labels), or null
+  u32 comparison;
+  u32 n_targets;
+  u32 n_labels;
+  u32 label_bytes;
+};
+
 // Packed by `Lane`.
 struct Batch {
   const Real* rows;
@@ -31,10 +53,12 @@ struct Batch {
   void* out;
   char* scratch;
   u32* tickets;  // one per blockIdx.x; zero between launches
+  char* near_ties;
   i64 n_rows;
   i64 first_group;  // blockIdx.x counts from here, when a batch takes several launches
   i64 form;
   Layout layout;
+  ClassRule rule;
 };
 
 extern __shared__ __align__(16) char shared_memory[];

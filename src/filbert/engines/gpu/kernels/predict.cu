@@ -1,7 +1,30 @@
 // The kernels that predict. Each one walks, sums and applies the link in a single launch.
 
-INLINE const Real* cells_of(const Forest& forest, const Batch& batch, i64 row) {
-  return batch.rows + row * forest.reader.n_features;
+INLINE void finish(const Forest& forest, const Batch& batch, const Seat& seat, const Sums<Sum>& sums) {
+  if (!gather(batch, sums)) return;
+  respond(forest.response, batch, seat, sums);
+  if (batch.form == CLASSES) decide(forest, batch, seat, as_doubles(sums));
+}
+
+// A bundle has an even number of nodes, so stages are whole units of 16 bytes.
+struct __align__(16) Unit {
+  u64 low, high;
+};
+
+// The loads come before any store, or the compiler, which cannot tell that they never overlap, waits for each in turn.
+INLINE void copy_stage(Unit* target, const Unit* source, u32 count) {
+  constexpr int LOADS = 4;
+#pragma unroll 1
+  for (u32 first = threadIdx.x; first < count; first += LOADS * blockDim.x) {
+    Unit unit[LOADS];
+#pragma unroll
+    for (int n = 0; n < LOADS; ++n) unit[n] = source[min(first + n * blockDim.x, count - 1)];
+#pragma unroll
+    for (int n = 0; n < LOADS; ++n) {
+      if (first + n * blockDim.x < count) target[first + n * blockDim.x] = unit[n];
+    }
+  }
+  __syncthreads();
 }
 
 INLINE TiledRow tiled_row(const Forest& forest, const Batch& batch, const Seat& seat) {
@@ -27,10 +50,8 @@ INLINE void sum_by_thread(const Forest& forest, const Batch& batch, const Seat& 
     const u32 stop = min(start + layout.stage_size, forest.n_bundles);
     const u32 origin = STAGED ? forest.bundles[start].at[0] : 0;
     if (STAGED) {
-      const u32 n_nodes = (forest.bundles[stop].at[0] - origin) / sizeof(Node);
-#pragma unroll 4
-      for (u32 i = threadIdx.x; i < n_nodes; i += blockDim.x) staged[i] = forest.nodes[origin / sizeof(Node) + i];
-      __syncthreads();
+      const Unit* source = reinterpret_cast<const Unit*>(forest.nodes) + origin / sizeof(Unit);
+      copy_stage(reinterpret_cast<Unit*>(staged), source, (forest.bundles[stop].at[0] - origin) / sizeof(Unit));
     }
     for (u32 bundle = start + seat.slice; seat.live() && bundle < stop; bundle += seat.slices) {
       const u32 output = forest.bundle_output[bundle];
@@ -50,7 +71,7 @@ INLINE void sum_by_thread(const Forest& forest, const Batch& batch, const Seat& 
     if (STAGED) __syncthreads();
   }
   if (!VECTOR_LEAVES) sums(run_output, threadIdx.x) = run;
-  if (gather(batch, sums)) respond(forest.response, batch, seat, sums);
+  finish(forest, batch, seat, sums);
 }
 
 // Rows in shared memory, trees through the caches. With few rows, slices and parts spread the trees.
@@ -116,7 +137,7 @@ KERNEL classes(const Forest forest, const Batch batch) {
     sums(output, seat.row) = total;
   }
 #endif
-  if (gather(batch, sums)) respond(forest.response, batch, seat, sums);
+  finish(forest, batch, seat, sums);
 }
 
 enum TreeForm { LEAF_NUMBERS, LEAF_VALUES };

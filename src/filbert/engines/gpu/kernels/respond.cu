@@ -4,7 +4,7 @@
 // precision, fast on every card.
 typedef SUM Sum;
 
-enum Form { MARGIN, VALUE, PAIR };
+enum Form { MARGIN, VALUE, PAIR, CLASSES };
 enum Link { IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP };
 
 // Packed by `pack_forest`.
@@ -55,15 +55,19 @@ INLINE double across_slices(const Batch& batch, const Seat& seat, double value) 
   return value;
 }
 
+INLINE Sums<double> as_doubles(const Sums<Sum>& sums) {
+  return {reinterpret_cast<double*>(sums.at), sums.n_slots, sums.shift};
+}
+
 // A row's outputs are dealt out to its slices. Answers are written once and never read back, since
-// they may be in host memory.
+// they may be in host memory. For CLASSES, the margins only take the place of the sums.
 INLINE void respond(const Response& response, const Batch& batch, const Seat& seat, const Sums<Sum>& sums) {
   const u32 n_outputs = seat.live() ? response.n_outputs : 0;
   const i64 row = seat.first_row + seat.row;
   const double* base = batch.base_margin ? batch.base_margin + row * response.n_outputs : response.base;
   Real* out = static_cast<Real*>(batch.out) + row * (batch.form == PAIR ? 2 : response.n_outputs);
-  const bool softmax = batch.form != MARGIN && response.link == SOFTMAX;
-  const Sums<double> kept = {reinterpret_cast<double*>(sums.at), sums.n_slots, sums.shift};
+  const bool softmax = batch.form != MARGIN && batch.form != CLASSES && response.link == SOFTMAX;
+  const Sums<double> kept = as_doubles(sums);
   const auto write = [&](u32 output, Real value) {
     if (batch.form == PAIR) out[0] = 1 - value;
     out[output + (batch.form == PAIR)] = value;
@@ -75,7 +79,9 @@ INLINE void respond(const Response& response, const Batch& batch, const Seat& se
     if (response.divisor[output] != 1) margin /= response.divisor[output];
     margin += base[output];
     const double scaled = margin * response.link_scale;
-    if (softmax) {
+    if (batch.form == CLASSES) {
+      kept(output, seat.row) = margin;
+    } else if (softmax) {
       kept(output, seat.row) = scaled;
       largest = fmax(largest, scaled);
     } else {

@@ -48,7 +48,6 @@ struct Atlas {
   u32 n_slots;
   u32 n_outputs;
   u32 width;
-  u32 unused;
 };
 
 INLINE float reciprocal(float x) { return __fdividef(1.0f, x); }

@@ -12,7 +12,7 @@ constexpr Key INFINITY_BITS = 0x7f800000u;
 #endif
 
 constexpr Key MISSING = ~Key(0);
-constexpr u32 STRANGER = 1u << 30;  // a category that no set holds
+constexpr u32 STRANGER = 1u << 31;  // a category that no set holds
 constexpr Key ZERO_KEY = Key(1) << (8 * sizeof(Key) - 1);
 
 // The flags of a column, above its feature.

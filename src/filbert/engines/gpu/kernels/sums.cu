@@ -48,10 +48,21 @@ INLINE bool gather(const Batch& batch, const Sums<T>& sums) {
   if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(batch.tickets + blockIdx.x, last) == last)) return false;
   __threadfence();
 
+  // Loads that stand in one basic block, with no test between them, are in flight together.
+  constexpr u32 LOADS = 8;
+  const T* totals = in_scratch<T>(batch, batch.layout.partial, 0);
+  const u64 stride = batch.layout.block_scratch / sizeof(T);
+#pragma unroll 1
   for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
     T total = 0;
-#pragma unroll 8
-    for (u32 part = 0; part <= last; ++part) total += __ldcg(in_scratch<T>(batch, batch.layout.partial, part) + i);
+#pragma unroll 1
+    for (u32 first = 0; first <= last; first += LOADS) {
+      T term[LOADS];
+#pragma unroll
+      for (u32 n = 0; n < LOADS; ++n) term[n] = __ldcg(totals + min(first + n, last) * stride + i);
+#pragma unroll
+      for (u32 n = 0; n < LOADS; ++n) total += first + n <= last ? term[n] : 0;
+    }
     sums(i >> shift, i & row_mask) = total;
   }
   __syncthreads();

@@ -43,6 +43,7 @@ struct Forest {
   const u32* bundle_output;  // the first output that a bundle adds to
   const u32* output_start;   // the first bundle of each output, and the end of the last
   const u32* tree_root;      // in the model's own order
+  const u32* tree_output;    // likewise
   const Sum* terms;          // (leaves, width) values, in Response units
   const double* values;      // the same, as the model has them
   const int* numbers;
@@ -50,8 +51,11 @@ struct Forest {
   u32 n_bundles;
   u32 n_trees;
   u32 width;
-  u32 unused;
 };
+
+INLINE const Real* cells_of(const Forest& forest, const Batch& batch, i64 row) {
+  return batch.rows + row * forest.reader.n_features;
+}
 
 // Turns roots into leaf indexes, for several trees in lockstep: their loads do not depend on each
 // other, so they are in flight together. A walk that has arrived loads no more nodes.

@@ -1,0 +1,149 @@
+// From a tile's margins to its classes. `engines/class_rule.py` states the rule, and `ties.py` the library's sums.
+//
+// A row that rounding could put in another class is added up again here, in the library's own order and precision.
+// The few that even then lie within the link function's rounding are left to the host.
+
+enum Comparison { EACH, SECOND, DIFFERENCE, LARGEST };
+
+typedef LIBRARY_SUM LibrarySum;
+
+INLINE double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
+
+INLINE void write_class(const Batch& batch, i64 row, u32 target, u32 index) {
+  const ClassRule& rule = batch.rule;
+  const u64 label = rule.labels ? rule.labels[target * rule.n_labels + index] : index;
+  const i64 place = row * rule.n_targets + target;
+  if (rule.label_bytes == 8) static_cast<u64*>(batch.out)[place] = label;
+  if (rule.label_bytes == 4) static_cast<u32*>(batch.out)[place] = u32(label);
+  if (rule.label_bytes == 2) static_cast<unsigned short*>(batch.out)[place] = static_cast<unsigned short>(label);
+  if (rule.label_bytes == 1) static_cast<unsigned char*>(batch.out)[place] = static_cast<unsigned char>(label);
+}
+
+// How far the row's margins may lie from the library's.
+INLINE double row_error(const Forest& forest, const Batch& batch, const Seat& seat) {
+  const i64 row = seat.first_row + seat.row;
+  double error = batch.rule.error;
+  if (batch.base_margin) {
+    const u32 n_outputs = forest.response.n_outputs;
+    double largest = 0;
+    for (u32 output = seat.slice; seat.live() && output < n_outputs; output += seat.slices) {
+      const double size = fabs(batch.base_margin[row * n_outputs + output]);
+      if (size < infinity()) largest = fmax(largest, size);
+    }
+    error += batch.rule.error_per_base * across_slices<true>(batch, seat, largest);
+  }
+#if LINEAR_LEAVES
+  double total = 0;
+  for (u32 feature = seat.slice; seat.live() && feature < forest.reader.n_features; feature += seat.slices) {
+    total += fmax(0.0, fabs(double(cells_of(forest, batch, row)[feature])) * batch.rule.error_per_cell[feature]);
+  }
+  error += across_slices<false>(batch, seat, total);
+#endif
+  return error;
+}
+
+// These two write a row's classes, and tell all its threads whether any of those is uncertain.
+INLINE bool pick_sides(const Batch& batch, const Seat& seat, const Sums<double>& margins, double error) {
+  const ClassRule& rule = batch.rule;
+  if (rule.comparison == DIFFERENCE) error *= 2;
+  bool uncertain = false;
+  for (u32 target = seat.slice; seat.live() && target < rule.n_targets; target += seat.slices) {
+    double margin = margins(rule.comparison == EACH ? target : 1, seat.row);
+    if (rule.comparison == DIFFERENCE) margin -= margins(0, seat.row);
+    const bool above = rule.sign * margin > rule.high + error;
+    uncertain |= !(above || rule.sign * margin < rule.low - error);
+    write_class(batch, seat.first_row + seat.row, target, above);
+  }
+  return across_slices<true>(batch, seat, uncertain) != 0;
+}
+
+INLINE bool pick_largest(const Batch& batch, const Seat& seat, const Sums<double>& margins, double error) {
+  const ClassRule& rule = batch.rule;
+  const u32 run = margins.n_slots / rule.n_targets, n_classes = seat.live() ? run : 0;
+  const double lead = 2 * error + rule.lead;
+  bool uncertain = false;
+  for (u32 target = 0; target < rule.n_targets; ++target) {
+    double top = -infinity(), first = -double(run - 1), contenders = 0;
+    for (u32 k = seat.slice; k < n_classes; k += seat.slices) top = fmax(top, rule.sign * margins(target * run + k, seat.row));
+    top = across_slices<true>(batch, seat, top);
+    for (u32 k = seat.slice; k < n_classes; k += seat.slices) {
+      const double margin = rule.sign * margins(target * run + k, seat.row);
+      if (margin == top) first = fmax(first, -double(k));
+      contenders += margin != margin ? infinity() : margin >= top - lead;
+    }
+    first = across_slices<true>(batch, seat, first);
+    contenders = across_slices<false>(batch, seat, contenders);
+    // With no error at all, the first of equal margins wins.
+    const bool leads = contenders == 1 || (lead == 0 && contenders < infinity());
+    uncertain |= !(leads && top > rule.low + error && top < rule.high - error);
+    if (seat.live() && seat.slice == 0) write_class(batch, seat.first_row + seat.row, target, u32(-first));
+  }
+  return seat.live() && uncertain;
+}
+
+// Replaces one row's margins with the library's. All threads walk a tree each; then one for each output adds in order.
+INLINE void add_in_order(const Forest& forest, const Batch& batch, i64 row, u32 tile_row, const Sums<double>& margins) {
+  const Response& response = forest.response;
+  const double* base = batch.base_margin ? batch.base_margin + row * response.n_outputs : response.base;
+  // A vector leaf's index, or else the leaf's value.
+  double* posted = in_shared<double>(batch.layout.tile);
+  for (u32 output = threadIdx.x; output < response.n_outputs; output += blockDim.x) {
+    margins(output, tile_row) = base[output] * response.divisor[output];
+  }
+  for (u32 start = 0; start < forest.n_trees; start += blockDim.x) {
+    const u32 count = min(blockDim.x, forest.n_trees - start);
+    if (threadIdx.x < count) {
+      u32 leaf = forest.tree_root[start + threadIdx.x];
+      walk<1>(forest.reader, forest.nodes, DirectRow{cells_of(forest, batch, row)}, &leaf);
+      posted[threadIdx.x] = VECTOR_LEAVES ? leaf : forest.values[leaf];
+    }
+    __syncthreads();
+    for (u32 output = threadIdx.x; output < response.n_outputs; output += blockDim.x) {
+      LibrarySum total = LibrarySum(margins(output, tile_row));
+#pragma unroll 4
+      for (u32 i = 0; i < count; ++i) {
+        const u32 k = output - forest.tree_output[start + i];
+        const double term = VECTOR_LEAVES ? forest.values[u64(posted[i]) * forest.width + min(k, forest.width - 1)] : posted[i];
+        total += k < forest.width ? LibrarySum(term) : 0;
+      }
+      margins(output, tile_row) = total;
+    }
+    __syncthreads();
+  }
+  for (u32 output = threadIdx.x; output < response.n_outputs; output += blockDim.x) {
+    const LibrarySum margin = LibrarySum(margins(output, tile_row)) / LibrarySum(response.divisor[output]);
+    // The card flushes float32's subnormals, so a sum that may be one is left to the host.
+    const bool flushed = sizeof(LibrarySum) == 4 && fabs(double(margin)) < 1e-30;
+    margins(output, tile_row) = flushed ? infinity() * 0 : margin;
+  }
+}
+
+// The first tile row for which any thread asks.
+INLINE u32 first_row_asking(const Batch& batch, const Seat& seat, bool asks) {
+  u32* first = in_shared<u32>(batch.layout.tile);
+  if (threadIdx.x == 0) *first = seat.tile_rows;
+  __syncthreads();
+  if (asks) atomicMin(first, seat.row);
+  __syncthreads();
+  const u32 row = *first;
+  __syncthreads();
+  return row;
+}
+
+// `near_ties` is host memory: a flag for the batch, then one for each row. Only those that are raised are written.
+INLINE void decide(const Forest& forest, const Batch& batch, const Seat& seat, const Sums<double>& margins) {
+  __syncthreads();
+  double error = row_error(forest, batch, seat);
+  bool uncertain;
+#pragma unroll 1
+  for (bool in_order = LINEAR_LEAVES;; in_order = true) {
+    uncertain = batch.rule.comparison == LARGEST ? pick_largest(batch, seat, margins, error)
+                                                 : pick_sides(batch, seat, margins, error);
+    if (in_order || !__syncthreads_or(uncertain)) break;
+    if (uncertain) error = batch.rule.error_in_order;
+    for (u32 row; (row = first_row_asking(batch, seat, uncertain)) < seat.tile_rows; uncertain &= seat.row != row) {
+      add_in_order(forest, batch, seat.first_row + row, row, margins);
+    }
+  }
+  if (uncertain && seat.slice == 0) batch.near_ties[0] = batch.near_ties[1 + seat.first_row + seat.row] = 1;
+}
