@@ -8,7 +8,9 @@ ARG SERVER_IMAGE=server
 FROM ${BASE_IMAGE} AS server
 ARG CPU_ONLY=1
 USER root
-ENV PATH=/opt/filbert/wrappers:/opt/filbert/bin:${PATH} \
+# Triton's Python models take their packages from the first python3 on PATH, which in NVIDIA's image must stay the
+# system's. So /opt/filbert/python leads to filbert's environment only in the CPU image.
+ENV PATH=/opt/filbert/wrappers:/opt/filbert/python:${PATH} \
     NUMBA_CACHE_DIR=/var/cache/filbert/numba \
     CUPY_CACHE_DIR=/var/cache/filbert/cupy
 
@@ -20,7 +22,7 @@ RUN /tmp/project/ops/install.sh dependencies
 
 COPY README.md LICENSE /tmp/project/
 COPY src /tmp/project/src
-COPY ops/tritonserver ops/healthcheck /opt/filbert/wrappers/
+COPY ops/filbert ops/tritonserver ops/healthcheck /opt/filbert/wrappers/
 RUN /tmp/project/ops/install.sh filbert && rm -r /tmp/project
 
 # A number, so that Kubernetes can tell that it is not root.
@@ -43,7 +45,8 @@ RUN ops/install.sh tests
 COPY . .
 RUN chown -R 10001 /project
 USER 10001
-ENV PYTHON=/opt/filbert/bin/python CPU_ONLY=${CPU_ONLY}
+# NVIDIA's image puts DALI's NumPy on PYTHONPATH.
+ENV PYTHON=/opt/filbert/bin/python PYTHONPATH="" CPU_ONLY=${CPU_ONLY}
 HEALTHCHECK NONE
 ENTRYPOINT ["/project/qa/run_tests.sh"]
 CMD []

@@ -20,16 +20,15 @@ fi
 
 install_filbert() {
   sync_environment "$ENVIRONMENT" "${packages[@]}"
-  [[ $CPU_ONLY == 1 ]] || filbert install-backend --replace /opt/tritonserver/backends
+  if [[ $CPU_ONLY == 1 ]]; then
+    ln -s bin "$ENVIRONMENT/python"
+  else
+    filbert install-backend --replace /opt/tritonserver/backends
+  fi
   useradd --uid 10001 --gid root --create-home filbert
   mkdir -p /models "$NUMBA_CACHE_DIR" "$CUPY_CACHE_DIR"
 
-  # Numba trusts its cache only while the source's times are unchanged, and image layers keep whole seconds only.
-  local source
-  source=$(python -c 'import filbert; print(filbert.__path__[0])')
-  find "$source" -name '*.py' -exec touch --date="@$(date +%s)" {} +
-  python -m compileall -q "$source"
-  python -c 'from filbert.engines.cpu import precompile; precompile()'
+  "$ENVIRONMENT/bin/python" -I -c 'from filbert.engines.cpu import precompile; precompile()'
   # Another processor needs other kernels, and platforms that pick their own user keep it in the root group.
   chmod -R g+w /var/cache/filbert
 }

@@ -2,38 +2,46 @@
 
     python -m qa.soak [--requests 1000000] [--output FILE.json]
 
+Large batches go to two models of hundreds of trees, on several threads. The worker of one of them can start no thread.
 It fails if any reply is wrong, if the server restarts, or if memory keeps growing once the first fifth is over.
 """
 
 import argparse
 import asyncio
 import json
+import os
 import re
+import subprocess
 import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
+import lightgbm
 import numpy as np
-import psutil
 import tritonclient.grpc.aio
 import tritonclient.http
 import xgboost
+from sklearn.datasets import make_classification
 from tritonclient.utils import InferenceServerException
 
+from filbert.cores import usable_cores
 from qa.L0_e2e.client import as_inputs
-from qa.L0_e2e.server import HOST, Server
-from tests.backend.models import N_FEATURES, tensors, trained, write_model
+from qa.L0_e2e.server import FILBERT, HOST, Server
+from tests.backend.models import N_FEATURES, save, tensors, trained, write_model
 
 HTTP_CLIENTS, GRPC_CLIENTS = 29, 3
 N_STAGES, WARM_STAGES = 20, 4
 N_DISTINCT = 3000
-MOST_ROWS = 64
+MOST_ROWS, MOST_LARGE_ROWS = 64, 8192
+UNUSED_ID = 54_321
 ALLOWED_GROWTH_MIB = 16
 MIX = {
-    "plain": 0.6,
+    "plain": 0.58,
+    "large": 0.01,
+    "large_limited": 0.01,
     "every_output": 0.1,
     "base_margin": 0.1,
     "wrong_width": 0.14,
@@ -78,24 +86,42 @@ class Exchange:
         return "\r\n".join([*lines, f"Inference-Header-Content-Length: {json_size}", "", ""]).encode() + body
 
 
+LARGE_MODELS = {
+    "large": lightgbm.LGBMClassifier(n_estimators=400, num_leaves=63, min_child_samples=2, n_jobs=1, verbose=-1),
+    "large_limited": xgboost.XGBClassifier(n_estimators=500, max_depth=6, learning_rate=0.05, n_jobs=1),
+}
+
+
+@cache
+def large_model(name):
+    rows, labels = make_classification(4000, N_FEATURES, n_informative=4, n_redundant=0, flip_y=0.2, random_state=0)
+    return LARGE_MODELS[name].fit(rows, labels)
+
+
 def write_repository(root):
     on_cpu = "instance_group [{kind: KIND_CPU}]"
     any_width = tensors([-1], [1], 1024).replace("dims: [-1]", "dims: [-1] allow_ragged_batch: true")
     write_model(root / "plain", "binary", any_width + on_cpu)
     extras = 'input {name: "base_margin"} output [{name: "treeshap_output"}, {name: "label_output"}]'
     write_model(root / "explained", "multiclass", extras + on_cpu)
+    for name in LARGE_MODELS:
+        write_model(root / name, None, on_cpu, cpu_nthread=4, is_classifier="true", predict_proba="true")
+        save(large_model(name), root / name / "1")
 
 
 def make_exchange(random):
     """The truth comes from XGBoost."""
     kind = str(random.choice(list(MIX), p=list(MIX.values())))
     count = 1025 if kind == "too_many_rows" else random.choice([1, random.integers(1, MOST_ROWS + 1)])
+    count = random.integers(2048, MOST_LARGE_ROWS + 1) if kind in LARGE_MODELS else count
     rows = random.standard_normal((count, N_FEATURES), np.float32)
     rows[random.random(rows.shape) < 0.1] = np.nan
     inputs, multiclass = {"input__0": rows}, trained("multiclass")
     match kind:
         case "plain":
             return Exchange(kind, "plain", inputs, {"output__0": trained("binary").predict_proba(rows)[:, 1:]})
+        case "large" | "large_limited":
+            return Exchange(kind, kind, inputs, {"output__0": large_model(kind).predict_proba(rows)})
         case "every_output":
             expected = {
                 "output__0": multiclass.predict_proba(rows),
@@ -147,13 +173,13 @@ async def visit_by_grpc(server, exchanges, tally):
             tally[f"{exchange.kind} by grpc", bool(right)] += 1
 
 
-async def send_all(server, count, tally):
+async def send_all(server, count, n_distinct, tally):
     """Counts each (kind of request, whether its reply was right), and returns the memory after each stage."""
     random, samples = np.random.default_rng(0), []
-    distinct = [make_exchange(random) for _ in range(N_DISTINCT)]
+    distinct = [make_exchange(random) for _ in range(n_distinct)]
     visitors = [visit_by_http] * HTTP_CLIENTS + [visit_by_grpc] * GRPC_CLIENTS
     for _ in range(N_STAGES):
-        waiting = (distinct[index] for index in random.integers(N_DISTINCT, size=-(-count // N_STAGES)))
+        waiting = (distinct[index] for index in random.integers(n_distinct, size=-(-count // N_STAGES)))
         await asyncio.gather(*(visit(server, waiting, tally) for visit in visitors))
         samples.append(memory_mib(server))
         print(f"{tally.total():>9,} requests, MiB: {samples[-1]}", flush=True)
@@ -168,8 +194,7 @@ def allocated(process):
 
 def memory_mib(server):
     """What Triton and its workers have allocated, and the size of their shared-memory regions."""
-    family = psutil.Process(server.process.pid).children(recursive=True)
-    workers = [process for process in family if process.name().startswith("triton_python_b")]
+    workers = server.workers()
     sizes = {
         "triton": allocated(workers[0].parent()),
         "workers": sum(map(allocated, workers)),
@@ -178,18 +203,34 @@ def memory_mib(server):
     return {name: round(size / 2**20, 1) for name, size in sizes.items()}
 
 
+def run(folder, count, n_distinct=N_DISTINCT):
+    """Returns the tally, the server's log, the memory after each stage, and the seconds that it took."""
+    write_repository(folder)
+    # No limit on threads binds root, so root runs the server as another user who can still reach every file.
+    capability = "+dac_override"
+    other_user = ["setpriv", f"--reuid={UNUSED_ID}", f"--inh-caps={capability}", f"--ambient-caps={capability}"]
+    as_server = [*other_user, "--securebits=+no_setuid_fixup"] if os.geteuid() == 0 else []
+    tally = Counter()
+    with Server(folder, "--exit-on-error=true", command=[*as_server, *FILBERT]) as server:
+        (limited,) = (worker for worker in server.workers() if "large_limited" in " ".join(worker.cmdline()))
+        subprocess.run([*as_server, "prlimit", f"--pid={limited.pid}", "--nproc=1"], check=True)
+        started = time.monotonic()
+        samples = asyncio.run(send_all(server, count, n_distinct, tally))
+        return tally, server.log, samples, time.monotonic() - started
+
+
+def unmet_conditions(log):
+    limit_bit = usable_cores() == 1 or re.search("large_limited.*no more can start", log)
+    return ["the server restarted"] * ("restarting" in log) + ["the thread limit was never met"] * (not limit_bit)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--requests", type=int, default=1_000_000, help="how many to send (default: %(default)s)")
     parser.add_argument("--output", type=Path, help="where to store the figures, as JSON")
     args = parser.parse_args()
-    tally = Counter()
     with tempfile.TemporaryDirectory() as folder:
-        write_repository(Path(folder))
-        with Server(folder, "--exit-on-error=true") as server:
-            started = time.monotonic()
-            samples = asyncio.run(send_all(server, args.requests, tally))
-            seconds, restarted = time.monotonic() - started, "restarting" in server.log
+        tally, log, samples, seconds = run(Path(folder), args.requests)
     wrong = {kind: count for (kind, right), count in tally.items() if not right}
     growth = sum(samples[-1].values()) - sum(samples[WARM_STAGES - 1].values())
     print(f"{tally.total():,} requests in {seconds:.0f} s; wrong replies: {wrong or 'none'}")
@@ -198,7 +239,8 @@ def main():
         right = {kind: count for (kind, right), count in sorted(tally.items()) if right}
         figures = {"seconds": seconds, "right": right, "wrong": wrong, "growth_mib": growth, "memory_mib": samples}
         args.output.write_text(json.dumps(figures, indent=2) + "\n")
-    raise SystemExit(bool(wrong) or restarted or growth > ALLOWED_GROWTH_MIB)
+    print(*unmet_conditions(log), sep="\n")
+    raise SystemExit(bool(wrong or unmet_conditions(log)) or growth > ALLOWED_GROWTH_MIB)
 
 
 if __name__ == "__main__":

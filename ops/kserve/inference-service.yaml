@@ -5,10 +5,9 @@ metadata:
   name: forests
 spec:
   predictor:
+    # No scaleMetric, since none is valid in both modes: Knative then scales on concurrency, and standard mode on CPU.
     minReplicas: 2
     maxReplicas: 10
-    scaleMetric: cpu
-    scaleTarget: 70
     model:
       runtime: filbert
       modelFormat: {name: triton, version: "2"}

@@ -10,11 +10,12 @@ spec:
   supportedModelFormats:
     - name: triton
       version: "2"
-  protocolVersions: [v2, grpc-v2]
+  # KServe routes one port to a pod, 8080 unless told, so this runtime speaks HTTP alone.
+  protocolVersions: [v2]
   containers:
     - name: kserve-container
       image: registry.example.com/triton_fil:latest
-      args: [tritonserver, --model-repository=/mnt/models, --http-port=8080, --grpc-port=9000]
+      args: [tritonserver, --model-repository=/mnt/models, --http-port=8080, --allow-grpc=false]
       resources:
         requests: {cpu: "2", memory: 2Gi}
         limits: {cpu: "2", memory: 2Gi}

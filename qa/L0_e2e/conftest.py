@@ -16,6 +16,6 @@ settings.load_profile("e2e")
 def example_server():
     repository = ROOT / (GPU_REPOSITORY if os.environ.get("CPU_ONLY") == "0" else CPU_REPOSITORY)
     assert repository.is_dir(), "run qa/generate_example_models.sh first"
-    with Server(repository) as server:
+    with Server(repository, "--allow-client-shm=true") as server:
         assert server.is_ready(), server.log
         yield server

@@ -3,29 +3,41 @@
 import http.client
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+
+import psutil
 
 HOST = "127.0.0.1"
 FILBERT = (sys.executable, "-m", "filbert")
+PATIENCE = 300
+"""Seconds. No test depends on how long anything takes, so this only ends a hang."""
 
 
 def free_ports(count):
+    """Below the range from which the system hands out ports, where any connection could take one before it is used."""
+    lowest_automatic = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    ports = []
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+        while len(ports) < count:
+            with suppress(OSError):
+                port = random.SystemRandom().randrange(10_000, max(20_000, lowest_automatic))
+                ports.append(stack.enter_context(socket.create_server((HOST, port))).getsockname()[1])
+    return ports
 
 
-def wait_until(condition, timeout, what):
-    deadline = time.monotonic() + timeout
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {timeout} s for {what}")
+            raise TimeoutError(f"waited {PATIENCE} s for {what}")
         time.sleep(0.05)
     return result
 
@@ -45,7 +57,7 @@ class Server:
         self._log = tempfile.NamedTemporaryFile(prefix="server-", suffix=".log", dir=folder, delete=not folder)
         self.process = subprocess.Popen(self._command, stdout=self._log, stderr=subprocess.STDOUT, **self._options)
         try:
-            wait_until(self._has_started, 300, "the server to start")
+            wait_until(self._has_started, "the server to start")
         except BaseException:
             self.__exit__()
             raise
@@ -54,14 +66,14 @@ class Server:
     def __exit__(self, *_):
         try:
             # Signalled again and again, it does not wait for Triton to unload every model.
-            wait_until(lambda: self.process.terminate() or self.process.poll() is not None, 60, "the server to stop")
+            wait_until(lambda: self.process.terminate() or self.process.poll() is not None, "the server to stop")
         finally:
             self.process.kill()
             self._log.close()
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
-        return self.process.wait(60)
+        return self.process.wait(PATIENCE)
 
     @property
     def log(self):
@@ -69,15 +81,27 @@ class Server:
 
     def call(self, path, body=None):
         """The status and JSON of a GET, or of a POST if there is a body. The status is None if nothing answers."""
-        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=120)
+        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE)
         try:
             connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
             response = connection.getresponse()
             return response.status, json.loads(response.read() or "null")
-        except ConnectionError:
+        except (ConnectionError, http.client.IncompleteRead):
             return None, None
         finally:
             connection.close()
+
+    def metrics(self):
+        with closing(http.client.HTTPConnection(HOST, self.metrics_port, timeout=PATIENCE)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
+
+    def workers(self):
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if process.name().startswith("triton_python_b") else []
+        return found
 
     def is_ready(self, model=None):
         return self.call("/v2/health/ready" if model is None else f"/v2/models/{model}/ready")[0] == 200
@@ -85,4 +109,5 @@ class Server:
     def _has_started(self):
         if self.process.poll() is not None:
             raise RuntimeError(f"the server exited with status {self.process.returncode}:\n{self.log}")
-        return self.call("/v2/health/live")[0] == 200
+        # Triton opens gRPC, then HTTP, and the metrics last.
+        return "Started Metrics Service" in self.log and self.call("/v2/health/live")[0] == 200

@@ -93,7 +93,7 @@ def shared_region(client, name, size):
         yield region
     finally:
         shared_memory.destroy_shared_memory_region(region)
-        wait_until(unregister, 10, "the region to be free")
+        wait_until(unregister, "the region to be free")
 
 
 @every_example

@@ -1,20 +1,26 @@
 """What goes wrong in operation: models change under load, files are damaged, processes are killed."""
 
+import json
 import os
 import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
+from lightgbm import LGBMRegressor
 
+from filbert.serving import supervisor
+from qa import soak
 from qa.L0_e2e.client import connect
-from qa.L0_e2e.server import Server, wait_until
+from qa.L0_e2e.server import PATIENCE, Server, wait_until
 from tests.backend.models import ROWS, save, tensors, trained, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -42,7 +48,7 @@ def under_load(server, model):
     with ThreadPoolExecutor(len(histories)) as pool:
         futures = [pool.submit(keep_asking, history) for history in histories]
         try:
-            wait_until(lambda: all(histories), 30, "the first answers")
+            wait_until(lambda: all(histories), "the first answers")
             yield histories
         finally:
             done.set()
@@ -58,20 +64,12 @@ def add_version(folder, number, kind, keep_bytes=None):
     staged.rename(folder / str(number))
 
 
-def workers(server):
-    found = []
-    for process in psutil.Process(server.process.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found += [process] if process.name().startswith("triton_python_b") else []
-    return found
-
-
 @contextmanager
 def leaves_nothing(server):
     """Checks that the server's processes, shared memory and temporary folder as of now are gone afterwards."""
     family = psutil.Process(server.process.pid).children(recursive=True)
-    files = [Path("/dev/shm", worker.cmdline()[2]) for worker in workers(server)]
-    files += [Path(workers(server)[0].cwd())]
+    files = [Path("/dev/shm", worker.cmdline()[2]) for worker in server.workers()]
+    files += [Path(server.workers()[0].cwd())]
     assert all(path.exists() for path in files)
     yield
 
@@ -82,7 +80,11 @@ def leaves_nothing(server):
                 alive += [process] if process.status() != psutil.STATUS_ZOMBIE else []
         return alive + [path for path in files if path.exists()]
 
-    wait_until(lambda: not remains(), 10, "everything to be gone")
+    wait_until(lambda: not remains(), "everything to be gone")
+
+
+def wait_for_start(server, count):
+    wait_until(lambda: server.log.count("Started Metrics Service") >= count, f"start {count} of the server")
 
 
 @pytest.fixture
@@ -107,18 +109,18 @@ def test_loading_unloading_and_replacing_under_load_and_then_a_killed_worker(roo
             shutil.rmtree(root / "binary" / "2")
             add_version(root / "binary", 3, "regressor")
             assert control("binary", "load")[0] == 200
-            wait_until(lambda: all(history[-1] == "regressor" for history in histories), 30, "the new version")
+            wait_until(lambda: all(history[-1] == "regressor" for history in histories), "the new version")
         assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "regressor"]] * 2
         assert "restarting" not in server.log
 
         # What clients have loaded and unloaded must outlast the restart.
         assert (control("regressor", "load")[0], control("binary", "unload")[0]) == (200, 200)
-        wait_until(lambda: len(workers(server)) == 1, 30, "the unloaded model's workers to end")
-        (worker,) = workers(server)
+        wait_until(lambda: len(server.workers()) == 1, "the unloaded model's workers to end")
+        (worker,) = server.workers()
         region = Path("/dev/shm", worker.cmdline()[2])
         worker.kill()
-        wait_until(lambda: not server.is_ready("regressor"), 10, "the model to stop reporting ready")
-        wait_until(lambda: server.is_ready("regressor"), 120, "the model to return")
+        wait_for_start(server, 2)
+        assert server.is_ready("regressor")
         with connect(server) as client:
             assert whose_answer(client, "regressor") == "regressor"
         assert not server.is_ready("binary")
@@ -134,18 +136,69 @@ def test_polling_keeps_the_old_version_until_a_sound_one_comes_and_a_killed_serv
     with Server(root, "--model-control-mode=poll", "--repository-poll-secs=1") as server:
         with under_load(server, "binary") as histories:
             add_version(root / "binary", 2, "regressor", keep_bytes=900)
-            wait_until(lambda: "failed to load 'binary' version 2" in server.log, 60, "the refusal")
+            wait_until(lambda: "failed to load 'binary' version 2" in server.log, "the refusal")
             assert server.is_ready("binary")
             add_version(root / "binary", 3, "regressor")
-            wait_until(lambda: all(history[-1] == "regressor" for history in histories), 60, "the new version")
+            wait_until(lambda: all(history[-1] == "regressor" for history in histories), "the new version")
         assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "regressor"]] * 2
-        wait_until(lambda: len(workers(server)) == 1, 30, "the old version's worker to end")
+        wait_until(lambda: len(server.workers()) == 1, "the old version's worker to end")
         with leaves_nothing(server):
             server.stop(signal.SIGKILL)
 
 
-def test_when_triton_is_killed_serve_cleans_up_and_fails(root):
-    shutil.rmtree(root / "regressor")
-    with Server(root) as server, leaves_nothing(server):
-        os.kill(workers(server)[0].ppid(), signal.SIGKILL)
-        assert server.process.wait(30) == 128 + signal.SIGKILL
+def test_triton_is_restarted_after_each_crash_up_to_a_limit_and_then_serve_cleans_up_and_fails(root):
+    huge = {"inputs": [{"name": "input__0", "datatype": "FP32", "shape": [2**50, 5], "data": [1, 2, 3, 4, 5]}]}
+    with Server(root, "--model-control-mode=explicit") as server:
+        assert server.call("/v2/repository/models/regressor/load", {})[0] == 200
+        for crash in range(1, supervisor.MOST_CRASHES + 1):
+            # Triton 2.51 aborts on this request. Later ones refuse it.
+            if crash > 1 or server.call("/v2/models/regressor/infer", huge)[0] is not None:
+                os.kill(server.workers()[0].ppid(), signal.SIGKILL)
+            wait_for_start(server, crash + 1)
+            with connect(server) as client:
+                assert (whose_answer(client, "regressor"), server.is_ready("binary")) == ("regressor", False)
+        with leaves_nothing(server):
+            os.kill(server.workers()[0].ppid(), signal.SIGKILL)
+            assert server.process.wait(PATIENCE) == 128 + signal.SIGKILL
+        assert f"after {supervisor.MOST_CRASHES} restarts" in server.log
+
+
+def test_a_shape_whose_size_overflows_is_refused_and_harms_no_one(tmp_path):
+    def send(model, shape, n_bytes):
+        given = {"name": "input__0", "datatype": "FP32", "shape": shape, "parameters": {"binary_data_size": n_bytes}}
+        header = json.dumps({"inputs": [given]}).encode()
+        with closing(HTTPConnection(server.http_url, timeout=PATIENCE)) as connection:
+            lengths = {"Inference-Header-Content-Length": len(header)}
+            connection.request("POST", f"/v2/models/{model}/infer", header + bytes(n_bytes), lengths)
+            return connection.getresponse().status
+
+    write_model(tmp_path / "any_rows", "regressor", tensors([-1, 5], [-1, 1], 0))
+    write_model(tmp_path / "any_width", "regressor", tensors([-1], [1]))
+    write_model(tmp_path / "any_shape", "regressor", tensors([-1, -1], [-1, 1], 0))
+    with Server(tmp_path) as server, connect(server) as client:
+        for model, shape, n_bytes in (
+            ("any_rows", [2**62, 5], 0),
+            ("any_rows", [2**62 + 1, 5], 20),
+            ("any_width", [4, 2**62], 0),
+            ("any_shape", [2**62, 0], 0),
+            ("any_shape", [2**32, 2**32], 0),
+        ):
+            assert send(model, shape, n_bytes) == 400
+            assert whose_answer(client, model) == "regressor"
+        assert "restarting" not in server.log
+
+
+def test_the_log_says_what_clients_cannot_see(tmp_path):
+    frame = pd.DataFrame(ROWS.astype(float), columns=list("abcde")).assign(a=1.7e9 + np.arange(len(ROWS)))
+    for version, rows in (("1", frame), ("2", frame.iloc[:, ::-1])):
+        save(LGBMRegressor(n_estimators=3, verbose=-1).fit(rows, frame.a % 100), tmp_path / "model" / version)
+    write_model(tmp_path / "model", None)
+    with Server(tmp_path) as server:
+        assert "clients of version 1 will be answered wrongly by version 2: the features or their order" in server.log
+        assert "too coarse for this model's feature(s) 'a'" in server.log and "--fp64" in server.log
+
+
+def test_large_batches_under_a_thread_limit(tmp_path):
+    tally, log = soak.run(tmp_path, 1500, n_distinct=300)[:2]
+    assert {"large by http", "large_limited by http"} <= {kind for kind, _ in tally}
+    assert all(right for _, right in tally) and not soak.unmet_conditions(log)

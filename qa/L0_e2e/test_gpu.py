@@ -21,7 +21,7 @@ def server(tmp_path_factory):
     text = f"instance_group [{{kind: {'KIND_GPU gpus: [0]' if HAS_CARD else 'KIND_MODEL'} count: 2}}]"
     write_model(root / "forest", "multiclass", text, transfer_threshold=2, FORCE_CPU_ONLY_INPUT_TENSORS="no")
     environment = os.environ | ({} if HAS_CARD else {"PYTHONPATH": str(SHIM)})
-    with Server(root, "--exit-on-error=true", env=environment) as server:
+    with Server(root, "--exit-on-error=true", "--allow-client-shm=true", env=environment) as server:
         yield server
 
 

@@ -54,6 +54,9 @@ class Tensor:
     def name(self):
         return self._name
 
+    def shape(self):
+        return list(self.array.shape)
+
     def is_cpu(self):
         return isinstance(self.array, np.ndarray)
 

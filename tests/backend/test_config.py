@@ -119,7 +119,6 @@ def test_the_default_batch_of_a_very_wide_model_stays_within_the_request_limit()
         ("binary", 'input {name: "input__0" optional: true}', {}, "input__0 is optional"),
         ("binary", "model_transaction_policy {decoupled: true}", {}, "decoupled"),
         ("regressor", 'output {name: "label_output"}', {}, "label_output needs a classifier"),
-        ("binary", tensors([5], [1]), CLASSES | {"predict_proba": "True"}, "'True', which FIL reads as false"),
     ],
 )
 def test_a_config_that_disagrees_with_its_model_is_refused(kind, text, parameters, message):

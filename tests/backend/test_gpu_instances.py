@@ -144,6 +144,7 @@ def test_kind_gpu_without_cupy_is_a_load_error(serve, monkeypatch):
 @pytest.mark.parametrize("text", ["", "instance_group [{kind: KIND_AUTO}]  # not KIND_GPU"])
 def test_kind_auto_on_a_card_without_cupy_uses_the_cpu(serve, monkeypatch, text):
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr("filbert.engines.gpu.cuda.has_card", lambda: True)
     served = serve("multiclass", text)
-    assert "using the CPU: the gpu engine needs CuPy" in served.log
+    assert "using the cpu engine, not the gpu engine: the gpu engine needs CuPy" in served.log
     assert_allclose(served.infer(ROWS), expected(), atol=1e-6)

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from logging import INFO
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ class Outcome:
     out: str
     err: str
     warnings: str
+    notes: str
 
     @property
     def table(self):
@@ -36,4 +38,8 @@ def run_filbert(capfd, caplog, *arguments):
         status = main([str(argument) for argument in arguments])
     except SystemExit as stop:
         status = stop.code
-    return Outcome(status, *capfd.readouterr(), caplog.text)
+    warnings, notes = (
+        "".join(f"{record.getMessage()}\n" for record in caplog.records if (record.levelno > INFO) == is_warning)
+        for is_warning in (True, False)
+    )
+    return Outcome(status, *capfd.readouterr(), warnings, notes)

@@ -7,6 +7,7 @@ def test_describes_a_model(filbert, named):
     outcome = filbert("inspect", named.path, "--iteration-limit", 7, "--missing-value", -1, "--engine", "numpy")
     facts = {line[:15].strip(): line[15:] for line in outcome.out.splitlines()}
     nodes = named.estimator.booster_.trees_to_dataframe().query("tree_index < 7")
+    assert "compares doubles" in (precision := facts.pop("precision")) and "--fp64" in precision
     assert facts == {
         "library": "LightGBM (model_type lightgbm)",
         "task": "binary classification",

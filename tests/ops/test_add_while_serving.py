@@ -25,12 +25,12 @@ def test_a_polling_server_takes_up_each_version(tmp_path, monkeypatch):
         for version, n_trees in (1, 3), (2, 7):
             estimator = RandomForestClassifier(n_trees, random_state=0).fit(ROWS, LABELS)
             add_model(estimator, tmp_path, "wine", interface)
-            wait_until(lambda at=version: server.is_ready(f"wine/versions/{at}"), 120, "the new version")
+            wait_until(lambda at=version: server.is_ready(f"wine/versions/{at}"), "the new version")
             _, answer = server.call(f"/v2/models/wine/versions/{version}/infer", REQUEST)
             outputs = {output["name"]: np.reshape(output["data"], output["shape"]) for output in answer["outputs"]}
             np.testing.assert_allclose(outputs["output__0"], estimator.predict_proba(ROWS), atol=1e-6)
             np.testing.assert_array_equal(outputs["label_output"].ravel(), estimator.predict(ROWS))
             np.testing.assert_array_equal(outputs["leaf_output"], estimator.apply(ROWS))
             assert outputs["per_tree_output"].shape == (len(ROWS), n_trees, 3)
-        wait_until(server.is_ready, 30, "the old version to unload")
+        wait_until(server.is_ready, "the old version to unload")
         assert "failed to load" not in server.log, server.log

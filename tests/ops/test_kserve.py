@@ -55,3 +55,16 @@ def test_probes_reach_the_http_port_and_shared_memory_is_mounted():
         assert f"--http-port={container[probe]['httpGet']['port']}" in container["args"]
     (mount,), (volume,) = container["volumeMounts"], spec["volumes"]
     assert (mount["name"], mount["mountPath"], volume["emptyDir"]["medium"]) == (volume["name"], "/dev/shm", "Memory")
+
+
+def test_scaling_is_valid_in_knative_mode_and_in_standard_mode():
+    """KServe's webhook allows concurrency and rps in the one, and cpu and memory in the other."""
+    predictor = read("inference-service.yaml")["spec"]["predictor"]
+    assert not {"scaleMetric", "scaleTarget", "deploymentStrategy"} & set(predictor)
+
+
+def test_only_the_protocol_that_is_routed_is_offered():
+    spec = read("serving-runtime.yaml")["spec"]
+    (container,) = spec["containers"]
+    assert spec["protocolVersions"] == ["v2"] and "ports" not in container
+    assert {"--http-port=8080", "--allow-grpc=false"} <= set(container["args"])

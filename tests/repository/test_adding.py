@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn.datasets import load_wine
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 from filbert import Forest
 from filbert.backend.config import read_version
@@ -21,6 +21,7 @@ from filbert.repository.interface import Interface
 from tests.cli.running import run_filbert
 
 ROWS, CLASSES = load_wine(return_X_y=True)
+FRAME = load_wine(as_frame=True).data
 
 
 @pytest.fixture
@@ -155,26 +156,79 @@ def test_a_model_that_does_not_fit_changes_nothing(add, folder, config, flags, f
     assert contents(folder.parent) == before
 
 
-def test_warns_of_what_clients_could_not_notice(add, folder):
-    frame = load_wine(as_frame=True).data
-    add(RandomForestClassifier(2).fit(frame, CLASSES))
-    assert "their order differ" in add(RandomForestClassifier(2).fit(frame.iloc[:, ::-1], CLASSES)).warnings
-    assert "labels differ" in add(RandomForestClassifier(2).fit(ROWS, CLASSES + 1)).warnings
+def by_country(countries, kind=lightgbm.LGBMClassifier):
+    rows = pd.DataFrame({"home country": pd.Series(countries * 30, dtype="category")})
+    return kind(n_estimators=2, verbose=-1).fit(rows, np.arange(len(rows)) % 2)
+
+
+def forest(rows=FRAME, classes=CLASSES):
+    return RandomForestClassifier(2, random_state=0).fit(rows, classes)
+
+
+def by_number():
+    rows = pd.DataFrame({"home country": [10, 20] * 30})
+    return lightgbm.LGBMClassifier(n_estimators=2, verbose=-1).fit(rows, np.arange(60) % 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fragment"),
+    [
+        (forest, lambda: forest(FRAME.iloc[:, ::-1]), "feature 0 is 'proline', not 'alcohol'"),
+        (forest, lambda: forest(FRAME.iloc[:, 1:]), "12 features, not 13"),
+        (forest, lambda: forest(classes=CLASSES + 1), "they are 1, 2, 3, not 0, 1, 2"),
+        (boosted, lambda: boosted(missing=-1), "means missing is -1.0, not nan"),
+        (lambda: by_country(["DE", "FR"]), lambda: by_country(["AT", "DE", "FR"]), "0 means 'AT', not 'DE'"),
+        (lambda: by_country(["DE", "FR"]), lambda: by_country(["DE"]), "1 means nothing, not 'FR'"),
+        (by_number, lambda: by_country([10, 20]), "0 means 10, not 0"),
+        (lambda: by_country([10, 20]), by_number, "0 means 0, not 10"),
+        (by_number, lambda: by_country([0, 1], lightgbm.LGBMRegressor), "for regression, not binary classification"),
+    ],
+)
+def test_a_change_that_clients_could_not_notice_is_refused_unless_forced(add, folder, before, after, fragment):
+    configure(folder, 'backend: "fil"')
+    add(before())
+    stored = contents(folder.parent)
+    assert add(after()).fails_with("clients of version 1 would be answered wrongly", fragment, "--force")
+    assert contents(folder.parent) == stored
+    forced = add(after(), "--force")
+    assert (forced.out, fragment in forced.warnings) == ("added models/wine/2\n", True)
+
+
+def test_a_category_after_the_others_changes_no_code(add):
+    add(by_country(["DE", "FR"]))
+    outcome = add(by_country(["DE", "FR", "US"]))
+    assert (outcome.status, outcome.warnings) == (0, "")
+
+
+def test_a_model_is_compared_with_the_version_that_answers(add, folder):
+    add(forest()), add(forest())
+    (folder / "2" / "checkpoint.tl").write_text("damaged")
+    assert add(forest(classes=CLASSES + 1)).fails_with("clients of version 1")
+    add(forest(classes=CLASSES + 1), "--force")
     (folder / "config.pbtxt").write_text(parameter("missing_value", 0) + "version_policy { specific { versions: 1 } }")
+    assert add(forest(classes=CLASSES + 1)).fails_with("clients of version 1")
     warnings = add(boosted()).warnings
     assert "sets missing_value to 0.0" in warnings and "does not list version 4" in warnings
+    assert "their order is unchecked" in warnings
 
 
-def test_warns_when_a_category_gets_another_code_or_the_task_changes(add):
-    def fitted(countries, kind=lightgbm.LGBMClassifier):
-        rows = pd.DataFrame({"home country": pd.Categorical(countries * 30)})
-        return kind(n_estimators=2, verbose=-1).fit(rows, np.arange(len(rows)) % 2)
+@pytest.mark.parametrize("kind", [lightgbm.LGBMClassifier, HistGradientBoostingClassifier])
+@pytest.mark.parametrize(("offset", "spread"), [(1.7e9, 600), (52.52, 1e-3)], ids=["epoch time", "latitude"])
+def test_says_when_float32_is_too_coarse(add, capfd, caplog, kind, offset, spread):
+    frame = FRAME.assign(hue=offset + spread * np.random.default_rng(0).random(len(FRAME)))
+    estimator = kind().fit(frame, np.random.default_rng(1).permutation(CLASSES))
+    assert (estimator.predict_proba(frame) != estimator.predict_proba(frame.astype(np.float32))).any()
+    for said in (add(estimator), add(estimator), run_filbert(capfd, caplog, "inspect", "models")):
+        assert "too coarse for this model's feature(s) 'hue'," in said.warnings and "--fp64" in said.warnings
+    exact = add(estimator, "--fp64", name="exact")
+    assert exact.warnings + exact.notes == ""
 
-    add(fitted(["DE", "FR"]))
-    assert add(fitted(["DE", "FR", "US"])).warnings == ""
-    assert "codes differ from those of version 2" in add(fitted(["AT", "DE", "FR", "US"])).warnings
-    warnings = add(fitted(["AT", "DE", "FR", "US"], lightgbm.LGBMRegressor)).warnings
-    assert "is for regression, but version 3 is for binary classification" in warnings
+
+def test_says_that_a_model_compares_doubles_only_if_it_does(add):
+    outcome = add(lightgbm.LGBMClassifier(n_estimators=4, verbose=-1).fit(ROWS, CLASSES))
+    assert (outcome.warnings, "compares doubles" in outcome.notes, "--fp64" in outcome.notes) == ("", True, True)
+    outcome = add(boosted(rows=ROWS * 1e9), name="rounds")
+    assert outcome.warnings + outcome.notes == ""
 
 
 def test_a_version_folder_is_no_repository(add, capfd, caplog, folder):

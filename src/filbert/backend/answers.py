@@ -27,11 +27,11 @@ Answer = Callable[[Array, Array | None], Array]
 """From rows and their base margins to a tensor's values, in its declared type and shape."""
 
 
-def answer_for(tensor: Tensor, contract: Contract, forest: Forest, squeeze: bool) -> Answer:
+def answer_for(tensor: Tensor, contract: Contract, forest: Forest) -> Answer:
     method, dtype = _method(tensor, contract, forest), DTYPES[tensor.data_type]
-    row_shape = tensors.squeezed(tensor.row_shape) if squeeze else tensor.row_shape
+    row_shape = tensors.squeezed(tensor.row_shape) if contract.parameters.squeezes else tensor.row_shape
     widens = works_in(tensor, contract) != DTYPES[contract.input.data_type]
-    widen = forest.model.ensemble.reading.widen
+    widen = forest._widened
 
     def answer(rows: Array, base_margin: Array | None) -> Array:
         values = method(widen(rows) if widens else rows, base_margin=base_margin)

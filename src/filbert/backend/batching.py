@@ -101,8 +101,10 @@ class Responder:
 
     def _matrix(self, tensor: Any, declared: Tensor) -> Array:
         array = tensor.as_numpy() if tensor.is_cpu() else self._instance.adopt(tensor)
-        has_row_axis = self._contract.has_row_axis
-        if array.shape[has_row_axis:] != declared.row_shape:
+        has_row_axis, shape = self._contract.has_row_axis, tuple(map(int, tensor.shape()))
+        if shape != array.shape:
+            raise InputError(f"{declared.name} has shape {list(shape)}, which is too large for any array")
+        if shape[has_row_axis:] != declared.row_shape:
             expected = ", ".join(map(str, ["rows"] * has_row_axis + [*declared.row_shape]))
             raise InputError(f"{declared.name} has shape {list(array.shape)}; expected [{expected}]")
         return array.reshape(len(array) if has_row_axis else 1, declared.row_size)

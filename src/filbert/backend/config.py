@@ -7,12 +7,14 @@ and numbers may be strings, as protobuf writes them.
 import copy
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from filbert.backend.files import find_model_file, read_version
-from filbert.backend.parameters import Parameters, parameter_texts, read_parameters, warn_of_unknown_parameters
+from filbert.backend.like_fil import HOW_TO_CHOOSE
+from filbert.backend.parameters import Parameters, fil_ignores_output_class, read_parameters, warn_of_unknown_parameters
+from filbert.backend.precision import float32_risk
 from filbert.backend.tensors import (
     BASE_MARGIN,
     EXTRA_OUTPUTS,
@@ -25,6 +27,7 @@ from filbert.backend.tensors import (
     fit_dims,
     is_binary,
     offer,
+    squeezed,
 )
 from filbert.errors import ConfigError
 from filbert.model import Model
@@ -46,6 +49,7 @@ logger = logging.getLogger("filbert")
 DEFAULT_MAX_BATCH_SIZE = 65_536
 MAX_REQUEST_BYTES = 1 << 30
 """The most that one request's input and the outputs it asks for may hold together."""
+_FIL_MODEL_TYPES = ("xgboost", "xgboost_json", "xgboost_ubj", "lightgbm", "treelite_checkpoint")
 
 Declaration = dict[str, Any]
 """One entry of a config's `input` or `output`."""
@@ -118,6 +122,10 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     )
     if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
+    if differences := " and ".join(_differences_from_fil(config, contract, model)):
+        logger.warning("FIL would answer this config differently: it %s. %s", differences, HOW_TO_CHOOSE)
+    if contract.input.data_type == FLOATS[0] and (risk := float32_risk(model)):
+        logger.log(logging.WARNING if risk.is_grave else logging.INFO, "%s", risk.message)
     return contract
 
 
@@ -142,7 +150,8 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
     for role, declared in (inputs | outputs).items():
         precision = tensors[INPUT].data_type if tensors else FLOATS[0]
         tensors[role] = _settle_tensor(role, declared, offer(role, model, parameters), precision, row_axis)
-    _refuse_doubtful_spelling(config, parameters, tensors[OUTPUT])
+    if parameters.like_fil and _has_two_columns(model):
+        parameters = replace(parameters, threshold=None)
     return completed, Contract(
         parameters=parameters,
         input=tensors[INPUT],
@@ -208,11 +217,30 @@ def _settle_tensor(role: str, declared: Declaration, offered: Offer, precision: 
     raise ConfigError(f"{name} has dims {dims}; expected {expected}, since {offered.meaning}")
 
 
-def _refuse_doubtful_spelling(config: Mapping[str, Any], parameters: Parameters, output: Tensor) -> None:
-    """FIL reads every spelling but "true" as false, and with dims [1] neither reading would look wrong."""
-    text = parameter_texts(config).get("predict_proba")
-    if parameters.predict_proba and text != "true" and parameters.is_classifier and output.row_size == 1:
-        raise ConfigError(
-            f"parameter predict_proba is {text!r}, which FIL reads as false; "
-            'write "true" for the probability or "false" for the class index'
-        )
+def _differences_from_fil(config: Mapping[str, Any], contract: Contract, model: Model) -> Iterator[str]:
+    """How FIL would answer otherwise, if it would load this config at all and nobody has chosen between the two."""
+    parameters, declared = contract.parameters, (contract.input, *contract.outputs)
+    finds_file = parameters.model_type in _FIL_MODEL_TYPES or (parameters.model_type, model.model_type) == (
+        None,
+        "xgboost",
+    )
+    knows_tensors = all(tensor.name in (INPUT, OUTPUT, SHAP) and tensor.data_type == FLOATS[0] for tensor in declared)
+    if parameters.like_fil is not None or not finds_file or not knows_tensors or contract.base_margin:
+        return
+    for tensor in contract.outputs:
+        if parameters.squeezes is None and 1 in tensor.row_shape:
+            fils, ours = (
+                ", ".join(map(str, ["rows", *shape])) for shape in (squeezed(tensor.row_shape), tensor.row_shape)
+            )
+            yield f"gives {tensor.name} the shape [{fils}], not [{ours}]"
+    picks_class = parameters.is_classifier and not parameters.predict_proba
+    if picks_class and _has_two_columns(model) and parameters.threshold not in (None, 0.5):
+        yield "ignores threshold for a model with two output columns, and takes the larger"
+    if fil_ignores_output_class(config):
+        without = {name: value for name, value in config["parameters"].items() if name != "output_class"}
+        if read_parameters({"parameters": without}).is_classifier != parameters.is_classifier:
+            yield "ignores output_class unless it is spelt true or false"
+
+
+def _has_two_columns(model: Model) -> bool:
+    return [len(labels) for labels in model.classes] == [2] and model.ensemble.n_outputs == 2

@@ -14,7 +14,6 @@ from filbert.readers.formats import MODEL_FILES
 _FIL_DEFAULT_FILE = MODEL_FILES["xgboost"]
 _NAME_FROM_TRITON = "model.fil"
 """The `default_model_filename` that Triton makes up for a folder NAME.fil with no config."""
-_STRINGS_AND_COMMENTS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*""")
 
 
 def read_version(config: Mapping[str, Any], version_folder: Path) -> Model:
@@ -28,10 +27,17 @@ def read_version(config: Mapping[str, Any], version_folder: Path) -> Model:
     )
 
 
+def versions(folder: Path) -> list[int]:
+    """In rising order. Like Triton, this passes over names with leading zeros."""
+    return sorted(int(path.name) for path in folder.glob("*/") if re.fullmatch(r"0|[1-9][0-9]*", path.name))
+
+
 def find_model_file(config: Mapping[str, Any], version_folder: Path) -> Path:
+    name = config.get("default_model_filename")
+    if name and (version_folder / name).is_dir():
+        return find_model_file({**config, "default_model_filename": ""}, version_folder / name)
     present = sorted(path.name for path in version_folder.glob("[!.]*") if path.is_file())
     holds = f"{version_folder} holds {', '.join(present) or 'no files'}"
-    name = config.get("default_model_filename")
     if name and (name != _NAME_FROM_TRITON or name in present):
         reason = f"default_model_filename is {name!r}"
     elif model_type := read_parameters(config).model_type:
@@ -49,10 +55,3 @@ def find_model_file(config: Mapping[str, Any], version_folder: Path) -> Path:
     if not (version_folder / name).is_file():
         raise ConfigError(f"{reason}, but {holds}")
     return version_folder / name
-
-
-def config_file_mentions(model_folder: Path, word: str) -> bool:
-    """Whether config.pbtxt spells a word out. Triton fills in defaults before a backend sees the config."""
-    path = model_folder / "config.pbtxt"
-    text = path.read_text(errors="replace") if path.is_file() else ""
-    return word in _STRINGS_AND_COMMENTS.sub("", text)

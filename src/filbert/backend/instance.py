@@ -12,6 +12,7 @@ from filbert.backend import tensors
 from filbert.backend.answers import DTYPES, Answer, answer_for, works_in
 from filbert.backend.config import Contract
 from filbert.cores import usable_cores
+from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
 from filbert.engines.protocol import Array
 from filbert.errors import EngineError, InputError
 from filbert.forest import Forest
@@ -32,20 +33,19 @@ class Placement:
 
 
 class Instance:
-    def __init__(self, model: Model, contract: Contract, placement: Placement, squeeze: bool = False) -> None:
+    def __init__(self, model: Model, contract: Contract, placement: Placement) -> None:
         self.contract = contract
         threads = thread_share(contract.parameters.cpu_nthread, placement.sharers, usable_cores())
-        self.forest = _start_forest(model, placement, threads)
-        self.on_gpu = self.forest.engine == "gpu"
-        self._answers = self._small_answers = _prepare(self.forest, contract, squeeze)
-        self._transfer_threshold = contract.parameters.transfer_threshold if self.on_gpu else 0
-        if self._transfer_threshold:
-            self._small_answers = _prepare(_cpu_forest(model, threads), contract, squeeze)
+        self.forest = _start_forest(model, placement, threads, contract.parameters.transfer_threshold)
+        self._answers = _prepare(self.forest, contract)
         self.description = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.forest.engine == "gpu"
+
     def answer(self, name: str, rows: Array, base_margin: Array | None) -> Array:
-        stays_on_host = len(rows) <= self._transfer_threshold and isinstance(rows, np.ndarray)
-        return (self._small_answers if stays_on_host else self._answers)[name](rows, base_margin)
+        return self._answers[name](rows, base_margin)
 
     def adopt(self, tensor: Any) -> Array:
         """A view of a tensor that is in GPU memory, or its copy if that is another card's."""
@@ -72,35 +72,24 @@ def thread_share(cpu_nthread: int, instances: int, cores: int) -> int:
     return min(cpu_nthread, cores) if cpu_nthread > 0 else max(1, cores // instances)
 
 
-def _start_forest(model: Model, placement: Placement, threads: int) -> Forest:
-    if placement.kind != "CPU":
-        try:
-            return Forest(model, "gpu", device=placement.device)
-        except EngineError as error:
-            if placement.kind == "GPU" and placement.demands_gpu:
-                raise EngineError(
-                    f"the config says KIND_GPU, but GPU {placement.device} is unusable: {error}"
-                ) from error
-            logger.log(logging.WARNING if placement.kind == "GPU" else logging.INFO, "using the CPU: %s", error)
-    return _cpu_forest(model, threads)
-
-
-def _cpu_forest(model: Model, threads: int) -> Forest:
+def _start_forest(model: Model, placement: Placement, threads: int, transfer_threshold: int | None) -> Forest:
+    is_demanded = placement.kind == "GPU" and placement.demands_gpu
+    names = ("gpu",) if is_demanded else HOST_ENGINES if placement.kind == "CPU" else ENGINES
     try:
-        return Forest(model, "cpu", threads)
+        return Forest(model, EngineChoice(names, threads, placement.device, transfer_threshold))
     except EngineError as error:
-        logger.warning("using the slow numpy engine: %s", error)
-        return Forest(model, "numpy")
+        # Any other list of engines ends with one that always starts.
+        raise EngineError(f"the config says KIND_GPU, but GPU {placement.device} is unusable: {error}") from error
 
 
-def _prepare(forest: Forest, contract: Contract, squeeze: bool) -> dict[str, Answer]:
+def _prepare(forest: Forest, contract: Contract) -> dict[str, Answer]:
     """Each output's function, with everything compiled that a request could otherwise wait for."""
     for dtype, shap in {(works_in(tensor, contract), tensor.role == tensors.SHAP) for tensor in contract.outputs}:
         forest.warm_up(dtype, shap=shap)
     if contract.parameters.is_classifier and forest.model.ensemble.leaves.linear is not None:
         # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
         forest.warm_up(np.float64)
-    answers = {tensor.name: answer_for(tensor, contract, forest, squeeze) for tensor in contract.outputs}
+    answers = {tensor.name: answer_for(tensor, contract, forest) for tensor in contract.outputs}
     if forest.engine == "gpu":
         _rehearse_on_device(forest, contract, answers)
     return answers

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, Literal
 
+from filbert.backend import like_fil
 from filbert.errors import ConfigError
 from filbert.readers.formats import MODEL_FILES
 
@@ -27,7 +28,6 @@ IGNORED = (
     "EXECUTION_ENV_PATH",
     "FORCE_CPU_ONLY_INPUT_TENSORS",
 )
-_BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,13 @@ class Parameters:
     threshold: float | None = None
     """Unset, the training library's own rule decides: for most, strictly above 0.5."""
     cpu_nthread: int = -1
-    transfer_threshold: int = 0
+    transfer_threshold: int | None = None
     iteration_limit: int | Literal["best"] | None = None
     missing_value: float | None = None
+    like_fil: bool | None = None
+    """The model's own choice or else the server's. None if nobody has chosen."""
+    squeezes: bool | None = None
+    """Likewise, whether responses drop their axes of length 1."""
 
 
 def parameter_texts(config: Mapping[str, Any]) -> dict[str, str]:
@@ -50,17 +54,30 @@ def parameter_texts(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_parameters(config: Mapping[str, Any]) -> Parameters:
-    values: dict[str, Any] = {}
-    for name, text in parameter_texts(config).items():
-        if name in _PARSERS:
-            parse, expected = _PARSERS[name]
-            try:
-                values[name] = parse(text.lower())
-            except (KeyError, ValueError):
-                raise ConfigError(f"parameter {name} is {text!r}; expected {expected}") from None
+    texts = parameter_texts(config)
+    for_model = _parse("like_fil", texts["like_fil"]) if "like_fil" in texts else None
+    is_like_fil = like_fil.chosen_by_server() if for_model is None else for_model
+    if is_like_fil and fil_ignores_output_class(config):
+        del texts["output_class"]
+    values = {name: _parse(name, text) for name, text in texts.items() if name in _PARSERS}
     if "output_class" in values:
         values["is_classifier"] = values.pop("output_class")
+    values.update(like_fil=is_like_fil, squeezes=like_fil.squeezes(for_model))
     return Parameters(**values)
+
+
+def fil_ignores_output_class(config: Mapping[str, Any]) -> bool:
+    """It does unless that is spelt exactly `true` or `false`."""
+    is_set = "output_class" in parameter_texts(config)
+    return is_set and config["parameters"]["output_class"]["string_value"] not in ("true", "false")
+
+
+def _parse(name: str, text: str) -> Any:
+    parse, expected = _PARSERS[name]
+    try:
+        return parse(text.lower())
+    except (KeyError, ValueError):
+        raise ConfigError(f"parameter {name} is {text!r}; expected {expected}") from None
 
 
 def warn_of_unknown_parameters(config: Mapping[str, Any]) -> None:
@@ -89,12 +106,13 @@ def _at_least(least: int, text: str) -> int:
     return number
 
 
-_BOOLEAN = (_BOOLEANS.__getitem__, "true or false")
+_BOOLEAN = (like_fil.BOOLEANS.__getitem__, "true or false")
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "model_type": (_model_type, f"one of {', '.join(MODEL_FILES)}"),
     "is_classifier": _BOOLEAN,
     "output_class": _BOOLEAN,
     "predict_proba": _BOOLEAN,
+    "like_fil": _BOOLEAN,
     "threshold": (_finite, "a number"),
     "cpu_nthread": (int, "a whole number, or -1 for all cores"),
     "transfer_threshold": (lambda text: _at_least(0, text), "a number of rows, from 0 up"),

@@ -1,6 +1,7 @@
 """How `filbert serve` learns that a worker died: each keeps a file, named for its process, while it serves."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 FOLDER_VARIABLE = "FILBERT_ROLL_CALL"
@@ -14,6 +15,15 @@ def sign_in(model_name: str) -> None:
 def sign_out() -> None:
     if folder := os.environ.get(FOLDER_VARIABLE):
         Path(folder, str(os.getpid())).unlink(missing_ok=True)
+
+
+def models(folder: Path) -> set[str]:
+    """Those that have a worker signed in."""
+    names = set()
+    for entry in folder.iterdir():
+        with suppress(FileNotFoundError):  # It has just signed out.
+            names.add(entry.read_text("utf-8"))
+    return names - {""}
 
 
 def dead_workers(folder: Path) -> dict[int, str]:

@@ -17,6 +17,8 @@ import filbert
 from filbert.errors import FilbertError
 
 COMMANDS = ("serve", "install_backend", "add", "predict", "inspect", "bench")
+_ADVISING = ("add", "inspect")
+"""These also print what the server would log of a model short of a warning."""
 
 _KILLED_BY = 128
 """Shells report death by a signal as this plus the signal's number."""
@@ -25,6 +27,7 @@ _KILLED_BY = 128
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse_arguments(argv)
     logging.basicConfig(format="filbert: %(message)s", level=logging.WARNING)
+    logging.getLogger("filbert").setLevel(logging.INFO if args.command in _ADVISING else logging.NOTSET)
     # Unwinding, as on Ctrl-C, removes half-written files.
     on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))
     try:

@@ -1,6 +1,7 @@
 """Put a model in a repository as its next version.
 
-The first version gets a config. Later ones must fit the config that is there, which is never changed.
+The first version gets a config. Later ones must fit the config that is there, which is never changed, and must
+take the same features and category codes and give the same labels as the version before.
 """
 
 import argparse
@@ -21,6 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("repository", metavar="REPOSITORY", type=Path, help="created if it does not exist")
     parser.add_argument("--name", required=True, help="the name that clients call the model by")
+    parser.add_argument(
+        "--force", action="store_true", help="add it even if the features, category codes or labels have changed"
+    )
     group = parser.add_argument_group("the config")
     group.add_argument(
         "--answer",
@@ -54,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
         interface,
         iteration_limit=args.iteration_limit,
         missing_value=args.missing_value,
+        force=args.force,
     )
     print(f"added {version}")
     return 0

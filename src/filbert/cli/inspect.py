@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filbert.cli.model_flags import add_engine_arguments, add_model_arguments, load_forest
+from filbert.backend.like_fil import choose_for_server
+from filbert.cli.model_flags import add_engine_arguments, add_like_fil_argument, add_model_arguments, load_forest
 from filbert.errors import ConfigError, UnsupportedModelError
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, help="a model file, a model repository, or one model's folder")
     add_engine_arguments(parser)
+    add_like_fil_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,12 +30,14 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if args.pickle or args.iteration_limit is not None or args.missing_value is not None:
         raise ConfigError(f"{args.model} is a folder, so its configs say how to read its models, not flags")
+    choose_for_server(args.like_fil)
     return _report(args.model)
 
 
 def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
+    from filbert.backend.changes import category_codes
+    from filbert.backend.precision import float32_risk
     from filbert.model import Task
-    from filbert.repository.interface import category_codes
     from filbert.shapley import check_explainable
 
     model, ensemble = forest.model, forest.model.ensemble
@@ -54,6 +58,8 @@ def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
         yield "codes", owner + ", ".join(f"{code} {value!r}" for code, value in enumerate(values))
     if not math.isnan(ensemble.reading.missing_value):
         yield "missing value", ensemble.reading.missing_value
+    if risk := float32_risk(model):
+        yield "precision", risk.message
     yield "outputs", ensemble.n_outputs
     for labels in model.classes:
         yield "labels", _listed(labels.tolist())

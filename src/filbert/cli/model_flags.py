@@ -39,6 +39,15 @@ def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--threads", metavar="N", type=positive_int, help="CPU threads (default: one per usable core)")
 
 
+def add_like_fil_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--like-fil",
+        action=argparse.BooleanOptionalAction,
+        help="answer as NVIDIA's FIL does where the two differ: in shapes, in the threshold of a model with two "
+        "output columns, and in reading output_class (default: FILBERT_LIKE_FIL, else no, with a warning)",
+    )
+
+
 def model_source(args: argparse.Namespace) -> Any:
     """What `filbert.load` should be given: the path or, with --pickle, the estimator in the file."""
     return _unpickle(args.model) if args.pickle else args.model

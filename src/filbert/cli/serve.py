@@ -7,10 +7,15 @@ and --model-control-mode. REPOSITORY is short for Triton's --model-repository.
 import argparse
 from pathlib import Path
 
+from filbert.cli.model_flags import add_like_fil_argument
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     # The repository is picked out of Triton's flags later: argparse would take some flag's value for it.
-    parser.usage = "%(prog)s REPOSITORY [--host ADDRESS] [--tritonserver PROGRAM] [tritonserver's own flags]"
+    parser.usage = (
+        "%(prog)s REPOSITORY [--like-fil] [--host ADDRESS] [--tritonserver PROGRAM] [tritonserver's own flags]"
+    )
+    add_like_fil_argument(parser)
     parser.add_argument(
         "--host",
         metavar="ADDRESS",
@@ -26,9 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from filbert.backend.like_fil import choose_for_server
     from filbert.serving.flags import parse_flags
     from filbert.serving.installation import find_installation
     from filbert.serving.supervisor import serve
 
-    flags = parse_flags(args.triton_flags, args.host)
-    return serve(find_installation(args.tritonserver), flags)
+    choose_for_server(args.like_fil)
+    installation = find_installation(args.tritonserver)
+    return serve(installation, parse_flags(args.triton_flags, args.host, installation.flag_names()))

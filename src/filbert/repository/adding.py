@@ -1,15 +1,17 @@
 """Adds a model to a repository as its next version. All is prepared and checked elsewhere, and then published."""
 
 import logging
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from filbert.backend.config import check_config, read_version
+from filbert.backend.changes import breaking_changes, newest_readable
+from filbert.backend.config import check_config
+from filbert.backend.config_file import config_text
+from filbert.backend.files import read_version, versions
 from filbert.backend.parameters import Parameters, read_parameters
-from filbert.errors import ConfigError, FilbertError
+from filbert.errors import ConfigError
 from filbert.model import Model
 from filbert.readers import Exported, export_model
 from filbert.readers.formats import MODEL_FILES, check_model_type
@@ -20,13 +22,11 @@ from filbert.repository.folders import (
     Config,
     check_model_name,
     check_names,
-    config_text,
     is_model_folder,
     read_config,
     served_versions,
-    versions,
 )
-from filbert.repository.interface import Interface, category_codes, check_interface, new_config
+from filbert.repository.interface import Interface, check_interface, new_config
 from filbert.repository.publishing import publish_file, publish_folder
 
 logger = logging.getLogger("filbert")
@@ -40,8 +40,12 @@ def add_model(
     *,
     iteration_limit: int | Literal["best"] | None = None,
     missing_value: float | None = None,
+    force: bool = False,
 ) -> Path:
-    """Returns the new version's folder. An existing config is never changed: the model must fit it."""
+    """Returns the new version's folder. An existing config is never changed: the model must fit it.
+
+    Unless forced, it must also mean by each tensor what the version before it did.
+    """
     check_model_name(name)
     if is_model_folder(repository):
         raise ConfigError(f"{repository} is one model's folder; name the repository that holds it")
@@ -54,9 +58,11 @@ def add_model(
         options: dict[str, Any] = {"iteration_limit": iteration_limit, "missing_value": missing_value}
         exported = export_model(source, version, **options)
         if read_config(folder) is None:
-            fresh = new_config(name, read_version({}, version), interface)
+            model = read_version({}, version)
+            fresh = new_config(name, model, interface)
             (prepared / CONFIG_FILE).write_text(config_text(fresh), encoding="utf-8")
             if publish_folder(prepared, repository, [name]):
+                check_config(fresh, model)
                 return folder / version.name
             publish_file(prepared / CONFIG_FILE, folder)
         config = read_config(folder) or {}
@@ -66,7 +72,7 @@ def add_model(
             raise ConfigError(
                 f"the model does not fit {folder / CONFIG_FILE}: {error}; edit that file, or choose another --name"
             ) from error
-        _warn_of_changes(folder, config, model)
+        _check_changes(folder, config, model, force)
         return _publish_version(version, folder, config)
 
 
@@ -104,25 +110,22 @@ def _check_options(parameters: Parameters, options: dict[str, Any]) -> None:
             raise ConfigError(f"it sets {option} to {configured}, not {given}")
 
 
-def _warn_of_changes(folder: Path, config: Config, model: Model) -> None:
-    """Tensors carry no names, so clients cannot tell that columns, categories or classes have moved."""
-    for number in versions(folder)[-1:]:
-        # A damaged version is a good reason to add the next one.
-        with suppress(FilbertError):
-            before = read_version(config, folder / str(number))
-            # LightGBM stores a space as an underscore.
-            names = [[name.replace(" ", "_") for name in each.feature_names or ()] for each in (before, model)]
-            if before.ensemble.n_features != model.ensemble.n_features or (all(names) and names[0] != names[1]):
-                logger.warning("the features or their order differ from those of version %d", number)
-            codes = zip(category_codes(before), category_codes(model), strict=False)
-            if any(new[: len(old)] != old for (_, old), (_, new) in codes):
-                logger.warning("the categories' codes differ from those of version %d; see filbert inspect", number)
-            if bool(before.classes) != bool(model.classes):
-                logger.warning(
-                    "this model is for %s, but version %d is for %s", model.task.value, number, before.task.value
-                )
-            elif [list(labels) for labels in before.classes] != [list(labels) for labels in model.classes]:
-                logger.warning("the class labels differ from those of version %d", number)
+def _check_changes(folder: Path, config: Config, model: Model, force: bool) -> None:
+    """Against the version that clients are being answered by."""
+    present = versions(folder)
+    pinned = (
+        set(served_versions(folder, config)) & set(present) if "specific" in config.get("version_policy", {}) else ()
+    )
+    if (found := newest_readable(config, folder, pinned or present)) is None:
+        return
+    number, before = found
+    if bool(before.feature_names) != bool(model.feature_names):
+        logger.warning("of this model and version %d, only one names its features, so their order is unchecked", number)
+    if changes := "; ".join(breaking_changes(before, model)):
+        fault = f"clients of version {number} would be answered wrongly by this model: {changes}"
+        if not force:
+            raise ConfigError(f"{fault}. Choose another --name, or pass --force if its clients change with it")
+        logger.warning("%s", fault)
 
 
 def _publish_version(prepared: Path, folder: Path, config: Config) -> Path:

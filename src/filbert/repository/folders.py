@@ -1,23 +1,14 @@
-"""One model's folder: its config.pbtxt and its numbered versions.
+"""One model's folder: its config.pbtxt and its numbered versions."""
 
-Configs are dicts in the form that `filbert.backend.config` takes. Only protobuf reads and writes their text.
-"""
-
-import re
 from pathlib import Path
-from typing import Any
 
-from google.protobuf import json_format, text_format
-from tritonclient.grpc.model_config_pb2 import ModelConfig
-
+from filbert.backend.config_file import CONFIG_FILE, Config, read_config_file
+from filbert.backend.files import versions
 from filbert.errors import ConfigError
 from filbert.serving.flags import is_shell_safe
 
 BACKEND = "fil"
-CONFIG_FILE = "config.pbtxt"
 _LONGEST_NAME = 255
-
-Config = dict[str, Any]
 
 
 def read_config(folder: Path) -> Config | None:
@@ -26,25 +17,11 @@ def read_config(folder: Path) -> Config | None:
     implied = {"backend": BACKEND} if folder.suffix == f".{BACKEND}" and versions(folder) else {}
     if not path.is_file():
         return implied or None
-    try:
-        message = text_format.Parse(path.read_text(encoding="utf-8", errors="replace"), ModelConfig())
-    except text_format.ParseError as error:
-        raise ConfigError(f"{path}:{error}") from error
-    return implied | json_format.MessageToDict(message, preserving_proto_field_name=True)
+    return implied | {field: value for field, value in read_config_file(path).items() if value != ""}
 
 
 def is_model_folder(path: Path) -> bool:
     return (path / CONFIG_FILE).is_file() or (path.resolve().suffix == f".{BACKEND}" and bool(versions(path)))
-
-
-def config_text(config: Config) -> str:
-    message = json_format.ParseDict(config, ModelConfig())
-    return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True, use_index_order=True)
-
-
-def versions(folder: Path) -> list[int]:
-    """In rising order. Like Triton, this passes over names with leading zeros."""
-    return sorted(int(path.name) for path in folder.glob("*/") if re.fullmatch(r"0|[1-9][0-9]*", path.name))
 
 
 def served_versions(folder: Path, config: Config) -> list[int]:
@@ -54,7 +31,7 @@ def served_versions(folder: Path, config: Config) -> list[int]:
         return sorted(map(int, policy["specific"].get("versions", ())))
     if "all" in policy:
         return versions(folder)
-    return versions(folder)[-policy.get("latest", {}).get("num_versions", 1) :]
+    return versions(folder)[-(policy.get("latest", {}).get("num_versions") or 1) :]
 
 
 def check_model_name(name: str) -> None:

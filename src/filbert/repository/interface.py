@@ -1,7 +1,6 @@
 """What a model should take and give: written into a new config, or held against one that exists."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from filbert.backend.config import Contract, complete_config
 from filbert.backend.tensors import BASE_MARGIN, INPUT, LEAF, PER_TREE
@@ -70,16 +69,3 @@ def check_interface(config: Config, contract: Contract, interface: Interface) ->
     kinds = [group.get("kind", "KIND_AUTO") for group in config.get("instance_group", [{}])]
     if interface.instance_kind not in (None, *kinds):
         raise ConfigError(f"its instances are {', '.join(kinds)}, not {interface.instance_kind}")
-
-
-def category_codes(model: Model) -> list[tuple[int | None, tuple[Any, ...]]]:
-    """The categories that a tensor gives by their place in a list, with each list's feature where that is known."""
-    categories = model.inputs.categories
-    if categories is None:
-        return []
-    features = categories.features or [None] * len(categories.values)
-    return [
-        (feature, values)
-        for feature, values in zip(features, categories.values, strict=True)
-        if not categories.in_matrices or any(isinstance(value, str) for value in values)
-    ]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import filbert
+from filbert.backend.like_fil import VARIABLE as LIKE_FIL_VARIABLE
 from filbert.errors import ConfigError, EngineError
 from filbert.serving.installation import Installation
 
@@ -21,19 +22,19 @@ import os
 import site
 import sys
 
-# Triton's Python ignores PYTHONPATH and the user's own packages, and need not be in filbert's environment.
-# It must be the same version to borrow from that.
+# Triton's Python need not be in filbert's environment, and may have another NumPy, which must not come first.
+# It must be the same version to borrow from that environment.
 if sys.version_info[:2] == {version!r}:
     folders = [os.fsdecode(folder) for folder in {folders!r}]
-    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
+    sys.path[:] = folders + [folder for folder in sys.path if folder not in folders]
     for folder in folders:
         site.addsitedir(folder)
-
+{choice}
 from filbert.backend.model import TritonPythonModel
 '''
 
 
-def install_backend(backends: Path, replace: bool = False) -> Path:
+def install_backend(backends: Path, replace: bool = False, like_fil: bool | None = None) -> Path:
     """Writes `backends/fil`. Triton prefers a native library there, so `replace` sets that aside."""
     folder = backends / "fil"
     if (native := folder / NATIVE_LIBRARY).exists():
@@ -41,17 +42,19 @@ def install_backend(backends: Path, replace: bool = False) -> Path:
             raise ConfigError(f"{folder} holds NVIDIA's FIL backend; pass --replace to set it aside")
         native.replace(folder / f"{NATIVE_LIBRARY}.replaced")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "model.py").write_text(_ENTRY_POINT.format(version=sys.version_info[:2], folders=_package_folders()))
+    choice = "" if like_fil is None else f'\nos.environ.setdefault("{LIKE_FIL_VARIABLE}", "{like_fil:d}")\n'
+    text = _ENTRY_POINT.format(version=sys.version_info[:2], folders=_package_folders(), choice=choice)
+    (folder / "model.py").write_text(text)
     return folder
 
 
 def _package_folders() -> list[bytes]:
-    """Where this Python finds packages, in order."""
+    """Where this Python finds packages. PYTHONPATH comes last, since NVIDIA's image puts DALI's own NumPy there."""
     folders = [
-        *os.environ.get("PYTHONPATH", "").split(os.pathsep),
+        str(Path(filbert.__file__).parent.parent),
         site.getusersitepackages() if site.ENABLE_USER_SITE else "",
         *site.getsitepackages(),
-        str(Path(filbert.__file__).parent.parent),
+        *os.environ.get("PYTHONPATH", "").split(os.pathsep),
     ]
     return list(dict.fromkeys(os.fsencode(Path(folder).absolute()) for folder in folders if folder))
 

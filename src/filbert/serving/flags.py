@@ -1,10 +1,12 @@
 """Triton's command line: what the user gave, what filbert adds, and what would fail obscurely."""
 
 import logging
+import os
 import re
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from filbert.errors import ConfigError
@@ -12,7 +14,8 @@ from filbert.errors import ConfigError
 logger = logging.getLogger("filbert")
 
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
-_WITHOUT_VALUE = ("--disable-auto-complete-config",)
+_WITHOUT_VALUE = ("disable-auto-complete-config", "help")
+_CLIENT_SHM = "allow-client-shm"
 _TRUE = ("true", "on", "1")
 _PATH_FLAGS = (
     "log-file",
@@ -63,34 +66,55 @@ class Flags:
             port = self.get(f"{service}-port", str(default_port))
             if not (port.isdecimal() and int(port) < 1 << 16):
                 raise ConfigError(f"--{service}-port is {port!r}; expected a number from 0 to 65535")
-            if self.is_on(f"allow-{service}", True):
+            # On Vertex AI, Triton's own service for that takes the place of HTTP and gRPC.
+            if self.is_on(f"allow-{service}", service == "metrics" or os.environ.get("AIP_MODE") != "PREDICTION"):
                 found[service] = (self.get(f"{service}-address").strip("[]"), int(port))
         return found
 
 
-def parse_flags(words: Sequence[str], host: str) -> Flags:
-    """Triton's flags, with each bare word as a repository and filbert's defaults where the user gave none."""
+def parse_flags(words: Sequence[str], host: str, known: Sequence[str]) -> Flags:
+    """Triton's flags under their full names, with each bare word as a repository, and filbert's defaults."""
     pairs: list[tuple[str, str | None]] = []
     remaining = iter(words)
     for word in remaining:
-        name, equals, value = word.partition("=")
         if not word.startswith("-"):
             pairs.append(("model-repository", word))
-        elif not word.startswith("--"):
-            raise ConfigError(f"{word} is not a flag of filbert's or Triton's")
-        elif word in _WITHOUT_VALUE:
-            pairs.append((word[2:], None))
+            continue
+        flag, equals, value = word.partition("=")
+        if (name := _full_name(flag, known)) in _WITHOUT_VALUE:
+            pairs.append((name, None))
         elif (given := value if equals else next(remaining, None)) is None:
             raise ConfigError(f"{word} needs a value")
-        else:
-            pairs.append(("model-repository" if name == "--model-store" else name[2:], _anchored(name[2:], given)))
+        elif name in known:
+            pairs.append(("model-repository" if name == "model-store" else name, _anchored(name, given)))
+        elif given.lower() not in _TRUE:
+            raise ConfigError(f"this Triton server is too old for {flag}={given}: it always allows shared memory")
     flags = Flags(tuple(pairs))
+    if vertex_repository := os.environ.get("AIP_STORAGE_URI"):
+        flags = flags.with_default("model-repository", vertex_repository)
     if not flags.all("model-repository"):
         raise ConfigError("serve needs a model repository: filbert serve REPOSITORY")
     for service in DEFAULT_PORTS:
         # gRPC and the metrics server want an IPv6 address in brackets.
         flags = flags.with_default(f"{service}-address", f"[{host}]" if ":" in host and service != "http" else host)
     return flags.with_default("exit-on-error", "false")
+
+
+def _full_name(flag: str, known: Sequence[str]) -> str:
+    """Like Triton, this takes any abbreviation that fits just one flag."""
+    name = flag.removeprefix("--")
+    # Servers from before that flag do what it asks for.
+    if name in (*known, _CLIENT_SHM) and name != flag:
+        return name
+    matches = [full for full in known if name and full.startswith(name)]
+    if len(matches) > 1:
+        raise ConfigError(f"{flag} could be any of {', '.join(f'--{full}' for full in matches)}")
+    if not matches:
+        hint = "".join(f"; did you mean --{match}?" for match in get_close_matches(name, known, 1, 0.85))
+        raise ConfigError(
+            f"{flag} is not a flag of filbert's or of this Triton server's{hint or '; a later release may have it'}"
+        )
+    return matches[0]
 
 
 def _anchored(name: str, value: str) -> str:

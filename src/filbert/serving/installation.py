@@ -2,7 +2,9 @@
 
 import os
 import platform
+import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 from dataclasses import dataclass, field
@@ -31,13 +33,25 @@ class Installation:
         return self.program.parent.parent / "caches"
 
     def environment(self) -> dict[str, str]:
-        """The workers take their packages from the first `python3` on PATH, which must be ours."""
-        environment = dict(os.environ)
-        for name, folders in ("PATH", [Path(sys.executable).parent]), ("LD_LIBRARY_PATH", self.library_folders):
+        """Workers take their packages from the first `python3` on PATH. For the wheel's server, that must be ours.
+
+        Another server's other Python models keep the packages that they had, and the backend finds its own.
+        """
+        environment, programs = dict(os.environ), [] if self.stub is None else [Path(sys.executable).parent]
+        for name, folders in ("PATH", programs), ("LD_LIBRARY_PATH", self.library_folders):
             inherited = environment.get(name) or (os.defpath if name == "PATH" else "")
             if joined := os.pathsep.join(filter(None, [*map(str, folders), inherited])):
                 environment[name] = joined
         return environment
+
+    def flag_names(self) -> list[str]:
+        """The flags that this server has, without their dashes."""
+        done = subprocess.run(
+            [self.program, "--help"], env=self.environment(), capture_output=True, text=True, errors="replace"
+        )
+        if not (names := re.findall(r"^ +--([\w-]+)", done.stdout + done.stderr, re.MULTILINE)):
+            raise EngineError(f"{self.program} does not run as a Triton server: {(done.stdout + done.stderr)[-300:]}")
+        return names
 
 
 def find_installation(program: Path | None = None) -> Installation:

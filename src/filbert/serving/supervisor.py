@@ -1,7 +1,5 @@
-"""Runs Triton as a child: passes signals on, restarts it when a worker dies, and leaves nothing behind."""
+"""Runs Triton as a child: passes signals on, restarts it after a crash, and leaves nothing behind."""
 
-import http.client
-import json
 import logging
 import os
 import signal
@@ -20,6 +18,7 @@ from filbert.serving import janitor
 from filbert.serving.backends import lay_out_backends
 from filbert.serving.flags import Flags, check_ports, is_shell_safe, link_repositories
 from filbert.serving.installation import Installation
+from filbert.serving.loaded_models import LoadedModels
 
 logger = logging.getLogger("filbert")
 
@@ -28,8 +27,9 @@ DRAIN_SECONDS = 2.0
 """How long healthy models get to finish their requests before a restart."""
 ECHO_SECONDS = 0.5
 """A launcher may pass on a Ctrl-C that the terminal has already sent us. Signals this close count as one."""
+MOST_CRASHES, CRASH_MEMORY_SECONDS = 5, 600.0
+"""After so many restarts for a crash in so long, the next crash is final."""
 _KILLED_BY = 128
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def serve(installation: Installation, flags: Flags) -> int:
@@ -37,13 +37,13 @@ def serve(installation: Installation, flags: Flags) -> int:
     check_ports(flags)
     with _stop_signals() as signals, _run_folder() as (folder, janitor_input):
         flags = _prepare(installation, flags, folder)
+        crashes: list[float] = []
         while True:
             run = _Run(installation, flags, folder, janitor_input)
             try:
                 dead_models = run.watch(signals)
                 if dead_models:
                     logger.error("a worker of %s has died; restarting the server", ", ".join(dead_models))
-                    flags = _with_loaded_models(flags)
                     run.stop(DRAIN_SECONDS, signals)
                 elif signals:
                     run.stop(float(flags.get("exit-timeout-secs", "30")) + DRAIN_SECONDS, signals)
@@ -51,10 +51,22 @@ def serve(installation: Installation, flags: Flags) -> int:
                 status = run.finish()
             if signals:
                 return 0
-            if not dead_models:
-                if status:
-                    logger.error("Triton exited with status %d; its log says why", status)
+            if not dead_models and not _restarts_after(status, crashes):
                 return status
+            flags = run.loaded_models.flags_to_restore()
+
+
+def _restarts_after(status: int, crashes: list[float]) -> bool:
+    """Triton exits with a small status for what a restart cannot mend, such as a wrong flag. A crash is a signal."""
+    crashes[:] = [moment for moment in crashes if time.monotonic() - moment < CRASH_MEMORY_SECONDS]
+    if status > _KILLED_BY and len(crashes) < MOST_CRASHES:
+        crashes.append(time.monotonic())
+        logger.error("Triton crashed with status %d; restarting the server", status)
+        return True
+    if status:
+        again = f" after {len(crashes)} restarts" if status > _KILLED_BY else ""
+        logger.error("Triton exited with status %d%s; its log says why", status, again)
+    return False
 
 
 class _Run:
@@ -63,6 +75,7 @@ class _Run:
     def __init__(self, installation: Installation, flags: Flags, folder: Path, janitor_input: IO[str]) -> None:
         self._folder, self._janitor_input = folder, janitor_input
         self._workers = Path(tempfile.mkdtemp(prefix="workers-", dir=folder))
+        self.loaded_models = LoadedModels(flags)
         self._process = subprocess.Popen(
             [installation.program, *flags.words()],
             env=installation.environment() | {roll_call.FOLDER_VARIABLE: str(self._workers)},
@@ -81,7 +94,10 @@ class _Run:
             # Twice in a row, since a worker that Triton ends on purpose is dead and unnoticed for an instant.
             earlier, suspects = suspects, roll_call.dead_workers(self._workers)
             if dead := earlier.keys() & suspects.keys():
+                self.loaded_models.ask()
                 return sorted({suspects[worker] for worker in dead})
+            self.loaded_models.ask_if_due()
+        self.loaded_models.add(roll_call.models(self._workers))
         return []
 
     def stop(self, patience: float, signals: list[float]) -> None:
@@ -148,20 +164,3 @@ def _prepare(installation: Installation, flags: Flags, folder: Path) -> Flags:
         .plus("backend-config", f"fil,{prefix}", f"python,{prefix}")
         .with_default("cache-directory", installation.caches)
     )
-
-
-def _with_loaded_models(flags: Flags) -> Flags:
-    """Flags that bring back the models loaded now, where clients choose them."""
-    endpoint = flags.endpoints().get("http")
-    if flags.get("model-control-mode").lower() != "explicit" or endpoint is None:
-        return flags
-    connection = http.client.HTTPConnection(_LOOPBACK_OF.get(endpoint[0], endpoint[0]), endpoint[1], timeout=2)
-    try:
-        connection.request("POST", "/v2/repository/index", json.dumps({"ready": True}))
-        names = sorted({model["name"] for model in json.load(connection.getresponse())})
-    except (OSError, http.client.HTTPException, ValueError, TypeError) as error:
-        logger.warning("cannot list the loaded models, so only those in --load-model will return: %s", error)
-        return flags
-    finally:
-        connection.close()
-    return flags.without("load-model").plus("load-model", *names)

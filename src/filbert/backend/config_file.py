@@ -1,0 +1,104 @@
+"""Configs as files: reading and writing their text, and finding the one that Triton loaded.
+
+Only protobuf reads and writes the text. A config is a dict in the form that `filbert.backend.config` takes.
+"""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filbert.errors import ConfigError
+
+CONFIG_FILE = "config.pbtxt"
+_NAME_FLAG = "--model-config-name"
+_SHORTEST_NAME_FLAG = "--model-conf"
+
+Config = dict[str, Any]
+
+
+def read_config_file(path: Path) -> Config:
+    """Just what the file states, zeros and other defaults included."""
+    from google.protobuf import json_format, text_format
+
+    try:
+        message = text_format.Parse(path.read_text(encoding="utf-8", errors="replace"), _message_type()())
+    except text_format.ParseError as error:
+        raise ConfigError(f"{path}:{error}") from error
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def config_text(config: Config) -> str:
+    from google.protobuf import json_format, text_format
+
+    message = json_format.ParseDict(config, _message_type()())
+    return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True, use_index_order=True)
+
+
+def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_completed: bool) -> Config | None:
+    """The file behind a config that Triton has filled with defaults. None if the config came through the load API."""
+    named = model_folder / "configs" / f"{_config_name()}.pbtxt"
+    path = named if named.is_file() else model_folder / CONFIG_FILE
+    try:
+        stated = read_config_file(path) if path.is_file() else None
+    except ConfigError:
+        # Triton has read its config, so that is another, or has fields from a later release.
+        return None
+    return stated if stated is not None and _is_part_of(stated, received, is_completed) else None
+
+
+@cache
+def _message_type() -> Any:
+    """Triton's schema under proto2's rules, by which a field that is stated as 0 differs from one that is left out."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    from tritonclient.grpc import model_config_pb2
+
+    schema = descriptor_pb2.FileDescriptorProto.FromString(model_config_pb2.DESCRIPTOR.serialized_pb)
+    schema.syntax = "proto2"
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(schema)
+    return message_factory.GetMessageClass(
+        pool.FindMessageTypeByName(model_config_pb2.ModelConfig.DESCRIPTOR.full_name)
+    )
+
+
+def _config_name() -> str:
+    """Triton does not tell a backend, but its command line does."""
+    words = os.fsdecode(Path("/proc", str(os.getppid()), "cmdline").read_bytes()).split("\0")
+    names = [""]
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        flag, equals, value = word.partition("=")
+        if flag.startswith(_SHORTEST_NAME_FLAG) and _NAME_FLAG.startswith(flag):
+            names.append(value if equals else following)
+    return names[-1]
+
+
+def _is_part_of(stated: Config, received: Mapping[str, Any], is_completed: bool) -> bool:
+    """Whether Triton's defaults and this backend's completion could have made the one into the other."""
+
+    def texts(config: Mapping[str, Any]) -> dict[str, str]:
+        return {name: value.get("string_value", "") for name, value in config.get("parameters", {}).items()}
+
+    def dims(config: Mapping[str, Any]) -> dict[str, list[int]]:
+        tensors = [*config.get("input", ()), *config.get("output", ())]
+        return {tensor.get("name"): list(map(int, tensor["dims"])) for tensor in tensors if tensor.get("dims")}
+
+    kinds = [group.get("kind", "KIND_AUTO") for group in stated.get("instance_group", ())]
+    groups = [] if has_default_instances(received) else received.get("instance_group", ())
+    batch_size = int(received.get("max_batch_size", 0))
+    return (
+        texts(stated) == texts(received)
+        and stated.get("max_batch_size", batch_size) == batch_size
+        and all(dims(received).get(name) == sizes for name, sizes in dims(stated).items())
+        and (is_completed or dims(stated) == dims(received))
+        and len(kinds) == len(groups)
+        and all(
+            kind in ("KIND_AUTO", group.get("kind", "KIND_AUTO")) for kind, group in zip(kinds, groups, strict=True)
+        )
+    )
+
+
+def has_default_instances(received: Mapping[str, Any]) -> bool:
+    """Triton names the instance group that it makes up after the model, and numbers those that are stated."""
+    return [group.get("name") for group in received.get("instance_group", ())] == [received.get("name", "")]

@@ -1,0 +1,56 @@
+"""Which models a restart must bring back, where clients load and unload them. A crashed server cannot be asked."""
+
+import http.client
+import json
+import logging
+import time
+
+from filbert.serving.flags import Flags
+
+logger = logging.getLogger("filbert")
+
+ASK_SECONDS = 1.0
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class LoadedModels:
+    def __init__(self, flags: Flags) -> None:
+        self._flags, self._is_explicit = flags, flags.get("model-control-mode").lower() == "explicit"
+        self._endpoint = flags.endpoints().get("http") if self._is_explicit else None
+        self._names: set[str] | None = None
+        self._signed_in: set[str] = set()
+        self._asked_at = 0.0
+
+    def ask_if_due(self) -> None:
+        if time.monotonic() - self._asked_at > ASK_SECONDS:
+            self.ask()
+
+    def ask(self) -> None:
+        """If the server does not answer, as while it starts, the last answer stands."""
+        if self._endpoint is None:
+            return
+        address, port = self._endpoint
+        connection = http.client.HTTPConnection(_LOOPBACK_OF.get(address, address), port, timeout=0.5)
+        try:
+            # Unlike the index, the statistics list the ready models without reading the repository.
+            connection.request("GET", "/v2/models/stats")
+            self._names = {model["name"] for model in json.load(connection.getresponse())["model_stats"]}
+        except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
+            logger.debug("cannot list the loaded models: %r", error)
+        finally:
+            connection.close()
+            self._asked_at = time.monotonic()
+
+    def add(self, names: set[str]) -> None:
+        """Models known to be loaded, perhaps since the last answer."""
+        self._signed_in |= names
+
+    def flags_to_restore(self) -> Flags:
+        if not self._is_explicit:
+            return self._flags
+        if self._names is None:
+            logger.warning("the server never listed its models, so of other backends only --load-model's will return")
+        names = set(self._flags.all("load-model")) if self._names is None else self._names
+        return self._flags.without("load-model").plus(
+            "load-model", *(["*"] if "*" in names else sorted(names | self._signed_in))
+        )
