@@ -27,10 +27,10 @@ import xgboost
 from sklearn.datasets import make_classification
 from tritonclient.utils import InferenceServerException
 
-from filbert.cores import usable_cores
+from filbert.process.cores import usable_cores
 from qa.L0_e2e.client import as_inputs
 from qa.L0_e2e.server import FILBERT, HOST, Server
-from tests.backend.models import N_FEATURES, save, tensors, trained, write_model
+from qa.support.models import N_FEATURES, save, tensors, trained, write_model
 
 HTTP_CLIENTS, GRPC_CLIENTS = 29, 3
 N_STAGES, WARM_STAGES = 20, 4

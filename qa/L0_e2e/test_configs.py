@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 from tritonclient.utils import InferenceServerException
 
-from filbert.cores import usable_cores
+from filbert.process.cores import usable_cores
 from filbert.readers import export_model
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import Server
-from tests.backend.models import ROWS, THREE_CLASSES, save, tensors, trained, write_model
+from qa.support.models import ROWS, THREE_CLASSES, save, tensors, trained, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 both_protocols = pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -7,11 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from filbert.readers import export_model
+from qa.examples import ROOT
 from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import Server
-from tests.backend.models import write_model
-from tests.readers.cases import trained
-from tests.readers.test_old_files import OLD_MODELS
+from qa.support.cases import trained
+from qa.support.models import write_model
+
+OLD_MODELS = ROOT / "tests" / "data" / "old_models"
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -21,7 +21,7 @@ from filbert.serving import supervisor
 from qa import soak
 from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import PATIENCE, Server, wait_until
-from tests.backend.models import ROWS, save, tensors, trained, write_model
+from qa.support.models import ROWS, save, tensors, trained, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 KINDS = ("binary", "regressor")

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from qa.examples import ROOT
 from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import Server
-from tests.backend.models import ROWS, trained, write_model
-from tests.gpu.fake import SHIM
+from qa.support.models import ROWS, trained, write_model
 
+SHIM = ROOT / "tests" / "gpu" / "shim"
 HAS_CARD = os.environ.get("CPU_ONLY") == "0"
 
 

@@ -17,7 +17,7 @@ from filbert.serving.installation import find_installation
 from qa.examples import ROOT
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import FILBERT, HOST, PATIENCE, Server, free_ports, wait_until
-from tests.backend.models import ROWS, config_text, save, tensors, trained, write_model
+from qa.support.models import ROWS, config_text, save, tensors, trained, write_model
 
 
 def run_serve(*words):

@@ -13,8 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from filbert.benchmark.peers import TRAINING_LIBRARY
-from filbert.cores import usable_cores
-from filbert.engines.cpu.target import TARGET
+from filbert.engines.cpu.simd.target import TARGET
+from filbert.process.cores import usable_cores
 
 SHORT_NAMES = {TRAINING_LIBRARY: "library", "nvForest": "nvForest", "oneDAL": "oneDAL", "ONNX Runtime": "ONNX"}
 PACKAGES = ("numba", "xgboost-cpu", "lightgbm", "scikit-learn", "nvforest-cu13", "scikit-learn-intelex", "onnxruntime")

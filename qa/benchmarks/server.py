@@ -21,7 +21,7 @@ import numpy as np
 import xgboost
 from sklearn.datasets import make_classification
 
-from filbert.cores import usable_cores
+from filbert.process.cores import usable_cores
 from qa.L0_e2e.server import HOST, Server
 
 N_TREES, DEPTH, N_FEATURES = 500, 6, 28

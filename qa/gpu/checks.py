@@ -12,10 +12,10 @@ from filbert import Forest
 from filbert.engines.gpu import GpuEngine
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
-from filbert.links import Link
 from filbert.model import Decision, Model, Task
-from tests import random_forests
-from tests.random_forests import probing_rows, random_ensemble
+from filbert.model.links import Link
+from qa.support import random_forests
+from qa.support.random_forests import probing_rows, random_ensemble
 
 KINDS = {
     **random_forests.KINDS,
@@ -45,12 +45,12 @@ def assert_close(got, want, tolerance, what):
 def check_variants(engine, rows, want, tolerance):
     """Scores device rows by every variant. Returns the kernels that ran."""
     variants, on_device = engine.predictor(rows.dtype).scores, engine.to_device(rows)
-    jobs = variants.at(len(rows))
-    for name in jobs:
+    launches = variants.at(len(rows))
+    for name in launches:
         variants.prefer({1: name})
         assert_close(engine.scores(on_device, VALUE, None).get(), want, tolerance, f"{name} at {len(rows)} rows")
     variants.prefer({})
-    return Counter(job.plan.kernel for job in jobs.values())
+    return Counter(launch.config.kernel for launch in launches.values())
 
 
 def check_classes(ensemble, rows):
@@ -58,12 +58,14 @@ def check_classes(ensemble, rows):
     n_outputs, response = ensemble.n_outputs, dataclasses.replace(ensemble.response, sums_in_float32=len(rows) % 2 == 1)
     task, labels = (Task.MULTICLASS, np.arange(n_outputs)) if n_outputs > 1 else (Task.BINARY, np.arange(2))
     trees = dataclasses.replace(ensemble, response=response)
-    model = Model(trees, task, classes=((3 * labels).astype(np.int16),), decision=Decision(len(rows) % 4 < 2, 0.5))
+    model = Model.around(
+        trees, task=task, classes=((3 * labels).astype(np.int16),), decision=Decision(len(rows) % 4 < 2, 0.5)
+    )
     forest, reference = Forest(model, "gpu"), Forest(model, "numpy")
     base = np.random.default_rng(0).standard_normal((len(rows), n_outputs))
     sums = reference.predict_margin(rows.astype(np.float64), base_margin=0 * base).reshape(base.shape)
     base[::3] = 0.5 + 1e-8 * base[::3] - sums[::3]
-    want, engine = reference.predict(rows, base_margin=base), forest._engine
+    want, engine = reference.predict(rows, base_margin=base), forest._runner.engine
     variants, on_device = engine.predictor(rows.dtype).scores, engine.to_device(rows)
     np.testing.assert_array_equal(forest.predict(rows, base_margin=base), want)
     for name in list(variants.at(len(rows)))[:: _variant_step()]:

@@ -9,8 +9,8 @@ from cupy.cuda import compiler
 
 from filbert.engines.gpu.cuda import compile_module
 from filbert.engines.gpu.packing import pack_forest
-from filbert.engines.gpu.tours import pack_tours
-from tests.random_forests import random_ensemble
+from filbert.engines.gpu.shap_packing import pack_for_shap
+from qa.support.random_forests import random_ensemble
 
 ARCHITECTURE = "90"
 
@@ -40,7 +40,7 @@ def main():
     compiler._NVRTCProgram.compile = stop_after_compiling
 
     ensemble = random_ensemble(0, n_categorical=2)
-    for pack in (pack_forest, pack_tours):
+    for pack in (pack_forest, pack_for_shap):
         module = compile_module(cupy, pack(ensemble, np.dtype(np.float32)).source)
         # `RawModule.compile` does the same, once it has asked which card is current.
         size = compiled_bytes(

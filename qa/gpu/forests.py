@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filbert.assemble import NodeTable, assemble
-from filbert.ensemble import CategorySets, Reading, Response
-from filbert.links import Link
+from filbert.model.assemble import NodeTable, assemble
+from filbert.model.ensemble import CategorySets, Reading, Response
+from filbert.model.links import Link
 
 N_CATEGORIES = 22
 _DISTINCT_ROWS = 1 << 16

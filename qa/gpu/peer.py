@@ -3,7 +3,7 @@
 import importlib.util
 import warnings
 
-from filbert.links import Link
+from filbert.model.links import Link
 
 _POSTPROCESSORS = {Link.IDENTITY: "identity", Link.SIGMOID: "sigmoid", Link.SOFTMAX: "softmax"}
 

@@ -10,11 +10,11 @@ import cupy
 import numpy as np
 
 from filbert import Forest
-from filbert.engines.gpu.lanes import Question
-from filbert.engines.gpu.tuning import time_job
+from filbert.engines.gpu.launching import Question
+from filbert.engines.gpu.tuning import time_launch
 from filbert.engines.protocol import VALUE
-from filbert.links import Link
 from filbert.model import Model, Task
+from filbert.model.links import Link
 from qa.gpu import peer
 from qa.gpu.forests import SHAPES, grow, uniform_rows
 
@@ -73,8 +73,12 @@ def model_of(shape):
     """As XGBoost would have trained it, unless its leaves are vectors, as scikit-learn's are."""
     ensemble = grow(shape)
     if shape.outputs > 1:
-        return Model(ensemble, Task.MULTICLASS, classes=(np.arange(shape.outputs),))
-    return Model(ensemble, Task.BINARY, classes=(np.arange(2),)) if shape.link is Link.SIGMOID else Model(ensemble)
+        return Model.around(ensemble, task=Task.MULTICLASS, classes=(np.arange(shape.outputs),))
+    return (
+        Model.around(ensemble, task=Task.BINARY, classes=(np.arange(2),))
+        if shape.link is Link.SIGMOID
+        else Model.around(ensemble)
+    )
 
 
 class Contest:
@@ -97,7 +101,7 @@ class Contest:
             ("host", lambda: ours(host), values and (lambda: cupy.asnumpy(values(host)))),
             ("device", lambda: ours(device), values and (lambda: values(peer_device))),
         ]
-        if self.model.classes:
+        if self.model.answers.classes:
             races.append(("classes", lambda: self.forest.predict(device), classes and (lambda: classes(peer_device))))
         for place, our_call, their_call in races:
             what = f"{self.name}, {n_rows} rows, {place}"
@@ -114,16 +118,16 @@ class Contest:
 
     def compare_variants(self, rows):
         """Prints every variant's time, and says how the one in use and the untuned one compare with the best."""
-        engine, times = self.forest._device_engine(), {}
+        engine, times = self.forest._runner.engine, {}
         variants = engine.predictor(rows.dtype).scores
-        jobs, question = variants.at(len(rows)), Question(VALUE, (self.shape.outputs,), rows.dtype)
-        for name, job in jobs.items():
-            times[name] = time_job(engine.card, job, question, rows, min(times.values(), default=np.inf))
+        launches, question = variants.at(len(rows)), Question(VALUE, (self.shape.outputs,), rows.dtype)
+        for name, launch in launches.items():
+            times[name] = time_launch(engine.card, launch, question, rows, min(times.values(), default=np.inf))
         ranking = sorted(times, key=times.get)
         print(f"  variants at {len(rows)} rows:", ", ".join(f"{name} {times[name] * 1e6:.0f}" for name in ranking))
-        plan, best = variants(len(rows)).plan, times[ranking[0]]
-        chosen = next(name for name, job in jobs.items() if job.plan == plan)
-        return f"{plan.kernel}/{plan.threads} {times[chosen] / best:.2f}, untuned {times['default'] / best:.2f}"
+        config, best = variants(len(rows)).config, times[ranking[0]]
+        chosen = next(name for name, launch in launches.items() if launch.config == config)
+        return f"{config.kernel}/{config.threads} {times[chosen] / best:.2f}, untuned {times['default'] / best:.2f}"
 
     def shap_seconds(self, n_rows):
         rows = uniform_rows(self.shape, n_rows)

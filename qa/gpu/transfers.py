@@ -9,16 +9,16 @@ import cupy
 import numpy as np
 
 from filbert import EngineError, Forest
-from filbert.links import Link
-from filbert.model import InputRules, Model, Task
-from tests.random_forests import probing_rows, random_ensemble
+from filbert.model import Model, Task
+from filbert.model.links import Link
+from qa.support.random_forests import probing_rows, random_ensemble
 
 
 class Subject:
     """A forest on the GPU, some rows, and the NumPy engine's answers for them."""
 
     def __init__(self, n_rows, device=None, **shape):
-        model = Model(random_ensemble(0, **{"n_trees": 40, "n_outputs": 2, **shape}))
+        model = Model.around(random_ensemble(0, **{"n_trees": 40, "n_outputs": 2, **shape}))
         self.forest, self.rows = Forest(model, "gpu", device=device), probing_rows(model.ensemble, n_rows)
         self.want = Forest(model, "numpy").predict_value(self.rows)
 
@@ -80,7 +80,8 @@ def rows_of_every_dtype_are_read_as_on_the_host(scale):
     far = dataclasses.replace(ensemble.nodes, threshold=2.0**26 + np.round(8 * ensemble.nodes.threshold.clip(-9, 9)))
     rows = 2**26 + np.random.default_rng(0).integers(-20, 20, (500, ensemble.n_features))
     for rounds in (False, True):
-        model = Model(dataclasses.replace(ensemble, nodes=far), inputs=InputRules(integers_as_float32=rounds))
+        model = Model.around(dataclasses.replace(ensemble, nodes=far))
+        model = dataclasses.replace(model, features=dataclasses.replace(model.features, integers_as_float32=rounds))
         forest, reference = Forest(model, "gpu"), Forest(model, "numpy")
         for cells in (
             *(rows.astype(dtype) for dtype in ("i4", "u4", "i8", "u8", "i1")),
@@ -92,14 +93,19 @@ def rows_of_every_dtype_are_read_as_on_the_host(scale):
 
 def widening_keeps_subnormals_and_missing_values(scale):
     for missing in (0.0, 0.1, 3e-45):
-        forest = Forest(Model(random_ensemble(0, n_features=8, missing_value=missing)), "gpu")
+        forest = Forest(Model.around(random_ensemble(0, n_features=8, missing_value=missing)), "gpu")
         rows = np.array([[0, -0.0, 1e-45, -3e-45, 3e-45, 1.1e-38, 0.1, np.inf]], np.float32)
-        np.testing.assert_array_equal(forest._widened(cupy.asarray(rows)).get(), forest._widened(rows), strict=True)
+        np.testing.assert_array_equal(
+            forest._runner.widened(cupy.asarray(rows)).get(), forest._runner.widened(rows), strict=True
+        )
 
 
 def classes_of_millions_of_rows(scale):
     ensemble = random_ensemble(0, n_trees=40, link=Link.SIGMOID)
-    model, rows = Model(ensemble, Task.BINARY, classes=(np.array([3.5, -1.0]),)), probing_rows(ensemble, 1000)
+    model, rows = (
+        Model.around(ensemble, task=Task.BINARY, classes=(np.array([3.5, -1.0]),)),
+        probing_rows(ensemble, 1000),
+    )
     base = np.zeros((1000, 1))
     # These lie within the link's own rounding, which only the host settles.
     base[::100] = -Forest(model, "numpy").predict_margin(rows.astype(float), base_margin=base)[::100, None]

@@ -1,5 +1,10 @@
 """The exceptions that filbert raises on purpose."""
 
+from collections.abc import Sequence
+from typing import Any
+
+_MOST_LISTED = 8
+
 
 class FilbertError(Exception):
     """Base of every error that names a fault in a model, a config, an input or the environment."""
@@ -31,3 +36,9 @@ class EngineUnusableError(EngineError):
 
 class EngineAbsentError(EngineUnusableError):
     """The machine simply lacks the engine's hardware, which is no cause for a warning."""
+
+
+def listed(items: Sequence[Any]) -> str:
+    """For a message: the first few items, quoted."""
+    shown = ", ".join(f"{item!r:.60}" for item in items[:_MOST_LISTED])
+    return f"{shown} and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else shown

@@ -10,9 +10,9 @@ from filbert.backend.instance import count_instances, thread_share
 from filbert.backend.parameters import Parameters, read_parameters
 from filbert.model import Model
 from filbert.readers import read_model
+from qa.support.models import N_ROUNDS, config_text, tensors, trained
+from qa.support.random_forests import random_ensemble
 from tests.backend.fake_triton import parse_config
-from tests.backend.models import N_ROUNDS, config_text, tensors, trained
-from tests.random_forests import random_ensemble
 
 CLASSES = {"is_classifier": "true"}
 PROBABILITIES = {"is_classifier": "true", "predict_proba": "true"}
@@ -96,7 +96,7 @@ def test_a_sequence_scheduler_is_left_alone():
 
 
 def test_the_default_batch_of_a_very_wide_model_stays_within_the_request_limit():
-    completed = complete_config({}, Model(random_ensemble(0, n_features=100_000)))
+    completed = complete_config({}, Model.around(random_ensemble(0, n_features=100_000)))
     assert completed["max_batch_size"] == MAX_REQUEST_BYTES // (4 * 100_001)
 
 

@@ -7,8 +7,8 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
+from qa.support.models import ROWS, tensors, trained, write_model
 from tests.backend.fake_triton import Request, Served, TritonModelException
-from tests.backend.models import ROWS, tensors, trained, write_model
 from tests.gpu.fake import fake_cupy
 
 ON_GPU = "instance_group [{kind: KIND_GPU}]"

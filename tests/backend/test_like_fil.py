@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from qa.support.models import ROWS, tensors, trained, write_model
 from tests.backend.fake_triton import Served, TritonModelException
-from tests.backend.models import ROWS, tensors, trained, write_model
 from tests.cli.running import run_filbert
 
 XGBOOST = {"model_type": "xgboost_json"}

@@ -6,9 +6,9 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 from filbert import Forest
+from qa.support.models import ROWS, save, tensors, trained, write_model
 from tests.backend import fake_triton
 from tests.backend.fake_triton import Request, Served, TritonModelException
-from tests.backend.models import ROWS, save, tensors, trained, write_model
 
 CLASSES = {"is_classifier": "true"}
 PROBABILITIES = {"is_classifier": "true", "predict_proba": "true"}

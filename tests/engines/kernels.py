@@ -3,11 +3,11 @@
 import numpy as np
 
 from filbert.engines.cpu.answers import LEAVES
-from filbert.engines.cpu.sliced_plan import sliced_program
-from filbert.engines.cpu.walk_plan import walk_program
+from filbert.engines.cpu.sliced.plan import sliced_program
+from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
-from tests.random_forests import KINDS, probing_rows
+from qa.support.random_forests import KINDS, probing_rows
 
 KERNELS = {"walk": walk_program, "sliced": sliced_program}
 PLAIN_KINDS = [kind for kind in KINDS if kind != "linear"]

@@ -71,16 +71,19 @@ def assemble(text, name):
 def main(name=None):
     # Loaded on its own, since importing its package would import the kernels.
     spec = spec_from_file_location(
-        "filbert.engines.cpu.target", Path(filbert.__file__).parent / "engines/cpu/target.py"
+        "filbert.engines.cpu.simd.target", Path(filbert.__file__).parent / "engines/cpu/simd/target.py"
     )
     target = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(target)
     if name:
         target.TARGET = getattr(target, name)
 
-    from filbert.engines.cpu import jit, planes, program, shap, walk
+    from filbert.engines.cpu import program
+    from filbert.engines.cpu.shap import kernel as shap
+    from filbert.engines.cpu.simd import jit, planes
+    from filbert.engines.cpu.walk import kernel as walk
+    from qa.support.random_forests import ensemble_of_kind
     from tests.engines.kernels import PLAIN_KINDS, check_kernel
-    from tests.random_forests import ensemble_of_kind
 
     compiled = {}
 

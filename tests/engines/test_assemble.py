@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert import limits
-from filbert.assemble import NodeTable, assemble
 from filbert.engines.numpy import NumpyEngine
-from filbert.ensemble import CategorySets, Reading, Response, float32_thresholds, thresholds_above
+from filbert.model import limits
+from filbert.model.assemble import NodeTable, assemble
+from filbert.model.ensemble import CategorySets, Reading, Response, float32_thresholds, thresholds_above
 
 RESPONSE = Response(np.zeros(1), np.ones(1))
 # The root's left child is entry 3; entry 2 is an orphan, as pruning leaves them.

@@ -9,11 +9,11 @@ from sklearn.ensemble import RandomForestRegressor
 
 import filbert
 from filbert.benchmark.peers import TRAINING_LIBRARY, Peers
-from filbert.benchmark.rows import plausible_rows
 from filbert.cli import main
 from filbert.engines.numpy import NumpyEngine
+from filbert.model.made_up_rows import plausible_rows
 from filbert.readers import export_model
-from tests.random_forests import KINDS, ensemble_of_kind
+from qa.support.random_forests import KINDS, ensemble_of_kind
 
 ROWS = np.random.default_rng(0).standard_normal((300, 4)).astype(np.float32)
 LABELS = (ROWS[:, 0] * ROWS[:, 1] > 0).astype(int)

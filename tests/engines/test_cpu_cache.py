@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from filbert.engines import cache
+from filbert.process import cache
 
 SCRIPT = """
 from numba.core import event
-from filbert.engines.cpu.jit import compile_kernel
-from filbert.engines.cpu.linear import linear_kernel
+from filbert.engines.cpu.simd.jit import compile_kernel
+from filbert.engines.cpu.linear.kernel import linear_kernel
 from filbert.engines.cpu.program import SIGNATURE
 
 with event.install_recorder("numba:compile") as compilations:

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from filbert.engines.cpu import CpuEngine, walk
+from filbert.engines.cpu import CpuEngine
 from filbert.engines.cpu.answers import float32_suffices
-from filbert.engines.cpu.sliced_plan import MOST_LEAVES
-from filbert.engines.cpu.walk_plan import pack_nodes
+from filbert.engines.cpu.sliced.plan import MOST_LEAVES
+from filbert.engines.cpu.walk import kernel as walk
+from filbert.engines.cpu.walk.plan import pack_nodes
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
-from filbert.links import Link
+from filbert.model.links import Link
+from qa.support.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble
 from tests.engines.kernels import KERNELS, PLAIN_KINDS, assert_close, check_kernel
-from tests.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble
 
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 each_kernel = pytest.mark.parametrize("kernel", KERNELS)

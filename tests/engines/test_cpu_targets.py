@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from filbert.engines.cpu import target
-from filbert.engines.cpu.planes import emit_pick
+from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd.planes import emit_pick
 from tests.engines.other_target import BYTE, machine_for
 
 

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from filbert.cores import usable_cores
 from filbert.engines.cpu import CpuEngine
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.protocol import MARGIN
+from filbert.process.cores import usable_cores
+from qa.support.random_forests import probing_rows, random_ensemble
 from tests.engines.kernels import KERNELS, assert_close
-from tests.random_forests import probing_rows, random_ensemble
 
 ENSEMBLE = random_ensemble(0, n_trees=200, n_categorical=1)
 ROWS = probing_rows(ENSEMBLE, 20_000)

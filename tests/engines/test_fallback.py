@@ -7,12 +7,12 @@ import pytest
 
 import filbert
 from filbert import EngineError, Forest
-from filbert.engines.cpu import jit
+from filbert.engines.cpu.simd import jit
 from filbert.model import Model
-from filbert.preparing import Prepared
-from tests.random_forests import probing_rows, random_ensemble
+from filbert.process.preparing import Prepared
+from qa.support.random_forests import probing_rows, random_ensemble
 
-MODEL = Model(random_ensemble(0, n_trees=100))
+MODEL = Model.around(random_ensemble(0, n_trees=100))
 ROWS = probing_rows(MODEL.ensemble, 600, np.float64)
 
 

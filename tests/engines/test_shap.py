@@ -7,12 +7,13 @@ import pytest
 import xgboost
 
 import filbert
-from filbert.engines.cpu import CpuEngine, shap_plan
+from filbert.engines.cpu import CpuEngine
+from filbert.engines.cpu.shap import plan as shap_plan
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.numpy.splits import Splits
 from filbert.engines.protocol import MARGIN
+from qa.support.random_forests import ensemble_of_kind, probing_rows, random_ensemble
 from tests.engines.kernels import PLAIN_KINDS, assert_close
-from tests.random_forests import ensemble_of_kind, probing_rows, random_ensemble
 
 ENGINES = {"numpy": NumpyEngine, "cpu": lambda ensemble: CpuEngine(ensemble, 2)}
 each_engine = pytest.mark.parametrize("engine", ENGINES)

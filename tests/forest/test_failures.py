@@ -14,11 +14,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import filbert
-from filbert.engines import threads
 from filbert.engines.cpu import costs, program
 from filbert.inputs import blocks
-from filbert.preparing import PREPARING
-from tests.readers.cases import data, trained
+from filbert.process import threads
+from filbert.process.preparing import PREPARING
+from qa.support.cases import data, trained
 
 ROWS = np.tile(data.DENSE, (4, 1))
 SOURCE = str(Path(filbert.__file__).parent)
@@ -222,7 +222,7 @@ def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method,
 
 
 def test_rows_that_shrink_while_they_are_read_are_refused(monkeypatch):
-    monkeypatch.setattr("filbert.forest.row_blocks", lambda *_: (5, iter([ROWS[:2], ROWS[2:4]])))
+    monkeypatch.setattr("filbert.engines.runner.row_blocks", lambda *_: (5, iter([ROWS[:2], ROWS[2:4]])))
     with pytest.raises(filbert.InputError, match="5 rows at first, but only 4"):
         filbert.load(trained("xgb_binary").source, "numpy").predict(ROWS[:5])
 

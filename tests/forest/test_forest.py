@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import filbert
 from filbert.inputs import blocks
-from tests.readers.cases import check_answers, data, trained
+from qa.support.cases import check_answers, data, trained
 
 ROWS = data.GAPPY
 
@@ -163,7 +163,7 @@ def test_a_threshold_for_a_model_without_trees(load):
 @pytest.mark.parametrize(("given", "read"), [("i1", "f8"), ("f2", "f8"), ("i4", "f8"), (">f4", "f4")])
 def test_warming_up_prepares_the_dtype_that_such_rows_become(given, read, load, monkeypatch):
     forest, warmed = load("xgb_binary"), []
-    monkeypatch.setattr(forest._engine, "warm_up", lambda dtype, shap: warmed.append(dtype))
+    monkeypatch.setattr(forest._runner.engine, "warm_up", lambda dtype, shap: warmed.append(dtype))
     forest.warm_up(given)
     assert warmed == [np.dtype(read)] == [forest.predict_margin(np.ones((1, 6), given)).dtype]
     with pytest.raises(filbert.ConfigError, match="dtype is 'wide'"):

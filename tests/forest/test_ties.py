@@ -13,12 +13,11 @@ from sklearn import ensemble
 
 import filbert
 from filbert.engines.protocol import MARGIN
-from filbert.labels import class_indexes, decision_for
-from filbert.links import Link
+from filbert.engines.rounding import RoundingBound
 from filbert.model import Model, Task
-from filbert.rounding import RoundingBound
+from filbert.model.links import Link
+from qa.support.random_forests import probing_rows, random_ensemble
 from tests.gpu.fake import fake_cupy
-from tests.random_forests import probing_rows, random_ensemble
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(500, 4))
@@ -139,15 +138,15 @@ def test_the_bound_holds_against_the_librarys_margins(train, engine, dtype):
     source, rows = train(), ROWS.astype(dtype)
     forest = filbert.load(source, engine)
     own = source.predict(rows, output_margin=True) if isinstance(source, xgb.XGBModel) else source.predict(rows)
-    rule = RoundingBound(forest.model).class_rule(forest.model.decision, rows.dtype)
+    rule = RoundingBound(forest.model).class_rule(forest.model.answers.decision, rows.dtype)
     bound = rule.error + (0 if rule.error_per_cell is None else abs(rows) @ rule.error_per_cell)
     assert (abs(forest.predict_margin(rows).astype(float) - own) <= bound).all()
 
 
 def test_few_rows_are_near_ties():
     forest = filbert.load(xgboost_classifier("binary:logistic"), "numpy")
-    rule = RoundingBound(forest.model).class_rule(forest.model.decision, ROWS.dtype)
-    assert len(forest._engine.classes(ROWS, rule, None).near_ties) < len(ROWS) / 500
+    rule = RoundingBound(forest.model).class_rule(forest.model.answers.decision, ROWS.dtype)
+    assert len(forest._runner.engine.classes(ROWS, rule, None).near_ties) < len(ROWS) / 500
 
 
 @pytest.mark.parametrize("link", Link)
@@ -156,15 +155,21 @@ def test_few_rows_are_near_ties():
 def test_every_link_decides_as_if_every_row_were_added_again(ask, link, n_outputs, in_float32):
     trees = random_ensemble(1, n_trees=12, n_outputs=n_outputs, link=link, link_scale=[1.0, -0.7, 1.0][n_outputs - 1])
     trees = dataclasses.replace(trees, response=dataclasses.replace(trees.response, sums_in_float32=in_float32))
-    model = Model(trees, Task.MULTICLASS, classes=(np.arange(n_outputs),)) if n_outputs > 1 else Model(trees)
+    model = (
+        Model.around(trees, task=Task.MULTICLASS, classes=(np.arange(n_outputs),))
+        if n_outputs > 1
+        else Model.around(trees)
+    )
     rows, reference = probing_rows(trees, 60), filbert.Forest(model, "numpy")
     # Margins that are all but equal, at sizes where links flatten out and overflow.
     sizes = np.resize([0, 0, 1e-9, 0.3, -0.3, 9, 17, 40, -110, 100, -800, 800], len(rows))[:, None]
     base = sizes + np.random.default_rng(0).choice([0, 1e-15, 1e-7, 1e-3], (len(rows), n_outputs))
-    base -= reference._engine.scores(rows.astype(float), MARGIN, np.zeros_like(base))
+    base -= reference._runner.engine.scores(rows.astype(float), MARGIN, np.zeros_like(base))
     base[-3:, 0] = np.nan, np.inf, -np.inf
     for threshold in (None, 0.0, 0.3, 1.0):
-        decision, everyone = decision_for(model, threshold), np.arange(len(rows))
-        ((_, scores),) = reference._tie_breaker._library_scores(reference._engine, rows, base, everyone, decision)
+        decision, everyone = model.answers.decision_for(threshold), np.arange(len(rows))
+        ((_, scores),) = reference._tie_breaker._library_scores(
+            reference._runner.engine, rows, base, everyone, decision
+        )
         got = ask(model, "predict_class_index", rows, threshold=threshold, base_margin=base)
-        assert_array_equal(got, class_indexes(model, scores, decision))
+        assert_array_equal(got, model.answers.class_indexes(scores, decision))

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from filbert import EngineError, Forest, InputError
-from filbert.engines.gpu import lanes, plans
-from filbert.engines.gpu.sample_rows import sample_rows
+from filbert.engines.gpu import launch_configs as launch_configs
+from filbert.engines.gpu import launching as launching
 from filbert.model import Model
-from tests.random_forests import probing_rows, random_ensemble
+from filbert.model.made_up_rows import plausible_rows
+from qa.support.random_forests import probing_rows, random_ensemble
 
-MODEL = Model(random_ensemble(0, n_trees=40, n_outputs=2))
+MODEL = Model.around(random_ensemble(0, n_trees=40, n_outputs=2))
 ROWS = probing_rows(MODEL.ensemble, 100)
 
 
@@ -98,7 +99,7 @@ def test_foreign_rows_are_read_in_place_once_written(cupy, producer):
     forest, rows = Forest(MODEL, "gpu"), producer(cupy)
     with cupy.cuda.Stream():
         got = forest.predict_value(rows)
-        assert forest._device_engine().adopt(rows).data.ptr == rows.array.data.ptr
+        assert forest._runner.engine.adopt(rows).data.ptr == rows.array.data.ptr
     assert_right(got.get())
 
 
@@ -118,7 +119,7 @@ def test_device_rows_of_any_order_and_real_dtype(cupy, arrange):
 
 def test_misaligned_device_rows_are_copied(cupy):
     rows = np.frombuffer(b"\0" + ROWS.tobytes(), np.float32, offset=1).reshape(ROWS.shape)
-    adopted = Forest(MODEL, "gpu")._device_engine().adopt(in_place(cupy, rows))
+    adopted = Forest(MODEL, "gpu")._runner.engine.adopt(in_place(cupy, rows))
     assert adopted.data.ptr % 4 == 0
     np.testing.assert_array_equal(adopted.get(), ROWS)
 
@@ -132,17 +133,17 @@ def test_unfit_device_rows_are_refused(cupy):
 
 
 def test_a_host_batch_larger_than_the_card_goes_in_pieces(cupy, monkeypatch):
-    model = Model(random_ensemble(0, n_outputs=2, n_features=2000))
+    model = Model.around(random_ensemble(0, n_outputs=2, n_features=2000))
     forest, rows = Forest(model, "gpu"), np.tile(probing_rows(model.ensemble, 101), (10, 1))
     base = np.random.default_rng(0).standard_normal((len(rows), 2))
-    monkeypatch.setattr(lanes, "LARGEST_PIECE", 1 << 18)
+    monkeypatch.setattr(launching, "LARGEST_PIECE", 1 << 18)
     monkeypatch.setenv("FAKE_CUPY_MEMORY", str(sum(cupy.arrays.memory.live.values()) + rows.nbytes // 4))
     assert_right(forest.predict_value(rows, base_margin=base), rows, model, base_margin=base)
 
 
 def test_a_batch_takes_several_launches_when_scratch_is_short(cupy, monkeypatch):
-    monkeypatch.setattr(plans, "SCRATCH_BYTES", 1000)
-    model = Model(random_ensemble(0, n_trees=30, n_leaves=(2, 30), n_outputs=3, n_features=200))
+    monkeypatch.setattr(launch_configs, "SCRATCH_BYTES", 1000)
+    model = Model.around(random_ensemble(0, n_trees=30, n_leaves=(2, 30), n_outputs=3, n_features=200))
     forest, rows = Forest(model, "gpu"), probing_rows(model.ensemble, 70)
     before = cupy.kernels.launches["shap"]
     assert_right(forest.shap_values(rows), rows, model, "shap_values")
@@ -185,7 +186,7 @@ def test_dropping_a_forest_frees_its_tables_at_once(cupy):
 
 @pytest.mark.parametrize("method", ["predict_value", "apply"])
 def test_indexes_hold_past_four_billion_cells(cupy, method):
-    model = Model(random_ensemble(0, n_trees=2, n_leaves=(6, 6), n_features=1 << 18))
+    model = Model.around(random_ensemble(0, n_trees=2, n_leaves=(6, 6), n_features=1 << 18))
     # Pages that are only read take no memory. The flag is MAP_NORESERVE, which Python 3.11 does not name.
     pages = mmap.mmap(-1, 4 * (1 << 18) * ((1 << 14) + 3), mmap.MAP_PRIVATE | 0x4000)
     rows = np.frombuffer(pages, np.float32).reshape(-1, 1 << 18)
@@ -197,7 +198,7 @@ def test_indexes_hold_past_four_billion_cells(cupy, method):
 
 @pytest.mark.parametrize("shape", [{"n_trees": 0}, {"n_categorical": 3}, {"n_features": 5000}])
 def test_tuning_rows_spread_over_the_leaves(shape):
-    model = Model(random_ensemble(0, n_leaves=(20, 20), **shape))
-    rows = sample_rows(model.ensemble, 500, np.dtype(np.float32))
+    model = Model.around(random_ensemble(0, n_leaves=(20, 20), **shape))
+    rows = plausible_rows(model.ensemble, 500, np.dtype(np.float32))
     assert rows.shape == (500, model.ensemble.n_features)
     assert sum(len(set(tree)) for tree in Forest(model, "numpy").apply(rows).T) >= model.ensemble.n_trees * 10

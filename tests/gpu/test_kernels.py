@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from filbert.engines.gpu import GpuEngine
-from filbert.engines.gpu.plans import SCORE_KERNELS
+from filbert.engines.gpu.launch_configs import SCORE_KERNELS
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
-from filbert.ensemble import CategorySets
-from filbert.links import Link
+from filbert.model.ensemble import CategorySets
+from filbert.model.links import Link
 from qa.gpu.checks import KINDS, assert_close, check_forest, check_variants
-from tests.random_forests import probing_rows, random_ensemble
+from qa.support.random_forests import probing_rows, random_ensemble
 
 pytestmark = pytest.mark.usefixtures("cupy")
 

@@ -3,7 +3,7 @@
 import pytest
 
 import filbert
-from tests.readers.cases import CASES, check_answers, check_shap, trained
+from qa.support.cases import CASES, check_answers, check_shap, trained
 
 
 @pytest.mark.parametrize("name", CASES)

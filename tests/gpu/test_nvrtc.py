@@ -6,11 +6,11 @@ import re
 import numpy as np
 import pytest
 
+from filbert.engines.gpu.launch_configs import SCORE_KERNELS
 from filbert.engines.gpu.packing import pack_forest
-from filbert.engines.gpu.plans import SCORE_KERNELS
-from filbert.engines.gpu.tours import pack_tours
+from filbert.engines.gpu.shap_packing import pack_for_shap
+from qa.support.random_forests import random_ensemble
 from tests.gpu.nvrtc import compile_for, machine_code, most_loads_in_flight
-from tests.random_forests import random_ensemble
 
 FORESTS = {
     "plain": ({}, np.float32),
@@ -25,7 +25,7 @@ def sources(name):
     ensemble = random_ensemble(0, **shape)
     response = dataclasses.replace(ensemble.response, sums_in_float32=name == "plain")
     predicting = pack_forest(dataclasses.replace(ensemble, response=response), np.dtype(dtype))
-    return predicting.source, pack_tours(explainable, np.dtype(dtype)).source
+    return predicting.source, pack_for_shap(explainable, np.dtype(dtype)).source
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])

@@ -10,7 +10,7 @@ import pytest
 import treelite
 
 from filbert import Forest
-from filbert.engines.gpu.plans import SCORE_KERNELS
+from filbert.engines.gpu.launch_configs import SCORE_KERNELS
 from filbert.model import Model
 from qa.gpu import peer
 from qa.gpu.forests import SHAPES, grow, uniform_rows
@@ -71,4 +71,4 @@ def test_run_script_does_every_step_and_reports_the_one_that_fails(tmp_path):
 def test_the_peer_is_given_the_same_forest(name):
     ensemble, rows = grow(SHAPES[name]._replace(trees=10, leaves=12)), uniform_rows(SHAPES[name], 200)
     theirs = treelite.gtil.predict(peer.to_treelite(ensemble), rows, nthread=1)[:, 0]
-    np.testing.assert_allclose(theirs, Forest(Model(ensemble), "numpy").predict_value(rows), atol=1e-5)
+    np.testing.assert_allclose(theirs, Forest(Model.around(ensemble), "numpy").predict_value(rows), atol=1e-5)

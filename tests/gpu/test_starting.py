@@ -10,15 +10,17 @@ from numpy.testing import assert_allclose
 
 from filbert import EngineError, Forest, InputError
 from filbert.engines.gpu import cuda, packing, tuning
-from filbert.links import Link
 from filbert.model import Model, Task
+from filbert.model.links import Link
+from qa.support.random_forests import probing_rows, random_ensemble
 from tests.gpu.fake import fake_cupy
-from tests.random_forests import probing_rows, random_ensemble
 
 with fake_cupy():
     from qa.gpu import transfers
 
-MODEL = Model(random_ensemble(0, n_trees=40, link=Link.SIGMOID), Task.BINARY, classes=(np.array([7, 9], np.int8),))
+MODEL = Model.around(
+    random_ensemble(0, n_trees=40, link=Link.SIGMOID), task=Task.BINARY, classes=(np.array([7, 9], np.int8),)
+)
 ROWS = probing_rows(MODEL.ensemble, 200)
 REFERENCE = Forest(MODEL, "numpy")
 
@@ -118,11 +120,11 @@ def timed(cupy, monkeypatch, tmp_path):
 
 
 def test_the_fastest_variant_for_each_size_is_used_and_remembered(cupy, timed, monkeypatch, caplog):
-    def rigged(card, job, question, rows, to_beat):
-        return 1e-6 if job.plan.kernel == ("direct" if len(rows) == 1 else "classes") else 1e-5
+    def rigged(card, launch, question, rows, to_beat):
+        return 1e-6 if launch.config.kernel == ("direct" if len(rows) == 1 else "classes") else 1e-5
 
-    for time_job in (rigged, None):
-        monkeypatch.setattr(tuning, "time_job", time_job)
+    for time_launch in (rigged, None):
+        monkeypatch.setattr(tuning, "time_launch", time_launch)
         with caplog.at_level(logging.INFO, "filbert"):
             forest = Forest(MODEL, "gpu")
         assert '"1": "direct' in caplog.text
@@ -132,11 +134,11 @@ def test_the_fastest_variant_for_each_size_is_used_and_remembered(cupy, timed, m
 
 
 def test_timing_stops_when_its_time_is_up(cupy, timed, monkeypatch):
-    jobs = []
+    launches = []
     monkeypatch.setattr(tuning, "TUNING_SECONDS", 0)
-    monkeypatch.setattr(tuning, "time_job", lambda _, job, *rest: jobs.append(job) or 1e-5)
+    monkeypatch.setattr(tuning, "time_launch", lambda _, launch, *rest: launches.append(launch) or 1e-5)
     Forest(MODEL, "gpu")
-    assert len(jobs) == 1
+    assert len(launches) == 1
 
 
 def test_the_crossover_is_the_last_size_at_which_the_cpu_wins(monkeypatch):
@@ -149,7 +151,7 @@ def test_the_crossover_is_the_last_size_at_which_the_cpu_wins(monkeypatch):
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba", "apply", "predict_per_tree", "shap_values"])
 def test_auto_leaves_small_host_batches_to_the_cpu(cupy, timed, monkeypatch, method):
-    monkeypatch.setattr(tuning, "time_job", lambda *_: 1e-5)
+    monkeypatch.setattr(tuning, "time_launch", lambda *_: 1e-5)
     monkeypatch.setattr(tuning, "crossover", lambda on_cpu, on_gpu, rows: len(on_cpu(rows[:3])) + len(on_gpu(rows[:2])))
     run = getattr(Forest(MODEL), method)
     run(ROWS)
@@ -190,7 +192,7 @@ def test_labels_of_device_rows_take_one_launch_and_no_other_work(cupy, monkeypat
     ],
 )
 def test_reading_and_deciding_on_the_device(cupy, monkeypatch, check):
-    monkeypatch.setattr("filbert.engines.gpu.lanes.MOST_FLAGS", 3000)
+    monkeypatch.setattr("filbert.engines.gpu.launching.MOST_FLAGS", 3000)
     check(scale=2)
 
 
@@ -215,7 +217,7 @@ def test_host_rows_in_pieces_when_no_thread_can_start(cupy, monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr("filbert.engines.threads._helpers", sys.modules["filbert.engines.threads"]._Helpers())
-    monkeypatch.setattr("filbert.engines.gpu.lanes.SMALLEST_PIECE", 1000)
+    monkeypatch.setattr("filbert.process.threads._helpers", sys.modules["filbert.process.threads"]._Helpers())
+    monkeypatch.setattr("filbert.engines.gpu.launching.SMALLEST_PIECE", 1000)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert_allclose(Forest(MODEL, "gpu", threads=4).predict_value(ROWS), REFERENCE.predict_value(ROWS), atol=1e-6)

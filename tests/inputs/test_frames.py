@@ -18,8 +18,8 @@ from sklearn import ensemble
 import filbert
 from filbert.inputs import blocks
 from filbert.readers import export_model
-from filbert.readers.xgboost_categories import read_categories
-from tests.readers.cases import data, of_xgboost, trained
+from filbert.readers.xgboost.categories import read_categories
+from qa.support.cases import data, of_xgboost, trained
 
 ACCENTED = ["Oslo", "Zürich", "Lima", "Accra", "東京", "01"]
 # Earlier releases do not save such names whole, which has a test of its own.

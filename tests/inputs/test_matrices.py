@@ -16,8 +16,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import filbert
 from filbert.inputs import blocks
-from tests.readers.cases import data, trained
-from tests.readers.cases.case import compare
+from qa.support.cases import data, trained
+from qa.support.cases.case import compare
 
 ONE_OF_EACH = [
     "xgb_squared_error",

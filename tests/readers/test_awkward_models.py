@@ -15,10 +15,10 @@ from treelite import model_builder
 
 import filbert
 from filbert.readers import export_model
+from qa.support.cases import data, trained
+from qa.support.cases.of_catboost import SMALL as CATBOOST
+from qa.support.cases.of_xgboost import VERSION as XGBOOST_VERSION
 from tests.gpu.fake import fake_cupy
-from tests.readers.cases import data, trained
-from tests.readers.cases.of_catboost import SMALL as CATBOOST
-from tests.readers.cases.of_xgboost import VERSION as XGBOOST_VERSION
 
 X, Y = data.DENSE[:, :4], data.VALUE
 FRAME = pd.DataFrame(X, columns=list("abcd"))

@@ -10,8 +10,8 @@ from treelite import model_builder as build
 
 import filbert
 from filbert.readers import export_model
-from tests.readers.cases import check_answers, check_shap, data, trained
-from tests.readers.cases.case import compare
+from qa.support.cases import check_answers, check_shap, data, trained
+from qa.support.cases.case import compare
 
 
 def converted(name):

@@ -14,7 +14,7 @@ import xgboost as xgb
 import filbert
 from filbert.readers import read_model
 from filbert.readers.sources import capture
-from tests.readers.cases import data, trained
+from qa.support.cases import data, trained
 
 OLD_MODELS = Path(__file__).parents[1] / "data" / "old_models"
 N_MUTATIONS = 120

@@ -16,7 +16,7 @@ import filbert
 from filbert.readers import export_model, read_model
 from filbert.readers.formats import MODEL_FILES
 from filbert.readers.sidecar import path_beside
-from tests.readers.cases import check_answers, data, trained
+from qa.support.cases import check_answers, data, trained
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "sidecar_v1"
 

@@ -5,7 +5,7 @@ import pytest
 
 import filbert
 from filbert.readers import export_model
-from tests.readers.cases import CASES, check_answers, check_shap, trained
+from qa.support.cases import CASES, check_answers, check_shap, trained
 
 ENGINES = ["numpy", "cpu"]
 

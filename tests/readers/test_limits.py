@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert import limits
+from filbert.model import limits
 from filbert.readers.sources import capture
-from tests.readers.cases import trained
+from qa.support.cases import trained
 
 OLD_MODELS = Path(__file__).parents[1] / "data" / "old_models"
 LOAD_UNDER_A_CAP = """

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 
 import filbert
-from filbert.readers.releases import OLDEST, installed_release
-from tests.readers.cases import CASES, check_answers, check_shap, data, trained
-from tests.readers.cases.case import compare
+from filbert.readers.estimators import OLDEST, installed_release
+from qa.support.cases import CASES, check_answers, check_shap, data, trained
+from qa.support.cases.case import compare
 
 with_the_oldest = pytest.mark.skipif(not os.environ.get("OLDEST_RELEASES"), reason="run by qa/check_oldest.sh")
 # What those releases cannot train. Given `num_class` and a custom objective, XGBoost 1.6 switches to softmax.

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import filbert
 from filbert.readers import read_model
-from tests.readers.cases import data, trained
+from qa.support.cases import data, trained
 
 
 def load(source, **options):

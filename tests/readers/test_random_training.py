@@ -8,7 +8,7 @@ import xgboost as xgb
 from sklearn import ensemble
 
 import filbert
-from tests.readers.cases import check_answers, of_catboost, of_lightgbm, of_scikit_learn, of_xgboost
+from qa.support.cases import check_answers, of_catboost, of_lightgbm, of_scikit_learn, of_xgboost
 
 
 def random_table(rng):

@@ -18,8 +18,8 @@ from sklearn import ensemble, linear_model, pipeline
 
 import filbert
 from filbert.readers import export_model
-from tests.readers.cases import check_answers, data, of_catboost, trained
-from tests.readers.cases.case import compare
+from qa.support.cases import check_answers, data, of_catboost, trained
+from qa.support.cases.case import compare
 
 QUIET_CATBOOST = {"iterations": 2, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
 XGBOOST_KINDS = ["xgb_binary", "xgb_dart", "xgb_pruned", "xgb_vector_leaves", "xgb_partitioned_categories"]

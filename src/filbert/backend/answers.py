@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from filbert.backend import tensors
 from filbert.backend.config import Contract, Tensor
+from filbert.backend.outputs import FURTHER_OUTPUTS
+from filbert.engines.placement import to_host
 from filbert.engines.protocol import Array
+from filbert.engines.runner import Runner
 from filbert.forest import Forest
-from filbert.labels import labels_of
-from filbert.model import Task
 
 DTYPES: dict[str, np.dtype[np.generic]] = {
     "TYPE_FP32": np.dtype(np.float32),
@@ -20,63 +20,57 @@ DTYPES: dict[str, np.dtype[np.generic]] = {
     "TYPE_STRING": np.dtype(object),
 }
 
-Method = Callable[..., Array]
-"""Called as a Forest's methods are: with (rows, features), and `base_margin` by name."""
-
-Answer = Callable[[Array, Array | None], Array]
-"""From rows and their base margins to a tensor's values, in its declared type and shape."""
+Compute = Callable[[Array, Array | None], Array]
+"""From rows and their base margins to a tensor's values."""
 
 
-def answer_for(tensor: Tensor, contract: Contract, forest: Forest) -> Answer:
-    method, dtype = _method(tensor, contract, forest), DTYPES[tensor.data_type]
-    row_shape = tensors.squeezed(tensor.row_shape) if contract.parameters.squeezes else tensor.row_shape
-    widens = works_in(tensor, contract) != DTYPES[contract.input.data_type]
-    widen = forest._widened
+class Predictor:
+    """A forest, answering as one config says."""
 
-    def answer(rows: Array, base_margin: Array | None) -> Array:
-        values = method(widen(rows) if widens else rows, base_margin=base_margin)
-        return values.astype(dtype, copy=False).reshape((len(rows), *row_shape))
+    def __init__(self, runner: Runner, contract: Contract) -> None:
+        self.forest, self._runner, self._contract = Forest(runner.model, runner), runner, contract
 
-    return answer
+    def function_for(self, tensor: Tensor) -> Compute:
+        """It gives the tensor in its declared type and shape."""
+        contract, further = self._contract, FURTHER_OUTPUTS.get(tensor.role)
+        compute = self._main_output(tensor.row_size) if further is None else partial(further.compute, self)
+        dtype, row_shape = DTYPES[tensor.data_type], contract.response_shape(tensor)
+        widens, widened = self.works_in(tensor) != DTYPES[contract.input.data_type], self._runner.widened
 
+        def function(rows: Array, base_margin: Array | None) -> Array:
+            values = compute(widened(rows) if widens else rows, base_margin)
+            return values.astype(dtype, copy=False).reshape((len(rows), *row_shape))
 
-def works_in(tensor: Tensor, contract: Contract) -> np.dtype[np.generic]:
-    """An FP64 output gets all its digits, even from FP32 rows."""
-    return DTYPES["TYPE_FP64" if tensor.data_type == "TYPE_FP64" else contract.input.data_type]
+        return function
 
+    def works_in(self, tensor: Tensor) -> np.dtype[np.generic]:
+        """An FP64 output gets all its digits, even from FP32 rows."""
+        return DTYPES["TYPE_FP64" if tensor.data_type == "TYPE_FP64" else self._contract.input.data_type]
 
-def _method(tensor: Tensor, contract: Contract, forest: Forest) -> Method:
-    class_index = partial(forest.predict_class_index, threshold=contract.parameters.threshold)
-    if tensor.role == tensors.OUTPUT:
-        if contract.parameters.predict_proba:
-            return _probabilities(forest, tensor.row_size)
-        return class_index if contract.parameters.is_classifier else forest.predict_value
-    methods: dict[str, Method] = {
-        tensors.SHAP: forest.shap_values,
-        tensors.MARGIN: forest.predict_margin,
-        tensors.LEAF: lambda rows, base_margin: forest.apply(rows),
-        tensors.PER_TREE: lambda rows, base_margin: forest.predict_per_tree(rows),
-        tensors.LABEL: lambda rows, base_margin: _label_texts(forest, class_index(rows, base_margin=base_margin)),
-    }
-    return methods[tensor.role]
+    def label_texts(self, rows: Array, base: Array | None) -> Array:
+        labels = self.forest.model.answers.labels_of(to_host(self._runner.engine, self._class_indexes(rows, base)))
+        return np.array([label if isinstance(label, bytes) else str(label).encode() for label in labels.flat], object)
 
+    def _main_output(self, width: int) -> Compute:
+        parameters, answers = self._contract.parameters, self.forest.model.answers
+        if not parameters.predict_proba:
+            return self._class_indexes if parameters.is_classifier else self._values
+        if width == answers.n_outputs:
+            return self._values
+        if width == 1:
+            return lambda rows, base: self._values(rows, base)[:, 1].copy()
+        # A model with a custom objective calls itself a regressor, and only its config knows better.
+        return self._probabilities if answers.is_classifier else self._complement_and_value
 
-def _probabilities(forest: Forest, width: int) -> Method:
-    def second_class(rows: Array, base_margin: Array | None) -> Array:
-        return forest.predict_value(rows, base_margin=base_margin)[:, 1].copy()
+    def _values(self, rows: Array, base: Array | None) -> Array:
+        return self.forest.predict_value(rows, base_margin=base)
 
-    def complement_and_value(rows: Array, base_margin: Array | None) -> Array:
-        values = forest.predict_value(rows, base_margin=base_margin)
+    def _probabilities(self, rows: Array, base: Array | None) -> Array:
+        return self.forest.predict_proba(rows, base_margin=base)
+
+    def _complement_and_value(self, rows: Array, base: Array | None) -> Array:
+        values = self._values(rows, base)
         return np.concatenate([1 - values, values], axis=1)
 
-    if width == forest.n_outputs:
-        return forest.predict_value
-    if width == 1:
-        return second_class
-    # A model with a custom objective calls itself a regressor, and only its config knows better.
-    return forest.predict_proba if forest.model.task is Task.BINARY else complement_and_value
-
-
-def _label_texts(forest: Forest, indexes: Array) -> Array:
-    labels = labels_of(forest.model, indexes if isinstance(indexes, np.ndarray) else indexes.get())
-    return np.array([label if isinstance(label, bytes) else str(label).encode() for label in labels.flat], object)
+    def _class_indexes(self, rows: Array, base: Array | None) -> Array:
+        return self.forest.predict_class_index(rows, threshold=self._contract.parameters.threshold, base_margin=base)

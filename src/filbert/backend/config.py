@@ -11,38 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from filbert.backend.files import find_model_file, read_version
 from filbert.backend.like_fil import HOW_TO_CHOOSE
+from filbert.backend.outputs import FURTHER_OUTPUTS, SHAP, margins_offer
 from filbert.backend.parameters import Parameters, fil_ignores_output_class, read_parameters, warn_of_unknown_parameters
-from filbert.backend.precision import float32_risk
-from filbert.backend.tensors import (
-    BASE_MARGIN,
-    EXTRA_OUTPUTS,
-    FLOATS,
-    INPUT,
-    OUTPUT,
-    SHAP,
-    Offer,
-    Shape,
-    fit_dims,
-    is_binary,
-    offer,
-    squeezed,
-)
+from filbert.backend.tensors import BASE_MARGIN, FLOATS, INPUT, INTEGERS, OUTPUT, Offer, Shape, fit_dims, squeezed
 from filbert.errors import ConfigError
 from filbert.model import Model
-from filbert.shapley import check_explainable
-
-__all__ = [
-    "Contract",
-    "Tensor",
-    "check_config",
-    "complete_config",
-    "find_model_file",
-    "is_whole",
-    "read_version",
-    "with_dynamic_batching",
-]
+from filbert.model.precision import float32_risk
 
 logger = logging.getLogger("filbert")
 
@@ -83,6 +58,9 @@ class Contract:
     has_row_axis: bool
     """False where `max_batch_size` is 0 and the input's dims describe a single row."""
 
+    def response_shape(self, tensor: Tensor) -> Shape:
+        return squeezed(tensor.row_shape) if self.parameters.squeezes else tensor.row_shape
+
 
 def complete_config(config: Mapping[str, Any], model: Model) -> dict[str, Any]:
     """A checked copy of the config with its gaps filled. What it states stays as stated.
@@ -118,7 +96,9 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     warn_of_unknown_parameters(config)
     parameters = contract.parameters
     decides_by_largest = (
-        parameters.is_classifier and contract.outputs[0].row_size < model.ensemble.n_outputs and not is_binary(model)
+        parameters.is_classifier
+        and contract.outputs[0].row_size < model.ensemble.n_outputs
+        and not model.answers.is_binary
     )
     if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
@@ -135,13 +115,11 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
     if config.get("model_transaction_policy", {}).get("decoupled"):
         raise ConfigError("model_transaction_policy says decoupled; this backend gives one response per request")
     inputs = _by_role(completed.setdefault("input", []), INPUT, (BASE_MARGIN,))
-    outputs = _by_role(completed.setdefault("output", []), OUTPUT, EXTRA_OUTPUTS)
+    outputs = _by_role(completed.setdefault("output", []), OUTPUT, list(FURTHER_OUTPUTS))
     if inputs[INPUT].get("optional"):
         raise ConfigError(f"{inputs[INPUT]['name']} is optional, but no request can do without its rows")
     if BASE_MARGIN in inputs and not inputs[BASE_MARGIN].get("dims"):
         inputs[BASE_MARGIN]["optional"] = True
-    if SHAP in outputs:
-        check_explainable(model.ensemble)
 
     input_dims = _backend_dims(inputs[INPUT])
     declares_rows = not _is_batched(config) and (input_dims is None or len(input_dims) > 1)
@@ -149,8 +127,8 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
     tensors: dict[str, Tensor] = {}
     for role, declared in (inputs | outputs).items():
         precision = tensors[INPUT].data_type if tensors else FLOATS[0]
-        tensors[role] = _settle_tensor(role, declared, offer(role, model, parameters), precision, row_axis)
-    if parameters.like_fil and _has_two_columns(model):
+        tensors[role] = _settle_tensor(role, declared, _offer(role, model, parameters), precision, row_axis)
+    if parameters.like_fil and model.answers.has_two_columns:
         parameters = replace(parameters, threshold=None)
     return completed, Contract(
         parameters=parameters,
@@ -159,6 +137,21 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
         outputs=tuple(tensors[role] for role in outputs),
         has_row_axis=_is_batched(config) or declares_rows,
     )
+
+
+def _offer(role: str, model: Model, parameters: Parameters) -> Offer:
+    if role == INPUT:
+        return Offer(((model.features.n_inputs,),), FLOATS, f"the model has {model.features.n_inputs} features")
+    if role != OUTPUT:
+        return margins_offer(model) if role == BASE_MARGIN else FURTHER_OUTPUTS[role].offer(model)
+    answers, n_outputs = model.answers, model.answers.n_outputs
+    if parameters.predict_proba and (parameters.is_classifier or answers.is_classifier):
+        shapes = ((2,), (1,)) if answers.is_binary else ((n_outputs,),)
+        return Offer(shapes, FLOATS, "predict_proba is true, which gives a probability per class")
+    if parameters.is_classifier:
+        meaning = "is_classifier is true and predict_proba is false, which gives a class index"
+        return Offer(((answers.n_targets,),), FLOATS + INTEGERS, meaning)
+    return Offer(((n_outputs,),), FLOATS, f"is_classifier is false, which gives the model's {n_outputs} output(s)")
 
 
 def _is_batched(config: Mapping[str, Any]) -> bool:
@@ -234,13 +227,9 @@ def _differences_from_fil(config: Mapping[str, Any], contract: Contract, model: 
             )
             yield f"gives {tensor.name} the shape [{fils}], not [{ours}]"
     picks_class = parameters.is_classifier and not parameters.predict_proba
-    if picks_class and _has_two_columns(model) and parameters.threshold not in (None, 0.5):
+    if picks_class and model.answers.has_two_columns and parameters.threshold not in (None, 0.5):
         yield "ignores threshold for a model with two output columns, and takes the larger"
     if fil_ignores_output_class(config):
         without = {name: value for name, value in config["parameters"].items() if name != "output_class"}
         if read_parameters({"parameters": without}).is_classifier != parameters.is_classifier:
             yield "ignores output_class unless it is spelt true or false"
-
-
-def _has_two_columns(model: Model) -> bool:
-    return [len(labels) for labels in model.classes] == [2] and model.ensemble.n_outputs == 2

@@ -18,12 +18,13 @@ _SHORTEST_NAME_FLAG = "--model-conf"
 Config = dict[str, Any]
 
 
-def read_config_file(path: Path) -> Config:
-    """Just what the file states, zeros and other defaults included."""
+def read_config_file(path: Path, skip_unknown: bool = False) -> Config:
+    """Just what the file states, zeros and other defaults included. A later Triton may know more fields than these."""
     from google.protobuf import json_format, text_format
 
     try:
-        message = text_format.Parse(path.read_text(encoding="utf-8", errors="replace"), _message_type()())
+        text = path.read_text(encoding="utf-8", errors="replace")
+        message = text_format.Parse(text, _message_type()(), allow_unknown_field=skip_unknown)
     except text_format.ParseError as error:
         raise ConfigError(f"{path}:{error}") from error
     return json_format.MessageToDict(message, preserving_proto_field_name=True)
@@ -41,9 +42,9 @@ def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_complet
     named = model_folder / "configs" / f"{_config_name()}.pbtxt"
     path = named if named.is_file() else model_folder / CONFIG_FILE
     try:
-        stated = read_config_file(path) if path.is_file() else None
+        stated = read_config_file(path, skip_unknown=True) if path.is_file() else None
     except ConfigError:
-        # Triton has read its config, so that is another, or has fields from a later release.
+        # Triton has read its config, so that is another.
         return None
     return stated if stated is not None and _is_part_of(stated, received, is_completed) else None
 

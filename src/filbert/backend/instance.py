@@ -1,6 +1,5 @@
 """One instance of a model: its forests, on the device and threads that Triton's placement gives it."""
 
-import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -8,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from filbert.backend import tensors
-from filbert.backend.answers import DTYPES, Answer, answer_for, works_in
+from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.config import Contract
-from filbert.cores import usable_cores
+from filbert.backend.outputs import FURTHER_OUTPUTS
 from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
+from filbert.engines.placement import device_of
 from filbert.engines.protocol import Array
+from filbert.engines.runner import Runner
 from filbert.errors import EngineError, InputError
-from filbert.forest import Forest
 from filbert.model import Model
-
-logger = logging.getLogger("filbert")
+from filbert.process.cores import usable_cores
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,19 @@ class Instance:
     def __init__(self, model: Model, contract: Contract, placement: Placement) -> None:
         self.contract = contract
         threads = thread_share(contract.parameters.cpu_nthread, placement.sharers, usable_cores())
-        self.forest = _start_forest(model, placement, threads, contract.parameters.transfer_threshold)
-        self._answers = _prepare(self.forest, contract)
-        self.description = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
+        self._runner = _start_runner(model, placement, threads, contract.parameters.transfer_threshold)
+        predictor = Predictor(self._runner, contract)
+        self._functions = {tensor.name: predictor.function_for(tensor) for tensor in contract.outputs}
+        self._warm_up(predictor)
+        hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
+        self.description = f"{predictor.forest!r}, using {hardware}"
 
     @property
     def on_gpu(self) -> bool:
-        return self.forest.engine == "gpu"
+        return self._runner.engine.name == "gpu"
 
     def answer(self, name: str, rows: Array, base_margin: Array | None) -> Array:
-        return self._answers[name](rows, base_margin)
+        return self._functions[name](rows, base_margin)
 
     def adopt(self, tensor: Any) -> Array:
         """A view of a tensor that is in GPU memory, or its copy if that is another card's."""
@@ -54,11 +55,28 @@ class Instance:
                 "the tensor is in GPU memory, but this instance runs on the CPU; "
                 "remove the parameter FORCE_CPU_ONLY_INPUT_TENSORS and Triton will copy it"
             )
-        return self.forest._device_engine().adopt(tensor)
+        return device_of(self._runner.engine).adopt(tensor)
 
     def activate(self) -> AbstractContextManager[Any]:
         """Within this, operations on device arrays run on the instance's own card."""
-        return self.forest._device_engine().activate() if self.on_gpu else nullcontext()
+        return device_of(self._runner.engine).activate() if self.on_gpu else nullcontext()
+
+    def _warm_up(self, predictor: Predictor) -> None:
+        """Compiles all that a request could otherwise wait for."""
+        contract, model = self.contract, self._runner.model
+        explained = {name for name, output in FURTHER_OUTPUTS.items() if output.needs_shap}
+        for dtype, shap in {(predictor.works_in(tensor), tensor.role in explained) for tensor in contract.outputs}:
+            predictor.forest.warm_up(dtype, shap=shap)
+        if contract.parameters.is_classifier and model.ensemble.leaves.linear is not None:
+            # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
+            predictor.forest.warm_up(np.float64)
+        if self.on_gpu:
+            # CuPy compiles its own operators, for joining and casting say, when they are first used.
+            row = np.zeros((1, model.features.n_inputs), DTYPES[contract.input.data_type])
+            with self.activate():
+                on_device = device_of(self._runner.engine).to_device(row)
+                for function in self._functions.values():
+                    function(np.concatenate([on_device, on_device]), None)
 
 
 def count_instances(config: Mapping[str, Any]) -> int:
@@ -72,33 +90,11 @@ def thread_share(cpu_nthread: int, instances: int, cores: int) -> int:
     return min(cpu_nthread, cores) if cpu_nthread > 0 else max(1, cores // instances)
 
 
-def _start_forest(model: Model, placement: Placement, threads: int, transfer_threshold: int | None) -> Forest:
+def _start_runner(model: Model, placement: Placement, threads: int, transfer_threshold: int | None) -> Runner:
     is_demanded = placement.kind == "GPU" and placement.demands_gpu
     names = ("gpu",) if is_demanded else HOST_ENGINES if placement.kind == "CPU" else ENGINES
     try:
-        return Forest(model, EngineChoice(names, threads, placement.device, transfer_threshold))
+        return Runner(model, EngineChoice(names, threads, placement.device, transfer_threshold))
     except EngineError as error:
         # Any other list of engines ends with one that always starts.
         raise EngineError(f"the config says KIND_GPU, but GPU {placement.device} is unusable: {error}") from error
-
-
-def _prepare(forest: Forest, contract: Contract) -> dict[str, Answer]:
-    """Each output's function, with everything compiled that a request could otherwise wait for."""
-    for dtype, shap in {(works_in(tensor, contract), tensor.role == tensors.SHAP) for tensor in contract.outputs}:
-        forest.warm_up(dtype, shap=shap)
-    if contract.parameters.is_classifier and forest.model.ensemble.leaves.linear is not None:
-        # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
-        forest.warm_up(np.float64)
-    answers = {tensor.name: answer_for(tensor, contract, forest) for tensor in contract.outputs}
-    if forest.engine == "gpu":
-        _rehearse_on_device(forest, contract, answers)
-    return answers
-
-
-def _rehearse_on_device(forest: Forest, contract: Contract, answers: Mapping[str, Answer]) -> None:
-    """CuPy compiles its own operators, for joining and comparing say, when they are first used."""
-    engine = forest._device_engine()
-    with engine.activate():
-        row = engine.to_device(np.zeros((1, forest.n_features), DTYPES[contract.input.data_type]))
-        for answer in answers.values():
-            answer(np.concatenate([row, row]), None)

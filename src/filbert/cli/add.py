@@ -7,15 +7,8 @@ take the same features and category codes and give the same labels as the versio
 import argparse
 from pathlib import Path
 
+from filbert.backend.outputs import FURTHER_OUTPUTS
 from filbert.cli.model_flags import add_model_arguments, model_source
-
-_EXTRA_OUTPUTS = {
-    "--shap": ("treeshap_output", "SHAP values, bias last"),
-    "--margin": ("margin_output", "values before the link function"),
-    "--leaf": ("leaf_output", "each tree's leaf number"),
-    "--per-tree": ("per_tree_output", "each tree's leaf value"),
-    "--label": ("label_output", "the class label, as text"),
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +24,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("proba", "class", "value"),
         help="what output__0 holds: probabilities (a classifier's default), the class index, or the model's value",
     )
-    for flag, (name, meaning) in _EXTRA_OUTPUTS.items():
+    for name, output in FURTHER_OUTPUTS.items():
         group.add_argument(
-            flag, dest="extra_outputs", action="append_const", const=name, help=f"declare {name}: {meaning}"
+            output.flag,
+            dest="extra_outputs",
+            action="append_const",
+            const=name,
+            help=f"declare {name}: {output.meaning}",
         )
     group.add_argument("--base-margin", action="store_true", help="declare the optional input base_margin")
     group.add_argument("--fp64", action="store_true", help="take and give FP64 tensors, not FP32")

@@ -35,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
 
     from filbert.benchmark.peers import Peers, own_predictor
     from filbert.benchmark.timing import time_in_turns
-    from filbert.cores import usable_cores
     from filbert.loading import load
+    from filbert.process.cores import usable_cores
 
     source, threads = model_source(args), args.threads or usable_cores()
     forest = load(source, args.engine, threads, iteration_limit=args.iteration_limit, missing_value=args.missing_value)
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 def _rows(path: Path | None, forest: "Forest", most_rows: int) -> Any:
     import numpy as np
 
-    from filbert.benchmark.rows import plausible_rows
+    from filbert.model.made_up_rows import plausible_rows
 
     if path is None:
         return plausible_rows(forest.model.ensemble, min(MADE_UP_ROWS, most_rows))

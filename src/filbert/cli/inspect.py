@@ -4,7 +4,6 @@ No server is started. For a repository, the exit status is 1 if anything is faul
 """
 
 import argparse
-import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,33 +34,32 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
-    from filbert.backend.changes import category_codes
-    from filbert.backend.precision import float32_risk
     from filbert.model import Task
-    from filbert.shapley import check_explainable
+    from filbert.model.precision import float32_risk
+    from filbert.model.shapley import check_explainable
 
     model, ensemble = forest.model, forest.model.ensemble
-    names = model.feature_names
+    names = model.features.names
     yield "library", f"{model.library} (model_type {model.model_type})"
     # scikit-learn's forests have an output for each of two classes, and so run as multiclass models.
-    is_binary = model.task is Task.MULTICLASS and [len(labels) for labels in model.classes] == [2]
-    yield "task", (Task.BINARY if is_binary else model.task).value
+    answers = model.answers
+    yield "task", (Task.BINARY if answers.has_two_columns else answers.task).value
     yield "trees", f"{ensemble.n_trees} ({ensemble.n_nodes} nodes)"
     if model.n_rounds is not None:
         yield "rounds", f"{model.n_rounds}" + (f" (the best is {model.best_rounds})" if model.best_rounds else "")
     yield "depth", ensemble.max_depth
-    yield "features", f"{ensemble.n_features}: {_listed(names)}" if names else f"{ensemble.n_features}, unnamed"
+    yield "features", f"{forest.n_features}: {_listed(names)}" if names else f"{forest.n_features}, unnamed"
     if categorical := sorted(set(ensemble.columns.feature[ensemble.columns.categorical].tolist())):
         yield "categorical", _listed(names[feature] if names else feature for feature in categorical)
-    for feature, values in category_codes(model):
+    for feature, values in model.features.tensor_codes:
         owner = "" if feature is None else f"{names[feature] if names else feature!r}: "
         yield "codes", owner + ", ".join(f"{code} {value!r}" for code, value in enumerate(values))
-    if not math.isnan(ensemble.reading.missing_value):
+    if model.features.has_missing_value:
         yield "missing value", ensemble.reading.missing_value
     if risk := float32_risk(model):
         yield "precision", risk.message
     yield "outputs", ensemble.n_outputs
-    for labels in model.classes:
+    for labels in model.answers.classes:
         yield "labels", _listed(labels.tolist())
     try:
         check_explainable(ensemble)

@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from filbert.engines.protocol import Engine
-from filbert.ensemble import Ensemble
 from filbert.errors import ConfigError, EngineAbsentError, EngineUnusableError
-from filbert.preparing import PREPARING
+from filbert.model.ensemble import Ensemble
+from filbert.process.preparing import PREPARING
 
 ENGINES = ("gpu", "cpu", "numpy")
 HOST_ENGINES = ENGINES[1:]

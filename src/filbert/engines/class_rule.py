@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.ensemble import Doubles
+from filbert.model.ensemble import Doubles
 
 
 class Comparison(IntEnum):

@@ -1,7 +1,7 @@
 """What a Forest asks of an engine."""
 
 from contextlib import AbstractContextManager
-from typing import Any, Final, Protocol, cast
+from typing import Any, Final, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,16 +68,3 @@ class DeviceEngine(Engine, Protocol):
     def to_host(self, array: Array) -> Array: ...
 
     def to_device(self, array: Array) -> Array: ...
-
-
-def to_host(engine: Engine, array: Array) -> NDArray[Any]:
-    return array if isinstance(array, np.ndarray) else cast(DeviceEngine, engine).to_host(array)
-
-
-def like(engine: Engine, rows: Array, array: NDArray[Any]) -> Array:
-    """A host array, moved to where the rows are."""
-    return array if isinstance(rows, np.ndarray) else cast(DeviceEngine, engine).to_device(array)
-
-
-def to_float64(engine: Engine, array: Array) -> Array:
-    return array.astype(np.float64) if isinstance(array, np.ndarray) else cast(DeviceEngine, engine).to_float64(array)

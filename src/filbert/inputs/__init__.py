@@ -9,23 +9,17 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
-from filbert.inputs.matrices import as_floats, holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
+from filbert.inputs.matrices import holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
 from filbert.inputs.names import match_columns
 from filbert.model import Model
-from filbert.preparing import Prepared
+from filbert.model.features import FLOATS
+from filbert.process.preparing import Prepared
 
-__all__ = ["FLOATS", "as_floats", "match_columns", "read_base_margin", "reads_matrices_directly", "row_blocks"]
+__all__ = ["match_columns", "read_base_margin", "row_blocks"]
 
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 # Frames need Arrow, which takes a while to import.
 _MODULES = Prepared(import_module)
-
-
-def reads_matrices_directly(model: Model) -> bool:
-    """Whether a float matrix of the right width is already what the model's splits read."""
-    categories = model.inputs.categories
-    return categories is None or not categories.in_matrices
 
 
 def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
@@ -39,7 +33,7 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
         return source.shape[0], sparse_blocks(source, model)
     if not any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES):
-        if hasattr(type(source), "columns") and (model.feature_names or model.inputs.categories):
+        if hasattr(type(source), "columns") and (model.features.names or model.features.categories):
             # As a matrix it would lose its names, and its categories would be taken for codes.
             raise InputError(
                 f"the rows are a {type(source).__name__} from {type(source).__module__}, whose columns cannot be "
@@ -54,6 +48,12 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
 
 def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:
     """The common case of a small request, for which the general path would cost more than the trees."""
-    n_features, flags = model.ensemble.n_features, matrix.flags
+    n_features, flags = model.features.n_inputs, matrix.flags
     fits = matrix.shape[1:] == (n_features,) and len(matrix) <= rows_per_block(n_features)
-    return fits and matrix.dtype in FLOATS and flags.c_contiguous and flags.aligned and reads_matrices_directly(model)
+    return (
+        fits
+        and matrix.dtype in FLOATS
+        and flags.c_contiguous
+        and flags.aligned
+        and model.features.takes_matrices_as_they_are
+    )

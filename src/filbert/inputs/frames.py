@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from filbert.errors import InputError
+from filbert.errors import InputError, listed
 from filbert.inputs.blocks import Blocks, block_slices
-from filbert.inputs.categories import UNSEEN, Coder, coders_of
-from filbert.inputs.names import listed, match_columns, needed_features
+from filbert.inputs.names import match_columns
 from filbert.model import Model
+from filbert.model.categories import Coder
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Column:
 
 def frame_blocks(frame: Any, model: Model) -> Blocks:
     labels, column_at = _columns_of(frame)
-    places = match_columns(labels, model)
+    places = match_columns(labels, model.features)
     present = [place for place in places if place is not None]
     if hasattr(type(frame), "iloc") and present == places and (dtype := _plain_dtype(frame, present, model)):
         return _plain_blocks(frame, present, dtype)
@@ -63,13 +63,13 @@ def frame_blocks(frame: Any, model: Model) -> Blocks:
 def _plain_dtype(frame: Any, places: list[int], model: Model) -> type | None:
     """The dtype for a pandas frame that needs only a cast, which is far faster than going column by column."""
     dtypes = set(frame.dtypes.to_numpy()[places])
-    if model.inputs.categories or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+    if model.features.categories or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return None
     if np.dtype(np.float32) not in dtypes:
         return np.float64
     if len(dtypes) == 1:
         return np.float32
-    return np.float64 if np.isnan(model.ensemble.reading.missing_value) else None
+    return None if model.features.has_missing_value else np.float64
 
 
 def _plain_blocks(frame: Any, places: list[int], dtype: type) -> Blocks:
@@ -80,7 +80,7 @@ def _plain_blocks(frame: Any, places: list[int], dtype: type) -> Blocks:
 
 
 def _column_blocks(columns: list[_Column], n_rows: int, model: Model) -> Blocks:
-    coders, needed = _coders(columns, model), needed_features(model)
+    coders, needed = _coders(columns, model), model.features.needed_inputs
     is_narrow = all(column.is_float32 for column in columns)
     for rows in block_slices(n_rows, len(columns)):
         by_column = np.zeros((len(columns), rows.stop - rows.start), np.float32 if is_narrow else np.float64)
@@ -149,24 +149,24 @@ def _to_arrow(cells: Any) -> Any:
 
 
 def _coders(columns: list[_Column], model: Model) -> dict[int, Coder]:
-    categories = model.inputs.categories
+    categories = model.features.categories
     if categories is None:
         return {}
     features = categories.features
     coded = [feature for feature, column in enumerate(columns) if column.is_coded or column.is_text]
-    pairs_in_order = model.inputs.pairs_categories_in_order and columns[0].is_pandas
+    pairs_in_order = model.features.pairs_categories_in_order and columns[0].is_pandas
     if len(coded) == len(categories.values) and (features is None or pairs_in_order):
         features = tuple(coded)
     if features is None:
         raise InputError(
             f"the frame has {len(coded)} categorical or text columns; expected {len(categories.values)}, as in training"
         )
-    return dict(zip(features, coders_of(model), strict=True))
+    return dict(zip(features, model.features.coders, strict=True))
 
 
 def _numbers(column: _Column, rows: slice, model: Model) -> NDArray[Any]:
-    cells, reading = column.cells[rows], model.ensemble.reading
-    if column.is_coded and column.is_pandas and model.inputs.takes_pandas_codes:
+    cells = column.cells[rows]
+    if column.is_coded and column.is_pandas and model.features.takes_pandas_codes:
         cells = cells.combine_chunks().indices
     elif column.is_text and cells.null_count < len(cells):
         raise InputError("holds text, but the model knows no categories for it; expected numbers")
@@ -176,13 +176,7 @@ def _numbers(column: _Column, rows: slice, model: Model) -> NDArray[Any]:
         cells = cells.cast(cells.type.value_type)
     if not isinstance(cells, np.ndarray):
         cells = _arrow_numbers(cells)
-    with np.errstate(over="ignore"):
-        if reading.float32:
-            return cells.astype(np.float32, copy=False)
-        if cells.dtype == np.float32 and not np.isnan(reading.missing_value):
-            # Once widened, it would no longer equal the missing value.
-            return np.where(cells == np.float32(reading.missing_value), np.nan, cells)
-    return cells
+    return model.features.column_as_read(cells)
 
 
 def _as_number(value: Any) -> float | None:
@@ -218,17 +212,4 @@ def _codes(column: _Column, rows: slice, coder: Coder, model: Model) -> NDArray[
     place = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()
     if coder.has_cut_names and column.is_pandas and column.is_coded and coder.could_be(values[:-1]):
         return np.where(place < 0, np.nan, place)
-    codes = coder.code_values(values)[place]
-    unseen = codes == UNSEEN
-    if unseen.any() and model.inputs.categories and model.inputs.categories.unseen_is_error:
-        stranger = f"{values[place[unseen][0]]!r:.60}"
-        if coder.has_cut_names:
-            raise InputError(
-                f"holds {stranger}, which cannot be looked up: XGBoost before 3.4 cuts short category names that are "
-                "not ASCII. Pass a pandas column with just the categories of training, or a matrix of their codes"
-            )
-        raise InputError(
-            f"holds {stranger}, which {model.library} refuses since training never saw it; "
-            f"expected one of {listed(coder.known)}"
-        )
-    return np.where(unseen, np.nan, codes)
+    return model.features.code_column(coder, values, place, model.library)

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.ensemble import ZERO_BAND
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
-from filbert.inputs.categories import UNSEEN, coders_of
 from filbert.model import Model
+from filbert.model.ensemble import ZERO_BAND
 
 _REAL_KINDS = "biuf"
 
 
 def to_matrix(source: Any, model: Model) -> NDArray[Any]:
     """A 2-D array of the model's width, of numbers or, where there is text or None among them, of objects."""
-    n_features = model.ensemble.n_features
+    n_features = model.features.n_inputs
     try:
         matrix = source if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
         if matrix.dtype.kind in "UT":
@@ -43,15 +42,15 @@ def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
     for rows in block_slices(*matrix.shape):
         part = matrix[rows]
         cells = np.asarray(part) if part.dtype != object else _objects_as_numbers(np.asarray(part))
-        block = as_floats(cells, model)
+        block = model.features.matrix_as_floats(cells)
         if isinstance(part, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(part)
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
-        yield np.require(_with_codes(block, cells, model), requirements=["C", "A"])
+        yield np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
 
 
 def sparse_blocks(matrix: Any, model: Model) -> Blocks:
-    n_features, rules = model.ensemble.n_features, model.inputs
+    n_features, rules = model.features.n_inputs, model.features
     _check(matrix, n_features, _REAL_KINDS)
     matrix = matrix.tocsr()
     absent = np.nan if rules.absent_is_missing else 0.0
@@ -59,7 +58,7 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
     for rows in block_slices(*matrix.shape):
         part = matrix[rows]
         part.sum_duplicates()
-        values = as_floats(part.data, model)
+        values = model.features.matrix_as_floats(part.data)
         if rules.stored_cells_skip_zero_band and not model.ensemble.columns.zero_is_missing.any():
             # Of all tiny values, only this one then takes another branch than zero does.
             values = np.where(values == -ZERO_BAND, np.nextafter(values, values.dtype.type(-1)), values)
@@ -68,7 +67,7 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
         block = dense[: part.shape[0]]
         stored = np.repeat(np.arange(len(block)), np.diff(part.indptr)), part.indices
         block[stored] = values
-        yield _with_codes(block, block, model)
+        yield model.features.matrix_with_codes(block, block)
         # Wiping only what was written keeps the cost of wide, empty rows low.
         block[stored] = absent
 
@@ -88,7 +87,7 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
     if margins.shape != shape and not (shape[1] == 1 and margins.shape == (n_rows,)):
         raise InputError(f"base_margin has shape {margins.shape}; expected {shape}")
     margins = margins.reshape(shape)
-    return margins + model.ensemble.response.base if model.adds_base_margin else margins
+    return margins + model.ensemble.response.base if model.answers.adds_base_margin else margins
 
 
 def _check(matrix: Any, n_features: int, kinds: str) -> None:
@@ -106,26 +105,3 @@ def _objects_as_numbers(objects: NDArray[Any]) -> NDArray[np.float64]:
         return np.fromiter(cells, np.float64, objects.size).reshape(objects.shape)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the rows must hold real numbers: {error}") from error
-
-
-def as_floats(cells: Any, model: Model) -> Any:
-    """How a matrix of any real dtype is read, in NumPy or CuPy."""
-    if cells.dtype.kind == "f" and cells.dtype.itemsize in (4, 8):
-        return cells.astype(cells.dtype.newbyteorder("="), copy=False)
-    with np.errstate(over="ignore"):
-        # Going straight to float32, as the library does, can round otherwise than going by way of float64.
-        if model.ensemble.reading.float32 or model.inputs.integers_as_float32:
-            cells = cells.astype(np.float32)
-        return cells.astype(np.float64, order="C")
-
-
-def _with_codes(block: NDArray[Any], cells: NDArray[Any], model: Model) -> NDArray[Any]:
-    """The block with codes for the categories in `cells`, if the training library looks them up in a matrix."""
-    categories = model.inputs.categories
-    if categories is None or not categories.in_matrices:
-        return block
-    block = np.array(block, order="C")
-    for feature, coder in zip(categories.features or (), coders_of(model), strict=True):
-        codes = coder.code_cells(cells[:, feature])
-        block[:, feature] = np.where(codes == UNSEEN, np.nan, codes)
-    return block

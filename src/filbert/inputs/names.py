@@ -1,23 +1,21 @@
 """Which of a frame's columns holds each of the model's features."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from filbert.errors import InputError
-from filbert.model import Model
-
-_MOST_LISTED = 8
+from filbert.errors import InputError, listed
+from filbert.model import Features
 
 
-def match_columns(labels: Sequence[Any], model: Model) -> list[int | None]:
+def match_columns(labels: Sequence[Any], features: Features) -> list[int | None]:
     """For each feature, its place among the column labels: by name where the model has names, else by position.
 
     None stands for a feature that is absent, and that the model can do without.
     """
-    n_features, is_mangled = model.ensemble.n_features, model.inputs.underscores_in_names
-    wanted, needed = list(model.feature_names or ()), needed_features(model)
+    n_features, is_mangled = features.n_inputs, features.underscores_in_names
+    wanted, needed = list(features.names or ()), features.needed_inputs
     given = [_spelt(label, wanted) if isinstance(label, tuple) else str(label) for label in labels]
     if not wanted and is_mangled and set(given) >= set(made_up := [f"Column_{i}" for i in range(n_features)]):
         wanted = made_up
@@ -45,19 +43,6 @@ def match_columns(labels: Sequence[Any], model: Model) -> list[int | None]:
     return [place.get(name) for name in wanted]
 
 
-def needed_features(model: Model) -> Collection[int]:
-    """In order, and quick to search."""
-    ensemble = model.ensemble
-    if model.inputs.needs_unused_columns:
-        return range(ensemble.n_features)
-    return dict.fromkeys(ensemble.columns.feature.tolist())
-
-
 def _spelt(levels: tuple[Any, ...], wanted: Sequence[str]) -> str:
     """A name of several levels, as the model has it: XGBoost joins the levels, and CatBoost writes the tuple out."""
     return str(levels) if str(levels) in wanted else " ".join(map(str, levels))
-
-
-def listed(items: Sequence[Any]) -> str:
-    shown = ", ".join(f"{item!r:.60}" for item in items[:_MOST_LISTED])
-    return f"{shown} and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else shown

@@ -7,19 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from filbert.assemble import require
-from filbert.errors import ModelError, UnsupportedModelError
+from filbert.errors import ModelError
+from filbert.model.assemble import require
 
 PARSING_FAULTS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, struct.error)
 """What plain Python and NumPy raise on a document of the wrong shape."""
-
-
-def check_not_overridden(source: Any, package: str, library: str) -> None:
-    """A subclass's own way of answering is code, which no model file holds."""
-    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
-        owners = [kind.__module__.partition(".")[0] for kind in type(source).__mro__ if method in vars(kind)]
-        if owners and owners[0] != package:
-            raise UnsupportedModelError(f"it overrides {library}'s {method}, so its answers cannot be reproduced")
 
 
 def numbers(values: Any, dtype: DTypeLike, what: str) -> NDArray[Any]:

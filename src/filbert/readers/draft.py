@@ -2,32 +2,32 @@
 
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.assemble import NodeTable, assemble, require
-from filbert.ensemble import CategorySets, Doubles, Ensemble, LinearTerms, Reading, Response, starts_of
 from filbert.errors import ConfigError, UnsupportedModelError
-from filbert.links import Link
-from filbert.model import Model, Task
+from filbert.model import Answers, Features, Model, Task
+from filbert.model.assemble import NodeTable, assemble, require
+from filbert.model.ensemble import CategorySets, Doubles, LinearTerms, Response, starts_of
+from filbert.model.links import Link
 from filbert.readers.checks import check_lengths
 from filbert.readers.notes import Notes, Saved
 
 logger = logging.getLogger("filbert")
 
+Stage = TypeVar("Stage", Features, Answers)
+
 
 @dataclass(frozen=True, eq=False)
 class Draft:
+    library: str
+    features: Features
     table: NodeTable
-    n_features: int
-    reading: Reading
     response: Response
-    describe: Callable[[Ensemble], Model]
-    """Adds all else that the file says."""
+    answers: Answers
     round_ends: NDArray[Any] | None
     """How many trees there are after each boosting round, if that can be told."""
     best_rounds: int | None = None
@@ -36,6 +36,8 @@ class Draft:
     """Per tree, the entries that the file admits its root does not reach."""
     needs_categories: bool = False
     """Whether the splits mean nothing without the categories in the Notes."""
+    needs_unused_columns: bool = True
+    """Whether a frame must have the features that no split reads."""
     trained_missing_value: float | None = None
     """The estimator's value for missing, which a file may record but which its Booster does not apply."""
 
@@ -48,22 +50,17 @@ def finish(draft: Draft, saved: Saved, name: str) -> Model:
     )
     best_rounds = notes.best_rounds or draft.best_rounds
     table, n_rounds = _limit_rounds(draft, notes, best_rounds, name)
-    reading = draft.reading
-    if notes.missing_value is not None:
-        reading = replace(reading, missing_value=notes.missing_value)
-    elif draft.trained_missing_value is not None:
-        logger.warning(
-            "%s was trained with missing=%s, but reads that as a number; set missing_value to read it as missing",
-            *(name, draft.trained_missing_value),
-        )
-    ensemble = assemble(table, draft.n_features, reading, _response(draft, table, notes))
+    features, answers = _features(draft, notes, name), _answers(draft.answers, notes)
+    ensemble = assemble(table, features.n_inputs, features.reading, _response(draft, table, notes))
 
     live_nodes = (draft.table.tree_size - draft.deleted_nodes)[: ensemble.n_trees]
     check_lengths(np.diff(ensemble.trees.start), live_nodes, "the nodes that its root reaches")
     require(np.isfinite(ensemble.leaves.value).all(), "a leaf's value is not a finite number")
-    model = _annotate(draft.describe(ensemble), notes)
-    _check_description(model)
-    return replace(model, model_type=saved.model_type, n_rounds=n_rounds, best_rounds=best_rounds)
+    if not draft.needs_unused_columns:
+        features = replace(features, needed=tuple(np.unique(ensemble.columns.feature).tolist()))
+    _check_answers(answers)
+    _check_features(features)
+    return Model(features, ensemble, answers, notes.library or draft.library, saved.model_type, n_rounds, best_rounds)
 
 
 def default_classes(task: Task, n_outputs: int) -> tuple[NDArray[Any], ...]:
@@ -146,38 +143,54 @@ def _response(draft: Draft, table: NodeTable, notes: Notes) -> Response:
     return response
 
 
-def _annotate(model: Model, notes: Notes) -> Model:
+def _features(draft: Draft, notes: Notes, name: str) -> Features:
+    features = draft.features
+    if notes.missing_value is not None:
+        features = replace(features, reading=replace(features.reading, missing_value=notes.missing_value))
+    elif draft.trained_missing_value is not None:
+        logger.warning(
+            "%s was trained with missing=%s, but reads that as a number; set missing_value to read it as missing",
+            *(name, draft.trained_missing_value),
+        )
+    return _overridden(features, names=notes.feature_names, categories=notes.categories)
+
+
+def _answers(answers: Answers, notes: Notes) -> Answers:
     if notes.task is not None:
-        model = replace(model, task=notes.task, classes=default_classes(notes.task, model.ensemble.n_outputs))
+        answers = replace(answers, task=notes.task, classes=default_classes(notes.task, answers.n_outputs))
     if notes.answers_margins:
-        model = replace(model, adjustment=None)
-    if notes.categories is not None:
-        model = replace(model, inputs=replace(model.inputs, categories=notes.categories))
-    overrides = ("library", "classes", "feature_names", "decision", "isolation")
-    return replace(model, **{key: value for key in overrides if (value := getattr(notes, key)) is not None})
+        answers = replace(answers, adjustment=None)
+    return _overridden(answers, classes=notes.classes, decision=notes.decision, isolation=notes.isolation)
 
 
-def _check_description(model: Model) -> None:
-    n_features, n_outputs = model.ensemble.n_features, model.ensemble.n_outputs
-    if (names := model.feature_names) is not None:
-        require(len(names) == n_features, f"it has {len(names)} feature names for {n_features} features")
-        require(all(isinstance(name, str) for name in names), "a feature's name is not text")
-    counts = [len(labels) for labels in model.classes]
-    if model.task is Task.MULTICLASS:
+def _overridden(stage: Stage, **values: Any) -> Stage:
+    return replace(stage, **{field: value for field, value in values.items() if value is not None})
+
+
+def _check_answers(answers: Answers) -> None:
+    counts, n_outputs = [len(labels) for labels in answers.classes], answers.n_outputs
+    if answers.task is Task.MULTICLASS:
         fits = min(counts, default=0) > 0 and len(counts) * max(counts) == n_outputs
     else:
-        fits = counts == ([] if model.task is Task.REGRESSION else [2] * n_outputs)
+        fits = counts == ([] if answers.task is Task.REGRESSION else [2] * n_outputs)
     require(fits, f"its class labels do not fit its {n_outputs} outputs")
-    require(model.task is not Task.ANOMALY or model.isolation is not None, "its anomaly score has no offset")
-    if (categories := model.inputs.categories) is None:
+    require(answers.task is not Task.ANOMALY or answers.isolation is not None, "its anomaly score has no offset")
+
+
+def _check_features(features: Features) -> None:
+    n_features = features.n_inputs
+    if (names := features.names) is not None:
+        require(len(names) == n_features, f"it has {len(names)} feature names for {n_features} features")
+        require(all(isinstance(name, str) for name in names), "a feature's name is not text")
+    if (categories := features.categories) is None:
         return
     require(
         not any(isinstance(value, list | dict) for values in categories.values for value in values),
         "a category is neither text nor a number",
     )
-    if (features := categories.features) is not None:
-        inside = {feature for feature in features if 0 <= feature < n_features}
-        require(len(inside) == len(features) == len(categories.values), "its categories do not fit its features")
-    missing = model.ensemble.reading.missing_value
+    if (places := categories.features) is not None:
+        inside = {place for place in places if 0 <= place < n_features}
+        require(len(inside) == len(places) == len(categories.values), "its categories do not fit its features")
+    missing = features.reading.missing_value
     if categories.in_matrices and missing.is_integer() and 0 <= missing < max(map(len, categories.values), default=0):
         raise UnsupportedModelError(f"missing_value {missing:g} is also the code of one of its categories")

@@ -3,8 +3,12 @@
 import re
 
 from filbert.errors import ConfigError, ModelError, UnsupportedModelError
-from filbert.readers import catboost_json, checkpoint, lightgbm_text, xgboost_document, xgboost_legacy
+from filbert.readers.catboost import document as catboost_json
 from filbert.readers.draft import Draft
+from filbert.readers.lightgbm import text as lightgbm_text
+from filbert.readers.treelite import checkpoint
+from filbert.readers.xgboost import document as xgboost_document
+from filbert.readers.xgboost import legacy as xgboost_legacy
 
 MODEL_FILES = {
     "xgboost": "xgboost.model",

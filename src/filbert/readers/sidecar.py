@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.assemble import require
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation, Task
+from filbert.model.assemble import require
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.notes import Notes, with_options
 

@@ -7,19 +7,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filbert import limits
-from filbert.assemble import require
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
-from filbert.readers import boosters, formats, scikit_learn, sidecar
+from filbert.model import limits
+from filbert.model.assemble import require
+from filbert.readers import formats, sidecar
+from filbert.readers.catboost import estimator as catboost
 from filbert.readers.checks import PARSING_FAULTS
+from filbert.readers.estimators import check_release
+from filbert.readers.lightgbm import estimator as lightgbm
 from filbert.readers.notes import Saved
-from filbert.readers.releases import check_release
+from filbert.readers.scikit_learn import estimator as scikit_learn
+from filbert.readers.xgboost import estimator as xgboost
 
 # The boosters come first, since their estimators derive from scikit-learn's.
 _CAPTURERS = {
-    "xgboost": boosters.capture_xgboost,
-    "lightgbm": boosters.capture_lightgbm,
-    "catboost": boosters.capture_catboost,
+    "xgboost": xgboost.capture,
+    "lightgbm": lightgbm.capture,
+    "catboost": catboost.capture,
     "sklearn": scikit_learn.capture,
 }
 

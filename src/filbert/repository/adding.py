@@ -119,7 +119,7 @@ def _check_changes(folder: Path, config: Config, model: Model, force: bool) -> N
     if (found := newest_readable(config, folder, pinned or present)) is None:
         return
     number, before = found
-    if bool(before.feature_names) != bool(model.feature_names):
+    if bool(before.features.names) != bool(model.features.names):
         logger.warning("of this model and version %d, only one names its features, so their order is unchecked", number)
     if changes := "; ".join(breaking_changes(before, model)):
         fault = f"clients of version {number} would be answered wrongly by this model: {changes}"

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from filbert.backend.config import Contract, complete_config
-from filbert.backend.tensors import BASE_MARGIN, INPUT, LEAF, PER_TREE
+from filbert.backend.outputs import FURTHER_OUTPUTS
+from filbert.backend.tensors import BASE_MARGIN, INPUT
 from filbert.errors import ConfigError
-from filbert.model import Model, Task
+from filbert.model import Model
 from filbert.repository.folders import BACKEND, Config
 
 FP64 = "TYPE_FP64"
@@ -26,10 +27,10 @@ class Interface:
 
 def new_config(name: str, model: Model, interface: Interface) -> Config:
     """It names no `model_type`, so that a later version can come in another format."""
-    is_classifier = model.task in (Task.BINARY, Task.MULTICLASS)
+    is_classifier = model.answers.is_classifier
     answer = interface.answer or ("proba" if is_classifier else "value")
     if answer != "value" and not is_classifier:
-        raise ConfigError(f"--answer {answer} needs a classifier; this model is for {model.task.value}")
+        raise ConfigError(f"--answer {answer} needs a classifier; this model is for {model.answers.task.value}")
     parameters = dict(zip(("is_classifier", "predict_proba"), _ANSWER_PARAMETERS[answer], strict=True))
     if interface.instance_kind == "KIND_GPU":
         # Otherwise Triton copies tensors in CUDA shared memory to the host before the backend sees them.
@@ -46,8 +47,7 @@ def new_config(name: str, model: Model, interface: Interface) -> Config:
         config["input"].append({"name": BASE_MARGIN})
     config = complete_config(config, model)
     for output in config["output"]:
-        if output["name"] in (LEAF, PER_TREE):
-            # The next version will hardly have the same number of trees.
+        if output["name"] in FURTHER_OUTPUTS and FURTHER_OUTPUTS[output["name"]].is_per_tree:
             output["dims"][0] = -1
     return config
 

@@ -1,1 +1,1 @@
-"""Finds a Triton server, gives it the `fil` backend, and looks after it while it runs. Standard library only."""
+"""Finds a Triton server, gives it the `fil` backend, and looks after it while it runs."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+from filbert.backend.config_file import CONFIG_FILE, Config, read_config_file
 from filbert.errors import ConfigError
 
 logger = logging.getLogger("filbert")
@@ -28,8 +29,6 @@ _PATH_FLAGS = (
 )
 _TRACE_FILE = "triton,file="
 _SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+")
-_MODEL_FILENAME = re.compile(r"""^[^#\n]*\bdefault_model_filename\s*:\s*["'](.+?)["']""", re.MULTILINE)
-_RUN_BY_STUB = re.compile(r"""^[^#\n]*\bbackend\s*:\s*["'](fil|python)["']""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -164,17 +163,24 @@ def link_repositories(flags: Flags, links: Path) -> Flags:
 def _check_repository(path: Path) -> None:
     if not path.is_dir():
         raise ConfigError(f"the model repository {path} is not a folder")
-    if (path / "config.pbtxt").is_file():
+    if (path / CONFIG_FILE).is_file():
         raise ConfigError(f"{path} is one model; serve the repository that holds it, {path.parent}")
     for folder in path.glob(".*/"):
         logger.warning("Triton will take %s for a model, and not report ready if it is none", folder)
     for folder in path.glob("*/"):
-        config = folder / "config.pbtxt"
-        text = config.read_text(errors="replace") if config.is_file() else ""
-        if folder.suffix == ".fil" or _RUN_BY_STUB.search(text):
-            for name in folder.name, *_MODEL_FILENAME.findall(text):
+        config = _config_of(folder)
+        if folder.suffix == ".fil" or config.get("backend") in ("fil", "python"):
+            for name in filter(None, (folder.name, config.get("default_model_filename"))):
                 if not is_shell_safe(name):
                     raise ConfigError(
                         f"{folder}: Triton's Python backend cannot take the name {name!r}; "
                         "use only letters, digits and . _ - + = @ , :"
                     )
+
+
+def _config_of(folder: Path) -> Config:
+    try:
+        return read_config_file(folder / CONFIG_FILE, skip_unknown=True)
+    except (ConfigError, OSError):
+        # Triton starts no worker for a config that cannot be read, and says why.
+        return {}

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from filbert.backend import roll_call
+from filbert.backend.isolated import roll_call
 from filbert.errors import ConfigError
 from filbert.serving import janitor
 from filbert.serving.backends import lay_out_backends

@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from filbert.cli.tables.columns import Places
-from filbert.inputs.categories import Coder, coders_of
-from filbert.inputs.names import needed_features
 from filbert.model import Model
+from filbert.model.categories import Coder
 
 logger = logging.getLogger("filbert")
 
@@ -34,7 +33,7 @@ def is_cell(text: str) -> bool:
 def column_types(guessed: pa.Schema, places: Places, model: Model) -> dict[str, pa.DataType]:
     """Arrow's guess from the first rows would turn the id 007 into 7, and fail on a later fraction."""
     types = dict.fromkeys(guessed.names, pa.binary()) | {guessed[place].name: pa.string() for place in places.kept}
-    coders, needed = _coders_by_feature(model), needed_features(model)
+    coders, needed = model.features.coder_of_input, model.features.needed_inputs
     for feature, place in enumerate(places.features):
         if place is None or feature not in needed:
             continue
@@ -59,9 +58,9 @@ class Categories:
     """Tidies columns of text. What training saw stays as it is, even "NA"; the rest is trimmed, and may be missing."""
 
     def __init__(self, model: Model, also_missing: Sequence[str]) -> None:
-        coders, categories = _coders_by_feature(model), model.inputs.categories
+        coders, categories = model.features.coder_of_input, model.features.categories
         self._known = {feature: _texts([coder]) for feature, coder in (coders or {}).items()}
-        self._known_anywhere = _texts(coders_of(model))
+        self._known_anywhere = _texts(model.features.coders)
         self._missing = pa.array([*MISSING, "nan", "NaN", *also_missing])
         self._warns = categories is not None and not categories.unseen_is_error
         self._warned: set[str] = set()
@@ -78,12 +77,6 @@ class Categories:
             logger.warning("column %r: values that training never saw, such as %.60r, count as missing", name, example)
             self._warned.add(name)
         return pc.if_else(pc.and_not(is_understood, is_known), None, cells)
-
-
-def _coders_by_feature(model: Model) -> dict[int, Coder] | None:
-    """None where the model has lists of categories, but only the data can tell which features they belong to."""
-    features = model.inputs.categories.features if model.inputs.categories else ()
-    return None if features is None else dict(zip(features, coders_of(model), strict=True))
 
 
 def _texts(coders: Sequence[Coder]) -> pa.Array:

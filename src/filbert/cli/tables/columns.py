@@ -8,9 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from filbert.errors import InputError
+from filbert.errors import InputError, listed
 from filbert.inputs import match_columns
-from filbert.inputs.names import listed, needed_features
 from filbert.model import Model
 
 _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
@@ -55,15 +54,17 @@ def find_places(names: Sequence[str], model: Model, selection: Selection, by_pos
     if repeated := [name for name in keep if names.count(name) > 1]:
         raise InputError(f"{names.count(repeated[0])} columns are named {repeated[0]!r}")
     kept = [names.index(name) for name in keep]
-    if model.feature_names and not by_position:
+    if model.features.names and not by_position:
         features = _match_names(names, model)
-        if needed := [name for feature in needed_features(model) if (name := names[features[feature] or 0]) in drop]:
+        if needed := [
+            name for feature in model.features.needed_inputs if (name := names[features[feature] or 0]) in drop
+        ]:
             raise InputError(f"--drop names {listed(needed)}, which the model needs")
         return Places(features, kept)
 
     others = {*keep, *drop}
     candidates = [place for place, name in enumerate(names) if name not in others and not _NO_NAME.fullmatch(name)]
-    n_features = model.ensemble.n_features
+    n_features = model.features.n_inputs
     if len(candidates) != n_features:
         advice = "; name the others with --keep or --drop" if len(candidates) > n_features else ""
         raise InputError(
@@ -86,9 +87,9 @@ def _as_in_file(name: str, names: Sequence[str]) -> str:
 def _match_names(names: Sequence[str], model: Model) -> list[int | None]:
     """Exactly if possible, else whatever the case: databases export their column names in capitals."""
     try:
-        return match_columns(names, model)
+        return match_columns(names, model.features)
     except InputError:
-        folded = replace(model, feature_names=tuple(name.casefold() for name in model.feature_names or ()))
+        folded = replace(model.features, names=tuple(name.casefold() for name in model.features.names or ()))
         with suppress(InputError):
             return match_columns([name.casefold() for name in names], folded)
         raise
@@ -96,7 +97,7 @@ def _match_names(names: Sequence[str], model: Model) -> list[int | None]:
 
 def as_features(columns: Sequence[pa.Array], model: Model) -> pa.RecordBatch:
     """Columns in the model's order, under the model's own names."""
-    names = model.feature_names or [f"feature {number}" for number in range(1, len(columns) + 1)]
+    names = model.features.names or [f"feature {number}" for number in range(1, len(columns) + 1)]
     return pa.RecordBatch.from_arrays(columns, names=names)
 
 

@@ -17,7 +17,7 @@ from filbert.cli.tables.text import Dialect, read_csv
 from filbert.cli.tables.writing import FOREIGN_SUFFIXES, PARQUET_SUFFIXES
 from filbert.errors import InputError
 from filbert.forest import Forest
-from filbert.model import Model, Task
+from filbert.model import Model
 
 BATCH_CELLS = 1 << 20
 QUIET_SECONDS = 1.0
@@ -36,7 +36,11 @@ def score_file(
     forest: Forest, path: Path, selection: Selection, dialect: Dialect, extras: Extras
 ) -> Generator[pa.RecordBatch, None, None]:
     """At least one batch: the kept columns, then the answers."""
-    cells_per_row = (forest.n_features + 1) * forest.n_outputs if extras.shap else forest.n_features + forest.n_outputs
+    cells_per_row = (
+        (forest.model.features.n_explained + 1) * forest.n_outputs
+        if extras.shap
+        else forest.n_features + forest.n_outputs
+    )
     step = max(1, BATCH_CELLS // cells_per_row)
     try:
         with _read(path, forest.model, selection, dialect, step) as table, _progress_bar(table) as progress:
@@ -73,14 +77,14 @@ def _answers(forest: Forest, rows: Any, extras: Extras) -> Columns:
     model = forest.model
     predictions = forest.predict(rows)
     yield from _columns("prediction", predictions, _numbered(1 if predictions.ndim == 1 else predictions.shape[1]))
-    if model.task is Task.ANOMALY:
+    if model.answers.isolation:
         yield "score", forest.score_samples(rows)
     if extras.proba:
         yield from _probabilities(forest, rows)
     if extras.margin:
         yield from _columns("margin", forest.predict_margin(rows), _output_suffixes(model))
     if extras.shap:
-        names = [f"_{name}" for name in model.feature_names or range(forest.n_features)]
+        names = [f"_{name}" for name in model.features.names or range(forest.n_features)]
         values = forest.shap_values(rows)
         for output, suffix in enumerate(_output_suffixes(model)):
             yield from _columns(f"shap{suffix}", values[:, output, :-1], names)
@@ -88,10 +92,10 @@ def _answers(forest: Forest, rows: Any, extras: Extras) -> Columns:
 
 
 def _probabilities(forest: Forest, rows: Any) -> Columns:
-    values, classes = forest.predict_proba(rows), forest.model.classes
+    values, classes = forest.predict_proba(rows), forest.model.answers.classes
     if len(classes) == 1:
         yield from _columns("proba", values, _labelled(classes[0]))
-    elif forest.model.task is Task.BINARY:
+    elif forest.model.answers.has_lone_scores:
         yield from _columns("proba", values, _numbered(len(classes)))
     else:
         for target, labels in enumerate(classes):
@@ -99,8 +103,11 @@ def _probabilities(forest: Forest, rows: Any) -> Columns:
 
 
 def _output_suffixes(model: Model) -> list[str]:
-    is_per_class = model.task is Task.MULTICLASS and len(model.classes) == 1
-    return _labelled(model.classes[0]) if is_per_class else _numbered(model.ensemble.n_outputs)
+    return (
+        _labelled(model.answers.classes[0])
+        if model.answers.has_score_per_class
+        else _numbered(model.ensemble.n_outputs)
+    )
 
 
 def _labelled(labels: Any) -> list[str]:

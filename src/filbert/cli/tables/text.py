@@ -68,7 +68,7 @@ def _find_places(names: list[str], model: Model, selection: Selection, dialect: 
         raise InputError(f"{error}; {_LAYOUT_ADVICE}") from error
     # One value is enough: the other cells of a first row may be text that only a later row would be refused for.
     has_value = any(is_cell(names[place]) or names[place] in dialect.na for place in places.present)
-    if dialect.header is None and not model.feature_names and has_value:
+    if dialect.header is None and not model.features.names and has_value:
         raise InputError("its first line could be names or a row of values; pass --header or --no-header")
     return places
 

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.jit import inline, routine
-from filbert.engines.cpu.memory import Float64s, is_null, pointer_to
-from filbert.engines.cpu.vectors import load, reinterpret, splat, splat_like, store, where
+from filbert.engines.cpu.simd.jit import inline, routine
+from filbert.engines.cpu.simd.memory import Float64s, is_null, pointer_to
+from filbert.engines.cpu.simd.vectors import load, reinterpret, splat, splat_like, store, where
 from filbert.engines.protocol import MARGIN, PAIR
-from filbert.ensemble import Ensemble
-from filbert.links import Link
+from filbert.model.ensemble import Ensemble
+from filbert.model.links import Link
 
 LEAVES = 3
 """A further form for the kernels: (rows, trees) int32 indexes into the Ensemble's leaves."""
 
-STEP = 8
+SUM_LANES = 8
 """Sums are read this many rows at a time."""
 
 FLOAT32_ERROR_BUDGET = 1e-6
@@ -27,7 +27,7 @@ _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _T2, _T3, _T4, _T5, _T6, _T7, _T8, _T9, _T10, _T11, _T12, _T13 = (1 / math.factorial(k) for k in range(2, 14))
 
 
-class Answers(NamedTuple):
+class ResponsePlan(NamedTuple):
     n_outputs: int
     base: Float64s
     divisor: Float64s
@@ -36,9 +36,9 @@ class Answers(NamedTuple):
     double_out: bool
 
 
-def plan_answers(ensemble: Ensemble, dtype: np.dtype[Any]) -> Answers:
+def plan_response(ensemble: Ensemble, dtype: np.dtype[Any]) -> ResponsePlan:
     response = ensemble.response
-    return Answers(
+    return ResponsePlan(
         ensemble.n_outputs, response.base, response.divisor, response.link, response.link_scale, dtype == np.float64
     )
 
@@ -76,16 +76,16 @@ def _exp(x: Any) -> Any:
 
 
 @inline
-def _link(plan: Answers, margins: Any, stride: int) -> None:
-    """In place, for STEP rows of all outputs."""
-    largest, powers = splat(np.float64, STEP, 0.0), splat(np.float64, STEP, 0.0)
+def _link(plan: ResponsePlan, margins: Any, stride: int) -> None:
+    """In place, for SUM_LANES rows of all outputs."""
+    largest, powers = splat(np.float64, SUM_LANES, 0.0), splat(np.float64, SUM_LANES, 0.0)
     if plan.link == _SOFTMAX:
         largest -= np.inf
         for output in range(plan.n_outputs):
-            x = load(margins + output * stride, STEP) * plan.link_scale
+            x = load(margins + output * stride, SUM_LANES) * plan.link_scale
             largest = where(x > largest, x, largest)
     for output in range(plan.n_outputs):
-        x = load(margins + output * stride, STEP) * plan.link_scale
+        x = load(margins + output * stride, SUM_LANES) * plan.link_scale
         if plan.link in (_SIGMOID, _SOFTMAX, _EXP):
             x = _exp(x * -1 if plan.link == _SIGMOID else x - largest)
             powers += x
@@ -97,12 +97,12 @@ def _link(plan: Answers, margins: Any, stride: int) -> None:
             x = where(x > 0, 1, splat_like(x, 0))
         store(margins + output * stride, x)
         if plan.link == _SOFTPLUS:
-            for i in range(output * stride, output * stride + STEP):
+            for i in range(output * stride, output * stride + SUM_LANES):
                 margins[i] = max(margins[i], 0.0) + math.log1p(math.exp(-abs(margins[i])))
     if plan.link == _SOFTMAX:
         share = splat_like(powers, 1) / powers
         for output in range(plan.n_outputs):
-            store(margins + output * stride, load(margins + output * stride, STEP) * share)
+            store(margins + output * stride, load(margins + output * stride, SUM_LANES) * share)
 
 
 @inline
@@ -117,22 +117,22 @@ def _write(out: Any, values: Any, stride: int, n_rows: int, n_outputs: int, form
 
 
 @routine
-def write_answers(
-    plan: Answers, sums: Any, stride: int, first: int, n_rows: int, form: int, base: Any, out: Any
+def respond(
+    plan: ResponsePlan, sums: Any, stride: int, first: int, n_rows: int, form: int, base: Any, out: Any
 ) -> None:
-    """Turns `sums[output * stride + row]` into rows `first` on of `out`. The stride is a multiple of STEP."""
+    """Turns `sums[output * stride + row]` into rows `first` on of `out`. The stride is a multiple of SUM_LANES."""
     n_outputs = plan.n_outputs
     for output in range(n_outputs):
         margins, divisor = sums + output * stride, plan.divisor[output]
         start = plan.base[output] if is_null(base) else 0.0
-        for row in range(0, n_rows, STEP):
-            part = load(margins + row, STEP)
+        for row in range(0, n_rows, SUM_LANES):
+            part = load(margins + row, SUM_LANES)
             store(margins + row, (part if divisor == 1 else part / divisor) + start)
         if not is_null(base):
             for row in range(n_rows):
                 margins[row] += pointer_to(np.float64, base)[(first + row) * n_outputs + output]
     if form != MARGIN:
-        for row in range(0, n_rows, STEP):
+        for row in range(0, n_rows, SUM_LANES):
             _link(plan, sums + row, stride)
     offset = first * (2 if form == PAIR else n_outputs)
     if plan.double_out:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.bitmaps import BROAD_ROWS, NARROW_ROWS
-from filbert.engines.cpu.sliced_plan import MOST_LEAVES
-from filbert.engines.cpu.walk import GROUP
-from filbert.engines.cpu.walk_plan import MOST_BLOCK_ROWS
-from filbert.ensemble import Ensemble
+from filbert.engines.cpu.simd.bitmaps import BROAD_ROWS, NARROW_ROWS
+from filbert.engines.cpu.sliced.plan import MOST_LEAVES
+from filbert.engines.cpu.walk.kernel import GROUP
+from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS
+from filbert.model.ensemble import Ensemble
 
 WORK_PER_THREAD = 250_000
 """Less work than this does not repay waking a thread."""

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.cores import usable_cores
 from filbert.engines.class_rule import Classes, ClassRule
-from filbert.engines.cpu import shap
 from filbert.engines.cpu.answers import LEAVES
 from filbert.engines.cpu.costs import Costs
-from filbert.engines.cpu.jit import compile_kernel
-from filbert.engines.cpu.linear import PER_TREE, linear_kernel, linear_program
+from filbert.engines.cpu.linear.kernel import PER_TREE, linear_kernel, linear_program
 from filbert.engines.cpu.program import SIGNATURE, Program
-from filbert.engines.cpu.shap_plan import shap_program
-from filbert.engines.cpu.sliced import sliced_kernel
-from filbert.engines.cpu.sliced_plan import sliced_program
-from filbert.engines.cpu.walk import walk_kernel
-from filbert.engines.cpu.walk_plan import walk_program
+from filbert.engines.cpu.shap import kernel as shap
+from filbert.engines.cpu.shap.plan import shap_program
+from filbert.engines.cpu.simd.jit import compile_kernel
+from filbert.engines.cpu.sliced.kernel import sliced_kernel
+from filbert.engines.cpu.sliced.plan import sliced_program
+from filbert.engines.cpu.walk.kernel import walk_kernel
+from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.protocol import MARGIN, PAIR
-from filbert.ensemble import Doubles, Ensemble, Ints
-from filbert.preparing import Prepared
-from filbert.shapley import complete_interactions
+from filbert.model.ensemble import Doubles, Ensemble, Ints
+from filbert.model.shapley import complete_interactions
+from filbert.process.cores import usable_cores
+from filbert.process.preparing import Prepared
 
 BLOCK_CELLS = 1 << 21
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.jit import inline
-from filbert.engines.cpu.memory import Float32s, Int32s
-from filbert.engines.cpu.vectors import reinterpret, where
-from filbert.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
+from filbert.engines.cpu.simd.jit import inline
+from filbert.engines.cpu.simd.memory import Float32s, Int32s
+from filbert.engines.cpu.simd.vectors import reinterpret, where
+from filbert.model.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
 
 LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
 

@@ -8,16 +8,16 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.jit import compile_kernel, inline
-from filbert.engines.cpu.memory import DATA, Sealed, aligned_zeros, fetch_add, is_null, pointer_to
-from filbert.engines.threads import share
+from filbert.engines.cpu.simd.jit import compile_kernel, inline
+from filbert.engines.cpu.simd.memory import DATA, PackedPlan, aligned_zeros, fetch_add, is_null, pointer_to
+from filbert.process.threads import share
 
 SIGNATURE = (DATA, DATA, DATA, types.int64, types.int64, DATA, DATA, DATA)
 """(plan, scratch, rows, n_rows, form, base margins or None, out, shared cursor or None)"""
 
 
 class Program:
-    def __init__(self, kernel: Callable[..., None], plan: Sealed, scratch_bytes: int) -> None:
+    def __init__(self, kernel: Callable[..., None], plan: PackedPlan, scratch_bytes: int) -> None:
         self._kernel = compile_kernel(kernel, SIGNATURE)
         self._plan, self._words = plan, plan.words
         self._scratch_bytes = scratch_bytes

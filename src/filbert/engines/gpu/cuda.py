@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.gpu.plans import Capacity
+from filbert.engines.gpu.launch_configs import Capacity
 from filbert.engines.gpu.sources import OPTIONS
 from filbert.engines.protocol import Array
 from filbert.errors import EngineAbsentError, EngineError, EngineUnusableError, InputError

@@ -12,20 +12,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.cores import usable_cores
 from filbert.engines import HOST_ENGINES, EngineChoice
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import self_check, tuning
 from filbert.engines.gpu.cuda import FAILURES, open_card
-from filbert.engines.gpu.lanes import JobFor, Question, lanes_of
-from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, Predictor, Variants
-from filbert.engines.gpu.sample_rows import sample_rows
+from filbert.engines.gpu.launching import LaunchFor, Question, launchers_of
+from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, LaunchTable, Predictor
 from filbert.engines.gpu.structs import CLASS_RULE
 from filbert.engines.gpu.tables import Tables
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
-from filbert.ensemble import Ensemble
 from filbert.errors import EngineError, EngineUnusableError
-from filbert.preparing import PREPARING
+from filbert.model.ensemble import Ensemble
+from filbert.model.made_up_rows import plausible_rows
+from filbert.process.cores import usable_cores
+from filbert.process.preparing import PREPARING
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ class GpuEngine:
     def __init__(self, ensemble: Ensemble, device: int | None = None, threads: int | None = None) -> None:
         self._ensemble, self._threads = ensemble, threads or usable_cores()
         self.card = open_card(device)
-        self._lanes = lanes_of(self.card)
+        self._launchers = launchers_of(self.card)
         self._host: Engine | None = None
         self._predictors: dict[np.dtype[Any], Predictor] = {}
         self._explainers: dict[np.dtype[Any], Explainer] = {}
@@ -109,8 +109,10 @@ class GpuEngine:
     def shap_question(self, dtype: np.dtype[Any]) -> Question:
         return Question(0, (self._ensemble.n_outputs, self._ensemble.n_features + 1), dtype)
 
-    def _ask(self, job_for: JobFor, question: Question, rows: Array, base: Array | None) -> tuple[Array, NDArray[Any]]:
-        return self._on_card(self._lanes.run, job_for, question, rows, base, self._threads)
+    def _ask(
+        self, launch_for: LaunchFor, question: Question, rows: Array, base: Array | None
+    ) -> tuple[Array, NDArray[Any]]:
+        return self._on_card(self._launchers.run, launch_for, question, rows, base, self._threads)
 
     def _on_card(self, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
@@ -154,10 +156,10 @@ class GpuEngine:
         )
         return explainer
 
-    def _tune(self, kind: str, identity: tuple[Any, ...], variants: Variants, question: Question) -> None:
+    def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Question) -> None:
         def measure() -> dict[int, str]:
             n_rows = tuning.timing_rows(question, self._ensemble.n_features, question.dtype)
-            rows = self.card.upload(sample_rows(self._ensemble, n_rows, question.dtype))
+            rows = self.card.upload(plausible_rows(self._ensemble, n_rows, question.dtype))
             return tuning.fastest_variants(self.card, variants, question, rows)
 
         fastest = tuning.remembered(kind, (self.card.description, self.card.capacity, *identity), measure) or {}

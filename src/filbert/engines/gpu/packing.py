@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.gpu.plans import Outline
+from filbert.engines.gpu.launch_configs import Outline
 from filbert.engines.gpu.sources import PREDICT_FILES, module_source
 from filbert.engines.gpu.splits import Splits
 from filbert.engines.gpu.tables import Fields, Packed, struct_for
-from filbert.ensemble import Ensemble, Offsets, ragged_take
+from filbert.model.ensemble import Ensemble, Offsets, ragged_take
 
 _BUNDLE = 4
-_COLUMN_BITS, _STEP_BITS = 12, 18
+_COLUMN_BITS, _OFFSET_BITS = 12, 18
 _NARROW_NODE = np.dtype([("bound", np.uint32), ("test", np.uint32)])
 _WIDE_NODE = np.dtype([("bound", np.uint64), ("test", np.uint32), ("offset", np.uint32)])
 
@@ -88,16 +88,16 @@ def _bundle_trees(ensemble: Ensemble) -> tuple[Offsets, Offsets]:
 
 def _pack_nodes(ensemble: Ensemble, splits: Splits) -> NDArray[np.void]:
     child, is_leaf = ensemble.nodes.child, ensemble.nodes.column < 0
-    step = np.where(is_leaf, 0, child - np.arange(ensemble.n_nodes, dtype=np.int32)).astype(np.uint32)
-    fits = len(ensemble.columns.feature) <= 1 << _COLUMN_BITS and step.max(initial=0) < 1 << _STEP_BITS
+    child_offset = np.where(is_leaf, 0, child - np.arange(ensemble.n_nodes, dtype=np.int32)).astype(np.uint32)
+    fits = len(ensemble.columns.feature) <= 1 << _COLUMN_BITS and child_offset.max(initial=0) < 1 << _OFFSET_BITS
     narrow = fits and not splits.wide_keys
     nodes = np.zeros(ensemble.n_nodes + 1, _NARROW_NODE if narrow else _WIDE_NODE)
     nodes["bound"][:-1] = splits.bound
     nodes["bound"][np.append(is_leaf, True)] = np.arange(len(ensemble.leaves.value) + 1)
     if narrow:
-        nodes["test"][:-1] = splits.test | step << np.uint32(_COLUMN_BITS)
+        nodes["test"][:-1] = splits.test | child_offset << np.uint32(_COLUMN_BITS)
     else:
-        nodes["test"][:-1], nodes["offset"][:-1] = splits.test, step * np.uint32(nodes.itemsize)
+        nodes["test"][:-1], nodes["offset"][:-1] = splits.test, child_offset * np.uint32(nodes.itemsize)
     return nodes
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import tuning
 from filbert.engines.gpu.engine import GpuEngine
-from filbert.engines.gpu.sample_rows import sample_rows
 from filbert.engines.protocol import VALUE, Array, Engine
-from filbert.ensemble import Ensemble
+from filbert.model.ensemble import Ensemble
+from filbert.model.made_up_rows import plausible_rows
 
 _MOST_TIMED_BYTES = 16 << 20
 
@@ -64,7 +64,7 @@ class RoutingEngine(GpuEngine):
         def measure() -> int:
             n_features, n_outputs = self._ensemble.n_features, self._ensemble.n_outputs
             row_bytes = dtype.itemsize * (n_features * (1 + shap * n_outputs) + n_outputs)
-            rows = sample_rows(self._ensemble, max(1, _MOST_TIMED_BYTES // row_bytes), dtype)
+            rows = plausible_rows(self._ensemble, max(1, _MOST_TIMED_BYTES // row_bytes), dtype)
             return tuning.crossover(on_cpu, on_gpu, rows)
 
         def on_cpu(rows: Array) -> Array:

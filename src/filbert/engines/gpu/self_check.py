@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from filbert.engines.class_rule import ClassRule
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.lanes import Job, Question, lanes_of
+from filbert.engines.gpu.launching import Launch, Question, launchers_of
 from filbert.engines.gpu.programs import LEAF_NUMBERS, LEAF_VALUES, Explainer, Predictor
-from filbert.engines.gpu.sample_rows import probe_rows
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
-from filbert.ensemble import Ensemble
 from filbert.errors import EngineUnusableError
-from filbert.links import apply_link
+from filbert.model.ensemble import Ensemble
+from filbert.model.links import apply_link
+from filbert.model.made_up_rows import probe_rows
 
 _MOST_ROWS, _MOST_CELLS = 67, 1 << 19
 _SHAP_ROWS = 3
@@ -57,16 +57,16 @@ class ScoreCheck:
             # The terms of a linear leaf may cancel, which no leaf's value shows.
             slack = slack if ensemble.leaves.linear is None else np.maximum(slack, 1e-6 * sizes[:, None])
 
-        for job in predictor.each_tree.in_use():
-            got = self._run(job, Question(LEAF_NUMBERS, leaves.shape[1:], np.int32))[0]
+        for launch in predictor.each_tree.in_use():
+            got = self._run(launch, Question(LEAF_NUMBERS, leaves.shape[1:], np.int32))[0]
             _require(self._card, got == leaves, "leaves")
-        got = self._run(job, Question(LEAF_VALUES, per_tree.shape[1:], dtype))[0]
+        got = self._run(launch, Question(LEAF_VALUES, per_tree.shape[1:], dtype))[0]
         _require(self._card, _is_close(got, per_tree, slack.max(axis=1)[:, None, None]), "leaf values")
-        for job in predictor.scores.in_use():
-            got = self._run(job, Question(MARGIN, margins.shape[1:], dtype))[0]
-            _require(self._card, _is_close(got, margins, slack), f"margins, from the kernel {job.plan.kernel!r}")
+        for launch in predictor.scores.in_use():
+            got = self._run(launch, Question(MARGIN, margins.shape[1:], dtype))[0]
+            _require(self._card, _is_close(got, margins, slack), f"margins, from the kernel {launch.config.kernel!r}")
         # Against its own margins, which may differ from the host's on the far side of a step.
-        values = self._run(job, Question(VALUE, margins.shape[1:], dtype))[0]
+        values = self._run(launch, Question(VALUE, margins.shape[1:], dtype))[0]
         with np.errstate(all="ignore"):
             want = apply_link(response.link, response.link_scale, got)
             largest = np.abs(got).max(axis=1, keepdims=True, where=np.isfinite(got), initial=0)
@@ -78,14 +78,14 @@ class ScoreCheck:
     ) -> None:
         """Wherever both sides are certain."""
         want, ties = NumpyEngine(self._ensemble).classes(self._rows, rule, None)
-        for job in {job.plan.kernel: job for job in predictor.scores.in_use()}.values():
-            got, more_ties = self._run(job, question)
+        for launch in {launch.config.kernel: launch for launch in predictor.scores.in_use()}.values():
+            got, more_ties = self._run(launch, question)
             agrees = got == (want if table is None else table[np.arange(len(table)), want])
             agrees[ties] = agrees[more_ties] = True
-            _require(self._card, agrees, f"classes, from the kernel {job.plan.kernel!r}")
+            _require(self._card, agrees, f"classes, from the kernel {launch.config.kernel!r}")
 
-    def _run(self, job: Job, question: Question) -> tuple[NDArray[Any], NDArray[Any]]:
-        return _run(self._card, job, question, self._rows)
+    def _run(self, launch: Launch, question: Question) -> tuple[NDArray[Any], NDArray[Any]]:
+        return _run(self._card, launch, question, self._rows)
 
 
 def check_shap(
@@ -94,13 +94,13 @@ def check_shap(
     rows = probe_rows(ensemble, _SHAP_ROWS, question.dtype)
     want = on_host(rows)
     slack = _SHAP_TOLERANCE[rows.itemsize] * (np.abs(want) + _scale(ensemble) * np.sqrt(1 + ensemble.n_trees))
-    for job in explainer.shap.in_use():
-        got = _run(card, job, question, rows)[0]
+    for launch in explainer.shap.in_use():
+        got = _run(card, launch, question, rows)[0]
         _require(card, _is_close(got, want, slack), "SHAP values")
 
 
-def _run(card: Card, job: Job, question: Question, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    return lanes_of(card).run(lambda _: job, question, rows, None)
+def _run(card: Card, launch: Launch, question: Question, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    return launchers_of(card).run(lambda _: launch, question, rows, None)
 
 
 def _scale(ensemble: Ensemble) -> float:

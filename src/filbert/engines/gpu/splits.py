@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert import limits
 from filbert.engines.gpu.sources import Macros
 from filbert.engines.gpu.tables import Fields
-from filbert.ensemble import ZERO_BAND, CategorySets, Doubles, Ensemble, float32_thresholds
+from filbert.model import limits
+from filbert.model.ensemble import ZERO_BAND, CategorySets, Doubles, Ensemble, float32_thresholds
 
 Words = NDArray[np.uint32]
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines import cache
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.lanes import Job, Question, lanes_of
-from filbert.engines.gpu.programs import Variants
+from filbert.engines.gpu.launching import Launch, Question, launchers_of
+from filbert.engines.gpu.programs import LaunchTable
 from filbert.engines.protocol import Array
+from filbert.process import cache
 
 TUNE_VARIABLE = "FILBERT_GPU_TUNE"
 TUNING_SECONDS, CROSSOVER_SECONDS = 1.5, 0.4
@@ -51,17 +51,17 @@ def timing_rows(question: Question, n_features: int, dtype: np.dtype[Any]) -> in
     return min(TIMED_SIZES[-1], 1 << (max(1, _LARGEST_BATCH_BYTES // row_bytes).bit_length() - 1))
 
 
-def fastest_variants(card: Card, variants: Variants, question: Question, rows: Array) -> dict[int, str]:
+def fastest_variants(card: Card, variants: LaunchTable, question: Question, rows: Array) -> dict[int, str]:
     """For device rows, each timed batch size's best variant. Those that did best at one size go first at the next."""
     deadline, sizes = time.perf_counter() + TUNING_SECONDS, sorted({min(size, len(rows)) for size in TIMED_SIZES})
     fastest: dict[int, str] = {}
     earlier: dict[str, float] = {}
     for place, n_rows in enumerate(sizes):
-        now, jobs = time.perf_counter(), variants.at(n_rows)
+        now, launches = time.perf_counter(), variants.at(n_rows)
         stop, best = now + (deadline - now) / (len(sizes) - place), "default"
         seconds: dict[str, float] = {}
-        for name in sorted(jobs, key=lambda name: (name != "default", _standing(name, earlier))):
-            seconds[name] = time_job(card, jobs[name], question, rows[:n_rows], seconds.get(best, math.inf))
+        for name in sorted(launches, key=lambda name: (name != "default", _standing(name, earlier))):
+            seconds[name] = time_launch(card, launches[name], question, rows[:n_rows], seconds.get(best, math.inf))
             if seconds[name] < _CLEAR_GAIN * seconds[best]:
                 best = name
             if time.perf_counter() > stop:
@@ -78,9 +78,9 @@ def _standing(name: str, earlier: dict[str, float]) -> float:
     return earlier.get(name, 1.2)
 
 
-def time_job(card: Card, job: Job, question: Question, rows: Array, to_beat: float = math.inf) -> float:
-    lanes = lanes_of(card)
-    return best_seconds(lambda: lanes.run(lambda _: job, question, rows, None), to_beat)
+def time_launch(card: Card, launch: Launch, question: Question, rows: Array, to_beat: float = math.inf) -> float:
+    launchers = launchers_of(card)
+    return best_seconds(lambda: launchers.run(lambda _: launch, question, rows, None), to_beat)
 
 
 def best_seconds(call: Callable[[], object], to_beat: float = math.inf) -> float:

@@ -10,9 +10,9 @@ from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.numpy.shap import Explainer
 from filbert.engines.numpy.splits import Splits, read_cells
 from filbert.engines.protocol import MARGIN, PAIR
-from filbert.ensemble import Doubles, Ensemble, Ints, ragged_take
-from filbert.links import apply_link
-from filbert.preparing import prepared_property
+from filbert.model.ensemble import Doubles, Ensemble, Ints, ragged_take
+from filbert.model.links import apply_link
+from filbert.process.preparing import prepared_property
 
 BLOCK_CELLS = 1 << 18
 

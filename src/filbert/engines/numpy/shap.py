@@ -1,4 +1,4 @@
-"""Path-dependent TreeSHAP by exact quadrature in float64. `filbert.shapley` gives the method."""
+"""Path-dependent TreeSHAP by exact quadrature in float64. `filbert.model.shapley` gives the method."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.numpy.splits import Splits
-from filbert.ensemble import Doubles, Ensemble, Ints
-from filbert.shapley import complete_interactions, exact_points, quadrature, trace_paths
+from filbert.model.ensemble import Doubles, Ensemble, Ints
+from filbert.model.shapley import complete_interactions, exact_points, quadrature, trace_paths
 
 BLOCK_CELLS = 1 << 20
 

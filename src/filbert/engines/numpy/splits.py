@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert import limits
-from filbert.ensemble import ZERO_BAND, Doubles, Ensemble, Flags, Reading
+from filbert.model import limits
+from filbert.model.ensemble import ZERO_BAND, Bools, Doubles, Ensemble, Reading
 
 
 def read_cells(reading: Reading, cells: NDArray[Any]) -> Doubles:
@@ -34,7 +34,7 @@ class Splits:
         values[:, columns.categorical] = np.where(stranger, -1, np.trunc(cells))
         return values
 
-    def goes_right(self, node: NDArray[Any], values: Doubles) -> Flags:
+    def goes_right(self, node: NDArray[Any], values: Doubles) -> Bools:
         """For inner nodes, and the value of each one's column."""
         nodes = self._ensemble.nodes
         missing = np.isnan(values)

@@ -20,7 +20,7 @@ typedef REAL Real;  // of the rows and the answers
   static_assert(offsetof(Struct, field) == offset && sizeof(Struct{}.field) == size, #Struct "." #field)
 #define CHECK_SIZE(Struct, size) static_assert(sizeof(Struct) == size, "the size of " #Struct)
 
-// Packed in plans.py. A region lies at that offset in shared memory or, if the offset is
+// Packed in launch_configs.py. A region lies at that offset in shared memory or, if the offset is
 // negative, at its complement in the block's share of the scratch buffer.
 struct Layout {
   i64 block_scratch;  // bytes of scratch per block
@@ -46,7 +46,7 @@ struct ClassRule {
   u32 label_bytes;
 };
 
-// Packed by `Lane`.
+// Packed by `Launcher`.
 struct Batch {
   const Real* rows;
   const double* base_margin;  // or null
@@ -66,7 +66,7 @@ extern __shared__ __align__(16) char shared_memory[];
 // A block is a tile of rows times some slices. Neighbouring threads hold neighbouring rows, and each
 // slice takes its own share of the trees. Blocks that differ in blockIdx.y are the parts of one group:
 // they hold the same rows, and share out the trees further.
-struct Seat {
+struct TilePosition {
   i64 first_row;
   u32 tile_rows;
   u32 live_rows;  // fewer than tile_rows in the last tile
@@ -74,7 +74,7 @@ struct Seat {
   u32 slice;
   u32 slices;
 
-  INLINE Seat(const Batch& batch, i64 tile) {
+  INLINE TilePosition(const Batch& batch, i64 tile) {
     const int shift = batch.layout.row_shift;
     first_row = tile << shift;
     tile_rows = 1u << shift;

@@ -20,65 +20,65 @@ INLINE void write_class(const Batch& batch, i64 row, u32 target, u32 index) {
 }
 
 // How far the row's margins may lie from the library's.
-INLINE double row_error(const Forest& forest, const Batch& batch, const Seat& seat) {
-  const i64 row = seat.first_row + seat.row;
+INLINE double row_error(const Forest& forest, const Batch& batch, const TilePosition& position) {
+  const i64 row = position.first_row + position.row;
   double error = batch.rule.error;
   if (batch.base_margin) {
     const u32 n_outputs = forest.response.n_outputs;
     double largest = 0;
-    for (u32 output = seat.slice; seat.live() && output < n_outputs; output += seat.slices) {
+    for (u32 output = position.slice; position.live() && output < n_outputs; output += position.slices) {
       const double size = fabs(batch.base_margin[row * n_outputs + output]);
       if (size < infinity()) largest = fmax(largest, size);
     }
-    error += batch.rule.error_per_base * across_slices<true>(batch, seat, largest);
+    error += batch.rule.error_per_base * across_slices<true>(batch, position, largest);
   }
 #if LINEAR_LEAVES
   double total = 0;
-  for (u32 feature = seat.slice; seat.live() && feature < forest.reader.n_features; feature += seat.slices) {
+  for (u32 feature = position.slice; position.live() && feature < forest.reader.n_features; feature += position.slices) {
     total += fmax(0.0, fabs(double(cells_of(forest, batch, row)[feature])) * batch.rule.error_per_cell[feature]);
   }
-  error += across_slices<false>(batch, seat, total);
+  error += across_slices<false>(batch, position, total);
 #endif
   return error;
 }
 
 // These two write a row's classes, and tell all its threads whether any of those is uncertain.
-INLINE bool pick_sides(const Batch& batch, const Seat& seat, const Sums<double>& margins, double error) {
+INLINE bool pick_sides(const Batch& batch, const TilePosition& position, const Sums<double>& margins, double error) {
   const ClassRule& rule = batch.rule;
   if (rule.comparison == DIFFERENCE) error *= 2;
   bool uncertain = false;
-  for (u32 target = seat.slice; seat.live() && target < rule.n_targets; target += seat.slices) {
-    double margin = margins(rule.comparison == EACH ? target : 1, seat.row);
-    if (rule.comparison == DIFFERENCE) margin -= margins(0, seat.row);
+  for (u32 target = position.slice; position.live() && target < rule.n_targets; target += position.slices) {
+    double margin = margins(rule.comparison == EACH ? target : 1, position.row);
+    if (rule.comparison == DIFFERENCE) margin -= margins(0, position.row);
     const bool above = rule.sign * margin > rule.high + error;
     uncertain |= !(above || rule.sign * margin < rule.low - error);
-    write_class(batch, seat.first_row + seat.row, target, above);
+    write_class(batch, position.first_row + position.row, target, above);
   }
-  return across_slices<true>(batch, seat, uncertain) != 0;
+  return across_slices<true>(batch, position, uncertain) != 0;
 }
 
-INLINE bool pick_largest(const Batch& batch, const Seat& seat, const Sums<double>& margins, double error) {
+INLINE bool pick_largest(const Batch& batch, const TilePosition& position, const Sums<double>& margins, double error) {
   const ClassRule& rule = batch.rule;
-  const u32 run = margins.n_slots / rule.n_targets, n_classes = seat.live() ? run : 0;
+  const u32 run = margins.n_slots / rule.n_targets, n_classes = position.live() ? run : 0;
   const double lead = 2 * error + rule.lead;
   bool uncertain = false;
   for (u32 target = 0; target < rule.n_targets; ++target) {
     double top = -infinity(), first = -double(run - 1), contenders = 0;
-    for (u32 k = seat.slice; k < n_classes; k += seat.slices) top = fmax(top, rule.sign * margins(target * run + k, seat.row));
-    top = across_slices<true>(batch, seat, top);
-    for (u32 k = seat.slice; k < n_classes; k += seat.slices) {
-      const double margin = rule.sign * margins(target * run + k, seat.row);
+    for (u32 k = position.slice; k < n_classes; k += position.slices) top = fmax(top, rule.sign * margins(target * run + k, position.row));
+    top = across_slices<true>(batch, position, top);
+    for (u32 k = position.slice; k < n_classes; k += position.slices) {
+      const double margin = rule.sign * margins(target * run + k, position.row);
       if (margin == top) first = fmax(first, -double(k));
       contenders += margin != margin ? infinity() : margin >= top - lead;
     }
-    first = across_slices<true>(batch, seat, first);
-    contenders = across_slices<false>(batch, seat, contenders);
+    first = across_slices<true>(batch, position, first);
+    contenders = across_slices<false>(batch, position, contenders);
     // With no error at all, the first of equal margins wins.
     const bool leads = contenders == 1 || (lead == 0 && contenders < infinity());
     uncertain |= !(leads && top > rule.low + error && top < rule.high - error);
-    if (seat.live() && seat.slice == 0) write_class(batch, seat.first_row + seat.row, target, u32(-first));
+    if (position.live() && position.slice == 0) write_class(batch, position.first_row + position.row, target, u32(-first));
   }
-  return seat.live() && uncertain;
+  return position.live() && uncertain;
 }
 
 // Replaces one row's margins with the library's. All threads walk a tree each; then one for each output adds in order.
@@ -119,11 +119,11 @@ INLINE void add_in_order(const Forest& forest, const Batch& batch, i64 row, u32 
 }
 
 // The first tile row for which any thread asks.
-INLINE u32 first_row_asking(const Batch& batch, const Seat& seat, bool asks) {
+INLINE u32 first_row_asking(const Batch& batch, const TilePosition& position, bool asks) {
   u32* first = in_shared<u32>(batch.layout.tile);
-  if (threadIdx.x == 0) *first = seat.tile_rows;
+  if (threadIdx.x == 0) *first = position.tile_rows;
   __syncthreads();
-  if (asks) atomicMin(first, seat.row);
+  if (asks) atomicMin(first, position.row);
   __syncthreads();
   const u32 row = *first;
   __syncthreads();
@@ -131,19 +131,19 @@ INLINE u32 first_row_asking(const Batch& batch, const Seat& seat, bool asks) {
 }
 
 // `near_ties` is host memory: a flag for the batch, then one for each row. Only those that are raised are written.
-INLINE void decide(const Forest& forest, const Batch& batch, const Seat& seat, const Sums<double>& margins) {
+INLINE void decide(const Forest& forest, const Batch& batch, const TilePosition& position, const Sums<double>& margins) {
   __syncthreads();
-  double error = row_error(forest, batch, seat);
+  double error = row_error(forest, batch, position);
   bool uncertain;
 #pragma unroll 1
   for (bool in_order = LINEAR_LEAVES;; in_order = true) {
-    uncertain = batch.rule.comparison == LARGEST ? pick_largest(batch, seat, margins, error)
-                                                 : pick_sides(batch, seat, margins, error);
+    uncertain = batch.rule.comparison == LARGEST ? pick_largest(batch, position, margins, error)
+                                                 : pick_sides(batch, position, margins, error);
     if (in_order || !__syncthreads_or(uncertain)) break;
     if (uncertain) error = batch.rule.error_in_order;
-    for (u32 row; (row = first_row_asking(batch, seat, uncertain)) < seat.tile_rows; uncertain &= seat.row != row) {
-      add_in_order(forest, batch, seat.first_row + row, row, margins);
+    for (u32 row; (row = first_row_asking(batch, position, uncertain)) < position.tile_rows; uncertain &= position.row != row) {
+      add_in_order(forest, batch, position.first_row + row, row, margins);
     }
   }
-  if (uncertain && seat.slice == 0) batch.near_ties[0] = batch.near_ties[1 + seat.first_row + seat.row] = 1;
+  if (uncertain && position.slice == 0) batch.near_ties[0] = batch.near_ties[1 + position.first_row + position.row] = 1;
 }

@@ -38,19 +38,19 @@ INLINE Real apply_link(int link, double scaled) {
 // The largest, or the sum, of the values that a row's threads bring. The walk is over, so they meet
 // where the tile was.
 template <bool LARGEST>
-INLINE double across_slices(const Batch& batch, const Seat& seat, double value) {
-  if (seat.slices == 1) return value;
+INLINE double across_slices(const Batch& batch, const TilePosition& position, double value) {
+  if (position.slices == 1) return value;
   double* values = in_shared<double>(batch.layout.tile);
   values[threadIdx.x] = value;
   __syncthreads();
-  for (u32 half = blockDim.x / 2; half >= seat.tile_rows; half /= 2) {
+  for (u32 half = blockDim.x / 2; half >= position.tile_rows; half /= 2) {
     if (threadIdx.x < half) {
       const double other = values[threadIdx.x + half];
       values[threadIdx.x] = value = LARGEST ? fmax(value, other) : value + other;
     }
     __syncthreads();
   }
-  value = values[seat.row];
+  value = values[position.row];
   __syncthreads();
   return value;
 }
@@ -61,9 +61,9 @@ INLINE Sums<double> as_doubles(const Sums<Sum>& sums) {
 
 // A row's outputs are dealt out to its slices. Answers are written once and never read back, since
 // they may be in host memory. For CLASSES, the margins only take the place of the sums.
-INLINE void respond(const Response& response, const Batch& batch, const Seat& seat, const Sums<Sum>& sums) {
-  const u32 n_outputs = seat.live() ? response.n_outputs : 0;
-  const i64 row = seat.first_row + seat.row;
+INLINE void respond(const Response& response, const Batch& batch, const TilePosition& position, const Sums<Sum>& sums) {
+  const u32 n_outputs = position.live() ? response.n_outputs : 0;
+  const i64 row = position.first_row + position.row;
   const double* base = batch.base_margin ? batch.base_margin + row * response.n_outputs : response.base;
   Real* out = static_cast<Real*>(batch.out) + row * (batch.form == PAIR ? 2 : response.n_outputs);
   const bool softmax = batch.form != MARGIN && batch.form != CLASSES && response.link == SOFTMAX;
@@ -74,15 +74,15 @@ INLINE void respond(const Response& response, const Batch& batch, const Seat& se
   };
 
   double largest = -1.7976931348623157e308;
-  for (u32 output = seat.slice; output < n_outputs; output += seat.slices) {
-    double margin = double(sums(output, seat.row)) * response.unit;
+  for (u32 output = position.slice; output < n_outputs; output += position.slices) {
+    double margin = double(sums(output, position.row)) * response.unit;
     if (response.divisor[output] != 1) margin /= response.divisor[output];
     margin += base[output];
     const double scaled = margin * response.link_scale;
     if (batch.form == CLASSES) {
-      kept(output, seat.row) = margin;
+      kept(output, position.row) = margin;
     } else if (softmax) {
-      kept(output, seat.row) = scaled;
+      kept(output, position.row) = scaled;
       largest = fmax(largest, scaled);
     } else {
       write(output, batch.form == MARGIN ? Real(margin) : apply_link(response.link, scaled));
@@ -90,13 +90,13 @@ INLINE void respond(const Response& response, const Batch& batch, const Seat& se
   }
   if (!softmax) return;
 
-  largest = across_slices<true>(batch, seat, largest);
+  largest = across_slices<true>(batch, position, largest);
   double total = 0;
-  for (u32 output = seat.slice; output < n_outputs; output += seat.slices) {
-    total += kept(output, seat.row) = exponential(Real(kept(output, seat.row) - largest));
+  for (u32 output = position.slice; output < n_outputs; output += position.slices) {
+    total += kept(output, position.row) = exponential(Real(kept(output, position.row) - largest));
   }
-  total = across_slices<false>(batch, seat, total);
-  for (u32 output = seat.slice; output < n_outputs; output += seat.slices) {
-    write(output, Real(kept(output, seat.row)) / Real(total));
+  total = across_slices<false>(batch, position, total);
+  for (u32 output = position.slice; output < n_outputs; output += position.slices) {
+    write(output, Real(kept(output, position.row)) / Real(total));
   }
 }

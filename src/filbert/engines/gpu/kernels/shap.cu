@@ -1,28 +1,28 @@
-// Path-dependent TreeSHAP by quadrature; `filbert.shapley` gives the method.
+// Path-dependent TreeSHAP by quadrature; `filbert.model.shapley` gives the method.
 //
-// Every row visits every node in the same order, so a warp of rows never diverges. A thread tours one
-// tree at a time, and passes each fork three times: DOWN its left edge, ACROSS from the left edge to the
+// Every row visits every node in the same order, so a warp of rows never diverges. A thread traverses one
+// tree at a time, and passes each split three times: DOWN its left edge, ACROSS from the left edge to the
 // right, and UP out of the right. `carry` is the product of the path's factors on the way down, and the
-// sum of the leaves' products on the way up. A fork's stack frame holds whichever is waiting.
+// sum of the leaves' products on the way up. A split's stack frame holds whichever is waiting.
 
 typedef WORK Work;
 
-constexpr int POINTS = 4;  // quadrature points per tour; deeper trees are toured again
-constexpr int FRAME = POINTS + 1;  // and whether the row has followed the edge now being toured
+constexpr int POINTS = 4;  // quadrature points per traversal; deeper trees are traversed again
+constexpr int FRAME = POINTS + 1;  // and whether the row has followed the edge now being traversed
 enum Visit { DOWN, ACROSS, UP };
 
-struct Fork {
+struct Split {
   u64 bound;
   Work share;  // of the training weight, after the earlier splits on this feature
   Work fraction[2];
   u32 test;  // flags, column
   u32 slot;  // of the feature
   int level;
-  int earlier_level;  // of the nearest fork above on the same feature, or -1
-  int leaf[2];        // -1 for a child that is a fork
+  int earlier_level;  // of the nearest split above on the same feature, or -1
+  int leaf[2];        // -1 for a child that is a split
 };
 
-struct Tour {
+struct Traversal {
   u32 first_visit, stop_visit;
   u32 first_point, stop_point;
   u32 output;
@@ -32,14 +32,14 @@ struct Point {
   Work at, weight;
 };
 
-// Packed by `pack_tours`.
-struct Atlas {
+// Packed by `pack_for_shap`.
+struct ShapForest {
   Reader reader;
-  const Fork* forks;
-  const u32* visits;  // 4 * fork + Visit
-  const Tour* tours;
-  const u32* output_start;  // into output_tours
-  const u32* output_tours;
+  const Split* splits;
+  const u32* visits;  // 4 * split + Visit
+  const Traversal* traversals;
+  const u32* output_start;  // into output_traversals
+  const u32* output_traversals;
   const Point* points;
   const Work* values;
   const int* feature_slot;  // -1 for a feature that no split reads
@@ -57,7 +57,7 @@ INLINE double reciprocal(double x) { return 1 / x; }
 INLINE Work factor(Work share, Work p) { return share + (1 - share) * p; }
 
 // Adds to the thread's sums what POINTS of the points find in one tree, for the `k`-th value of its leaves.
-INLINE void tour_tree(const Atlas& atlas, const Tour& tour, const Point* points, u32 k, const TiledRow& row,
+INLINE void explain_tree(const ShapForest& forest, const Traversal& traversal, const Point* points, u32 k, const TiledRow& row,
                       const Sums<Work>& stack, const Sums<double>& sums) {
   Work p[POINTS], off_path[POINTS], carry[POINTS];
 #pragma unroll
@@ -67,31 +67,31 @@ INLINE void tour_tree(const Atlas& atlas, const Tour& tour, const Point* points,
     carry[q] = points[q].weight;
   }
 #pragma unroll 1
-  for (u32 i = tour.first_visit; i < tour.stop_visit; ++i) {
-    const u32 visit = atlas.visits[i] & 3;
-    const Fork& fork = atlas.forks[atlas.visits[i] >> 2];
-    const u32 frame = fork.level * FRAME;
-    const Work share = fork.share;
+  for (u32 i = traversal.first_visit; i < traversal.stop_visit; ++i) {
+    const u32 visit = forest.visits[i] & 3;
+    const Split& split = forest.splits[forest.visits[i] >> 2];
+    const u32 frame = split.level * FRAME;
+    const Work share = split.share;
     // A row that left this feature's path higher up earns nothing here, and only the fractions scale its product.
-    const bool followed = fork.earlier_level < 0 || stack(fork.earlier_level * FRAME + POINTS, threadIdx.x) != 0;
+    const bool followed = split.earlier_level < 0 || stack(split.earlier_level * FRAME + POINTS, threadIdx.x) != 0;
     Work before[POINTS];
 #pragma unroll
     for (int q = 0; q < POINTS; ++q) before[q] = share == 1 ? 1 : reciprocal(factor(share, p[q]));
 
     bool follows;
     if (visit == DOWN) {
-      const Key key = row.key(atlas.reader, fork.test & BELOW_FLAGS);
-      follows = !goes_right(atlas.reader, Key(fork.bound), fork.test, key);
+      const Key key = row.key(forest.reader, split.test & BELOW_FLAGS);
+      follows = !goes_right(forest.reader, Key(split.bound), split.test, key);
     } else {
       follows = stack(frame + POINTS, threadIdx.x) != 0;
-      const Work edge_share = share * fork.fraction[visit - ACROSS];
+      const Work edge_share = share * split.fraction[visit - ACROSS];
       Work credit = 0;
 #pragma unroll
       for (int q = 0; q < POINTS; ++q) {
         const Work slope = follows ? (1 - edge_share) * reciprocal(factor(edge_share, p[q])) : off_path[q];
         credit += (slope - (1 - share) * before[q]) * carry[q];
       }
-      if (followed) sums(fork.slot, threadIdx.x) += credit;
+      if (followed) sums(split.slot, threadIdx.x) += credit;
       follows = !follows;
     }
 
@@ -102,9 +102,9 @@ INLINE void tour_tree(const Atlas& atlas, const Tour& tour, const Point* points,
     }
     follows &= followed;
     stack(frame + POINTS, threadIdx.x) = follows;
-    const Work fraction = fork.fraction[visit], edge_share = share * fraction;
-    const int leaf = fork.leaf[visit];
-    const Work value = leaf < 0 ? 1 : atlas.values[u64(leaf) * atlas.width + k];
+    const Work fraction = split.fraction[visit], edge_share = share * fraction;
+    const int leaf = split.leaf[visit];
+    const Work value = leaf < 0 ? 1 : forest.values[u64(leaf) * forest.width + k];
 #pragma unroll
     for (int q = 0; q < POINTS; ++q) {
       const Work product = visit == DOWN ? carry[q] : stack(frame + q, threadIdx.x);
@@ -116,34 +116,34 @@ INLINE void tour_tree(const Atlas& atlas, const Tour& tour, const Point* points,
 }
 
 // A group is one output of one tile. Its slices and parts share out that output's trees.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) shap(const Atlas atlas, const Batch batch) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) shap(const ShapForest forest, const Batch batch) {
   const Layout& layout = batch.layout;
-  const Seat seat(batch, group_of_block(batch) / atlas.n_outputs);
-  const u32 output = group_of_block(batch) % atlas.n_outputs;
-  const Sums<double> sums = {region<double>(batch, layout.sums), atlas.n_slots, layout.thread_shift};
+  const TilePosition position(batch, group_of_block(batch) / forest.n_outputs);
+  const u32 output = group_of_block(batch) % forest.n_outputs;
+  const Sums<double> sums = {region<double>(batch, layout.sums), forest.n_slots, layout.thread_shift};
   const Sums<Work> stack = {region<Work>(batch, layout.work), 0, layout.thread_shift};
   Key* tile = region<Key>(batch, layout.tile);
   sums.clear();
-  load_tile(atlas.reader, batch, seat, tile);
+  load_tile(forest.reader, batch, position, tile);
 
-  const TiledRow row = {tile + seat.row, layout.column_bytes};
-  const u32 first = atlas.output_start[output] + blockIdx.y * seat.slices + seat.slice;
-  for (u32 i = first; seat.live() && i < atlas.output_start[output + 1]; i += gridDim.y * seat.slices) {
-    const Tour tour = atlas.tours[atlas.output_tours[i]];
-    for (u32 point = tour.first_point; point < tour.stop_point; point += POINTS) {
-      tour_tree(atlas, tour, atlas.points + point, output - tour.output, row, stack, sums);
+  const TiledRow row = {tile + position.row, layout.column_bytes};
+  const u32 first = forest.output_start[output] + blockIdx.y * position.slices + position.slice;
+  for (u32 i = first; position.live() && i < forest.output_start[output + 1]; i += gridDim.y * position.slices) {
+    const Traversal traversal = forest.traversals[forest.output_traversals[i]];
+    for (u32 point = traversal.first_point; point < traversal.stop_point; point += POINTS) {
+      explain_tree(forest, traversal, forest.points + point, output - traversal.output, row, stack, sums);
     }
   }
   if (!gather(batch, sums)) return;
 
-  const u32 n_features = atlas.reader.n_features;
-  for (u32 tile_row = 0; tile_row < seat.live_rows; ++tile_row) {
-    const i64 line = (seat.first_row + tile_row) * atlas.n_outputs + output;
+  const u32 n_features = forest.reader.n_features;
+  for (u32 tile_row = 0; tile_row < position.live_rows; ++tile_row) {
+    const i64 line = (position.first_row + tile_row) * forest.n_outputs + output;
     Real* out = static_cast<Real*>(batch.out) + line * (n_features + 1);
     for (u32 feature = threadIdx.x; feature < n_features; feature += blockDim.x) {
-      const int slot = atlas.feature_slot[feature];
-      out[feature] = slot < 0 ? 0 : Real(sums(slot, tile_row) / atlas.divisor[output]);
+      const int slot = forest.feature_slot[feature];
+      out[feature] = slot < 0 ? 0 : Real(sums(slot, tile_row) / forest.divisor[output]);
     }
-    if (threadIdx.x == 0) out[n_features] = Real(atlas.bias[output]);
+    if (threadIdx.x == 0) out[n_features] = Real(forest.bias[output]);
   }
 }

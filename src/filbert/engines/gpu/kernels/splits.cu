@@ -104,9 +104,9 @@ INLINE bool goes_right(const Reader& reader, Key bound, u32 test, Key key) {
 
 // Fills a tile with keys, column after column, so that threads of different rows never meet in a
 // bank whichever columns they ask for. A warp loads 8 columns of 4 rows: whole memory sectors.
-INLINE void load_tile(const Reader& reader, const Batch& batch, const Seat& seat, Key* tile) {
+INLINE void load_tile(const Reader& reader, const Batch& batch, const TilePosition& position, Key* tile) {
   const int shift = batch.layout.row_shift;
-  const Real* rows = batch.rows + seat.first_row * reader.n_features;
+  const Real* rows = batch.rows + position.first_row * reader.n_features;
   const u32 cells = (reader.n_columns + 7 & ~7u) << shift;
   constexpr int LOADS = 4;  // in flight per thread
 #pragma unroll 1
@@ -116,8 +116,8 @@ INLINE void load_tile(const Reader& reader, const Batch& batch, const Seat& seat
 #pragma unroll
     for (int n = 0; n < LOADS; ++n) {
       const u32 i = first + n * blockDim.x;
-      const u32 row = i >> 3 & (seat.tile_rows - 1), column = (i >> shift & ~7u) | (i & 7);
-      const bool wanted = row < seat.live_rows && column < reader.n_columns;
+      const u32 row = i >> 3 & (position.tile_rows - 1), column = (i >> shift & ~7u) | (i & 7);
+      const bool wanted = row < position.live_rows && column < reader.n_columns;
       place[n] = wanted ? (column << shift) + row : cells;
       word[n] = reader.columns[min(column, reader.n_columns - 1)];
       cell[n] = wanted ? rows[u64(row) * reader.n_features + (word[n] & BELOW_FLAGS)] : 0;

@@ -1,7 +1,7 @@
 // The packed forest, and the walk from roots to leaves.
 
-// An inner node's left child lies `step` bytes further on, and its right child next. Steps are
-// relative, so trees can be copied anywhere. A leaf has step 0, and its bound is its index.
+// An inner node's left child lies `child_offset` bytes further on, and its right child next. Offsets are
+// relative, so trees can be copied anywhere. A leaf has offset 0, and its bound is its index.
 // Fields share whole words, which makes the compiler fetch a node with one load.
 #if WIDE_NODES
 struct __align__(16) Node {
@@ -9,15 +9,15 @@ struct __align__(16) Node {
   INLINE Key bound() const { return Key(low); }
   INLINE u32 test() const { return u32(high); }  // flags, column
   INLINE u32 column() const { return test() & BELOW_FLAGS; }
-  INLINE u32 step() const { return u32(high >> 32); }
+  INLINE u32 child_offset() const { return u32(high >> 32); }
 };
 #else
 struct Node {
   u64 word;
   INLINE Key bound() const { return Key(word); }
-  INLINE u32 test() const { return u32(word >> 32); }  // flags, 18 bits of step in nodes, 12 bits of column
+  INLINE u32 test() const { return u32(word >> 32); }  // flags, 18 bits of child offset in nodes, 12 bits of column
   INLINE u32 column() const { return test() & 0xfff; }
-  INLINE u32 step() const { return (test() & BELOW_FLAGS & ~0xfffu) >> 9; }
+  INLINE u32 child_offset() const { return (test() & BELOW_FLAGS & ~0xfffu) >> 9; }
 };
 #endif
 
@@ -65,19 +65,19 @@ INLINE void walk(const Reader& reader, const Node* nodes, const Row& row, u32* a
 #pragma unroll
   for (int w = 0; w < WALKS; ++w) node[w] = at_byte(nodes, at[w]);
   while (true) {
-    u32 any_step = 0;
+    u32 any_inner = 0;
 #pragma unroll
-    for (int w = 0; w < WALKS; ++w) any_step |= node[w].step();
-    if (!any_step) break;
+    for (int w = 0; w < WALKS; ++w) any_inner |= node[w].child_offset();
+    if (!any_inner) break;
     Key key[WALKS];
 #pragma unroll
     for (int w = 0; w < WALKS; ++w) key[w] = row.key(reader, node[w].column());
 #pragma unroll
     for (int w = 0; w < WALKS; ++w) {
-      const u32 step = node[w].step();
-      at[w] += step;
+      const u32 child_offset = node[w].child_offset();
+      at[w] += child_offset;
       if (goes_right(reader, node[w].bound(), node[w].test(), key[w])) at[w] += sizeof(Node);
-      if (step) node[w] = at_byte(nodes, at[w]);
+      if (child_offset) node[w] = at_byte(nodes, at[w]);
     }
   }
 #pragma unroll

@@ -1,0 +1,76 @@
+"""Between the requests and responses of Triton's Python module, and the arrays that a Batcher takes and gives."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+from filbert.backend.batching import Batcher, Outcome, SoundRequest
+from filbert.backend.instance import Instance
+from filbert.engines.protocol import Array
+from filbert.errors import FilbertError, InputError
+
+logger = logging.getLogger("filbert")
+
+Request = Any
+Response = Any
+
+
+class Responder:
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._batcher = instance, Batcher(instance)
+
+    def respond(self, requests: list[Request]) -> list[Response]:
+        if self._batcher.is_plain:
+            try:
+                return self._respond_plainly(requests)
+            except Exception:
+                # Rows in GPU memory, or a fault. The general path handles the first and pins the second on its request.
+                logger.debug("leaving the plain path", exc_info=True)
+        with self._instance.activate():
+            return [_response(outcome) for outcome in self._batcher.answer(list(map(self._read, requests)))]
+
+    def _respond_plainly(self, requests: list[Request]) -> list[Response]:
+        """With just the four calls into Triton per request that there must be."""
+        parts = self._batcher.answer_plainly([request.inputs()[0].as_numpy() for request in requests])
+        name, tensor, response = self._batcher.output_names[0], pb_utils.Tensor, pb_utils.InferenceResponse
+        return [response([tensor(name, part)]) for part in parts]
+
+    def _read(self, request: Request) -> SoundRequest | Exception:
+        try:
+            inputs = {tensor.name(): self._array(tensor) for tensor in request.inputs()}
+            return self._batcher.read(inputs, list(request.requested_output_names()))
+        except Exception as error:
+            return error
+
+    def _array(self, tensor: Any) -> Array:
+        array, shape = tensor.as_numpy() if tensor.is_cpu() else self._instance.adopt(tensor), tensor.shape()
+        # `shape_guard` gives an empty array for these.
+        if tuple(shape) != array.shape:
+            raise InputError(f"{tensor.name()} has shape {list(map(int, shape))}, which is too large for any array")
+        return array
+
+
+def _response(outcome: Outcome) -> Response:
+    if isinstance(outcome, Exception):
+        return _failure(outcome)
+    try:
+        return pb_utils.InferenceResponse([_tensor(name, values) for name, values in outcome.items()])
+    except Exception as error:
+        return _failure(error)
+
+
+def _tensor(name: str, values: Array) -> Any:
+    if isinstance(values, np.ndarray):
+        # Not by DLPack, which is slower for host arrays and kills some stubs.
+        return pb_utils.Tensor(name, values)
+    return pb_utils.Tensor.from_dlpack(name, values)
+
+
+def _failure(error: Exception) -> Response:
+    if not isinstance(error, FilbertError | MemoryError):
+        logger.error("a request failed", exc_info=error)
+    message = f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
+    code = pb_utils.TritonError.INVALID_ARG if isinstance(error, InputError) else pb_utils.TritonError.INTERNAL
+    return pb_utils.InferenceResponse([], pb_utils.TritonError(message, code))

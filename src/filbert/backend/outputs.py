@@ -1,0 +1,96 @@
+"""The one table of further outputs. A config, `filbert add` and the server all work from it.
+
+It imports no NumPy, since `filbert --help` reads it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from filbert.backend.tensors import FLOATS, INTEGERS, STRING, Offer
+from filbert.errors import ConfigError
+
+if TYPE_CHECKING:
+    from filbert.backend.answers import Predictor
+    from filbert.model import Model
+
+SHAP = "treeshap_output"
+
+
+@dataclass(frozen=True)
+class Output:
+    flag: str
+    """Of `filbert add`."""
+    meaning: str
+    offer: Callable[["Model"], Offer]
+    """Raises if the model cannot give it."""
+    compute: Callable[["Predictor", Any, Any], Any]
+    """From (rows, features) and their base margins or None, on the host or a device."""
+    needs_shap: bool = False
+    is_per_tree: bool = False
+    """Whether its first dim counts the trees, of which the next version will hardly have as many."""
+
+
+def margins_offer(model: "Model") -> Offer:
+    return Offer(((model.answers.n_outputs,),), FLOATS, "there is one margin per output of the model")
+
+
+def _shap_offer(model: "Model") -> Offer:
+    from filbert.model.shapley import check_explainable
+
+    check_explainable(model.ensemble)
+    n_outputs, n_explained = model.answers.n_outputs, model.features.n_explained
+    shape = (n_explained + 1,) if n_outputs == 1 else (n_outputs, n_explained + 1)
+    return Offer((shape,), FLOATS, f"each output of the model has {n_explained} features and a bias")
+
+
+def _leaves_offer(model: "Model") -> Offer:
+    return Offer(((model.ensemble.n_trees,),), INTEGERS, f"the model has {model.ensemble.n_trees} trees")
+
+
+def _per_tree_offer(model: "Model") -> Offer:
+    n_trees, width = model.ensemble.n_trees, model.ensemble.leaf_width
+    return Offer(((n_trees,) if width == 1 else (n_trees, width),), FLOATS, f"the model has {n_trees} trees")
+
+
+def _labels_offer(model: "Model") -> Offer:
+    if not model.answers.classes:
+        raise ConfigError(f"label_output needs a classifier; this model is for {model.answers.task.value}")
+    return Offer(((model.answers.n_targets,),), (STRING,), "there is one label per target")
+
+
+FURTHER_OUTPUTS = {
+    SHAP: Output(
+        "--shap",
+        "SHAP values, bias last",
+        _shap_offer,
+        lambda predictor, rows, base: predictor.forest.shap_values(rows, base_margin=base),
+        needs_shap=True,
+    ),
+    "margin_output": Output(
+        "--margin",
+        "values before the link function",
+        margins_offer,
+        lambda predictor, rows, base: predictor.forest.predict_margin(rows, base_margin=base),
+    ),
+    "leaf_output": Output(
+        "--leaf",
+        "each tree's leaf number",
+        _leaves_offer,
+        lambda predictor, rows, _: predictor.forest.apply(rows),
+        is_per_tree=True,
+    ),
+    "per_tree_output": Output(
+        "--per-tree",
+        "each tree's leaf value",
+        _per_tree_offer,
+        lambda predictor, rows, _: predictor.forest.predict_per_tree(rows),
+        is_per_tree=True,
+    ),
+    "label_output": Output(
+        "--label",
+        "the class label, as text",
+        _labels_offer,
+        lambda predictor, rows, base: predictor.label_texts(rows, base),
+    ),
+}

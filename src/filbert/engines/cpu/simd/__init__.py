@@ -1,0 +1,1 @@
+"""What kernels are written in: vectors, pointers and byte shuffles for Numba. It knows nothing of forests."""

@@ -1,0 +1,1 @@
+"""The bit-sliced kernel, for many rows."""

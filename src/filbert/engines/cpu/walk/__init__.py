@@ -1,0 +1,1 @@
+"""The lockstep walk, for few rows and for very large trees."""

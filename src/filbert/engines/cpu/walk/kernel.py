@@ -1,0 +1,155 @@
+"""The lockstep walk, for few rows and for very large trees.
+
+A group of trees descends together with no branch on any one node, so the processor overlaps their
+cache misses. A leaf leads to itself, and the group stops once every tree has reached one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filbert.engines.cpu.answers import LEAVES, SUM_LANES, ResponsePlan, respond
+from filbert.engines.cpu.program import next_block
+from filbert.engines.cpu.simd.jit import as_int, inline
+from filbert.engines.cpu.simd.memory import Bytes, Float64s, Int32s, Int64s, local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.vectors import choose, splat, store
+from filbert.engines.cpu.walk.row_keys import RowKeys, stage_row
+
+GROUP = 12
+
+COMPACT, COMPACT_MASKS, WIDE, WIDE_TABLES = range(4)
+"""Node layouts. A node holds a key, the place of the row's key to compare it with, and how far on its left child is.
+
+COMPACT: one word; from the top, 32 bits of key, 16 of distance and 16 of place. The row goes right if
+    its staged word is above the node's, unsigned.
+COMPACT_MASKS: the same after ANDing the node with the row's mask, which for a category is one bit.
+WIDE: a word with 32 bits of distance and 32 of place, and the key in `wide_keys`.
+WIDE_TABLES: the same, but a categorical node's key is the start of its bits in `membership`.
+
+A leaf has place and distance 0, and for a key its index in the Ensemble's leaves or, to spare a cache
+miss where that is exact enough, its value as a float32.
+"""
+
+
+class Nodes(NamedTuple):
+    layout: int
+    words: Int64s
+    wide_keys: Int64s
+    membership: Bytes
+    """A bit for each rank of a categorical column. The first two bits are 0 and 1."""
+    hold_values: bool
+    leaf: Int32s
+    """Where nodes hold values, each leaf's index."""
+
+
+class Walk(NamedTuple):
+    row_keys: RowKeys
+    response: ResponsePlan
+    nodes: Nodes
+    n_trees: int
+    n_groups: int
+    depth: Int32s
+    output: Int32s
+    roots: Int32s
+    """GROUP to a group, like `tree_number`. Spare places hold a leaf whose value is 0, of tree number -1."""
+    tree_number: Int32s
+    leaf_width: int
+    n_leaves: int
+    leaf_values: Float64s
+    """(leaf width, n_leaves)"""
+    block_rows: int
+    sums_stride: int
+    keys_at: int
+    sums_at: int
+
+
+@inline
+def _descend(nodes: Nodes, layout: int, keys: Any, masks: Any, at: Any) -> bool:
+    """Moves the group one level down, and tells whether any tree was still above its leaf."""
+    moving = 0
+    for tree in range(GROUP):
+        word = nodes.words[at[tree]]
+        if layout < WIDE:
+            place, distance = word & 0xFFFF, (word & 0xFFFFFFFF) >> 16
+            key = word & masks[place] if layout == COMPACT_MASKS else word
+        else:
+            place, distance, key = word & 0xFFFFFFFF, word >> 32, nodes.wide_keys[at[tree]]
+        right = np.uint64(key) < np.uint64(keys[place])
+        if layout == WIDE_TABLES:
+            bit = choose(masks[place] < 0, right, key + keys[place])
+            right = (nodes.membership[bit >> 3] >> (bit & 7)) & 1 != 0
+        at[tree] += distance + right
+        moving |= distance
+    return moving != 0
+
+
+@inline
+def _leaf_of(nodes: Nodes, layout: int, node: int) -> int:
+    return nodes.words[node] >> 32 if layout < WIDE else nodes.wide_keys[node]
+
+
+@inline
+def _record_leaves(nodes: Nodes, layout: int, at: Any, tree_number: Any, out: Any) -> None:
+    for tree in range(GROUP):
+        if tree_number[tree] >= 0:
+            out[tree_number[tree]] = nodes.leaf[at[tree]] if nodes.hold_values else _leaf_of(nodes, layout, at[tree])
+
+
+@inline
+def _add_leaves(plan: Walk, layout: int, at: Any, sums: Any) -> None:
+    even = odd = 0.0
+    if layout < WIDE and plan.nodes.hold_values:
+        held = pointer_to(np.float32, plan.nodes.words) + 1
+        for tree in range(0, GROUP, 4):
+            even += (held[2 * at[tree]] + held[2 * at[tree + 1]]) + (held[2 * at[tree + 2]] + held[2 * at[tree + 3]])
+        sums[0] += even
+        return
+    for k in range(plan.leaf_width):
+        values, even, odd = plan.leaf_values + k * plan.n_leaves, 0.0, 0.0
+        for tree in range(0, GROUP, 2):
+            even += values[_leaf_of(plan.nodes, layout, at[tree])]
+            odd += values[_leaf_of(plan.nodes, layout, at[tree + 1])]
+        sums[k * plan.sums_stride] += even + odd
+
+
+@inline
+def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sums: Any, leaves: Any) -> None:
+    at = local_integers(GROUP)
+    for group in range(plan.n_groups):
+        for row in range(n_rows):
+            row_keys = keys + row * plan.row_keys.n_words
+            for tree in range(GROUP):
+                at[tree] = plan.roots[group * GROUP + tree]
+            for _ in range(plan.depth[group]):
+                if not _descend(plan.nodes, layout, row_keys, row_keys + plan.row_keys.masks_at, at):
+                    break
+            if form == LEAVES:
+                _record_leaves(plan.nodes, layout, at, plan.tree_number + group * GROUP, leaves + row * plan.n_trees)
+            else:
+                _add_leaves(plan, layout, at, sums + (plan.output[group] * plan.sums_stride + row))
+
+
+def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> None:
+    plan = open_plan(Walk, words)
+    keys, sums = pointer_to(np.int64, scratch + plan.keys_at), pointer_to(np.float64, scratch + plan.sums_at)
+    start = next_block(cursor, as_int(0), plan.block_rows)
+    while start < n_rows:
+        n = min(plan.block_rows, n_rows - start)
+        for row in range(n):
+            stage_row(plan.row_keys, rows, start + row, scratch, keys + row * plan.row_keys.n_words)
+        for output in range(plan.response.n_outputs):
+            for row in range(0, n, SUM_LANES):
+                store(sums + (output * plan.sums_stride + row), splat(np.float64, SUM_LANES, 0))
+        leaves = pointer_to(np.int32, out) + start * plan.n_trees
+        # A constant layout gives each its own loop.
+        if plan.nodes.layout == COMPACT:
+            _walk_groups(plan, as_int(COMPACT), keys, n, form, sums, leaves)
+        elif plan.nodes.layout == COMPACT_MASKS:
+            _walk_groups(plan, as_int(COMPACT_MASKS), keys, n, form, sums, leaves)
+        elif plan.nodes.layout == WIDE:
+            _walk_groups(plan, as_int(WIDE), keys, n, form, sums, leaves)
+        else:
+            _walk_groups(plan, as_int(WIDE_TABLES), keys, n, form, sums, leaves)
+        if form != LEAVES:
+            respond(plan.response, sums, plan.sums_stride, start, n, form, base, out)
+        start = next_block(cursor, start + n, plan.block_rows)

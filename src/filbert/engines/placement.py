@@ -1,0 +1,40 @@
+"""Where an array lies, on the host or on an engine's device, and moving it between the two."""
+
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.protocol import Array, DeviceEngine, Engine
+from filbert.errors import InputError
+
+_DLPACK_CUDA_DEVICES = (2, 13)
+
+
+def is_on_device(array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return False
+    if hasattr(type(array), "__dlpack_device__"):
+        return array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+    interface = "__cuda_array_interface__"
+    return hasattr(type(array), interface) or interface in getattr(array, "__dict__", ())
+
+
+def device_of(engine: Engine) -> DeviceEngine:
+    """The engine, which must be one that can take an array in GPU memory."""
+    if engine.name != "gpu":
+        raise InputError(f"the array is in GPU memory, but this forest runs on the {engine.name} engine")
+    return cast(DeviceEngine, engine)
+
+
+def to_host(engine: Engine, array: Array) -> NDArray[Any]:
+    return array if isinstance(array, np.ndarray) else device_of(engine).to_host(array)
+
+
+def like(engine: Engine, rows: Array, array: NDArray[Any]) -> Array:
+    """A host array, moved to where the rows are."""
+    return array if isinstance(rows, np.ndarray) else device_of(engine).to_device(array)
+
+
+def to_float64(engine: Engine, array: Array) -> Array:
+    return array.astype(np.float64) if isinstance(array, np.ndarray) else device_of(engine).to_float64(array)

@@ -1,0 +1,86 @@
+"""Takes a caller's rows, wherever they lie and whatever holds them, to an engine and back."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from filbert.engines import EngineChoice
+from filbert.engines.placement import device_of, is_on_device, to_float64
+from filbert.engines.protocol import Array, Engine
+from filbert.errors import EngineUnusableError, InputError
+from filbert.inputs import read_base_margin, row_blocks
+from filbert.model import Model
+from filbert.model.features import FLOATS
+from filbert.process.preparing import PREPARING
+
+BlockFunction = Callable[[Engine, Array, Array | None], Array]
+"""Answers one block of engine-ready rows, given their base margins."""
+
+Result = TypeVar("Result")
+
+
+class Runner:
+    """A model on the first engine of a choice that works."""
+
+    def __init__(self, model: Model, choice: EngineChoice) -> None:
+        self.model, self.choice = model, choice
+        self.engine = choice.start(model.ensemble)
+        self.direct_shape = (model.features.n_inputs,) if model.features.takes_matrices_as_they_are else None
+        """The shape of a row that an engine can read as it is, if any can."""
+
+    def run(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
+        if is_on_device(X):
+            return self._run_on_device(X, base_margin, function)
+        n_rows, blocks = row_blocks(X, self.model)
+        base = None if base_margin is None else self._read_base_margin(base_margin, n_rows)
+        out, done = None, 0
+        for rows in blocks:
+            part = self.attempt(function, rows, None if base is None else base[done : done + len(rows)])
+            if len(part) == n_rows:
+                return part
+            if out is None:
+                out = np.empty((n_rows, *part.shape[1:]), part.dtype)
+            out[done : done + len(part)] = part
+            done += len(part)
+        if done != n_rows:
+            raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
+        return out
+
+    def attempt(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Calls the function with the engine and the arguments, and again with the next if that one is unusable."""
+        engine = self.engine
+        try:
+            return function(engine, *arguments)
+        except EngineUnusableError as error:
+            self.fall_back(engine, error)
+        return self.attempt(function, *arguments)
+
+    def fall_back(self, failed: Engine, error: EngineUnusableError) -> None:
+        """Kernels are compiled as calls need them, so an engine that started can still turn out to be unusable."""
+        with PREPARING:
+            if self.engine is failed:
+                self.engine = self.choice.fall_back(self.model.ensemble, failed.name, error)
+
+    def widened(self, rows: Array) -> Array:
+        """A matrix as float64 that reaches the same leaves, and so gives an answer with all its digits."""
+        return self.model.features.keep_missing(to_float64(self.engine, rows), rows.dtype)
+
+    def _run_on_device(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
+        engine = device_of(self.engine)
+        with engine.activate():
+            rows = engine.adopt(X)
+            if rows.shape[1:] != self.direct_shape:
+                # The host path re-codes categories, or words the error for a wrong shape.
+                answers = self.run(engine.to_host(rows), base_margin, function)
+                return engine.to_device(answers) if answers.dtype.kind in "biuf" else answers
+            base = None if base_margin is None else engine.to_device(self._read_base_margin(base_margin, len(rows)))
+            return function(engine, rows if rows.dtype in FLOATS else self.model.features.matrix_as_floats(rows), base)
+
+    def _read_base_margin(self, given: Any, n_rows: int) -> Array:
+        """What replaces the model's base, on the host."""
+        if is_on_device(given):
+            engine = device_of(self.engine)
+            with engine.activate():
+                given = engine.to_host(engine.adopt(given))
+        return read_base_margin(given, n_rows, self.model)

@@ -1,0 +1,136 @@
+"""The last stage: from an Ensemble's margins and values to what the training library answers."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.errors import ConfigError
+
+_LEAST_GAP = 1e-6
+
+
+class Task(Enum):
+    REGRESSION = "regression"
+    BINARY = "binary classification"
+    """Each output is the probability of the second class, for a target of its own."""
+    MULTICLASS = "multiclass classification"
+    """The outputs are one equal run of class probabilities per target, padded with zeros."""
+    ANOMALY = "anomaly detection"
+    """The one output is scikit-learn's `score_samples` negated; the classes are inlier (1) and outlier (-1)."""
+
+
+class Adjustment(Enum):
+    """A last step after the link function, for the few objectives whose outputs depend on each other."""
+
+    SORT = "quantiles in ascending order"
+    ACCUMULATE = "expectiles as a first value and positive gaps"
+    VARIANCE = "a mean and the variance for a log standard deviation"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How the training library picks a class: a lone score above `boundary`, else the first largest score."""
+
+    on_margin: bool = False
+    boundary: float = 0.5
+    inclusive: bool = False
+
+
+class Threshold(Decision):
+    """A caller's own boundary, which also applies to the second of two class probabilities."""
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """An isolation forest scores a row `-2 ** -(mean depth / usual_depth)`; below `offset` it is an outlier."""
+
+    usual_depth: float
+    offset: float
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    n_outputs: int
+    task: Task = Task.REGRESSION
+    classes: tuple[NDArray[Any], ...] = ()
+    """The labels that `predict` chooses from, one array per target."""
+    decision: Decision = Decision()
+    adjustment: Adjustment | None = None
+    isolation: Isolation | None = None
+    adds_base_margin: bool = False
+    """Whether a row's base margin is added to the model's own base, and does not replace it."""
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.task in (Task.BINARY, Task.MULTICLASS)
+
+    @property
+    def has_lone_scores(self) -> bool:
+        """Whether each score is compared with a boundary, and not with the others."""
+        return self.task is Task.BINARY or (self.n_outputs == 1 and self.task is not Task.MULTICLASS)
+
+    @property
+    def has_score_per_class(self) -> bool:
+        """Whether it has one target, and an output for each of its classes."""
+        return self.task is Task.MULTICLASS and len(self.classes) == 1
+
+    @property
+    def has_two_columns(self) -> bool:
+        """Whether it has two classes with an output each, as a scikit-learn forest does."""
+        return self.has_score_per_class and self.n_outputs == 2
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether, taken as a classifier, it decides between two classes for one target."""
+        return self.has_two_columns or (self.has_lone_scores and self.n_outputs == 1)
+
+    @property
+    def n_targets(self) -> int:
+        """Of its classes. A regressor that is taken as a classifier has one."""
+        return max(1, len(self.classes))
+
+    def decision_for(self, threshold: float | None) -> Decision:
+        """The model's own rule, unless a threshold is given and the model has two classes to put it between."""
+        if threshold is None:
+            return self.decision
+        if not isinstance(threshold, Real) or math.isnan(threshold):
+            raise ConfigError(f"threshold is {threshold!r}; expected a number")
+        return Threshold(boundary=float(threshold)) if self.has_lone_scores or self.has_two_columns else self.decision
+
+    def class_indexes(self, scores: NDArray[Any], decision: Decision) -> NDArray[np.int64]:
+        """(rows, targets) class indexes for the training library's own scores."""
+        if not self.has_lone_scores:
+            if not isinstance(decision, Threshold):
+                return scores.reshape(len(scores), self.n_targets, -1).argmax(axis=2)
+            scores = scores[:, 1:]
+        with np.errstate(over="ignore"):
+            boundary = scores.dtype.type(decision.boundary)
+        return (scores >= boundary if decision.inclusive else scores > boundary).astype(np.int64)
+
+    def labels_of(self, indexes: NDArray[np.int64]) -> NDArray[Any]:
+        """What the training library's `predict` gives for (rows, targets) class indexes."""
+        labels = [classes[indexes[:, target]] for target, classes in enumerate(self.classes)]
+        return labels[0] if len(labels) == 1 else np.stack(labels, axis=1)
+
+    def by_target(self, values: Any) -> list[Any]:
+        """Each target's own class probabilities, without the padding."""
+        run = self.n_outputs // len(self.classes)
+        return [values[:, target * run :][:, : len(labels)] for target, labels in enumerate(self.classes)]
+
+    def adjusted(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Changes (rows, outputs) values in place, and returns them."""
+        with np.errstate(over="ignore"):
+            match self.adjustment:
+                case Adjustment.SORT:
+                    values.sort(axis=1)
+                case Adjustment.ACCUMULATE:
+                    values[:, 1:] = np.logaddexp(0, values[:, 1:]) + _LEAST_GAP
+                    values.cumsum(axis=1, out=values)
+                case Adjustment.VARIANCE:
+                    values[:, 1] = np.exp(2 * values[:, 1])
+        return values

@@ -1,0 +1,93 @@
+"""From category values to the codes that training gave them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.errors import InputError, listed
+from filbert.process.preparing import prepared_property
+
+UNSEEN = -1.0
+LOST_CHARACTER = "\N{REPLACEMENT CHARACTER}"
+"""Pads the name of a category whose end the training library failed to save."""
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The values that training saw in each categorical feature. Splits test a value's place in its list."""
+
+    values: tuple[tuple[Any, ...], ...]
+    features: tuple[int, ...] | None
+    """The feature of each list. None where only a frame's own categorical columns can tell."""
+    in_matrices: bool = False
+    """Whether a matrix of numbers holds the values too, and not already their places."""
+    unseen_is_error: bool = False
+    """Otherwise an unseen value is missing."""
+
+
+class Coder:
+    """For one feature. A missing value gets the code NaN, and one that training never saw gets UNSEEN."""
+
+    def __init__(self, known: tuple[Any, ...], missing_value: float) -> None:
+        self.known = known
+        self.is_text = any(isinstance(value, str) for value in known)
+        self.is_mixed = self.is_text and any(isinstance(value, Real) for value in known)
+        self.has_cut_names = any(isinstance(value, str) and value.endswith(LOST_CHARACTER) for value in known)
+        # scikit-learn takes None for a category of its own.
+        self._codes = {None: np.nan, missing_value: np.nan} | {value: code for code, value in enumerate(known)}
+        self._missing_value = missing_value
+
+    def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
+        return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
+
+    def could_be(self, values: Sequence[Any]) -> bool:
+        """Whether these are the known categories, in order, as far as their names were saved."""
+        return len(values) == len(self.known) and all(
+            value == known
+            or (self.is_text and len(value) == len(known) and value.startswith(known.rstrip(LOST_CHARACTER)))
+            for value, known in zip(values, self.known, strict=True)
+        )
+
+    def refusal_of(self, unseen: Any, library: str) -> InputError:
+        """Its message follows the name of a column."""
+        if self.has_cut_names:
+            return InputError(
+                f"holds {unseen!r:.60}, which cannot be looked up: XGBoost before 3.4 cuts short category names that "
+                "are not ASCII. Pass a pandas column with just the categories of training, or a matrix of their codes"
+            )
+        return InputError(
+            f"holds {unseen!r:.60}, which {library} refuses since training never saw it; "
+            f"expected one of {listed(self.known)}"
+        )
+
+    def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
+        """For a column of a matrix of numbers. Since it cannot hold text, it stands for text categories by code."""
+        values, codes = self._sorted
+        if cells.dtype.kind != "f" and np.abs(values[:-1]).max(initial=0) >= 2.0**53 and not self.is_text:
+            distinct, place = np.unique(cells, return_inverse=True)
+            return self.code_values(distinct.tolist())[place]
+        place = np.searchsorted(values, cells)
+        unmatched = np.where(np.isnan(cells) | (cells == self._missing_value), self._codes[None], UNSEEN)
+        return np.where(values[place] == cells, codes[place], unmatched)
+
+    @prepared_property
+    def spellings(self) -> dict[Any, Any]:
+        """The known values by the text that stands for them. Text that is itself known stands for itself."""
+        spelt: dict[Any, Any] = {}
+        for value in self.known if self.is_mixed else ():
+            if isinstance(value, bool):
+                spelt |= dict.fromkeys((str(value), str(value).lower(), str(value).upper()), value)
+            elif isinstance(value, Real):
+                spelt |= dict.fromkeys((str(value), str(float(value)), str(float(value)).removesuffix(".0")), value)
+        return spelt | {value: value for value in self.known if isinstance(value, str)}
+
+    @prepared_property
+    def _sorted(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The known values in order, and their codes. NaN comes last, so that every search lands somewhere."""
+        values = np.array([*(range(len(self.known)) if self.is_text else self.known), np.nan], np.float64)
+        order = np.argsort(values)
+        return values[order], order.astype(np.float64)

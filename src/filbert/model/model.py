@@ -1,0 +1,30 @@
+"""A Model has three stages, and each of its training library's rules lives in one of them.
+
+rows -> features -> the matrix that splits read -> Ensemble -> margins and values -> answers -> classes and labels
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from filbert.model.answers import Answers
+from filbert.model.ensemble import Ensemble
+from filbert.model.features import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    features: Features
+    ensemble: Ensemble
+    answers: Answers
+    library: str = "unknown"
+    model_type: str | None = None
+    """The format it was read from, as a key of `readers.formats.MODEL_FILES`."""
+    n_rounds: int | None = None
+    """The boosting rounds in use."""
+    best_rounds: int | None = None
+    """The number of rounds that early stopping found best."""
+
+    @classmethod
+    def around(cls, ensemble: Ensemble, **answers: Any) -> "Model":
+        """The model whose rows go to the trees as they are: a regressor, unless fields of Answers say otherwise."""
+        return cls(Features(ensemble.n_features, ensemble.reading), ensemble, Answers(ensemble.n_outputs, **answers))

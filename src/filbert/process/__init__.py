@@ -1,0 +1,1 @@
+"""What all forests in a process share: its cores, helper threads, the lock for first use, and the cache on disk."""

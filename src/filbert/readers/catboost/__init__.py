@@ -1,0 +1,1 @@
+"""CatBoost's JSON export, and its fitted objects."""

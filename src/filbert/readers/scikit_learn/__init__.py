@@ -1,0 +1,1 @@
+"""scikit-learn's fitted estimators, which are stored as Treelite checkpoints."""

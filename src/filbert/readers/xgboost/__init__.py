@@ -1,0 +1,1 @@
+"""XGBoost's three file formats, and its fitted objects."""
