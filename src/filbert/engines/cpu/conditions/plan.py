@@ -1,6 +1,6 @@
 """Finds a forest's distinct conditions, and packs them as cut lists."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,60 +8,98 @@ from numpy.typing import NDArray
 from filbert.engines.cpu.conditions.kernel import FEWEST_LEVELS, MOST_CUTS, Conditions
 from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, threshold_keys
 from filbert.engines.cpu.simd.planes import CHUNK_BYTES, SPAN, pack_chunks
-from filbert.model.ensemble import Ensemble, Offsets, ragged_take
+from filbert.model.ensemble import Bools, Ensemble, Ints, Offsets, ragged_take
+
+
+class _Cuts(NamedTuple):
+    """Conditions of the form "the column's cell reaches the key"."""
+
+    column: Ints
+    key: NDArray[np.int64]
+    missing_right: Bools
+
+
+class _Tables(NamedTuple):
+    """The cut lists as the kernel searches them. The fields are those of `Conditions`."""
+
+    levels: NDArray[np.int64]
+    table_start: Offsets
+    tables: NDArray[np.uint8]
+    low_tables: NDArray[np.uint8]
 
 
 def plan_conditions(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[Conditions, Offsets]:
     """The plan, and for each inner node the condition that sends a row right."""
     cells, nodes = plan_cells(ensemble, dtype), ensemble.nodes
-    last_key = LAST_KEY64 if cells.wide_keys else LAST_KEY32
     inner = np.flatnonzero(nodes.column >= 0)
     by_category = nodes.category_set[inner] >= 0
     numeric, categorical = inner[~by_category], inner[by_category]
 
-    set_start, edge_keys = set_edges(ensemble, cells.wide_keys)
-    # Sets of like length follow each other, so the loop over their edges predicts well.
-    node_set = nodes.category_set[categorical]
-    sample, set_of_node = _distinct(
-        np.diff(set_start)[node_set], nodes.missing_right[categorical], nodes.column[categorical], node_set
-    )
-    sets = categorical[sample]
-    start, items = ragged_take(set_start, nodes.category_set[sets])
-    # A set that takes missing values gets one more edge, which they alone meet.
-    takes_missing = np.flatnonzero(nodes.missing_right[sets])
-    edge_set = np.concatenate([np.repeat(np.arange(len(sets)), np.diff(start)), takes_missing])
-
-    column = np.concatenate([nodes.column[numeric], nodes.column[sets[edge_set]]])
-    thresholds = threshold_keys(nodes.threshold[numeric], cells.wide_keys)
-    key = np.concatenate([thresholds, edge_keys[items], np.full(len(takes_missing), last_key, np.int64)])
-    missing_right = np.concatenate([nodes.missing_right[numeric], np.arange(len(edge_set)) >= len(items)])
-    cuts, cut_of = _distinct(column, key, missing_right)
-
+    edge_cuts, edge_set, n_sets, set_of_split = _sets_as_cuts(ensemble, categorical, cells.wide_keys)
+    cuts, cut_of_split, cut_of_edge = _merge_cuts(_threshold_cuts(ensemble, numeric, cells.wide_keys), edge_cuts)
     condition = np.empty(len(inner), np.int64)
-    condition[~by_category], condition[by_category] = cut_of[: len(numeric)], len(cuts) + set_of_node
-    place = np.arange(len(cuts)) - np.searchsorted(column[cuts], column[cuts])
-    first_cut = np.flatnonzero(place % MOST_CUTS == 0)
-    cut_start = np.append(first_cut, len(cuts))
-    levels, chunk_start, heap, continues = _eytzinger_tables(key[cuts], cut_start, last_key)
-    signed = heap ^ (0x0080808080808080 if cells.wide_keys else 0x808080)
-    flagged = np.flatnonzero(missing_right[cuts])
+    condition[~by_category] = cut_of_split
+    condition[by_category] = len(cuts.key) + set_of_split
+
+    cut_start = _cut_list_bounds(cuts.column)
+    cut_list_column = cuts.column[cut_start[:-1]]
+    search = _pack_tables(cuts.key, cut_start, cells.wide_keys)
+    met_by_missing = np.flatnonzero(cuts.missing_right)
     by_set = np.argsort(edge_set, kind="stable")
     plan = Conditions(
         cells=cells,
-        cut_list_start=np.searchsorted(column[cuts[first_cut]], np.arange(cells.n_columns + 1)),
-        n_cut_lists=len(first_cut),
-        levels=levels,
-        table_start=chunk_start * CHUNK_BYTES,
-        tables=pack_chunks((signed >> 32 if cells.wide_keys else signed).astype(np.int32), continues),
-        low_tables=pack_chunks(signed.astype(np.int32), continues) if cells.wide_keys else [],
+        cut_list_start=np.searchsorted(cut_list_column, np.arange(cells.n_columns + 1)),
+        n_cut_lists=len(cut_list_column),
+        levels=search.levels,
+        table_start=search.table_start,
+        tables=search.tables,
+        low_tables=search.low_tables,
         cut_start=cut_start,
-        missing_start=np.searchsorted(flagged, cut_start),
-        missing_right=flagged,
-        n_sets=len(sets),
-        edge_start=np.searchsorted(edge_set[by_set], np.arange(len(sets) + 1)),
-        edges=cut_of[len(numeric) :][by_set],
+        missing_start=np.searchsorted(met_by_missing, cut_start),
+        missing_right=met_by_missing,
+        n_sets=n_sets,
+        edge_start=np.searchsorted(edge_set[by_set], np.arange(n_sets + 1)),
+        edges=cut_of_edge[by_set],
     )
     return plan, condition
+
+
+def _threshold_cuts(ensemble: Ensemble, splits: Offsets, wide: bool) -> _Cuts:
+    nodes = ensemble.nodes
+    return _Cuts(nodes.column[splits], threshold_keys(nodes.threshold[splits], wide), nodes.missing_right[splits])
+
+
+def _sets_as_cuts(ensemble: Ensemble, splits: Offsets, wide: bool) -> tuple[_Cuts, Offsets, int, Offsets]:
+    """For the splits' distinct set conditions: a cut per edge, each edge's set, how many sets, each split's set."""
+    nodes = ensemble.nodes
+    set_start, edge_keys = set_edges(ensemble, wide)
+    category_set = nodes.category_set[splits]
+    # Sets of like length follow each other, so the loop over their edges predicts well.
+    n_edges = np.diff(set_start)[category_set]
+    sample, set_of_split = _distinct(n_edges, nodes.missing_right[splits], nodes.column[splits], category_set)
+    split_of_set = splits[sample]
+    n_sets = len(split_of_set)
+
+    edge_start, picked_edges = ragged_take(set_start, nodes.category_set[split_of_set])
+    # A set that takes missing values gets one more edge, which they alone meet.
+    takes_missing = np.flatnonzero(nodes.missing_right[split_of_set])
+    edge_set = np.concatenate([np.repeat(np.arange(n_sets), np.diff(edge_start)), takes_missing])
+    edge_cuts = _Cuts(
+        column=nodes.column[split_of_set[edge_set]],
+        key=np.concatenate([edge_keys[picked_edges], np.full(len(takes_missing), _last_key(wide), np.int64)]),
+        missing_right=np.arange(len(edge_set)) >= len(picked_edges),
+    )
+    return edge_cuts, edge_set, n_sets, set_of_split
+
+
+def _merge_cuts(thresholds: _Cuts, edges: _Cuts) -> tuple[_Cuts, Offsets, Offsets]:
+    """The distinct cuts, sorted by column and key, and which of them each threshold and each edge is."""
+    column = np.concatenate([thresholds.column, edges.column])
+    key = np.concatenate([thresholds.key, edges.key])
+    missing_right = np.concatenate([thresholds.missing_right, edges.missing_right])
+    sample, cut_of = _distinct(column, key, missing_right)
+    n_thresholds = len(thresholds.key)
+    return _Cuts(column[sample], key[sample], missing_right[sample]), cut_of[:n_thresholds], cut_of[n_thresholds:]
 
 
 def _distinct(*fields: NDArray[Any]) -> tuple[Offsets, Offsets]:
@@ -75,16 +113,48 @@ def _distinct(*fields: NDArray[Any]) -> tuple[Offsets, Offsets]:
     return order[is_new], combination
 
 
-def _eytzinger_tables(keys: NDArray[np.int64], cut_start: Offsets, padding: int) -> tuple[NDArray[Any], ...]:
-    """Each cut list's levels and first chunk; all chunks of keys in Eytzinger layout; which continue a level."""
-    n_cuts = np.diff(cut_start)
-    levels = np.maximum(np.frexp(n_cuts)[1], FEWEST_LEVELS).astype(np.int64)
+def _cut_list_bounds(cut_column: Ints) -> Offsets:
+    """Each cut list's first cut, and where the last list ends. A list has up to MOST_CUTS cuts of one column."""
+    place_in_column = np.arange(len(cut_column)) - np.searchsorted(cut_column, cut_column)
+    return np.append(np.flatnonzero(place_in_column % MOST_CUTS == 0), len(cut_column))
+
+
+def _pack_tables(keys: NDArray[np.int64], cut_start: Offsets, wide: bool) -> _Tables:
+    """Each cut list as a full binary search tree in whole chunks, padded with a key that no value reaches."""
+    levels = np.maximum(np.frexp(np.diff(cut_start))[1], FEWEST_LEVELS).astype(np.int64)
     n_chunks = np.maximum((1 << levels) // SPAN, 1)
     chunk_start = np.cumsum(n_chunks) - n_chunks
-    cut_list = np.repeat(np.arange(len(n_cuts)), n_cuts)
-    rank = np.arange(len(keys)) - cut_start[cut_list] + 1
-    place = (rank + (1 << levels[cut_list])) // (2 * (rank & -rank))
-    heap = np.full(n_chunks.sum() * SPAN, padding, np.int64)
-    heap[chunk_start[cut_list] * SPAN + place] = keys
-    chunk = np.arange(n_chunks.sum()) - np.repeat(chunk_start, n_chunks)
-    return levels, chunk_start, heap.reshape(-1, SPAN), chunk & (chunk - 1) != 0
+    heaps = np.full(n_chunks.sum() * SPAN, _last_key(wide), np.int64)
+    heaps[_eytzinger_places(cut_start, levels, chunk_start * SPAN)] = keys
+
+    # A level starts at chunk 0 or at a power of two; any other chunk continues one.
+    chunk_in_list = np.arange(n_chunks.sum()) - np.repeat(chunk_start, n_chunks)
+    continues = chunk_in_list & (chunk_in_list - 1) != 0
+    tables, low_tables = _signed_planes(heaps.reshape(-1, SPAN), continues, wide)
+    return _Tables(levels, chunk_start * CHUNK_BYTES, tables, low_tables)
+
+
+def _eytzinger_places(cut_start: Offsets, levels: NDArray[np.int64], heap_start: Offsets) -> Offsets:
+    """Where each cut goes, when each sorted list is laid out breadth first with its root at `heap_start + 1`."""
+    cut_list = np.repeat(np.arange(len(levels)), np.diff(cut_start))
+    rank = np.arange(len(cut_list)) - cut_start[cut_list] + 1
+    # A rank's trailing zeros are its height in the search tree.
+    lowest_bit = rank & -rank
+    places: Offsets = heap_start[cut_list] + (rank + (1 << levels[cut_list])) // (2 * lowest_bit)
+    return places
+
+
+def _signed_planes(
+    chunks: NDArray[np.int64], continues: Bools, wide: bool
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """Byte planes of the keys' top 32 bits, and of the low 32 if they have 64."""
+    # The kernel compares bytes as signed, which only a key's top byte already is.
+    signed = chunks ^ (0x0080808080808080 if wide else 0x808080)
+    if not wide:
+        return pack_chunks(signed.astype(np.int32), continues), np.empty(0, np.uint8)
+    high, low = (signed >> 32).astype(np.int32), signed.astype(np.int32)
+    return pack_chunks(high, continues), pack_chunks(low, continues)
+
+
+def _last_key(wide: bool) -> int:
+    return LAST_KEY64 if wide else LAST_KEY32
