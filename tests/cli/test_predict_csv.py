@@ -2,8 +2,6 @@
 
 import csv
 import gzip
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -170,16 +168,14 @@ def test_faults_are_named(predict, named, spoil, flags, fragments):
     assert predict(named, spoil(named.rows), *flags).fails_with(*fragments)
 
 
-def test_python_does_not_exit_while_another_thread_holds_the_row_handler():
-    """Arrow's own thread is late only now and then, so one that always is stands in for it."""
-    program = """
-import os, threading, time
-from filbert.cli.tables.blank_rows import blank_row_skipper
+def test_a_line_of_spaces_is_skipped_between_rows_and_kept_within_a_cell(predict, nameless):
+    table = predict(nameless, ' \nid,a,b,c\n"x\n  \ny",1,2,3\n \t\nz,4,5,6\n  ', "--keep", "id").table
+    assert table["id"].tolist() == ["x\n  \ny", "z"]
+    np.testing.assert_allclose(table["margin"], nameless.estimator.predict([[1, 2, 3], [4, 5, 6]]), rtol=1e-5)
 
-def hold(handler):
-    time.sleep(0.2)
-    os.write(1, b"released")
 
-threading.Thread(target=hold, args=[blank_row_skipper()], daemon=True).start()
-"""
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout == b"released"
+def test_a_kept_column_is_found_whatever_its_case(predict, named):
+    rows = named.rows.assign(ID=[f"{n:03}" for n in range(40)])
+    outcome = predict(named, saved(rows), "--keep", "id")
+    assert_right(outcome, named)
+    assert outcome.table.iloc[:, 0].astype(int).tolist() == list(range(40))

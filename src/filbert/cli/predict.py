@@ -38,8 +38,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.tables.columns import Selection
+    from filbert.cli.tables.records import Dialect
     from filbert.cli.tables.scoring import Extras, score_file
-    from filbert.cli.tables.text import Dialect
     from filbert.cli.tables.writing import write_table
 
     if args.output and args.output.resolve() in (args.data.resolve(), args.model.resolve()):

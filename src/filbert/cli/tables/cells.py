@@ -25,6 +25,9 @@ def spellings(*words: str) -> list[str]:
     return [f"{before}{word}{after}" for word in words for before in ("", " ") for after in ("", " ")]
 
 
+TRUE, FALSE = spellings("1", "true", "True", "TRUE"), spellings("0", "false", "False", "FALSE")
+
+
 def is_cell(text: str) -> bool:
     """Whether a column's name could as well be its first value."""
     return text in MISSING or _VALUE.fullmatch(text) is not None

@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from filbert.cli.tables.binary import read_npy, read_parquet
 from filbert.cli.tables.columns import Selection, Table
-from filbert.cli.tables.text import Dialect, read_csv
+from filbert.cli.tables.records import Dialect
+from filbert.cli.tables.text import read_csv
 from filbert.cli.tables.writing import FOREIGN_SUFFIXES, PARQUET_SUFFIXES
 from filbert.errors import InputError
 from filbert.forest import Forest

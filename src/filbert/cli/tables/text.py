@@ -3,12 +3,9 @@
 import csv
 import io
 import logging
-import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from filbert.cli.tables.blank_rows import blank_row_skipper, without_decoding_tracebacks
-from filbert.cli.tables.cells import MISSING, Categories, column_types, is_cell, is_empty_row, spellings
+from filbert.cli.tables.cells import FALSE, TRUE, Categories, column_types, is_cell, is_empty_row
 from filbert.cli.tables.columns import Batch, Places, Selection, Table, as_features, empty_batch, find_places
+from filbert.cli.tables.records import ENCODING_ADVICE, LAYOUT_ADVICE, Dialect, find_fault, needs_tidying, tidy_copy
 from filbert.errors import InputError
 from filbert.model import Model
 
@@ -27,36 +24,24 @@ logger = logging.getLogger("filbert")
 BLOCK_BYTES = 1 << 20
 """Arrow reads a few dozen blocks ahead. No row can be longer than one."""
 
-_LAYOUT_ADVICE = "if it has a title, another delimiter or no header, pass --skip-rows, --delimiter or --no-header"
-_ENCODING_ADVICE = "pass the file's --encoding, such as cp1252 or utf-16"
-_BAD_CELL = re.compile(r"In CSV column #(\d+): Row #(\d+): CSV conversion error to (\w+): (.*)", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str | None
-    decimal: str
-    encoding: str
-    skip_rows: int
-    header: bool | None
-    na: Sequence[str]
-    empty_rows: str | None
-
 
 @contextmanager
 def read_csv(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Iterator[Table]:
     with ExitStack() as cleanup:
-        with _explaining_faults(dialect):
+        try:
             dialect = replace(dialect, delimiter=dialect.delimiter or _delimiter(path, dialect))
-            if dialect.encoding != "utf-8":
-                path = cleanup.enter_context(_in_utf8(path, dialect.encoding))
+            if needs_tidying(path, dialect):
+                path = cleanup.enter_context(tidy_copy(path, dialect, BLOCK_BYTES))
+        except UnicodeError as error:
+            raise _not_text(dialect, error) from error
+        with _explaining_faults(path, dialect):
             with _open(path, dialect, {}) as preview:
                 schema, first_rows = preview.schema, len(next(iter(preview), ()))
             names = [name.strip() for name in schema.names]
         if dialect.header is False:
             names = [str(number) for number in range(1, len(names) + 1)]
         places = _find_places(names, model, selection, dialect)
-        batches = _batches(path, dialect, column_types(schema, places, model), names, places, model)
+        batches = _batches(path, dialect, schema, names, places, model)
         estimate = int(first_rows * max(1.0, path.stat().st_size / BLOCK_BYTES))
         yield Table(batches, estimate if path.suffix.lower() in (".csv", ".tsv", ".txt") else None)
 
@@ -65,22 +50,12 @@ def _find_places(names: list[str], model: Model, selection: Selection, dialect: 
     try:
         places = find_places(names, model, selection, by_position=dialect.header is False)
     except InputError as error:
-        raise InputError(f"{error}; {_LAYOUT_ADVICE}") from error
+        raise InputError(f"{error}; {LAYOUT_ADVICE}") from error
     # One value is enough: the other cells of a first row may be text that only a later row would be refused for.
     has_value = any(is_cell(names[place]) or names[place] in dialect.na for place in places.present)
     if dialect.header is None and not model.features.names and has_value:
         raise InputError("its first line could be names or a row of values; pass --header or --no-header")
     return places
-
-
-@contextmanager
-def _in_utf8(path: Path, encoding: str) -> Iterator[Path]:
-    """A temporary copy. Arrow can recode as it reads, but from a thread that then hangs Python's exit after a fault."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="", suffix=".csv") as copy:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as original:
-            shutil.copyfileobj(original, copy)
-        copy.flush()
-        yield Path(copy.name)
 
 
 def _delimiter(path: Path, dialect: Dialect) -> str:
@@ -102,24 +77,22 @@ def _open(path: Path, dialect: Dialect, types: dict[str, pa.DataType]) -> Any:
         skip_rows=dialect.skip_rows,
         autogenerate_column_names=dialect.header is False,
     )
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=dialect.delimiter,
-        newlines_in_values=True,
-        invalid_row_handler=blank_row_skipper(),
-    )
+    parsing = pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True)
     conversion = pyarrow.csv.ConvertOptions(
         column_types=types,
-        null_values=spellings(*MISSING, *dialect.na),
-        true_values=spellings("1", "true", "True", "TRUE"),
-        false_values=spellings("0", "false", "False", "FALSE"),
+        null_values=dialect.missing,
+        true_values=TRUE,
+        false_values=FALSE,
         decimal_point=dialect.decimal,
     )
     return pyarrow.csv.open_csv(path, reading, parsing, conversion)
 
 
 def _batches(
-    path: Path, dialect: Dialect, types: dict[str, pa.DataType], names: list[str], places: Places, model: Model
+    path: Path, dialect: Dialect, guessed: pa.Schema, names: list[str], places: Places, model: Model
 ) -> Iterator[Batch]:
+    types = column_types(guessed, places, model)
+    columns = [(name, types[label]) for name, label in zip(names, guessed.names, strict=True)]
     categories = Categories(model, dialect.na)
     rows_read = 0 if dialect.header is False else 1
 
@@ -130,7 +103,7 @@ def _batches(
         ]
         return Batch(as_features(features, model), [part.column(place) for place in places.kept])
 
-    with _explaining_faults(dialect, names), _open(path, dialect, types) as reader:
+    with _explaining_faults(path, dialect, columns, lambda: rows_read), _open(path, dialect, types) as reader:
         part = empty_batch(reader.schema)
         yield batch_of(part)
         for part in reader:
@@ -148,31 +121,20 @@ def _batches(
 
 
 @contextmanager
-def _explaining_faults(dialect: Dialect, names: Sequence[str] = ()) -> Iterator[None]:
+def _explaining_faults(
+    path: Path, dialect: Dialect, columns: Sequence[tuple[str, pa.DataType]] = (), rows_read: Callable[[], int] = int
+) -> Iterator[None]:
     try:
-        with without_decoding_tracebacks():
-            yield
+        yield
     except UnicodeError as error:
-        raise InputError(
-            f"it is not CSV in {dialect.encoding} ({error}); {_ENCODING_ADVICE}; "
-            "a file of another kind needs its suffix, such as .parquet, .npy or .gz"
-        ) from error
+        raise _not_text(dialect, error) from error
     except pa.ArrowInvalid as error:
-        raise InputError(_explanation(str(error), dialect, names)) from error
+        fault = find_fault(path, dialect, columns, rows_read(), BLOCK_BYTES)
+        raise InputError(fault or f"{error!s:.200}; {LAYOUT_ADVICE}") from error
 
 
-def _explanation(fault: str, dialect: Dialect, names: Sequence[str]) -> str:
-    if "Empty CSV file" in fault:
-        return "it holds no rows"
-    if "straddl" in fault:
-        return f"a row is longer than {BLOCK_BYTES} bytes, or a quote is never closed"
-    if not (cell := _BAD_CELL.match(fault)):
-        return f"{fault.removeprefix('CSV parse error: '):.200}; {_LAYOUT_ADVICE}"
-    place = f"row {cell[2]}, column {names[int(cell[1])]!r}"
-    if cell[3] == "string":
-        return f"{place} is not text in {dialect.encoding}; {_ENCODING_ADVICE}"
-    expected = "true or false" if cell[3] == "bool" else f"a plain number, such as -1234{dialect.decimal}5"
-    return (
-        f"{place}: {cell[4]:.80}; expected {expected}; "
-        "--decimal sets the decimal mark, and --na names a text that means missing"
+def _not_text(dialect: Dialect, error: UnicodeError) -> InputError:
+    return InputError(
+        f"it is not CSV in {dialect.encoding} ({error}); {ENCODING_ADVICE}; "
+        "a file of another kind needs its suffix, such as .parquet, .npy or .gz"
     )
