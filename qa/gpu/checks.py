@@ -44,7 +44,7 @@ def assert_close(got, want, tolerance, what):
 
 def check_variants(engine, rows, want, tolerance):
     """Scores device rows by every variant. Returns the kernels that ran."""
-    variants, on_device = engine.predictor(rows.dtype).scores, engine.to_device(rows)
+    variants, on_device = engine.scorer(rows.dtype).scores, engine.to_device(rows)
     launches = variants.at(len(rows))
     for name in launches:
         variants.prefer({1: name})
@@ -66,7 +66,7 @@ def check_classes(ensemble, rows):
     sums = reference.predict_margin(rows.astype(np.float64), base_margin=0 * base).reshape(base.shape)
     base[::3] = 0.5 + 1e-8 * base[::3] - sums[::3]
     want, engine = reference.predict(rows, base_margin=base), forest._runner.engine
-    variants, on_device = engine.predictor(rows.dtype).scores, engine.to_device(rows)
+    variants, on_device = engine.scorer(rows.dtype).scores, engine.to_device(rows)
     np.testing.assert_array_equal(forest.predict(rows, base_margin=base), want)
     for name in list(variants.at(len(rows)))[:: _variant_step()]:
         variants.prefer({1: name})

@@ -119,7 +119,7 @@ class Contest:
     def compare_variants(self, rows):
         """Prints every variant's time, and says how the one in use and the untuned one compare with the best."""
         engine, times = self.forest._runner.engine, {}
-        variants = engine.predictor(rows.dtype).scores
+        variants = engine.scorer(rows.dtype).scores
         launches, question = variants.at(len(rows)), Question(VALUE, (self.shape.outputs,), rows.dtype)
         for name, launch in launches.items():
             times[name] = time_launch(engine.card, launch, question, rows, min(times.values(), default=np.inf))

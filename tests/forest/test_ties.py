@@ -84,7 +84,9 @@ def regressor(name):
     }[name]()
 
 
-@pytest.mark.parametrize("name", ["huge", "tiny", "poisson", "logistic", "lightgbm", "sqrt", "forest", "boosted"])
+@pytest.mark.parametrize(
+    "name", ["huge", "tiny", "poisson", "logistic", "lightgbm", "linear", "sqrt", "forest", "boosted"]
+)
 def test_a_threshold_on_each_of_a_regressors_own_values(ask, name):
     model, rows = regressor(name), ROWS[:100]
     values = model.predict(rows)

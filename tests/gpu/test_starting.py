@@ -9,9 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from filbert import EngineError, Forest, InputError
-from filbert.engines.gpu import cuda, packing, tuning
+from filbert.engines.gpu import cuda, launching, packing, tuning
 from filbert.model import Model, Task
 from filbert.model.links import Link
+from filbert.process.preparing import PREPARING
 from qa.support.random_forests import probing_rows, random_ensemble
 from tests.gpu.fake import fake_cupy
 
@@ -69,6 +70,33 @@ def test_a_card_that_answers_wrongly_is_never_believed(miscompile, right, wrong,
     forest = Forest(MODEL)
     assert_allclose(getattr(forest, method)(rows), getattr(REFERENCE, method)(rows), atol=1e-5)
     assert forest.engine == "cpu" and "failed its self-check" in caplog.text
+
+
+def test_a_kernel_that_first_fails_to_launch_after_the_start(cupy, monkeypatch, caplog):
+    named, automatic = Forest(MODEL, "gpu"), Forest(MODEL)
+
+    def refuse(*_):
+        raise RuntimeError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES")
+
+    monkeypatch.setattr(launching.Launcher, "_launch", refuse)
+    with pytest.raises(EngineError, match="OUT_OF_RESOURCES"):
+        named.shap_values(ROWS)
+    assert_allclose(automatic.shap_values(ROWS), REFERENCE.shap_values(ROWS), atol=1e-5)
+    assert automatic.engine == "cpu" and "OUT_OF_RESOURCES" in caplog.text
+
+
+def test_helpers_need_no_lock_that_a_tuning_thread_holds(cupy, monkeypatch):
+    def leave_it_to_a_helper(work, _):
+        helper = threading.Thread(target=work, daemon=True)
+        helper.start()
+        helper.join(60)
+        assert not helper.is_alive()
+
+    forest = Forest(MODEL, "gpu")
+    monkeypatch.setattr(launching, "share", leave_it_to_a_helper)
+    monkeypatch.setattr(launching, "SMALLEST_PIECE", 1024)
+    with PREPARING:
+        assert_allclose(forest.predict_value(ROWS), REFERENCE.predict_value(ROWS), atol=1e-5)
 
 
 def test_cupy_that_cannot_compile_its_own_operators(cupy, monkeypatch, caplog):

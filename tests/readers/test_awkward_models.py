@@ -44,7 +44,11 @@ def test_categories_that_mix_numbers_and_text(load, values):
     forest, expected = load(model), model.predict(frame)
     same(forest.predict(frame), expected)
     same(forest.predict(frame.assign(c=cells)), expected)
-    same(forest.predict(frame.to_numpy(object).tolist()), expected)
+    is_text = np.array([isinstance(cell, str) for cell in cells])
+    same(forest.predict(frame[is_text].to_numpy(object).tolist()), expected[is_text])
+    # Alone in a list, the numbers would be codes.
+    with pytest.raises(filbert.InputError, match="column 1 holds numbers, which could be its categories or their"):
+        forest.predict(frame.to_numpy(object).tolist())
     same(forest.predict(pl.DataFrame({"a": X[:, 0], "c": list(map(str, cells))})), expected)
     for some in (values[:1], values[2:], [values[1], None, "new", 7, values[0]]):
         other = pd.DataFrame({"a": 0.0, "c": pd.Series(some, dtype=object).astype("category")})

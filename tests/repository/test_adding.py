@@ -14,7 +14,7 @@ from sklearn.datasets import load_wine
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 from filbert import Forest
-from filbert.backend.config import read_version
+from filbert.backend.files import read_version
 from filbert.repository import adding, publishing
 from filbert.repository.folders import read_config
 from filbert.repository.interface import Interface
@@ -174,6 +174,11 @@ def by_number():
     ("before", "after", "fragment"),
     [
         (forest, lambda: forest(FRAME.iloc[:, ::-1]), "feature 0 is 'proline', not 'alcohol'"),
+        (
+            lambda: boosted(rows=pd.DataFrame(ROWS).iloc[:, ::-1]),
+            lambda: boosted(rows=pd.DataFrame(ROWS)),
+            "feature 0 is '0', not '12'",
+        ),
         (forest, lambda: forest(FRAME.iloc[:, 1:]), "12 features, not 13"),
         (forest, lambda: forest(classes=CLASSES + 1), "they are 1, 2, 3, not 0, 1, 2"),
         (boosted, lambda: boosted(missing=-1), "means missing is -1.0, not nan"),
@@ -192,6 +197,15 @@ def test_a_change_that_clients_could_not_notice_is_refused_unless_forced(add, fo
     assert contents(folder.parent) == stored
     forced = add(after(), "--force")
     assert (forced.out, fragment in forced.warnings) == ("added models/wine/2\n", True)
+
+
+@pytest.mark.parametrize("dropped_first", [True, False])
+def test_catboost_dropping_unused_features_changes_no_order(add, dropped_first):
+    models = [catboost.CatBoostClassifier(2, depth=2, verbose=0, allow_writing_files=False) for _ in range(2)]
+    for model in models:
+        model.fit(FRAME, CLASSES)
+    models[not dropped_first].drop_unused_features()
+    assert [add(model).status for model in models] == [0, 0]
 
 
 def test_a_category_after_the_others_changes_no_code(add):

@@ -96,4 +96,4 @@ def test_the_installed_backend_finds_filbert_from_a_python_that_has_no_packages(
     touch(tmp_path / "fil/triton_python_backend_utils.py")
     script = "import sys; sys.path.append(sys.argv[1]); import model; print(model.TritonPythonModel.__module__)"
     printed = subprocess.check_output([sys.executable, "-I", "-S", "-c", script, tmp_path / "fil"], text=True)
-    assert printed == "filbert.backend.model\n"
+    assert printed == "filbert.backend.isolated.model\n"

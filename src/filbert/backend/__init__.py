@@ -1,1 +1,1 @@
-"""The `fil` backend. Only `model`, `batching` and `stub` import Triton's module; the rest works without a server."""
+"""The `fil` backend. Only `isolated` imports Triton's module; the rest works without a server."""

@@ -32,13 +32,20 @@ def _in_features(before: Model, after: Model) -> Iterator[str]:
         yield f"it has {new_width} features, not {old_width}"
     elif before.features.names and after.features.names:
         for feature, (old, new) in enumerate(zip(before.features.names, after.features.names, strict=True)):
-            # LightGBM stores a space as an underscore, and CatBoost calls a dropped feature by its number.
-            if old.replace(" ", "_") != new.replace(" ", "_") and new != str(feature):
+            if _is_dropped(before, feature, old) or _is_dropped(after, feature, new):
+                continue
+            # LightGBM stores a space as an underscore.
+            if old.replace(" ", "_") != new.replace(" ", "_"):
                 yield f"the features or their order differ: feature {feature} is {new!r}, not {old!r}"
                 break
     old_missing, new_missing = (model.features.reading.missing_value for model in (before, after))
     if str(old_missing) != str(new_missing):
         yield f"the value that means missing is {new_missing}, not {old_missing}"
+
+
+def _is_dropped(model: Model, feature: int, name: str) -> bool:
+    """CatBoost forgets the name of a feature that it drops, and calls it by its number."""
+    return name == str(feature) and feature not in model.features.needed_inputs
 
 
 def _in_codes(before: Model, after: Model) -> Iterator[str]:

@@ -39,14 +39,25 @@ def config_text(config: Config) -> str:
 
 def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_completed: bool) -> Config | None:
     """The file behind a config that Triton has filled with defaults. None if the config came through the load API."""
-    named = model_folder / "configs" / f"{_config_name()}.pbtxt"
-    path = named if named.is_file() else model_folder / CONFIG_FILE
+    path = _config_path(model_folder)
     try:
         stated = read_config_file(path, skip_unknown=True) if path.is_file() else None
     except ConfigError:
         # Triton has read its config, so that is another.
         return None
     return stated if stated is not None and _is_part_of(stated, received, is_completed) else None
+
+
+def is_in_repository(completed: Mapping[str, Any], model_folder: Path) -> bool:
+    """Whether the model's folder, with its config or with none, could have given this config."""
+    if _config_path(model_folder).is_file():
+        return config_as_stated(completed, model_folder, is_completed=True) is not None
+    return _is_part_of({}, completed, is_completed=True)
+
+
+def _config_path(model_folder: Path) -> Path:
+    named = model_folder / "configs" / f"{_config_name()}.pbtxt"
+    return named if named.is_file() else model_folder / CONFIG_FILE
 
 
 @cache

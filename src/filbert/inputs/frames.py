@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,19 @@ def frame_blocks(frame: Any, model: Model) -> Blocks:
             continue
         with _naming(labels[place]):
             columns.append(column_at(place))
+    if isinstance(frame, np.ndarray):
+        _refuse_numbers_among_text(frame, _coders(columns, model))
     return _column_blocks(columns, len(frame), model)
+
+
+def _refuse_numbers_among_text(matrix: NDArray[Any], coders: dict[int, Coder]) -> None:
+    """In a matrix with no text they would be codes, and a row's answer must not depend on its neighbours."""
+    for place, coder in coders.items():
+        if coder.is_mixed and any(isinstance(cell, Real) and cell == cell for cell in matrix[:, place]):
+            raise InputError(
+                f"column {place} holds numbers, which could be its categories or their codes; "
+                "pass a frame of categories, or a matrix of codes with no text in it"
+            )
 
 
 def _plain_dtype(frame: Any, places: list[int], model: Model) -> type | None:

@@ -37,7 +37,7 @@ def probe_rows(ensemble: Ensemble, n_rows: int, dtype: np.dtype[Any]) -> NDArray
 def _neighbouring_thresholds(ensemble: Ensemble, n_rows: int, rng: np.random.Generator) -> tuple[Any, Any]:
     """(rows, columns) ends of gaps, drawn evenly from each column's. Those before the first and past the last count."""
     nodes, n_columns = ensemble.nodes, len(ensemble.columns.feature)
-    numeric = np.abs(nodes.threshold) < _LARGEST_THRESHOLD
+    numeric = (nodes.column >= 0) & (np.abs(nodes.threshold) < _LARGEST_THRESHOLD)
     column, threshold = nodes.column[numeric], nodes.threshold[numeric]
     order = np.lexsort((threshold, column))
     is_new = (np.diff(column[order], prepend=-1) != 0) | (np.diff(threshold[order], prepend=0) != 0)

@@ -1,6 +1,7 @@
 """The one lock for all that is imported, compiled or packed on first use.
 
 A fork waits for it. Otherwise the child would find locks, Python's and Numba's too, held by a thread that it lacks.
+Helper threads must never take it: their caller may hold it while it waits for them.
 """
 
 import os

@@ -18,7 +18,7 @@ class LoadedModels:
         self._flags, self._is_explicit = flags, flags.get("model-control-mode").lower() == "explicit"
         self._endpoint = flags.endpoints().get("http") if self._is_explicit else None
         self._names: set[str] | None = None
-        self._signed_in: set[str] = set()
+        self._is_restorable: dict[str, bool] = {}
         self._asked_at = 0.0
 
     def ask_if_due(self) -> None:
@@ -41,9 +41,9 @@ class LoadedModels:
             connection.close()
             self._asked_at = time.monotonic()
 
-    def add(self, names: set[str]) -> None:
+    def add(self, is_restorable: dict[str, bool]) -> None:
         """Models known to be loaded, perhaps since the last answer."""
-        self._signed_in |= names
+        self._is_restorable |= is_restorable
 
     def flags_to_restore(self) -> Flags:
         if not self._is_explicit:
@@ -51,6 +51,9 @@ class LoadedModels:
         if self._names is None:
             logger.warning("the server never listed its models, so of other backends only --load-model's will return")
         names = set(self._flags.all("load-model")) if self._names is None else self._names
-        return self._flags.without("load-model").plus(
-            "load-model", *(["*"] if "*" in names else sorted(names | self._signed_in))
-        )
+        if "*" in names:
+            return self._flags.without("load-model").plus("load-model", "*")
+        lost = {name for name, is_restorable in self._is_restorable.items() if not is_restorable}
+        for name in sorted(lost):
+            logger.error("%s stays unloaded: its config was not the repository's, which could answer otherwise", name)
+        return self._flags.without("load-model").plus("load-model", *sorted({*names, *self._is_restorable} - lost))

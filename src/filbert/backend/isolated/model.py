@@ -9,6 +9,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
+from filbert.backend.config_file import is_in_repository
 from filbert.backend.isolated import roll_call, stub
 from filbert.backend.isolated.shape_guard import guarding_shapes
 from filbert.backend.starting import completed_config, start_instance
@@ -39,7 +40,7 @@ class TritonPythonModel:
                 stub.check_tensors_survive()
             instance = start_instance(_for_file_system(config), _version_folder(config), kind, device)
         self._responder = Responder(instance)
-        roll_call.sign_in(args["model_name"])
+        roll_call.sign_in(args["model_name"], is_in_repository(config, _version_folder(config).parent))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return self._responder.respond(requests)

@@ -17,7 +17,7 @@ from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import self_check, tuning
 from filbert.engines.gpu.cuda import FAILURES, open_card
 from filbert.engines.gpu.launching import LaunchFor, Question, launchers_of
-from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, LaunchTable, Predictor
+from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, LaunchTable, Scorer
 from filbert.engines.gpu.structs import CLASS_RULE
 from filbert.engines.gpu.tables import Tables
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
@@ -38,7 +38,7 @@ class GpuEngine:
         self.card = open_card(device)
         self._launchers = launchers_of(self.card)
         self._host: Engine | None = None
-        self._predictors: dict[np.dtype[Any], Predictor] = {}
+        self._scorers: dict[np.dtype[Any], Scorer] = {}
         self._explainers: dict[np.dtype[Any], Explainer] = {}
         self._score_questions = {
             (form, np.dtype(dtype)): Question(form, (2 if form == PAIR else ensemble.n_outputs,), np.dtype(dtype))
@@ -48,12 +48,12 @@ class GpuEngine:
         self._class_questions: WeakKeyDictionary[ClassRule, dict[bool, Question]] = WeakKeyDictionary()
         self._checked_classes: set[tuple[Any, ...]] = set()
         # Only a launch shows that NVRTC, the driver and the card work together, and `auto` must know now.
-        self.predictor(np.dtype(np.float32))
+        self.scorer(np.dtype(np.float32))
         self._on_card(self_check.check_operator, self.card)
 
     def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
         dtype = rows.dtype
-        return self._ask(self.predictor(dtype).scores, self._score_questions[form, dtype], rows, base_margin)[0]
+        return self._ask(self.scorer(dtype).scores, self._score_questions[form, dtype], rows, base_margin)[0]
 
     def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None) -> Classes:
         return self.labels(rows, rule, base_margin, None)
@@ -64,15 +64,15 @@ class GpuEngine:
         question = questions.get(table is None) or self._build(
             questions, table is None, partial(self._new_class_question, rows.dtype, rule, table)
         )
-        return Classes(*self._ask(self.predictor(rows.dtype).scores, question, rows, base_margin))
+        return Classes(*self._ask(self.scorer(rows.dtype).scores, question, rows, base_margin))
 
     def leaves(self, rows: Array) -> Array:
         question = Question(LEAF_NUMBERS, (self._ensemble.n_trees,), np.int32)
-        return self._ask(self.predictor(rows.dtype).each_tree, question, rows, None)[0]
+        return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def per_tree(self, rows: Array) -> Array:
         question = Question(LEAF_VALUES, (self._ensemble.n_trees, self._ensemble.leaf_width), rows.dtype)
-        return self._ask(self.predictor(rows.dtype).each_tree, question, rows, None)[0]
+        return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def shap(self, rows: Array) -> Array:
         return self._ask(self.explainer(rows.dtype).shap, self.shap_question(rows.dtype), rows, None)[0]
@@ -81,7 +81,7 @@ class GpuEngine:
         return self._on_host(lambda host: host.interactions(rows))
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        self.predictor(dtype)
+        self.scorer(dtype)
         if shap:
             self.explainer(dtype)
 
@@ -100,8 +100,8 @@ class GpuEngine:
     def to_device(self, array: Array) -> Array:
         return self._on_card(self.card.upload, array)
 
-    def predictor(self, dtype: np.dtype[Any]) -> Predictor:
-        return self._predictors.get(dtype) or self._build(self._predictors, dtype, partial(self._new_predictor, dtype))
+    def scorer(self, dtype: np.dtype[Any]) -> Scorer:
+        return self._scorers.get(dtype) or self._build(self._scorers, dtype, partial(self._new_scorer, dtype))
 
     def explainer(self, dtype: np.dtype[Any]) -> Explainer:
         return self._explainers.get(dtype) or self._build(self._explainers, dtype, partial(self._new_explainer, dtype))
@@ -139,14 +139,20 @@ class GpuEngine:
     def _build(self, built: dict[Any, Result], key: Any, new: Callable[[], Result]) -> Result:
         with PREPARING:
             if key not in built:
-                built[key] = self._on_card(new)
+                try:
+                    built[key] = self._on_card(new)
+                except EngineUnusableError:
+                    raise
+                except EngineError as error:
+                    # A kernel that cannot get through its own timing and check lets `auto` move on.
+                    raise EngineUnusableError(str(error)) from error
             return built[key]
 
-    def _new_predictor(self, dtype: np.dtype[Any]) -> Predictor:
-        predictor = Predictor(self.card, self._ensemble, dtype)
-        self._tune("scoring variants", predictor.identity, predictor.scores, self._score_questions[VALUE, dtype])
-        self_check.ScoreCheck(self.card, self._ensemble, dtype).check(predictor)
-        return predictor
+    def _new_scorer(self, dtype: np.dtype[Any]) -> Scorer:
+        scorer = Scorer(self.card, self._ensemble, dtype)
+        self._tune("scoring variants", scorer.identity, scorer.scores, self._score_questions[VALUE, dtype])
+        self_check.ScoreCheck(self.card, self._ensemble, dtype).check(scorer)
+        return scorer
 
     def _new_explainer(self, dtype: np.dtype[Any]) -> Explainer:
         explainer, question = Explainer(self.card, self._ensemble, dtype), self.shap_question(dtype)
@@ -178,6 +184,6 @@ class GpuEngine:
         # A caller may bring a new threshold with every call, but the kernels take only a few paths.
         if (path := (dtype, rule.comparison, table is None)) not in self._checked_classes:
             check = self_check.ScoreCheck(self.card, self._ensemble, dtype)
-            check.check_classes(self.predictor(dtype), question, rule, table)
+            check.check_classes(self.scorer(dtype), question, rule, table)
             self._checked_classes.add(path)
         return question

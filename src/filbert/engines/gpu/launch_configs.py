@@ -1,4 +1,4 @@
-"""Chooses a kernel and its launch shape from the forest, the batch and the card. Pure arithmetic.
+"""Chooses a kernel and its launch config from the forest, the batch and the card. Pure arithmetic.
 
 `kernels/batch.cu` explains tiles, slices, parts and groups.
 """
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from filbert.engines.gpu.structs import LAYOUT
-from filbert.process.preparing import prepared_property
 
 SCORE_KERNELS = ("tiled", "staged", "deep", "direct", "classes")
 BLOCK_SIZES = (32, 128, 256, 512, 1024)
@@ -85,7 +84,7 @@ class LaunchConfig:
     layout: bytes = b""
     """`Layout` in batch.cu."""
 
-    @prepared_property
+    @property
     def groups_per_launch(self) -> int:
         return max(1, min(TICKETS, SCRATCH_BYTES // self.group_scratch)) if self.group_scratch else 1 << 30
 
@@ -121,7 +120,7 @@ def default_config(forest: Outline, capacity: Capacity, n_rows: int) -> LaunchCo
 
 
 def _preferences(forest: Outline, capacity: Capacity, n_rows: int) -> Iterator[tuple[Variant, int]]:
-    """Recipes from best to worst, each with the fewest rows per tile that make it so."""
+    """Variants from best to worst, each with the fewest rows per tile that make it so."""
     short_tile, warp_of_rows = min(_SHORT_TILE, _power_above(n_rows)), min(_WARP, _power_above(n_rows))
     if forest.n_columns <= 2 * forest.total_depth:
         if forest.n_outputs > _MANY_OUTPUTS:
@@ -241,7 +240,7 @@ def configure_shap(variant: ShapVariant, forest: ShapOutline, capacity: Capacity
     totals_bytes = _SUM_BYTES * forest.n_slots * tile_rows
     groups = _divide_up(n_rows, tile_rows) * forest.n_outputs
     rounds = _divide_up(forest.most_trees, threads // tile_rows)
-    # More parts shorten each one's traversals, but one block must add them all up. The sum of the two times is least here.
+    # More parts shorten each one's traversals, but one block must add them all up. This balances the two.
     gather_cycles = _GATHER_CYCLES * max(1, _divide_up(forest.n_slots * tile_rows, threads))
     balanced = math.ceil(variant.spread * math.sqrt(rounds * forest.tree_visits * _VISIT_CYCLES / gather_cycles))
     parts = _parts(capacity, groups * threads, min(rounds, balanced), memory.scratch + totals_bytes)

@@ -66,7 +66,7 @@ class LaunchTable:
         return {name: self._launch_of(config) for config, name in distinct.items()}
 
 
-class Predictor:
+class Scorer:
     def __init__(self, card: Card, ensemble: Ensemble, dtype: np.dtype[Any]) -> None:
         packed = pack_forest(ensemble, dtype)
         kernels = card.compile(packed.source, (*launch_configs.SCORE_KERNELS, "each_tree"))

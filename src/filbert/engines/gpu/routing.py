@@ -56,7 +56,7 @@ class RoutingEngine(GpuEngine):
         return isinstance(rows, np.ndarray) and len(rows) <= self.transfer_threshold(rows.dtype, shap)
 
     def _find_threshold(self, dtype: np.dtype[Any], shap: bool) -> int:
-        program = self.explainer(dtype) if shap else self.predictor(dtype)
+        program = self.explainer(dtype) if shap else self.scorer(dtype)
         self._on_host(lambda host: host.warm_up(dtype, shap))
         if self._given_threshold is not None:
             return self._given_threshold

@@ -1,4 +1,4 @@
-"""Holds the card to a host engine on probe rows, for every launch shape in use, before it answers anyone.
+"""Holds the card to a host engine on probe rows, for every launch config in use, before it answers anyone.
 
 A user's card, driver or compiler may be one that these kernels have never met.
 """
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from filbert.engines.class_rule import ClassRule
 from filbert.engines.gpu.cuda import Card
 from filbert.engines.gpu.launching import Launch, Question, launchers_of
-from filbert.engines.gpu.programs import LEAF_NUMBERS, LEAF_VALUES, Explainer, Predictor
+from filbert.engines.gpu.programs import LEAF_NUMBERS, LEAF_VALUES, Explainer, Scorer
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
 from filbert.errors import EngineUnusableError
@@ -43,7 +43,7 @@ class ScoreCheck:
         cells_per_row = ensemble.n_trees * ensemble.leaf_width + ensemble.n_features + ensemble.n_outputs
         self._rows = probe_rows(ensemble, min(_MOST_ROWS, 2 + _MOST_CELLS // cells_per_row), dtype)
 
-    def check(self, predictor: Predictor) -> None:
+    def check(self, scorer: Scorer) -> None:
         ensemble, response, rows, dtype = self._ensemble, self._ensemble.response, self._rows, self._dtype
         reference, unit = NumpyEngine(ensemble), float(np.finfo(dtype).eps)
         with np.errstate(all="ignore"):
@@ -57,12 +57,12 @@ class ScoreCheck:
             # The terms of a linear leaf may cancel, which no leaf's value shows.
             slack = slack if ensemble.leaves.linear is None else np.maximum(slack, 1e-6 * sizes[:, None])
 
-        for launch in predictor.each_tree.in_use():
+        for launch in scorer.each_tree.in_use():
             got = self._run(launch, Question(LEAF_NUMBERS, leaves.shape[1:], np.int32))[0]
             _require(self._card, got == leaves, "leaves")
         got = self._run(launch, Question(LEAF_VALUES, per_tree.shape[1:], dtype))[0]
         _require(self._card, _is_close(got, per_tree, slack.max(axis=1)[:, None, None]), "leaf values")
-        for launch in predictor.scores.in_use():
+        for launch in scorer.scores.in_use():
             got = self._run(launch, Question(MARGIN, margins.shape[1:], dtype))[0]
             _require(self._card, _is_close(got, margins, slack), f"margins, from the kernel {launch.config.kernel!r}")
         # Against its own margins, which may differ from the host's on the far side of a step.
@@ -73,12 +73,10 @@ class ScoreCheck:
             slack = (1e-5 + 8 * unit * abs(response.link_scale) * largest) * (1 + np.abs(want))
         _require(self._card, _is_close(values, want, slack) | (np.abs(got) < 1e-30), "values")
 
-    def check_classes(
-        self, predictor: Predictor, question: Question, rule: ClassRule, table: NDArray[Any] | None
-    ) -> None:
+    def check_classes(self, scorer: Scorer, question: Question, rule: ClassRule, table: NDArray[Any] | None) -> None:
         """Wherever both sides are certain."""
         want, ties = NumpyEngine(self._ensemble).classes(self._rows, rule, None)
-        for launch in {launch.config.kernel: launch for launch in predictor.scores.in_use()}.values():
+        for launch in {launch.config.kernel: launch for launch in scorer.scores.in_use()}.values():
             got, more_ties = self._run(launch, question)
             agrees = got == (want if table is None else table[np.arange(len(table)), want])
             agrees[ties] = agrees[more_ties] = True

@@ -96,7 +96,9 @@ class NumpyEngine:
         start, term = ragged_take(linear.start, leaf.ravel())
         owner = np.repeat(np.arange(leaf.size), np.diff(start))
         cells = read_cells(self._ensemble.reading, rows[owner // self._ensemble.n_trees, linear.feature[term]])
+        fitted = linear.constant[leaf.ravel()]
         with np.errstate(over="ignore", invalid="ignore"):
-            fitted = linear.constant[leaf.ravel()] + np.bincount(owner, cells * linear.coefficient[term], leaf.size)
+            # In LightGBM's order, the constant first, since ties are settled from these values.
+            np.add.at(fitted, owner, cells * linear.coefficient[term])
         any_missing = np.bincount(owner, np.isnan(cells), leaf.size) > 0
         return np.where(any_missing, values.ravel(), fitted).reshape(values.shape)

@@ -1,7 +1,7 @@
 """The bit-sliced kernel, for many rows: every node is evaluated for a whole block, at one bit per row.
 
-The technique is bit slicing. Number a tree's leaves from left to right, and let `from[k]` be the bitmap of rows whose leaf is at
-least `k`. A node over the leaves `low` to `high - 1`, whose right child starts at `middle`, gives
+The technique is bit slicing. Number a tree's leaves from left to right, and let `from[k]` be the bitmap of rows
+whose leaf is at least `k`. A node over the leaves `low` to `high - 1`, whose right child starts at `middle`, gives
 
     from[middle] = from[high] | (from[low] & rows that meet its condition)
 

@@ -18,15 +18,15 @@ from filbert.engines.cpu.walk.row_keys import RowKeys, stage_row
 GROUP = 12
 
 COMPACT, COMPACT_MASKS, WIDE, WIDE_TABLES = range(4)
-"""Node layouts. A node holds a key, the place of the row's key to compare it with, and how far on its left child is.
+"""Node layouts. A node holds a payload, the place of the row's key to compare it with, and its left child's distance.
 
-COMPACT: one word; from the top, 32 bits of key, 16 of distance and 16 of place. The row goes right if
+COMPACT: one word; from the top, 32 bits of payload, 16 of distance and 16 of place. The row goes right if
     its staged word is above the node's, unsigned.
 COMPACT_MASKS: the same after ANDing the node with the row's mask, which for a category is one bit.
-WIDE: a word with 32 bits of distance and 32 of place, and the key in `wide_keys`.
-WIDE_TABLES: the same, but a categorical node's key is the start of its bits in `membership`.
+WIDE: a word with 32 bits of distance and 32 of place, and the payload in `wide_keys`.
+WIDE_TABLES: the same, but a categorical node's payload is the start of its bits in `membership`.
 
-A leaf has place and distance 0, and for a key its index in the Ensemble's leaves or, to spare a cache
+A leaf has place and distance 0, and for a payload its index in the Ensemble's leaves or, to spare a cache
 miss where that is exact enough, its value as a float32.
 """
 

@@ -1,5 +1,5 @@
 // Adds up what the slices of a block, and the parts of a group, found for each row.
-// The order is fixed by the launch's shape alone, so answers repeat bit for bit.
+// The order is fixed by the launch's config alone, so answers repeat bit for bit.
 
 // Slot `s` of tile row `r` is at `at[(s << shift) + r]`. Where every thread has slots of its own,
 // `shift` is the block's thread_shift, and the other slices' copies of the slot follow.

@@ -96,16 +96,26 @@ INLINE Bundle walk_bundle(const Forest& forest, const Node* nodes, u32 origin, c
 }
 
 #if LINEAR_LEAVES
+INLINE double unfused_product(double a, double b) {
+#ifdef __CUDA_ARCH__
+  return __dmul_rn(a, b);
+#else
+  volatile double product = a * b;
+  return product;
+#endif
+}
+
 INLINE double linear_value(const Forest& forest, const Real* row, u32 leaf) {
   const LinearTerms& linear = forest.linear;
-  double total = 0;
+  // In LightGBM's order and with no fused multiply-add, since ties are settled from these values.
+  double total = linear.constant[leaf];
 #pragma unroll 1
   for (i64 term = linear.start[leaf]; term < linear.start[leaf + 1]; ++term) {
     const Key bits = bits_of(row[linear.feature[term]]);
     if (key_of(forest.reader, bits) == MISSING) return forest.values[leaf];
-    total += number_of(bits) * linear.coefficient[term];
+    total += unfused_product(number_of(bits), linear.coefficient[term]);
   }
-  return linear.constant[leaf] + total;
+  return total;
 }
 #endif
 
