@@ -28,7 +28,8 @@ class Predictor:
     """A forest, answering as one config says."""
 
     def __init__(self, runner: Runner, contract: Contract) -> None:
-        self.forest, self._runner, self._contract = Forest(runner.model, runner), runner, contract
+        self.forest: Forest = Forest(runner.model, runner)
+        self._runner, self._contract = runner, contract
 
     def function_for(self, tensor: Tensor) -> Compute:
         """It gives the tensor in its declared type and shape."""
