@@ -54,13 +54,16 @@ class ClassRule:
     """More, for each unit of each feature, if the leaves are linear."""
 
     def classes(self, margins: NDArray[Any], rows: NDArray[Any], base: Doubles | None) -> Classes:
-        with np.errstate(over="ignore", invalid="ignore"):
-            error, signed = self._row_error(rows, base), margins if self.sign > 0 else -margins
-            if self.comparison is Comparison.LARGEST:
-                chosen, certain = self._largest(signed, error)
-            else:
-                chosen, certain = self._side(signed.astype(np.float64), error)
-        return Classes(chosen, (~certain.all(axis=1)).nonzero()[0])
+        signed = margins if self.sign > 0 else -margins
+        if self.comparison is Comparison.EACH and base is None and self.error_per_cell is None:
+            # Comparisons raise no warning, and silencing NumPy costs as much as one row's trees.
+            chosen, certain = self._side(signed, self.error)
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                decide = self._largest if self.comparison is Comparison.LARGEST else self._side
+                chosen, certain = decide(signed, self._row_error(rows, base))
+        is_settled = certain if self.n_targets == 1 else certain.all(axis=1)
+        return Classes(chosen, (~is_settled).nonzero()[0])
 
     def _row_error(self, rows: NDArray[Any], base: Doubles | None) -> Any:
         error: Any = self.error
@@ -70,7 +73,8 @@ class ClassRule:
             error += np.nansum(np.abs(rows) * self.error_per_cell, axis=1, keepdims=True)
         return error
 
-    def _side(self, margins: Doubles, error: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _side(self, margins: NDArray[Any], error: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        margins = margins.astype(np.float64)
         if self.comparison is Comparison.SECOND:
             margins = margins[:, 1:]
         elif self.comparison is Comparison.DIFFERENCE:
