@@ -7,6 +7,8 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
+from filbert import FilbertError
+from filbert.backend.starting import completed_config, start_instance
 from qa.support.models import ROWS, tensors, trained, write_model
 from tests.backend.fake_triton import Request, Served, TritonModelException
 from tests.gpu.fake import fake_cupy
@@ -148,3 +150,19 @@ def test_kind_auto_on_a_card_without_cupy_uses_the_cpu(serve, monkeypatch, text)
     served = serve("multiclass", text)
     assert "using the cpu engine, not the gpu engine: the gpu engine needs CuPy" in served.log
     assert_allclose(served.infer(ROWS), expected(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("group", "is_demanded"), [("model_0", True), ("model", False)], ids=["stated", "default"])
+def test_a_config_from_the_load_api_demands_the_card_only_if_it_states_instances(
+    tmp_path, monkeypatch, group, is_demanded
+):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    folder = write_model(tmp_path / "model", "multiclass", "")
+    received = {"name": "model", "backend": "fil", "max_batch_size": 0, "instance_group": [{"name": group}]}
+    received["instance_group"][0] |= {"kind": "KIND_GPU", "count": 1}
+    config = completed_config(received, folder / "1")
+    if is_demanded:
+        with pytest.raises(FilbertError, match="says KIND_GPU"):
+            start_instance(config, folder / "1", "GPU", 0)
+    else:
+        assert not start_instance(config, folder / "1", "GPU", 0).on_gpu

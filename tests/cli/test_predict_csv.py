@@ -3,10 +3,14 @@
 import csv
 import gzip
 
+import catboost
+import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 
 from filbert.cli.tables import text
+from tests.cli.conftest import Trained
 
 
 def saved(rows, **options):
@@ -179,3 +183,20 @@ def test_a_kept_column_is_found_whatever_its_case(predict, named):
     outcome = predict(named, saved(rows), "--keep", "id")
     assert_right(outcome, named)
     assert outcome.table.iloc[:, 0].astype(int).tolist() == list(range(40))
+
+
+def test_categories_that_mix_numbers_and_text(predict, tmp_path):
+    rows = pd.DataFrame({"a": np.arange(90.0), "c": pd.Series([1, 2.5, "other"] * 30, dtype="category")})
+    estimator = lightgbm.LGBMRegressor(n_estimators=5, min_data_per_group=5, verbose=-1).fit(rows, rows.c.cat.codes)
+    estimator.booster_.save_model(tmp_path / "model.txt")
+    model = Trained(tmp_path / "model.txt", estimator, rows)
+    assert len(set(estimator.predict(rows))) == 3
+    assert_right(predict(model, saved(rows)), model)
+
+
+def test_a_column_that_catboost_never_reads_may_be_absent(predict, tmp_path):
+    rows = pd.DataFrame({"unused": 0.0, "a": np.arange(40.0)})
+    estimator = catboost.CatBoostRegressor(3, verbose=0, allow_writing_files=False).fit(rows, rows.a)
+    estimator.save_model(str(tmp_path / "model.json"), format="json")
+    model = Trained(tmp_path / "model.json", estimator, rows)
+    assert_right(predict(model, saved(rows[["a"]])), model)
