@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -110,6 +111,22 @@ def test_no_thread_can_start(call, n_allowed, caplog):
         call(patched(threading.Thread, "start", limited))
     assert caplog.text.count("no more can start") == 1
     call(no_fault())
+
+
+def test_a_thread_that_cannot_start_is_tried_again_only_after_a_while(helpers, monkeypatch):
+    tries, now = [], [100.0]
+
+    def refuse(thread):
+        tries.append(thread)
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    for expected in (1, 2):
+        for _ in range(5):
+            threads.share(lambda: None, 2)
+        assert len(tries) == expected
+        now[0] += threads.RETRY_SECONDS
 
 
 @pytest.mark.parametrize("allocator", ["empty", "zeros"])

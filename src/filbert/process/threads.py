@@ -7,12 +7,16 @@ lock. A helper holds it while it works, and the caller takes it before it leaves
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
 from filbert.process.cores import usable_cores
 
 logger = logging.getLogger("filbert")
+
+RETRY_SECONDS = 10.0
+"""Between tries to start a thread after one fails. Python 3.11 leaks a few hundred bytes at each failure."""
 
 
 class _Invitation:
@@ -44,7 +48,7 @@ class _Helpers:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        self._most, self._count, self._has_warned = 0, 0, False
+        self._most, self._count, self._next_try = 0, 0, 0.0
         self._hiring = threading.Lock()
         self._queue: SimpleQueue[_Invitation] = SimpleQueue()
         self._open: set[_Invitation] = set()
@@ -69,14 +73,14 @@ class _Helpers:
 
     def _hire(self, count: int) -> None:
         try:
-            while self._count < count:
+            while self._count < count and time.monotonic() >= self._next_try:
                 threading.Thread(target=self._serve, name="filbert", daemon=True).start()
                 self._count += 1
         except RuntimeError as error:
             # At the system's limit, or as the interpreter shuts down. Callers do whatever work no helper takes.
-            if not self._has_warned:
-                self._has_warned = True
+            if not self._next_try:
                 logger.warning("going on with %d helper thread(s), since no more can start: %s", self._count, error)
+            self._next_try = time.monotonic() + RETRY_SECONDS
 
     def _serve(self) -> None:
         while True:
