@@ -16,7 +16,8 @@ from filbert.process.threads import share
 
 MOST_WORKERS = 8
 """One core copies to pinned memory several times slower than the bus carries it on."""
-SMALLEST_PIECE, LARGEST_PIECE = 1 << 20, 8 << 20
+SMALLEST_PIECE, LARGEST_PIECE = 4 << 20, 8 << 20
+"""Below 4 MB, handing a piece to another thread costs more than it saves."""
 IN_PLACE_BYTES = 16 << 10
 """A kernel reads or writes up to this much straight in pinned memory, which costs less than starting a copy."""
 MOST_FLAGS = 1 << 22
