@@ -58,9 +58,10 @@ def frame_blocks(frame: Any, model: Model) -> Blocks:
             continue
         with _naming(labels[place]):
             columns.append(column_at(place))
+    coders = _coders(columns, model)
     if isinstance(frame, np.ndarray):
-        _refuse_numbers_among_text(frame, _coders(columns, model))
-    return _column_blocks(columns, len(frame), model)
+        _refuse_numbers_among_text(frame, coders)
+    return _column_blocks(columns, coders, len(frame), model)
 
 
 def _refuse_numbers_among_text(matrix: NDArray[Any], coders: dict[int, Coder]) -> None:
@@ -92,12 +93,11 @@ def _plain_blocks(frame: Any, places: list[int], dtype: type) -> Blocks:
         yield np.require(part.to_numpy(dtype), requirements=["C", "A"])
 
 
-def _column_blocks(columns: list[_Column], n_rows: int, model: Model) -> Blocks:
-    coders, needed = _coders(columns, model), model.features.needed_inputs
+def _column_blocks(columns: list[_Column], coders: dict[int, Coder], n_rows: int, model: Model) -> Blocks:
     is_narrow = all(column.is_float32 for column in columns)
     for rows in block_slices(n_rows, len(columns)):
         by_column = np.zeros((len(columns), rows.stop - rows.start), np.float32 if is_narrow else np.float64)
-        for feature in needed:
+        for feature in model.features.needed_inputs:
             column, coder = columns[feature], coders.get(feature)
             with _naming(column.name):
                 by_column[feature] = _codes(column, rows, coder, model) if coder else _numbers(column, rows, model)

@@ -122,7 +122,10 @@ def _batches(
 
 @contextmanager
 def _explaining_faults(
-    path: Path, dialect: Dialect, columns: Sequence[tuple[str, pa.DataType]] = (), rows_read: Callable[[], int] = int
+    path: Path,
+    dialect: Dialect,
+    columns: Sequence[tuple[str, pa.DataType]] = (),
+    rows_read: Callable[[], int] = lambda: 0,
 ) -> Iterator[None]:
     try:
         yield
