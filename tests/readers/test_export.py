@@ -90,7 +90,7 @@ def test_a_checkpoint_of_category_codes_needs_its_sidecar(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"filbert_sidecar": 2, "a_later_field": 1}, "format version 2.*upgrade filbert"),
+        ({"filbert_sidecar": 3, "a_later_field": 1}, "format version 3.*upgrade filbert"),
         ({"a_later_field": 1}, "sidecar .* is damaged"),
         ({"missing_value": "zero"}, "sidecar .* is damaged"),
         ({"classes": [{"dtype": "<i8", "values": [1, 2]}]}, "labels do not fit"),

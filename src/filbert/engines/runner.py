@@ -1,6 +1,6 @@
 """Takes a caller's rows, wherever they lie and whatever holds them, to an engine and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,7 +32,7 @@ class Runner:
     def run(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
         if is_on_device(X):
             return self._run_on_device(X, base_margin, function)
-        n_rows, blocks = row_blocks(X, self.model)
+        n_rows, blocks = self.blocks(X)
         base = None if base_margin is None else self._read_base_margin(base_margin, n_rows)
         out, done = None, 0
         for rows in blocks:
@@ -46,6 +46,10 @@ class Runner:
         if done != n_rows:
             raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
         return out
+
+    def blocks(self, X: Any) -> tuple[int, Iterator[Array]]:
+        """The number of rows on the host, and the rows as blocks that an engine can read."""
+        return row_blocks(X, self.model)
 
     def attempt(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Calls the function with the engine and the arguments, and again with the next if that one is unusable."""

@@ -1,9 +1,12 @@
 """From category values to the codes that training gave them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +17,34 @@ from filbert.process.preparing import prepared_property
 UNSEEN = -1.0
 LOST_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 """Pads the name of a category whose end the training library failed to save."""
+
+UnseenOption = Literal["error", "missing"]
+UNSEEN_COUNTS: ContextVar[Counter[int] | None] = ContextVar("unseen_counts", default=None)
+
+
+@contextmanager
+def counting_unseen() -> Iterator[Counter[int]]:
+    """By input, how many cells held a category that training never saw, in the calls that this thread makes inside."""
+    counts: Counter[int] = Counter()
+    token = UNSEEN_COUNTS.set(counts)
+    try:
+        yield counts
+    finally:
+        UNSEEN_COUNTS.reset(token)
+
+
+@dataclass(frozen=True)
+class CategoryRule:
+    """What the trained object does with the cells of one categorical input that hold no known value."""
+
+    unseen_is_error: bool = False
+    keeps_unseen: bool = False
+    """Whether an unseen value keeps its code, for a derivation to read. Otherwise it becomes missing."""
+    missing_is_error: bool = False
+    tells_none_from_nan: bool = False
+    """Whether None is a value, known or unseen, in a column of Python objects."""
+    null_is_none: bool = True
+    """Whether a null that is neither None nor NaN, such as Arrow's or an absent key, stands for None."""
 
 
 @dataclass(frozen=True)
@@ -27,22 +58,37 @@ class Categories:
     """Whether a matrix of numbers holds the values too, and not already their places."""
     unseen_is_error: bool = False
     """Otherwise an unseen value is missing."""
+    coders: tuple["Coder", ...] | None = None
+    """One for each list, where they have rules of their own. These are made as a model is read, and never stored."""
 
 
 class Coder:
-    """For one feature. A missing value gets the code NaN, and one that training never saw gets UNSEEN."""
+    """For one feature. A missing value gets the code NaN, and one that training never saw gets UNSEEN.
 
-    def __init__(self, known: tuple[Any, ...], missing_value: float) -> None:
-        self.known = known
+    An open-ended subclass has a code for every value, and overrides `code_values`, `code_cells` and `is_unseen`.
+    """
+
+    is_open = False
+
+    def __init__(self, known: tuple[Any, ...], missing_value: float, rule: CategoryRule | None = None) -> None:
+        self.known, self.rule = known, rule or CategoryRule()
+        self.null = None if self.rule.null_is_none else np.nan
+        """The value to look up for a null."""
         self.is_text = any(isinstance(value, str) for value in known)
         self.is_mixed = self.is_text and any(isinstance(value, Real) for value in known)
         self.has_cut_names = any(isinstance(value, str) and value.endswith(LOST_CHARACTER) for value in known)
         # scikit-learn takes None for a category of its own.
-        self._codes = {None: np.nan, missing_value: np.nan} | {value: code for code, value in enumerate(known)}
+        gaps = [missing_value] if self.rule.tells_none_from_nan else [None, missing_value]
+        self._codes = dict.fromkeys(gaps, np.nan) | {value: code for code, value in enumerate(known)}
+        self.usual_codes: dict[Any, float] = {} if self.is_open else {value: code for code, value in enumerate(known)}
+        """Values whose codes no rule or option changes: a short cut for reading one cell."""
         self._missing_value = missing_value
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
         return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
+
+    def is_unseen(self, codes: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return codes == UNSEEN
 
     def could_be(self, values: Sequence[Any]) -> bool:
         """Whether these are the known categories, in order, as far as their names were saved."""
@@ -59,10 +105,8 @@ class Coder:
                 f"holds {unseen!r:.60}, which cannot be looked up: XGBoost before 3.4 cuts short category names that "
                 "are not ASCII. Pass a pandas column with just the categories of training, or a matrix of their codes"
             )
-        return InputError(
-            f"holds {unseen!r:.60}, which {library} refuses since training never saw it; "
-            f"expected one of {listed(self.known)}"
-        )
+        expected = f"; expected one of {listed(self.known)}" if self.known else ""
+        return InputError(f"holds {unseen!r:.60}, which {library} refuses since training never saw it{expected}")
 
     def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
         """For a column of a matrix of numbers. Since it cannot hold text, it stands for text categories by code."""
@@ -71,7 +115,7 @@ class Coder:
             distinct, place = np.unique(cells, return_inverse=True)
             return self.code_values(distinct.tolist())[place]
         place = np.searchsorted(values, cells)
-        unmatched = np.where(np.isnan(cells) | (cells == self._missing_value), self._codes[None], UNSEEN)
+        unmatched = np.where(np.isnan(cells) | (cells == self._missing_value), self.code_values([self.null])[0], UNSEEN)
         return np.where(values[place] == cells, codes[place], unmatched)
 
     @prepared_property

@@ -130,6 +130,8 @@ class Ensemble:
     leaves: Leaves
     category_sets: CategorySets
     response: Response
+    players: Ints | None = None
+    """Features with the same number count as one in SHAP values, of which only their sum then has a meaning."""
 
     @property
     def n_trees(self) -> int:

@@ -1,17 +1,20 @@
 """The first stage: from a row as the user has it to the matrix that splits read.
 
-`filbert.inputs` takes arrays and frames apart. What their cells mean is stated here, once for all of them.
+`filbert.inputs` takes arrays and frames apart, into a matrix of numbers and category codes. What their cells mean is
+stated here, once for all of them. For most models the splits read that matrix; for the rest, what is derived from it.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model.categories import UNSEEN, Categories, Coder
+from filbert.errors import InputError
+from filbert.model.categories import UNSEEN_COUNTS, Categories, CategoryRule, Coder, UnseenOption
+from filbert.model.derivation import CellError, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Reading
 from filbert.process.preparing import prepared_property
 
@@ -24,7 +27,7 @@ class Features:
     n_inputs: int
     """The columns of a row as it is given. The splits read `Ensemble.n_features`."""
     reading: Reading
-    """The last step of this stage, which the Ensemble shares so that kernels can take it as they load each cell."""
+    """With no derivation, the Ensemble shares this so that kernels can apply it as they load each cell."""
     names: tuple[str, ...] | None = None
     categories: Categories | None = None
     needed: tuple[int, ...] | None = None
@@ -41,6 +44,23 @@ class Features:
     """Whether, knowing no categories, it reads a pandas categorical column as its codes and not its values."""
     pairs_categories_in_order: bool = False
     """Whether its lists of categories go to a pandas frame's categorical columns in turn, whichever those are."""
+    derivation: Derivation | None = None
+    unseen: UnseenOption | None = None
+    """The caller's rule for categories that training never saw, in place of the library's own."""
+
+    @property
+    def n_features(self) -> int:
+        """The width of the matrix that splits read."""
+        return self.n_inputs if self.derivation is None else self.derivation.n_features
+
+    @prepared_property
+    def widest(self) -> int:
+        """The cells that a row takes at its widest, by which to size a block of rows."""
+        return max(self.n_inputs, self.n_features)
+
+    @property
+    def split_reading(self) -> Reading:
+        return self.reading if self.derivation is None else self.derivation.reading
 
     @property
     def n_explained(self) -> int:
@@ -50,7 +70,12 @@ class Features:
     @property
     def takes_matrices_as_they_are(self) -> bool:
         """Whether a float matrix of the right width is already what the splits read."""
-        return self.categories is None or not self.categories.in_matrices
+        return self.derivation is None and (self.categories is None or not self.categories.in_matrices)
+
+    @property
+    def looks_up_matrices(self) -> bool:
+        """Whether a matrix of numbers holds categories that have yet to be coded."""
+        return self.categories is not None and self.categories.in_matrices
 
     @prepared_property
     def needed_inputs(self) -> Collection[int]:
@@ -60,8 +85,12 @@ class Features:
     @prepared_property
     def coders(self) -> list[Coder]:
         """One for each list of categories."""
-        lists = self.categories.values if self.categories else ()
-        return [Coder(known, self.reading.missing_value) for known in lists]
+        if (categories := self.categories) is None:
+            return []
+        rule = CategoryRule(categories.unseen_is_error)
+        return list(
+            categories.coders or (Coder(known, self.reading.missing_value, rule) for known in categories.values)
+        )
 
     @prepared_property
     def coder_of_input(self) -> dict[int, Coder] | None:
@@ -73,9 +102,8 @@ class Features:
     def tensor_codes(self) -> list[tuple[int | None, tuple[Any, ...]]]:
         """The categories that a matrix gives by their place in a list, with each list's input where that is known."""
         inputs = self.coder_of_input or [None] * len(self.coders)
-        by_value = not self.takes_matrices_as_they_are
         pairs = zip(inputs, self.coders, strict=True)
-        return [(place, coder.known) for place, coder in pairs if coder.is_text or not by_value]
+        return [(place, coder.known) for place, coder in pairs if coder.is_text or not self.looks_up_matrices]
 
     def matrix_as_floats(self, cells: Any) -> Any:
         """For a NumPy or CuPy matrix of any real dtype."""
@@ -111,18 +139,76 @@ class Features:
 
     def matrix_with_codes(self, floats: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any]:
         """The floats, with codes for the categories in `cells` if the training library looks them up in a matrix."""
-        if self.takes_matrices_as_they_are:
+        if not self.looks_up_matrices:
             return floats
-        floats = np.array(floats, order="C")
+        floats = np.array(floats, None if self.derivation is None else np.float64, order="C")
         for place, coder in (self.coder_of_input or {}).items():
-            codes = coder.code_cells(cells[:, place])
-            floats[:, place] = np.where(codes == UNSEEN, np.nan, codes)
+            column = cells[:, place]
+            try:
+                floats[:, place] = self.settled(place, coder, coder.code_cells(column), column.item, "the model")
+            except InputError as error:
+                raise self.fault_in(place, error) from None
         return floats
 
-    def code_column(self, coder: Coder, values: list[Any], places: NDArray[Any], library: str) -> NDArray[np.float64]:
-        """The codes of `values[places]`. What training never saw is missing, or an error, as the library has it."""
-        codes = coder.code_values(values)[places]
-        unseen = codes == UNSEEN
-        if unseen.any() and self.categories and self.categories.unseen_is_error:
-            raise coder.refusal_of(values[places[unseen][0]], library)
-        return np.where(unseen, np.nan, codes)
+    def code_column(
+        self, coder: Coder, values: Sequence[Any], places: NDArray[Any], library: str, place: int = -1
+    ) -> NDArray[np.float64]:
+        """The codes of `values[places]`, for input `place`. An error's message follows the name of the column."""
+        return self.settled(place, coder, coder.code_values(values)[places], lambda row: values[places[row]], library)
+
+    def code_cell(self, coder: Coder, value: Any, library: str, place: int) -> float:
+        """The same for one value, which `coder.usual_codes` lacks."""
+        return self.settled(place, coder, coder.code_values([value]), lambda _: value, library).item()
+
+    def settled(
+        self, place: int, coder: Coder, codes: NDArray[np.float64], value_at: Callable[[int], Any], library: str
+    ) -> NDArray[np.float64]:
+        """A coder's codes, after the rule for unseen and missing cells: the caller's or else the library's."""
+        rule, counts = coder.rule, UNSEEN_COUNTS.get()
+        if rule.missing_is_error and self.unseen != "missing" and np.isnan(codes).any():
+            raise InputError(f"has a missing value, which {library} refuses there")
+        is_error = rule.unseen_is_error if self.unseen is None else self.unseen == "error"
+        is_kept = rule.keeps_unseen and self.unseen is None and not is_error
+        if is_kept and counts is None:
+            return codes
+        unseen = coder.is_unseen(codes)
+        if not (count := int(np.count_nonzero(unseen))):
+            return codes
+        if is_error:
+            raise coder.refusal_of(
+                value_at(int(unseen.argmax())), library if rule.unseen_is_error else "unseen='error'"
+            )
+        if counts is not None:
+            counts[place] += count
+        return codes if is_kept else np.where(unseen, np.nan, codes)
+
+    def derived(self, rows: NDArray[Any], dtypes: Dtypes = None) -> NDArray[Any]:
+        """What the splits read, for a float matrix of numbers and codes."""
+        if self.derivation is None:
+            return rows
+        if self.has_missing_value:
+            with np.errstate(over="ignore"):
+                cells = rows.astype(np.float32) if self.reading.float32 else rows
+                is_missing = cells == cells.dtype.type(self.reading.missing_value)
+            is_missing[:, list(self.coder_of_input or ())] = False
+            rows = np.where(is_missing, np.nan, rows)
+        try:
+            return self.derivation.derive(rows.astype(np.float64, copy=False), dtypes)
+        except CellError as error:
+            raise self.fault_in(error.place, error) from None
+
+    def credited(self, values: NDArray[Any], pairs: bool = False) -> NDArray[Any]:
+        """An engine's SHAP values, or its interaction values, by input."""
+        if self.derivation is None:
+            return values
+        values = self.credits.gather(values, self.n_inputs, -1)
+        return self.credits.gather(values, self.n_inputs, -2) if pairs else values
+
+    @prepared_property
+    def credits(self) -> Credits:
+        if self.derivation is None:
+            return Credits(np.arange(self.n_inputs), np.arange(self.n_inputs), np.ones(self.n_inputs))
+        return self.derivation.credits
+
+    def fault_in(self, place: int, fault: Exception) -> InputError:
+        return InputError(f"column {self.names[place] if self.names else place!r} {fault}")

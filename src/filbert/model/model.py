@@ -23,6 +23,8 @@ class Model:
     """The boosting rounds in use."""
     best_rounds: int | None = None
     """The number of rounds that early stopping found best."""
+    members: tuple["Model", ...] = ()
+    """Of a wrapper: the models whose answers it combines. `ensemble` is then the first one's."""
 
     @classmethod
     def around(cls, ensemble: Ensemble, **answers: Any) -> "Model":

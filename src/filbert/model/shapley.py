@@ -63,7 +63,8 @@ def trace_paths(ensemble: Ensemble) -> Paths:
     np.divide(nodes.weight, nodes.weight[parent], out=fraction, where=(parent >= 0) & (nodes.weight[parent] > 0))
 
     edge_feature = np.full(ensemble.n_nodes, -1, np.int32)
-    edge_feature[below_root] = ensemble.columns.feature[nodes.column[parent[below_root]]]
+    players = ensemble.columns.feature if ensemble.players is None else ensemble.players[ensemble.columns.feature]
+    edge_feature[below_root] = players[nodes.column[parent[below_root]]]
     previous = np.full(ensemble.n_nodes, -1, np.int32)
     searching, ancestor = below_root, parent[below_root]
     while len(searching):

@@ -10,6 +10,7 @@ from typing import Any
 
 from filbert.errors import ModelError
 from filbert.model import Model
+from filbert.model.categories import UnseenOption
 from filbert.readers import sidecar
 from filbert.readers.draft import finish
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
@@ -31,9 +32,10 @@ def read_model(
     model_type: str | None = None,
     iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
+    unseen: UnseenOption | None = None,
 ) -> Model:
     """The Model in a file or a fitted object. Content decides the format; `model_type` must name the same library."""
-    return _read(source, model_type, iteration_limit, missing_value)[1]
+    return _read(source, model_type, iteration_limit, missing_value, unseen)[1]
 
 
 def export_model(
@@ -42,9 +44,10 @@ def export_model(
     *,
     iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
+    unseen: UnseenOption | None = None,
 ) -> Exported:
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
-    saved, _ = _read(source, None, iteration_limit, missing_value)
+    saved, _ = _read(source, None, iteration_limit, missing_value, unseen)
     path = Path(directory) / MODEL_FILES[saved.model_type]
     files = {} if saved.notes.is_empty() else {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)}
     # The model comes last, so whoever finds it finds its sidecar too.
@@ -59,11 +62,15 @@ def export_model(
 
 
 def _read(
-    source: Any, model_type: str | None, iteration_limit: IterationLimit | None, missing_value: float | None
+    source: Any,
+    model_type: str | None,
+    iteration_limit: IterationLimit | None,
+    missing_value: float | None,
+    unseen: UnseenOption | None,
 ) -> tuple[Saved, Model]:
     with naming_faults(source) as name:
         saved = capture(source)
         check_model_type(model_type, saved.model_type)
-        notes = with_options(saved.notes, iteration_limit, missing_value)
+        notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
         saved = Saved(saved.model_type, saved.data, notes)
         return saved, finish(parse(saved.model_type, saved.data), saved, name)

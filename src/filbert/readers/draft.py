@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -40,6 +41,8 @@ class Draft:
     """Whether a frame must have the features that no split reads."""
     trained_missing_value: float | None = None
     """The estimator's value for missing, which a file may record but which its Booster does not apply."""
+    input_thresholds: Mapping[int, Doubles] | None = None
+    """With a derivation: for each input that is a number, every `t` of a test `x >= t` that the answer can turn on."""
 
 
 def finish(draft: Draft, saved: Saved, name: str) -> Model:
@@ -51,13 +54,16 @@ def finish(draft: Draft, saved: Saved, name: str) -> Model:
     best_rounds = notes.best_rounds or draft.best_rounds
     table, n_rounds = _limit_rounds(draft, notes, best_rounds, name)
     features, answers = _features(draft, notes, name), _answers(draft.answers, notes)
-    ensemble = assemble(table, features.n_inputs, features.reading, _response(draft, table, notes))
+    ensemble = assemble(table, features.n_features, features.split_reading, _response(draft, table, notes))
+    if features.derivation is not None:
+        ensemble = replace(ensemble, players=features.credits.players(features.n_features))
 
     live_nodes = (draft.table.tree_size - draft.deleted_nodes)[: ensemble.n_trees]
     check_lengths(np.diff(ensemble.trees.start), live_nodes, "the nodes that its root reaches")
     require(np.isfinite(ensemble.leaves.value).all(), "a leaf's value is not a finite number")
     if not draft.needs_unused_columns:
-        features = replace(features, needed=tuple(np.unique(ensemble.columns.feature).tolist()))
+        used = features.credits.input[np.isin(features.credits.feature, ensemble.columns.feature)]
+        features = replace(features, needed=tuple(np.unique(used).tolist()))
     _check_answers(answers)
     _check_features(features)
     return Model(features, ensemble, answers, notes.library or draft.library, saved.model_type, n_rounds, best_rounds)
@@ -152,7 +158,7 @@ def _features(draft: Draft, notes: Notes, name: str) -> Features:
             "%s was trained with missing=%s, but reads that as a number; set missing_value to read it as missing",
             *(name, draft.trained_missing_value),
         )
-    return _overridden(features, names=notes.feature_names, categories=notes.categories)
+    return _overridden(features, names=notes.feature_names, categories=notes.categories, unseen=notes.unseen)
 
 
 def _answers(answers: Answers, notes: Notes) -> Answers:
@@ -192,5 +198,10 @@ def _check_features(features: Features) -> None:
         inside = {place for place in places if 0 <= place < n_features}
         require(len(inside) == len(places) == len(categories.values), "its categories do not fit its features")
     missing = features.reading.missing_value
-    if categories.in_matrices and missing.is_integer() and 0 <= missing < max(map(len, categories.values), default=0):
+    if (
+        features.derivation is None
+        and categories.in_matrices
+        and missing.is_integer()
+        and 0 <= missing < max(map(len, categories.values), default=0)
+    ):
         raise UnsupportedModelError(f"missing_value {missing:g} is also the code of one of its categories")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import ConfigError
 from filbert.model import Categories, Decision, Isolation, Task
+from filbert.model.categories import UnseenOption
 
 IterationLimit = int | Literal["best"]
 
@@ -29,6 +30,7 @@ class Notes:
     best_rounds: int | None = None
     iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
+    unseen: UnseenOption | None = None
 
     def is_empty(self) -> bool:
         return all(value is None for value in vars(self).values())
@@ -43,7 +45,7 @@ class Saved:
     notes: Notes = field(default_factory=Notes)
 
 
-def with_options(notes: Notes, iteration_limit: Any, missing_value: Any) -> Notes:
+def with_options(notes: Notes, iteration_limit: Any, missing_value: Any, unseen: Any = None) -> Notes:
     """The notes, overridden by whichever options are given."""
     if iteration_limit is not None:
         if _is_number(iteration_limit, Integral) and iteration_limit >= 1:
@@ -55,6 +57,10 @@ def with_options(notes: Notes, iteration_limit: Any, missing_value: Any) -> Note
         if not _is_number(missing_value, Real):
             raise ConfigError(f"missing_value is {missing_value!r}; expected a number")
         notes = replace(notes, missing_value=None if math.isnan(missing_value) else float(missing_value))
+    if unseen is not None:
+        if not (isinstance(unseen, str) and unseen in ("error", "missing")):
+            raise ConfigError(f"unseen is {unseen!r}; expected 'error' or 'missing'")
+        notes = replace(notes, unseen="error" if unseen == "error" else "missing")
     return notes
 
 

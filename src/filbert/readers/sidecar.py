@@ -1,6 +1,7 @@
 """Notes as a versioned JSON file beside the one model file they were written for.
 
-Every version ever written must stay readable. A change of meaning, or a new field, takes a new version.
+Every version ever written must stay readable. A change of meaning, or a new field, takes a new version; Notes that
+need nothing new are written in the old one, for older releases to read.
 """
 
 import hashlib
@@ -18,12 +19,17 @@ from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assemble import require
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.notes import Notes, with_options
+from filbert.readers.stored import SCALARS, items, storable, typed
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".filbert.json"
 
 _TASKS = {"regression": Task.REGRESSION, "binary": Task.BINARY, "multiclass": Task.MULTICLASS, "anomaly": Task.ANOMALY}
-_SCALARS = (str, int, float, bool, type(None))
+_FIRST_FIELDS = {
+    *("library", "task", "classes", "feature_names", "categories", "decision", "isolation", "answers_margins"),
+    *("best_rounds", "iteration_limit", "missing_value"),
+}
+"""All that version 1 can hold."""
 
 
 def path_beside(model_path: Path) -> Path:
@@ -31,25 +37,43 @@ def path_beside(model_path: Path) -> Path:
 
 
 def encode(notes: Notes, model_data: bytes) -> bytes:
-    document = {"filbert_sidecar": VERSION, "model_sha256": hashlib.sha256(model_data).hexdigest()}
-    for name, value in vars(notes).items():
-        if value is not None:
-            document[name] = _ENCODERS[name](value) if name in _ENCODERS else value
+    fields = encode_notes(notes)
+    document = {"filbert_sidecar": 1, "model_sha256": hashlib.sha256(model_data).hexdigest(), **fields}
+    if fields.keys() - _FIRST_FIELDS:
+        document |= {"filbert_sidecar": VERSION, "notes_sha256": _digest(fields)}
     return (json.dumps(document, indent=1) + "\n").encode()
+
+
+def encode_notes(notes: Notes) -> dict[str, Any]:
+    given = {name: value for name, value in vars(notes).items() if value is not None}
+    return {name: _ENCODERS[name](value) if name in _ENCODERS else value for name, value in given.items()}
+
+
+def decode_notes(fields: dict[str, Any]) -> Notes:
+    return Notes(**{name: _DECODERS[name](value) for name, value in typed(fields, dict).items()})
+
+
+def _digest(fields: dict[str, Any]) -> str:
+    """Of the content and not its layout. A changed digit in a table would otherwise be a wrong answer."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def decode(text: bytes, model_data: bytes, name: str) -> Notes:
     try:
         document = json.loads(text)
-        version = _typed(document.pop("filbert_sidecar"), int)
-        if version == VERSION:
-            digest = _typed(document.pop("model_sha256"), str)
-            notes = Notes(**{key: _DECODERS[key](value) for key, value in document.items()})
+        version = typed(document.pop("filbert_sidecar"), int)
+        if 1 <= version <= VERSION:
+            digest = typed(document.pop("model_sha256"), str)
+            if version == 1:
+                require(document.keys() <= _FIRST_FIELDS, "it has a field that version 1 does not")
+            else:
+                require(document.pop("notes_sha256") == _digest(document), "its content does not match its checksum")
+            notes = decode_notes(document)
     except PARSING_FAULTS as error:
         raise ModelError(f"its sidecar {name} is damaged ({type(error).__name__}: {error})") from error
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise UnsupportedModelError(
-            f"its sidecar {name} has format version {version}, and this filbert reads only {VERSION}: upgrade filbert"
+            f"its sidecar {name} has format version {version}, and this filbert reads up to {VERSION}: upgrade filbert"
         )
     require(
         digest == hashlib.sha256(model_data).hexdigest(),
@@ -59,41 +83,25 @@ def decode(text: bytes, model_data: bytes, name: str) -> Notes:
     return notes
 
 
-def _storable(values: Any, what: str) -> list[Any]:
-    items = [item.item() if isinstance(item, np.number | np.bool_ | np.str_) else item for item in values]
-    for item in items:
-        if not isinstance(item, _SCALARS):
-            raise UnsupportedModelError(f"{what} of type {type(item).__name__} cannot be stored; use numbers or text")
-    return items
-
-
 def _encode_classes(classes: tuple[NDArray[Any], ...]) -> list[dict[str, Any]]:
-    return [{"dtype": labels.dtype.str, "values": _storable(labels, "class labels")} for labels in classes]
+    return [{"dtype": labels.dtype.str, "values": storable(labels, "class labels")} for labels in classes]
 
 
 def _encode_categories(categories: Categories) -> dict[str, Any]:
-    return {**vars(categories), "values": [_storable(values, "categories") for values in categories.values]}
-
-
-def _typed(value: Any, *kinds: type) -> Any:
-    require(type(value) in kinds, f"{value!r:.40} is not of type {kinds[0].__name__}")
-    return value
-
-
-def _items(values: Any, *kinds: type) -> tuple[Any, ...]:
-    return tuple(_typed(value, *kinds) for value in _typed(values, list))
+    plain = {name: getattr(categories, name) for name in ("features", "in_matrices", "unseen_is_error")}
+    return {"values": [storable(values, "categories") for values in categories.values], **plain}
 
 
 def _decode_labels(stored: dict[str, Any]) -> NDArray[Any]:
-    dtype = np.dtype(_typed(stored["dtype"], str))
+    dtype = np.dtype(typed(stored["dtype"], str))
     require(dtype.kind in "biufUO" and dtype.itemsize < 1 << 20, f"labels cannot have dtype {dtype}")
-    return np.array(_items(stored["values"], *_SCALARS), dtype)
+    return np.array(items(stored["values"], *SCALARS), dtype)
 
 
 def _decode_categories(stored: dict[str, Any]) -> Categories:
-    values = tuple(_items(values, *_SCALARS) for values in stored["values"])
-    flags = (_typed(stored[name], bool) for name in ("in_matrices", "unseen_is_error"))
-    return Categories(values, _items(stored["features"], int), *flags)
+    values = tuple(items(values, *SCALARS) for values in stored["values"])
+    flags = (typed(stored[name], bool) for name in ("in_matrices", "unseen_is_error"))
+    return Categories(values, items(stored["features"], int), *flags)
 
 
 _ENCODERS: dict[str, Callable[[Any], Any]] = {
@@ -104,17 +112,18 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "isolation": asdict,
 }
 _DECODERS: dict[str, Callable[[Any], Any]] = {
-    "library": lambda stored: _typed(stored, str),
+    "library": lambda stored: typed(stored, str),
     "task": _TASKS.__getitem__,
-    "classes": lambda stored: tuple(map(_decode_labels, _items(stored, dict))),
-    "feature_names": lambda stored: _items(stored, str),
+    "classes": lambda stored: tuple(map(_decode_labels, items(stored, dict))),
+    "feature_names": lambda stored: items(stored, str),
     "categories": _decode_categories,
     "decision": lambda stored: Decision(
-        _typed(stored["on_margin"], bool), _typed(stored["boundary"], float), _typed(stored["inclusive"], bool)
+        typed(stored["on_margin"], bool), typed(stored["boundary"], float), typed(stored["inclusive"], bool)
     ),
-    "isolation": lambda stored: Isolation(_typed(stored["usual_depth"], float), _typed(stored["offset"], float)),
-    "answers_margins": lambda stored: _typed(stored, bool),
-    "best_rounds": lambda stored: _typed(stored, int),
+    "isolation": lambda stored: Isolation(typed(stored["usual_depth"], float), typed(stored["offset"], float)),
+    "answers_margins": lambda stored: typed(stored, bool),
+    "best_rounds": lambda stored: typed(stored, int),
     "iteration_limit": lambda stored: with_options(Notes(), stored, None).iteration_limit,
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,
+    "unseen": lambda stored: with_options(Notes(), None, None, stored).unseen,
 }

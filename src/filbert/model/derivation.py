@@ -1,0 +1,107 @@
+"""How the matrix that splits read is made from a row's numbers and codes, where the two are not the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.model.ensemble import Doubles, Reading
+
+Dtypes = tuple[np.dtype[Any], ...] | None
+"""What each input was before it became a float, since scikit-learn computes in that. None stands for all float64."""
+
+
+@dataclass(frozen=True, eq=False)
+class Credits:
+    """Input `input[i]` gets `share[i]` of the SHAP value of derived `feature[i]`. A feature's shares sum to 1."""
+
+    feature: NDArray[Any]
+    input: NDArray[Any]
+    share: Doubles
+
+    @classmethod
+    def evenly(cls, inputs_of_feature: Sequence[Sequence[int]]) -> "Credits":
+        sizes = np.array([len(inputs) for inputs in inputs_of_feature], np.intp)
+        inputs = np.array([place for inputs in inputs_of_feature for place in inputs], np.intp)
+        return cls(np.repeat(np.arange(len(sizes)), sizes), inputs, 1 / np.repeat(sizes, sizes))
+
+    def after(self, earlier: "Credits") -> "Credits":
+        """For a derivation whose inputs are the features of an earlier one."""
+        order = np.argsort(earlier.feature, kind="stable")
+        first, last = (np.searchsorted(earlier.feature[order], self.input, side) for side in ("left", "right"))
+        own = np.repeat(np.arange(len(first)), last - first)
+        other = order[first[own] + np.arange(len(own)) - np.searchsorted(own, own)]
+        return Credits(self.feature[own], earlier.input[other], self.share[own] * earlier.share[other])
+
+    def players(self, n_features: int) -> NDArray[np.int32]:
+        """Features that come from the same inputs are one player in SHAP's game."""
+        inputs: list[set[int]] = [set() for _ in range(n_features)]
+        for feature, place in zip(self.feature.tolist(), self.input.tolist(), strict=True):
+            inputs[feature].add(place)
+        numbers: dict[frozenset[int], int] = {}
+        return np.array([numbers.setdefault(frozenset(own), len(numbers)) for own in inputs], np.int32)
+
+    def gather(self, values: NDArray[Any], n_inputs: int, axis: int) -> NDArray[Any]:
+        """Along the axis, from features and then the bias to inputs and then the bias."""
+        by_feature = np.ascontiguousarray(np.moveaxis(values, axis, 0))
+        by_input = np.zeros((n_inputs + 1, *by_feature.shape[1:]), values.dtype)
+        for feature, place, share in zip(self.feature.tolist(), self.input.tolist(), self.share.tolist(), strict=True):
+            by_input[place] += share * by_feature[feature]
+        by_input[-1] = by_feature[-1]
+        return np.ascontiguousarray(np.moveaxis(by_input, 0, axis))
+
+
+class Derivation(Protocol):
+    """Plain data that pickles, and that any number of threads may call."""
+
+    @property
+    def n_features(self) -> int:
+        """The width of what it derives."""
+
+    @property
+    def reading(self) -> Reading:
+        """How the Ensemble reads what it derives."""
+
+    @property
+    def credits(self) -> Credits:
+        """Also says which inputs it has a use for."""
+
+    def derive(self, rows: Doubles, dtypes: Dtypes) -> NDArray[Any]:
+        """A new C-ordered matrix for rows of numbers and codes, in any memory order, which it must not change.
+
+        It may be float32 if the Ensemble reads that, but answers have the dtype of what engines are given.
+        Missing cells are NaN. Numbers may not have been rounded to float32 yet. Raises CellError for a refused cell.
+        """
+
+
+class CellError(Exception):
+    """The trained object refuses a cell of this input. The message follows the name of the column."""
+
+    def __init__(self, place: int, message: str) -> None:
+        super().__init__(message)
+        self.place = place
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """One derivation after another."""
+
+    first: Derivation
+    second: Derivation
+
+    @property
+    def n_features(self) -> int:
+        return self.second.n_features
+
+    @property
+    def reading(self) -> Reading:
+        return self.second.reading
+
+    @property
+    def credits(self) -> Credits:
+        return self.second.credits.after(self.first.credits)
+
+    def derive(self, rows: Doubles, dtypes: Dtypes) -> NDArray[Any]:
+        return self.second.derive(self.first.derive(rows, dtypes), None)
