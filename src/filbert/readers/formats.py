@@ -3,6 +3,7 @@
 import re
 
 from filbert.errors import ConfigError, ModelError, UnsupportedModelError
+from filbert.readers.catboost import binary as catboost_binary
 from filbert.readers.catboost import document as catboost_json
 from filbert.readers.draft import Draft
 from filbert.readers.lightgbm import text as lightgbm_text
@@ -17,6 +18,7 @@ MODEL_FILES = {
     "lightgbm": "model.txt",
     "treelite_checkpoint": "checkpoint.tl",
     "catboost_json": "catboost.json",
+    "catboost": "catboost.cbm",
 }
 """Each `model_type`, and the name of its file in a Triton version folder."""
 
@@ -29,10 +31,12 @@ _READERS = {
     "lightgbm": lightgbm_text.read_text,
     "treelite_checkpoint": checkpoint.read_checkpoint,
     "catboost_json": catboost_json.read_json,
+    "catboost": catboost_binary.read_binary,
 }
 _BOM = rb"(\xef\xbb\xbf)?"
 _JSON = "json"
 _SIGNATURES = (
+    (catboost_binary.SIGNATURE, "catboost"),
     (_BOM + rb"\s*tree\r?\n", "lightgbm"),
     (_BOM + rb'\s*\{\s*"', _JSON),
     (rb"\{[LlIiU]\x00{0,7}[^\x00][A-Za-z]{3}", "xgboost_ubj"),
@@ -48,7 +52,6 @@ _REFUSALS = (
         rb"\x1f\x8b|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x04\x22\x4d\x18|\x5d\x00\x00|PK\x03\x04",
         f"it is compressed: unpack it or, if joblib wrote it, {_UNPICKLE}",
     ),
-    (rb"CBM1", 'it is in CatBoost\'s binary format: save it with save_model(path, format="json")'),
     (rb'booster\[0\]|0:\[|\[\s*\{\s*"nodeid"', "it is a dump of XGBoost trees: save the model with save_model"),
     (rb"version https://git-lfs", "it is a Git LFS pointer: fetch the model with git lfs pull"),
 )
@@ -64,7 +67,7 @@ def check_head(head: bytes) -> str:
             raise UnsupportedModelError(reason)
     if not head:
         raise ModelError("it is empty")
-    raise ModelError("it is damaged, or is not an XGBoost, LightGBM, CatBoost JSON or Treelite model file")
+    raise ModelError("it is damaged, or is not an XGBoost, LightGBM, CatBoost or Treelite model file")
 
 
 def identify(data: bytes) -> str:
@@ -83,7 +86,7 @@ def identify(data: bytes) -> str:
 
 
 def check_model_type(stated: str | None, found: str) -> None:
-    """XGBoost's three formats may stand for each other, since XGBoost itself has saved them under any name."""
+    """One library's formats may stand for each other, since XGBoost itself has saved them under any name."""
     if stated is None:
         return
     if stated not in MODEL_FILES:

@@ -1,1 +1,1 @@
-"""CatBoost's JSON export, and its fitted objects."""
+"""CatBoost's binary files and JSON exports, and its fitted objects."""

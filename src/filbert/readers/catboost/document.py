@@ -1,81 +1,42 @@
 """CatBoost's JSON export."""
 
 import json
-import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
-from filbert.model import Adjustment, Answers, Decision, Features, Task
-from filbert.model.assemble import check_dimensions, require
-from filbert.model.ensemble import Reading
-from filbert.model.links import Link
-from filbert.readers.catboost.trees import FloatFeatures, nested_table, symmetric_table
-from filbert.readers.checks import numbers
-from filbert.readers.draft import Draft, default_classes, even_rounds, summed
-
-Document = dict[str, Any]
+from filbert.model import limits
+from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.counters import NO_KEY
+from filbert.readers.catboost.counters import FREQUENCIES, MEANS, Combination, Counted, Counter, CountTable, check_kind
+from filbert.readers.catboost.features import Input, Layout, Listing, Splits
+from filbert.readers.catboost.outputs import Document, drafted, parsed
+from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
+from filbert.readers.checks import joined, numbers
+from filbert.readers.draft import Draft
 
 _REFUSED_FEATURES = {
-    "ctrs": "categorical",
     "text_features": "text",
     "embedding_features": "embedding",
     "estimated_features": "text and embedding",
 }
-_LOSSES = {
-    **dict.fromkeys(("Poisson", "Tweedie"), (Link.EXP, Task.REGRESSION)),
-    **dict.fromkeys(("Logloss", "CrossEntropy", "MultiLogloss", "MultiCrossEntropy"), (Link.SIGMOID, Task.BINARY)),
-    "MultiClass": (Link.SOFTMAX, Task.MULTICLASS),
-    "MultiClassOneVsAll": (Link.SIGMOID, Task.MULTICLASS),
-}
-_LABEL_TYPES = {"Integer": np.int64, "Float": np.float64, "Boolean": np.bool_, "String": object}
+_NAN_IS_ABOVE = {"AsIs": False, "AsFalse": False, "AsTrue": True}
 
 
 def read_json(data: bytes) -> Draft:
     document = json.loads(data)
-    info = document.get("model_info", {})
-    features, names = _features(document["features_info"])
+    info, listing = document.get("model_info", {}), _listing(document)
+    _check_tables_differ(info, listing)
+    layout = Layout(listing)
     scale, bias = document["scale_and_bias"]
     base = numbers(np.ravel(bias), np.float64, "scale_and_bias")
-    check_dimensions(features.count, max(1, len(base)))
+    check_dimensions(layout.n_columns, max(1, len(base)))
     if "oblivious_trees" in document:
-        table = symmetric_table(document["oblivious_trees"], features)
+        table = _symmetric_table(document["oblivious_trees"], layout)
     else:
-        table = nested_table(document["trees"], features)
-    width = table.value.shape[1] if len(table.tree_size) else max(1, len(base))
-    # Older exports have one bias for all outputs, or none.
-    require(len(base) in (0, 1, width), f"it has {len(base)} biases for {width} outputs")
-    base, value = np.broadcast_to(base if len(base) else 0.0, width), table.value.reshape(-1, width) * float(scale)
-
-    loss, labelling = _loss(info), _labelling(info)
-    link, task = _link_and_task(loss, bool(labelling), width)
-    classes = default_classes(task, width)
-    if labelling and (task is Task.MULTICLASS or width == 1):
-        labels, seen = _labels(labelling)
-        classes = (labels,)
-        if task is Task.MULTICLASS and len(labels) > width:
-            base, value = _with_unseen_classes(base, value, seen, len(labels))
-    answers = Answers(
-        len(base),
-        task,
-        classes,
-        Decision() if task is Task.REGRESSION else Decision(on_margin=True, boundary=_boundary(info)),
-        Adjustment.VARIANCE if loss == "RMSEWithUncertainty" and width == 2 else None,
-        adds_base_margin=True,
-    )
-    return Draft(
-        "CatBoost",
-        Features(features.count, Reading(float32=True), names),
-        replace(table, value=value),
-        summed(base, link),
-        answers,
-        even_rounds(len(table.tree_size), 1),
-        best_rounds=_best_rounds(info, len(table.tree_size)),
-        needs_unused_columns=False,
-    )
+        table = _nested_table(document["trees"], layout)
+    return drafted(layout, table, scale, base, info)
 
 
 def with_width(data: bytes, n_features: int) -> bytes:
@@ -91,92 +52,141 @@ def with_width(data: bytes, n_features: int) -> bytes:
     return json.dumps(document).encode()
 
 
-def transforms_margins(info: Document) -> bool:
-    """Whether the loss in this `model_info` answers with anything but raw scores."""
-    return _loss(info) in (*_LOSSES, "RMSEWithUncertainty")
-
-
-def _loss(info: Document) -> str | None:
-    return _parsed(_parsed(info.get("params", {})).get("loss_function") or info.get("loss_function", {})).get("type")
-
-
-def _parsed(part: Any) -> Document:
-    """Parts of `model_info` are objects or, depending on the release, JSON inside a string."""
-    return json.loads(part) if isinstance(part, str) else part
-
-
-def _features(info: Document) -> tuple[FloatFeatures, tuple[str, ...] | None]:
+def _listing(document: Document) -> Listing:
+    info = document["features_info"]
     for key, kind in _REFUSED_FEATURES.items():
         if info.get(key):
             raise UnsupportedModelError(f"CatBoost's {kind} features are not supported")
-    floats = info["float_features"] or []
-    # Dropping unused features leaves gaps. A categorical one does no harm as long as no split reads it.
-    listed = [*floats, *(info.get("categorical_features") or ())]
-    places = numbers([feature["flat_feature_index"] for feature in listed], np.int32, "flat_feature_index")
-    float_numbers = numbers([feature["feature_index"] for feature in floats], np.int32, "feature_index")
-    in_order = (np.diff(float_numbers, prepend=-1) > 0).all() and (np.diff(places[: len(floats)], prepend=-1) > 0).all()
-    require(
-        in_order and len(set(places)) == len(places) and (places >= 0).all(), "its features are not numbered in order"
+    categorical = info.get("categorical_features") or ()
+    tables = {}
+    for identifier, table in (document.get("ctr_data") or {}).items():
+        stated = json.loads(identifier)
+        counted = _counted(stated["identifier"], stated["type"])
+        tables[counted] = _count_table(table, counted.kind)
+    return Listing(
+        [_float_input(feature) for feature in info.get("float_features") or ()],
+        [Input(*_position(feature)) for feature in categorical],
+        [
+            (each["feature_index"], numbers(each["values"], np.int32, "values"))
+            for each in categorical
+            if each.get("values")
+        ],
+        [_counter(counter) for counter in info.get("ctrs") or ()],
+        tables,
     )
-    count = int(places.max(initial=-1)) + 1
-    check_dimensions(count, 1)
-    treatments = {"AsIs": False, "AsFalse": False, "AsTrue": True}
-    nan_right = np.zeros(count, np.bool_)
-    nan_right[places[: len(floats)]] = [treatments[each["nan_value_treatment"]] and each["has_nans"] for each in floats]
-    name_at = {place: feature.get("feature_id", "") for place, feature in zip(places.tolist(), listed, strict=True)}
-    # CatBoost too calls a feature without a name by its number.
-    names = tuple(name_at.get(place, str(place)) for place in range(count)) if all(name_at.values()) else None
-    return FloatFeatures(nan_right, dict(zip(float_numbers.tolist(), places.tolist(), strict=False))), names
 
 
-def _labelling(info: Document) -> Document:
-    if stated := info.get("class_params") or info.get("multiclass_params"):
-        return _parsed(stated)
-    # With a custom loss, only the training parameters show that there are classes.
-    names = _parsed(info.get("params", {})).get("data_processing_options", {}).get("class_names")
-    if not names:
-        return {}
-    label_type = {"i": "Integer", "f": "Float", "b": "Boolean"}.get(np.array(names).dtype.kind, "String")
-    return {"class_names": names, "class_label_type": label_type, "class_to_label": list(range(len(names)))}
+def _position(feature: Document) -> tuple[int, int, str]:
+    return feature["feature_index"], feature["flat_feature_index"], feature.get("feature_id", "")
 
 
-def _link_and_task(loss: str | None, has_classes: bool, width: int) -> tuple[Link, Task]:
-    """CatBoost answers with raw scores unless the loss is one of a few, or the model has classes."""
-    if loss in _LOSSES:
-        return _LOSSES[loss]
-    if not has_classes:
-        return Link.IDENTITY, Task.REGRESSION
-    return _LOSSES["Logloss" if width == 1 else "MultiClass"]
+def _float_input(feature: Document) -> Input:
+    borders = numbers(feature.get("borders") or (), np.float32, "borders")
+    return Input(*_position(feature), borders, _NAN_IS_ABOVE[feature["nan_value_treatment"]] and feature["has_nans"])
 
 
-def _labels(labelling: Document) -> tuple[NDArray[Any], NDArray[Any]]:
-    """All the classes that the user declared, and the places among them of those that training saw."""
-    seen = np.array([int(place) for place in labelling["class_to_label"]], np.int64)
-    if labelling["class_names"]:
-        return np.array(labelling["class_names"], _LABEL_TYPES[labelling.get("class_label_type", "String")]), seen
-    declared = labelling["classes_count"]
-    check_dimensions(1, declared or 1)
-    return np.arange(declared) if declared else seen, seen
+def _counted(elements: list[Document], kind: Any) -> Counted:
+    parts: dict[str, list[Document]] = {"cat_feature_value": [], "float_feature": [], "cat_feature_exact_value": []}
+    for element in elements:
+        parts[element["combination_element"]].append(element)
+    categories, floats, exact = parts.values()
+    borders = numbers([each["border"] for each in floats], np.float32, "border").tolist()
+    hashes = numbers([each["value"] for each in exact], np.int32, "value").tolist()
+    combination = Combination(
+        tuple(each["cat_feature_index"] for each in categories),
+        tuple(zip((each["float_feature_index"] for each in floats), borders, strict=True)),
+        tuple(zip((each["cat_feature_index"] for each in exact), hashes, strict=True)),
+    )
+    return Counted(combination, check_kind(kind))
 
 
-def _with_unseen_classes(
-    base: NDArray[Any], value: NDArray[Any], seen: NDArray[Any], n_classes: int
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A class that was declared but never seen has a margin of minus infinity."""
-    check_dimensions(1, n_classes, len(value), n_classes)
-    require(len(np.unique(seen)) == len(base) and seen.min() >= 0, "its classes do not fit its outputs")
-    all_base, all_values = np.full(n_classes, -np.inf), np.zeros((len(value), n_classes))
-    all_base[seen], all_values[:, seen] = base, value
-    return all_base, all_values
+def _counter(stated: Document) -> Counter:
+    keys = ("prior_numerator", "prior_denomerator", "shift", "scale")
+    numerator, denominator, shift, scale = numbers([stated[key] for key in keys], np.float32, "ctrs").tolist()
+    (target_border,) = numbers([stated["target_border_idx"]], np.int32, "target_border_idx").tolist()
+    counted, borders = _counted(stated["elements"], stated["ctr_type"]), stated["borders"] or ()
+    return Counter(
+        counted, target_border, numerator, denominator, shift, scale, numbers(borders, np.float32, "borders")
+    )
 
 
-def _boundary(info: Document) -> float:
-    probability = float(info.get("binclass_probability_threshold", 0.5))
-    if probability in (0, 1):
-        return math.inf if probability else -math.inf
-    return -math.log(1 / probability - 1) + 0.0
+def _count_table(stated: Document, kind: str) -> CountTable:
+    """One list holds each key, as text, and then its counts. An empty slot of the hash table is among them."""
+    items, stride = stated["hash_map"], stated["hash_stride"]
+    require(2 <= stride <= len(items) and len(items) % stride == 0, "a counter's table is not made of whole rows")
+    keys = np.fromiter(map(int, items[::stride]), np.uint64)
+    del items[::stride]
+    counts = numbers(items, np.float64 if kind in MEANS else np.int32, "hash_map").reshape(len(keys), -1)
+    (denominator,) = numbers([stated["counter_denominator"]], np.int32, "counter_denominator").tolist()
+    return CountTable(keys[keys != NO_KEY], counts[keys != NO_KEY], denominator)
 
 
-def _best_rounds(info: Document, n_trees: int) -> int | None:
-    best = _parsed(info.get("training", {})).get("metrics", {}).get("best_iteration")
-    return best + 1 if isinstance(best, int) and 0 <= best < n_trees else None
+def _check_tables_differ(info: Document, listing: Listing) -> None:
+    """The export names a table without the way that it cuts the target, so one such table overwrites another."""
+    options = parsed(info.get("params", {})).get("cat_feature_params", {}) if listing.counters else {}
+    kinds_in_use = {counter.counted.kind for counter in listing.counters} - set(FREQUENCIES)
+    per_feature = (options.get("per_feature_ctrs") or {}).values()
+    for descriptions in (options.get("simple_ctrs"), options.get("combinations_ctrs"), *per_feature):
+        for kind in kinds_in_use:
+            ways = {str(each.get("target_binarization")) for each in descriptions or () if each["ctr_type"] == kind}
+            if len(ways) > 1:
+                raise UnsupportedModelError(
+                    f"its {kind} counters cut the target in several ways, which CatBoost's JSON mixes up: "
+                    "save it as a .cbm file"
+                )
+
+
+def _splits(stated: list[Document], layout: Layout) -> Splits:
+    """A split on a float says all there is to know of it, but one on a counter has only its number."""
+    kinds = [split["split_type"] for split in stated]
+    if others := set(kinds) - {"FloatFeature", "OneHotFeature", "OnlineCtr"}:
+        raise UnsupportedModelError(f"CatBoost's {others.pop()!s:.80} splits are not supported")
+    has_border = np.array([kind != "OneHotFeature" for kind in kinds], np.bool_)
+    borders = [split["border"] for split, kind in zip(stated, kinds, strict=True) if kind != "OneHotFeature"]
+    border = numbers(borders, np.float32, "border")
+    if layout.features.derivation is None and set(kinds) <= {"FloatFeature"}:
+        column = np.array([layout.column_of_float.get(split["float_feature_index"], -1) for split in stated], np.int32)
+        require((column >= 0).all(), "a split's feature is not in the model")
+        return Splits(column, border.astype(np.float64))
+    splits = layout.numbered_splits(numbers([split["split_index"] for split in stated], np.int32, "split_index"))
+    require(
+        np.array_equal(np.isin(splits.column, layout.one_hot_columns), ~has_border)
+        and np.array_equal(splits.border[has_border], border),
+        "a split is not the one that its number says",
+    )
+    return splits
+
+
+def _symmetric_table(trees: list[Document], layout: Layout) -> NodeTable:
+    depths = np.array([len(tree["splits"] or ()) for tree in trees], np.int64)
+    n_nodes = count_nodes(depths)
+    n_leaves = 1 << depths
+    width = max(1, len(trees[0]["leaf_values"]) // int(n_leaves[0])) if trees else 1
+    check_dimensions(layout.n_columns, width, n_nodes, width)
+    value = joined([np.asarray(tree["leaf_values"]) for tree in trees], n_leaves * width, float, "leaf_values")
+    splits = _splits([split for tree in trees for split in tree["splits"] or ()], layout)
+    weights = [np.asarray(tree.get("leaf_weights") or ()) for tree in trees]
+    weight = joined(weights, n_leaves, float, "leaf_weights") if all(map(len, weights)) else None
+    return symmetric_table(layout, depths, splits, value.reshape(-1, width), weight)
+
+
+def _nested_table(trees: list[Document], layout: Layout) -> NodeTable:
+    """A node holds its children. All trees are taken apart together, a level at a time."""
+    levels, has_split = [trees], [np.array(["split" in node for node in trees], np.bool_)]
+    while has_split[-1].any():
+        require(len(levels) <= limits.MAX_DEPTH, f"a tree is deeper than the limit of {limits.MAX_DEPTH:,}")
+        levels.append([child for node in levels[-1] if "split" in node for child in (node["left"], node["right"])])
+        has_split.append(np.array(["split" in node for node in levels[-1]], np.bool_))
+    shape = Levels(has_split)
+    nodes = np.fromiter((node for nodes in levels for node in nodes), object, len(shape.order))[shape.order]
+    leaves = nodes[~shape.is_split].tolist()
+    values = np.array([leaf["value"] for leaf in leaves])
+    width = values.shape[1] if values.ndim == 2 else 1
+    check_dimensions(layout.n_columns, width, len(nodes), width)
+    has_weights = all("weight" in leaf for leaf in leaves)
+    return shape.table(
+        layout,
+        _splits([node["split"] for node in nodes[shape.is_split].tolist()], layout),
+        numbers(values.ravel(), float, "value").reshape(len(leaves), width),
+        numbers([leaf["weight"] for leaf in leaves], float, "weight") if has_weights else None,
+    )

@@ -1,12 +1,15 @@
 """A fitted CatBoost object, as its own model file and Notes."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filbert.errors import UnsupportedModelError
 from filbert.model import Task
-from filbert.readers.catboost.document import transforms_margins, with_width
+from filbert.readers.catboost.binary import WIDTH_KEY, has_categories
+from filbert.readers.catboost.document import with_width
+from filbert.readers.catboost.outputs import transforms_margins
 from filbert.readers.estimators import check_fitted, check_not_overridden, is_a
 from filbert.readers.notes import Notes, Saved
 
@@ -23,14 +26,11 @@ def capture(source: Any) -> Saved:
     is_classifier = is_a(source, "CatBoostClassifier")
     if is_classifier and not isinstance(source.get_params().get("loss_function", ""), str) and not len(source.classes_):
         raise UnsupportedModelError("with this custom loss and eval_metric, CatBoost has kept no classes")
-    data = _model_file(source)
-    # A sum of models has no such attribute.
-    if len(source.feature_names_) < (n_features := getattr(source, "n_features_in_", None) or 0):
-        data = with_width(data, n_features)
+    model_type, data = _model_file(source)
     if is_classifier or (is_a(source, "CatBoostRegressor") and not _skips_its_link(source)):
-        return Saved("catboost_json", data)
+        return Saved(model_type, data)
     # The plain CatBoost class and the ranker answer with raw scores, whatever the loss.
-    return Saved("catboost_json", data, Notes(task=Task.REGRESSION, answers_margins=True))
+    return Saved(model_type, data, Notes(task=Task.REGRESSION, answers_margins=True))
 
 
 def _skips_its_link(regressor: Any) -> bool:
@@ -39,13 +39,25 @@ def _skips_its_link(regressor: Any) -> bool:
     return is_raw and transforms_margins(dict(regressor.get_metadata()))
 
 
-def _model_file(source: Any) -> bytes:
+def _model_file(source: Any) -> tuple[str, bytes]:
+    """JSON where that will do. It is slow for counters, mixes some of them up, and cannot hold an infinite border."""
     from catboost import CatBoostError
 
+    # A sum of models has no such attribute.
+    n_features = getattr(source, "n_features_in_", None) or 0
+    has_dropped = len(source.feature_names_) < n_features
+    if not (source.get_cat_feature_indices() and has_categories(_saved(source, "cbm"))):
+        with suppress(CatBoostError):
+            data = _saved(source, "json")
+            return "catboost_json", with_width(data, n_features) if has_dropped else data
+    if has_dropped:
+        source = source.copy()
+        source.get_metadata()[WIDTH_KEY] = str(n_features)
+    return "catboost", _saved(source, "cbm")
+
+
+def _saved(source: Any, form: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.json"
-        try:
-            source.save_model(str(path), format="json")
-        except CatBoostError as error:
-            raise UnsupportedModelError(f"CatBoost cannot save it as JSON: {str(error).splitlines()[0]}") from error
+        path = Path(folder) / "model"
+        source.save_model(str(path), format=form)
         return path.read_bytes()
