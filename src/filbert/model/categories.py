@@ -15,6 +15,8 @@ from filbert.errors import InputError, listed
 from filbert.process.preparing import prepared_property
 
 UNSEEN = -1.0
+SEEN_BY_OTHERS = -2.0
+"""Unseen by one member of a wrapper, but not by all."""
 LOST_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 """Pads the name of a category whose end the training library failed to save."""
 
@@ -61,6 +63,11 @@ class Categories:
     coders: tuple["Coder", ...] | None = None
     """One for each list, where they have rules of their own. These are made as a model is read, and never stored."""
 
+    @classmethod
+    def coded_by(cls, coders: dict[int, "Coder"], in_matrices: bool) -> "Categories":
+        lists = tuple(coder.known for coder in coders.values())
+        return cls(lists, tuple(coders), in_matrices, coders=tuple(coders.values()))
+
 
 class Coder:
     """For one feature. A missing value gets the code NaN, and one that training never saw gets UNSEEN.
@@ -69,6 +76,10 @@ class Coder:
     """
 
     is_open = False
+    is_shared = False
+    """Whether it can give the code SEEN_BY_OTHERS."""
+    is_counted = True
+    """Whether its unseen cells are. Of several models that read one column, only the first counts them."""
 
     def __init__(self, known: tuple[Any, ...], missing_value: float, rule: CategoryRule | None = None) -> None:
         self.known, self.rule = known, rule or CategoryRule()
@@ -82,7 +93,7 @@ class Coder:
         self._codes = dict.fromkeys(gaps, np.nan) | {value: code for code, value in enumerate(known)}
         self.usual_codes: dict[Any, float] = {} if self.is_open else {value: code for code, value in enumerate(known)}
         """Values whose codes no rule or option changes: a short cut for reading one cell."""
-        self._missing_value = missing_value
+        self.missing_value = missing_value
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
         return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
@@ -115,7 +126,7 @@ class Coder:
             distinct, place = np.unique(cells, return_inverse=True)
             return self.code_values(distinct.tolist())[place]
         place = np.searchsorted(values, cells)
-        unmatched = np.where(np.isnan(cells) | (cells == self._missing_value), self.code_values([self.null])[0], UNSEEN)
+        unmatched = np.where(np.isnan(cells) | (cells == self.missing_value), self.code_values([self.null])[0], UNSEEN)
         return np.where(values[place] == cells, codes[place], unmatched)
 
     @prepared_property

@@ -13,7 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import InputError
-from filbert.model.categories import UNSEEN_COUNTS, Categories, CategoryRule, Coder, UnseenOption
+from filbert.model.categories import (
+    SEEN_BY_OTHERS,
+    UNSEEN,
+    UNSEEN_COUNTS,
+    Categories,
+    CategoryRule,
+    Coder,
+    UnseenOption,
+)
 from filbert.model.derivation import CellError, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Reading
 from filbert.process.preparing import prepared_property
@@ -47,6 +55,8 @@ class Features:
     derivation: Derivation | None = None
     unseen: UnseenOption | None = None
     """The caller's rule for categories that training never saw, in place of the library's own."""
+    least_width: int = 0
+    """Makes the members of a wrapper cut their rows into the same blocks."""
 
     @property
     def n_features(self) -> int:
@@ -56,7 +66,7 @@ class Features:
     @prepared_property
     def widest(self) -> int:
         """The cells that a row takes at its widest, by which to size a block of rows."""
-        return max(self.n_inputs, self.n_features)
+        return max(self.n_inputs, self.n_features, self.least_width)
 
     @property
     def split_reading(self) -> Reading:
@@ -167,20 +177,22 @@ class Features:
         rule, counts = coder.rule, UNSEEN_COUNTS.get()
         if rule.missing_is_error and self.unseen != "missing" and np.isnan(codes).any():
             raise InputError(f"has a missing value, which {library} refuses there")
-        is_error = rule.unseen_is_error if self.unseen is None else self.unseen == "error"
-        is_kept = rule.keeps_unseen and self.unseen is None and not is_error
-        if is_kept and counts is None:
-            return codes
-        unseen = coder.is_unseen(codes)
-        if not (count := int(np.count_nonzero(unseen))):
-            return codes
-        if is_error:
-            raise coder.refusal_of(
-                value_at(int(unseen.argmax())), library if rule.unseen_is_error else "unseen='error'"
-            )
-        if counts is not None:
-            counts[place] += count
-        return codes if is_kept else np.where(unseen, np.nan, codes)
+        unseen = None
+        if self.unseen is not None or counts is not None or rule.unseen_is_error or not rule.keeps_unseen:
+            unseen = coder.is_unseen(codes)
+        if unseen is not None and (count := int(np.count_nonzero(unseen))):
+            if self.unseen == "error" or (self.unseen is None and rule.unseen_is_error):
+                who = library if rule.unseen_is_error else "unseen='error'"
+                raise coder.refusal_of(value_at(int(unseen.argmax())), who)
+            if counts is not None and coder.is_counted:
+                counts[place] += count
+            if self.unseen == "missing" or not rule.keeps_unseen:
+                codes = np.where(unseen, np.nan, codes)
+        if coder.is_shared and (strange := codes == SEEN_BY_OTHERS).any():
+            if rule.unseen_is_error and self.unseen != "missing":
+                raise coder.refusal_of(value_at(int(strange.argmax())), f"one of its {library} members")
+            codes = np.where(strange, UNSEEN if rule.keeps_unseen else np.nan, codes)
+        return codes
 
     def derived(self, rows: NDArray[Any], dtypes: Dtypes = None) -> NDArray[Any]:
         """What the splits read, for a float matrix of numbers and codes."""
