@@ -1,6 +1,7 @@
 """Turns whatever holds the user's rows into the float matrices that engines read."""
 
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
-from filbert.inputs.matrices import holds_text, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
+from filbert.inputs.matrices import holds_raw_categories, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
 from filbert.inputs.names import match_columns
+from filbert.inputs.records import record_blocks, records_as_columns
 from filbert.model import Model
 from filbert.model.features import FLOATS
 from filbert.process.preparing import Prepared
@@ -29,10 +31,15 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
     """
     if type(source) is np.ndarray and _is_one_ready_block(source, model):
         return len(source), iter((source,))
+    if isinstance(source, list | tuple) and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):
+        if model.features.coder_of_input is not None:
+            return len(source), record_blocks(source, model)
+        # Only whole columns can show which of them have categories.
+        source = records_as_columns(source, model.features)
     # Whoever passes a library's object has imported that library, so it is never imported here.
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
         return source.shape[0], sparse_blocks(source, model)
-    if not any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES):
+    if not _is_frame(source):
         if hasattr(type(source), "columns") and (model.features.names or model.features.categories):
             # As a matrix it would lose its names, and its categories would be taken for codes.
             raise InputError(
@@ -40,10 +47,17 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
                 "matched to the model's; expected a pandas, Polars or Arrow frame, or an array"
             )
         source = to_matrix(source, model)
-        if not holds_text(source):
+        if not holds_raw_categories(source, model):
             return len(source), matrix_blocks(source, model)
 
-    return len(source), _MODULES["filbert.inputs.frames"].frame_blocks(source, model)
+    return _MODULES["filbert.inputs.frames"].frame_blocks(source, model)
+
+
+def _is_frame(source: Any) -> bool:
+    for module, name in _FRAME_TYPES:
+        if isinstance(source, getattr(sys.modules.get(module), name, ())):
+            return True
+    return isinstance(source, Mapping)
 
 
 def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:

@@ -1,6 +1,5 @@
 """Arrays, lists and sparse matrices as engine-ready blocks."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,10 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
+from filbert.inputs.cells import pandas_null
+from filbert.inputs.faults import derived
 from filbert.model import Model
+from filbert.model.derivation import Dtypes
 from filbert.model.ensemble import ZERO_BAND
 
 _REAL_KINDS = "biuf"
@@ -19,8 +21,8 @@ def to_matrix(source: Any, model: Model) -> NDArray[Any]:
     n_features = model.features.n_inputs
     try:
         matrix = source if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
-        if matrix.dtype.kind in "UT":
-            # Among text, NumPy would turn the numbers into text as well.
+        # NumPy turns numbers among text into text, and integers among floats into floats.
+        if matrix.dtype.kind in "UT" or (isinstance(source, list | tuple) and _has_no_codes(model)):
             matrix = np.array(source, object)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"the rows do not form a matrix of {n_features} columns: {error}") from error
@@ -28,25 +30,35 @@ def to_matrix(source: Any, model: Model) -> NDArray[Any]:
         return matrix.reshape(0, n_features)
     if matrix.ndim == 0:
         raise InputError(
-            f"the rows are a {type(source).__name__}; expected an array, a list, a frame or a sparse matrix"
+            f"the rows are a {type(source).__name__}; expected an array, a list, a frame, dicts or a sparse matrix"
         )
     _check(matrix, n_features, _REAL_KINDS + "O")
     return matrix
 
 
-def holds_text(matrix: NDArray[Any]) -> bool:
-    return matrix.dtype == object and any(issubclass(kind, str | bytes) for kind in set(map(type, matrix.flat)))
+def holds_raw_categories(matrix: NDArray[Any], model: Model) -> bool:
+    """Whether it is to be read as a frame without names."""
+    if matrix.dtype != object:
+        return False
+    return _has_no_codes(model) or any(issubclass(kind, str | bytes) for kind in set(map(type, matrix.flat)))
+
+
+def _has_no_codes(model: Model) -> bool:
+    """Whether it has categories, none of which a number could be the code of."""
+    return bool(model.features.coders) and all(coder.is_open for coder in model.features.coders)
 
 
 def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
-    for rows in block_slices(*matrix.shape):
+    dtypes = _dtypes(matrix, model)
+    for rows in block_slices(len(matrix), model.features.widest):
         part = matrix[rows]
         cells = np.asarray(part) if part.dtype != object else _objects_as_numbers(np.asarray(part))
         block = model.features.matrix_as_floats(cells)
         if isinstance(part, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(part)
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
-        yield np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
+        block = np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
+        yield derived(model.features, block, dtypes, rows.start)
 
 
 def sparse_blocks(matrix: Any, model: Model) -> Blocks:
@@ -54,8 +66,8 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
     _check(matrix, n_features, _REAL_KINDS)
     matrix = matrix.tocsr()
     absent = np.nan if rules.absent_is_missing else 0.0
-    dense = None
-    for rows in block_slices(*matrix.shape):
+    dense, dtypes = None, _dtypes(matrix, model)
+    for rows in block_slices(matrix.shape[0], rules.widest):
         part = matrix[rows]
         part.sum_duplicates()
         values = model.features.matrix_as_floats(part.data)
@@ -67,7 +79,7 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
         block = dense[: part.shape[0]]
         stored = np.repeat(np.arange(len(block)), np.diff(part.indptr)), part.indices
         block[stored] = values
-        yield model.features.matrix_with_codes(block, block)
+        yield derived(rules, rules.matrix_with_codes(block, block), dtypes, rows.start)
         # Wiping only what was written keeps the cost of wide, empty rows low.
         block[stored] = absent
 
@@ -90,6 +102,11 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
     return margins + model.ensemble.response.base if model.answers.adds_base_margin else margins
 
 
+def _dtypes(matrix: Any, model: Model) -> Dtypes:
+    is_plain = model.features.derivation is None or matrix.dtype == np.float64
+    return None if is_plain else (matrix.dtype,) * model.features.n_inputs
+
+
 def _check(matrix: Any, n_features: int, kinds: str) -> None:
     if matrix.shape[1:] != (n_features,):
         hint = "; put a single row in a list" if matrix.shape == (n_features,) else ""
@@ -99,7 +116,7 @@ def _check(matrix: Any, n_features: int, kinds: str) -> None:
 
 
 def _objects_as_numbers(objects: NDArray[Any]) -> NDArray[np.float64]:
-    null = getattr(sys.modules.get("pandas"), "NA", None)
+    null = pandas_null()
     try:
         cells = (np.nan if cell is None or cell is null else float(cell) for cell in objects.flat)
         return np.fromiter(cells, np.float64, objects.size).reshape(objects.shape)

@@ -1,7 +1,8 @@
-"""Which of a frame's columns holds each of the model's features."""
+"""Which of a frame's columns, or of a dict's keys, holds each of the model's features."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any
 
@@ -41,6 +42,53 @@ def match_columns(labels: Sequence[Any], features: Features) -> list[int | None]
         raise InputError(f"columns cannot be matched by name, since {repeated[0]!r} stands for more than one")
     place = {name: index for index, name in enumerate(given)}
     return [place.get(name) for name in wanted]
+
+
+class Keys:
+    """A dict may leave a feature out, but then must have no unknown key, which could be that one misspelt."""
+
+    def __init__(self, features: Features) -> None:
+        self._is_named, self._is_mangled = bool(features.names), features.underscores_in_names
+        self.names = list(features.names or map(str, range(features.n_inputs)))
+        self._known = set(self.names)
+        self._needed = {self.names[feature] for feature in features.needed_inputs}
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1 and name in self._needed]:
+            raise InputError(f"columns cannot be matched by name, since {repeated[0]!r} stands for more than one")
+
+    def renamed(self, given: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """With each feature that it holds under that feature's own name."""
+        if self._known.issuperset(given) or (given.keys() >= self._needed and not self._is_mangled):
+            return given
+        renamed, unknown = {}, []
+        for key, value in given.items():
+            if (name := self._name_of(key)) not in self._known:
+                unknown.append(key)
+            elif name in renamed:
+                raise InputError(f"two of its keys stand for {name!r}")
+            else:
+                renamed[name] = value
+        if unknown and not renamed.keys() >= self._needed:
+            raise self._refusal(unknown, [name for name in self.names if name in self._needed and name not in renamed])
+        return renamed
+
+    def _name_of(self, key: Any) -> str:
+        name = _spelt(key, self.names) if isinstance(key, tuple) else str(key)
+        if not self._is_mangled:
+            return name
+        return name.replace(" ", "_") if self._is_named else name.removeprefix("Column_")
+
+    def _refusal(self, unknown: list[Any], absent: list[str]) -> InputError:
+        if not self._is_named:
+            return InputError(
+                f"the model has no feature names, so {listed(unknown)} cannot be matched; "
+                f"expected the keys 0 to {len(self.names) - 1}, or rows that are lists"
+            )
+        guesses = ((key, name) for key in unknown[:8] for name in get_close_matches(f"{key!s:.100}", absent[:1000], 1))
+        hint = next((f"did you mean {name!r} for {key!r:.60}? If not, " for key, name in guesses), "")
+        return InputError(
+            f"the model has no column {listed(unknown)}, and {listed(absent)} is left out; "
+            f"{hint}give None for what is missing, or leave out the other keys"
+        )
 
 
 def _spelt(levels: tuple[Any, ...], wanted: Sequence[str]) -> str:

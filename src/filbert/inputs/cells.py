@@ -1,0 +1,80 @@
+"""Python objects as numbers and codes, whether they come from dicts or from a column of objects."""
+
+import sys
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.errors import InputError, listed
+from filbert.model import Model
+from filbert.model.categories import Coder
+
+_PLAIN = frozenset((float, int, bool, type(None)))
+_USUAL = _PLAIN | {str}
+_NUMBERS = (Real, Decimal, np.bool_)
+
+
+def pandas_null() -> Any:
+    """`pandas.NA`, which no cell can be unless pandas has been imported."""
+    return getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def is_gap(cell: Any) -> bool:
+    return cell is None or cell is pandas_null() or (isinstance(cell, _NUMBERS) and cell != cell)
+
+
+def as_numbers(cells: Sequence[Any]) -> NDArray[np.float64]:
+    """An error's message follows the name of the column."""
+    try:
+        return np.array(cells if _PLAIN.issuperset(map(type, cells)) else list(map(_as_number, cells)), np.float64)
+    except OverflowError:
+        raise InputError("holds a number too large for a float64") from None
+
+
+def _as_number(cell: Any) -> float | None:
+    if isinstance(cell, _NUMBERS):
+        return float(cell)
+    if is_gap(cell):
+        return None
+    if isinstance(cell, str):
+        raise InputError(f"holds text, {cell!r:.60}, but the model knows no categories for it; expected numbers")
+    raise InputError(f"holds {_described(cell)}; expected numbers")
+
+
+def raw_codes(cells: Sequence[Any], coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[np.float64]:
+    """For the values of dicts, each of which has a type of its own to get wrong."""
+    kinds = set(map(type, cells))
+    if kinds <= _USUAL and None not in (codes := list(map(coder.usual_codes.get, cells))):
+        return codes
+    null = pandas_null()
+    values = [coder.null if cell is None or cell is null else cell for cell in cells]
+    if others := {kind for kind in kinds if not issubclass(kind, _kinds_taken(coder))}:
+        for cell in cells:
+            if type(cell) in others and not is_gap(cell):
+                raise wrong_kind(_described(cell), coder)
+    return model.features.settled(place, coder, coder.code_values(values), values.__getitem__, model.library)
+
+
+def wrong_kind(came: str, coder: Coder) -> InputError:
+    if not coder.known:
+        return InputError(f"holds {came}; expected text or numbers")
+    return InputError(f"holds {came}, but its categories in training were {listed(coder.known)}")
+
+
+def takes_one_kind(coder: Coder) -> bool:
+    """Whether its categories are all text, or all numbers."""
+    return not coder.is_open and not coder.is_mixed and not all(map(is_gap, coder.known))
+
+
+def _kinds_taken(coder: Coder) -> tuple[type, ...]:
+    if not takes_one_kind(coder):
+        return (str, bytes, *_NUMBERS)
+    return (str,) if coder.is_text else _NUMBERS
+
+
+def _described(cell: Any) -> str:
+    return f"the {type(cell).__name__} {cell!r:.60}"

@@ -1,0 +1,223 @@
+"""One column of a frame as numbers or as codes, in each of the ways that columns are stored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from filbert.errors import InputError
+from filbert.inputs.cells import as_numbers, is_gap, pandas_null, raw_codes, takes_one_kind, wrong_kind
+from filbert.model import Features, Model
+from filbert.model.categories import Coder
+
+OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.float64)
+
+_FEW_ROWS = 48
+"""Looking each of these up costs less than finding the distinct ones."""
+_TEXT_TYPES = (pa.large_string(), pa.string(), pa.string_view())
+
+Values = tuple[list[Any], NDArray[Any] | None]
+"""Values, and each row's place among them unless there is one for each row."""
+
+
+class Column(ABC):
+    """The message of an error follows the name of the column."""
+
+    dtype: np.dtype[Any] = OBJECT
+    """As NumPy would hold it."""
+    is_coded = False
+    """Whether it is categorical, with codes of its own."""
+
+    @property
+    def is_text(self) -> bool:
+        return False
+
+    @abstractmethod
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def values(self, rows: slice, coder: Coder) -> Values: ...
+
+    def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
+        values, places = self.values(rows, coder)
+        if takes_one_kind(coder) and self.is_text != coder.is_text:
+            used = values if places is None else map(values.__getitem__, np.unique(places))
+            if not all(map(is_gap, used)):
+                raise wrong_kind("text" if self.is_text else "numbers", coder)
+        if places is None:
+            return model.features.settled(place, coder, coder.code_values(values), values.__getitem__, model.library)
+        return model.features.code_column(coder, values, places, model.library, place)
+
+
+class Numbers(Column):
+    def __init__(self, cells: NDArray[Any]) -> None:
+        self._cells, self.dtype = cells, cells.dtype
+
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
+        return self._cells[rows]
+
+    def values(self, rows: slice, coder: Coder) -> Values:
+        cells = self._cells[rows]
+        distinct, places = np.unique(cells, return_inverse=True) if len(cells) > _FEW_ROWS else (cells, None)
+        return distinct.tolist(), places
+
+
+class Objects(Column):
+    """With `spells`, text may stand for a number among mixed categories, as in a file."""
+
+    def __init__(self, cells: Any, spells: bool = False) -> None:
+        self._cells, self._spells = cells, spells
+        self._is_text: bool | None = None
+
+    @property
+    def is_text(self) -> bool:
+        if self._is_text is None:
+            self._is_text = any(isinstance(cell, str) for cell in self._cells)
+        return self._is_text
+
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
+        return as_numbers(self._cells[rows].tolist())
+
+    def values(self, rows: slice, coder: Coder) -> Values:
+        values, null = self._cells[rows].tolist(), pandas_null()
+        if null is not None and type(null) in set(map(type, values)):
+            values = [coder.null if value is null else value for value in values]
+        return _spelt_out(values, coder) if self._spells else values, None
+
+
+class Raw(Objects):
+    """A list in a dict of columns, which is read as the same values in a list of dicts are."""
+
+    dtype = FLOAT64
+
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
+        return as_numbers(self._cells[rows])
+
+    def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
+        return raw_codes(self._cells[rows], coder, place, model)
+
+
+class Categorical(Column):
+    """Of pandas."""
+
+    is_coded = True
+
+    def __init__(self, cells: Any) -> None:
+        self._codes, self._categories = cells.codes, cells.categories
+
+    @property
+    def is_text(self) -> bool:
+        kind = self._categories.inferred_type
+        return kind == "string" or (kind.startswith("mixed") and any(isinstance(v, str) for v in self._categories))
+
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
+        codes = self._codes[rows]
+        if features.takes_pandas_codes:
+            return np.where(codes < 0, np.nan, codes)
+        used, places = np.unique(codes, return_inverse=True)
+        return as_numbers(self._values_of(used))[places]
+
+    def values(self, rows: slice, coder: Coder) -> Values:
+        codes = self._codes[rows]
+        if 8 * len(codes) < len(self._categories):
+            return self._values_of(codes), None
+        return [*self._categories.tolist(), np.nan], codes
+
+    def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
+        if coder.has_cut_names and self.is_text and coder.could_be(self._categories.tolist()):
+            return np.where(self._codes[rows] < 0, np.nan, self._codes[rows])
+        return super().codes(rows, coder, place, model)
+
+    def _values_of(self, codes: NDArray[Any]) -> list[Any]:
+        values = (np.nan if code < 0 else self._categories[code] for code in codes.tolist())
+        return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+class Arrow(Column):
+    """`holder` is the library whose column it is, which says what a null is as a category: None or NaN."""
+
+    def __init__(self, cells: Any, holder: str) -> None:
+        self._cells, self._holder, kind = cells, holder, cells.type
+        self.is_coded = isinstance(kind, pa.DictionaryType)
+        self._is_text = (kind.value_type if self.is_coded else kind) in _TEXT_TYPES
+        if not self._is_text:
+            self.dtype = _numpy_dtype(kind, has_nulls=cells.null_count > 0)
+
+    @property
+    def is_text(self) -> bool:
+        return self._is_text
+
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
+        cells = self._rows(rows)
+        if cells.null_count == len(cells):
+            return np.full(len(cells), np.nan)
+        if self.is_coded and self._holder == "pandas" and features.takes_pandas_codes:
+            cells = _whole(cells).indices
+        elif self.is_text:
+            return as_numbers(cells.drop_null()[:1].to_pylist())
+        elif self.is_coded:
+            cells = cells.cast(cells.type.value_type)
+        if pa.types.is_decimal(cells.type):
+            # Arrow's direct cast can miss the nearest double, which its parser does not.
+            cells = cells.cast(pa.string()).cast(pa.float64())
+        elif pa.types.is_boolean(cells.type):
+            cells = cells.cast(pa.int8())
+        elif not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+            raise InputError(f"has type {cells.type}; expected numbers")
+        return cells.to_numpy(zero_copy_only=False)
+
+    def values(self, rows: slice, coder: Coder) -> Values:
+        cells, places = self._rows(rows), None
+        null = {"pandas": np.nan, "polars": None if self.is_text else np.nan}.get(self._holder, coder.null)
+        if len(cells) <= _FEW_ROWS or cells.null_count == len(cells):
+            values = [null if value is None else value for value in cells.to_pylist()]
+        else:
+            cells = _whole(cells if self.is_coded else cells.dictionary_encode())
+            values, places = [*cells.dictionary.to_pylist(), null], cells.indices
+            places = (places.cast(pa.int64()).fill_null(-1) if places.null_count else places).to_numpy()
+        return values if self._holder == "pandas" else _spelt_out(values, coder), places
+
+    def _rows(self, rows: slice) -> Any:
+        return self._cells if rows.stop - rows.start == len(self._cells) else self._cells[rows]
+
+
+def column_of(cells: Any, holder: str) -> Column:
+    """For a NumPy, pandas or Arrow array."""
+    if isinstance(cells, np.ndarray):
+        if cells.dtype.kind in "biuf":
+            return Numbers(cells)
+        if cells.dtype.kind in "OUT":
+            return Objects(cells, spells=holder == "numpy")
+    elif isinstance(cells, pa.Array | pa.ChunkedArray):
+        return Arrow(cells, holder)
+    elif hasattr(cells, "__arrow_array__"):
+        return Arrow(cells.__arrow_array__(), holder)
+    elif hasattr(cells, "categories"):
+        return Categorical(cells)
+    else:
+        return column_of(np.asarray(cells), holder)
+    return Arrow(pa.array(cells, from_pandas=True), holder)
+
+
+def _spelt_out(values: list[Any], coder: Coder) -> list[Any]:
+    """A column of one type can give numbers among text only by spelling them."""
+    if not coder.is_mixed:
+        return values
+    return [coder.spellings.get(value, value) if isinstance(value, str) else value for value in values]
+
+
+def _whole(cells: Any) -> Any:
+    if isinstance(cells, pa.Array):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
+def _numpy_dtype(kind: Any, has_nulls: bool) -> np.dtype[Any]:
+    if pa.types.is_floating(kind):
+        return np.dtype(f"f{kind.byte_width}")
+    if pa.types.is_signed_integer(kind) or pa.types.is_unsigned_integer(kind):
+        return FLOAT64 if has_nulls else np.dtype(str(kind))
+    return np.dtype(bool) if pa.types.is_boolean(kind) and not has_nulls else OBJECT
