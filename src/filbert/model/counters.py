@@ -60,6 +60,8 @@ class Lookup:
     """Ascending, and ending in NO_KEY."""
     values: NDArray[np.float32]
     """(keys, features). The last row is for every key that the table lacks."""
+    features: tuple[int, ...]
+    """The feature that each column of values adds to."""
 
     @property
     def categorical_inputs(self) -> tuple[int, ...]:
@@ -69,20 +71,21 @@ class Lookup:
         key = np.zeros(len(inputs), np.uint64)
         for element, weight in zip(self.elements, weights(len(self.elements)), strict=True):
             key += element.read(inputs[:, element.input]).astype(np.uint64) * weight
-        place = np.searchsorted(self.keys, key)
-        return self.values[np.where(self.keys[place] == key, place, -1)]
+        return self.values_for(key)
+
+    def values_for(self, keys: Keys) -> NDArray[np.float32]:
+        place = np.searchsorted(self.keys, keys)
+        return self.values[np.where(self.keys[place] == keys, place, -1)]
 
 
 @dataclass(frozen=True, eq=False)
 class Counters:
-    """The matrix that splits read: some inputs as they are, then the features of each look-up."""
+    """The matrix that splits read: some inputs as they are, then the features that look-ups add up to."""
 
     numbers: tuple[int, ...]
     lookups: tuple[Lookup, ...]
-
-    @property
-    def n_features(self) -> int:
-        return len(self.numbers) + sum(lookup.values.shape[1] for lookup in self.lookups)
+    """Those that add to one feature have the same categorical inputs."""
+    n_features: int
 
     @property
     def reading(self) -> Reading:
@@ -91,17 +94,21 @@ class Counters:
     @property
     def credits(self) -> Credits:
         """CatBoost shares a combination's SHAP value among its categories, and gives none of it to its tests."""
-        looked_up = (lookup.categorical_inputs for lookup in self.lookups for _ in range(lookup.values.shape[1]))
-        return Credits.evenly([*((number,) for number in self.numbers), *looked_up])
+        inputs = {feature: lookup.categorical_inputs for lookup in self.lookups for feature in lookup.features}
+        return Credits.evenly([*((number,) for number in self.numbers), *map(inputs.__getitem__, sorted(inputs))])
 
     @property
     def needed(self) -> tuple[int, ...]:
         return tuple(sorted({*self.numbers, *(part.input for lookup in self.lookups for part in lookup.elements)}))
 
     def derive(self, rows: Doubles, dtypes: Dtypes) -> NDArray[Any]:
+        features = np.zeros((self.n_features, len(rows)), np.float32)
         with np.errstate(over="ignore"):
-            parts = [rows[:, self.numbers].astype(np.float32), *(lookup.read(rows) for lookup in self.lookups)]
-        return np.ascontiguousarray(np.concatenate(parts, axis=1), np.float64)
+            features[: len(self.numbers)] = rows[:, self.numbers].T
+            for lookup in self.lookups:
+                for feature, values in zip(lookup.features, lookup.read(rows).T, strict=True):
+                    features[feature] += values
+        return np.ascontiguousarray(features.T, np.float64)
 
 
 def weights(n_elements: int) -> Keys:

@@ -45,12 +45,12 @@ _SIGNATURES = (
     # Three parts of a version, then the types of thresholds and leaves.
     (rb"[\x01-\x20]\x00{3}.\x00{3}.\x00{3}[\x01-\x03]{2}", "treelite_checkpoint"),
 )
-_UNPICKLE = "load it yourself and pass the estimator, or use --pickle on the command line"
+_UNPICKLE = "load it yourself and pass the estimator, or pass pickle=True (--pickle on the command line)"
 _REFUSALS = (
     (rb"\x80[\x02-\x05]|ccopy_reg\n", f"it is a pickle or joblib file, and opening one runs code: {_UNPICKLE}"),
     (
         rb"\x1f\x8b|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x04\x22\x4d\x18|\x5d\x00\x00|PK\x03\x04",
-        f"it is compressed: unpack it or, if joblib wrote it, {_UNPICKLE}",
+        f"it is compressed: unpack it, or store it with filbert add; if joblib wrote it, {_UNPICKLE}",
     ),
     (rb'booster\[0\]|0:\[|\[\s*\{\s*"nodeid"', "it is a dump of XGBoost trees: save the model with save_model"),
     (rb"version https://git-lfs", "it is a Git LFS pointer: fetch the model with git lfs pull"),

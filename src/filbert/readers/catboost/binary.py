@@ -24,7 +24,8 @@ from filbert.readers.catboost.counters import (
     CountTable,
     check_kind,
 )
-from filbert.readers.catboost.features import Input, Layout, Listing
+from filbert.readers.catboost.features import Input, Listing
+from filbert.readers.catboost.layout import Layout
 from filbert.readers.catboost.flatbuffers import Buffer, Table
 from filbert.readers.catboost.outputs import drafted
 from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
@@ -197,7 +198,7 @@ def _stepping_table(
     n_parents = np.bincount(np.concatenate([start[:-1], children[steps > 0]]), minlength=len(steps))
     require((n_parents == 1).all(), "a node has two parents, or none")
 
-    splits_again = steps.any(axis=1)
+    splits_again = (steps[:, 0] | steps[:, 1]) > 0
     levels, has_split = [start[:-1]], [splits_again[start[:-1]]]
     while len(parents := levels[-1][has_split[-1]]):
         require(len(levels) <= limits.MAX_DEPTH, f"a tree is deeper than the limit of {limits.MAX_DEPTH:,}")

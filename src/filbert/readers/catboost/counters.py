@@ -61,18 +61,18 @@ def check_kind(kind: Any) -> str:
 
 
 def tabulate(table: CountTable, counters: list[Counter]) -> tuple[Keys, NDArray[np.float32]]:
-    """The keys and values of a `Lookup` for counters that share a table."""
+    """The keys of a `Lookup` for counters that share a table, and the (counters, keys) values."""
     order = np.argsort(table.keys)
     keys = np.append(table.keys[order], NO_KEY)
     require((keys[:-1] < keys[1:]).all(), "a counter's table holds a key twice")
     counts = np.zeros((len(keys), table.counts.shape[1]), table.counts.dtype)
     counts[:-1] = table.counts.take(order, axis=0)
-    values = np.empty((len(keys), len(counters)), np.float32)
+    values = np.empty((len(counters), len(keys)), np.float32)
     with np.errstate(all="ignore"):
         for place, counter in enumerate(counters):
             good, total = (np.float32(part) for part in _good_and_total(counter, counts, table.denominator))
             share = (good + np.float32(counter.prior_numerator)) / (total + np.float32(counter.prior_denominator))
-            values[:, place] = (share + np.float32(counter.shift)) * np.float32(counter.scale)
+            values[place] = (share + np.float32(counter.shift)) * np.float32(counter.scale)
     return keys, values
 
 

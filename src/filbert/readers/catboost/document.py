@@ -10,7 +10,8 @@ from filbert.model import limits
 from filbert.model.assemble import NodeTable, check_dimensions, require
 from filbert.model.counters import NO_KEY
 from filbert.readers.catboost.counters import FREQUENCIES, MEANS, Combination, Counted, Counter, CountTable, check_kind
-from filbert.readers.catboost.features import Input, Layout, Listing, Splits
+from filbert.readers.catboost.features import Input, Listing
+from filbert.readers.catboost.layout import Layout, Splits
 from filbert.readers.catboost.outputs import Document, drafted, parsed
 from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
 from filbert.readers.checks import joined, numbers
@@ -147,11 +148,10 @@ def _splits(stated: list[Document], layout: Layout) -> Splits:
     if layout.features.derivation is None and set(kinds) <= {"FloatFeature"}:
         column = np.array([layout.column_of_float.get(split["float_feature_index"], -1) for split in stated], np.int32)
         require((column >= 0).all(), "a split's feature is not in the model")
-        return Splits(column, border.astype(np.float64))
+        return Splits(column, border.astype(np.float64), np.full(len(column), -1))
     splits = layout.numbered_splits(numbers([split["split_index"] for split in stated], np.int32, "split_index"))
     require(
-        np.array_equal(np.isin(splits.column, layout.one_hot_columns), ~has_border)
-        and np.array_equal(splits.border[has_border], border),
+        np.array_equal(layout.is_one_hot(splits), ~has_border) and np.array_equal(splits.border[has_border], border),
         "a split is not the one that its number says",
     )
     return splits

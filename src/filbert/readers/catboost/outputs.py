@@ -12,7 +12,7 @@ from filbert.model import Adjustment, Answers, Decision, Task
 from filbert.model.assemble import NodeTable, check_dimensions, require
 from filbert.model.ensemble import Doubles
 from filbert.model.links import Link
-from filbert.readers.catboost.features import Layout
+from filbert.readers.catboost.layout import Layout
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 
 Document = dict[str, Any]

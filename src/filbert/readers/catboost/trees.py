@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model.assemble import NodeTable, check_dimensions, require
-from filbert.model.ensemble import Bools, CategorySets, Doubles, starts_of, thresholds_above
-from filbert.readers.catboost.features import Layout, Splits
+from filbert.model.ensemble import Bools, Doubles, starts_of, thresholds_above
+from filbert.readers.catboost.layout import Layout, Splits
 
 
 def count_nodes(depths: NDArray[Any]) -> int:
@@ -29,8 +29,7 @@ def symmetric_table(
     is_leaf = level == depths[tree]
     split = (starts_of(depths)[tree + 1] - 1 - level)[~is_leaf]
     left = np.where(is_leaf, -1, 2 * place + 1)
-    splits = Splits(splits.column[split], splits.border[split])
-    return _table(layout, sizes, left, level, splits, (value, weight), place - (n_leaves - 1)[tree])
+    return _table(layout, sizes, left, level, splits.take(split), (value, weight), place - (n_leaves - 1)[tree])
 
 
 class Levels:
@@ -71,14 +70,10 @@ def _table(
     """From the splits, and the leaves' values and weights."""
     require(not np.isnan(splits.border).any(), "a border is not a number")
     is_leaf, (leaf_value, leaf_weight) = left == -1, leaves
-    feature, border = np.zeros(len(left), np.int32), np.zeros(len(left))
-    feature[~is_leaf], border[~is_leaf] = splits
+    feature, border, category_set = np.zeros(len(left), np.int32), np.zeros(len(left)), np.full(len(left), -1, np.int32)
+    feature[~is_leaf], border[~is_leaf], category_set[~is_leaf] = splits
     value = np.zeros((len(left), leaf_value.shape[1]))
     value[is_leaf] = leaf_value
-    one_hot = layout.one_hot_columns
-    category_set = np.where(~is_leaf & (feature >= one_hot.start) & (feature < one_hot.stop), border, -1).astype(int)
-    # Set k holds the one category k.
-    members = np.arange(category_set.max(initial=-1) + 2)
     return NodeTable(
         tree_size=sizes,
         tree_output=np.zeros(len(sizes), np.int32),
@@ -90,8 +85,8 @@ def _table(
         value=value,
         leaf_number=leaf_number,
         weight=None if leaf_weight is None else _totals_below(leaf_weight, sizes, left, level),
-        category_set=category_set if one_hot else None,
-        category_sets=CategorySets(members, members[:-1].astype(np.int32)),
+        category_set=category_set,
+        category_sets=layout.category_sets,
     )
 
 
