@@ -1,26 +1,39 @@
 """The public face of a loaded model."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from filbert.as_estimator import AsEstimator, DecisionFunction
 from filbert.engines import EngineChoice, choose_engines
-from filbert.engines.placement import like, to_host
+from filbert.engines.placement import device_of, is_on_device, like, to_host
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
 from filbert.engines.runner import Runner
 from filbert.engines.ties import TieBreaker
 from filbert.errors import ConfigError, EngineUnusableError, UnsupportedModelError
-from filbert.model import Model, Task
+from filbert.explaining import ReasonPicker, Reasons, explanation
+from filbert.model import Decision, Model, Task
 from filbert.model.features import FLOATS
+from filbert.model.wrapping import count_trees
+
+Digest = Callable[[NDArray[Any], Callable[[], NDArray[Any]]], NDArray[Any]]
+"""Reduces a block's SHAP values, given a way to its class indexes. All are on the host."""
 
 
-class Forest:
+class Forest(AsEstimator):
     """A model on an engine. Safe to call from many threads, and cheap to pickle.
 
     Results are float32 for float32 rows and float64 otherwise, and live where the rows do.
     `base_margin` gives each row a starting margin, shaped as `predict_margin` returns it.
     """
+
+    def __new__(cls, model: Model, *args: Any, **options: Any) -> "Forest":
+        from filbert.wrapped_forest import WrappedForest
+
+        return super().__new__(WrappedForest if model.members else cls)
 
     def __init__(
         self, model: Model, engine: str | Runner = "auto", threads: int | None = None, device: int | None = None
@@ -50,11 +63,11 @@ class Forest:
 
     @property
     def n_trees(self) -> int:
-        return self.model.ensemble.n_trees
+        return count_trees(self.model)
 
     @property
     def n_outputs(self) -> int:
-        return self.model.ensemble.n_outputs
+        return self.model.answers.n_outputs
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -75,16 +88,14 @@ class Forest:
             dtype = np.dtype(np.float32 if np.dtype(dtype).type is np.float32 else np.float64)
         except TypeError as error:
             raise ConfigError(f"dtype is {dtype!r}; expected a NumPy dtype") from error
-        self._runner.attempt(lambda engine: engine.warm_up(dtype, shap))
-        if self.model.answers.classes:
-            self._runner.attempt(self._tie_breaker.warm_up, dtype)
+        self._warm_up(dtype, shap)
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Labels for a classifier; else values, (rows,) or (rows, targets)."""
         if self._is_regressor:
             values = self._scores(X, VALUE, base_margin)
             return values.ravel() if self._one_output else values
-        return self._run(X, base_margin, self._tie_breaker.labels)
+        return self._labels(X, base_margin)
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, classes) probabilities; two columns for a binary model.
@@ -113,13 +124,13 @@ class Forest:
 
         With a `threshold`, a binary model's index is 1 where its value is strictly above that.
         """
-        decision = self.model.answers.decision_for(threshold)
-        return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))
+        return self._class_indexes(X, self.model.answers.decision_for(threshold), base_margin)
 
     def score_samples(self, X: Any) -> Array:
         """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""
         return self._anomaly_scores(X, shifted=False)
 
+    @DecisionFunction
     def decision_function(self, X: Any) -> Array:
         """An isolation forest's scores less its offset, so negative for outliers. For other models, the margin."""
         return self._anomaly_scores(X, shifted=True) if self.model.answers.isolation else self.predict_margin(X)
@@ -130,16 +141,81 @@ class Forest:
 
     def predict_per_tree(self, X: Any) -> Array:
         """Each tree's leaf value before any averaging: (rows, trees), or (rows, trees, width) for vector leaves."""
-        values = self._run(X, None, lambda engine, rows, _: engine.per_tree(rows))
+        values = self._per_tree(X)
         return values[:, :, 0] if values.shape[2] == 1 else values
 
     def shap_values(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs, features + 1) contributions that sum to the margin, bias last."""
-        return self._run(X, base_margin, self._explain)
+        return self._explained(X, base_margin, None)
 
     def shap_interaction_values(self, X: Any) -> Array:
         """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
-        return self._run(X, None, _interactions)
+        return self._interactions(X)
+
+    def reasons(
+        self,
+        X: Any,
+        k: int = 3,
+        *,
+        direction: str = "up",
+        toward: Any = None,
+        target: int | None = None,
+        base_margin: Any = None,
+    ) -> Reasons:
+        """The names and SHAP values of at most `k` columns that push each row's score "up", or "down". On the host.
+
+        The score is that of the label `toward`: by default the second of two, or each row's own among more.
+        A model with several targets needs the number of one.
+        """
+        picker = ReasonPicker(self.model, k, direction, toward, target)
+        return picker.named(self._on_host(self._explained(X, base_margin, picker.pick)))
+
+    def explain(self, X: Any, *, base_margin: Any = None) -> Any:
+        """A `shap.Explanation`, for that package's plots."""
+        rows = self._on_host(X)
+        return explanation(self.model, rows, self.shap_values(rows, base_margin=base_margin))
+
+    def _on_host(self, array: Any) -> Any:
+        if not is_on_device(array):
+            return array
+        engine = device_of(self._runner.engine)
+        with engine.activate():
+            return engine.to_host(engine.adopt(array))
+
+    # WrappedForest answers in its own way from here on.
+
+    def _warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
+        # What is derived from the rows is always doubles.
+        dtype = dtype if self.model.features.derivation is None else FLOATS[1]
+        self._runner.attempt(lambda engine: engine.warm_up(dtype, shap))
+        if self.model.answers.classes:
+            self._runner.attempt(self._tie_breaker.warm_up, dtype)
+
+    def _labels(self, X: Any, base_margin: Any) -> Array:
+        return self._run(X, base_margin, self._tie_breaker.labels)
+
+    def _class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
+        return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))
+
+    def _per_tree(self, X: Any) -> Array:
+        return self._run(X, None, lambda engine, rows, _: engine.per_tree(rows))
+
+    def _interactions(self, X: Any) -> Array:
+        def of_block(engine: Engine, rows: Array, _: None) -> Array:
+            values = engine.interactions(to_host(engine, rows))
+            return like(engine, rows, self.model.features.credited(values, pairs=True))
+
+        return self._run(X, None, of_block)
+
+    def _explained(self, X: Any, base_margin: Any, digest: Digest | None) -> Array:
+        def digested(engine: Engine, rows: Array, base: Array | None) -> Array:
+            values = self._explain(engine, rows, base)
+            if digest is None:
+                return values
+            classes = partial(self._tie_breaker.class_indexes, engine, rows, base, self.model.answers.decision)
+            return like(engine, rows, digest(to_host(engine, values), lambda: to_host(engine, classes())))
+
+        return self._run(X, base_margin, digested)
 
     def _scores(self, X: Any, form: int, base_margin: Any) -> Array:
         # The common case comes first and inline: for one row it takes as long as the trees do.
@@ -168,7 +244,7 @@ class Forest:
         return self._run(X, None, lambda engine, rows, _: self._tie_breaker.anomaly_scores(engine, rows, offset))
 
     def _explain(self, engine: Engine, rows: Array, base: Array | None) -> Array:
-        values = engine.shap(rows)
+        values = self.model.features.credited(engine.shap(rows))
         if base is not None:
             own = self.model.ensemble.response.base
             # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
@@ -178,7 +254,3 @@ class Forest:
 
 def _restarted(model: Model, choice: EngineChoice) -> Forest:
     return Forest(model, Runner(model, choice))
-
-
-def _interactions(engine: Engine, rows: Array, _: None) -> Array:
-    return like(engine, rows, engine.interactions(to_host(engine, rows)))

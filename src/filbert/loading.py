@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from filbert.forest import Forest
+from filbert.model.categories import UnseenOption
 from filbert.readers import read_model
 
 
@@ -14,6 +15,7 @@ def load(
     device: int | None = None,
     iteration_limit: int | Literal["best"] | None = None,
     missing_value: float | None = None,
+    unseen: UnseenOption | None = None,
 ) -> Forest:
     """Load a forest from a path, a `treelite.Model`, or a fitted XGBoost, LightGBM, scikit-learn or CatBoost object.
 
@@ -22,6 +24,7 @@ def load(
     device: the GPU engine's card; by default, CuPy's current one.
     iteration_limit: use only this many boosting rounds, or those up to the "best" one.
     missing_value: a value that means missing, as NaN always does.
+    unseen: whether a category that training never saw is an "error" or "missing"; by default, as the library has it.
     """
-    model = read_model(source, iteration_limit=iteration_limit, missing_value=missing_value)
+    model = read_model(source, iteration_limit=iteration_limit, missing_value=missing_value, unseen=unseen)
     return Forest(model, engine, threads, device)

@@ -32,24 +32,37 @@ class Output:
 
 
 def margins_offer(model: "Model") -> Offer:
+    from filbert.model.wrapping import margin_terms
+
+    margin_terms(model)
     return Offer(((model.answers.n_outputs,),), FLOATS, "there is one margin per output of the model")
 
 
-def _shap_offer(model: "Model") -> Offer:
-    from filbert.model.shapley import check_explainable
+def base_margin_offer(model: "Model") -> Offer:
+    if model.members:
+        raise ConfigError("base_margin cannot be given to a model inside a calibrator or another wrapper")
+    return margins_offer(model)
 
-    check_explainable(model.ensemble)
+
+def _shap_offer(model: "Model") -> Offer:
+    from filbert.model.wrapping import check_explainable
+
+    check_explainable(model)
     n_outputs, n_explained = model.answers.n_outputs, model.features.n_explained
     shape = (n_explained + 1,) if n_outputs == 1 else (n_outputs, n_explained + 1)
     return Offer((shape,), FLOATS, f"each output of the model has {n_explained} features and a bias")
 
 
 def _leaves_offer(model: "Model") -> Offer:
-    return Offer(((model.ensemble.n_trees,),), INTEGERS, f"the model has {model.ensemble.n_trees} trees")
+    from filbert.model.wrapping import count_trees
+
+    return Offer(((count_trees(model),),), INTEGERS, f"the model has {count_trees(model)} trees")
 
 
 def _per_tree_offer(model: "Model") -> Offer:
-    n_trees, width = model.ensemble.n_trees, model.ensemble.leaf_width
+    from filbert.model.wrapping import count_trees, leaf_width
+
+    n_trees, width = count_trees(model), leaf_width(model)
     return Offer(((n_trees,) if width == 1 else (n_trees, width),), FLOATS, f"the model has {n_trees} trees")
 
 

@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import ConfigError
+
+if TYPE_CHECKING:
+    from filbert.model.members import Part, Term
 
 _LEAST_GAP = 1e-6
 
@@ -64,6 +67,15 @@ class Answers:
     isolation: Isolation | None = None
     adds_base_margin: bool = False
     """Whether a row's base margin is added to the model's own base, and does not replace it."""
+    wrapper: "Part | None" = None
+    """What makes the values and classes from those of the Model's members."""
+    margin_terms: "tuple[Term, ...] | None" = ()
+    """How a wrapper's margins are made from its members'. None if it has no margin."""
+
+    @property
+    def come_from_the_ensemble(self) -> bool:
+        """Whether an engine's values, and classes picked by `decision`, are final."""
+        return self.adjustment is None and self.wrapper is None
 
     @property
     def is_classifier(self) -> bool:

@@ -4,17 +4,20 @@ Every source is first reduced to the bytes of a standard model file plus Notes, 
 export are read by the very same code.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filbert.errors import ModelError
 from filbert.model import Model
+from filbert.model.assemble import require
 from filbert.model.categories import UnseenOption
+from filbert.model.wrapping import wrapped
 from filbert.readers import sidecar
 from filbert.readers.draft import finish
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
 from filbert.readers.notes import IterationLimit, Saved, with_options
+from filbert.readers.scikit_learn.wrappers import estimator as wrappers
 from filbert.readers.sources import capture, naming_faults
 
 __all__ = ["Exported", "export_model", "read_model"]
@@ -69,8 +72,18 @@ def _read(
     unseen: UnseenOption | None,
 ) -> tuple[Saved, Model]:
     with naming_faults(source) as name:
-        saved = capture(source)
+        saved = wrappers.capture(source, capture)
         check_model_type(model_type, saved.model_type)
         notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
         saved = Saved(saved.model_type, saved.data, notes)
-        return saved, finish(parse(saved.model_type, saved.data), saved, name)
+        return saved, _model(saved, name)
+
+
+def _model(saved: Saved, name: str) -> Model:
+    notes = saved.notes
+    if notes.wrapper is None or not notes.members:
+        require(notes.wrapper is None and notes.members is None, "it has only one of a wrapper and its members")
+        return finish(parse(saved.model_type, saved.data), saved, name)
+    members = (replace(saved, notes=notes.members[0].notes), *notes.members[1:])
+    require(all(member.notes.members is None for member in members), "a member of its wrapper has members")
+    return wrapped([_model(member, name) for member in members], notes.wrapper, notes.classes or ())

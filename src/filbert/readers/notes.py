@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from filbert.errors import ConfigError
 from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.categories import UnseenOption
+from filbert.model.members import Part
 
 IterationLimit = int | Literal["best"]
 
@@ -31,6 +32,9 @@ class Notes:
     iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
     unseen: UnseenOption | None = None
+    wrapper: Part | None = None
+    members: "tuple[Saved, ...] | None" = None
+    """Of the wrapper, each with Notes of its own. The model file is the first one's."""
 
     def is_empty(self) -> bool:
         return all(value is None for value in vars(self).values())
@@ -47,6 +51,10 @@ class Saved:
 
 def with_options(notes: Notes, iteration_limit: Any, missing_value: Any, unseen: Any = None) -> Notes:
     """The notes, overridden by whichever options are given."""
+    if notes.members is not None:
+        options = (iteration_limit, missing_value, unseen)
+        members = (replace(member, notes=with_options(member.notes, *options)) for member in notes.members)
+        return replace(notes, members=tuple(members))
     if iteration_limit is not None:
         if _is_number(iteration_limit, Integral) and iteration_limit >= 1:
             iteration_limit = int(iteration_limit)

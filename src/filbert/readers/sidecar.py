@@ -19,6 +19,7 @@ from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assemble import require
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.notes import Notes, with_options
+from filbert.readers.scikit_learn.wrappers.stored import decode_members, decode_wrapper, encode_members, encode_wrapper
 from filbert.readers.stored import SCALARS, items, storable, typed
 
 VERSION = 2
@@ -110,6 +111,8 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "categories": _encode_categories,
     "decision": asdict,
     "isolation": asdict,
+    "wrapper": encode_wrapper,
+    "members": lambda members: encode_members(members, encode_notes),
 }
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "library": lambda stored: typed(stored, str),
@@ -122,6 +125,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     ),
     "isolation": lambda stored: Isolation(typed(stored["usual_depth"], float), typed(stored["offset"], float)),
     "answers_margins": lambda stored: typed(stored, bool),
+    "wrapper": decode_wrapper,
+    "members": lambda stored: decode_members(stored, decode_notes),
     "best_rounds": lambda stored: typed(stored, int),
     "iteration_limit": lambda stored: with_options(Notes(), stored, None).iteration_limit,
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,

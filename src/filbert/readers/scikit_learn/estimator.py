@@ -9,12 +9,18 @@ import numpy as np
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation
-from filbert.model.ensemble import Doubles
 from filbert.readers.estimators import check_not_overridden, installed_release
 from filbert.readers.notes import Notes, Saved
-from filbert.readers.scikit_learn.trees import exact_tree, histogram_tree, unencoded_histogram_tree
+from filbert.readers.scikit_learn.committees import bagged_trees, voting_trees
+from filbert.readers.scikit_learn.trees import class_shares, exact_tree, histogram_tree, unencoded_histogram_tree
 from filbert.readers.treelite import layout
-from filbert.readers.treelite.checkpoint import CATEGORIES_ATTRIBUTE, OFFSET_ATTRIBUTE, ROUNDING_ATTRIBUTE
+from filbert.readers.treelite.checkpoint import (
+    CATEGORIES_ATTRIBUTE,
+    OFFSET_ATTRIBUTE,
+    ROUNDING_ATTRIBUTE,
+    SAMME,
+    WEIGHT_ATTRIBUTE,
+)
 from filbert.readers.treelite.layout import Checkpoint, Tree
 from filbert.readers.treelite.writing import encode
 
@@ -38,9 +44,9 @@ def capture(estimator: Any) -> Saved:
     convert = next((_CONVERTERS[name] for name in ancestors if name in _CONVERTERS), None)
     if convert is None:
         raise UnsupportedModelError(
-            "of scikit-learn, only DecisionTree, ExtraTree, RandomForest, ExtraTrees, GradientBoosting, "
-            "HistGradientBoosting and IsolationForest estimators are supported. For a search, load its "
-            "best_estimator_; for a pipeline, load its last step and give it rows the earlier steps have transformed"
+            f"{type(estimator).__name__} is not supported. Of scikit-learn, filbert takes DecisionTree, ExtraTree, "
+            "RandomForest, ExtraTrees, GradientBoosting, HistGradientBoosting, Bagging, AdaBoostClassifier and "
+            "IsolationForest, alone or in pipelines, searches, calibrators, thresholds, soft Voting and MultiOutput"
         )
     check_not_overridden(estimator, "sklearn", "scikit-learn")
     if not any(hasattr(estimator, name) for name in ("tree_", "estimators_", "_predictors")):
@@ -64,33 +70,43 @@ def _forest(estimator: Any) -> tuple[Checkpoint, Notes]:
     is_classifier = hasattr(estimator, "classes_")
     trees = []
     for member in members:
-        value = _class_shares(member.tree_.value) if is_classifier else member.tree_.value
+        value = class_shares(member.tree_.value) if is_classifier else member.tree_.value
         trees.append(exact_tree(member, value.reshape(len(value), -1), member.tree_.feature))
-    n_targets, n_classes = members[0].tree_.value.shape[1:]
-    checkpoint = replace(
+    checkpoint = _averaged(estimator, trees, members[0].tree_.n_classes)
+    return checkpoint, Notes(categories=_categories(estimator, getattr(estimator, "_categorical_encoder", None)))
+
+
+def _bagging(estimator: Any) -> tuple[Checkpoint, Notes]:
+    """Of single trees."""
+    n_targets, n_classes = estimator.estimators_[0].n_outputs_, len(getattr(estimator, "classes_", [None]))
+    return _averaged(estimator, bagged_trees(estimator), np.full(n_targets, n_classes)), Notes()
+
+
+def _averaged(estimator: Any, trees: list[Tree], class_counts: Any) -> Checkpoint:
+    """The mean of trees whose leaves hold every class of every target. A regressor's targets have one class each."""
+    is_classifier, n_targets, n_classes = hasattr(estimator, "classes_"), len(class_counts), max(class_counts)
+    return replace(
         _checkpoint(estimator, trees, np.zeros(n_targets * n_classes)),
         task_type=layout.MULTICLASS if is_classifier else layout.REGRESSOR,
         average_tree_output=True,
-        num_class=np.array(members[0].tree_.n_classes),
+        num_class=np.array(class_counts),
         leaf_vector_shape=np.array([n_targets, n_classes]),
         target_id=np.full(len(trees), -1 if n_targets > 1 else 0),
         class_id=np.full(len(trees), -1 if n_classes > 1 else 0),
         postprocessor="identity_multiclass" if is_classifier else "identity",
     )
-    return checkpoint, Notes(categories=_categories(estimator, getattr(estimator, "_categorical_encoder", None)))
 
 
-def _class_shares(value: Doubles) -> Doubles:
-    """(nodes, targets, classes) probabilities. Release 1.3 stores weights, and divides them as it predicts."""
-    totals = value.sum(axis=2, keepdims=True)
-    if _is_1_3():
-        return value / np.where(totals == 0, 1, totals)
-    if not (np.isclose(totals, 1) | (totals == 0)).all():
-        raise UnsupportedModelError(
-            "its leaves hold counts, so it was pickled by scikit-learn 1.3 or earlier, and this release misreads it; "
-            "load it under scikit-learn 1.3, or train it again"
-        )
-    return value
+def _adaboost(estimator: Any) -> tuple[Checkpoint, Notes]:
+    trees, is_binary = voting_trees(estimator), len(estimator.classes_) == 2
+    checkpoint = replace(
+        _averaged(estimator, trees, [1 if is_binary else len(estimator.classes_)]),
+        task_type=layout.BINARY if is_binary else layout.MULTICLASS,
+        average_tree_output=False,
+        postprocessor=SAMME,
+        attributes=json.dumps({WEIGHT_ATTRIBUTE: float(estimator.estimator_weights_.sum())}),
+    )
+    return checkpoint, Notes(decision=Decision(on_margin=True, boundary=0.0))
 
 
 def _is_1_3() -> bool:
@@ -219,5 +235,7 @@ _CONVERTERS = {
     **dict.fromkeys(("ExtraTreesClassifier", "ExtraTreesRegressor"), _forest),
     **dict.fromkeys(("GradientBoostingClassifier", "GradientBoostingRegressor"), _gradient_boosting),
     **dict.fromkeys(("HistGradientBoostingClassifier", "HistGradientBoostingRegressor"), _histogram_boosting),
+    "BaseBagging": _bagging,
+    "AdaBoostClassifier": _adaboost,
     "IsolationForest": _isolation_forest,
 }

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from filbert.errors import UnsupportedModelError
 from filbert.model.ensemble import Bools, CategorySets, Doubles, starts_of
 from filbert.readers.draft import sets_from_bits
+from filbert.readers.estimators import installed_release
 from filbert.readers.treelite import layout
 from filbert.readers.treelite.layout import Tree
 
@@ -33,6 +34,19 @@ def exact_tree(estimator: Any, value: Doubles, feature: NDArray[Any]) -> Tree:
         "sum_hess": tree.weighted_n_node_samples,
         "sum_hess_present": np.ones_like(is_leaf),
     }
+
+
+def class_shares(value: Doubles) -> Doubles:
+    """(nodes, targets, classes) probabilities. Release 1.3 stores weights, and divides them as it predicts."""
+    totals = value.sum(axis=2, keepdims=True)
+    if installed_release("sklearn") == (1, 3):
+        return value / np.where(totals == 0, 1, totals)
+    if not (np.isclose(totals, 1) | (totals == 0)).all():
+        raise UnsupportedModelError(
+            "its leaves hold counts, so it was pickled by scikit-learn 1.3 or earlier, and this release misreads it; "
+            "load it under scikit-learn 1.3, or train it again"
+        )
+    return value
 
 
 def histogram_tree(predictor: Any, features: NDArray[Any], bit_sets: NDArray[np.uint32] | None = None) -> Tree:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,9 @@ from filbert.readers.treelite.layout import Checkpoint, Tree
 OFFSET_ATTRIBUTE = "sklearn_iforest_offset"
 CATEGORIES_ATTRIBUTE = "filbert_categories_in_sidecar"
 ROUNDING_ATTRIBUTE = "filbert_rounds_rows_to_float32"
+WEIGHT_ATTRIBUTE = "filbert_total_weight"
+SAMME = "filbert_samme"
+"""AdaBoost's postprocessor, which first divides by the total weight. Other readers refuse the name."""
 
 _LINKS = {
     "identity": Link.IDENTITY,
@@ -59,16 +63,22 @@ def read_checkpoint(data: bytes) -> Draft:
     table = _node_table(source, n_outputs)
     trees_per_round = max(1, n_outputs // table.value.shape[1])
     in_turn = table.tree_output == np.arange(len(source.trees)) % trees_per_round * table.value.shape[1]
+    # Fewer of AdaBoost's trees would have another total weight.
+    has_rounds = in_turn.all() and source.postprocessor != SAMME
     is_xgboost = source.float_type == "<f4"
     reading = Reading(float32=_rounds_rows(source, attributes))
     decision = Decision(boundary=-isolation.offset) if isolation else Decision()
+    response = summed(np.broadcast_to(source.base_scores, n_outputs), link, link_scale, in_float32=is_xgboost)
+    if source.postprocessor == SAMME:
+        require(0 < attributes[WEIGHT_ATTRIBUTE] < math.inf, "its total weight is not a positive number")
+        response = replace(response, divisor=response.divisor * attributes[WEIGHT_ATTRIBUTE])
     return Draft(
         "Treelite",
         Features(source.num_feature, reading, absent_is_missing=is_xgboost),
         table,
-        summed(np.broadcast_to(source.base_scores, n_outputs), link, link_scale, in_float32=is_xgboost),
+        response,
         Answers(n_outputs, task, classes, decision, isolation=isolation),
-        even_rounds(len(source.trees), trees_per_round) if in_turn.all() else None,
+        even_rounds(len(source.trees), trees_per_round) if has_rounds else None,
         averaged=source.average_tree_output,
         needs_categories=CATEGORIES_ATTRIBUTE in attributes,
     )
@@ -91,6 +101,9 @@ def _task(source: Checkpoint) -> Task:
 
 def _link(source: Checkpoint, attributes: dict[str, Any]) -> tuple[Link, float, Isolation | None]:
     name = source.postprocessor
+    if name == SAMME:
+        (n_classes,) = source.num_class.tolist()
+        return (Link.SIGMOID, 1.0, None) if n_classes == 1 else (Link.SOFTMAX, 1 / (n_classes - 1), None)
     if name not in _LINKS:
         raise UnsupportedModelError(f"the Treelite postprocessor {name!r:.80} is not supported")
     link = _LINKS[name]

@@ -1,0 +1,110 @@
+"""SHAP values in the forms that people read: each row's main reasons, and the `shap` package's Explanation."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.errors import ConfigError, listed
+from filbert.inputs import match_columns
+from filbert.model import Features, Model
+
+MAX_REASONS = 10_000
+
+
+class Reasons(NamedTuple):
+    """Both are (rows, k), strongest first. A row with fewer reasons is padded with "" and 0."""
+
+    names: NDArray[Any]
+    values: NDArray[Any]
+
+
+class ReasonPicker:
+    """Checks a question once, and then answers it from SHAP values, a block of rows at a time."""
+
+    def __init__(self, model: Model, k: int, direction: str, toward: Any, target: int | None) -> None:
+        answers = model.answers
+        if not (_is_whole(k) and 1 <= k <= MAX_REASONS):
+            raise ConfigError(f"k is {k!r}; expected a whole number from 1 to {MAX_REASONS:,}")
+        if not (isinstance(direction, str) and direction in ("up", "down")):
+            raise ConfigError(f"direction is {direction!r}; expected 'up' or 'down'")
+        n_targets = len(answers.classes) or answers.n_outputs
+        target = 0 if target is None and n_targets == 1 else target
+        if target is None or not (_is_whole(target) and 0 <= target < n_targets):
+            raise ConfigError(f"target is {target!r}; expected the number of one of the model's {n_targets} target(s)")
+        labels = answers.classes[target].tolist() if answers.classes else []
+        if toward is not None and not (np.ndim(toward) == 0 and toward in labels):
+            expected = f"expected one of {listed(labels)}" if labels else "but this model has no classes"
+            raise ConfigError(f"toward is {toward!r:.60}; {expected}")
+
+        self._names = np.array([*column_names(model.features), ""], object)
+        self._k, self._target, self._way = k, target, 1.0 if direction == "up" else -1.0
+        run = answers.n_outputs // n_targets
+        self._first, self._sign = target * run, 1.0
+        self._place: int | None = 0
+        """Of the explained output among the target's. None stands for each row's predicted class."""
+        if len(labels) > 2:
+            self._place = None if toward is None else labels.index(toward)
+        elif len(labels) == 2:
+            # An isolation forest's score is its first class's, that of inliers, and its link falls.
+            wanted = int(answers.is_classifier) if toward is None else labels.index(toward)
+            self._place = min(run - 1, 1)
+            self._sign = math.copysign(1, model.ensemble.response.link_scale) * (1 if wanted else -1)
+
+    def pick(self, shap: NDArray[Any], predicted: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """(rows, 2 * k): the columns, or -1, and then their values. A float32 holds the number of any column."""
+        place = predicted()[:, self._target] if self._place is None else self._place
+        values = shap[np.arange(len(shap)), self._first + place, :-1] * self._sign
+        columns = np.argsort(-self._way * values, axis=1, kind="stable")[:, : self._k]
+        strongest = np.take_along_axis(values, columns, axis=1)
+        pushes = self._way * strongest > 0
+        picked = np.zeros((len(shap), 2, self._k), shap.dtype)
+        picked[:, 0] = -1
+        picked[:, 0, : columns.shape[1]] = np.where(pushes, columns, -1)
+        picked[:, 1, : columns.shape[1]] = np.where(pushes, strongest, 0)
+        return picked.reshape(len(shap), 2 * self._k)
+
+    def named(self, picked: NDArray[Any]) -> Reasons:
+        return Reasons(self._names[picked[:, : self._k].astype(np.intp)], picked[:, self._k :].copy())
+
+
+def column_names(features: Features) -> list[str]:
+    """Columns that have no names go by their numbers."""
+    return list(features.names or map(str, range(features.n_inputs)))
+
+
+def explanation(model: Model, X: Any, values: NDArray[Any]) -> Any:
+    """For rows on the host and their SHAP values, in the shapes that shap's own TreeExplainer gives."""
+    import shap
+
+    answers, values = model.answers, np.moveaxis(values, 1, 2)
+    values = values[:, :, 0] if answers.n_outputs == 1 else values
+    return shap.Explanation(
+        values[:, :-1],
+        base_values=values[:, -1],
+        data=_cells(X, model.features),
+        feature_names=column_names(model.features),
+        output_names=list(map(str, answers.classes[0])) if answers.has_score_per_class else None,
+    )
+
+
+def _cells(X: Any, features: Features) -> NDArray[Any]:
+    """The rows as they were given, in the model's order of columns, for plots to label and colour by."""
+    import pandas as pd  # shap depends on it.
+
+    if hasattr(X, "toarray"):
+        return X.toarray()
+    if isinstance(X, dict) or (isinstance(X, list | tuple) and X and isinstance(X[0], dict)):
+        return pd.DataFrame(X).reindex(columns=column_names(features)).to_numpy()
+    frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+    if not isinstance(frame, pd.DataFrame):
+        return pd.DataFrame(X).to_numpy()
+    places = [-1 if place is None else place for place in match_columns(list(frame.columns), features)]
+    return frame.set_axis(range(frame.shape[1]), axis=1).reindex(columns=places).to_numpy()
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -1,0 +1,47 @@
+"""The fitted calibrators of a CalibratedClassifierCV, as data."""
+
+from typing import Any
+
+import numpy as np
+
+from filbert.errors import UnsupportedModelError
+from filbert.model.calibration import Estimate, Isotonic, OneVsRest, Platt, Temperature
+
+_PROBES = np.concatenate([np.linspace(0, 1, 17), np.linspace(-8, 8, 17)])
+
+
+def widens(operand: Any) -> bool:
+    """Whether arithmetic with it turns float32 scores into doubles. NumPy 1 and 2 differ there."""
+    return (np.zeros(1, np.float32) + operand).dtype != np.float32
+
+
+def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
+    fitted, n_classes = fold.calibrators, len(fold.classes)
+    if fold.method == "temperature":
+        if len(fold.estimator.classes_) != n_classes:
+            raise UnsupportedModelError("a fold of CalibratedClassifierCV lacks a class, which its temperature needs")
+        temperature = Temperature(float(fitted[0].beta_), takes_logarithms=not on_decision)
+        scores = np.stack([_PROBES, 1 - _PROBES], axis=1)[:17] if temperature.takes_logarithms else _PROBES[:, None]
+        _check(temperature.calibrate(Estimate(scores, 0.0), is_exact=True).values, fitted[0].predict(scores), fold)
+        return temperature
+
+    curves: Platt | Isotonic
+    if fold.method == "sigmoid":
+        slopes, intercepts = np.array([(each.a_, each.b_) for each in fitted], np.float64).T.copy()
+        curves = Platt(slopes, intercepts, widens(fitted[0].a_))
+    elif fold.method == "isotonic":
+        knots = tuple(each.X_thresholds_.astype(np.float64) for each in fitted)
+        heights = tuple(each.y_thresholds_.astype(np.float64) for each in fitted)
+        curves = Isotonic(knots, heights, in_float32=fitted[0].X_thresholds_.dtype == np.float32)
+    else:
+        raise UnsupportedModelError(f"CalibratedClassifierCV's method {fold.method!r:.40} is not supported")
+    values, _ = curves.apply(Estimate(np.repeat(_PROBES[:, None], len(fitted), axis=1), 0.0), is_exact=True)
+    _check(values, np.stack([each.predict(_PROBES) for each in fitted], axis=1), fold)
+    classes = np.searchsorted(fold.classes, fold.estimator.classes_)[: len(fitted)]
+    return OneVsRest(curves, (1,) if n_classes == 2 else tuple(classes.tolist()), n_classes)
+
+
+def _check(ours: Any, theirs: Any, fold: Any) -> None:
+    """A later release may give its attributes another meaning."""
+    if not np.allclose(ours, theirs, rtol=0, atol=1e-6):
+        raise UnsupportedModelError(f"CalibratedClassifierCV's {fold.method} method does not answer as filbert expects")
