@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from filbert.readers.estimators import check_release
 from filbert.readers.lightgbm import estimator as lightgbm
 from filbert.readers.notes import Saved
 from filbert.readers.scikit_learn import estimator as scikit_learn
+from filbert.readers.scikit_learn.steps import pipeline
 from filbert.readers.xgboost import estimator as xgboost
 
 # The boosters come first, since their estimators derive from scikit-learn's.
@@ -28,9 +30,22 @@ _CAPTURERS = {
 }
 
 
+@dataclass(frozen=True)
+class Opened:
+    """The model that `filbert.sources` found in a folder or an archive."""
+
+    name: str
+    saved: Saved
+
+
 def capture(source: Any) -> Saved:
+    if isinstance(source, Opened):
+        return source.saved
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source))
+        return read_file(Path(source))
+    if pipeline.is_pipeline(source):
+        check_release("sklearn")
+        return pipeline.capture(source, capture)
     # An object's own classes say what it is, so no training library is ever imported just to ask.
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if package := next((package for package in _CAPTURERS if package in packages), None):
@@ -46,6 +61,7 @@ def capture(source: Any) -> Saved:
 @contextmanager
 def naming_faults(source: Any) -> Iterator[str]:
     """Gives the source's name, and turns whatever goes wrong in reading it into a FilbertError that carries it."""
+    source = source.name if isinstance(source, Opened) else source
     is_file = isinstance(source, str | os.PathLike)
     name = f"{os.fspath(source)!s:.1000}" if is_file else type(source).__name__
     try:
@@ -62,24 +78,23 @@ def naming_faults(source: Any) -> Iterator[str]:
         raise ModelError(f"cannot load {name}: {cause} ({fault})") from error
 
 
-def _read_file(path: Path) -> Saved:
-    _check_size(path, "it")
+def read_file(path: Path) -> Saved:
+    """A standard model file and its sidecar. The server reads models by this alone, so it runs no code of theirs."""
+    check_size(path, "it")
     with path.open("rb", buffering=0) as file:
         formats.check_head(file.read(formats.HEAD_BYTES))
         file.seek(0)
         data = file.read()
     beside = sidecar.path_beside(path)
-    if not os.path.lexists(beside):
+    # An archive's member is no real path, and no link.
+    if not (os.path.lexists(beside) if isinstance(beside, os.PathLike) else beside.exists()):
         return Saved(formats.identify(data), data)
     require(beside.exists(), f"its sidecar {beside.name} is a broken link")
-    _check_size(beside, f"its sidecar {beside.name}")
+    check_size(beside, f"its sidecar {beside.name}")
     return Saved(formats.identify(data), data, sidecar.decode(beside.read_bytes(), data, beside.name))
 
 
-def _check_size(path: Path, what: str) -> None:
-    status = path.stat()
+def check_size(path: Path, what: str, limit: int | None = None) -> None:
+    status, limit = path.stat(), limit or limits.MAX_MODEL_BYTES
     require(stat.S_ISREG(status.st_mode), f"{what} is not a regular file; expected a file, not a folder or a pipe")
-    require(
-        status.st_size <= limits.MAX_MODEL_BYTES,
-        f"{what} has {status.st_size:,} bytes; the limit is {limits.MAX_MODEL_BYTES:,}",
-    )
+    require(status.st_size <= limit, f"{what} has {status.st_size:,} bytes; the limit is {limit:,}")

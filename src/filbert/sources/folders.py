@@ -1,0 +1,75 @@
+"""Finds the one model in a folder or an archive."""
+
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from filbert.errors import FilbertError, ModelError, listed
+from filbert.sources import mlflow, skops, spark, triton
+from filbert.sources.archives import check_count, is_archive, read_archive
+from filbert.sources.files import could_be_model, is_model_file, open_file
+from filbert.sources.members import as_folder
+
+logger = logging.getLogger("filbert")
+
+_LAYOUTS: tuple[tuple[Callable[[Path], bool], Callable[[Path, bool], Any]], ...] = (
+    (triton.is_model, triton.open_model),
+    (mlflow.is_model, mlflow.open_model),
+    (spark.is_model, spark.open_model),
+)
+"""Folders that say themselves which file is the model and how to read it."""
+_ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
+
+
+def open_path(path: Path, pickle: bool) -> Any:
+    """Saved, an estimator or, for a plain file that the readers are to judge, the path itself."""
+    if path.is_dir():
+        return triton.open_version(path) if triton.is_version(path) else _open_folder(path, pickle)
+    if is_model_file(path):
+        return path
+    if not path.is_file() or not is_archive(path):
+        return open_file(path, pickle) if pickle else path
+    files = read_archive(path)
+    return skops.load(files, pickle) if skops.is_skops(files) else _open_folder(as_folder(files), pickle)
+
+
+def _open_folder(root: Path, pickle: bool) -> Any:
+    entries = list(_entries(root))
+    found = [path for path in entries if path.is_dir() or could_be_model(path)]
+    found = found or [path for path in entries if path.name.endswith(_ARCHIVE_SUFFIXES)]
+    names = [str(path.relative_to(root)) for path in found or entries]
+    if not found:
+        raise ModelError(f"it holds no model file, only {listed(names)}" if names else "it holds no files")
+    if len(found) > 1:
+        raise ModelError(
+            f"it holds {len(found)} things that could be the model, or a step before it: {listed(names)}; "
+            f"{'name' if isinstance(root, Path) else 'unpack it and name'} the one to load"
+        )
+    if any(path.name == "inference.py" for path in entries):
+        logger.warning("inference.py is not run, so rows must be as that script would hand them to the model")
+    try:
+        return _open_entry(found[0], pickle)
+    except FilbertError as error:
+        raise error if found[0] is root else type(error)(f"{names[0]}: {error}") from error.__cause__
+
+
+def _open_entry(path: Path, pickle: bool) -> Any:
+    if path.is_dir():
+        return next(open_model for is_model, open_model in _LAYOUTS if is_model(path))(path, pickle)
+    is_archive_on_disk = isinstance(path, Path) and path.name.endswith(_ARCHIVE_SUFFIXES)
+    return open_path(path, pickle) if is_archive_on_disk else open_file(path, pickle)
+
+
+def _entries(root: Path) -> Iterator[Path]:
+    """Files, and whole folders that have a layout. Hidden ones are what editors and macOS leave behind."""
+    pending, count = [root], 0
+    for path in pending:
+        if path.is_file() or (path.is_dir() and any(is_model(path) for is_model, _ in _LAYOUTS)):
+            yield path
+        elif path.is_dir():
+            children = []
+            for child in path.iterdir():
+                check_count(count := count + 1)
+                children += [] if child.name.startswith(".") else [child]
+            pending += sorted(children, key=lambda child: child.name)
