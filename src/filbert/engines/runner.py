@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from filbert.engines import EngineChoice
+from filbert.engines.derivations import with_kernels
 from filbert.engines.placement import device_of, is_on_device, to_float64
 from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError, InputError
@@ -26,6 +27,7 @@ class Runner:
     def __init__(self, model: Model, choice: EngineChoice) -> None:
         self.model, self.choice = model, choice
         self.engine = choice.start(model.ensemble)
+        self._compiled_model = with_kernels(model, self.engine.name)
         self.direct_shape = (model.features.n_inputs,) if model.features.takes_matrices_as_they_are else None
         """The shape of a row that an engine can read as it is, if any can."""
 
@@ -49,7 +51,7 @@ class Runner:
 
     def blocks(self, X: Any) -> tuple[int, Iterator[Array]]:
         """The number of rows on the host, and the rows as blocks that an engine can read."""
-        return row_blocks(X, self.model)
+        return row_blocks(X, self._compiled_model)
 
     def attempt(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Calls the function with the engine and the arguments, and again with the next if that one is unusable."""

@@ -53,6 +53,9 @@ class Features:
     pairs_categories_in_order: bool = False
     """Whether its lists of categories go to a pandas frame's categorical columns in turn, whichever those are."""
     derivation: Derivation | None = None
+    sparse_derivation: Derivation | None = None
+    """Where rows in a sparse matrix come to the same features in another way."""
+    takes_sparse: bool = True
     unseen: UnseenOption | None = None
     """The caller's rule for categories that training never saw, in place of the library's own."""
     least_width: int = 0
@@ -194,10 +197,16 @@ class Features:
             codes = np.where(strange, UNSEEN if rule.keeps_unseen else np.nan, codes)
         return codes
 
-    def derived(self, rows: NDArray[Any], dtypes: Dtypes = None) -> NDArray[Any]:
-        """What the splits read, for a float matrix of numbers and codes."""
-        if self.derivation is None:
+    def derived(self, rows: NDArray[Any], dtypes: Dtypes = None, is_sparse: bool = False) -> NDArray[Any]:
+        """What the splits read, for a float matrix of numbers and codes.
+
+        If the rows came in a sparse matrix, the zeros that it stored are -0.0.
+        """
+        derivation = self.sparse_derivation if is_sparse and self.sparse_derivation else self.derivation
+        if derivation is None:
             return rows
+        if is_sparse and not self.takes_sparse:
+            raise InputError("the rows are a sparse matrix, which a step of this pipeline does not take; pass an array")
         if self.has_missing_value:
             with np.errstate(over="ignore"):
                 cells = rows.astype(np.float32) if self.reading.float32 else rows
@@ -205,7 +214,7 @@ class Features:
             is_missing[:, list(self.coder_of_input or ())] = False
             rows = np.where(is_missing, np.nan, rows)
         try:
-            return self.derivation.derive(rows.astype(np.float64, copy=False), dtypes)
+            return derivation.derive(rows.astype(np.float64, copy=False), dtypes)
         except CellError as error:
             raise self.fault_in(error.place, error) from None
 

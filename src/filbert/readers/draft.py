@@ -14,6 +14,7 @@ from filbert.model import Answers, Features, Model, Task
 from filbert.model.assemble import NodeTable, assemble, require
 from filbert.model.ensemble import CategorySets, Doubles, LinearTerms, Response, starts_of
 from filbert.model.links import Link
+from filbert.model.steps.placing import in_front
 from filbert.readers.checks import check_lengths
 from filbert.readers.notes import Notes, Saved
 
@@ -47,6 +48,7 @@ class Draft:
 
 def finish(draft: Draft, saved: Saved, name: str) -> Model:
     notes = saved.notes
+    draft = _behind_steps(draft, notes)
     require(
         notes.categories is not None or not draft.needs_categories,
         "its categories are kept in a sidecar file, which is not beside it",
@@ -67,6 +69,16 @@ def finish(draft: Draft, saved: Saved, name: str) -> Model:
     _check_answers(answers)
     _check_features(features)
     return Model(features, ensemble, answers, notes.library or draft.library, saved.model_type, n_rounds, best_rounds)
+
+
+def _behind_steps(draft: Draft, notes: Notes) -> Draft:
+    if notes.steps is None:
+        return draft
+    require(notes.categories is None, "its sidecar has categories apart from those of its steps")
+    missing_value = math.nan if notes.missing_value is None else notes.missing_value
+    features, table = in_front(notes.steps, draft.features, draft.table, missing_value)
+    settled: dict[str, Any] = {"needs_categories": False, "needs_unused_columns": True, "trained_missing_value": None}
+    return replace(draft, features=features, table=table, **settled)
 
 
 def default_classes(task: Task, n_outputs: int) -> tuple[NDArray[Any], ...]:

@@ -11,6 +11,7 @@ from filbert.errors import ConfigError
 from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.categories import UnseenOption
 from filbert.model.members import Part
+from filbert.model.steps.recipes import Steps
 
 IterationLimit = int | Literal["best"]
 
@@ -32,6 +33,8 @@ class Notes:
     iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
     unseen: UnseenOption | None = None
+    steps: Steps | None = None
+    """Of a pipeline. The names and the missing value are then those of its own inputs."""
     wrapper: Part | None = None
     members: "tuple[Saved, ...] | None" = None
     """Of the wrapper, each with Notes of its own. The model file is the first one's."""

@@ -19,6 +19,7 @@ from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assemble import require
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.notes import Notes, with_options
+from filbert.readers.scikit_learn.steps.stored import decode_steps, encode_steps
 from filbert.readers.scikit_learn.wrappers.stored import decode_members, decode_wrapper, encode_members, encode_wrapper
 from filbert.readers.stored import SCALARS, items, storable, typed
 
@@ -111,6 +112,7 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "categories": _encode_categories,
     "decision": asdict,
     "isolation": asdict,
+    "steps": encode_steps,
     "wrapper": encode_wrapper,
     "members": lambda members: encode_members(members, encode_notes),
 }
@@ -131,4 +133,5 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "iteration_limit": lambda stored: with_options(Notes(), stored, None).iteration_limit,
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,
     "unseen": lambda stored: with_options(Notes(), None, None, stored).unseen,
+    "steps": decode_steps,
 }

@@ -1,0 +1,131 @@
+"""Which inputs hold categories, by what rule, and the recipes that start from their codes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from filbert.errors import UnsupportedModelError
+from filbert.model.categories import CategoryRule, Coder
+from filbert.model.steps.operations import Operation
+from filbert.model.steps.recipes import CodedInput, Recipe
+from filbert.readers.scikit_learn.steps.columns import Column
+from filbert.readers.scikit_learn.steps.valuewise import (
+    REFUSED,
+    Encode,
+    Fill,
+    Flag,
+    NumberOf,
+    Valuewise,
+    is_nan,
+    plain_number,
+)
+
+Run = tuple[Valuewise, ...]
+_STRANGER = object()
+
+
+class Coding:
+    """For the last step's columns, and those that only had to pass a check.
+
+    `hashed` has the last step's features that take raw values by an open-ended coder of their own.
+    """
+
+    def __init__(self, columns: list[Column], checked: Iterable[Column], hashed: Mapping[int, Coder]) -> None:
+        runs: dict[int, dict[Run, None]] = defaultdict(dict)
+        for column in (*checked, *columns):
+            runs[column.input][column.valuewise] = None
+        as_numbers = {
+            column.input for at, column in enumerate(columns) if at not in hashed and not _ends_values(column)
+        }
+        self.coded = {
+            place: _listed(list(own), place in as_numbers)
+            for place, own in sorted(runs.items())
+            if any(isinstance(one, Encode) for run in own for one in run)
+        }
+        self._hashed = {columns[feature].input: coder for feature, coder in hashed.items()}
+        for feature, coder in hashed.items():
+            place = columns[feature].input
+            if place in as_numbers or (place in self.coded and self.coded[place].coded_as is None):
+                raise UnsupportedModelError(
+                    f"its last step takes input {place} as a category, and a step before it encodes or scales the same"
+                )
+            refuses = any(is_nan(_fold(columns[at].valuewise, np.nan)) for at in hashed if columns[at].input == place)
+            self.coded[place] = CodedInput((), replace(coder.rule, missing_is_error=refuses), coded_as=feature)
+        self._starts: dict[tuple[int, Run], tuple[Operation, ...]] = {}
+
+    def can_follow(self, column: Column) -> bool:
+        """Whether the matrix has what the column needs: a code cannot be read as a number."""
+        coded = self.coded.get(column.input)
+        return coded is None or coded.stays_number or _ends_values(column)
+
+    def recipe(self, column: Column) -> Recipe:
+        if (key := (column.input, column.valuewise)) not in self._starts:
+            self._starts[key] = tuple(self._start(*key))
+        return Recipe(column.input, self._starts[key] + column.operations)
+
+    def _start(self, place: int, run: Run) -> list[Operation]:
+        coded = self.coded.get(place)
+        if coded is not None and not coded.stays_number and coded.coded_as is None:
+            values = [_fold(run, value) for value in (np.nan, _STRANGER, *coded.known)]
+            # The coder refuses these, unless the caller has it read them as missing.
+            lenient = run[-1].unseen if isinstance(run[-1], Encode) else 0.0
+            return [Operation("table", arrays=(np.array([lenient if v is REFUSED else v for v in values], "f8"),))]
+        number_of = _hash_by(self._hashed[place]) if place in self._hashed else plain_number
+        return [
+            operation
+            for one in run
+            for operation in (
+                one.operations(number_of, False) if isinstance(one, Encode) else one.operations(number_of)
+            )
+        ]
+
+
+def _hash_by(coder: Coder) -> NumberOf:
+    return lambda value: None if value is None else float(coder.code_values([value])[0])
+
+
+def _ends_values(column: Column) -> bool:
+    return bool(column.valuewise) and isinstance(column.valuewise[-1], Encode | Flag)
+
+
+def _fold(run: Run, value: Any) -> Any:
+    for one in run:
+        if (value := one(value)) is REFUSED:
+            break
+    return value
+
+
+def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
+    def fate(value: Any) -> str:
+        return repr([_fold(run, value) for run in runs if run and isinstance(run[-1], Encode | Flag)])
+
+    def is_refused(value: Any) -> bool:
+        return any(_fold(run, value) is REFUSED for run in runs)
+
+    steps = list(dict.fromkeys(one for run in runs for one in run))
+    encoders, fills = [one for one in steps if isinstance(one, Encode)], [one for one in steps if isinstance(one, Fill)]
+    gaps = [
+        gap for one in steps if isinstance(one, Fill | Flag) for gap in one.gaps.values if len(one.gaps.values) == 1
+    ]
+    seen = dict.fromkeys([*(value for encoder in encoders for value in encoder.numbers), *gaps])
+    known = [value for value in seen if not is_nan(value) and not is_refused(value)]
+    is_text = any(isinstance(value, str) for value in known)
+    tells_none = None in seen or (is_text and fate(None) != fate(np.nan))
+    if tells_none and None not in seen and fate(None) != fate(_STRANGER) and not is_refused(None):
+        known.append(None)
+    rule = CategoryRule(
+        unseen_is_error=is_refused(_STRANGER),
+        keeps_unseen=True,
+        missing_is_error=is_refused(np.nan),
+        tells_none_from_nan=tells_none,
+        null_is_none=None in seen and all(encoder.missing is None for encoder in encoders),
+    )
+    is_numeric = all(plain_number(value) is not None for value in known)
+    if is_number_too and not is_numeric:
+        raise UnsupportedModelError(f"{encoders[0].step} encodes text in a column that is also read as numbers")
+    # Whether float32 rows round such a fill into another category is known only as they come.
+    fills_inexactly = any(isinstance(one.value, float) and float(np.float32(one.value)) != one.value for one in fills)
+    return CodedInput(tuple(known), rule, stays_number=is_number_too or (is_numeric and fills_inexactly))

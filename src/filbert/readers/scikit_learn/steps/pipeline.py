@@ -1,0 +1,120 @@
+"""A fitted Pipeline, as its last step's model file and Notes that hold the steps before it."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from filbert.errors import FilbertError, ModelError, UnsupportedModelError
+from filbert.model.steps.operations import Operation
+from filbert.model.steps.recipes import Recipe, Steps
+from filbert.readers.formats import parse
+from filbert.readers.notes import Saved
+from filbert.readers.scikit_learn.steps.coding import Coding
+from filbert.readers.scikit_learn.steps.columns import Column, Holder, Sheet, Trace
+from filbert.readers.scikit_learn.steps.composites import Named, active_steps, check_not_changed, kind_of, through_all
+from filbert.readers.scikit_learn.steps.last_step import LastStep
+from filbert.readers.scikit_learn.steps.probing import Probe
+from filbert.readers.scikit_learn.steps.stairs import Surveyor
+from filbert.readers.scikit_learn.steps.valuewise import Encode
+
+
+def is_pipeline(source: Any) -> bool:
+    return kind_of(source) == "Pipeline"
+
+
+def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved]) -> Saved:
+    fitted, (path, estimator) = _flattened(pipeline, "")
+    name = f"step {path!r} ({type(estimator).__name__})"
+    try:
+        saved = capture_estimator(estimator)
+        last = LastStep(parse(saved.model_type, saved.data), saved.notes, name) if fitted else None
+    except FilbertError as error:
+        raise type(error)(f"{name}: {error}") from error.__cause__
+    if last is None:
+        return saved
+    n_inputs, names = _inputs(fitted, estimator, last.features.n_inputs)
+    trace = Trace(n_inputs)
+    with _quietly():
+        steps = _compiled(fitted, names, last, trace, Holder.ARRAY if names is None else Holder.FRAME)
+        if names is None and not steps.coded and not last.features.categories:
+            # Many steps take no sparse matrix. Such rows are then refused as they come.
+            with suppress(ValueError, TypeError):
+                trace.checked.clear()
+                sparse = _compiled(fitted, names, last, trace, Holder.SPARSE)
+                steps = replace(steps, promotions=sparse.promotions, sparse_recipes=sparse.recipes)
+    notes = replace(saved.notes, steps=steps, feature_names=names, categories=None, missing_value=None)
+    return replace(saved, notes=notes)
+
+
+def _flattened(pipeline: Any, path: str) -> tuple[list[Named], Named]:
+    """The steps that transform, and the estimator, however many pipelines it is the last step of."""
+    check_not_changed(pipeline, f"step {path!r}" if path else "it")
+    name, last = pipeline.steps[-1]
+    fitted, name = list(active_steps(pipeline, pipeline.steps[:-1], path)), f"{path}__{name}" if path else name
+    if isinstance(last, str | None):
+        raise UnsupportedModelError(f"its last step, {name!r}, is not an estimator")
+    more, estimator = _flattened(last, name) if is_pipeline(last) else ([], (name, last))
+    return fitted + more, estimator
+
+
+def _inputs(fitted: list[Named], estimator: Any, n_features: int) -> tuple[int, tuple[str, ...] | None]:
+    """As the first step that kept count saw them. One that did not changes neither their number nor their names."""
+    for step in (*(one for _, outer in fitted for one in _firsts(outer)), estimator):
+        if (count := vars(step).get("n_features_in_")) is not None:
+            names = getattr(step, "feature_names_in_", None)
+            return count, None if names is None else tuple(map(str, names))
+    return n_features, None
+
+
+def _firsts(step: Any) -> Iterator[Any]:
+    """The steps within a step that may be given its input."""
+    match kind_of(step):
+        case "Pipeline":
+            inner = [one for _, one in active_steps(step, step.steps)]
+        case "FeatureUnion":
+            inner = [one for _, one in step.transformer_list if not isinstance(one, str | None)]
+        case "FrozenEstimator":
+            inner = [step.estimator]
+        case _:
+            yield step
+            return
+    for one in inner:
+        yield from _firsts(one)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The steps are asked about unseen categories and extreme numbers, which they warn of."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _compiled(fitted: list[Named], names: Sequence[str] | None, last: LastStep, trace: Trace, holder: Holder) -> Steps:
+    sheet = through_all(fitted, Sheet([Column(place, place) for place in range(trace.n_inputs)], holder), trace)
+    if len(sheet.columns) != last.features.n_inputs:
+        raise ModelError(f"{last.name} takes {last.features.n_inputs} columns, but its steps give {len(sheet.columns)}")
+    columns, coders = list(sheet.columns), last.coders(sheet)
+    hashed = {feature: coder for feature, coder in coders.items() if coder.is_open and columns[feature].is_raw}
+    for feature in coders.keys() - hashed.keys():
+        columns[feature] = last.encoded(columns[feature], coders[feature])
+        trace.checked.append(columns[feature])
+    coding = Coding(columns, trace.checked, hashed)
+    encoded = {column.input for column in trace.checked if any(isinstance(one, Encode) for one in column.valuewise)}
+    needed = tuple(sorted(encoded.union(column.input for column in columns)))
+    recipes = {feature: coding.recipe(columns[feature]) for feature in last.used}
+    steps = Steps(trace.n_inputs, needed, dict(sorted(coding.coded.items())), tuple(trace.promotions), recipes)
+    checked = [coding.recipe(column) for column in trace.checked if coding.can_follow(column)]
+    Probe(steps, [*checked, *recipes.values()], coders, len(columns)).check(fitted, names, holder is Holder.SPARSE)
+
+    endings = {feature: last.ending(feature, recipe.operations, sheet, trace) for feature, recipe in recipes.items()}
+    reading = [Operation("round", dtype=trace.fixed(np.float32))] * last.features.reading.float32
+    surveyor = Surveyor(trace.n_inputs, tuple(trace.promotions))
+    for feature, operations in endings.items():
+        measured = surveyor.measured(operations + reading, last.thresholds(feature))[: len(operations)]
+        recipes[feature] = Recipe(recipes[feature].input, tuple(measured))
+    return replace(steps, promotions=tuple(trace.promotions), recipes=recipes)
