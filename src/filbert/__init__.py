@@ -8,6 +8,7 @@ from filbert.errors import ConfigError, EngineError, FilbertError, InputError, M
 if TYPE_CHECKING:
     from filbert.forest import Forest
     from filbert.loading import load
+    from filbert.repository.api import add
 
 __all__ = [
     "ConfigError",
@@ -17,11 +18,12 @@ __all__ = [
     "InputError",
     "ModelError",
     "UnsupportedModelError",
+    "add",
     "load",
 ]
 
 # NumPy and the readers load on first use, which keeps `filbert --help` instant.
-_LAZY = {"Forest": "filbert.forest", "load": "filbert.loading"}
+_LAZY = {"Forest": "filbert.forest", "add": "filbert.repository.api", "load": "filbert.loading"}
 
 
 def __getattr__(name: str) -> Any:

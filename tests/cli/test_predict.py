@@ -164,7 +164,7 @@ def test_output_goes_through_links_and_pipes_and_keeps_its_mode(predict, nameles
     ("arguments", "message"),
     [
         (["absent.csv"], "absent.csv: there is no such file"),
-        (["."], "not a folder"),
+        (["."], "a folder must hold only Parquet files, and cut.csv.gz is none"),
         (["wine.npy"], "expected (rows, 3)"),
         (["flat.npy"], "shape (3,)"),
         (["objects.npy"], "not a whole .npy file of numbers"),

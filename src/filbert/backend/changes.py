@@ -8,6 +8,7 @@ from typing import Any
 from filbert.backend.files import read_version
 from filbert.errors import FilbertError, listed
 from filbert.model import Model
+from filbert.model.hashing import HashCoder
 
 logger = logging.getLogger("filbert")
 
@@ -24,7 +25,12 @@ def newest_readable(config: Mapping[str, Any], folder: Path, numbers: Iterable[i
 
 def breaking_changes(before: Model, after: Model) -> list[str]:
     """Why a client that was written for one model would be answered wrongly by the other."""
-    return [*_in_features(before, after), *_in_codes(before, after), *_in_answers(before, after)]
+    return [
+        *_in_features(before, after),
+        *_in_codes(before, after),
+        *_in_hashes(before, after),
+        *_in_answers(before, after),
+    ]
 
 
 def _in_features(before: Model, after: Model) -> Iterator[str]:
@@ -56,6 +62,8 @@ def _in_codes(before: Model, after: Model) -> Iterator[str]:
         for lists in (old_lists, new_lists)
     )
     for key in old_codes | new_codes:
+        if not by_order and key not in after.features.needed_inputs:
+            continue
         # With no list, a number stands for itself.
         numbers = tuple(range(len(old_codes.get(key) or new_codes.get(key, ()))))
         old, new = old_codes.get(key, numbers), new_codes.get(key, numbers)
@@ -67,6 +75,17 @@ def _in_codes(before: Model, after: Model) -> Iterator[str]:
             yield f"the categories' codes differ: in {owner}, {code} means {meaning}, not {old[code]!r:.60}"
 
 
+def _in_hashes(before: Model, after: Model) -> Iterator[str]:
+    if (lost := _beyond_tensors(after)) and not _beyond_tensors(before):
+        names = [after.features.names[place] if after.features.names else place for place in lost]
+        yield f"no number in a tensor can stand for its categories of {listed(names)}"
+
+
+def _beyond_tensors(model: Model) -> list[int]:
+    coders = (model.features.coder_of_input or {}).items()
+    return [place for place, coder in coders if isinstance(coder, HashCoder) and not coder.holds_small_integers]
+
+
 def _in_answers(before: Model, after: Model) -> Iterator[str]:
     old_labels, new_labels = ([labels.tolist() for labels in model.answers.classes] for model in (before, after))
     if bool(old_labels) != bool(new_labels) or (before.answers.isolation is None) != (after.answers.isolation is None):
@@ -74,5 +93,5 @@ def _in_answers(before: Model, after: Model) -> Iterator[str]:
     elif old_labels != new_labels:
         old, new = ("; ".join(map(listed, labels)) for labels in (old_labels, new_labels))
         yield f"the class labels differ: they are {new}, not {old}"
-    elif not old_labels and before.ensemble.n_outputs != after.ensemble.n_outputs:
-        yield f"it has {after.ensemble.n_outputs} outputs, not {before.ensemble.n_outputs}"
+    elif not old_labels and before.answers.n_outputs != after.answers.n_outputs:
+        yield f"it has {after.answers.n_outputs} outputs, not {before.answers.n_outputs}"

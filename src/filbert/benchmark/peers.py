@@ -14,6 +14,7 @@ from filbert.benchmark.timing import Predictor
 from filbert.forest import Forest
 from filbert.readers.notes import Saved
 from filbert.readers.sources import capture
+from filbert.repository.schema import is_compound
 
 TRAINING_LIBRARY = "training library"
 MOST_WRONG = 0.02
@@ -30,16 +31,17 @@ class Peer:
 class Peers:
     def __init__(self, source: Any, forest: Forest, threads: int) -> None:
         self._source, self._threads, self._n_features = source, threads, forest.n_features
-        self._saved: Saved = capture(source)
-        self._library = self._saved.model_type.split("_")[0]
+        self._library = (forest.model.model_type or "").split("_")[0]
         self._method = "predict" if forest.classes is None else "predict_proba"
-        self._forest = forest
+        self._forest, self._is_compound = forest, is_compound(forest.model)
         self._made: dict[Callable[[], Predictor], Predictor] = {}
 
-    def check(self, sample: NDArray[Any], shap: bool = False) -> list[Peer]:
+    def check(self, sample: Any, shap: bool = False) -> list[Peer]:
         """Every peer, with a predictor if it is installed, takes the model and agrees with the forest on the sample."""
         makers = {TRAINING_LIBRARY: self._training_library_shap if shap else self._training_library}
-        if not shap:
+        if self._is_compound or not isinstance(sample, np.ndarray):
+            makers = {TRAINING_LIBRARY: partial(self._whole, shap)}
+        elif not shap:
             makers |= {"nvForest": self._nvforest, "oneDAL": self._onedal, "ONNX Runtime": self._onnx_runtime}
         ours = own_predictor(self._forest, shap)(sample).reshape(len(sample), -1)
         return [self._check(name, make, sample, ours) for name, make in makers.items()]
@@ -59,6 +61,10 @@ class Peers:
         return Peer(name, predict if wrong.mean() <= MOST_WRONG else None, remark)
 
     @cached_property
+    def _saved(self) -> Saved:
+        return capture(self._source)
+
+    @cached_property
     def _trained(self) -> Any:
         if self._library == "xgboost":
             import xgboost
@@ -73,10 +79,17 @@ class Peers:
 
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(self._saved.data)
-                return catboost.CatBoost().load_model(file.name, format="json")
+                is_json = self._saved.model_type == "catboost_json"
+                return catboost.CatBoost().load_model(file.name, format="json" if is_json else "cbm")
         if not hasattr(self._source, "predict"):
             raise ValueError("a checkpoint does not hold the estimator")
         return self._source
+
+    def _whole(self, shap: bool) -> Predictor:
+        """The other predictors take a matrix for a bare forest."""
+        if hasattr(self._source, self._method) and not shap:
+            return getattr(self._source, self._method)
+        return self._training_library_shap() if shap else self._training_library()
 
     def _training_library(self) -> Predictor:
         if self._library == "xgboost":
@@ -99,7 +112,7 @@ class Peers:
             from catboost import Pool
 
             explain = partial(self._trained.get_feature_importance, type="ShapValues", thread_count=self._threads)
-            return lambda rows: explain(Pool(rows))
+            return lambda rows: explain(Pool(rows, cat_features=self._trained.get_cat_feature_indices()))
         raise ValueError("scikit-learn has no SHAP values of its own")
 
     def _nvforest(self) -> Predictor:

@@ -7,9 +7,8 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Predictor = Callable[[NDArray[Any]], Any]
+Predictor = Callable[[Any], Any]
 
 FEWEST_TURNS, TURN_SECONDS = 5, 0.05
 MOST_BATCHES = 512
@@ -23,15 +22,14 @@ class Timing:
     p99: float
 
 
-def time_in_turns(
-    predictors: Mapping[str, Predictor], rows: NDArray[Any], batch_size: int, seconds: float
-) -> dict[str, Timing]:
+def time_in_turns(predictors: Mapping[str, Predictor], rows: Any, batch_size: int, seconds: float) -> dict[str, Timing]:
     """Gives each about `seconds`, in short turns so that a machine's drift touches all alike.
 
     Calls cycle through different batches, so that no branch predictor learns the answers.
     """
     if len(rows) < batch_size:
-        rows = np.resize(rows, (batch_size, rows.shape[1]))
+        places = np.arange(batch_size) % len(rows)
+        rows = rows[places] if isinstance(rows, np.ndarray) else rows.take(places)
     batches = [
         rows[start : start + batch_size] for start in range(0, len(rows) - batch_size + 1, batch_size)[:MOST_BATCHES]
     ]

@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from filbert.backend.outputs import FURTHER_OUTPUTS
-from filbert.cli.model_flags import add_model_arguments, model_source
+from filbert.cli.model_flags import add_model_arguments, model_source, reading_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
             help=f"declare {name}: {output.meaning}",
         )
     group.add_argument("--base-margin", action="store_true", help="declare the optional input base_margin")
-    group.add_argument("--fp64", action="store_true", help="take and give FP64 tensors, not FP32")
+    group.add_argument(
+        "--fp64", action="store_true", help="take and give FP64 tensors, not FP32, as a pipeline does anyway"
+    )
     group.add_argument("--kind", choices=("cpu", "gpu"), help="where instances run (default: Triton chooses)")
 
 
@@ -48,14 +50,7 @@ def run(args: argparse.Namespace) -> int:
         fp64=args.fp64,
         instance_kind=args.kind and f"KIND_{args.kind.upper()}",
     )
-    version = add_model(
-        model_source(args),
-        args.repository,
-        args.name,
-        interface,
-        iteration_limit=args.iteration_limit,
-        missing_value=args.missing_value,
-        force=args.force,
-    )
+    source = model_source(args)
+    version = add_model(source, args.repository, args.name, interface, force=args.force, **reading_options(args))
     print(f"added {version}")
     return 0

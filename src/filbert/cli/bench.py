@@ -1,28 +1,29 @@
 """Time a model on this machine, beside its training library and other installed predictors.
 
-Without --data the rows are made up from the model's thresholds, and may take other paths than real ones.
+Without --data the rows are made up from what the model knows, and may take other paths than real ones.
 """
 
 import argparse
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from filbert.cli.model_flags import add_engine_arguments, add_model_arguments, model_source, positive_int
+from filbert.cli.model_flags import (
+    add_engine_arguments,
+    add_model_arguments,
+    model_source,
+    positive_int,
+    reading_options,
+)
 from filbert.errors import InputError
 
-if TYPE_CHECKING:
-    from filbert.forest import Forest
-
 MOST_CELLS = 1 << 26
-MADE_UP_ROWS = 16384
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add_engine_arguments(parser)
     add = parser.add_argument_group("what to time").add_argument
-    add("--data", metavar="FILE", type=Path, help="a .npy matrix of real rows")
+    add("--data", metavar="FILE", type=Path, help="real rows, in any file that predict reads with no flags")
     add("--rows", metavar="N", type=positive_int, action="append", help="rows a call (repeatable; default: 1 to 8192)")
     add("--shap", action="store_true", help="time SHAP values instead of predictions")
     add("--no-peers", action="store_true", help="time filbert alone")
@@ -35,16 +36,17 @@ def run(args: argparse.Namespace) -> int:
 
     from filbert.benchmark.peers import Peers, own_predictor
     from filbert.benchmark.timing import time_in_turns
+    from filbert.cli.tables.samples import made_up_rows, real_rows
     from filbert.loading import load
     from filbert.process.cores import usable_cores
 
     source, threads = model_source(args), args.threads or usable_cores()
-    forest = load(source, args.engine, threads, iteration_limit=args.iteration_limit, missing_value=args.missing_value)
+    forest = load(source, args.engine, threads, **reading_options(args))
     most_rows = max(1, MOST_CELLS // (forest.n_features * (forest.n_outputs if args.shap else 1)))
     sizes = args.rows or [size for size in ([1, 128] if args.shap else [1, 64, 1024, 8192]) if size <= most_rows]
     if max(sizes) > 16 * most_rows:
         raise InputError(f"--rows is {max(sizes):,}; the limit for this model is {16 * most_rows:,}")
-    rows = _rows(args.data, forest, most_rows)
+    rows = real_rows(args.data, forest.model, most_rows) if args.data else made_up_rows(forest.model, most_rows)
     predictors = {"filbert": own_predictor(forest, args.shap)}
     sample = rows[: 16 if args.shap else 1024]
     predictors["filbert"](sample)
@@ -62,19 +64,3 @@ def run(args: argparse.Namespace) -> int:
             figures = f"{timing.p50 * 1e6:13,.1f}{timing.p99 * 1e6:13,.1f}{size / timing.p50:14,.0f}"
             print(f"{size:9,}  {name:17}{figures}{timing.p50 / timings['filbert'].p50:16.1f}", flush=True)
     return 0
-
-
-def _rows(path: Path | None, forest: "Forest", most_rows: int) -> Any:
-    import numpy as np
-
-    from filbert.model.made_up_rows import plausible_rows
-
-    if path is None:
-        return plausible_rows(forest.model.ensemble, min(MADE_UP_ROWS, most_rows))
-    try:
-        rows = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise InputError(f"{path} is not a whole .npy file of numbers: {error}") from error
-    if rows.shape[1:] != (forest.n_features,) or not len(rows):
-        raise InputError(f"{path} has shape {rows.shape}; expected (rows, {forest.n_features}), with a row at least")
-    return np.array(rows[:most_rows], order="C")

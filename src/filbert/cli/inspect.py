@@ -4,82 +4,63 @@ No server is started. For a repository, the exit status is 1 if anything is faul
 """
 
 import argparse
-from collections.abc import Iterable, Iterator
+import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filbert.backend.like_fil import choose_for_server
-from filbert.cli.model_flags import add_engine_arguments, add_like_fil_argument, add_model_arguments, load_forest
-from filbert.errors import ConfigError, UnsupportedModelError
-
-if TYPE_CHECKING:
-    from filbert.forest import Forest
+from filbert.cli.model_flags import (
+    add_engine_arguments,
+    add_like_fil_argument,
+    add_model_arguments,
+    load_forest,
+    reading_options,
+)
+from filbert.errors import ConfigError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, help="a model file, a model repository, or one model's folder")
+    add_model_arguments(parser, help="a model, a model repository, or one model's folder in a repository")
+    parser.add_argument("--json", action="store_true", help="print JSON, with every feature, category and label")
     add_engine_arguments(parser)
     add_like_fil_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if not args.model.is_dir():
-        for heading, text in _describe(load_forest(args)):
-            print(f"{heading:<15}{text}")
+    from filbert.cli.description import as_json, as_lines, facts_of
+
+    if not _is_repository(args.model):
+        forest = load_forest(args)
+        facts = facts_of(forest)
+        print(as_json(facts) if args.json else "\n".join(as_lines(facts)))
         return 0
-    if args.pickle or args.iteration_limit is not None or args.missing_value is not None:
-        raise ConfigError(f"{args.model} is a folder, so its configs say how to read its models, not flags")
+    if args.pickle or any(option is not None for option in reading_options(args).values()):
+        raise ConfigError(f"{args.model} is in a repository's form, so its configs say how to read it, not flags")
     choose_for_server(args.like_fil)
-    return _report(args.model)
+    return _report(args.model, args.json)
 
 
-def _describe(forest: "Forest") -> Iterator[tuple[str, object]]:
-    from filbert.model import Task
-    from filbert.model.precision import float32_risk
-    from filbert.model.shapley import check_explainable
+def _is_repository(path: Path) -> bool:
+    """Or one model's folder in one. With no config, a numbered folder still shows what was meant."""
+    from filbert.backend.files import versions
+    from filbert.repository.folders import is_model_folder
+    from filbert.sources import triton
 
-    model, ensemble = forest.model, forest.model.ensemble
-    names = model.features.names
-    yield "library", f"{model.library} (model_type {model.model_type})"
-    # scikit-learn's forests have an output for each of two classes, and so run as multiclass models.
-    answers = model.answers
-    yield "task", (Task.BINARY if answers.has_two_columns else answers.task).value
-    yield "trees", f"{ensemble.n_trees} ({ensemble.n_nodes} nodes)"
-    if model.n_rounds is not None:
-        yield "rounds", f"{model.n_rounds}" + (f" (the best is {model.best_rounds})" if model.best_rounds else "")
-    yield "depth", ensemble.max_depth
-    yield "features", f"{forest.n_features}: {_listed(names)}" if names else f"{forest.n_features}, unnamed"
-    if categorical := sorted(set(ensemble.columns.feature[ensemble.columns.categorical].tolist())):
-        yield "categorical", _listed(names[feature] if names else feature for feature in categorical)
-    for feature, values in model.features.tensor_codes:
-        owner = "" if feature is None else f"{names[feature] if names else feature!r}: "
-        yield "codes", owner + ", ".join(f"{code} {value!r}" for code, value in enumerate(values))
-    if model.features.has_missing_value:
-        yield "missing value", ensemble.reading.missing_value
-    if risk := float32_risk(model):
-        yield "precision", risk.message
-    yield "outputs", ensemble.n_outputs
-    for labels in model.answers.classes:
-        yield "labels", _listed(labels.tolist())
-    try:
-        check_explainable(ensemble)
-    except UnsupportedModelError as error:
-        yield "SHAP", f"no: {error}"
-    else:
-        yield "SHAP", "yes"
-    yield "engine", forest.engine
+    if not path.is_dir() or triton.is_version(path):
+        return False
+    folders = [path, *path.glob("*/")]
+    return any(map(is_model_folder, folders)) or any(map(versions, folders[1:])) or not any(path.iterdir())
 
 
-def _listed(items: Iterable[object]) -> str:
-    """Text is quoted and escaped, so that commas and control characters in it cannot pass for anything else."""
-    return ", ".join(map(repr, items))
-
-
-def _report(repository: Path) -> int:
+def _report(repository: Path, is_json: bool) -> int:
     from filbert.repository.checking import Verdict, check_repository
 
-    status = 0
+    findings = []
     for finding in check_repository(repository):
-        print(f"{finding.verdict.value:<9}{finding.subject}: {finding.detail}", flush=True)
-        status |= finding.verdict is Verdict.FAULTY
-    return status
+        findings.append(finding)
+        if not is_json:
+            print(f"{finding.verdict.value:<9}{finding.subject}: {finding.detail}", flush=True)
+    if is_json:
+        print(
+            json.dumps([vars(finding) | {"verdict": finding.verdict.value.lower()} for finding in findings], indent=1)
+        )
+    return int(any(finding.verdict is Verdict.FAULTY for finding in findings))

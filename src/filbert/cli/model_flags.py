@@ -4,14 +4,14 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from filbert.errors import ModelError
-
 if TYPE_CHECKING:
     from filbert.forest import Forest
     from filbert.model import Model
 
+_ANY_MODEL = "a model or skops file; an MLflow, Spark XGBoost or version folder; or an archive, such as model.tar.gz"
 
-def add_model_arguments(parser: argparse.ArgumentParser, help: str = "a model file, in any supported format") -> None:
+
+def add_model_arguments(parser: argparse.ArgumentParser, help: str = _ANY_MODEL) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help=help)
     group = parser.add_argument_group("reading the model")
     group.add_argument(
@@ -22,9 +22,14 @@ def add_model_arguments(parser: argparse.ArgumentParser, help: str = "a model fi
     )
     group.add_argument("--missing-value", metavar="X", type=float, help="a value that means missing, as NaN does")
     group.add_argument(
+        "--unseen",
+        choices=("error", "missing"),
+        help="what a category that training never saw is (default: whatever the trained model makes of it)",
+    )
+    group.add_argument(
         "--pickle",
         action="store_true",
-        help="MODEL is a pickle or joblib file; loading one runs the code in it, so use only files that you trust",
+        help="MODEL is or holds a pickle or joblib file; loading one runs its code, so use only files that you trust",
     )
 
 
@@ -49,14 +54,19 @@ def add_like_fil_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def model_source(args: argparse.Namespace) -> Any:
-    """What `filbert.load` should be given: the path or, with --pickle, the estimator in the file."""
-    return _unpickle(args.model) if args.pickle else args.model
+    from filbert.sources import open_source
+
+    return open_source(args.model, pickle=args.pickle)
+
+
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {"iteration_limit": args.iteration_limit, "missing_value": args.missing_value, "unseen": args.unseen}
 
 
 def load_model(args: argparse.Namespace) -> "Model":
     from filbert.readers import read_model
 
-    return read_model(model_source(args), iteration_limit=args.iteration_limit, missing_value=args.missing_value)
+    return read_model(model_source(args), **reading_options(args))
 
 
 def load_forest(args: argparse.Namespace) -> "Forest":
@@ -73,16 +83,3 @@ def positive_int(text: str) -> int:
 
 def _iteration_limit(text: str) -> int | Literal["best"]:
     return "best" if text == "best" else positive_int(text)
-
-
-def _unpickle(path: Path) -> Any:
-    import joblib
-
-    with path.open("rb") as file:
-        try:
-            estimator = joblib.load(file)
-        except ImportError as error:
-            raise ModelError(f"{path} needs the library that trained it to be installed: {error}") from error
-        except Exception as error:  # A pickle is a program: a damaged one can raise anything.
-            raise ModelError(f"{path} is not a readable pickle or joblib file: {error!r}") from error
-    return estimator

@@ -1,7 +1,7 @@
-"""Score the rows of a CSV, Parquet or .npy file.
+"""Score the rows of a CSV, Parquet or .npy file, or of a folder of Parquet files.
 
 Columns are matched by name where the model has feature names, and else by position. The output appears only once
-every row has its answer.
+every row has its answer. Cells with a category that training never saw are counted on standard error.
 """
 
 import argparse
@@ -15,7 +15,9 @@ from filbert.errors import ConfigError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("data", metavar="DATA", type=Path, help=".parquet, .npy, or else CSV (which may be .gz)")
+    parser.add_argument(
+        "data", metavar="DATA", type=Path, help=".parquet or a folder of them, .npy, or else CSV (which may be .gz)"
+    )
     add_engine_arguments(parser)
 
     add = parser.add_argument_group("the output").add_argument
@@ -44,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.output and args.output.resolve() in (args.data.resolve(), args.model.resolve()):
         raise ConfigError(f"the output {args.output} would overwrite an input")
+    if args.output and args.data.is_dir() and args.data.resolve() in args.output.resolve().parents:
+        raise ConfigError(f"the output {args.output} would become a part of the input {args.data}")
     selection = Selection(tuple(dict.fromkeys(args.keep)), args.drop)
     dialect = Dialect(
         args.delimiter, args.decimal, args.encoding, args.skip_rows, args.header, args.na, args.empty_rows

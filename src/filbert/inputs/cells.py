@@ -67,7 +67,7 @@ def wrong_kind(came: str, coder: Coder) -> InputError:
 
 def takes_one_kind(coder: Coder) -> bool:
     """Whether its categories are all text, or all numbers."""
-    return not coder.is_open and not coder.is_mixed and not all(map(is_gap, coder.known))
+    return not coder.is_text if coder.is_open else not coder.is_mixed and not all(map(is_gap, coder.known))
 
 
 def _kinds_taken(coder: Coder) -> tuple[type, ...]:

@@ -12,6 +12,7 @@ from filbert.errors import InputError
 from filbert.inputs.cells import as_numbers, is_gap, pandas_null, raw_codes, takes_one_kind, wrong_kind
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
+from filbert.model.derivation import FOREIGN_FLOAT32
 
 OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.float64)
 
@@ -143,8 +144,10 @@ class Arrow(Column):
         self._cells, self._holder, kind = cells, holder, cells.type
         self.is_coded = isinstance(kind, pa.DictionaryType)
         self._is_text = (kind.value_type if self.is_coded else kind) in _TEXT_TYPES
-        if not self._is_text:
+        if holder == "arrow" and not self._is_text:
             self.dtype = _numpy_dtype(kind, has_nulls=cells.null_count > 0)
+        elif not self._is_text and not self.is_coded:
+            self.dtype = FOREIGN_FLOAT32 if kind == pa.float32() else FLOAT64
 
     @property
     def is_text(self) -> bool:

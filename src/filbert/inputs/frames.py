@@ -15,6 +15,9 @@ from filbert.inputs.faults import derived, located
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
+from filbert.model.derivation import FOREIGN_FLOAT32
+
+_NARROW = {FLOAT32, FOREIGN_FLOAT32}
 
 
 def frame_blocks(frame: Any, model: Model) -> tuple[int, Blocks]:
@@ -52,7 +55,7 @@ def _coders(layout: Layout, features: Features) -> dict[int, Coder]:
 def _blocks(layout: Layout, coders: dict[int, Coder], model: Model) -> Blocks:
     features = model.features
     given = [cells.dtype for _, cells, _ in layout.grids] + [column.dtype for _, column in layout.columns.values()]
-    dtype = FLOAT32 if features.derivation is None and set(given) == {FLOAT32} else FLOAT64
+    dtype = FLOAT32 if features.derivation is None and given and _NARROW.issuperset(given) else FLOAT64
     dtypes = None if features.derivation is None else _dtypes(layout, features)
     for rows in block_slices(layout.n_rows, features.widest):
         grids = [(inputs, _as_read(cells[within, rows], dtype, features)) for inputs, cells, within in layout.grids]

@@ -74,12 +74,15 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
         if rules.stored_cells_skip_zero_band and not model.ensemble.columns.zero_is_missing.any():
             # Of all tiny values, only this one then takes another branch than zero does.
             values = np.where(values == -ZERO_BAND, np.nextafter(values, values.dtype.type(-1)), values)
+        if rules.derivation is not None:
+            # The sign tells a stored zero from an absent cell.
+            values = np.where(values == 0, values.dtype.type(-0.0), values)
         if dense is None:
             dense = np.full(part.shape, absent, values.dtype)
         block = dense[: part.shape[0]]
         stored = np.repeat(np.arange(len(block)), np.diff(part.indptr)), part.indices
         block[stored] = values
-        yield derived(rules, rules.matrix_with_codes(block, block), dtypes, rows.start)
+        yield derived(rules, rules.matrix_with_codes(block, block), dtypes, rows.start, is_sparse=True)
         # Wiping only what was written keeps the cost of wide, empty rows low.
         block[stored] = absent
 

@@ -7,12 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from filbert.backend.changes import breaking_changes, newest_readable
-from filbert.backend.config import check_config
+from filbert.backend.config import Contract, check_config
 from filbert.backend.config_file import config_text
 from filbert.backend.files import read_version, versions
 from filbert.backend.parameters import Parameters, read_parameters
-from filbert.errors import ConfigError
+from filbert.errors import ConfigError, listed
 from filbert.model import Model
+from filbert.model.categories import UnseenOption
 from filbert.readers import Exported, export_model
 from filbert.readers.formats import MODEL_FILES, check_model_type
 from filbert.readers.sidecar import path_beside
@@ -26,8 +27,9 @@ from filbert.repository.folders import (
     read_config,
     served_versions,
 )
-from filbert.repository.interface import Interface, check_interface, new_config
+from filbert.repository.interface import FP64, Interface, check_interface, needs_fp64, new_config
 from filbert.repository.publishing import publish_file, publish_folder
+from filbert.repository.schema import inputs_of, is_compound
 
 logger = logging.getLogger("filbert")
 
@@ -40,6 +42,7 @@ def add_model(
     *,
     iteration_limit: int | Literal["best"] | None = None,
     missing_value: float | None = None,
+    unseen: UnseenOption | None = None,
     force: bool = False,
 ) -> Path:
     """Returns the new version's folder. An existing config is never changed: the model must fit it.
@@ -56,29 +59,30 @@ def add_model(
         prepared = Path(scratch)
         version = prepared / "1"
         options: dict[str, Any] = {"iteration_limit": iteration_limit, "missing_value": missing_value}
-        exported = export_model(source, version, **options)
+        exported = export_model(source, version, unseen=unseen, **options)
         if read_config(folder) is None:
             model = read_version({}, version)
             fresh = new_config(name, model, interface)
             (prepared / CONFIG_FILE).write_text(config_text(fresh), encoding="utf-8")
             if publish_folder(prepared, repository, [name]):
-                check_config(fresh, model)
+                _explain_tensors(model, check_config(fresh, model))
                 return folder / version.name
             publish_file(prepared / CONFIG_FILE, folder)
         config = read_config(folder) or {}
         try:
-            model = _fit_to_config(folder, config, exported, interface, options)
+            model, contract = _fit_to_config(folder, config, exported, interface, options)
         except ConfigError as error:
             raise ConfigError(
                 f"the model does not fit {folder / CONFIG_FILE}: {error}; edit that file, or choose another --name"
             ) from error
         _check_changes(folder, config, model, force)
+        _explain_tensors(model, contract)
         return _publish_version(version, folder, config)
 
 
 def _fit_to_config(
     folder: Path, config: Config, exported: Exported, interface: Interface, options: dict[str, Any]
-) -> Model:
+) -> tuple[Model, Contract]:
     if config.get("backend") != BACKEND:
         raise ConfigError(f"its backend is {config.get('backend', '')!r}, not {BACKEND!r}")
     check_names(folder, config)
@@ -88,7 +92,29 @@ def _fit_to_config(
     contract = check_config(config, model)
     check_interface(config, contract, interface)
     _check_options(contract.parameters, options)
-    return model
+    return model, contract
+
+
+def _explain_tensors(model: Model, contract: Contract) -> None:
+    """What the trained object takes as it comes, but a tensor of numbers does not."""
+    inputs = [(each.name or place, each) for place, each in enumerate(inputs_of(model)) if each.needed]
+    if coded := [name for name, each in inputs if each.tensor == "code"]:
+        logger.log(
+            logging.WARNING if is_compound(model) else logging.INFO,
+            "%s holds only numbers, so clients must send each category of %s as its code, which "
+            "filbert inspect --json lists",
+            *(contract.input.name, listed(coded)),
+        )
+    if uncoded := [name for name, each in inputs if each.tensor is None]:
+        logger.warning(
+            "the server will refuse this model's requests: %s holds only numbers, and CatBoost keeps no codes for "
+            "the categories of %s. filbert.load and filbert predict take this version, with the categories themselves",
+            *(contract.input.name, listed(uncoded)),
+        )
+    if needs_fp64(model) and contract.input.data_type != FP64:
+        logger.warning(
+            "the config's input is %s, whose rounding can change this model's answers", contract.input.data_type
+        )
 
 
 def _rename_for_config(file: Path, config: Config) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from filbert.backend.config import check_config
 from filbert.backend.files import read_version
 from filbert.errors import ConfigError, FilbertError
+from filbert.model.wrapping import count_trees
 from filbert.repository.folders import (
     BACKEND,
     CONFIG_FILE,
@@ -81,7 +82,7 @@ def _check_version(folder: Path, number: int, config: Config) -> Finding:
     except (FilbertError, OSError) as error:
         return Finding(subject, Verdict.FAULTY, str(error))
     outputs = ", ".join(f"{tensor.name} {list(tensor.row_shape)}" for tensor in contract.outputs)
-    size = f"{model.ensemble.n_trees} trees, {model.features.n_inputs} features"
+    size = f"{count_trees(model)} trees, {model.features.n_inputs} features"
     return Finding(subject, Verdict.OK, f"{size} -> {outputs}")
 
 

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from filbert.backend.config import Contract, complete_config
-from filbert.backend.outputs import FURTHER_OUTPUTS
+from filbert.backend.outputs import FURTHER_OUTPUTS, base_margin_offer
 from filbert.backend.tensors import BASE_MARGIN, INPUT
 from filbert.errors import ConfigError
 from filbert.model import Model
+from filbert.model.wrapping import forests_in
 from filbert.repository.folders import BACKEND, Config
+from filbert.repository.schema import is_compound
 
 FP64 = "TYPE_FP64"
 _ANSWER_PARAMETERS = {"proba": ("true", "true"), "class": ("true", "false"), "value": ("false", "false")}
@@ -38,18 +40,24 @@ def new_config(name: str, model: Model, interface: Interface) -> Config:
     config: Config = {
         "name": name,
         "backend": BACKEND,
-        "input": [{"name": INPUT, "data_type": FP64} if interface.fp64 else {"name": INPUT}],
+        "input": [{"name": INPUT, "data_type": FP64} if interface.fp64 or needs_fp64(model) else {"name": INPUT}],
         "output": [{"name": output} for output in interface.extra_outputs],
         "instance_group": [{"kind": interface.instance_kind}] if interface.instance_kind else [],
         "parameters": {key: {"string_value": text} for key, text in parameters.items()},
     }
     if interface.base_margin:
+        base_margin_offer(model)
         config["input"].append({"name": BASE_MARGIN})
     config = complete_config(config, model)
     for output in config["output"]:
         if output["name"] in FURTHER_OUTPUTS and FURTHER_OUTPUTS[output["name"]].is_per_tree:
             output["dims"][0] = -1
     return config
+
+
+def needs_fp64(model: Model) -> bool:
+    """A bare forest keeps FP32, which is what FIL's clients send."""
+    return is_compound(model) and not all(forest.features.reading.float32 for forest in forests_in(model))
 
 
 def check_interface(config: Config, contract: Contract, interface: Interface) -> None:

@@ -13,11 +13,14 @@ from tqdm import tqdm
 
 from filbert.cli.tables.binary import read_npy, read_parquet
 from filbert.cli.tables.columns import Selection, Table
+from filbert.cli.tables.partitioned import read_partitioned
 from filbert.cli.tables.records import Dialect
 from filbert.cli.tables.text import read_csv
+from filbert.cli.tables.unseen import UnseenCells
 from filbert.cli.tables.writing import FOREIGN_SUFFIXES, PARQUET_SUFFIXES
 from filbert.errors import InputError
 from filbert.forest import Forest
+from filbert.inputs.faults import RowError
 from filbert.model import Model
 
 BATCH_CELLS = 1 << 20
@@ -43,15 +46,23 @@ def score_file(
         else forest.n_features + forest.n_outputs
     )
     step = max(1, BATCH_CELLS // cells_per_row)
+    unseen, done = UnseenCells(forest.model), 0
     try:
-        with _read(path, forest.model, selection, dialect, step) as table, _progress_bar(table) as progress:
+        with read_table(path, forest.model, selection, dialect, step) as table, _progress_bar(table) as progress:
             for batch in table.batches:
                 for start in range(0, max(1, len(batch.rows)), step):
                     rows, kept = batch.rows[start : start + step], (cells[start : start + step] for cells in batch.kept)
-                    yield _to_batch([*zip(selection.keep, kept, strict=True), *_answers(forest, rows, extras)])
+                    with unseen.counting(rows):
+                        predictions = forest.predict(rows)
+                    answers = _answers(forest, rows, predictions, extras)
+                    yield _to_batch([*zip(selection.keep, kept, strict=True), *answers])
                     progress.update(len(rows))
+                    done += len(rows)
+    except RowError as error:
+        raise InputError(f"{path}: data row {done + error.row + 1}: {error.fault}") from error
     except (InputError, pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: {error}") from error
+    unseen.report(done)
 
 
 def _progress_bar(table: Table) -> Any:
@@ -59,11 +70,13 @@ def _progress_bar(table: Table) -> Any:
     return tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=QUIET_SECONDS, disable=None, leave=False)
 
 
-def _read(
+def read_table(
     path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int
 ) -> AbstractContextManager[Table]:
+    if path.is_dir():
+        return nullcontext(read_partitioned(path, model, selection, batch_rows))
     if not path.is_file():
-        raise InputError("expected a file, not a folder or a pipe" if path.exists() else "there is no such file")
+        raise InputError("expected a file or a folder, not a pipe" if path.exists() else "there is no such file")
     suffix = path.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
         return nullcontext(read_parquet(path, model, selection, batch_rows))
@@ -74,9 +87,8 @@ def _read(
     return read_csv(path, model, selection, dialect)
 
 
-def _answers(forest: Forest, rows: Any, extras: Extras) -> Columns:
+def _answers(forest: Forest, rows: Any, predictions: Any, extras: Extras) -> Columns:
     model = forest.model
-    predictions = forest.predict(rows)
     yield from _columns("prediction", predictions, _numbered(1 if predictions.ndim == 1 else predictions.shape[1]))
     if model.answers.isolation:
         yield "score", forest.score_samples(rows)
@@ -105,9 +117,7 @@ def _probabilities(forest: Forest, rows: Any) -> Columns:
 
 def _output_suffixes(model: Model) -> list[str]:
     return (
-        _labelled(model.answers.classes[0])
-        if model.answers.has_score_per_class
-        else _numbered(model.ensemble.n_outputs)
+        _labelled(model.answers.classes[0]) if model.answers.has_score_per_class else _numbered(model.answers.n_outputs)
     )
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from filbert.cli.tables.cells import FALSE, TRUE, Categories, column_types, is_cell, is_empty_row
+from filbert.cli.tables.categories import Categories
+from filbert.cli.tables.cells import FALSE, MISSING, TRUE, column_types, is_cell, is_empty_row
 from filbert.cli.tables.columns import Batch, Places, Selection, Table, as_features, empty_batch, find_places
 from filbert.cli.tables.records import ENCODING_ADVICE, LAYOUT_ADVICE, Dialect, find_fault, needs_tidying, tidy_copy
 from filbert.errors import InputError
@@ -93,7 +94,7 @@ def _batches(
 ) -> Iterator[Batch]:
     types = column_types(guessed, places, model)
     columns = [(name, types[label]) for name, label in zip(names, guessed.names, strict=True)]
-    categories = Categories(model, dialect.na)
+    categories = Categories(model, [*MISSING, "nan", "NaN", *dialect.na])
     rows_read = 0 if dialect.header is False else 1
 
     def batch_of(part: pa.RecordBatch) -> Batch:
