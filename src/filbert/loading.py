@@ -5,6 +5,7 @@ from typing import Any, Literal
 from filbert.forest import Forest
 from filbert.model.categories import UnseenOption
 from filbert.readers import read_model
+from filbert.sources import open_source
 
 
 def load(
@@ -16,8 +17,9 @@ def load(
     iteration_limit: int | Literal["best"] | None = None,
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
+    pickle: bool = False,
 ) -> Forest:
-    """Load a forest from a path, a `treelite.Model`, or a fitted XGBoost, LightGBM, scikit-learn or CatBoost object.
+    """Load a file, folder or archive, a `treelite.Model`, or a fitted booster, estimator, pipeline or wrapper.
 
     engine: "gpu", "cpu", "numpy", or "auto" for the first of those that starts. A named one never falls back.
     threads: the most that the CPU engine uses for one call; by default, the cores this process may use.
@@ -25,6 +27,8 @@ def load(
     iteration_limit: use only this many boosting rounds, or those up to the "best" one.
     missing_value: a value that means missing, as NaN always does.
     unseen: whether a category that training never saw is an "error" or "missing"; by default, as the library has it.
+    pickle: also open pickle and joblib files, alone or in a folder or archive. That runs the code in them.
     """
+    source = open_source(source, pickle=pickle)
     model = read_model(source, iteration_limit=iteration_limit, missing_value=missing_value, unseen=unseen)
     return Forest(model, engine, threads, device)
