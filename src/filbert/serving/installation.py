@@ -78,7 +78,7 @@ def _from_wheel(package: Path) -> Installation:
     for path in program, stub:
         if not path.is_file():
             raise EngineError(f"{path} is missing; run: pip install --force-reinstall 'filbert[serve]'")
-    return Installation(program, stub, [package.parent / "nvidia_pytriton.libs", _libpython_folder()])
+    return Installation(program, stub, [package.parent / "nvidia_pytriton.libs", find_libpython().parent])
 
 
 def _check_python() -> None:
@@ -88,13 +88,16 @@ def _check_python() -> None:
         )
 
 
-def _libpython_folder() -> Path:
-    version = sysconfig.get_python_version()
-    name, built_for = f"libpython{version}.so.1.0", Path(sysconfig.get_config_var("LIBDIR"))
-    for folder in Path(sys.base_prefix, "lib"), built_for, built_for / (sysconfig.get_config_var("MULTIARCH") or ""):
+def find_libpython() -> Path:
+    """This Python as a shared library, which the server loads to run Python inside itself."""
+    setting = sysconfig.get_config_var
+    # Not INSTSONAME: conda's Python names its static library there, though it ships the shared one too.
+    name, built_for = f"libpython{setting('LDVERSION')}.so.1.0", Path(setting("LIBDIR"))
+    # A Python that was moved after its build, as uv's and conda's are, is not where LIBDIR says.
+    for folder in Path(sys.base_prefix, sys.platlibdir), built_for, built_for / (setting("MULTIARCH") or ""):
         if (folder / name).is_file():
-            return folder
+            return folder / name
     raise EngineError(
-        f"Triton needs {name}, which this Python lacks; install it (apt-get install libpython{version}) "
-        "or use a Python built with --enable-shared"
+        f"Triton needs {name}, which this Python lacks; install it (on Debian and Ubuntu: apt-get install "
+        f"libpython{setting('LDVERSION')}), or use a Python from uv or conda, or one built with --enable-shared"
     )
