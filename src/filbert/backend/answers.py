@@ -8,7 +8,7 @@ import numpy as np
 from filbert.backend.config import Contract, Tensor
 from filbert.backend.outputs import FURTHER_OUTPUTS
 from filbert.engines.placement import to_host
-from filbert.engines.protocol import Array
+from filbert.engines.protocol import Array, DirectCall
 from filbert.engines.runner import Runner
 from filbert.forest import Forest
 
@@ -43,6 +43,10 @@ class Predictor:
             return values.astype(dtype, copy=False).reshape((len(rows), *row_shape))
 
         return function
+
+    def direct_call(self, tensor: Tensor) -> DirectCall | None:
+        """What `function_for` gives for rows with no base margin, bit for bit, where machine code alone can give it."""
+        return None
 
     def works_in(self, tensor: Tensor) -> np.dtype[np.generic]:
         """An FP64 output gets all its digits, even from FP32 rows."""

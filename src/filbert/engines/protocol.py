@@ -1,6 +1,7 @@
 """What a Forest asks of an engine."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, Final, Protocol
 
 import numpy as np
@@ -16,6 +17,25 @@ MARGIN: Final = 0
 VALUE: Final = 1
 PAIR: Final = 2
 """`(1 - value, value)`, for a model with one output."""
+
+
+@dataclass(frozen=True)
+class DirectCall:
+    """One answer of one forest, as machine code that a host calls without the GIL.
+
+    `int64_t function(const void *plan, void *scratch, const void *rows, int64_t n_rows, void *out)` returns 0 if `out`
+    is complete, and anything else if Python must answer the batch instead. Rows and `out` are contiguous, need only
+    their elements' alignment, and are not touched past their ends.
+    """
+
+    function: int
+    plan: int
+    scratch_bytes: int
+    """The caller gives zeroed scratch on a 64-byte line, and keeps it between calls, one call at a time."""
+    most_rows: int
+    """Larger batches go to Python: they would use threads, or run long."""
+    owner: object
+    """Keeps the plan and the code alive."""
 
 
 class Engine(Protocol):
