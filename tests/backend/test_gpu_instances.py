@@ -1,5 +1,6 @@
 """GPU instances: the real engine on the host shim for CuPy, driven by a stand-in for the server."""
 
+import os
 import sys
 
 import numpy as np
@@ -8,7 +9,7 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 from filbert import FilbertError
-from filbert.backend.starting import completed_config, start_instance
+from filbert.backend.starting import Version
 from qa.support.models import ROWS, tensors, trained, write_model
 from tests.backend.fake_triton import Request, Served, TritonModelException
 from tests.gpu.fake import fake_cupy
@@ -160,9 +161,10 @@ def test_a_config_from_the_load_api_demands_the_card_only_if_it_states_instances
     folder = write_model(tmp_path / "model", "multiclass", "")
     received = {"name": "model", "backend": "fil", "max_batch_size": 0, "instance_group": [{"name": group}]}
     received["instance_group"][0] |= {"kind": "KIND_GPU", "count": 1}
-    config = completed_config(received, folder / "1")
+    version = Version(folder / "1", os.getpid())
+    config = version.completed_config(received)
     if is_demanded:
         with pytest.raises(FilbertError, match="says KIND_GPU"):
-            start_instance(config, folder / "1", "GPU", 0)
+            version.start_instance(config, "GPU", 0)
     else:
-        assert not start_instance(config, folder / "1", "GPU", 0).on_gpu
+        assert not version.start_instance(config, "GPU", 0).on_gpu

@@ -1,1 +1,1 @@
-"""The `fil` backend. Only `isolated` imports Triton's module; the rest works without a server."""
+"""The `fil` backend. `native` and `isolated` host it in Triton; the rest is common to both, and needs no server."""

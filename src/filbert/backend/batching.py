@@ -1,5 +1,6 @@
 """Joins a batch of requests into one engine call per output, and splits the answers. It knows no host."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -8,8 +9,11 @@ import numpy as np
 
 from filbert.backend.config import MAX_REQUEST_BYTES, Tensor
 from filbert.backend.instance import Instance
+from filbert.backend.log import for_triton
 from filbert.engines.protocol import Array
-from filbert.errors import InputError
+from filbert.errors import FilbertError, InputError
+
+logger = logging.getLogger("filbert")
 
 Outcome = dict[str, Array] | Exception
 """A request's output tensors by name, or why it has none."""
@@ -28,7 +32,8 @@ class Batcher:
         self._instance, self._contract = instance, contract
         self._row_bytes = {tensor.name: tensor.row_bytes for tensor in contract.outputs}
         self.output_names = list(self._row_bytes)
-        self._always_safe_rows = MAX_REQUEST_BYTES // (contract.input.row_bytes + sum(self._row_bytes.values()))
+        self.most_plain_rows = MAX_REQUEST_BYTES // (contract.input.row_bytes + sum(self._row_bytes.values()))
+        """So many rows are within the limit, whichever outputs are asked for."""
         self._matrix_shape = (contract.input.row_size,)
         self.is_plain = (
             len(self.output_names) == 1
@@ -41,7 +46,7 @@ class Batcher:
     def answer_plainly(self, blocks: list[Array]) -> Iterator[Array]:
         """Each block's share of the one output. It checks the batch as a whole, so an error names no request."""
         rows = _joined(blocks)
-        if len(rows) > self._always_safe_rows or rows.shape[1:] != self._matrix_shape:
+        if len(rows) > self.most_plain_rows or rows.shape[1:] != self._matrix_shape:
             raise InputError("the batch may hold a request that is too large, or has the wrong shape")
         return _split(self._instance.answer(self.output_names[0], rows, None), blocks)
 
@@ -53,7 +58,7 @@ class Batcher:
             base_margin = self._matrix(inputs[contract.base_margin.name], contract.base_margin)
             if len(base_margin) != len(rows):
                 raise InputError(f"base_margin has {len(base_margin)} rows, but {contract.input.name} has {len(rows)}")
-        if len(rows) > self._always_safe_rows:
+        if len(rows) > self.most_plain_rows:
             size = len(rows) * (contract.input.row_bytes + sum(self._row_bytes[name] for name in outputs))
             if size > MAX_REQUEST_BYTES:
                 raise InputError(
@@ -99,6 +104,13 @@ class Batcher:
             for asker, part in zip(askers, _split(values, blocks), strict=True):
                 tensors[asker][name] = part if self._contract.has_row_axis else part.reshape(part.shape[1:] or (1,))
         return list(tensors.values())
+
+
+def reason_for_client(error: Exception) -> str:
+    """An error that filbert did not raise on purpose is logged too, with its stack."""
+    if not isinstance(error, FilbertError | MemoryError):
+        logger.error("a request failed", exc_info=error)
+    return for_triton(f"out of memory: {error}" if isinstance(error, MemoryError) else str(error))
 
 
 def _joined(blocks: list[Array]) -> Array:

@@ -58,6 +58,10 @@ class Contract:
     has_row_axis: bool
     """False where `max_batch_size` is 0 and the input's dims describe a single row."""
 
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.input,) if self.base_margin is None else (self.input, self.base_margin)
+
     def response_shape(self, tensor: Tensor) -> Shape:
         return squeezed(tensor.row_shape) if self.parameters.squeezes else tensor.row_shape
 

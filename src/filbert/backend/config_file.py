@@ -37,9 +37,8 @@ def config_text(config: Config) -> str:
     return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True, use_index_order=True)
 
 
-def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_completed: bool) -> Config | None:
+def config_as_stated(received: Mapping[str, Any], path: Path, is_completed: bool) -> Config | None:
     """The file behind a config that Triton has filled with defaults. None if the config came through the load API."""
-    path = _config_path(model_folder)
     try:
         stated = read_config_file(path, skip_unknown=True) if path.is_file() else None
     except ConfigError:
@@ -48,15 +47,16 @@ def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_complet
     return stated if stated is not None and _is_part_of(stated, received, is_completed) else None
 
 
-def is_in_repository(completed: Mapping[str, Any], model_folder: Path) -> bool:
-    """Whether the model's folder, with its config or with none, could have given this config."""
-    if _config_path(model_folder).is_file():
-        return config_as_stated(completed, model_folder, is_completed=True) is not None
+def is_in_repository(completed: Mapping[str, Any], path: Path) -> bool:
+    """Whether the file, or the lack of one, could have given this config."""
+    if path.is_file():
+        return config_as_stated(completed, path, is_completed=True) is not None
     return _is_part_of({}, completed, is_completed=True)
 
 
-def _config_path(model_folder: Path) -> Path:
-    named = model_folder / "configs" / f"{_config_name()}.pbtxt"
+def config_path(model_folder: Path, server_pid: int) -> Path:
+    """The file that this server takes for the model's config."""
+    named = model_folder / "configs" / f"{_config_name(server_pid)}.pbtxt"
     return named if named.is_file() else model_folder / CONFIG_FILE
 
 
@@ -75,9 +75,9 @@ def _message_type() -> Any:
     )
 
 
-def _config_name() -> str:
+def _config_name(server_pid: int) -> str:
     """Triton does not tell a backend, but its command line does."""
-    words = os.fsdecode(Path("/proc", str(os.getppid()), "cmdline").read_bytes()).split("\0")
+    words = os.fsdecode(Path("/proc", str(server_pid), "cmdline").read_bytes()).split("\0")
     names = [""]
     for word, following in zip(words, [*words[1:], ""], strict=True):
         flag, equals, value = word.partition("=")

@@ -12,7 +12,7 @@ from filbert.backend.config import Contract
 from filbert.backend.outputs import FURTHER_OUTPUTS
 from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
 from filbert.engines.placement import device_of
-from filbert.engines.protocol import Array
+from filbert.engines.protocol import Array, DirectCall
 from filbert.engines.runner import Runner
 from filbert.errors import EngineError, InputError
 from filbert.model import Model
@@ -38,6 +38,7 @@ class Instance:
         predictor = Predictor(self._runner, contract)
         self._functions = {tensor.name: predictor.function_for(tensor) for tensor in contract.outputs}
         self._warm_up(predictor)
+        self._predictor = predictor
         hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
         self.description = f"{predictor.forest!r}, using {hardware}"
 
@@ -47,6 +48,10 @@ class Instance:
 
     def answer(self, name: str, rows: Array, base_margin: Array | None) -> Array:
         return self._functions[name](rows, base_margin)
+
+    def direct_call(self) -> DirectCall | None:
+        """For the main output, if compiled code alone can give it."""
+        return self._predictor.direct_call(self.contract.outputs[0])
 
     def adopt(self, tensor: Any) -> Array:
         """A view of a tensor that is in GPU memory, or its copy if that is another card's."""
@@ -60,6 +65,11 @@ class Instance:
     def activate(self) -> AbstractContextManager[Any]:
         """Within this, operations on device arrays run on the instance's own card."""
         return device_of(self._runner.engine).activate() if self.on_gpu else nullcontext()
+
+    def wait_for_device(self) -> None:
+        """Until the arrays that it has given are filled, so that others may read them."""
+        if self.on_gpu:
+            device_of(self._runner.engine).synchronize()
 
     def _warm_up(self, predictor: Predictor) -> None:
         """Compiles all that a request could otherwise wait for."""

@@ -1,67 +1,82 @@
-"""What any host does as Triton loads a model: completes its config, and starts each of its instances."""
+"""What any host does as Triton loads a version of a model: completes its config, and starts its instances."""
 
 import logging
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from filbert.backend.changes import breaking_changes, newest_readable
-from filbert.backend.config import check_config, complete_config, is_whole, with_dynamic_batching
-from filbert.backend.config_file import config_as_stated, has_default_instances
+from filbert.backend.config import Contract, check_config, complete_config, is_whole, with_dynamic_batching
+from filbert.backend.config_file import config_as_stated, config_path, has_default_instances, is_in_repository
 from filbert.backend.files import read_version, versions
-from filbert.backend.parameters import parameter_texts
 from filbert.model import Model
 
 if TYPE_CHECKING:
-    from filbert.backend.instance import Instance
+    from filbert.backend.instance import Instance, Placement
 
 logger = logging.getLogger("filbert")
 
 
-def completed_config(received: Mapping[str, Any], version_folder: Path) -> dict[str, Any]:
-    config = dict(received)
-    if not config["max_batch_size"] and not _states_max_batch_size(config, version_folder.parent):
-        del config["max_batch_size"]
-    if is_whole(config):
-        return with_dynamic_batching(config)
-    return {"max_batch_size": 0} | complete_config(config, read_version(config, version_folder))
+class Version:
+    """It reads its model once, and instances that are placed alike share their forest."""
 
+    def __init__(self, folder: Path, server_pid: int) -> None:
+        self._folder, self._config_file = folder, config_path(folder.parent, server_pid)
+        self._model: Model | None = None
+        self._contract: Contract | None = None
+        self._instances: WeakValueDictionary[Placement, Instance] = WeakValueDictionary()
+        self._starting = threading.Lock()
 
-def start_instance(config: Mapping[str, Any], version_folder: Path, kind: str, device: int) -> "Instance":
-    # This brings in the engines, which a process that only completes a config need not wait for.
-    from filbert.backend.instance import Instance, Placement, count_instances
+    def completed_config(self, received: Mapping[str, Any]) -> dict[str, Any]:
+        config = dict(received)
+        if not config["max_batch_size"] and not self._states_max_batch_size(config):
+            del config["max_batch_size"]
+        if is_whole(config):
+            return with_dynamic_batching(config)
+        return {"max_batch_size": 0} | complete_config(config, self._read(config))
 
-    demands_gpu = kind == "GPU" and _states_kind_gpu(config, version_folder.parent)
-    model = read_version(config, version_folder)
-    instance = Instance(
-        model, check_config(config, model), Placement(kind, device, demands_gpu, count_instances(config))
-    )
-    _warn_of_changes(config, version_folder, model)
-    logger.info("version %s is %s", version_folder.name, instance.description)
-    if instance.on_gpu and "FORCE_CPU_ONLY_INPUT_TENSORS" not in parameter_texts(config):
-        logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
-    return instance
+    def is_in_repository(self, config: Mapping[str, Any]) -> bool:
+        return is_in_repository(config, self._config_file)
 
+    def start_instance(self, config: Mapping[str, Any], kind: str, device: int) -> "Instance":
+        # This brings in the engines, which a process that only completes a config need not wait for.
+        from filbert.backend.instance import Instance, Placement, count_instances
 
-def _states_max_batch_size(config: Mapping[str, Any], model_folder: Path) -> bool:
-    """Triton gives 0 for a field that is left out. With no file to ask, a config that lacks nothing else meant 0."""
-    stated = config_as_stated(config, model_folder, is_completed=False)
-    return is_whole(config) if stated is None else "max_batch_size" in stated
+        placement = Placement(kind, device, kind == "GPU" and self._states_kind_gpu(config), count_instances(config))
+        with self._starting:
+            model = self._read(config)
+            if self._contract is None:
+                self._contract = check_config(config, model)
+                self._warn_of_changes(config, model)
+            if (instance := self._instances.get(placement)) is None:
+                instance = self._instances[placement] = Instance(model, self._contract, placement)
+        logger.info("version %s is %s", self._folder.name, instance.description)
+        return instance
 
+    def _read(self, config: Mapping[str, Any]) -> Model:
+        if self._model is None:
+            self._model = read_version(config, self._folder)
+        return self._model
 
-def _states_kind_gpu(config: Mapping[str, Any], model_folder: Path) -> bool:
-    """Triton gives KIND_GPU for KIND_AUTO too. With no file to ask, a stated instance group meant the card."""
-    stated = config_as_stated(config, model_folder, is_completed=True)
-    if stated is None:
-        return not has_default_instances(config)
-    return any(group.get("kind") == "KIND_GPU" for group in stated.get("instance_group", ()))
+    def _states_max_batch_size(self, config: Mapping[str, Any]) -> bool:
+        """Triton gives 0 for a field that is left out. With no file to ask, a config with no other gap meant 0."""
+        stated = config_as_stated(config, self._config_file, is_completed=False)
+        return is_whole(config) if stated is None else "max_batch_size" in stated
 
+    def _states_kind_gpu(self, config: Mapping[str, Any]) -> bool:
+        """Triton gives KIND_GPU for KIND_AUTO too. With no file to ask, a stated instance group meant the card."""
+        stated = config_as_stated(config, self._config_file, is_completed=True)
+        if stated is None:
+            return not has_default_instances(config)
+        return any(group.get("kind") == "KIND_GPU" for group in stated.get("instance_group", ()))
 
-def _warn_of_changes(config: Mapping[str, Any], version_folder: Path, model: Model) -> None:
-    folder, version = version_folder.parent, version_folder.name
-    earlier = [number for number in versions(folder) if number < int(version)]
-    if found := newest_readable(config, folder, earlier):
-        for change in breaking_changes(found[1], model):
-            logger.warning(
-                "clients of version %d will be answered wrongly by version %s: %s", found[0], version, change
-            )
+    def _warn_of_changes(self, config: Mapping[str, Any], model: Model) -> None:
+        folder, version = self._folder.parent, self._folder.name
+        earlier = [number for number in versions(folder) if number < int(version)]
+        if found := newest_readable(config, folder, earlier):
+            for change in breaking_changes(found[1], model):
+                logger.warning(
+                    "clients of version %d will be answered wrongly by version %s: %s", found[0], version, change
+                )

@@ -13,9 +13,10 @@ from filbert.cli.model_flags import add_like_fil_argument
 def configure(parser: argparse.ArgumentParser) -> None:
     # The repository is picked out of Triton's flags later: argparse would take some flag's value for it.
     parser.usage = (
-        "%(prog)s REPOSITORY [--like-fil] [--host ADDRESS] [--tritonserver PROGRAM] [tritonserver's own flags]"
+        "%(prog)s REPOSITORY [--like-fil] [--isolate] [--host ADDRESS] [--tritonserver PROGRAM] [Triton's own flags]"
     )
     add_like_fil_argument(parser)
+    add_isolate_argument(parser)
     parser.add_argument(
         "--host",
         metavar="ADDRESS",
@@ -26,7 +27,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tritonserver",
         metavar="PROGRAM",
         type=Path,
-        help="the server to run (default: the one in filbert[serve], else /opt/tritonserver's)",
+        help="the server to run (default: the one from filbert install-server, else /opt/tritonserver's)",
+    )
+
+
+def add_isolate_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--isolate",
+        action="store_true",
+        help="give each model instance a process of its own, through Triton's Python backend; "
+        "slower and larger than the default, which runs them all inside Triton",
     )
 
 
@@ -38,4 +48,4 @@ def run(args: argparse.Namespace) -> int:
 
     choose_for_server(args.like_fil)
     installation = find_installation(args.tritonserver)
-    return serve(installation, parse_flags(args.triton_flags, args.host, installation.flag_names()))
+    return serve(installation, parse_flags(args.triton_flags, args.host, installation.flag_names()), args.isolate)

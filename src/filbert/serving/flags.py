@@ -144,7 +144,7 @@ def is_shell_safe(text: object) -> bool:
     return _SHELL_SAFE.fullmatch(str(text)) is not None
 
 
-def link_repositories(flags: Flags, links: Path) -> Flags:
+def link_repositories(flags: Flags, links: Path, is_native: bool = False) -> Flags:
     """Checks each local repository, and passes those with awkward paths by way of a link in `links`."""
     repositories: list[object] = []
     for number, text in enumerate(flags.all("model-repository")):
@@ -152,7 +152,7 @@ def link_repositories(flags: Flags, links: Path) -> Flags:
             repositories.append(text)
             continue
         path = Path(text).absolute()
-        _check_repository(path)
+        _check_repository(path, is_native)
         if not is_shell_safe(path):
             (link := links / f"repository-{number}").symlink_to(path)
             path = link
@@ -160,7 +160,7 @@ def link_repositories(flags: Flags, links: Path) -> Flags:
     return flags.without("model-repository").plus("model-repository", *repositories)
 
 
-def _check_repository(path: Path) -> None:
+def _check_repository(path: Path, is_native: bool) -> None:
     if not path.is_dir():
         raise ConfigError(f"the model repository {path} is not a folder")
     if (path / CONFIG_FILE).is_file():
@@ -169,7 +169,8 @@ def _check_repository(path: Path) -> None:
         logger.warning("Triton will take %s for a model, and not report ready if it is none", folder)
     for folder in path.glob("*/"):
         config = _config_of(folder)
-        if folder.suffix == ".fil" or config.get("backend") in ("fil", "python"):
+        is_fil = folder.suffix == ".fil" or config.get("backend") == "fil"
+        if config.get("backend") == "python" or config.get("runtime") == "model.py" or (is_fil and not is_native):
             for name in filter(None, (folder.name, config.get("default_model_filename"))):
                 if not is_shell_safe(name):
                     raise ConfigError(

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from filbert.backend.isolated import roll_call
+from filbert.backend import roll_call
 from filbert.errors import ConfigError
 from filbert.serving import janitor
 from filbert.serving.backends import lay_out_backends
@@ -32,11 +32,11 @@ MOST_CRASHES, CRASH_MEMORY_SECONDS = 5, 600.0
 _KILLED_BY = 128
 
 
-def serve(installation: Installation, flags: Flags) -> int:
+def serve(installation: Installation, flags: Flags, isolate: bool = False) -> int:
     """Serves until a signal says stop or Triton exits, and returns the exit status."""
     check_ports(flags)
     with _stop_signals() as signals, _run_folder() as (folder, janitor_input):
-        flags = _prepare(installation, flags, folder)
+        flags = _prepare(installation, flags, folder, isolate)
         crashes: list[float] = []
         while True:
             run = _Run(installation, flags, folder, janitor_input)
@@ -152,14 +152,14 @@ def _run_folder() -> Iterator[tuple[Path, IO[str]]]:
             yield Path(name), process.stdin
 
 
-def _prepare(installation: Installation, flags: Flags, folder: Path) -> Flags:
+def _prepare(installation: Installation, flags: Flags, folder: Path, isolate: bool) -> Flags:
     if not is_shell_safe(folder) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
         raise ConfigError(f"Triton cannot run programs from {folder.parent}; set TMPDIR to a plain path that allows it")
     extra = flags.get("backend-directory")
-    lay_out_backends(installation, Path(extra) if extra else None, folder / "backends")
+    is_native = lay_out_backends(installation, Path(extra) if extra else None, folder / "backends", isolate)
     prefix = f"shm-region-prefix-name={janitor.region_prefix(folder)}"
     return (
-        link_repositories(flags, folder)
+        link_repositories(flags, folder, is_native)
         .without("backend-directory")
         .plus("backend-directory", folder / "backends")
         .plus("backend-config", f"fil,{prefix}", f"python,{prefix}")

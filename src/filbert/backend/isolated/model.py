@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from filbert.backend.config_file import is_in_repository
-from filbert.backend.isolated import roll_call, stub
+from filbert.backend import log, roll_call
+from filbert.backend.isolated import stub
 from filbert.backend.isolated.shape_guard import guarding_shapes
-from filbert.backend.starting import completed_config, start_instance
+from filbert.backend.parameters import parameter_texts
+from filbert.backend.starting import Version
 from filbert.errors import FilbertError
 
 logger = logging.getLogger("filbert")
@@ -25,34 +27,38 @@ class TritonPythonModel:
         logger.addHandler(logging.NullHandler())
         config = triton_config.as_dict()
         with _as_load_error():
-            completed = completed_config(_for_file_system(config), _version_folder(config))
+            completed = _version(config).completed_config(_for_file_system(config))
         completed["default_model_filename"] = config.get("default_model_filename", "")
         return pb_utils.ModelConfig(json.dumps(completed))
 
     def initialize(self, args: Mapping[str, str]) -> None:
         from filbert.backend.isolated.responder import Responder
 
-        stub.log_to_triton(args["model_instance_name"])
+        log.log_to_server(pb_utils.Logger.log_info, pb_utils.Logger.log_warn, pb_utils.Logger.log_error)
+        log.speaker.set(args["model_instance_name"])
         config = json.loads(args["model_config"])
         kind, device = args["model_instance_kind"], int(args["model_instance_device_id"])
         with _as_load_error():
             with guarding_shapes() if _has_open_dims(config) else nullcontext():
                 stub.check_tensors_survive()
-            instance = start_instance(_for_file_system(config), _version_folder(config), kind, device)
+            version = _version(config)
+            instance = version.start_instance(_for_file_system(config), kind, device)
+        if instance.on_gpu and "FORCE_CPU_ONLY_INPUT_TENSORS" not in parameter_texts(config):
+            logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
         self._responder = Responder(instance)
-        roll_call.sign_in(args["model_name"], is_in_repository(config, _version_folder(config).parent))
+        self._entry = roll_call.sign_in(args["model_name"], version.is_in_repository(config), is_worker=True)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return self._responder.respond(requests)
 
     def finalize(self) -> None:
-        roll_call.sign_out()
+        roll_call.sign_out(self._entry)
 
 
-def _version_folder(config: Mapping[str, Any]) -> Path:
+def _version(config: Mapping[str, Any]) -> Version:
     """Triton names the folder of `default_model_filename`, which may lie below the version's."""
     depth = config.get("default_model_filename", "").count("/")
-    return Path(*Path(stub.for_file_system(pb_utils.get_model_dir())).parts[: -depth or None])
+    return Version(Path(*Path(stub.for_file_system(pb_utils.get_model_dir())).parts[: -depth or None]), os.getppid())
 
 
 def _for_file_system(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -68,4 +74,4 @@ def _as_load_error() -> Iterator[None]:
     try:
         yield
     except FilbertError as error:
-        raise pb_utils.TritonModelException(stub.for_triton(str(error))) from None
+        raise pb_utils.TritonModelException(log.for_triton(str(error))) from None

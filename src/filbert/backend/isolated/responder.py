@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from filbert.backend.batching import Batcher, Outcome, SoundRequest
+from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
 from filbert.backend.instance import Instance
 from filbert.engines.protocol import Array
-from filbert.errors import FilbertError, InputError
+from filbert.errors import InputError
 
 logger = logging.getLogger("filbert")
 
@@ -69,8 +69,5 @@ def _tensor(name: str, values: Array) -> Any:
 
 
 def _failure(error: Exception) -> Response:
-    if not isinstance(error, FilbertError | MemoryError):
-        logger.error("a request failed", exc_info=error)
-    message = f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
     code = pb_utils.TritonError.INVALID_ARG if isinstance(error, InputError) else pb_utils.TritonError.INTERNAL
-    return pb_utils.InferenceResponse([], pb_utils.TritonError(message, code))
+    return pb_utils.InferenceResponse([], pb_utils.TritonError(reason_for_client(error), code))

@@ -1,6 +1,5 @@
-"""The process that Triton runs each instance in: its log, its text, and whether it can be trusted with arrays."""
+"""The process that Triton runs each instance in: its text, and whether it can be trusted with arrays."""
 
-import logging
 import os
 
 import numpy as np
@@ -9,32 +8,9 @@ import triton_python_backend_utils as pb_utils
 from filbert.errors import EngineError
 
 
-class TritonLog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        text = for_triton(self.format(record))
-        if record.levelno >= logging.ERROR:
-            pb_utils.Logger.log_error(text)
-        elif record.levelno >= logging.WARNING:
-            pb_utils.Logger.log_warn(text)
-        else:
-            pb_utils.Logger.log_info(text)
-
-
-def log_to_triton(instance_name: str) -> None:
-    handler = TritonLog()
-    handler.setFormatter(logging.Formatter("filbert: %(instance)s: %(message)s", defaults={"instance": instance_name}))
-    logger = logging.getLogger("filbert")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
-
-
 def for_file_system(text: str) -> str:
     """Triton's text is UTF-8, but its stub starts Python with ASCII for file names, whatever the locale."""
     return os.fsdecode(text.encode())
-
-
-def for_triton(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def check_tensors_survive() -> None:

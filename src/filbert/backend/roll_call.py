@@ -1,28 +1,35 @@
-"""How `filbert serve` learns that a worker died: each keeps a file, named for its process, while it serves."""
+"""How `filbert serve` knows what is loaded, and that a worker has died: each keeps a file while it serves.
+
+A worker's file is named for its process. Models in Triton's own process are numbered.
+"""
 
 import os
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 FOLDER_VARIABLE = "FILBERT_ROLL_CALL"
 _RESTORABLE, _OTHER_CONFIG = ".restorable", ".other-config"
+_numbers = count()
 
 
-def sign_in(model_name: str, is_restorable: bool) -> None:
+def sign_in(model_name: str, is_restorable: bool, is_worker: bool) -> Path | None:
     """It is restorable if loading it from the repository would give it the same config."""
-    if folder := os.environ.get(FOLDER_VARIABLE):
-        suffix = _RESTORABLE if is_restorable else _OTHER_CONFIG
-        Path(folder, f"{os.getpid()}{suffix}").write_text(model_name, "utf-8")
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return None
+    stem = os.getpid() if is_worker else f"model-{next(_numbers)}"
+    entry = Path(folder, f"{stem}{_RESTORABLE if is_restorable else _OTHER_CONFIG}")
+    entry.write_text(model_name, "utf-8")
+    return entry
 
 
-def sign_out() -> None:
-    if folder := os.environ.get(FOLDER_VARIABLE):
-        for entry in Path(folder).glob(f"{os.getpid()}.*"):
-            entry.unlink(missing_ok=True)
+def sign_out(entry: Path | None) -> None:
+    if entry is not None:
+        entry.unlink(missing_ok=True)
 
 
 def models(folder: Path) -> dict[str, bool]:
-    """Those that have a worker signed in, and whether each is restorable."""
+    """Those that are signed in, and whether each is restorable."""
     found: dict[str, bool] = {}
     for entry in folder.iterdir():
         with suppress(FileNotFoundError):  # It has just signed out.
@@ -34,7 +41,8 @@ def models(folder: Path) -> dict[str, bool]:
 def dead_workers(folder: Path) -> dict[int, str]:
     """The model of each worker that has died without Triton noticing, by process id."""
     dead = {}
-    for entry in folder.iterdir():
+    # This runs ten times a second, and a Path for each of a thousand models would cost a tenth of a core.
+    for entry in (folder / name for name in os.listdir(folder) if name[0].isdecimal()):  # noqa: PTH208
         try:
             state = Path("/proc", entry.stem, "stat").read_text().rpartition(")")[2].split()[0]
             if state == "Z":

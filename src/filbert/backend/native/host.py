@@ -1,0 +1,105 @@
+"""What the library calls as Triton loads and unloads models and their instances.
+
+`attach` is where installed backends enter. Every release keeps it.
+"""
+
+import ctypes
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from filbert.backend import log, roll_call
+from filbert.backend.native import structs, triton
+from filbert.backend.native.responder import Responder
+from filbert.backend.native.tidying import Tidier
+from filbert.backend.native.triton import Handle
+from filbert.backend.starting import Version
+from filbert.errors import FilbertError
+from filbert.serving.native_library import find_library
+
+logger = logging.getLogger("filbert")
+
+SWITCH_SECONDS = 100e-6
+"""How long a request waits for the GIL before a model that is loading must let go. Python's default is 5 ms."""
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    version: Version
+    entry: Path | None
+
+
+class _Host:
+    def __init__(self, hooks: structs.Hooks) -> None:
+        self._library = ctypes.CDLL(os.fspath(find_library()))
+        self._models: dict[Handle, _Loaded] = {}
+        self._instances: dict[Handle, Responder] = {}
+        self._tidier = Tidier()
+        self._hooks = hooks
+        hooks.start_model, hooks.stop_model = self._hook(self._start_model), self._hook(self._stop_model)
+        hooks.start_instance, hooks.stop_instance = self._hook(self._start_instance), self._hook(self._stop_instance)
+        # Last, since the library takes this for the sign that all is ready.
+        hooks.execute = ctypes.cast(self._library.filbert_execute, ctypes.c_void_p)
+
+    def _hook(self, step: Callable[[Handle], None]) -> object:
+        def run(handle: Handle) -> Handle | None:
+            try:
+                with self._tidier.afterwards():
+                    step(handle)
+            except FilbertError as error:
+                return _load_error(triton.INVALID_ARGUMENT, str(error))
+            except BaseException as error:  # ctypes would print it, and tell Triton nothing.
+                logger.exception("an unforeseen error")
+                return _load_error(triton.INTERNAL, f"{type(error).__name__}: {error}")
+            return None
+
+        return structs.Hook(run)
+
+    def _start_model(self, model: Handle) -> None:
+        log.speaker.set(name := triton.model_name(model))
+        version = Version(triton.version_folder(model), os.getpid())
+        if triton.may_complete_config(model):
+            triton.set_model_config(model, version.completed_config(triton.model_config(model)))
+        is_restorable = version.is_in_repository(triton.model_config(model))
+        self._models[model] = _Loaded(version, roll_call.sign_in(name, is_restorable, is_worker=False))
+
+    def _stop_model(self, model: Handle) -> None:
+        # Triton also stops what failed to start.
+        if loaded := self._models.pop(model, None):
+            roll_call.sign_out(loaded.entry)
+
+    def _start_instance(self, handle: Handle) -> None:
+        log.speaker.set(name := triton.instance_name(handle))
+        model = triton.model_of(handle)
+        config = triton.model_config(model)
+        instance = self._models[model].version.start_instance(config, *triton.kind_and_device(handle))
+        responder = Responder(instance, name, int(config["max_batch_size"]) > 0, self._library.filbert_reply)
+        self._instances[handle] = responder
+        triton.set_instance_state(handle, responder.state)
+
+    def _stop_instance(self, handle: Handle) -> None:
+        self._instances.pop(handle, None)
+
+
+_hosts: list[_Host] = []
+
+
+def attach(hooks_address: int) -> None:
+    log.log_to_server(*(partial(triton.write_log, level) for level in (triton.INFO, triton.WARNING, triton.ERROR)))
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # Importing `signal` takes Ctrl-C for Python, if Triton has not yet claimed it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    _hosts.append(_Host(structs.Hooks.from_address(hooks_address)))
+    # A collection holds the GIL, and need not walk through all the modules each time.
+    gc.freeze()
+
+
+def _load_error(code: int, message: str) -> Handle:
+    return triton.new_error(code, log.for_triton(" ".join(message.splitlines())))

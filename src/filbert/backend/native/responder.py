@@ -1,0 +1,142 @@
+"""Between the structs of `batch.c`, and the arrays that a Batcher takes and gives."""
+
+import ctypes
+import logging
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.backend import log
+from filbert.backend.answers import DTYPES
+from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
+from filbert.backend.config import Tensor
+from filbert.backend.instance import Instance
+from filbert.backend.native import structs, triton
+from filbert.engines.protocol import Array
+from filbert.errors import InputError
+
+logger = logging.getLogger("filbert")
+
+_CACHE_LINE = 64
+_ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
+"""A slice of this is the quickest way from an address to an array."""
+
+
+class Responder:
+    """One of Triton's instances. It owns all that `state` points to."""
+
+    def __init__(self, instance: Instance, name: str, is_batched: bool, reply: Callable[[Any, int], object]) -> None:
+        contract = instance.contract
+        self._instance, self._batcher, self._name, self._reply = instance, Batcher(instance), name, reply
+        self._input, self._output = contract.input, contract.outputs[0]
+        self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
+        self._outputs = {tensor.name: tensor for tensor in contract.outputs}
+        row_axis = (1,) if contract.has_row_axis else ()
+        output = _describe(self._output, (*row_axis, *contract.response_shape(self._output)) or (1,))
+        self.state = structs.Instance(
+            input=_describe(self._input, (*row_axis, *self._input.row_shape)),
+            output=output,
+            output_shape=output.shape,
+            most_plain_rows=self._batcher.most_plain_rows,
+            answer_plainly=structs.AnswerPlainly(self._answer_plainly),
+            answer=structs.Answer(self._answer),
+            has_row_axis=contract.has_row_axis,
+            is_batched=is_batched,
+            reads_device_memory=instance.on_gpu,
+        )
+        self._direct_call = call = instance.direct_call()
+        if call is not None:
+            self._scratch = np.zeros(call.scratch_bytes + _CACHE_LINE, np.uint8)
+            address = self._scratch.ctypes.data
+            self.state.kernel, self.state.plan, self.state.most_kernel_rows = call.function, call.plan, call.most_rows
+            self.state.scratch = address + -address % _CACHE_LINE
+
+    def _answer_plainly(self, rows_address: int, n_rows: int, out_address: int, is_answered: Any) -> None:
+        log.speaker.set(self._name)
+        try:
+            rows, out = _matrix_at(rows_address, n_rows, self._input), _matrix_at(out_address, n_rows, self._output)
+            out[:] = self._instance.answer(self._output.name, rows, None).reshape(out.shape)
+            is_answered[0] = True
+        except Exception:
+            # The requests come again through `_answer`, which pins the fault on one of them.
+            logger.debug("leaving the plain path", exc_info=True)
+
+    def _answer(self, table: Any, count: int) -> None:
+        log.speaker.set(self._name)
+        requests = [request for request in table[:count] if not request.is_answered]
+        kept: list[Any] = []
+        with self._instance.activate():
+            for request, outcome in zip(requests, self._batcher.answer(list(map(self._read, requests))), strict=True):
+                self._write(request, outcome, kept)
+            self._instance.wait_for_device()
+            self._reply(table, count)
+
+    def _read(self, request: structs.Request) -> SoundRequest | Exception:
+        try:
+            inputs = {
+                declared.name: self._array(tensor, declared)
+                for tensor in request.inputs[: request.n_inputs]
+                if (declared := self._inputs.get(tensor.name))
+            }
+            return self._batcher.read(inputs, [name.decode() for name in request.wanted[: request.n_wanted]])
+        except Exception as error:
+            return error
+
+    def _array(self, tensor: structs.Tensor, declared: Tensor) -> Array:
+        shape, dtype, address = tensor.shape[: tensor.n_dims], DTYPES[declared.data_type], tensor.data
+        # Triton 2.51 passes on a shape whose size overflows.
+        if math.prod(shape) * dtype.itemsize != tensor.n_bytes or math.prod(filter(None, shape)) >> 56:
+            raise InputError(f"{declared.name} has shape {shape}, which its {tensor.n_bytes} bytes do not fit")
+        if tensor.device == structs.ON_HOST:
+            return np.ndarray(shape, dtype, _ALL_MEMORY[address : address + tensor.n_bytes].toreadonly())
+        interface = {"version": 3, "shape": tuple(shape), "typestr": dtype.str, "data": (address, False)}
+        return self._instance.adopt(SimpleNamespace(__cuda_array_interface__=interface))
+
+    def _write(self, request: structs.Request, outcome: Outcome, kept: list[Any]) -> None:
+        """Whatever the request now points to goes into `kept`."""
+        if not isinstance(outcome, Exception):
+            try:
+                outputs = (structs.Tensor * len(outcome))()
+                kept.append(outputs)
+                for place, (name, values) in enumerate(outcome.items()):
+                    outputs[place] = _output(self._outputs[name], values, kept)
+                request.outputs, request.n_outputs = ctypes.addressof(outputs), len(outputs)
+                return
+            except Exception as error:
+                outcome = error
+        kept.append(reason := ctypes.create_string_buffer(reason_for_client(outcome).encode()))
+        request.failure = ctypes.addressof(reason)
+        request.failure_code = triton.INVALID_ARGUMENT if isinstance(outcome, InputError) else triton.INTERNAL
+
+
+def _matrix_at(address: int, n_rows: int, tensor: Tensor) -> NDArray[Any]:
+    memory = _ALL_MEMORY[address : address + n_rows * tensor.row_bytes]
+    return np.ndarray((n_rows, tensor.row_size), DTYPES[tensor.data_type], memory)
+
+
+def _describe(declared: Tensor, shape: Sequence[int]) -> structs.Tensor:
+    return structs.Tensor(
+        name=declared.name.encode(),
+        shape=(ctypes.c_int64 * len(shape))(*shape),
+        n_dims=len(shape),
+        n_bytes=declared.row_bytes,
+        device=structs.ON_HOST,
+        data_type=triton.DATA_TYPES[declared.data_type],
+    )
+
+
+def _output(declared: Tensor, values: Array, kept: list[Any]) -> structs.Tensor:
+    tensor = _describe(declared, values.shape)
+    if values.dtype == object:
+        values = np.frombuffer(b"".join(len(text).to_bytes(4, "little") + text for text in values.flat), np.uint8)
+    kept.append(values := values.astype(values.dtype, order="C", copy=False))
+    tensor.n_bytes = values.nbytes
+    if isinstance(values, np.ndarray):
+        tensor.data = values.ctypes.data
+    else:
+        tensor.data, tensor.device = values.data.ptr, values.device.id
+    return tensor

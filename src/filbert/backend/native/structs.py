@@ -1,0 +1,86 @@
+"""The structs of `tensors.h` and `batch.c`, which say what each field means, and the hooks of `entry.c`."""
+
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+
+ON_HOST = -1
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+        ("n_bytes", c_uint64),
+        ("device", c_int64),
+        ("n_dims", c_uint32),
+        ("data_type", c_int),
+        ("input", c_void_p),
+        ("n_buffers", c_uint32),
+        ("gathered", c_void_p),
+    )
+
+
+class Request(Structure):
+    _fields_ = (
+        ("inputs", POINTER(Tensor)),
+        ("wanted", POINTER(c_char_p)),
+        ("n_inputs", c_uint32),
+        ("n_wanted", c_uint32),
+        ("outputs", c_void_p),
+        ("failure", c_void_p),
+        ("n_outputs", c_uint32),
+        ("failure_code", c_int),
+        ("handle", c_void_p),
+        ("matrix", Tensor),
+        ("n_rows", c_uint64),
+        ("compute_ended", c_uint64),
+        ("is_answered", c_bool),
+        ("succeeded", c_bool),
+    )
+
+
+AnswerPlainly = CFUNCTYPE(None, c_void_p, c_int64, c_void_p, POINTER(c_bool))
+Answer = CFUNCTYPE(None, POINTER(Request), c_uint32)
+
+
+class Instance(Structure):
+    _fields_ = (
+        ("input", Tensor),
+        ("output", Tensor),
+        ("output_shape", POINTER(c_int64)),
+        ("most_plain_rows", c_uint64),
+        ("most_kernel_rows", c_uint64),
+        ("kernel", c_void_p),
+        ("plan", c_void_p),
+        ("scratch", c_void_p),
+        ("answer_plainly", AnswerPlainly),
+        ("answer", Answer),
+        ("has_row_axis", c_bool),
+        ("is_batched", c_bool),
+        ("reads_device_memory", c_bool),
+    )
+
+
+Hook = CFUNCTYPE(c_void_p, c_void_p)
+"""From a handle to an error, or None."""
+
+
+class Hooks(Structure):
+    _fields_ = (
+        ("start_model", Hook),
+        ("stop_model", Hook),
+        ("start_instance", Hook),
+        ("stop_instance", Hook),
+        ("execute", c_void_p),
+    )

@@ -1,0 +1,106 @@
+#define _GNU_SOURCE
+#include "tensors.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+enum { LOG_ERROR = 2, COPY_BY_ADDRESS = 4 };
+
+// The server's own CUDA runtime, since CUDA shared memory can also reach an instance that has no CuPy.
+static struct {
+  int (*set_device)(int);
+  int (*copy)(void *, const void *, size_t, int);
+  int (*synchronize)(void *stream);
+  const char *(*explain)(int);
+} cuda;
+
+static void find_cuda(void) {
+  cuda.set_device = dlsym(RTLD_DEFAULT, "cudaSetDevice");
+  cuda.copy = dlsym(RTLD_DEFAULT, "cudaMemcpy");
+  cuda.synchronize = dlsym(RTLD_DEFAULT, "cudaStreamSynchronize");
+  cuda.explain = dlsym(RTLD_DEFAULT, "cudaGetErrorString");
+}
+
+// `device` is the card that holds either end, or ON_HOST.
+static Error copy(void *target, const void *source, uint64_t n_bytes, int64_t device) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  if (!n_bytes) return NULL;
+  if (device == ON_HOST) {
+    memcpy(target, source, n_bytes);
+    return NULL;
+  }
+  pthread_once(&once, find_cuda);
+  if (!cuda.set_device || !cuda.copy || !cuda.synchronize || !cuda.explain) {
+    return TRITONSERVER_ErrorNew(INTERNAL, "a tensor is in GPU memory, but the server has no CUDA runtime to copy it");
+  }
+  int status = cuda.set_device((int)device);
+  if (!status) status = cuda.copy(target, source, n_bytes, COPY_BY_ADDRESS);
+  // A copy to a card can return before it has arrived.
+  if (!status) status = cuda.synchronize(NULL);
+  return status ? TRITONSERVER_ErrorNew(INTERNAL, cuda.explain(status)) : NULL;
+}
+
+static Error find_buffer(Handle input, uint32_t index, const void **data, uint64_t *n_bytes, int64_t *device) {
+  int memory = MEMORY_CPU;
+  *device = 0;
+  TRY(TRITONBACKEND_InputBuffer(input, index, data, n_bytes, &memory, device));
+  if (memory != MEMORY_GPU) *device = ON_HOST;
+  return NULL;
+}
+
+Error describe_input(Handle request, uint32_t index, Tensor *tensor) {
+  *tensor = (Tensor){.device = ON_HOST};
+  TRY(TRITONBACKEND_RequestInputByIndex(request, index, &tensor->input));
+  TRY(TRITONBACKEND_InputProperties(tensor->input, &tensor->name, &tensor->data_type, &tensor->shape, &tensor->n_dims,
+                                    &tensor->n_bytes, &tensor->n_buffers));
+  if (tensor->n_buffers != 1) return NULL;
+  return find_buffer(tensor->input, 0, &tensor->data, &tensor->n_bytes, &tensor->device);
+}
+
+Error gather_input(const Tensor *tensor, char *target) {
+  uint64_t missing = tensor->n_bytes;
+  for (uint32_t index = 0; index < tensor->n_buffers; ++index) {
+    const void *data;
+    uint64_t n_bytes;
+    int64_t device;
+    TRY(find_buffer(tensor->input, index, &data, &n_bytes, &device));
+    if (n_bytes > missing) return TRITONSERVER_ErrorNew(INTERNAL, "an input's buffers hold more than its size");
+    TRY(copy(target + (tensor->n_bytes - missing), data, n_bytes, device));
+    missing -= n_bytes;
+  }
+  return missing ? TRITONSERVER_ErrorNew(INTERNAL, "an input's buffers hold less than its size") : NULL;
+}
+
+static Error add_output(Handle response, const Tensor *tensor) {
+  Handle output;
+  void *target;
+  // This is only a wish: the client's shared memory, or the protocol, decides.
+  int memory = tensor->device == ON_HOST ? MEMORY_CPU : MEMORY_GPU;
+  int64_t device = tensor->device == ON_HOST ? 0 : tensor->device;
+  TRY(TRITONBACKEND_ResponseOutput(response, &output, tensor->name, tensor->data_type, tensor->shape, tensor->n_dims));
+  TRY(TRITONBACKEND_OutputBuffer(output, &target, tensor->n_bytes, &memory, &device));
+  if (!target && tensor->n_bytes) return out_of_memory();
+  return copy(target, tensor->data, tensor->n_bytes, memory == MEMORY_GPU ? device : tensor->device);
+}
+
+bool send_response(Handle request, const Tensor *outputs, uint32_t n_outputs, Error error) {
+  Handle response;
+  bool is_sent = !log_error(TRITONBACKEND_ResponseNew(&response, request));
+  if (is_sent) {
+    for (uint32_t index = 0; index < n_outputs && !error; ++index) error = add_output(response, outputs + index);
+    is_sent = !log_error(TRITONBACKEND_ResponseSend(response, RESPONSE_FINAL, error));
+  }
+  if (error) TRITONSERVER_ErrorDelete(error);
+  return is_sent && !error;
+}
+
+Error out_of_memory(void) { return TRITONSERVER_ErrorNew(INTERNAL, "out of memory"); }
+
+bool log_error(Error error) {
+  if (!error) return false;
+  Error further = TRITONSERVER_LogMessage(LOG_ERROR, "filbert", 0, TRITONSERVER_ErrorMessage(error));
+  if (further) TRITONSERVER_ErrorDelete(further);
+  TRITONSERVER_ErrorDelete(error);
+  return true;
+}

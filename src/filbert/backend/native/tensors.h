@@ -1,0 +1,32 @@
+// Tensors on their way from a request, and into its response. `structs.py` mirrors the struct.
+#pragma once
+
+#include "triton.h"
+
+enum { ON_HOST = -1 };
+
+typedef struct {
+  const char *name;
+  const int64_t *shape;
+  const void *data;  // NULL for an input that does not lie in one piece
+  uint64_t n_bytes;
+  int64_t device;
+  uint32_t n_dims;
+  int data_type;
+  Handle input;
+  uint32_t n_buffers;
+  void *gathered;  // memory of its own, which the caller frees
+} Tensor;
+
+Error describe_input(Handle request, uint32_t index, Tensor *tensor);
+
+// Copies all of an input's buffers, wherever they are, to `n_bytes` of host memory.
+Error gather_input(const Tensor *tensor, char *target);
+
+// Sends the outputs or, if there is one, the error, which it takes over. Tells whether the client got its outputs.
+bool send_response(Handle request, const Tensor *outputs, uint32_t n_outputs, Error error);
+
+Error out_of_memory(void);
+
+// For an error that no client can be told of. Tells whether there was one.
+bool log_error(Error error);
