@@ -12,6 +12,7 @@ from typing import Any
 from filbert.errors import ConfigError
 
 CONFIG_FILE = "config.pbtxt"
+_SCHEMA = Path(__file__).with_name("schema") / "model_config.binpb"
 _NAME_FLAG = "--model-config-name"
 _SHORTEST_NAME_FLAG = "--model-conf"
 
@@ -64,15 +65,12 @@ def config_path(model_folder: Path, server_pid: int) -> Path:
 def _message_type() -> Any:
     """Triton's schema under proto2's rules, by which a field that is stated as 0 differs from one that is left out."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-    from tritonclient.grpc import model_config_pb2
 
-    schema = descriptor_pb2.FileDescriptorProto.FromString(model_config_pb2.DESCRIPTOR.serialized_pb)
+    schema = descriptor_pb2.FileDescriptorProto.FromString(_SCHEMA.read_bytes())
     schema.syntax = "proto2"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(schema)
-    return message_factory.GetMessageClass(
-        pool.FindMessageTypeByName(model_config_pb2.ModelConfig.DESCRIPTOR.full_name)
-    )
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("inference.ModelConfig"))
 
 
 def _config_name(server_pid: int) -> str:

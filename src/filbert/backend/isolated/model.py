@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import triton_python_backend_utils as pb_utils
 
 from filbert.backend import log, roll_call
 from filbert.backend.isolated import stub
-from filbert.backend.isolated.shape_guard import guarding_shapes
 from filbert.backend.parameters import parameter_texts
 from filbert.backend.starting import Version
 from filbert.errors import FilbertError
@@ -39,13 +38,12 @@ class TritonPythonModel:
         config = json.loads(args["model_config"])
         kind, device = args["model_instance_kind"], int(args["model_instance_device_id"])
         with _as_load_error():
-            with guarding_shapes() if _has_open_dims(config) else nullcontext():
-                stub.check_tensors_survive()
+            new_tensor = stub.choose_tensor_maker(_has_open_dims(config))
             version = _version(config)
             instance = version.start_instance(_for_file_system(config), kind, device)
         if instance.on_gpu and "FORCE_CPU_ONLY_INPUT_TENSORS" not in parameter_texts(config):
             logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
-        self._responder = Responder(instance)
+        self._responder = Responder(instance, new_tensor)
         self._entry = roll_call.sign_in(args["model_name"], version.is_in_repository(config), is_worker=True)
 
     def execute(self, requests: list[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ import triton_python_backend_utils as pb_utils
 
 from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
 from filbert.backend.instance import Instance
+from filbert.backend.isolated.stub import TensorMaker
 from filbert.engines.protocol import Array
 from filbert.errors import InputError
 
@@ -18,8 +19,8 @@ Response = Any
 
 
 class Responder:
-    def __init__(self, instance: Instance) -> None:
-        self._instance, self._batcher = instance, Batcher(instance)
+    def __init__(self, instance: Instance, new_tensor: TensorMaker) -> None:
+        self._instance, self._batcher, self._new_tensor = instance, Batcher(instance), new_tensor
 
     def respond(self, requests: list[Request]) -> list[Response]:
         if self._batcher.is_plain:
@@ -29,12 +30,12 @@ class Responder:
                 # Rows in GPU memory, or a fault. The general path handles the first and pins the second on its request.
                 logger.debug("leaving the plain path", exc_info=True)
         with self._instance.activate():
-            return [_response(outcome) for outcome in self._batcher.answer(list(map(self._read, requests)))]
+            return list(map(self._response, self._batcher.answer(list(map(self._read, requests)))))
 
     def _respond_plainly(self, requests: list[Request]) -> list[Response]:
         """With just the four calls into Triton per request that there must be."""
         parts = self._batcher.answer_plainly([request.inputs()[0].as_numpy() for request in requests])
-        name, tensor, response = self._batcher.output_names[0], pb_utils.Tensor, pb_utils.InferenceResponse
+        name, tensor, response = self._batcher.output_names[0], self._new_tensor, pb_utils.InferenceResponse
         return [response([tensor(name, part)]) for part in parts]
 
     def _read(self, request: Request) -> SoundRequest | Exception:
@@ -51,21 +52,19 @@ class Responder:
             raise InputError(f"{tensor.name()} has shape {list(map(int, shape))}, which is too large for any array")
         return array
 
+    def _response(self, outcome: Outcome) -> Response:
+        if isinstance(outcome, Exception):
+            return _failure(outcome)
+        try:
+            return pb_utils.InferenceResponse([self._tensor(name, values) for name, values in outcome.items()])
+        except Exception as error:
+            return _failure(error)
 
-def _response(outcome: Outcome) -> Response:
-    if isinstance(outcome, Exception):
-        return _failure(outcome)
-    try:
-        return pb_utils.InferenceResponse([_tensor(name, values) for name, values in outcome.items()])
-    except Exception as error:
-        return _failure(error)
-
-
-def _tensor(name: str, values: Array) -> Any:
-    if isinstance(values, np.ndarray):
-        # Not by DLPack, which is slower for host arrays and kills some stubs.
-        return pb_utils.Tensor(name, values)
-    return pb_utils.Tensor.from_dlpack(name, values)
+    def _tensor(self, name: str, values: Array) -> Any:
+        if isinstance(values, np.ndarray):
+            # Not by DLPack, which is slower for host arrays and kills some stubs.
+            return self._new_tensor(name, values)
+        return pb_utils.Tensor.from_dlpack(name, values)
 
 
 def _failure(error: Exception) -> Response:

@@ -1,11 +1,24 @@
-"""The process that Triton runs each instance in: its text, and whether it can be trusted with arrays."""
+"""The process that Triton runs each instance in: its text, and how arrays get through it whole.
+
+A stub built before NumPy 2 looks for the size of an element where a NumPy 2 dtype keeps its flags, and garbles tensors
+without a word. `shape_guard` mends those that come in. Those that go out get a dtype whose flags are that size.
+"""
 
 import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
+from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
+from numpy.typing import NDArray
 
+from filbert.backend.isolated.shape_guard import guarding_shapes, misreads_sizes
+from filbert.backend.texts import pack_texts
 from filbert.errors import EngineError
+
+TensorMaker = Callable[[str, NDArray[Any]], Any]
 
 
 def for_file_system(text: str) -> str:
@@ -13,13 +26,40 @@ def for_file_system(text: str) -> str:
     return os.fsdecode(text.encode())
 
 
-def check_tensors_survive() -> None:
-    """A stub built before NumPy 2 misreads the size of its elements, and garbles every tensor without a word."""
+def choose_tensor_maker(has_open_dims: bool) -> TensorMaker:
+    """Call it before any tensor is made."""
     known = np.arange(6, dtype=np.float32).reshape(2, 3)
-    sent = pb_utils.Tensor("probe", known)
-    # The way through a capsule makes the stub build a new array, as it does for a request.
-    received = pb_utils.Tensor.from_dlpack("probe", sent.to_dlpack())
+    with guarding_shapes() if has_open_dims or not np.__version__.startswith("1.") else nullcontext():
+        # The way through a capsule makes the stub build a new array, as it does for a request.
+        received = pb_utils.Tensor.from_dlpack("probe", pb_utils.Tensor("probe", known).to_dlpack())
     if not np.array_equal(received.as_numpy(), known):
         raise EngineError(
-            f"this Triton server garbles tensors under NumPy {np.__version__}; install numpy<2 or use a newer server"
+            f"this Triton server garbles tensors under NumPy {np.__version__}; install numpy<2, or leave --isolate out"
         )
+    if not misreads_sizes.is_set():
+        return pb_utils.Tensor
+    pb_utils.serialize_byte_tensor = _sized_texts
+    return _sized_tensor
+
+
+def _sized_tensor(name: str, values: NDArray[Any]) -> Any:
+    is_text = values.dtype == object
+    return pb_utils.Tensor(name, values if is_text else np.ascontiguousarray(values).view(_sized(values.dtype)))
+
+
+@cache
+def _sized(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return _with_size_for_flags(np.dtype(dtype, copy=True))
+
+
+def _sized_texts(values: NDArray[Any]) -> NDArray[Any]:
+    # The flag 1 says that elements are objects, and NumPy would make no view with it. A view never frees its elements.
+    packed = pack_texts(values).view(np.dtype(np.uint8, copy=True))
+    _with_size_for_flags(packed.dtype)
+    return packed
+
+
+def _with_size_for_flags(private: np.dtype[Any]) -> np.dtype[Any]:
+    state: Any = private.__reduce__()[2]
+    private.__setstate__((*state[:7], private.itemsize))
+    return private

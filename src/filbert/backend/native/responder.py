@@ -16,6 +16,7 @@ from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_
 from filbert.backend.config import Tensor
 from filbert.backend.instance import Instance
 from filbert.backend.native import structs, triton
+from filbert.backend.texts import pack_texts
 from filbert.engines.protocol import Array
 from filbert.errors import InputError
 
@@ -132,7 +133,7 @@ def _describe(declared: Tensor, shape: Sequence[int]) -> structs.Tensor:
 def _output(declared: Tensor, values: Array, kept: list[Any]) -> structs.Tensor:
     tensor = _describe(declared, values.shape)
     if values.dtype == object:
-        values = np.frombuffer(b"".join(len(text).to_bytes(4, "little") + text for text in values.flat), np.uint8)
+        values = pack_texts(values)
     kept.append(values := values.astype(values.dtype, order="C", copy=False))
     tensor.n_bytes = values.nbytes
     if isinstance(values, np.ndarray):
