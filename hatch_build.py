@@ -1,0 +1,49 @@
+"""The build hook: puts `libtriton_fil.so` in the wheel, wherever Triton can run."""
+
+import os
+import platform
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+sys.path.insert(0, str(Path(__file__).parent / "src"))
+
+from filbert.serving.native_library import LIBRARY, build_library, find_compiler, triton_can_run
+
+ZIG = "ziglang==0.15.2"
+"""A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""
+OLDEST_GLIBC_MINOR = 28
+
+
+class NativeLibraryHook(BuildHookInterface):
+    def dependencies(self) -> list[str]:
+        return [ZIG] if triton_can_run() and find_compiler() is None else []
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        if not triton_can_run():
+            return
+        library = LIBRARY if version == "editable" else Path(self._scratch.name, LIBRARY.name)
+        build_library(find_compiler() or self._zig(), library)
+        if version != "editable":
+            build_data["force_include"][str(library)] = f"filbert/backend/native/{library.name}"
+        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag(library)}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+    def _zig(self) -> list[str]:
+        # Its caches would otherwise go to the home folder, which a build may not have.
+        os.environ["ZIG_GLOBAL_CACHE_DIR"] = os.environ["ZIG_LOCAL_CACHE_DIR"] = self._scratch.name
+        target = f"{platform.machine()}-linux-gnu.2.{OLDEST_GLIBC_MINOR}"
+        return [sys.executable, "-m", "ziglang", "cc", "-target", target]
+
+
+def platform_tag(library: Path) -> str:
+    """Names the newest glibc whose symbols the library uses, which is often far older than the builder's."""
+    minors = map(int, re.findall(rb"\0GLIBC_2\.(\d+)", library.read_bytes()))
+    return f"manylinux_2_{max([OLDEST_GLIBC_MINOR, *minors])}_{platform.machine()}"
