@@ -1,6 +1,5 @@
-"""Finding a server and giving it the backend."""
+"""Finding a server."""
 
-import subprocess
 import sys
 import sysconfig
 from types import SimpleNamespace
@@ -10,8 +9,7 @@ import pytest
 from filbert import EngineError
 from filbert.cli import main
 from filbert.serving import installation
-from filbert.serving.backends import lay_out_backends
-from filbert.serving.installation import Installation, find_installation
+from filbert.serving.installation import find_installation, find_libpython, server_folder
 
 
 def touch(path, mode=0o644):
@@ -24,34 +22,52 @@ def touch(path, mode=0o644):
 def bare_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(installation, "find_spec", lambda name: None)
     monkeypatch.setattr(installation, "NVIDIA_SERVER", tmp_path / "opt/bin/tritonserver")
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path / "environment"))
+    monkeypatch.delenv("FILBERT_SERVER_DIR", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({}, "no Triton server is installed; run: pip install 'filbert[serve]'"),
-        ({"platform": "darwin"}, "Triton runs only on Linux"),
-        ({"version_info": (3, 13, 0)}, "needs Python 3.11 or 3.12"),
-    ],
+    ("system", "message"),
+    [("linux", "no Triton server is installed; run: filbert install-server"), ("darwin", "Triton runs only on Linux")],
 )
-def test_what_is_missing_gets_one_line(bare_machine, tmp_path, monkeypatch, capsys, changes, message):
-    system = {"platform": "linux", "version_info": (3, 12, 0)} | changes
-    monkeypatch.setattr(installation, "sys", SimpleNamespace(**system))
+def test_what_is_missing_gets_one_line(bare_machine, tmp_path, monkeypatch, capsys, system, message):
+    monkeypatch.setattr(installation, "sys", SimpleNamespace(platform=system))
     assert main(["serve", str(tmp_path)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
 
 
-def test_a_python_without_its_shared_library_gets_one_line(tmp_path, monkeypatch):
-    root = tmp_path / "pytriton/tritonserver"
-    touch(root / "bin/tritonserver")
-    touch(root / f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub")
-    monkeypatch.setattr(installation, "find_spec", lambda _: SimpleNamespace(submodule_search_locations=[root.parent]))
-    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
-    monkeypatch.setitem(sysconfig.get_config_vars(), "LIBDIR", str(tmp_path))
-    with pytest.raises(EngineError, match=r"Triton needs libpython3\.\d+\.so\.1\.0"):
+def test_install_servers_comes_before_the_extras_and_that_before_nvidias(bare_machine, tmp_path, monkeypatch):
+    touch(tmp_path / "opt/bin/tritonserver", 0o755)
+    package = SimpleNamespace(submodule_search_locations=[tmp_path / "packages/pytriton"])
+    monkeypatch.setattr(installation, "find_spec", lambda _: package)
+    for folder in tmp_path / "packages", server_folder():
+        root = folder / "pytriton/tritonserver"
+        program = touch(root / "bin/tritonserver")
+        touch(root / f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub")
+        assert find_installation().program == program
+    monkeypatch.setattr(sysconfig, "get_python_version", lambda: "3.14")
+    with pytest.raises(EngineError, match=r"needs Python 3\.11 to 3\.13, not 3\.14"):
         find_installation()
+
+
+@pytest.mark.parametrize(
+    ("folder", "built_for"),
+    [("moved/lib", "install/lib"), ("usr/lib/arch", "usr/lib"), ("usr/lib/arch", "usr/lib/arch"), (None, "usr/lib")],
+    ids=["uv and conda", "Debian 11", "Debian 12", "static"],
+)
+def test_pythons_shared_library(tmp_path, monkeypatch, folder, built_for):
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path / "moved"))
+    monkeypatch.setattr(sys, "platlibdir", "lib")
+    for name, value in {"LIBDIR": str(tmp_path / built_for), "MULTIARCH": "arch", "LDVERSION": "3.12"}.items():
+        monkeypatch.setitem(sysconfig.get_config_vars(), name, value)
+    if folder is None:
+        with pytest.raises(EngineError, match=r"Triton needs libpython3\.12\.so\.1\.0.*apt-get install libpython3\.12"):
+            find_libpython()
+    else:
+        library = touch(tmp_path / folder / "libpython3.12.so.1.0")
+        assert find_libpython() == library
 
 
 def test_nvidias_server_comes_before_one_on_the_path(bare_machine, tmp_path):
@@ -62,38 +78,3 @@ def test_nvidias_server_comes_before_one_on_the_path(bare_machine, tmp_path):
     assert find_installation(on_path).program == on_path
     with pytest.raises(EngineError, match="absent is not a program"):
         find_installation(tmp_path / "absent")
-
-
-def test_a_servers_other_backends_are_kept_and_its_fil_is_not(tmp_path):
-    for name in "fil", "python", "onnxruntime":
-        touch(tmp_path / f"opt/backends/{name}/libtriton_{name}.so")
-    touch(tmp_path / "mine/custom/model.py")
-    lay_out_backends(Installation(tmp_path / "opt/bin/tritonserver"), tmp_path / "mine", tmp_path / "run")
-    assert {folder.name: [path.name for path in folder.iterdir()] for folder in (tmp_path / "run").iterdir()} == {
-        "fil": ["model.py"],
-        "python": ["libtriton_python.so"],
-        "onnxruntime": ["libtriton_onnxruntime.so"],
-        "custom": ["model.py"],
-    }
-
-
-def test_a_server_without_a_python_backend_is_refused(tmp_path):
-    with pytest.raises(EngineError, match="needs Triton's Python backend"):
-        lay_out_backends(Installation(tmp_path / "opt/bin/tritonserver"), None, tmp_path / "run")
-
-
-def test_install_backend_sets_nvidias_aside_only_when_asked(tmp_path, capsys):
-    native = touch(tmp_path / "fil/libtriton_fil.so")
-    assert main(["install-backend", str(tmp_path)]) == 1
-    assert "pass --replace" in capsys.readouterr().err
-    assert list(native.parent.iterdir()) == [native]
-    assert main(["install-backend", str(tmp_path), "--replace"]) == 0
-    assert {path.name for path in native.parent.iterdir()} == {"model.py", "libtriton_fil.so.replaced"}
-
-
-def test_the_installed_backend_finds_filbert_from_a_python_that_has_no_packages(tmp_path):
-    assert main(["install-backend", str(tmp_path)]) == 0
-    touch(tmp_path / "fil/triton_python_backend_utils.py")
-    script = "import sys; sys.path.append(sys.argv[1]); import model; print(model.TritonPythonModel.__module__)"
-    printed = subprocess.check_output([sys.executable, "-I", "-S", "-c", script, tmp_path / "fil"], text=True)
-    assert printed == "filbert.backend.isolated.model\n"

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import shutil
+import site
 import subprocess
 import sys
 import sysconfig
@@ -12,9 +13,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from filbert.errors import EngineError
+from filbert.serving.server_wheel import LIBRARIES, PROJECT, PYTHONS, SERVER, VERSION
 
 NVIDIA_SERVER = Path("/opt/tritonserver/bin/tritonserver")
-WHEEL_PYTHONS = ((3, 11), (3, 12))
+DIRECTORY_VARIABLE = "FILBERT_SERVER_DIR"
+_WHEEL_PROGRAM = SERVER / "bin" / "tritonserver"
 
 
 @dataclass(frozen=True)
@@ -55,37 +58,48 @@ class Installation:
 
 
 def find_installation(program: Path | None = None) -> Installation:
-    """The named server; else the one in the `serve` extra, in NVIDIA's image, or on PATH."""
+    """The named server; else that of `install-server`, of the `serve` extra, of NVIDIA's image, or on PATH."""
     if sys.platform != "linux":
         raise EngineError(f"Triton runs only on Linux, and this is {platform.system()}; use the container image")
     if program is not None:
         if (found := shutil.which(program)) is None:
             raise EngineError(f"{program} is not a program that can be run")
-        return Installation(Path(found).resolve())
-    if (wheel := find_spec("pytriton")) and wheel.submodule_search_locations:
-        return _from_wheel(Path(wheel.submodule_search_locations[0]))
+        return _around(Path(found).resolve())
+    if server_folder().is_dir() or os.environ.get(DIRECTORY_VARIABLE):
+        return find_in_wheel(server_folder())
+    if (package := find_spec("pytriton")) and package.submodule_search_locations:
+        return find_in_wheel(Path(package.submodule_search_locations[0]).parent)
     if found := shutil.which(NVIDIA_SERVER) or shutil.which("tritonserver"):
-        return Installation(Path(found).resolve())
-    _check_python()
-    raise EngineError("no Triton server is installed; run: pip install 'filbert[serve]'")
+        return _around(Path(found).resolve())
+    raise EngineError("no Triton server is installed; run: filbert install-server")
 
 
-def _from_wheel(package: Path) -> Installation:
-    _check_python()
-    root = package / "tritonserver"
-    program = root / "bin" / "tritonserver"
-    stub = root / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
+def server_folder(directory: Path | None = None) -> Path:
+    """Where `install-server` puts the server. The name holds the release, so a later filbert never runs this one."""
+    if directory is None and (named := os.environ.get(DIRECTORY_VARIABLE)):
+        directory = Path(named)
+    if directory is None:
+        is_for_user = Path(__file__).is_relative_to(site.getusersitepackages())
+        directory = Path(site.getuserbase() if is_for_user else sysconfig.get_path("data"), "share", "filbert")
+    return directory.absolute() / f"{PROJECT}-{VERSION}"
+
+
+def find_in_wheel(folder: Path) -> Installation:
+    """The server in a folder that is laid out as its wheel is."""
+    if (version := sysconfig.get_python_version()) not in PYTHONS:
+        raise EngineError(f"the server in Triton's wheel needs Python {PYTHONS[0]} to {PYTHONS[-1]}, not {version}")
+    program = folder / _WHEEL_PROGRAM
+    stub = folder / SERVER / "python_backend_stubs" / version / "triton_python_backend_stub"
     for path in program, stub:
         if not path.is_file():
-            raise EngineError(f"{path} is missing; run: pip install --force-reinstall 'filbert[serve]'")
-    return Installation(program, stub, [package.parent / "nvidia_pytriton.libs", find_libpython().parent])
+            raise EngineError(f"{path} is missing; run: filbert install-server")
+    return Installation(program, stub, [folder / LIBRARIES, find_libpython().parent])
 
 
-def _check_python() -> None:
-    if sys.version_info[:2] not in WHEEL_PYTHONS:
-        raise EngineError(
-            f"the server in filbert[serve] needs Python 3.11 or 3.12, not {sysconfig.get_python_version()}"
-        )
+def _around(program: Path) -> Installation:
+    depth = len(_WHEEL_PROGRAM.parts)
+    is_from_wheel = program.parts[-depth:] == _WHEEL_PROGRAM.parts
+    return find_in_wheel(program.parents[depth - 1]) if is_from_wheel else Installation(program)
 
 
 def find_libpython() -> Path:
