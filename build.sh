@@ -10,6 +10,7 @@
 #   SERVER_TAG           default: triton_fil
 #   TEST_TAG             default: triton_fil_test
 #   PREBUILT_SERVER_TAG  an existing server image to put the tests on
+#   NUMPY                2 (the default), or 1, which the CPU image needs to run other Python models
 #   TRITON_VERSION       the release of NVIDIA's image to build on
 #   BASE_IMAGE           the image to build on, whatever the mode
 #   CONTAINER_ENGINE     docker, podman or buildah (default: the first that answers)
@@ -50,7 +51,7 @@ build() {
 
 server_tag=${SERVER_TAG:-triton_fil}
 if ((server)) || [[ -z ${PREBUILT_SERVER_TAG:-} ]]; then
-  build server "$server_tag"
+  build server "$server_tag" --build-arg "NUMPY=${NUMPY:-2}"
 else
   server_tag=$PREBUILT_SERVER_TAG
 fi

@@ -16,7 +16,7 @@ show_help_if_asked "$@"
 [[ $(uname -s) == Linux ]] || die "the Triton server runs only on Linux"
 
 need_system_packages python3-venv libpython libgomp1 curl
-sync_environment "$ROOT/.venv" --extra serve --group examples
+set_up_main_environment --group examples
 python=$ROOT/.venv/bin/python
 
 say "Generating the example models"

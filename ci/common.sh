@@ -39,12 +39,24 @@ find_uv() {
 }
 
 # sync_environment FOLDER UV_SYNC_FLAGS...: installs the locked packages in FOLDER, removing none.
+# A new environment takes a Python that PYTHONS allows.
 sync_environment() {
-  local folder=$1 python='>=3.11,<3.13'
+  local folder=$1 python=${PYTHONS:->=3.11,<3.14}
   [[ -x $folder/bin/python ]] && python=$folder/bin/python
   find_uv
   say "Installing the locked packages in $1"
   UV_PROJECT_ENVIRONMENT=$folder "$UV" sync --project "$ROOT" --locked --inexact --quiet --python "$python" "${@:2}"
+}
+
+# set_up_main_environment UV_SYNC_FLAGS...: .venv, as users have it: NumPy 2, and the server from `install-server`.
+set_up_main_environment() {
+  sync_environment "$ROOT/.venv" --group numpy2 "$@"
+  UV=$UV "$ROOT/.venv/bin/python" -m filbert install-server >&2
+}
+
+# .venv-numpy1, with the `serve` extra. Only there can the server run Python models other than filbert.
+set_up_numpy1_environment() {
+  PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-numpy1" --extra serve --group test
 }
 
 # Triton embeds Python, so it needs the shared library, which Debian packages apart from python3.
@@ -85,6 +97,7 @@ start_logs() {
   export RUN_ID=${RUN_ID:-$(date -u +%Y%m%dT%H%M%S)-$(od -An -N3 -tx1 /dev/urandom | tr -d ' ')}
   mkdir -p "$LOG_DIR"
   FAILED_STEPS=()
+  declare -gA RUNNING_STEPS=()
 }
 
 # step NAME COMMAND...: runs and logs one step. A failure is noted for `finish`, and the next steps still run.
@@ -95,7 +108,28 @@ step() {
   say "$name took $((SECONDS - began)) s"
 }
 
+# step_aside NAME COMMAND...: a step that runs while the script goes on. Its lines are marked with its name.
+step_aside() {
+  (
+    # Bash makes a background job deaf to Ctrl-C, and all that it starts would inherit that.
+    trap - INT QUIT
+    failures=${#FAILED_STEPS[@]}
+    step "$@"
+    ((${#FAILED_STEPS[@]} == failures))
+  ) > >(sed --unbuffered "s/^/[$1] /") &
+  RUNNING_STEPS[$1]=$!
+}
+
+wait_for_steps() {
+  local name
+  for name in "${!RUNNING_STEPS[@]}"; do
+    wait "${RUNNING_STEPS[$name]}" || FAILED_STEPS+=("$name")
+  done
+  RUNNING_STEPS=()
+}
+
 finish() {
+  wait_for_steps
   ((${#FAILED_STEPS[@]} == 0)) || die "failed: ${FAILED_STEPS[*]} (logs: $LOG_DIR/$RUN_ID-*)"
   say "Passed in $SECONDS s (logs: $LOG_DIR/$RUN_ID-*)"
 }

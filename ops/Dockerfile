@@ -1,5 +1,5 @@
 # Build with ./build.sh, which picks the base image for the mode:
-#   CPU_ONLY=1  a plain Python base, with the Triton server from its wheel
+#   CPU_ONLY=1  a plain Python base, with the Triton server from `filbert install-server`
 #   CPU_ONLY=0  NVIDIA's Triton image, with filbert in place of its fil backend
 ARG BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
 ARG SERVER_IMAGE=server
@@ -7,6 +7,7 @@ ARG SERVER_IMAGE=server
 
 FROM ${BASE_IMAGE} AS server
 ARG CPU_ONLY=1
+ARG NUMPY=2
 USER root
 # Triton's Python models take their packages from the first python3 on PATH, which in NVIDIA's image must stay the
 # system's. So /opt/filbert/python leads to filbert's environment only in the CPU image.
@@ -17,10 +18,10 @@ ENV PATH=/opt/filbert/wrappers:/opt/filbert/python:${PATH} \
 # The dependencies get a layer of their own, which a change to the source leaves alone.
 COPY pyproject.toml uv.lock /tmp/project/
 COPY ci/common.sh /tmp/project/ci/
-COPY ops/install.sh /tmp/project/ops/
+COPY ops/install.sh ops/slim.sh /tmp/project/ops/
 RUN /tmp/project/ops/install.sh dependencies
 
-COPY README.md LICENSE /tmp/project/
+COPY README.md LICENSE hatch_build.py /tmp/project/
 COPY src /tmp/project/src
 COPY ops/filbert ops/tritonserver ops/healthcheck /opt/filbert/wrappers/
 RUN /tmp/project/ops/install.sh filbert && rm -r /tmp/project

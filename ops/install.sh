@@ -11,16 +11,23 @@ show_help_if_asked "$@"
 ENVIRONMENT=/opt/filbert
 export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_PYTHON_DOWNLOADS=never
 
-# NVIDIA's image has its own server, but the `serve` extra still picks the NumPy that the backend is tested with.
-packages=(--no-editable --extra serve)
+# The test image keeps the NumPy of the server image under it.
+[[ -n ${NUMPY:-} ]] || NUMPY=$("$ENVIRONMENT/bin/python" -I -c 'import numpy; print(numpy.__version__[0])')
+case $NUMPY in
+  1) packages=(--no-editable --extra serve --no-install-package nvidia-pytriton) ;;
+  2) packages=(--no-editable --group numpy2) ;;
+  *) die "NUMPY is '$NUMPY'; expected 1 or 2" ;;
+esac
 if [[ ${CPU_ONLY:?set by ops/Dockerfile} != 1 ]]; then
   [[ -x /opt/tritonserver/bin/tritonserver ]] || die "the GPU image needs a base with Triton in it; or build --cpu-only"
-  packages+=(--extra cuda13 --no-install-package nvidia-pytriton)
+  packages+=(--extra cuda13)
 fi
 
 install_filbert() {
-  sync_environment "$ENVIRONMENT" "${packages[@]}"
+  find_uv
+  "$UV" pip install --quiet --python "$ENVIRONMENT" --no-deps "$ROOT"
   if [[ $CPU_ONLY == 1 ]]; then
+    UV=$UV filbert install-server
     ln -s bin "$ENVIRONMENT/python"
   else
     filbert install-backend --replace /opt/tritonserver/backends
@@ -37,6 +44,7 @@ case ${1:-} in
   dependencies)
     need_system_packages python3-venv libpython
     sync_environment "$ENVIRONMENT" "${packages[@]}" --no-install-project
+    [[ $CPU_ONLY != 1 ]] || "$ROOT/ops/slim.sh" "$ENVIRONMENT"
     ;;
   filbert) install_filbert ;;
   tests)
@@ -45,4 +53,4 @@ case ${1:-} in
     ;;
   *) die "expected dependencies, filbert or tests" ;;
 esac
-rm -rf "$ROOT/.venv-uv" /var/lib/apt/lists/*
+rm -rf "$ROOT/.venv-uv" /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb

@@ -1,9 +1,15 @@
 #!/usr/bin/env bash
 # Usage: qa/check_installs.sh
 #
-# Installs filbert outside the checkout as users do, with no lock file: from a wheel, then from a git URL (so as last
-# committed). Each must serve an example model and give the training library's answer.
-# Run ci/local/build.sh or quickstart.sh first: this uses their environment and example models.
+# Installs filbert outside the checkout as users do, with no lock file. Each install must then serve an example model
+# and give the training library's answer.
+#
+#   wheel  built from the sdist; with pip, into an up-to-date training environment, where no package may change
+#   git    as last committed; with uv, on a machine with neither pip nor a C compiler
+#   extra  the wheel with `[serve]`
+#
+# The first takes Python 3.13 if the machine has it. Run ci/local/build.sh or quickstart.sh first: this uses their
+# environment and example models.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -16,29 +22,73 @@ python=$ROOT/.venv/bin/python
 scratch=$(mktemp -d)
 trap 'stop_server || true; rm -rf "$scratch"' EXIT
 cd "$scratch"
+unset FILBERT_SERVER_DIR
 find_uv
+UV=$(command -v "$UV")
 start_logs
 
 mkdir models
 cp -r "$ROOT/cpu_model_repository/xgboost_json" models
 request=$(example_request "$python" xgboost_json)
 
-# check NAME URL
-check() {
-  say "Installing from $2"
-  "$UV" venv --quiet --python "$python" "$1"
-  "$UV" pip install --quiet --python "$1" "filbert[serve] @ $2"
+# check_serves NAME
+check_serves() {
   start_server "$1/bin/filbert" models "$LOG_DIR/$RUN_ID-$1-server.log" 0 0 0
   check_example_answer "$python" xgboost_json "$(ask_server /v2/models/xgboost_json/infer --data "$request")"
   stop_server
 }
 
-"$UV" build --quiet --python "$python" --wheel --out-dir dist "$ROOT"
-wheels=("$scratch"/dist/*.whl)
-check wheel "file://${wheels[0]}"
-if [[ -e $ROOT/.git ]]; then
+# find_python VERSIONS: pyenv's are looked at too, since its shims hide all but one.
+find_python() {
+  local folders
+  folders=$(printf ':%s' "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.*/bin)
+  PATH=$PATH$folders "$UV" python find --no-project --system "$1" 2> /dev/null
+}
+
+check_wheel() {
+  local newest
+  newest=$(find_python 3.13) || { say "There is no Python 3.13 here, so it is not checked" && newest=$python; }
+  say "Installing the wheel with pip, under $("$newest" --version)"
+  "$UV" venv --quiet --seed --python "$newest" wheel
+  # With those that filbert shares with other tools, so that a cap on any of them shows.
+  "$UV" pip install --quiet --python wheel lightgbm scikit-learn xgboost-cpu pandas pyarrow protobuf ml-dtypes grpcio tqdm
+  "$UV" pip freeze --quiet --python wheel > before.txt
+  wheel/bin/pip install --quiet --no-compile --disable-pip-version-check "$wheel"
+  wheel/bin/filbert install-server
+  "$UV" pip freeze --quiet --python wheel > after.txt
+  ! grep --invert-match --line-regexp --fixed-strings --file after.txt before.txt || die "installing changed the above"
+  check_serves wheel
+  wheel/bin/filbert inspect models
+}
+
+check_git() {
+  say "Installing from a git URL with uv, and no C compiler"
   git clone --quiet "$ROOT" clone
-  check git "git+file://$scratch/clone"
-else
-  say "This copy has no git history, so the install from a git URL is not checked"
-fi
+  "$UV" venv --quiet --python "$python" git
+  mkdir programs
+  ln -s "$UV" "$(command -v git)" programs
+  env -u CC PATH="$scratch/programs" uv pip install --quiet --python git "filbert @ git+file://$scratch/clone"
+  env -u UV PATH="$scratch/programs" git/bin/filbert install-server
+  # Otherwise this machine's compiler would make up for a library that the install left out.
+  [[ -f $(echo git/lib/*/site-packages/filbert/backend/native/libtriton_fil.so) ]] || die "the library is missing"
+  check_serves git
+}
+
+check_extra() {
+  local older
+  older=$(find_python '>=3.11,<3.13') || { say "There is no Python 3.11 or 3.12, so [serve] is not checked" && return; }
+  say "Installing the wheel with [serve]"
+  "$UV" venv --quiet --python "$older" extra
+  "$UV" pip install --quiet --python extra "filbert[serve] @ file://$wheel"
+  check_serves extra
+}
+
+CFLAGS=-Werror "$UV" build --quiet --python "$python" --out-dir dist "$ROOT"
+wheel=$(echo "$scratch"/dist/*.whl)
+[[ $wheel =~ -py3-none-manylinux_2_([0-9]+)_ ]] || die "$wheel is not tagged for this platform and any Python"
+((BASH_REMATCH[1] <= 35)) || die "$wheel needs a newer glibc than Triton does"
+"$python" -m zipfile --list "$wheel" | grep -F filbert/backend/native/libtriton_fil.so || die "$wheel lacks the library"
+
+check_wheel
+if [[ -e $ROOT/.git ]]; then check_git; else say "This copy has no git history, so a git URL is not checked"; fi
+check_extra

@@ -19,7 +19,7 @@ if [[ -z ${PYTHON:-} ]]; then
   PYTHON=$ROOT/.venv/bin/python
   if ! "$PYTHON" -c 'import lightgbm, sklearn, treelite, xgboost' 2> /dev/null; then
     need_system_packages python3-venv libgomp1
-    sync_environment "$ROOT/.venv" --extra serve --group examples
+    sync_environment "$ROOT/.venv" --group numpy2 --group examples
   fi
 fi
 

@@ -26,9 +26,10 @@ sync_environment "$ROOT/.venv-peers" --group peers
 
 for part in "$@"; do
   if [[ $part == server ]]; then
-    need_system_packages libpython wrk
-    sync_environment "$ROOT/.venv" --extra serve --group examples
-    step server .venv/bin/python -m qa.benchmarks.server --output "$results/server.json"
+    need_system_packages libpython g++ wrk
+    # The Python backends that filbert is timed against need NumPy 1.
+    set_up_numpy1_environment
+    step server .venv-numpy1/bin/python -m qa.benchmarks.server --output "$results/server.json"
   else
     step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part" "$results/$part.json"
   fi

@@ -26,9 +26,11 @@ lint() {
 }
 
 start_logs
-step lint lint
-step types mypy
+step_aside lint lint
+step_aside types mypy
 step models qa/generate_example_models.sh
-step tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --durations 10
+step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --durations 10
 step e2e pytest qa/L0_e2e -q -ra --durations 5
+step isolated-configs pytest qa/L0_e2e/test_configs.py -q -ra --isolate
+step sanitized pytest qa/L0_e2e -q -ra --sanitize
 finish

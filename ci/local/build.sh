@@ -6,8 +6,8 @@
 #
 # With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
 # tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host, which also
-# tests the library under NumPy 2 and the oldest training libraries, compiles through the real CuPy, and installs
-# from a wheel and from git.
+# tests under NumPy 1 (the library with the lowest Numba, and the isolated host) and the oldest training libraries,
+# compiles through the real CuPy, and installs from a wheel and from git.
 #
 #   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
 #   CPU_ONLY=1        leave the GPU images out
@@ -52,17 +52,29 @@ run_in_containers() {
   fi
 }
 
+# use_lowest_numba FOLDER: swaps the locked Numba for the lowest that pyproject.toml allows.
+use_lowest_numba() {
+  local lowest
+  lowest=$(sed -n 's/^ *"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
+  "$UV" pip install --quiet --python "$1" "numba==$lowest"
+}
+
 run_on_host() {
   say "Running on the host"
   need_system_packages python3-venv libpython libgomp1 g++ git curl
-  sync_environment "$ROOT/.venv" --extra serve --group test --group lint
-  sync_environment "$ROOT/.venv-numpy2" --group test --group numpy2
-  sync_environment "$ROOT/.venv-oldest" --group oldest
-  step host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 qa/run_tests.sh
-  step numpy2 qa/check_numpy2.sh .venv-numpy2/bin/python
-  step oldest qa/check_oldest.sh .venv-oldest/bin/python
+  CFLAGS=-Werror set_up_main_environment --group test --group lint
+  set_up_numpy1_environment
+  use_lowest_numba "$ROOT/.venv-numpy1"
+  PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-oldest" --group oldest
+
+  # The first step writes the example repositories, so those that read them wait for it.
+  step_aside host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 qa/run_tests.sh
   step cupy qa/check_cupy.sh .venv/bin/python
-  step installs qa/check_installs.sh
+  step oldest qa/check_oldest.sh .venv-oldest/bin/python
+  step numpy1 qa/check_numpy1.sh .venv-numpy1/bin/python
+  wait_for_steps
+  step_aside installs qa/check_installs.sh
+  step isolated env CPU_ONLY=1 OMP_NUM_THREADS=1 .venv-numpy1/bin/python -m pytest qa/L0_e2e -q -ra --isolate
 }
 
 start_logs

@@ -3,9 +3,11 @@
 import os
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[2]
 ENGINES = ("docker", "podman", "buildah")
@@ -30,10 +32,11 @@ def run(tmp_path):
     shutil.copytree(ROOT / "ci", project / "ci")
     shutil.copytree(ROOT / ".ci", project / ".ci")
     shutil.copy(ROOT / "build.sh", project)
-    (project / "qa").mkdir()
-    programs.mkdir()
+    shutil.copy(ROOT / "pyproject.toml", project)
     tools = [programs / name for name in (*ENGINES, "nvidia-smi", "git", "uv", "python3", "g++", "curl")]
-    for path in *tools, *(project / "qa" / name for name in ("run_tests.sh", *CHECKS)):
+    pythons = [project / name / "bin" / "python" for name in (".venv", ".venv-numpy1")]
+    for path in *tools, *pythons, *(project / "qa" / name for name in ("run_tests.sh", *CHECKS)):
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(STAND_IN)
         path.chmod(0o755)
 
@@ -54,7 +57,7 @@ def run(tmp_path):
 def test_builds_both_gpu_images_with_the_engine_that_answers(run, engine):
     server, tests = run("build.sh", engine=engine, TRITON_VERSION="25.08").builds
     assert server.startswith(f"{engine} build") and ("--format docker" in server) == (engine != "docker")
-    assert "--target server --tag triton_fil " in server
+    assert "--target server --tag triton_fil --build-arg NUMPY=2 " in server
     assert "BASE_IMAGE=nvcr.io/nvidia/tritonserver:25.08-py3 --build-arg CPU_ONLY=0" in server
     assert "--target test --tag triton_fil_test --build-arg SERVER_IMAGE=triton_fil " in tests
 
@@ -127,8 +130,20 @@ def test_stays_on_the_host(run, script, options):
     assert "run_tests.sh " in done.calls
 
 
-def test_a_failed_step_fails_the_run_but_not_the_other_steps_and_logs_are_never_overwritten(run):
-    first = run(".ci/run", failing="^check_numpy2")
-    assert first.returncode == 1 and "failed: numpy2 " in first.stderr
-    assert "check_installs.sh " in first.calls
+def test_ci_installs_the_server_and_the_lowest_numba(run):
+    calls = run(".ci/run").calls
+    requirements = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    (numba,) = [requirement for requirement in requirements if requirement.name == "numba"]
+    (lowest,) = [bound.version for bound in numba.specifier if bound.operator == ">="]
+    assert "python -m filbert install-server" in calls
+    assert any(call.endswith(f".venv-numpy1 numba=={lowest}") for call in calls)
+
+
+@pytest.mark.parametrize(
+    ("failing", "step"), [("^check_numpy1", "numpy1"), ("^run_tests", "host"), ("^check_installs", "installs")]
+)
+def test_a_failed_step_fails_the_run_but_not_the_other_steps_and_logs_are_never_overwritten(run, failing, step):
+    first = run(".ci/run", failing=failing)
+    assert first.returncode == 1 and f"failed: {step} (" in first.stderr
+    assert "check_installs.sh " in first.calls and any(call.endswith("--isolate") for call in first.calls)
     assert len(run(".ci/run").logs) == 2 * len(first.logs) > 0
