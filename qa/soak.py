@@ -1,8 +1,9 @@
 """Sends a long stream of mixed good and bad requests to a real server, checks every reply, and watches memory.
 
-    python -m qa.soak [--requests 1000000] [--output FILE.json]
+    python -m qa.soak [--requests 1000000] [--isolate] [--output FILE.json]
 
-Large batches go to two models of hundreds of trees, on several threads. The worker of one of them can start no thread.
+Large batches go to two models of hundreds of trees, on several threads, but the server can start no further thread.
+With --isolate, that holds for the worker of one of them.
 It fails if any reply is wrong, if the server restarts, or if memory keeps growing once the first fifth is over.
 """
 
@@ -196,14 +197,14 @@ def memory_mib(server):
     """What Triton and its workers have allocated, and the size of their shared-memory regions."""
     workers = server.workers()
     sizes = {
-        "triton": allocated(workers[0].parent()),
+        "triton": allocated(server.triton()),
         "workers": sum(map(allocated, workers)),
         "shared": sum(Path("/dev/shm", worker.cmdline()[2]).stat().st_size for worker in workers),
     }
     return {name: round(size / 2**20, 1) for name, size in sizes.items()}
 
 
-def run(folder, count, n_distinct=N_DISTINCT):
+def run(folder, count, isolate, n_distinct=N_DISTINCT):
     """Returns the tally, the server's log, the memory after each stage, and the seconds that it took."""
     write_repository(folder)
     # No limit on threads binds root, so root runs the server as another user who can still reach every file.
@@ -211,8 +212,9 @@ def run(folder, count, n_distinct=N_DISTINCT):
     other_user = ["setpriv", f"--reuid={UNUSED_ID}", f"--inh-caps={capability}", f"--ambient-caps={capability}"]
     as_server = [*other_user, "--securebits=+no_setuid_fixup"] if os.geteuid() == 0 else []
     tally = Counter()
-    with Server(folder, "--exit-on-error=true", command=[*as_server, *FILBERT]) as server:
-        (limited,) = (worker for worker in server.workers() if "large_limited" in " ".join(worker.cmdline()))
+    with Server(folder, "--exit-on-error=true", command=[*as_server, *FILBERT], isolate=isolate) as server:
+        workers = [worker for worker in server.workers() if "large_limited" in " ".join(worker.cmdline())]
+        (limited,) = workers or [server.triton()]
         subprocess.run([*as_server, "prlimit", f"--pid={limited.pid}", "--nproc=1"], check=True)
         started = time.monotonic()
         samples = asyncio.run(send_all(server, count, n_distinct, tally))
@@ -220,17 +222,18 @@ def run(folder, count, n_distinct=N_DISTINCT):
 
 
 def unmet_conditions(log):
-    limit_bit = usable_cores() == 1 or re.search("large_limited.*no more can start", log)
+    limit_bit = usable_cores() == 1 or re.search("large.*no more can start", log)
     return ["the server restarted"] * ("restarting" in log) + ["the thread limit was never met"] * (not limit_bit)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--requests", type=int, default=1_000_000, help="how many to send (default: %(default)s)")
+    parser.add_argument("--isolate", action="store_true", help="serve through Triton's Python backend")
     parser.add_argument("--output", type=Path, help="where to store the figures, as JSON")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        tally, log, samples, seconds = run(Path(folder), args.requests)
+        tally, log, samples, seconds = run(Path(folder), args.requests, args.isolate)
     wrong = {kind: count for (kind, right), count in tally.items() if not right}
     growth = sum(samples[-1].values()) - sum(samples[WARM_STAGES - 1].values())
     print(f"{tally.total():,} requests in {seconds:.0f} s; wrong replies: {wrong or 'none'}")

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -45,11 +46,20 @@ def wait_until(condition, what):
 class Server:
     """A context manager. On entry, every model has been loaded or refused. The log is kept if LOG_DIR is set."""
 
-    def __init__(self, repository, *flags, command=FILBERT, env=None, cwd=None):
+    isolate = False
+    """Whether servers take `--isolate`, unless one is told otherwise."""
+    variables = {}  # noqa: RUF012
+    """For every server, before any of the same name that it is given."""
+
+    def __init__(self, repository, *flags, command=FILBERT, env=None, cwd=None, isolate=None):
         self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
         self.http_url, self.grpc_url = f"{HOST}:{self.http_port}", f"{HOST}:{self.grpc_port}"
         ports = ["--http-port", self.http_port, "--grpc-port", self.grpc_port, "--metrics-port", self.metrics_port]
+        self.isolate = self.isolate if isolate is None else isolate
+        flags = (*flags, *["--isolate"] * self.isolate)
         self._command = [str(word) for word in (*command, "serve", repository, *ports, *flags)]
+        env = dict(os.environ if env is None else env)
+        env |= {name: ":".join(filter(None, [value, env.get(name)])) for name, value in self.variables.items()}
         self._options = {"env": env, "cwd": cwd}
 
     def __enter__(self):
@@ -69,7 +79,9 @@ class Server:
             wait_until(lambda: self.process.terminate() or self.process.poll() is not None, "the server to stop")
         finally:
             self.process.kill()
+            log = self.log
             self._log.close()
+        assert "Sanitizer" not in log and "runtime error" not in log, log
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
@@ -96,11 +108,21 @@ class Server:
             connection.request("GET", "/metrics")
             return connection.getresponse().read().decode()
 
+    def metric(self, name, model):
+        """The sum over the model's series."""
+        return sum(map(float, re.findall(rf'^{name}{{.*model="{model}".*}} (.+)$', self.metrics(), re.MULTILINE)))
+
+    def triton(self):
+        return self._processes("tritonserver")[0]
+
     def workers(self):
+        return self._processes("triton_python_b")
+
+    def _processes(self, prefix):
         found = []
         for process in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                found += [process] if process.name().startswith("triton_python_b") else []
+                found += [process] if process.name().startswith(prefix) else []
         return found
 
     def is_ready(self, model=None):

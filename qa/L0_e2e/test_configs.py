@@ -11,11 +11,11 @@ from tritonclient.utils import InferenceServerException
 
 from filbert.process.cores import usable_cores
 from filbert.readers import export_model
-from qa.L0_e2e.client import PROTOCOLS, connect
-from qa.L0_e2e.server import Server
+from qa.L0_e2e.client import PROTOCOLS, as_inputs, connect
+from qa.L0_e2e.server import Server, wait_until
 from qa.support.models import ROWS, THREE_CLASSES, save, tensors, trained, write_model
 
-pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+pytestmark = [pytest.mark.filterwarnings("ignore:X does not have valid feature names"), pytest.mark.sanitized]
 both_protocols = pytest.mark.parametrize("protocol", PROTOCOLS)
 
 NAMES = np.array(["bas", "élevé", 'so "so"'])
@@ -32,8 +32,25 @@ CONFIGS = {
     """,
     "any_width": tensors([-1], [1]).replace("dims: [-1]", "dims: [-1] allow_ragged_batch: true")
     + "dynamic_batching {max_queue_delay_microseconds: 20000} instance_group [{kind: KIND_AUTO}]",
+    "counted": tensors([-1], [1]) + 'output {name: "margin_output"}',
+    "warmed": tensors([5], [1])
+    + """
+        output {name: "treeshap_output"}
+        model_warmup {name: "zeros" batch_size: 3 inputs {key: "input__0" value {
+            data_type: TYPE_FP32 dims: [5] zero_data: true}}}
+    """,
+    "sequenced": tensors([5], [1], 4)
+    + 'sequence_batching {control_input {name: "GO" control {kind: CONTROL_SEQUENCE_START fp32_false_true: [0, 1]}}}',
     "unbatched": tensors([-1, 5], [-1, 3], max_batch_size=0) + 'output {name: "treeshap_output"}',
 }
+ENSEMBLE = """
+    platform: "ensemble"
+    max_batch_size: 1024
+    input {name: "rows" data_type: TYPE_FP32 dims: [5]}
+    output {name: "margins" data_type: TYPE_FP32 dims: [3]}
+    ensemble_scheduling {step {model_name: "extras" model_version: -1
+        input_map {key: "input__0" value: "rows"} output_map {key: "margin_output" value: "margins"}}}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +63,10 @@ def server(tmp_path_factory):
     write_model(root / "any_width", "regressor", CONFIGS["any_width"], missing_value=0, iteration_limit=3)
     write_model(root / "unbatched", "multiclass", CONFIGS["unbatched"])
     save(trained("lightgbm"), write_model(root / "renamed", None, CONFIGS["renamed"]) / "1", "arbres-été.txt")
+    for name in "counted", "warmed", "sequenced":
+        write_model(root / name, "regressor", CONFIGS[name])
+    (root / "ensemble" / "1").mkdir(parents=True)
+    (root / "ensemble" / "config.pbtxt").write_text(ENSEMBLE)
     save(trained("binary"), root / "bare.fil" / "1")
     versions = write_model(root / "versions", "multiclass", 'version_policy {all {}} output {name: "label_output"}')
     (versions / "2").mkdir()
@@ -68,6 +89,8 @@ def test_unsound_models_are_refused_by_name_and_the_rest_serve(server):
     assert reasons.keys() == {"too_narrow", "cut_short"}
     assert "input__0 has dims [4]; expected [5]" in reasons["too_narrow"]
     assert "model.txt" in reasons["cut_short"]
+    # Triton's Python backend appends a stack of its own making.
+    assert server.isolate or not any("\n" in reason or ".py" in reason for reason in reasons.values())
 
 
 def test_a_folder_named_for_the_backend_needs_no_config(server):
@@ -161,3 +184,33 @@ def test_bad_requests_fail_alone_in_their_batch(server):
         list(pool.map(send, range(len(rows))))
     (statistics,) = server.call("/v2/models/any_width/stats")[1]["model_stats"]
     assert max(batch["batch_size"] for batch in statistics["batch_stats"]) > 1
+
+
+@pytest.mark.in_process
+def test_metrics_count_refused_requests_as_failures(server):
+    def counts():
+        names = "request_success", "request_failure", "count", "exec_count"
+        return [server.metric(f"nv_inference_{name}", "counted") for name in names]
+
+    with connect(server) as client:
+        client.predict("counted", ROWS[:7])
+        client.infer("counted", ROWS[:3], ["margin_output"])
+        with pytest.raises(InferenceServerException, match="expected"):
+            client.predict("counted", ROWS[:2, :4].copy())
+    # They are reported just after each response.
+    wait_until(lambda: sum(counts()[:2]) == 3, "the statistics")
+    assert counts() == [2, 1, 10, 2]
+
+
+def test_warm_up_requests_from_the_config_are_answered(server):
+    assert server.is_ready("warmed")
+
+
+@both_protocols
+def test_in_an_ensemble_and_behind_the_sequence_batcher(server, protocol):
+    margins = trained("multiclass").predict(ROWS, output_margin=True)
+    with connect(server, protocol) as client:
+        assert_allclose(client.infer("ensemble", ROWS, name="rows")["margins"], margins, atol=1e-5)
+        inputs = as_inputs(client.api, {"input__0": ROWS[:1]})
+        result = client.triton.infer("sequenced", inputs, sequence_id=1, sequence_start=True, sequence_end=True)
+    assert_allclose(result.as_numpy("output__0")[0], trained("regressor").predict(ROWS[:1]), atol=1e-6)

@@ -1,7 +1,6 @@
 """What goes wrong in operation: models change under load, files are damaged, processes are killed."""
 
 import json
-import os
 import shutil
 import signal
 import threading
@@ -17,6 +16,7 @@ import psutil
 import pytest
 from lightgbm import LGBMRegressor
 
+from filbert.backend import roll_call
 from filbert.serving import supervisor
 from qa import soak
 from qa.L0_e2e.client import connect
@@ -69,7 +69,7 @@ def leaves_nothing(server):
     """Checks that the server's processes, shared memory and temporary folder as of now are gone afterwards."""
     family = psutil.Process(server.process.pid).children(recursive=True)
     files = [Path("/dev/shm", worker.cmdline()[2]) for worker in server.workers()]
-    files += [Path(server.workers()[0].cwd())]
+    files += [Path(server.triton().cwd())]
     assert all(path.exists() for path in files)
     yield
 
@@ -83,6 +83,12 @@ def leaves_nothing(server):
     wait_until(lambda: not remains(), "everything to be gone")
 
 
+def count_loaded(server):
+    """The versions that are serving, or have yet to finish unloading."""
+    signed_in = len(list(Path(server.triton().environ()[roll_call.FOLDER_VARIABLE]).iterdir()))
+    return max(signed_in, len(server.workers()))
+
+
 def wait_for_start(server, count):
     wait_until(lambda: server.log.count("Started Metrics Service") >= count, f"start {count} of the server")
 
@@ -94,7 +100,7 @@ def root(tmp_path):
     return tmp_path / "models"
 
 
-def test_loading_unloading_and_replacing_under_load_and_then_a_killed_worker(root):
+def test_loading_unloading_and_replacing_under_load_and_then_a_killed_process(root):
     def control(model, action):
         return server.call(f"/v2/repository/models/{model}/{action}", {})
 
@@ -115,22 +121,24 @@ def test_loading_unloading_and_replacing_under_load_and_then_a_killed_worker(roo
 
         # What clients have loaded and unloaded must outlast the restart.
         assert (control("regressor", "load")[0], control("binary", "unload")[0]) == (200, 200)
-        wait_until(lambda: len(server.workers()) == 1, "the unloaded model's workers to end")
-        (worker,) = server.workers()
-        region = Path("/dev/shm", worker.cmdline()[2])
-        worker.kill()
+        wait_until(lambda: count_loaded(server) == 1, "the unloaded model to be gone")
+        regions = [Path("/dev/shm", worker.cmdline()[2]) for worker in server.workers()]
+        (victim,) = server.workers() if server.isolate else [server.triton()]
+        victim.kill()
         wait_for_start(server, 2)
         assert server.is_ready("regressor")
         with connect(server) as client:
             assert whose_answer(client, "regressor") == "regressor"
         assert not server.is_ready("binary")
-        assert not region.exists()
-        assert "a worker of regressor has died; restarting the server" in server.log
+        assert not any(region.exists() for region in regions)
+        cause = "a worker of regressor has died" if server.isolate else "Triton crashed with status 137"
+        assert f"{cause}; restarting the server" in server.log
 
         with leaves_nothing(server):
             assert server.stop(signal.SIGTERM) == 0
 
 
+@pytest.mark.sanitized
 def test_polling_keeps_the_old_version_until_a_sound_one_comes_and_a_killed_serve_leaves_nothing(root):
     shutil.rmtree(root / "regressor")
     with Server(root, "--model-control-mode=poll", "--repository-poll-secs=1") as server:
@@ -141,7 +149,7 @@ def test_polling_keeps_the_old_version_until_a_sound_one_comes_and_a_killed_serv
             add_version(root / "binary", 3, "regressor")
             wait_until(lambda: all(history[-1] == "regressor" for history in histories), "the new version")
         assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "regressor"]] * 2
-        wait_until(lambda: len(server.workers()) == 1, "the old version's worker to end")
+        wait_until(lambda: count_loaded(server) == 1, "the old version to be gone")
         with leaves_nothing(server):
             server.stop(signal.SIGKILL)
 
@@ -153,12 +161,12 @@ def test_triton_is_restarted_after_each_crash_up_to_a_limit_and_then_serve_clean
         for crash in range(1, supervisor.MOST_CRASHES + 1):
             # Triton 2.51 aborts on this request. Later ones refuse it.
             if crash > 1 or server.call("/v2/models/regressor/infer", huge)[0] is not None:
-                os.kill(server.workers()[0].ppid(), signal.SIGKILL)
+                server.triton().kill()
             wait_for_start(server, crash + 1)
             with connect(server) as client:
                 assert (whose_answer(client, "regressor"), server.is_ready("binary")) == ("regressor", False)
         with leaves_nothing(server):
-            os.kill(server.workers()[0].ppid(), signal.SIGKILL)
+            server.triton().kill()
             assert server.process.wait(PATIENCE) == 128 + signal.SIGKILL
         assert f"after {supervisor.MOST_CRASHES} restarts" in server.log
 
@@ -169,12 +177,13 @@ def test_a_restart_does_not_swap_a_config_from_the_load_api_for_the_repositorys(
         assert (
             server.call("/v2/repository/models/binary/load", {"parameters": {"config": json.dumps(config)}})[0] == 200
         )
-        os.kill(server.workers()[0].ppid(), signal.SIGKILL)
+        server.triton().kill()
         wait_for_start(server, 2)
         assert (server.is_ready("regressor"), server.is_ready("binary")) == (True, False)
         assert "binary stays unloaded" in server.log
 
 
+@pytest.mark.sanitized
 def test_a_shape_whose_size_overflows_is_refused_and_harms_no_one(tmp_path):
     def send(model, shape, n_bytes):
         given = {"name": "input__0", "datatype": "FP32", "shape": shape, "parameters": {"binary_data_size": n_bytes}}
@@ -211,6 +220,6 @@ def test_the_log_says_what_clients_cannot_see(tmp_path):
 
 
 def test_large_batches_under_a_thread_limit(tmp_path):
-    tally, log = soak.run(tmp_path, 1500, n_distinct=300)[:2]
+    tally, log = soak.run(tmp_path, 1500, Server.isolate, n_distinct=300)[:2]
     assert {"large by http", "large_limited by http"} <= {kind for kind, _ in tally}
     assert all(right for _, right in tally) and not soak.unmet_conditions(log)

@@ -73,7 +73,7 @@ def nvidias_layout(root):
     for folder in (packages, root / "dali"):
         (folder / "numpy").mkdir(parents=True)
         (folder / "numpy" / "__init__.py").write_text(
-            "def __getattr__(name): return 'not the NumPy that filbert needs'"
+            "__version__ = '1.26.4'\ndef __getattr__(name): return 'not the NumPy that filbert needs'"
         )
     environment = ours.environment() | {"PATH": f"{root}/system/bin:/usr/bin:/bin", "PYTHONPATH": str(root / "dali")}
     environment["LD_LIBRARY_PATH"] = f"{environment.get('LD_LIBRARY_PATH', '')}:{ours.program.parent.parent / 'lib'}"
@@ -90,7 +90,8 @@ def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
     (other.parent / "config.pbtxt").write_text('backend: "python"' + tensors([5], [1]))
 
     if installed:
-        subprocess.run([*FILBERT, "install-backend", backends, "--replace", "--like-fil"], check=True, env=environment)
+        choices = ["--replace", "--like-fil", *["--isolate"] * Server.isolate]
+        subprocess.run([*FILBERT, "install-backend", backends, *choices], check=True, env=environment)
         loopback = [f"--{service}-address={HOST}" for service in ("http", "grpc", "metrics")]
         flags = [f"--backend-directory={backends}", *loopback]
         command = ["sh", "-c", 'shift; exec "$0" --model-repository "$@"', program]
@@ -104,7 +105,9 @@ def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
             ["--tritonserver", program, "--like-fil"],
             [shutil.copy(ROOT / "ops/filbert", tmp_path / "wrappers")],
         )
-    with Server(tmp_path / "models", *flags, command=command, env=environment) as server:
+    isolate = Server.isolate and not installed
+    with Server(tmp_path / "models", *flags, command=command, env=environment, isolate=isolate) as server:
+        assert len(server.workers()) == 1 + Server.isolate
         with connect(server) as client:
             assert_allclose(client.predict("forest", ROWS), trained("regressor").predict(ROWS), atol=1e-6)
             assert client.predict("forest", ROWS).shape == (len(ROWS),)

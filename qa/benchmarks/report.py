@@ -75,22 +75,40 @@ def scaling_sections(results):
 
 
 def server_sections(results):
+    formats = {
+        "per_second": ",.0f",
+        "p50_us": ",.0f",
+        "p99_us": ",.0f",
+        "throughput_ratio": ".2f",
+        "latency_ratio": ".2f",
+    }
     rows = (
         [
-            backend,
             f"{load['rows']:,}",
             load["connections"],
-            *(f"{value:,.{2 if value < 100 else 0}f}" for value in figures.values()),
+            backend,
+            *(format(figures[key], how) for key, how in formats.items()),
         ]
         for load in results["loads"]
         for backend, figures in load["backends"].items()
     )
-    ratios = (
-        f"- {load['rows']:,} x {load['connections']}: {load['ratio_to_rival']:.2f}x {load['rival']}\n"
-        for load in results["loads"]
-    )
-    header = ["backend", "rows", "connections", "requests/s", "p50 ms", "p99 ms"]
-    yield f"## Triton {results['versions']['triton']}\n\n{table(header, rows)}\n{''.join(ratios)}"
+    header = [
+        "rows",
+        "connections",
+        "backend",
+        "requests/s",
+        "p50 µs",
+        "p99 µs",
+        "throughput / nothing",
+        "p50 / nothing",
+    ]
+    yield f"## Triton {results['versions']['triton']}\n\n{table(header, rows)}"
+
+
+def many_models_sections(results):
+    for title, runs in zip(("Many models", "Latency while a million nodes load"), results.values(), strict=True):
+        cells = ([f"{value:,.2f}" if isinstance(value, float) else value for value in run.values()] for run in runs)
+        yield f"## {title}\n\n{table(list(runs[0]), cells)}"
 
 
 def draw_chart(cells, path):
@@ -121,7 +139,8 @@ def main(name):
         f"# Benchmarks\n\n{machine}. Python {platform.python_version()}, {packages}.\n\n"
         "Cells give the ratio, then filbert's and the fastest peer's median microseconds a call.\n"
     ]
-    for part, describe in (("engine", engine_sections), ("scaling", scaling_sections), ("server", server_sections)):
+    parts = {"engine": engine_sections, "scaling": scaling_sections, "server": server_sections}
+    for part, describe in (parts | {"many_models": many_models_sections}).items():
         if (path := folder / f"{part}.json").exists():
             results = json.loads(path.read_text())
             sections += describe(results)

@@ -1,0 +1,34 @@
+"""Runs servers on a copy of the package whose library is built with the address and undefined-behaviour sanitizers."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import filbert
+from filbert.engines.cpu import precompile
+from filbert.serving import native_library
+
+FLAGS = ("-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
+
+
+def prepare(folder):
+    """The variables that a server needs for that."""
+    # The copy takes the kernel cache with it, and compiling under the sanitizer would take minutes.
+    precompile()
+    package = Path(filbert.__file__).parent
+    copy = shutil.copytree(package, folder / package.name)
+    native_library.build_library(["gcc"], copy / native_library.LIBRARY.relative_to(package), FLAGS)
+    # The sanitizer must come first in a program that was built without it, and find C++'s exceptions there.
+    preloaded = [_path_of("libasan.so"), _path_of("libstdc++.so.6")]
+    return {
+        "PYTHONPATH": str(folder),
+        "LD_PRELOAD": ":".join(preloaded),
+        # Python is never finalised, so leaks are the soak's to find.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0",
+        # The structs that Python owns are then checked too.
+        "PYTHONMALLOC": "malloc",
+    }
+
+
+def _path_of(library):
+    return subprocess.check_output(["gcc", f"-print-file-name={library}"], text=True).strip()

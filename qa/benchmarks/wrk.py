@@ -1,0 +1,88 @@
+"""Requests as bytes, and `wrk` to send them as fast as a server answers."""
+
+import http.client
+import json
+import shutil
+import signal
+import subprocess
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from qa.L0_e2e.server import HOST
+
+SCRIPT = """
+local requests, turn = {}, 0
+
+function init(args)
+  local headers = { ["Inference-Header-Content-Length"] = args[1] ~= "0" and args[1] or nil }
+  for i = 2, #args do
+    local file = io.open(args[i], "rb")
+    requests[i - 1] = wrk.format("POST", nil, headers, file:read("*a"))
+    file:close()
+  end
+end
+
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+
+function done(summary, latency)
+  local e = summary.errors
+  print(summary.requests, summary.duration, latency:percentile(50), latency:percentile(99), latency.max,
+        e.connect + e.read + e.write + e.status + e.timeout)
+end
+"""
+
+
+class Requests:
+    """One binary request for each block of rows. The blocks are of one shape."""
+
+    def __init__(self, blocks, folder):
+        if shutil.which("wrk") is None:
+            raise SystemExit("this benchmark needs wrk: apt-get install wrk")
+        self._blocks, self._script = blocks, folder / "requests.lua"
+        self._script.write_text(SCRIPT)
+        self._bodies = [folder / f"body-{number}" for number in range(len(blocks))]
+        for path, rows in zip(self._bodies, blocks, strict=True):
+            tensor = {"name": "input__0", "shape": rows.shape, "datatype": "FP32"}
+            tensor["parameters"] = {"binary_data_size": rows.nbytes}
+            header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+            path.write_bytes(header + rows.tobytes())
+            self._header_length = len(header)
+
+    def verify(self, server, model, truth):
+        """The first output must be what `truth` gives for the rows."""
+        for path, rows in zip(self._bodies, self._blocks, strict=True):
+            with closing(http.client.HTTPConnection(HOST, server.http_port)) as connection:
+                headers = {"Inference-Header-Content-Length": self._header_length}
+                connection.request("POST", f"/v2/models/{model}/infer", path.read_bytes(), headers)
+                response = connection.getresponse()
+                answer = response.read()
+            if response.status != 200:
+                raise SystemExit(f"{model} refused a request: {answer.decode()}")
+            json_size = int(response.headers["Inference-Header-Content-Length"])
+            outputs = json.loads(answer[:json_size])["outputs"]
+            place = [output["name"] for output in outputs].index("output__0")
+            start = json_size + sum(output["parameters"]["binary_data_size"] for output in outputs[:place])
+            values = np.frombuffer(answer, np.float32, len(rows), start)
+            np.testing.assert_allclose(values, truth(rows), atol=1e-5, err_msg=f"{model} answers wrongly")
+
+    @contextmanager
+    def flowing(self, server, model, connections):
+        """Yields a dict, which afterwards holds the figures of the time within."""
+        options = ["--threads=1", f"--connections={connections}", "--duration=1h", "--timeout=60s"]
+        url = f"http://{server.http_url}/v2/models/{model}/infer"
+        command = ["wrk", *options, f"--script={self._script}", url, "--", str(self._header_length), *self._bodies]
+        figures = {}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield figures
+            finally:
+                process.send_signal(signal.SIGINT)
+            printed = process.communicate()[0]
+        requests, microseconds, p50, p99, worst, errors = map(float, printed.splitlines()[-1].split())
+        if errors or not requests:
+            raise SystemExit(f"requests to {model} failed:\n{printed}")
+        figures |= {"per_second": requests / microseconds * 1e6, "p50_us": p50, "p99_us": p99, "max_us": worst}
