@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from filbert.engines.cpu.answers import LEAVES
+from filbert.engines.cpu.response.plan import LEAVES
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.numpy import NumpyEngine

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filbert.engines.cpu import CpuEngine
-from filbert.engines.cpu.answers import float32_suffices
+from filbert.engines.cpu.response.plan import float32_suffices
 from filbert.engines.cpu.sliced.plan import MOST_LEAVES
-from filbert.engines.cpu.walk import kernel as walk
+from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.plan import pack_nodes
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE

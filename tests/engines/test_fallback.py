@@ -7,9 +7,8 @@ import pytest
 
 import filbert
 from filbert import EngineError, Forest
-from filbert.engines.cpu.simd import jit
+from filbert.engines.cpu.native import loading, objects
 from filbert.model import Model
-from filbert.process.preparing import Prepared
 from qa.support.random_forests import probing_rows, random_ensemble
 
 MODEL = Model.around(random_ensemble(0, n_trees=100))
@@ -25,12 +24,13 @@ def without_cupy(monkeypatch):
 @pytest.fixture
 def break_kernel(monkeypatch):
     def break_kernel(name):
-        def compile_or_fail(kernel, compiled=jit._compiled):
-            if kernel[0].__name__ == name:
-                raise AssertionError("LLVM cannot select an instruction")
-            return compiled[kernel]
+        def compile_or_fail(kernel, isa):
+            if kernel.endswith(name):
+                raise objects.CompileError(f"{kernel} does not compile: LLVM cannot select an instruction")
+            return objects.object_code(kernel, isa)
 
-        monkeypatch.setattr(jit, "_compiled", Prepared(compile_or_fail))
+        monkeypatch.setattr(loading, "_loader", loading._Loader())
+        monkeypatch.setattr(loading, "object_code", compile_or_fail)
 
     return break_kernel
 

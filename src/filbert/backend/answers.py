@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from filbert.backend.config import Contract, Tensor
 from filbert.backend.outputs import FURTHER_OUTPUTS
+from filbert.backend.tensors import OUTPUT
 from filbert.engines.placement import to_host
-from filbert.engines.protocol import Array, DirectCall
+from filbert.engines.protocol import Array, DirectCall, Engine, NativeEngine, Recipe, Step
+from filbert.engines.rounding import RoundingBound
 from filbert.engines.runner import Runner
 from filbert.forest import Forest
 
@@ -46,7 +49,14 @@ class Predictor:
 
     def direct_call(self, tensor: Tensor) -> DirectCall | None:
         """What `function_for` gives for rows with no base margin, bit for bit, where machine code alone can give it."""
-        return None
+        model, contract = self.forest.model, self._contract
+        if tensor.role != OUTPUT or self._runner.direct_shape is None or model.answers.adjustment is not None:
+            return None
+        step, works_in, rule = self._main_step(tensor.row_size), self.works_in(tensor), None
+        if step is Step.CLASSES:
+            rule = RoundingBound(model).class_rule(model.answers.decision_for(contract.parameters.threshold), works_in)
+        recipe = Recipe(step, DTYPES[contract.input.data_type], works_in, DTYPES[tensor.data_type], rule)
+        return self._runner.attempt(_direct_call, recipe)
 
     def works_in(self, tensor: Tensor) -> np.dtype[np.generic]:
         """An FP64 output gets all its digits, even from FP32 rows."""
@@ -56,16 +66,25 @@ class Predictor:
         labels = self.forest.model.answers.labels_of(to_host(self._runner.engine, self._class_indexes(rows, base)))
         return np.array([label if isinstance(label, bytes) else str(label).encode() for label in labels.flat], object)
 
-    def _main_output(self, width: int) -> Compute:
+    def _main_step(self, width: int) -> Step:
         parameters, answers = self._contract.parameters, self.forest.model.answers
         if not parameters.predict_proba:
-            return self._class_indexes if parameters.is_classifier else self._values
+            return Step.CLASSES if parameters.is_classifier else Step.VALUES
         if width == answers.n_outputs:
-            return self._values
+            return Step.VALUES
         if width == 1:
-            return lambda rows, base: self._values(rows, base)[:, 1].copy()
+            return Step.SECOND
         # A model with a custom objective calls itself a regressor, and only its config knows better.
-        return self._probabilities if answers.is_classifier else self._complement_and_value
+        return Step.PAIRS if answers.is_classifier else Step.COMPLEMENT
+
+    def _main_output(self, width: int) -> Compute:
+        return {
+            Step.VALUES: self._values,
+            Step.PAIRS: self._probabilities,
+            Step.SECOND: lambda rows, base: self._values(rows, base)[:, 1].copy(),
+            Step.COMPLEMENT: self._complement_and_value,
+            Step.CLASSES: self._class_indexes,
+        }[self._main_step(width)]
 
     def _values(self, rows: Array, base: Array | None) -> Array:
         return self.forest.predict_value(rows, base_margin=base)
@@ -79,3 +98,7 @@ class Predictor:
 
     def _class_indexes(self, rows: Array, base: Array | None) -> Array:
         return self.forest.predict_class_index(rows, threshold=self._contract.parameters.threshold, base_margin=base)
+
+
+def _direct_call(engine: Engine, recipe: Recipe) -> DirectCall | None:
+    return cast(NativeEngine, engine).direct_call(recipe) if engine.name == "cpu" else None

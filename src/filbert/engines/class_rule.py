@@ -1,4 +1,7 @@
-"""Picks classes from an engine's margins wherever rounding cannot change the pick. `kernels/classes.cu` is its twin."""
+"""Picks classes from an engine's margins wherever rounding cannot change the pick.
+
+`cpu/answers/classes.py` and `gpu/kernels/classes.cu` apply the same rule in kernels.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum

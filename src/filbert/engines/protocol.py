@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Final, Protocol
 
 import numpy as np
@@ -17,6 +18,31 @@ MARGIN: Final = 0
 VALUE: Final = 1
 PAIR: Final = 2
 """`(1 - value, value)`, for a model with one output."""
+
+
+class Step(IntEnum):
+    """What is made of a model's scores. Kernels switch on these numbers."""
+
+    VALUES = 0
+    PAIRS = 1
+    """The form PAIR."""
+    SECOND = 2
+    """The second of two values."""
+    COMPLEMENT = 3
+    """As PAIRS, but the value is rounded before it is taken from 1."""
+    CLASSES = 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One answer, from the rows' dtype through that of the arithmetic to its own."""
+
+    step: Step
+    given: np.dtype[Any]
+    works_in: np.dtype[Any]
+    gives: np.dtype[Any]
+    rule: ClassRule | None = None
+    """For CLASSES, and for margins of the dtype that it works in."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +61,7 @@ class DirectCall:
     most_rows: int
     """Larger batches go to Python: they would use threads, or run long."""
     owner: object
-    """Keeps the plan and the code alive."""
+    """Keeps the plan and the code alive. Any number of threads may share them, each with its own scratch."""
 
 
 class Engine(Protocol):
@@ -70,6 +96,13 @@ class Engine(Protocol):
         """Compile and pack all that rows of this dtype can need, so that no later call waits."""
 
 
+class NativeEngine(Engine, Protocol):
+    """An engine whose kernels a host can call by itself."""
+
+    def direct_call(self, recipe: Recipe) -> DirectCall:
+        """Its answers are the engine's own for the same batch, bit for bit."""
+
+
 class DeviceEngine(Engine, Protocol):
     """An engine that also reads rows in GPU memory."""
 
@@ -84,6 +117,9 @@ class DeviceEngine(Engine, Protocol):
 
     def to_float64(self, array: Array) -> Array:
         """A copy in which, unlike in CuPy's cast, float32's subnormals keep their values."""
+
+    def synchronize(self) -> None:
+        """Waits until the results of this thread's calls are in the device's memory."""
 
     def to_host(self, array: Array) -> Array: ...
 

@@ -1,7 +1,8 @@
 """Classes that never differ from the training library's.
 
 Engines add trees in any order, so a margin can differ from the library's in its last bits. The few rows for which that
-could change the class are added up again here, in the library's own order and precision.
+could change the class are added up again, in the library's own order and precision: by the engine's kernel where it
+can, and else here, where the link function is applied as the library applies it.
 """
 
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ class TieBreaker:
 
     def class_indexes(self, engine: Engine, rows: Array, base: Array | None, decision: Decision) -> Array:
         indexes, ties = engine.classes(rows, self._rule(decision, rows.dtype), base)
-        for tied, scores in self._library_scores(engine, rows, base, ties, decision):
+        for tied, scores in self._library_scores(engine, rows, base, ties, decision) if len(ties) else ():
             indexes[like(engine, rows, tied)] = like(engine, rows, self._answers.class_indexes(scores, decision))
         return indexes
 

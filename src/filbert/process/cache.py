@@ -6,7 +6,10 @@ An entry is its content after the SHA-256 of its name and content. One that is d
 import hashlib
 import logging
 import os
+import sys
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 FOLDER_VARIABLE = "NUMBA_CACHE_DIR"
@@ -15,26 +18,46 @@ _DIGEST_BYTES = 32
 logger = logging.getLogger("filbert")
 
 
-def read_entry(name: str) -> bytes | None:
+def read_or_make(name: str, make: Callable[[], bytes]) -> bytes:
+    """Of the processes that lack an entry at the same time, one makes it and the others wait."""
+    if (content := read_entry(name, warn=False)) is not None:
+        return content
+    with _lock_on(name):
+        if (content := read_entry(name)) is None:
+            write_entry(name, content := make())
+    return content
+
+
+def read_entry(name: str, warn: bool = True) -> bytes | None:
     for path in (folder / name for folder in _folders()):
         try:
             stored = path.read_bytes()
         except OSError:
             continue
-        if stored[:_DIGEST_BYTES] == _digest(name, content := stored[_DIGEST_BYTES:]):
+        if (content := unsealed(name, stored)) is not None:
             return content
-        logger.warning("the cache entry %s is damaged, and will be made again", path)
+        if warn:
+            logger.warning("the cache entry %s is damaged, and will be made again", path)
     return None
 
 
 def write_entry(name: str, content: bytes) -> None:
     for folder in _folders():
         try:
-            _replace(folder / name, _digest(name, content) + content)
+            _replace(folder / name, sealed(name, content))
             return
         except OSError as error:
             reason = error
     logger.warning("every start will be slow until %s names a writable folder (%s)", FOLDER_VARIABLE, reason)
+
+
+def sealed(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest() + content
+
+
+def unsealed(name: str, stored: bytes) -> bytes | None:
+    content = stored[_DIGEST_BYTES:]
+    return content if stored == sealed(name, content) else None
 
 
 def _folders() -> list[Path]:
@@ -45,8 +68,19 @@ def _folders() -> list[Path]:
     return [folder for folder in (Path(__file__).parent / "__pycache__", Path(own, "filbert")) if folder.is_absolute()]
 
 
-def _digest(name: str, content: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + content).digest()
+@contextmanager
+def _lock_on(name: str) -> Iterator[None]:
+    """A POSIX lock, which ends with its process and passes to no child. Without one, work is merely repeated."""
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            for folder in _folders():
+                with suppress(OSError):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    fcntl.lockf(held.enter_context((folder / f".{name}.lock").open("ab")), fcntl.LOCK_EX)
+                    break
+        yield
 
 
 def _replace(path: Path, content: bytes) -> None:

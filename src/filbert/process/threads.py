@@ -20,9 +20,9 @@ RETRY_SECONDS = 10.0
 
 
 class _Invitation:
-    def __init__(self, work: Callable[[], None]) -> None:
+    def __init__(self, work: Callable[[], object]) -> None:
         self.error: BaseException | None = None
-        self._work: Callable[[], None] | None = work
+        self._work: Callable[[], object] | None = work
         # Re-entrant, so that a caller who was interrupted can withdraw again.
         self._lock = threading.RLock()
 
@@ -93,7 +93,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.start_afresh)
 
 
-def share(work: Callable[[], None], n_threads: int) -> None:
+def share(work: Callable[[], object], n_threads: int) -> None:
     """Runs `work` here and on up to `n_threads - 1` helpers, and raises what any of them raised.
 
     The calls must claim their pieces from a common stock, so that any one of them can finish the job.

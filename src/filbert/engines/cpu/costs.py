@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.simd.bitmaps import BROAD_ROWS, NARROW_ROWS
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.sliced.plan import MOST_LEAVES
-from filbert.engines.cpu.walk.kernel import GROUP
+from filbert.engines.cpu.walk.layout import GROUP
 from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS
 from filbert.model.ensemble import Ensemble
 
@@ -71,6 +71,16 @@ class Costs:
             if sliced / sliced_threads < 2 * walk / walk_threads:
                 return True, _schedule(sliced_threads, sliced / n_rows, BROAD_ROWS)
         return False, _schedule(walk_threads, self._walk_row, MOST_BLOCK_ROWS)
+
+    def short_choices(self, most_rows: int) -> list[bool]:
+        """Whether each batch size from 0 on is sliced, for as long as a batch is one call on one thread."""
+        choices = [False]
+        for n_rows in range(1, most_rows + 1):
+            is_sliced, schedule = self.choose(n_rows)
+            if schedule.n_threads > 1 or n_rows > schedule.rows_per_call:
+                break
+            choices.append(is_sliced)
+        return choices
 
     def shap_schedule(self, n_rows: int) -> Schedule:
         n_threads = self._threads_for(n_rows * self._shap_row, -(-n_rows // NARROW_ROWS))

@@ -1,36 +1,37 @@
 """The compiled CPU engine: picks a kernel and threads for each batch."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.class_rule import Classes, ClassRule
-from filbert.engines.cpu.answers import LEAVES
+from filbert.engines.cpu.answers.layout import UNSETTLED
+from filbert.engines.cpu.answers.plan import answers_program
 from filbert.engines.cpu.costs import Costs
-from filbert.engines.cpu.linear.kernel import PER_TREE, linear_kernel, linear_program
-from filbert.engines.cpu.program import SIGNATURE, Program
-from filbert.engines.cpu.shap import kernel as shap
+from filbert.engines.cpu.direct.plan import plan_direct_call
+from filbert.engines.cpu.linear.plan import PER_TREE, linear_program
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.native.loading import load_kernel
+from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.plan import shap_program
-from filbert.engines.cpu.simd.jit import compile_kernel
-from filbert.engines.cpu.sliced.kernel import sliced_kernel
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sliced.plan import sliced_program
-from filbert.engines.cpu.walk.kernel import walk_kernel
-from filbert.engines.cpu.walk.plan import walk_program
-from filbert.engines.protocol import MARGIN, PAIR
+from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS, walk_program
+from filbert.engines.protocol import PAIR, DirectCall, Recipe, Step
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.model.shapley import complete_interactions
 from filbert.process.cores import usable_cores
 from filbert.process.preparing import Prepared
 
 BLOCK_CELLS = 1 << 21
-
-
-def precompile() -> None:
-    """Fills the kernel cache for this processor."""
-    for kernel in (walk_kernel, sliced_kernel, linear_kernel, shap.float32_kernel, shap.float64_kernel):
-        compile_kernel(kernel, SIGNATURE)
+_INDEXES = np.dtype(np.int64)
+_NO_ROWS = np.empty(0, np.intp)
 
 
 def _programs(pack: Callable[[Ensemble, np.dtype[Any]], Program], ensemble: Ensemble) -> Prepared[int, Program]:
@@ -50,8 +51,9 @@ class CpuEngine:
         self._sliced = _programs(sliced_program, ensemble)
         self._linear = _programs(linear_program, ensemble)
         self._shap = _programs(shap_program, ensemble)
-        # Only compiling shows that Numba works here.
-        compile_kernel(walk_kernel, SIGNATURE)
+        self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], Program]] = WeakKeyDictionary()
+        # Only loading a kernel shows that the engine works here.
+        load_kernel(kernels.WALK)
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         n_rows = len(rows)
@@ -67,7 +69,20 @@ class CpuEngine:
         return out
 
     def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
-        return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
+        n_rows = len(rows)
+        out = np.empty((n_rows, rule.n_targets), _INDEXES)
+        if n_rows < self._costs.few_rows:
+            if not self._decider(rule, rows.dtype, False).run(rows, 0, base_margin, out):
+                return Classes(out, _NO_ROWS)
+        else:
+            is_sliced, schedule = self._costs.choose(n_rows)
+            self._decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule)
+        return Classes(out, (out[:, 0] == UNSETTLED).nonzero()[0])
+
+    def direct_call(self, recipe: Recipe) -> DirectCall:
+        widened_bytes = 8 * self._ensemble.n_features * (recipe.given != recipe.works_in)
+        leaves_bytes = 4 * self._ensemble.n_trees * self._is_linear
+        return plan_direct_call(self._costs, widened_bytes + leaves_bytes, partial(self._answers_program, recipe))
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
         out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
@@ -104,8 +119,26 @@ class CpuEngine:
         needed = [(self._walk, True), (self._sliced, self._costs.ever_slices), (self._linear, self._is_linear)]
         for programs in (programs for programs, is_needed in needed if is_needed):
             programs[dtype.itemsize]
+        load_kernel(kernels.ANSWERS)
         if shap:
             self.shap(np.empty((0, self._ensemble.n_features), dtype))
+
+    def _decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> Program:
+        """Takes no lock of its own, so that another model's load holds up no warm forest."""
+        try:
+            return self._deciders[rule][dtype.itemsize, is_sliced]
+        except KeyError:
+            pass
+        program = self._answers_program(Recipe(Step.CLASSES, dtype, dtype, _INDEXES, rule), is_sliced, BROAD_ROWS)
+        return self._deciders.setdefault(rule, {}).setdefault((dtype.itemsize, is_sliced), program)
+
+    def _answers_program(self, recipe: Recipe, is_sliced: bool, most_rows: int) -> Program:
+        itemsize = recipe.works_in.itemsize
+        scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._walk, MOST_BLOCK_ROWS)
+        linear = self._linear[itemsize] if self._is_linear else None
+        return answers_program(
+            self._ensemble, recipe, min(block_rows, most_rows), scorer[itemsize], linear, self._walk[itemsize]
+        )
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
         is_sliced, schedule = self._costs.choose(len(rows))

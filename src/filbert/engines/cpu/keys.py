@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.simd.jit import inline
-from filbert.engines.cpu.simd.memory import Float32s, Int32s
-from filbert.engines.cpu.simd.vectors import reinterpret, where
+from filbert.engines.cpu.plans import Float32s, Int32s
 from filbert.model.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
 
 LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
@@ -64,20 +62,3 @@ def set_edges(ensemble: Ensemble, wide: bool) -> tuple[Offsets, NDArray[np.int64
     is_edge = np.ones(keys.shape, np.bool_)
     is_edge[1:, 0] = is_edge[:-1, 1] = (keys[1:, 0] != keys[:-1, 1]) | (np.diff(owner) != 0)
     return starts_of(is_edge.sum(axis=1))[starts_of(is_reached)[sets.start]], keys[is_edge]
-
-
-@inline
-def is_missing(values: Any, missing_value: float, zero_band: Any) -> Any:
-    return (values != values) | (values == missing_value) | (where(values < 0, values * -1, values) <= zero_band)
-
-
-@inline
-def narrow_keys(values: Any) -> Any:
-    bits = reinterpret(np.int32, values)
-    return bits ^ ((bits >> 31) & LAST_KEY32)
-
-
-@inline
-def wide_keys(values: Any) -> Any:
-    bits = reinterpret(np.int64, values)
-    return where(bits < 0, bits ^ LAST_KEY64, bits)

@@ -1,35 +1,50 @@
-"""A kernel bound to one forest's plan, and the calling convention that all kernels share."""
+"""A kernel bound to one forest's plan, and the calling convention that such kernels share:
 
-from collections.abc import Callable
+int64 kernel(plan, scratch, rows, n_rows, form, base margins or null, out, shared cursor or null)
+"""
+
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.simd.jit import compile_kernel, inline
-from filbert.engines.cpu.simd.memory import DATA, PackedPlan, aligned_zeros, fetch_add, is_null, pointer_to
+from filbert.engines.cpu.native.loading import load_kernel
+from filbert.engines.cpu.plans import PackedPlan, aligned_zeros
 from filbert.process.threads import share
 
-SIGNATURE = (DATA, DATA, DATA, types.int64, types.int64, DATA, DATA, DATA)
-"""(plan, scratch, rows, n_rows, form, base margins or None, out, shared cursor or None)"""
+
+class Callee(NamedTuple):
+    """A program, in the plan of another that calls it."""
+
+    function: int
+    plan: int
+    scratch_at: int
+
+
+NO_CALLEE = Callee(0, 0, 0)
 
 
 class Program:
-    def __init__(self, kernel: Callable[..., None], plan: PackedPlan, scratch_bytes: int) -> None:
-        self._kernel = compile_kernel(kernel, SIGNATURE)
-        self._plan, self._words = plan, plan.words
-        self._scratch_bytes = scratch_bytes
+    def __init__(self, kernel: str, plan: PackedPlan, scratch_bytes: int, borrowed: Sequence[object] = ()) -> None:
+        """`borrowed` is what the plan holds only the address of, and so must be kept alive."""
+        self._kernel, self._address = load_kernel(kernel)
+        self._plan, self._words, self._borrowed = plan, plan.words, borrowed
+        self.scratch_bytes = scratch_bytes
         self._spare_scratch: list[NDArray[np.uint8]] = []
 
-    def run(self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], cursor: Any = None) -> None:
+    def as_callee(self, scratch_at: int) -> Callee:
+        return Callee(self._address, self._words.ctypes.data, scratch_at)
+
+    def run(self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], cursor: Any = None) -> int:
         try:
             scratch = self._spare_scratch.pop()
         except IndexError:
-            scratch = aligned_zeros(self._scratch_bytes)
-        self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
+            scratch = aligned_zeros(self.scratch_bytes)
+        result = self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
         self._spare_scratch.append(scratch)
+        return result
 
     def run_scheduled(
         self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int
@@ -42,9 +57,3 @@ class Program:
             self.run(rows, form, base, out)
         else:
             share(partial(self.run, rows, form, base, out, np.zeros(1, np.int64)), n_threads)
-
-
-@inline
-def next_block(cursor: Any, following: int, block_rows: int) -> int:
-    """The first row of the block to do next: the following one or, among threads, the first unclaimed."""
-    return following if is_null(cursor) else fetch_add(pointer_to(np.int64, cursor), block_rows)

@@ -94,6 +94,9 @@ class GpuEngine:
     def to_float64(self, array: Array) -> Array:
         return self._on_card(self.card.to_float64, array)
 
+    def synchronize(self) -> None:
+        self._on_card(lambda: self.card.current_stream().synchronize())
+
     def to_host(self, array: Array) -> Array:
         return self._on_card(array.get)
 

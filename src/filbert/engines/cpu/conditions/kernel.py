@@ -5,15 +5,19 @@ list in Eytzinger layout (breadth first, as in a heap) gives a vector of rows th
 "rank > k" follow from the ranks' bits.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.keys import Cells, is_missing, narrow_keys, wide_keys
+from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, TILE_FEATURES, TILE_ROWS, Conditions
+from filbert.engines.cpu.keys import Cells
+from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.simd.bitmaps import get, put, transpose
+from filbert.engines.cpu.simd.cells import is_missing, narrow_keys, wide_keys
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
-from filbert.engines.cpu.simd.memory import CACHE_LINE, Bytes, Int32s, Int64s, pointer_to, prefetch
-from filbert.engines.cpu.simd.planes import CHUNK_BYTES, LANES, SPAN, look_up
+from filbert.engines.cpu.simd.memory import pointer_to, prefetch
+from filbert.engines.cpu.simd.planes import look_up
+from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, SPAN
 from filbert.engines.cpu.simd.vectors import (
     any_bit,
     convert,
@@ -24,34 +28,6 @@ from filbert.engines.cpu.simd.vectors import (
     splat,
     store,
 )
-
-MOST_CUTS = 254
-FEWEST_LEVELS = 4
-TILE_ROWS, TILE_FEATURES = 64, 4
-TILE_BYTES = 8 * TILE_ROWS * TILE_FEATURES
-SPARE_BITMAPS = 8
-
-
-class Conditions(NamedTuple):
-    cells: Cells
-    cut_list_start: Int32s
-    """Per column, its first cut list."""
-    n_cut_lists: int
-    levels: Int32s
-    table_start: Int64s
-    tables: Bytes
-    """Each cut list's keys in Eytzinger layout, as planes with every byte's top bit made a sign."""
-    low_tables: Bytes
-    """The same for the low halves of 64-bit keys."""
-    cut_start: Int32s
-    """Per cut list, the number of its first cut's condition."""
-    missing_start: Int32s
-    missing_right: Int32s
-    """Per cut list, the conditions that a missing value meets."""
-    n_sets: int
-    edge_start: Int64s
-    edges: Int32s
-    """Set conditions come after all cuts. Each is the XOR of its edges' conditions."""
 
 
 @inline

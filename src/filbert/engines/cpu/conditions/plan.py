@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.conditions.kernel import FEWEST_LEVELS, MOST_CUTS, Conditions
+from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, Conditions
 from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, threshold_keys
-from filbert.engines.cpu.simd.planes import CHUNK_BYTES, SPAN, pack_chunks
+from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, SPAN, pack_chunks
 from filbert.model.ensemble import Bools, Ensemble, Ints, Offsets, ragged_take
 
 

@@ -1,47 +1,14 @@
 """The values of linear leaves, once another kernel has found the leaves."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.answers import LEAVES, SUM_LANES, ResponsePlan, plan_response, respond
-from filbert.engines.cpu.keys import Cells, plan_cells
-from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.linear.plan import PER_TREE, Linear
+from filbert.engines.cpu.response.kernel import respond
+from filbert.engines.cpu.response.plan import SUM_LANES
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.memory import Float64s, Int32s, Int64s, PackedPlan, open_plan, pointer_to
-from filbert.model.ensemble import Ensemble
-
-PER_TREE = LEAVES + 1
-"""The form that gives (rows, trees) float64 values."""
-
-
-class Linear(NamedTuple):
-    cells: Cells
-    response: ResponsePlan
-    n_trees: int
-    tree_output: Int32s
-    plain_value: Float64s
-    constant: Float64s
-    start: Int64s
-    feature: Int32s
-    coefficient: Float64s
-
-
-def linear_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
-    terms = ensemble.leaves.linear
-    assert terms is not None
-    plan = Linear(
-        plan_cells(ensemble, dtype),
-        plan_response(ensemble, dtype),
-        ensemble.n_trees,
-        ensemble.trees.output,
-        ensemble.leaves.value,
-        terms.constant,
-        terms.start,
-        terms.feature,
-        terms.coefficient,
-    )
-    return Program(linear_kernel, PackedPlan(plan), 8 * SUM_LANES * ensemble.n_outputs)
+from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 
 
 @inline
@@ -58,9 +25,7 @@ def _leaf_value(plan: Linear, rows: Any, offset: int, leaf: int) -> float:
     return value
 
 
-def linear_kernel(
-    words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, leaves: Any
-) -> None:
+def linear_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, leaves: Any) -> int:
     """Takes the rows' leaves where other kernels take a shared cursor."""
     plan, sums = open_plan(Linear, words), pointer_to(np.float64, scratch)
     for start in range(0, n_rows, SUM_LANES):
@@ -77,3 +42,4 @@ def linear_kernel(
                     sums[plan.tree_output[tree] * SUM_LANES + row - start] += value
         if form != PER_TREE:
             respond(plan.response, sums, as_int(SUM_LANES), start, n, form, base, out)
+    return 0

@@ -9,6 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from filbert.engines.cpu.shap.layout import (
+    CREDIT_LEFT_OUT,
+    CREDIT_TAKEN,
+    LEFT_FRACTION,
+    POINTS,
+    RATIO_LEFT_OUT,
+    RATIO_TAKEN,
+    SHARE,
+    SIDE_FACTORS,
+)
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.vectors import (
     bits_as_signs,
@@ -21,12 +31,6 @@ from filbert.engines.cpu.simd.vectors import (
     total,
     where,
 )
-
-POINTS = 8
-"""Quadrature points are stored and read this many at a time, padded with points of no weight."""
-
-SHARE, LEFT_FRACTION, RIGHT_FRACTION, SPLIT_REALS = range(4)
-RATIO_TAKEN, RATIO_LEFT_OUT, CREDIT_TAKEN, CREDIT_LEFT_OUT, SIDE_FACTORS = range(5)
 
 
 class OpenSplit(NamedTuple):

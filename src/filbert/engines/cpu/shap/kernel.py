@@ -11,53 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.conditions.kernel import Conditions, meet_conditions, rank_rows
-from filbert.engines.cpu.program import next_block
-from filbert.engines.cpu.shap import arithmetic
-from filbert.engines.cpu.shap.arithmetic import POINTS
-from filbert.engines.cpu.simd.bitmaps import NARROW_ROWS, in_row_order
+from filbert.engines.cpu.conditions.kernel import meet_conditions, rank_rows
+from filbert.engines.cpu.shap import arithmetic, layout
+from filbert.engines.cpu.shap.layout import (
+    CONDITION,
+    FEATURE,
+    INTERACTIONS,
+    POINTS,
+    PREVIOUS,
+    SLOT,
+    SPLIT_INTEGERS,
+    Shap,
+)
+from filbert.engines.cpu.simd.bitmaps import in_row_order
+from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
-from filbert.engines.cpu.simd.memory import Float64s, Int32s, Int64s, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import open_plan, pointer_to
+from filbert.engines.cpu.simd.shapes import NARROW_ROWS
 from filbert.engines.cpu.simd.vectors import splat, store
 
-VALUES, INTERACTIONS = 0, 1
 FEW_ROWS = 4
-SLOT, PREVIOUS, CONDITION, FEATURE, SPLIT_INTEGERS = range(5)
-
-
-class Shap(NamedTuple):
-    conditions: Conditions
-    n_outputs: int
-    n_used: int
-    used_feature: Int32s
-    n_passes: int
-    pass_output: Int32s
-    """A pass explains one output, by one place in the leaves of a run of trees."""
-    pass_place: Int32s
-    pass_trees: Int32s
-    bias: Float64s
-    divisor: Float64s
-    split_start: Int64s
-    n_splits: int
-    integers: Int32s
-    """Per split: its slot, that of the previous edge on its feature, its condition and its place in `used_feature`."""
-    reals: Float64s
-    """Per split: its feature's share so far, and each child's fraction."""
-    child_values: Float64s
-    """(leaf width, splits, 2): each child's value if it is a leaf, else 1."""
-    n_points: Int32s
-    rule_start: Int64s
-    points: Float64s
-    weights: Float64s
-    block_rows: int
-    most_points: int
-    ranks_at: int
-    met_at: int
-    follows_at: int
-    opened_at: int
-    factors_at: int
-    slabs_at: int
-    credits_at: int
 
 
 class _TreeState(NamedTuple):
@@ -81,7 +54,7 @@ def _open_split(plan: Shap, state: _TreeState, tree: int, depth: int) -> arithme
     stride, n_points, below = plan.most_points, plan.n_points[tree], 2 * (depth + 1)
     size = state.n_rows * stride if state.n_rows < FEW_ROWS else NARROW_ROWS * n_points
     slab = state.slabs + plan.integers[state.opened[depth] + SLOT] * size
-    factors = state.factors + depth * 2 * arithmetic.SIDE_FACTORS * stride
+    factors = state.factors + depth * 2 * layout.SIDE_FACTORS * stride
     return arithmetic.OpenSplit(
         slab, state.slabs + below * size, size, state.follows + below, factors, stride, n_points
     )
@@ -101,7 +74,7 @@ def _credit_pairs(plan: Shap, state: _TreeState, tree: int, depth: int, credit: 
         if other != feature and arithmetic.is_on_path(current, 0):
             side, shared = plan.integers[state.opened[above + 1] + SLOT] & 1, 0.0
             for point in range(current.n_points):
-                shared += arithmetic.row_factor(current, side, arithmetic.CREDIT_LEFT_OUT, 0)[point] * credit[point]
+                shared += arithmetic.row_factor(current, side, layout.CREDIT_LEFT_OUT, 0)[point] * credit[point]
             pairs[feature * (plan.conditions.cells.n_features + 1) + other] += shared * scale
 
 
@@ -112,7 +85,7 @@ def _explain_tree(plan: Shap, state: _TreeState, tree: int, values: Any, pairs: 
     for i in range(0, _open_split(plan, state, tree, as_int(0)).slab_size, POINTS):
         store(state.slabs + i, state.by_point + 1)
     for split in range(plan.split_start[tree], plan.split_start[tree + 1]):
-        integers, reals = plan.integers + split * SPLIT_INTEGERS, plan.reals + split * arithmetic.SPLIT_REALS
+        integers, reals = plan.integers + split * SPLIT_INTEGERS, plan.reals + split * layout.SPLIT_REALS
         depth, child_values = integers[SLOT] >> 1, values + 2 * split
         state.opened[depth] = split * SPLIT_INTEGERS
         current = _open_split(plan, state, tree, depth)
@@ -120,8 +93,8 @@ def _explain_tree(plan: Shap, state: _TreeState, tree: int, values: Any, pairs: 
         current.follows[0], current.follows[1] = followed & ~right, followed & right
         arithmetic.work_out_factors(current, reals, child_values, points, weights, state.by_point)
         off_path_ratio = (
-            reals[arithmetic.LEFT_FRACTION] * child_values[0],
-            reals[arithmetic.RIGHT_FRACTION] * child_values[1],
+            reals[layout.LEFT_FRACTION] * child_values[0],
+            reals[layout.RIGHT_FRACTION] * child_values[1],
         )
         if state.n_rows < FEW_ROWS:
             for row in range(state.n_rows):
@@ -195,10 +168,12 @@ def _explain(
         start = next_block(cursor, start + n, block_rows)
 
 
-def float32_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, cursor: Any) -> None:
+def float32_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, cursor: Any) -> int:
     """Adds to `out`: the VALUES, or for INTERACTIONS the float64 input of `shapley.complete_interactions`."""
     _explain(words, scratch, rows, n_rows, form, out, cursor, np.float32, splat(np.float32, 16, 0))
+    return 0
 
 
-def float64_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, cursor: Any) -> None:
+def float64_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, cursor: Any) -> int:
     _explain(words, scratch, rows, n_rows, form, out, cursor, np.float64, splat(np.float64, 8, 0))
+    return 0

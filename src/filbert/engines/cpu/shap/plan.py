@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.answers import float32_suffices
-from filbert.engines.cpu.conditions import kernel as conditions
+from filbert.engines.cpu.conditions import layout as conditions
 from filbert.engines.cpu.conditions.plan import plan_conditions
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.shap import kernel as shap
-from filbert.engines.cpu.shap.arithmetic import POINTS, SIDE_FACTORS
-from filbert.engines.cpu.simd.bitmaps import NARROW_ROWS
-from filbert.engines.cpu.simd.memory import PackedPlan, carve
+from filbert.engines.cpu.response.plan import float32_suffices
+from filbert.engines.cpu.shap import layout as shap
+from filbert.engines.cpu.shap.layout import POINTS, SIDE_FACTORS
+from filbert.engines.cpu.simd.shapes import NARROW_ROWS
 from filbert.engines.cpu.sliced.plan import leaf_ranges
 from filbert.model.ensemble import Ensemble
 from filbert.model.shapley import exact_points, quadrature, trace_paths
@@ -95,7 +96,7 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         slabs_at=slabs_at,
         credits_at=credits_at,
     )
-    return Program(shap.float32_kernel if narrow else shap.float64_kernel, PackedPlan(plan), scratch_bytes)
+    return Program(kernels.SHAP_FLOAT32 if narrow else kernels.SHAP_FLOAT64, PackedPlan(plan), scratch_bytes)
 
 
 def _padded_rule(n_points: int) -> Any:

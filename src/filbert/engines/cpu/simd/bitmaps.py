@@ -8,8 +8,6 @@ from typing import Any
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.vectors import load_like, size_of, store
 
-NARROW_ROWS, BROAD_ROWS = 64, 512
-
 
 @inline
 def get(bitmaps: Any, index: int, none: Any) -> Any:

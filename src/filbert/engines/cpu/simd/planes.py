@@ -5,19 +5,14 @@ This is the only code that names a processor's own instructions.
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from filbert.engines.cpu.simd import target
 from filbert.engines.cpu.simd.jit import inline
+from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, SPAN
 from filbert.engines.cpu.simd.vectors import Vector, emit_call, emit_shuffle
-
-LANES, SPAN = target.TARGET.lanes, target.TARGET.span
-CHUNK_BYTES = 4 * SPAN
-MOST_ENTRIES = 128
 
 _BYTE = ir.IntType(8)
 _PSHUFB = {
@@ -25,13 +20,6 @@ _PSHUFB = {
     target.AVX2: "llvm.x86.avx2.pshuf.b",
     target.SSSE3: "llvm.x86.ssse3.pshuf.b.128",
 }
-
-
-def pack_chunks(words: NDArray[Any], continues: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """(chunks, SPAN) words as (chunks, 4, SPAN) bytes. One that `continues` a table is XORed with the one before."""
-    words = words.view(np.uint32)
-    words = np.where(continues[:, None], words ^ np.roll(words, 1, axis=0), words)
-    return np.stack([(words >> shift).astype(np.uint8) for shift in (0, 8, 16, 24)], axis=1)
 
 
 def emit_pick(isa: target.InstructionSet, builder: Any, table: Any, index: Any) -> Any:

@@ -6,9 +6,9 @@ Vectors take the usual operators, with a vector or a number on the right. A comp
 import operator
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
@@ -34,7 +34,7 @@ def emit_shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
 
 def emit_call(builder: Any, name: str, result: Any, args: Any) -> Any:
     declared = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(numba.core.cgutils.get_or_insert_function(builder.module, declared, name), args)
+    return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), args)
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:

@@ -9,65 +9,24 @@ Bit `j` of a row's leaf is then the XOR of `from[k]` over the multiples `k` of `
 turns those bitmaps into a byte per row, which looks up the leaf's value.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.answers import LEAVES, SUM_LANES, ResponsePlan, respond
-from filbert.engines.cpu.conditions.kernel import Conditions, meet_conditions, rank_rows
-from filbert.engines.cpu.program import next_block
-from filbert.engines.cpu.simd.bitmaps import BROAD_ROWS, NARROW_ROWS, get, put, transpose
+from filbert.engines.cpu.conditions.kernel import meet_conditions, rank_rows
+from filbert.engines.cpu.response.kernel import respond
+from filbert.engines.cpu.response.plan import LEAVES, SUM_LANES
+from filbert.engines.cpu.simd.bitmaps import get, put, transpose
+from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
-from filbert.engines.cpu.simd.memory import Bytes, Float64s, Int32s, Int64s, Shorts, open_plan, pointer_to
-from filbert.engines.cpu.simd.planes import CHUNK_BYTES, LANES, floats_from_planes, in_row_order, look_up
+from filbert.engines.cpu.simd.memory import open_plan, pointer_to
+from filbert.engines.cpu.simd.planes import floats_from_planes, in_row_order, look_up
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS, CHUNK_BYTES, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.vectors import convert, load, load_like, size_of, splat, store
+from filbert.engines.cpu.sliced.layout import BUNDLE, BY_BYTE, BY_SHUFFLE, BY_TWO_BYTES, Sliced, Trees
 
-BUNDLE = 8
-"""The most trees whose leaves are added to the sums in one pass."""
-BY_SHUFFLE, BY_BYTE, BY_TWO_BYTES = 0, 1, 2
 _NARROW_WORDS, _BROAD_WORDS = NARROW_ROWS // 64, BROAD_ROWS // 64
 _HIGH_BYTES = BUNDLE * BROAD_ROWS
-
-
-class Trees(NamedTuple):
-    """Trees are ordered by output and size. Bitmap numbers are stored times 8, to suit address arithmetic."""
-
-    n_trees: int
-    number: Int32s
-    node_start: Int64s
-    ranges: Shorts
-    """Per inner node, parents first: low, high, middle."""
-    condition: Int32s
-    leaf_start: Int64s
-    leaf: Int32s
-    """The Ensemble's index for each leaf, left to right."""
-
-
-class Bundles(NamedTuple):
-    n_bundles: int
-    tree_start: Int32s
-    output: Int32s
-    method: Int32s
-    leaf_width: int
-    n_leaves: int
-    values: Float64s
-    """(leaf width, n_leaves), left to right."""
-    table_start: Int64s
-    n_table_bytes: int
-    tables: Bytes
-    """(leaf width, n_table_bytes): the same as float32 planes, for trees that are added BY_SHUFFLE."""
-
-
-class Sliced(NamedTuple):
-    conditions: Conditions
-    response: ResponsePlan
-    trees: Trees
-    bundles: Bundles
-    ranks_at: int
-    met_at: int
-    from_at: int
-    indexes_at: int
-    sums_at: int
 
 
 @inline
@@ -172,9 +131,7 @@ def _write_leaves(plan: Sliced, bundle: int, indexes: Any, n_rows: int, out: Any
             out[row * trees.n_trees + trees.number[tree]] = trees.leaf[trees.leaf_start[tree] + leaf]
 
 
-def sliced_kernel(
-    words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any
-) -> None:
+def sliced_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> int:
     plan = open_plan(Sliced, words)
     ranks, met, from_leaf = scratch + plan.ranks_at, scratch + plan.met_at, scratch + plan.from_at
     indexes, sums = scratch + plan.indexes_at, pointer_to(np.float64, scratch + plan.sums_at)
@@ -205,3 +162,4 @@ def sliced_kernel(
         if form != LEAVES:
             respond(plan.response, sums, stride, start, n, form, base, out)
         start = next_block(cursor, start + n, as_int(BROAD_ROWS))
+    return 0

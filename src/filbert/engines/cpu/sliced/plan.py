@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.answers import float32_suffices, plan_response
-from filbert.engines.cpu.conditions import kernel as conditions
+from filbert.engines.cpu.conditions import layout as conditions
 from filbert.engines.cpu.conditions.plan import plan_conditions
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.simd.bitmaps import BROAD_ROWS
-from filbert.engines.cpu.simd.memory import PackedPlan, carve
-from filbert.engines.cpu.simd.planes import CHUNK_BYTES, MOST_ENTRIES, SPAN, pack_chunks
-from filbert.engines.cpu.sliced import kernel as sliced
+from filbert.engines.cpu.response.plan import float32_suffices, plan_response
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS, CHUNK_BYTES, MOST_ENTRIES, SPAN, pack_chunks
+from filbert.engines.cpu.sliced import layout as sliced
 from filbert.model.ensemble import Bools, Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
 
 MOST_LEAVES = 8191
@@ -34,7 +34,7 @@ def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         indexes_at=indexes_at,
         sums_at=sums_at,
     )
-    return Program(sliced.sliced_kernel, PackedPlan(plan), scratch_bytes)
+    return Program(kernels.SLICED, PackedPlan(plan), scratch_bytes)
 
 
 def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:

@@ -4,63 +4,18 @@ A group of trees descends together with no branch on any one node, so the proces
 cache misses. A leaf leads to itself, and the group stops once every tree has reached one.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.answers import LEAVES, SUM_LANES, ResponsePlan, respond
-from filbert.engines.cpu.program import next_block
+from filbert.engines.cpu.response.kernel import respond
+from filbert.engines.cpu.response.plan import LEAVES, SUM_LANES
+from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.memory import Bytes, Float64s, Int32s, Int64s, local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
 from filbert.engines.cpu.simd.vectors import choose, splat, store
-from filbert.engines.cpu.walk.row_keys import RowKeys, stage_row
-
-GROUP = 12
-
-COMPACT, COMPACT_MASKS, WIDE, WIDE_TABLES = range(4)
-"""Node layouts. A node holds a payload, the place of the row's key to compare it with, and its left child's distance.
-
-COMPACT: one word; from the top, 32 bits of payload, 16 of distance and 16 of place. The row goes right if
-    its staged word is above the node's, unsigned.
-COMPACT_MASKS: the same after ANDing the node with the row's mask, which for a category is one bit.
-WIDE: a word with 32 bits of distance and 32 of place, and the payload in `wide_keys`.
-WIDE_TABLES: the same, but a categorical node's payload is the start of its bits in `membership`.
-
-A leaf has place and distance 0, and for a payload its index in the Ensemble's leaves or, to spare a cache
-miss where that is exact enough, its value as a float32.
-"""
-
-
-class Nodes(NamedTuple):
-    layout: int
-    words: Int64s
-    wide_keys: Int64s
-    membership: Bytes
-    """A bit for each rank of a categorical column. The first two bits are 0 and 1."""
-    hold_values: bool
-    leaf: Int32s
-    """Where nodes hold values, each leaf's index."""
-
-
-class Walk(NamedTuple):
-    row_keys: RowKeys
-    response: ResponsePlan
-    nodes: Nodes
-    n_trees: int
-    n_groups: int
-    depth: Int32s
-    output: Int32s
-    roots: Int32s
-    """GROUP to a group, like `tree_number`. Spare places hold a leaf whose value is 0, of tree number -1."""
-    tree_number: Int32s
-    leaf_width: int
-    n_leaves: int
-    leaf_values: Float64s
-    """(leaf width, n_leaves)"""
-    block_rows: int
-    sums_stride: int
-    keys_at: int
-    sums_at: int
+from filbert.engines.cpu.walk.layout import COMPACT, COMPACT_MASKS, GROUP, WIDE, WIDE_TABLES, Nodes, Walk
+from filbert.engines.cpu.walk.row_keys import stage_row
 
 
 @inline
@@ -129,7 +84,7 @@ def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sum
                 _add_leaves(plan, layout, at, sums + (plan.output[group] * plan.sums_stride + row))
 
 
-def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> None:
+def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> int:
     plan = open_plan(Walk, words)
     keys, sums = pointer_to(np.int64, scratch + plan.keys_at), pointer_to(np.float64, scratch + plan.sums_at)
     start = next_block(cursor, as_int(0), plan.block_rows)
@@ -153,3 +108,4 @@ def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, bas
         if form != LEAVES:
             respond(plan.response, sums, plan.sums_stride, start, n, form, base, out)
         start = next_block(cursor, start + n, plan.block_rows)
+    return 0

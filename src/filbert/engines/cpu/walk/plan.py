@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu import answers
 from filbert.engines.cpu.keys import Cells, plan_cells, set_edges, threshold_keys
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.simd.memory import PackedPlan, carve
-from filbert.engines.cpu.walk import kernel as walk
-from filbert.engines.cpu.walk.row_keys import KEY_LANES, TOP_BIT, RowKeys
+from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
+from filbert.engines.cpu.walk import layout as walk
+from filbert.engines.cpu.walk.layout import KEY_LANES, TOP_BIT, RowKeys
 from filbert.errors import EngineUnusableError
 from filbert.model.ensemble import Ensemble, Ints, Offsets, ragged_take
 
@@ -45,7 +46,7 @@ def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     row_keys, nodes = pack_nodes(ensemble, dtype)
     groups = _group_trees(ensemble)
     block_rows = int(np.clip(BLOCK_KEY_BYTES // (8 * row_keys.n_words), 1, MOST_BLOCK_ROWS))
-    sums_stride = _round_up(block_rows, answers.SUM_LANES)
+    sums_stride = _round_up(block_rows, SUM_LANES)
     gathered_bytes = 8 * row_keys.run
     keys_bytes = 8 * block_rows * row_keys.n_words
     sums_bytes = 8 * sums_stride * ensemble.n_outputs
@@ -54,7 +55,7 @@ def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     values = ensemble.leaves.value[:0] if nodes.hold_values else ensemble.leaves.value
     plan = walk.Walk(
         row_keys=row_keys,
-        response=answers.plan_response(ensemble, dtype),
+        response=plan_response(ensemble, dtype),
         nodes=nodes,
         n_trees=ensemble.n_trees,
         n_groups=len(groups.roots),
@@ -70,7 +71,7 @@ def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         keys_at=keys_at,
         sums_at=sums_at,
     )
-    return Program(walk.walk_kernel, PackedPlan(plan), scratch_bytes)
+    return Program(kernels.WALK, PackedPlan(plan), scratch_bytes)
 
 
 def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.Nodes]:
@@ -85,7 +86,7 @@ def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.
         and all(_n_ranks(edges) <= MOST_MASK_RANKS for edges in categories.column_edges)
     )
     if compact:
-        hold_values = ensemble.leaf_width == 1 and answers.float32_suffices(ensemble, dtype)
+        hold_values = ensemble.leaf_width == 1 and float32_suffices(ensemble, dtype)
         nodes = _compact_nodes(ensemble, cells, categories, distance << 16 | place, hold_values)
     else:
         nodes = _wide_nodes(ensemble, cells, categories, distance << 32 | place)

@@ -6,33 +6,15 @@ order: all ones for a number. A category is first replaced by its rank, the numb
 edges that it reaches; a missing one ranks 0, which no set holds, or in the second run past every edge.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.keys import Cells, is_missing, narrow_keys, wide_keys
+from filbert.engines.cpu.simd.cells import is_missing, narrow_keys, wide_keys
 from filbert.engines.cpu.simd.jit import inline, routine
-from filbert.engines.cpu.simd.memory import Int32s, Int64s, pointer_to
+from filbert.engines.cpu.simd.memory import pointer_to
 from filbert.engines.cpu.simd.vectors import choose, convert, load, splat, store
-
-KEY_LANES = 8
-TOP_BIT = -(2**63)
-
-
-class RowKeys(NamedTuple):
-    cells: Cells
-    n_in_place: int
-    """A multiple of KEY_LANES: so many leading columns are the row's own leading cells."""
-    run: int
-    """The number of columns, rounded up to KEY_LANES."""
-    masks_at: int
-    n_words: int
-    n_categorical: int
-    categorical: Int32s
-    edge_start: Int64s
-    edges: Int64s
-    ranks_as_masks: bool
-    """A category's word is 1 and its mask is bit 32 + rank; otherwise its word is the rank and its mask 0."""
+from filbert.engines.cpu.walk.layout import KEY_LANES, TOP_BIT, RowKeys
 
 
 @inline

@@ -1,60 +1,22 @@
-"""The last step of every scoring kernel: from sums of leaves to the rows' answers."""
+"""Adds the base to sums of leaves, applies the link function and writes the rows out."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from filbert.engines.cpu.response.plan import SUM_LANES, ResponsePlan
 from filbert.engines.cpu.simd.jit import inline, routine
-from filbert.engines.cpu.simd.memory import Float64s, is_null, pointer_to
+from filbert.engines.cpu.simd.memory import is_null, pointer_to
 from filbert.engines.cpu.simd.vectors import load, reinterpret, splat, splat_like, store, where
 from filbert.engines.protocol import MARGIN, PAIR
-from filbert.model.ensemble import Ensemble
 from filbert.model.links import Link
-
-LEAVES = 3
-"""A further form for the kernels: (rows, trees) int32 indexes into the Ensemble's leaves."""
-
-SUM_LANES = 8
-"""Sums are read this many rows at a time."""
-
-FLOAT32_ERROR_BUDGET = 1e-6
 
 _SIGMOID, _SOFTMAX, _EXP = int(Link.SIGMOID), int(Link.SOFTMAX), int(Link.EXP)
 _SOFTPLUS, _SIGNED_SQUARE, _STEP = int(Link.SOFTPLUS), int(Link.SIGNED_SQUARE), int(Link.STEP)
 _ROUNDER = 1.5 * 2**52
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _T2, _T3, _T4, _T5, _T6, _T7, _T8, _T9, _T10, _T11, _T12, _T13 = (1 / math.factorial(k) for k in range(2, 14))
-
-
-class ResponsePlan(NamedTuple):
-    n_outputs: int
-    base: Float64s
-    divisor: Float64s
-    link: int
-    link_scale: float
-    double_out: bool
-
-
-def plan_response(ensemble: Ensemble, dtype: np.dtype[Any]) -> ResponsePlan:
-    response = ensemble.response
-    return ResponsePlan(
-        ensemble.n_outputs, response.base, response.divisor, response.link, response.link_scale, dtype == np.float64
-    )
-
-
-def float32_suffices(ensemble: Ensemble, dtype: np.dtype[Any]) -> bool:
-    """Whether a few leaves at a time may be added in float32 before they join the float64 sums.
-
-    They may for float32 rows, if the training library itself sums in float32 or the typical error
-    that this adds to a margin is within FLOAT32_ERROR_BUDGET.
-    """
-    if dtype == np.float64 or not ensemble.n_trees:
-        return False
-    with np.errstate(over="ignore"):
-        squares = np.bincount(ensemble.trees.output, ensemble.largest_leaves() ** 2, ensemble.n_outputs)
-    error = 2.0**-24 * np.sqrt(8 * squares) / ensemble.response.divisor
-    return ensemble.response.sums_in_float32 or bool(error.max() <= FLOAT32_ERROR_BUDGET)
 
 
 @inline

@@ -1,0 +1,68 @@
+"""The plan of the answers kernel."""
+
+from typing import NamedTuple
+
+from filbert.engines.cpu.plans import Float64s, Int32s
+from filbert.engines.cpu.program import Callee
+
+FLOAT32, FLOAT64, INT32, INT64 = range(4)
+
+UNSETTLED = -1
+"""The class index of a near tie that only the link function's own rounding can settle."""
+
+
+class Rule(NamedTuple):
+    """The fields are those of `ClassRule`."""
+
+    comparison: int
+    n_targets: int
+    n_classes: int
+    """Margins a target."""
+    sign: float
+    low: float
+    high: float
+    lead: float
+    error: float
+    error_in_order: float
+    error_per_base: float
+    error_per_cell: Float64s
+
+
+class LibrarySums(NamedTuple):
+    """What it takes to add one row's leaves as the training library does."""
+
+    walk: Callee
+    in_float32: bool
+    n_trees: int
+    tree_output: Int32s
+    leaf_width: int
+    leaf_values: int
+    """The address of the Ensemble's own (leaves, width) doubles, which may be too many to copy."""
+    base: Float64s
+    divisor: Float64s
+    leaves_at: int
+    totals_at: int
+
+
+class Answers(NamedTuple):
+    step: int
+    scorer: Callee
+    linear: Callee
+    """For linear leaves, which the scorer then only finds."""
+    n_features: int
+    n_outputs: int
+    widens: bool
+    """Whether float32 rows are made float64 first."""
+    missing_value: float
+    double_rows: bool
+    """As the scorer gets them. Its scores are of the same type."""
+    out_type: int
+    width: int
+    """Of a row of `out`."""
+    rule: Rule
+    library: LibrarySums
+    block_rows: int
+    widened_at: int
+    leaves_at: int
+    scores_at: int
+    indexes_at: int

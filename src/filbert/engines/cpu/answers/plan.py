@@ -1,0 +1,85 @@
+"""Joins a scoring program to the steps that follow it."""
+
+import numpy as np
+
+from filbert.engines.class_rule import ClassRule
+from filbert.engines.cpu.answers import layout
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.program import NO_CALLEE, Program
+from filbert.engines.protocol import Recipe, Step
+from filbert.model.ensemble import Ensemble
+
+_OUT_TYPES = {"float32": layout.FLOAT32, "float64": layout.FLOAT64, "int32": layout.INT32, "int64": layout.INT64}
+_NO_RULE = layout.Rule(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, [])
+
+
+def answers_program(
+    ensemble: Ensemble, recipe: Recipe, block_rows: int, scorer: Program, linear: Program | None, walk: Program
+) -> Program:
+    """`scorer` takes a block at a time. `walk` finds the leaves of single rows that are near ties."""
+    rule, n_outputs, response = recipe.rule, ensemble.n_outputs, ensemble.response
+    width = rule.n_targets if rule else {Step.VALUES: n_outputs, Step.SECOND: 1}.get(recipe.step, 2)
+    widens, adds_again = recipe.works_in != recipe.given, rule is not None and linear is None
+    scorer_at, linear_at, walk_at, widened_at, leaves_at, scores_at, indexes_at, tied_at, totals_at, size = carve(
+        scorer.scratch_bytes,
+        linear.scratch_bytes if linear else 0,
+        walk.scratch_bytes if adds_again and walk is not scorer else 0,
+        8 * block_rows * ensemble.n_features if widens else 0,
+        4 * block_rows * ensemble.n_trees if linear else 0,
+        recipe.works_in.itemsize * block_rows * max(2, n_outputs),
+        8 * block_rows * width if rule else 0,
+        4 * ensemble.n_trees,
+        8 * n_outputs,
+    )
+    leaf_values = np.require(ensemble.leaves.value, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
+    library = layout.LibrarySums(
+        walk=walk.as_callee(scorer_at if walk is scorer else walk_at) if adds_again else NO_CALLEE,
+        in_float32=response.sums_in_float32,
+        n_trees=ensemble.n_trees,
+        tree_output=ensemble.trees.output if adds_again else [],
+        leaf_width=ensemble.leaf_width,
+        leaf_values=leaf_values.ctypes.data,
+        base=response.base,
+        divisor=response.divisor,
+        leaves_at=tied_at,
+        totals_at=totals_at,
+    )
+    with np.errstate(over="ignore"):
+        missing_value = float(recipe.given.type(ensemble.reading.missing_value))
+    plan = layout.Answers(
+        step=recipe.step,
+        scorer=scorer.as_callee(scorer_at),
+        linear=linear.as_callee(linear_at) if linear else NO_CALLEE,
+        n_features=ensemble.n_features,
+        n_outputs=n_outputs,
+        widens=widens,
+        missing_value=missing_value,
+        double_rows=recipe.works_in == np.float64,
+        out_type=_OUT_TYPES[recipe.gives.name],
+        width=width,
+        rule=_plan_rule(rule, n_outputs) if rule else _NO_RULE,
+        library=library,
+        block_rows=block_rows,
+        widened_at=widened_at,
+        leaves_at=leaves_at,
+        scores_at=scores_at,
+        indexes_at=indexes_at,
+    )
+    return Program(kernels.ANSWERS, PackedPlan(plan), size, borrowed=(scorer, linear, walk, leaf_values))
+
+
+def _plan_rule(rule: ClassRule, n_outputs: int) -> layout.Rule:
+    return layout.Rule(
+        comparison=rule.comparison,
+        n_targets=rule.n_targets,
+        n_classes=n_outputs // rule.n_targets,
+        sign=rule.sign,
+        low=rule.low,
+        high=rule.high,
+        lead=rule.lead,
+        error=rule.error,
+        error_in_order=rule.error_in_order,
+        error_per_base=rule.error_per_base,
+        error_per_cell=[] if rule.error_per_cell is None else rule.error_per_cell,
+    )

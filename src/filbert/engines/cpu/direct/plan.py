@@ -1,0 +1,39 @@
+"""Tabulates the engine's choice of kernel for every batch that a host may run by itself."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from filbert.engines.cpu.costs import Costs
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.native.loading import load_kernel
+from filbert.engines.cpu.plans import Bytes, PackedPlan, carve
+from filbert.engines.cpu.program import Callee, Program
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS
+from filbert.engines.protocol import DirectCall
+
+MOST_ROWS = 4096
+"""Beside a larger batch, a call into Python costs next to nothing."""
+MOST_STAGED_BYTES = 1 << 20
+"""For a block's widened rows and linear leaves. Where that is less than a whole block, it limits the batch."""
+
+
+class Direct(NamedTuple):
+    walk: Callee
+    sliced: Callee
+    most_rows: int
+    is_sliced: Bytes
+    """By the number of rows."""
+
+
+def plan_direct_call(costs: Costs, staged_row_bytes: int, program_for: Callable[[bool, int], Program]) -> DirectCall:
+    """`program_for` gives the answers program, sliced or not, for batches of at most so many rows."""
+    staged_rows = max(1, MOST_STAGED_BYTES // max(1, staged_row_bytes))
+    is_sliced = costs.short_choices(MOST_ROWS if staged_rows >= BROAD_ROWS else staged_rows)
+    most_rows = len(is_sliced) - 1
+    walk = program_for(False, most_rows)
+    sliced = program_for(True, most_rows) if any(is_sliced) else None
+    walk_at, sliced_at, scratch_bytes = carve(walk.scratch_bytes, sliced.scratch_bytes if sliced else 0)
+    walking = walk.as_callee(walk_at)
+    plan = PackedPlan(Direct(walking, sliced.as_callee(sliced_at) if sliced else walking, most_rows, is_sliced))
+    address = load_kernel(kernels.DIRECT).address
+    return DirectCall(address, plan.words.ctypes.data, scratch_bytes, most_rows, owner=(plan, walk, sliced))

@@ -1,0 +1,28 @@
+"""Every kernel, by the name of its function. Naming them here, and not importing them, keeps Numba out."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from filbert.engines.cpu.native.objects import object_code
+from filbert.engines.cpu.simd import target
+from filbert.process.cores import usable_cores
+
+WALK = "walk.kernel.walk_kernel"
+SLICED = "sliced.kernel.sliced_kernel"
+LINEAR = "linear.kernel.linear_kernel"
+ANSWERS = "answers.kernel.answers_kernel"
+DIRECT = "direct.kernel.direct_kernel"
+SHAP_FLOAT32 = "shap.kernel.float32_kernel"
+SHAP_FLOAT64 = "shap.kernel.float64_kernel"
+
+KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT)
+
+_MOST_COMPILERS = 8
+"""Each takes about 300 MB."""
+
+
+def precompile(*, every_instruction_set: bool = False) -> None:
+    """Fills the kernel cache for this processor, or for every processor of its architecture. It runs no kernel."""
+    sets = target.OWN_SETS if every_instruction_set else (target.TARGET,)
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_COMPILERS)) as pool:
+        for job in [pool.submit(object_code, kernel, isa) for kernel in KERNELS for isa in sets]:
+            job.result()

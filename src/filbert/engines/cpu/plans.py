@@ -1,0 +1,58 @@
+"""Plans: tuples of arrays and numbers that a kernel gets as one address, since one row takes only microseconds."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+CACHE_LINE = 64
+
+# An array in a plan; inside a kernel, a pointer to its first element.
+Bytes = Annotated[Any, np.uint8]
+Shorts = Annotated[Any, np.uint16]
+Int32s = Annotated[Any, np.int32]
+Int64s = Annotated[Any, np.int64]
+Float32s = Annotated[Any, np.float32]
+Float64s = Annotated[Any, np.float64]
+
+
+class PackedPlan:
+    """A plan laid out as 8-byte words, for `open_plan`. It keeps the arrays alive that the words point to."""
+
+    def __init__(self, plan: Any) -> None:
+        self._arrays: list[NDArray[Any]] = []
+        self.words = np.array(list(self._flatten(plan, type(plan))), np.int64)
+
+    def _flatten(self, value: Any, hint: Any) -> Iterator[int]:
+        if hint is float:
+            yield int(np.float64(value).view(np.int64))
+        elif hint in (int, bool):
+            yield int(value)
+        elif hasattr(hint, "__metadata__"):
+            array = aligned_zeros(np.size(value), hint.__metadata__[0])
+            array[:] = np.ravel(value)
+            self._arrays.append(array)
+            yield array.ctypes.data
+        else:
+            for part, part_hint in zip(value, field_hints(hint), strict=True):
+                yield from self._flatten(part, part_hint)
+
+
+def aligned_zeros(size: int, dtype: Any = np.uint8) -> NDArray[Any]:
+    """An array that starts on a cache line, with a spare line after it for vector loads that overshoot."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % CACHE_LINE
+    return raw[skip : skip + n_bytes].view(dtype)
+
+
+def carve(*sizes: int) -> list[int]:
+    """Where parts of these sizes in bytes start in one scratch buffer, each on a cache line; last, its size."""
+    return [0, *np.cumsum([-(-size // CACHE_LINE) * CACHE_LINE for size in sizes]).tolist()]
+
+
+@cache
+def field_hints(kind: Any) -> list[Any]:
+    return list(get_type_hints(kind, include_extras=True).values())

@@ -1,0 +1,46 @@
+"""What a scoring kernel needs to finish its sums, and the precision that they may take."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filbert.engines.cpu.plans import Float64s
+from filbert.model.ensemble import Ensemble
+
+LEAVES = 3
+"""A further form for the kernels: (rows, trees) int32 indexes into the Ensemble's leaves."""
+
+SUM_LANES = 8
+"""Sums are read this many rows at a time."""
+
+FLOAT32_ERROR_BUDGET = 1e-6
+
+
+class ResponsePlan(NamedTuple):
+    n_outputs: int
+    base: Float64s
+    divisor: Float64s
+    link: int
+    link_scale: float
+    double_out: bool
+
+
+def plan_response(ensemble: Ensemble, dtype: np.dtype[Any]) -> ResponsePlan:
+    response = ensemble.response
+    return ResponsePlan(
+        ensemble.n_outputs, response.base, response.divisor, response.link, response.link_scale, dtype == np.float64
+    )
+
+
+def float32_suffices(ensemble: Ensemble, dtype: np.dtype[Any]) -> bool:
+    """Whether a few leaves at a time may be added in float32 before they join the float64 sums.
+
+    They may for float32 rows, if the training library itself sums in float32 or the typical error
+    that this adds to a margin is within FLOAT32_ERROR_BUDGET.
+    """
+    if dtype == np.float64 or not ensemble.n_trees:
+        return False
+    with np.errstate(over="ignore"):
+        squares = np.bincount(ensemble.trees.output, ensemble.largest_leaves() ** 2, ensemble.n_outputs)
+    error = 2.0**-24 * np.sqrt(8 * squares) / ensemble.response.divisor
+    return ensemble.response.sums_in_float32 or bool(error.max() <= FLOAT32_ERROR_BUDGET)
