@@ -74,7 +74,7 @@ def _native_files(preamble: str) -> dict[str, bytes]:
         return {}
     return {
         _PYTHON_PATHS: b"%s\0%s\0" % (os.fsencode(libpython), os.fsencode(sys.executable)),
-        _START_SCRIPT: f"{preamble}from filbert.backend.native.host import attach\n\nattach(hooks)\n".encode(),
+        _START_SCRIPT: f"{preamble}from filbert.backend.native import attach\n\nattach(hooks)\n".encode(),
         NATIVE_LIBRARY: library.read_bytes(),
     }
 

@@ -59,7 +59,6 @@ def _sized_texts(values: NDArray[Any]) -> NDArray[Any]:
     return packed
 
 
-def _with_size_for_flags(private: np.dtype[Any]) -> np.dtype[Any]:
-    state: Any = private.__reduce__()[2]
-    private.__setstate__((*state[:7], private.itemsize))
+def _with_size_for_flags(private: Any) -> np.dtype[Any]:
+    private.__setstate__((*private.__reduce__()[2][:7], private.itemsize))
     return private

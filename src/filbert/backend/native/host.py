@@ -1,13 +1,9 @@
-"""What the library calls as Triton loads and unloads models and their instances.
-
-`attach` is where installed backends enter. Every release keeps it.
-"""
+"""What the library calls as Triton loads and unloads models and their instances."""
 
 import ctypes
 import gc
 import logging
 import os
-import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -90,11 +86,8 @@ class _Host:
 _hosts: list[_Host] = []
 
 
-def attach(hooks_address: int) -> None:
+def start(hooks_address: int) -> None:
     log.log_to_server(*(partial(triton.write_log, level) for level in (triton.INFO, triton.WARNING, triton.ERROR)))
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        # Importing `signal` takes Ctrl-C for Python, if Triton has not yet claimed it.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.setswitchinterval(SWITCH_SECONDS)
     _hosts.append(_Host(structs.Hooks.from_address(hooks_address)))
     # A collection holds the GIL, and need not walk through all the modules each time.
