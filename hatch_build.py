@@ -12,20 +12,21 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 sys.path.insert(0, str(Path(__file__).parent / "src"))
 
-from filbert.serving.native_library import LIBRARY, build_library, find_compiler, triton_can_run
+from filbert.serving.native_library import LIBRARY, build_library, find_compiler, glibc_version, triton_can_run
 
 ZIG = "ziglang==0.15.2"
 """A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""
 OLDEST_GLIBC_MINOR = 28
+"""That of RHEL 8. On an older system, the wheel is plain Python."""
 
 
 class NativeLibraryHook(BuildHookInterface):
     def dependencies(self) -> list[str]:
-        return [ZIG] if triton_can_run() and find_compiler() is None else []
+        return [ZIG] if is_of_use() and find_compiler() is None else []
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        if not triton_can_run():
+        if not is_of_use():
             return
         library = LIBRARY if version == "editable" else Path(self._scratch.name, LIBRARY.name)
         build_library(find_compiler() or self._zig(), library)
@@ -41,6 +42,10 @@ class NativeLibraryHook(BuildHookInterface):
         os.environ["ZIG_GLOBAL_CACHE_DIR"] = os.environ["ZIG_LOCAL_CACHE_DIR"] = self._scratch.name
         target = f"{platform.machine()}-linux-gnu.2.{OLDEST_GLIBC_MINOR}"
         return [sys.executable, "-m", "ziglang", "cc", "-target", target]
+
+
+def is_of_use() -> bool:
+    return triton_can_run() and glibc_version() >= (2, OLDEST_GLIBC_MINOR)
 
 
 def platform_tag(library: Path) -> str:

@@ -35,8 +35,8 @@ install_filbert() {
   useradd --uid 10001 --gid root --create-home filbert
   mkdir -p /models "$NUMBA_CACHE_DIR" "$CUPY_CACHE_DIR"
 
-  "$ENVIRONMENT/bin/python" -I -c 'from filbert.engines.cpu import precompile; precompile()'
-  # Another processor needs other kernels, and platforms that pick their own user keep it in the root group.
+  "$ENVIRONMENT/bin/python" -I -c 'from filbert.engines.cpu import precompile; precompile(every_instruction_set=True)'
+  # A GPU's kernels and timings come later, and platforms that pick their own user keep it in the root group.
   chmod -R g+w /var/cache/filbert
 }
 

@@ -8,8 +8,8 @@
 #   git    as last committed; with uv, on a machine with neither pip nor a C compiler
 #   extra  the wheel with `[serve]`
 #
-# The first takes Python 3.13 if the machine has it. Run ci/local/build.sh or quickstart.sh first: this uses their
-# environment and example models.
+# The first takes Python 3.13 if the machine has it, and the second conda's Python if it has micromamba.
+# Run ci/local/build.sh or quickstart.sh first: this uses their environment and example models.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -23,6 +23,8 @@ scratch=$(mktemp -d)
 trap 'stop_server || true; rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset FILBERT_SERVER_DIR
+# The first server compiles the kernels, and the others start warm.
+export NUMBA_CACHE_DIR=$scratch/kernels
 find_uv
 UV=$(command -v "$UV")
 start_logs
@@ -62,11 +64,19 @@ check_wheel() {
 }
 
 check_git() {
-  say "Installing from a git URL with uv, and no C compiler"
+  local base=$python
+  # Its libraries, such as OpenSSL, are newer than those that Triton brings into the same process.
+  if command -v micromamba > /dev/null; then
+    micromamba create --quiet --yes --prefix "$scratch/conda" --override-channels --channel conda-forge python=3.12
+    base=$scratch/conda/bin/python
+  fi
+  say "Installing from a git URL with uv and no C compiler, under $base"
   git clone --quiet "$ROOT" clone
-  "$UV" venv --quiet --python "$python" git
+  "$UV" venv --quiet --python "$base" git
   mkdir programs
-  ln -s "$UV" "$(command -v git)" programs
+  ln -s /usr/bin/* programs
+  ln -sf "$UV" "$(command -v git)" programs
+  rm -f programs/{cc,gcc,clang,pip,pip3}
   env -u CC PATH="$scratch/programs" uv pip install --quiet --python git "filbert @ git+file://$scratch/clone"
   env -u UV PATH="$scratch/programs" git/bin/filbert install-server
   # Otherwise this machine's compiler would make up for a library that the install left out.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Usage: qa/run_benchmarks.sh [engine] [scaling] [server]
+# Usage: qa/run_benchmarks.sh [engine] [scaling] [server] [many_models]
 #
-# Installs the peers, trains the models and runs the named benchmarks, or all three. Run nothing else meanwhile.
+# Installs the peers, trains the models and runs the named benchmarks, or all four. Run nothing else meanwhile.
 # The tables (results.md), the chart (speed.svg) and the raw figures go to a new folder in qa/logs.
 #
 # To measure AVX2 on a processor with AVX-512:
@@ -13,9 +13,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
 show_help_if_asked "$@"
 cd "$ROOT"
 
-(($#)) || set -- engine scaling server
+(($#)) || set -- engine scaling server many_models
 for part in "$@"; do
-  [[ $part =~ ^(engine|scaling|server)$ ]] || die "unknown benchmark '$part' (see --help)"
+  [[ $part =~ ^(engine|scaling|server|many_models)$ ]] || die "unknown benchmark '$part' (see --help)"
 done
 
 start_logs
@@ -25,11 +25,11 @@ need_system_packages python3-venv libgomp1
 sync_environment "$ROOT/.venv-peers" --group peers
 
 for part in "$@"; do
-  if [[ $part == server ]]; then
+  if [[ $part == server || $part == many_models ]]; then
     need_system_packages libpython g++ wrk
     # The Python backends that filbert is timed against need NumPy 1.
     set_up_numpy1_environment
-    step server .venv-numpy1/bin/python -m qa.benchmarks.server --output "$results/server.json"
+    step "$part" .venv-numpy1/bin/python -m "qa.benchmarks.$part" --output "$results/$part.json"
   else
     step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part" "$results/$part.json"
   fi

@@ -28,6 +28,7 @@ lint() {
 start_logs
 step_aside lint lint
 step_aside types mypy
+step kernels "$PYTHON" -c 'from filbert.engines.cpu import precompile; precompile()'
 step models qa/generate_example_models.sh
 step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --durations 10
 step e2e pytest qa/L0_e2e -q -ra --durations 5

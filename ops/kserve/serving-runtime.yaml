@@ -19,7 +19,7 @@ spec:
       resources:
         requests: {cpu: "2", memory: 2Gi}
         limits: {cpu: "2", memory: 2Gi}
-      # Up to five minutes, for large models and for a processor that the cached kernels do not fit.
+      # Up to five minutes, for large models.
       startupProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 2
@@ -30,7 +30,7 @@ spec:
         periodSeconds: 3
         failureThreshold: 3
         timeoutSeconds: 2
-      # Patient, because filbert restarts the server itself when a worker dies.
+      # Patient, because filbert restarts the server itself after a crash.
       livenessProbe:
         httpGet: {path: /v2/health/live, port: 8080}
         periodSeconds: 10
@@ -44,6 +44,6 @@ spec:
       volumeMounts:
         - {name: shm, mountPath: /dev/shm}
   volumes:
-    # Every model instance passes its tensors through /dev/shm, which a pod otherwise caps at 64 MB.
+    # With --isolate, every instance passes its tensors through /dev/shm, which a pod otherwise caps at 64 MB.
     - name: shm
       emptyDir: {medium: Memory, sizeLimit: 1Gi}

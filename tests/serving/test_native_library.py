@@ -93,6 +93,7 @@ def test_the_tag_names_the_newest_glibc_that_the_library_needs(tmp_path):
         (sys, "maxsize", 2**31 - 1),
         (platform, "machine", lambda: "s390x"),
         (platform, "libc_ver", lambda: ("musl", "1.2")),
+        (platform, "libc_ver", lambda: ("glibc", "2.17")),
     ],
 )
 def test_where_triton_cannot_run_the_wheel_is_plain_python(sources, monkeypatch, module, name, value):
