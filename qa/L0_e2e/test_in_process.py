@@ -45,7 +45,7 @@ def test_plain_requests_are_answered_while_python_is_stuck(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(GIL_HOLDER.format(pipe=str(pipe), sign=bytes(tmp_path / "held")))
     models, classifier = tmp_path / "models", {"is_classifier": "true"}
     write_model(models / "values", "regressor", 'output {name: "treeshap_output"}')
-    write_model(models / "pairs", "binary", tensors([5], [2]), predict_proba="true", **classifier)
+    write_model(models / "pairs", "binary", tensors([5], [2], 512), predict_proba="true", **classifier)
     write_model(models / "classes", "multiclass", 'output {name: "output__0" data_type: TYPE_INT64}', **classifier)
     write_model(models / "doubles", "lightgbm", 'input {name: "input__0" data_type: TYPE_FP64}')
     write_model(models / "one_row", "regressor", tensors([5], [1], 0))
@@ -79,6 +79,8 @@ def test_instances_come_and_go_and_any_name_will_do(tmp_path):
 
 
 def test_unloading_gives_the_memory_back(tmp_path):
+    """These models are large enough to be read in a process of their own."""
+
     def mib():
         return allocated(server.triton()) / 2**20
 
@@ -96,6 +98,9 @@ def test_unloading_gives_the_memory_back(tmp_path):
             control(server, name, "load")
         taken = mib() - before
         assert taken > 50
+        with connect(server) as client:
+            few = rows[:500].astype(np.float32)
+            assert_allclose(client.predict(names[-1], few)[:, 0], large.predict(few), atol=1e-6)
         for name in names:
             control(server, name, "unload")
         wait_until(lambda: mib() - before < taken / 5, f"{taken:.0f} MiB to come back")

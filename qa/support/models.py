@@ -1,5 +1,6 @@
 """Small trained models, and model folders around them. The end-to-end tests use these too."""
 
+import io
 from functools import cache
 
 import lightgbm
@@ -7,6 +8,8 @@ import numpy as np
 import treelite
 import xgboost
 from sklearn.ensemble import RandomForestClassifier
+
+from filbert.backend.native import handover
 
 N_FEATURES = 5
 N_ROUNDS = 6
@@ -44,6 +47,13 @@ def save(estimator, folder, name=None):
         estimator.booster_.save_model(folder / (name or "model.txt"))
     else:
         treelite.sklearn.import_model(estimator).serialize(folder / (name or "checkpoint.tl"))
+
+
+def handed_over(model):
+    """As a server gets it from the process that reads a large model."""
+    handover.write(model, file := io.BytesIO())
+    file.seek(0)
+    return handover.read(file)
 
 
 def config_text(text="", **parameters):

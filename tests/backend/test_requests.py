@@ -130,18 +130,19 @@ def test_a_model_file_in_a_subfolder(tmp_path):
 
 @pytest.mark.parametrize("text", ["", EXTRAS])
 def test_a_batch_is_one_engine_call(serve, monkeypatch, text):
-    calls = spy_on(monkeypatch, "predict_value")
+    served, calls = serve("multiclass", text), spy_on(monkeypatch, "predict_value")
     blocks = np.split(ROWS, [1, 2, 40, 41])
-    responses = serve("multiclass", text).execute(*(Request(block, "output__0") for block in blocks))
+    responses = served.execute(*(Request(block, "output__0") for block in blocks))
     assert calls == [len(ROWS)]
     for response, expected in zip(responses, np.split(probabilities("multiclass"), [1, 2, 40, 41]), strict=True):
         assert_allclose(response.outputs["output__0"], expected, atol=1e-6)
 
 
 def test_each_output_is_computed_only_for_the_requests_that_ask(serve, monkeypatch):
+    served = serve("multiclass", EXTRAS)
     explained, scored = spy_on(monkeypatch, "shap_values"), spy_on(monkeypatch, "predict_value")
     walked = spy_on(monkeypatch, "apply")
-    plain, shap, both = serve("multiclass", EXTRAS).execute(
+    plain, shap, both = served.execute(
         Request(ROWS[:100], "output__0"),
         Request(ROWS[100:103], "treeshap_output"),
         Request(ROWS[103:105], "output__0", "treeshap_output"),
@@ -190,9 +191,9 @@ def test_running_out_of_memory_fails_only_the_request_that_is_too_large(serve, m
 
 @pytest.mark.parametrize("text", ["", EXTRAS])
 def test_a_request_past_the_size_limit_is_refused_before_any_work(serve, monkeypatch, text):
-    calls = spy_on(monkeypatch, "predict_value")
+    served, calls = serve("binary", "max_batch_size: 0" + text), spy_on(monkeypatch, "predict_value")
     huge = np.broadcast_to(ROWS[:1], (50_000_000, 5))
-    small, large = serve("binary", "max_batch_size: 0" + text).execute(Request(ROWS[:3]), Request(huge))
+    small, large = served.execute(Request(ROWS[:3]), Request(huge))
     assert "the limit for one request is 1073741824" in large.error.message
     assert (small.error, calls) == (None, [3])
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert.readers import export_model
+from filbert.readers import export_model, read_model
 from qa.support.cases import CASES, check_answers, check_shap, trained
+from qa.support.models import handed_over
 
 ENGINES = ["numpy", "cpu"]
 
@@ -23,4 +24,5 @@ def test_answers_and_shap_values(name, engine):
 @pytest.mark.parametrize("name", CASES)
 def test_export_answers_as_the_estimator(name, tmp_path):
     case = trained(name)
-    check_answers(filbert.load(export_model(case.source, tmp_path).path, "numpy"), case, [np.float64])
+    model = handed_over(read_model(export_model(case.source, tmp_path).path))
+    check_answers(filbert.Forest(model, "numpy"), case, [np.float64])

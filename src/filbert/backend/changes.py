@@ -1,7 +1,7 @@
 """What a new version changes that clients cannot notice: tensors carry no names, categories or labels."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ from filbert.model import Model
 
 logger = logging.getLogger("filbert")
 
+VersionReader = Callable[[Mapping[str, Any], Path], Model]
 
-def newest_readable(config: Mapping[str, Any], folder: Path, numbers: Iterable[int]) -> tuple[int, Model] | None:
+
+def newest_readable(
+    config: Mapping[str, Any], folder: Path, numbers: Iterable[int], read: VersionReader = read_version
+) -> tuple[int, Model] | None:
     """A damaged version has answered no client, and is a good reason to add the next."""
     for number in sorted(numbers, reverse=True):
         try:
-            return number, read_version(config, folder / str(number))
+            return number, read(config, folder / str(number))
         except FilbertError as error:
             logger.warning("not comparing with version %d: %s", number, error)
     return None

@@ -1,7 +1,7 @@
 """One instance of a model: its forests, on the device and threads that Triton's placement gives it."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,13 +80,14 @@ class Instance:
         if contract.parameters.is_classifier and model.ensemble.leaves.linear is not None:
             # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
             predictor.forest.warm_up(np.float64)
-        if self.on_gpu:
+        # What is prepared on first use would wait behind any other model that is loading.
+        row = np.zeros((1, model.features.n_inputs), DTYPES[contract.input.data_type])
+        with self.activate():
             # CuPy compiles its own operators, for joining and casting say, when they are first used.
-            row = np.zeros((1, model.features.n_inputs), DTYPES[contract.input.data_type])
-            with self.activate():
-                on_device = device_of(self._runner.engine).to_device(row)
-                for function in self._functions.values():
-                    function(np.concatenate([on_device, on_device]), None)
+            row = device_of(self._runner.engine).to_device(row) if self.on_gpu else row
+            for function in self._functions.values():
+                with suppress(InputError):  # A model may refuse zeros, as an unseen category say.
+                    function(np.concatenate([row, row]), None)
 
 
 def count_instances(config: Mapping[str, Any]) -> int:

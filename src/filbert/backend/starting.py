@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from filbert.backend.changes import breaking_changes, newest_readable
+from filbert.backend.changes import VersionReader, breaking_changes, newest_readable
 from filbert.backend.config import Contract, check_config, complete_config, is_whole, with_dynamic_batching
 from filbert.backend.config_file import config_as_stated, config_path, has_default_instances, is_in_repository
 from filbert.backend.files import read_version, versions
@@ -22,8 +22,8 @@ logger = logging.getLogger("filbert")
 class Version:
     """It reads its model once, and instances that are placed alike share their forest."""
 
-    def __init__(self, folder: Path, server_pid: int) -> None:
-        self._folder, self._config_file = folder, config_path(folder.parent, server_pid)
+    def __init__(self, folder: Path, server_pid: int, reader: VersionReader = read_version) -> None:
+        self._folder, self._config_file, self._reader = folder, config_path(folder.parent, server_pid), reader
         self._model: Model | None = None
         self._contract: Contract | None = None
         self._instances: WeakValueDictionary[Placement, Instance] = WeakValueDictionary()
@@ -40,24 +40,27 @@ class Version:
     def is_in_repository(self, config: Mapping[str, Any]) -> bool:
         return is_in_repository(config, self._config_file)
 
+    def check(self, config: Mapping[str, Any]) -> Contract:
+        """Reads the model, and logs what there is to say of it, once."""
+        if self._contract is None:
+            self._contract = check_config(config, self._read(config))
+            self._warn_of_changes(config, self._read(config))
+        return self._contract
+
     def start_instance(self, config: Mapping[str, Any], kind: str, device: int) -> "Instance":
         # This brings in the engines, which a process that only completes a config need not wait for.
         from filbert.backend.instance import Instance, Placement, count_instances
 
         placement = Placement(kind, device, kind == "GPU" and self._states_kind_gpu(config), count_instances(config))
         with self._starting:
-            model = self._read(config)
-            if self._contract is None:
-                self._contract = check_config(config, model)
-                self._warn_of_changes(config, model)
             if (instance := self._instances.get(placement)) is None:
-                instance = self._instances[placement] = Instance(model, self._contract, placement)
+                instance = self._instances[placement] = Instance(self._read(config), self.check(config), placement)
         logger.info("version %s is %s", self._folder.name, instance.description)
         return instance
 
     def _read(self, config: Mapping[str, Any]) -> Model:
         if self._model is None:
-            self._model = read_version(config, self._folder)
+            self._model = self._reader(config, self._folder)
         return self._model
 
     def _states_max_batch_size(self, config: Mapping[str, Any]) -> bool:
@@ -75,7 +78,7 @@ class Version:
     def _warn_of_changes(self, config: Mapping[str, Any], model: Model) -> None:
         folder, version = self._folder.parent, self._folder.name
         earlier = [number for number in versions(folder) if number < int(version)]
-        if found := newest_readable(config, folder, earlier):
+        if found := newest_readable(config, folder, earlier, self._reader):
             for change in breaking_changes(found[1], model):
                 logger.warning(
                     "clients of version %d will be answered wrongly by version %s: %s", found[0], version, change

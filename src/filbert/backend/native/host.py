@@ -11,7 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from filbert.backend import log, roll_call
+from filbert.backend.files import read_version
 from filbert.backend.native import structs, triton
+from filbert.backend.native.reading import read_apart
 from filbert.backend.native.responder import Responder
 from filbert.backend.native.tidying import Tidier
 from filbert.backend.native.triton import Handle
@@ -59,11 +61,15 @@ class _Host:
 
     def _start_model(self, model: Handle) -> None:
         log.speaker.set(name := triton.model_name(model))
-        version = Version(triton.version_folder(model), os.getpid())
+        version = Version(
+            triton.version_folder(model), os.getpid(), read_apart if triton.is_serving(model) else read_version
+        )
         if triton.may_complete_config(model):
             triton.set_model_config(model, version.completed_config(triton.model_config(model)))
-        is_restorable = version.is_in_repository(triton.model_config(model))
-        self._models[model] = _Loaded(version, roll_call.sign_in(name, is_restorable, is_worker=False))
+        version.check(config := triton.model_config(model))
+        self._models[model] = _Loaded(
+            version, roll_call.sign_in(name, version.is_in_repository(config), is_worker=False)
+        )
 
     def _stop_model(self, model: Handle) -> None:
         # Triton also stops what failed to start.

@@ -38,6 +38,11 @@ def version_folder(model: Handle) -> Path:
     return Path(os.fsdecode(folder), str(_get(c_uint64, "TRITONBACKEND_ModelVersion", model)))
 
 
+def is_serving(model: Handle) -> bool:
+    """Whether the model's server is past its start, and so may have requests to answer."""
+    return _get(c_bool, "TRITONSERVER_ServerIsLive", _get(c_void_p, "TRITONBACKEND_ModelServer", model))
+
+
 def may_complete_config(model: Handle) -> bool:
     return _get(c_bool, "TRITONBACKEND_ModelAutoCompleteConfig", model)
 
