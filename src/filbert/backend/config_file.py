@@ -12,6 +12,7 @@ from typing import Any
 from filbert.errors import ConfigError
 
 CONFIG_FILE = "config.pbtxt"
+_SCHEMA = Path(__file__).with_name("schema") / "model_config.binpb"
 _NAME_FLAG = "--model-config-name"
 _SHORTEST_NAME_FLAG = "--model-conf"
 
@@ -37,9 +38,8 @@ def config_text(config: Config) -> str:
     return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True, use_index_order=True)
 
 
-def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_completed: bool) -> Config | None:
+def config_as_stated(received: Mapping[str, Any], path: Path, is_completed: bool) -> Config | None:
     """The file behind a config that Triton has filled with defaults. None if the config came through the load API."""
-    path = _config_path(model_folder)
     try:
         stated = read_config_file(path, skip_unknown=True) if path.is_file() else None
     except ConfigError:
@@ -48,15 +48,16 @@ def config_as_stated(received: Mapping[str, Any], model_folder: Path, is_complet
     return stated if stated is not None and _is_part_of(stated, received, is_completed) else None
 
 
-def is_in_repository(completed: Mapping[str, Any], model_folder: Path) -> bool:
-    """Whether the model's folder, with its config or with none, could have given this config."""
-    if _config_path(model_folder).is_file():
-        return config_as_stated(completed, model_folder, is_completed=True) is not None
+def is_in_repository(completed: Mapping[str, Any], path: Path) -> bool:
+    """Whether the file, or the lack of one, could have given this config."""
+    if path.is_file():
+        return config_as_stated(completed, path, is_completed=True) is not None
     return _is_part_of({}, completed, is_completed=True)
 
 
-def _config_path(model_folder: Path) -> Path:
-    named = model_folder / "configs" / f"{_config_name()}.pbtxt"
+def config_path(model_folder: Path, server_pid: int) -> Path:
+    """The file that this server takes for the model's config."""
+    named = model_folder / "configs" / f"{_config_name(server_pid)}.pbtxt"
     return named if named.is_file() else model_folder / CONFIG_FILE
 
 
@@ -64,20 +65,17 @@ def _config_path(model_folder: Path) -> Path:
 def _message_type() -> Any:
     """Triton's schema under proto2's rules, by which a field that is stated as 0 differs from one that is left out."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-    from tritonclient.grpc import model_config_pb2
 
-    schema = descriptor_pb2.FileDescriptorProto.FromString(model_config_pb2.DESCRIPTOR.serialized_pb)
+    schema = descriptor_pb2.FileDescriptorProto.FromString(_SCHEMA.read_bytes())
     schema.syntax = "proto2"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(schema)
-    return message_factory.GetMessageClass(
-        pool.FindMessageTypeByName(model_config_pb2.ModelConfig.DESCRIPTOR.full_name)
-    )
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("inference.ModelConfig"))
 
 
-def _config_name() -> str:
+def _config_name(server_pid: int) -> str:
     """Triton does not tell a backend, but its command line does."""
-    words = os.fsdecode(Path("/proc", str(os.getppid()), "cmdline").read_bytes()).split("\0")
+    words = os.fsdecode(Path("/proc", str(server_pid), "cmdline").read_bytes()).split("\0")
     names = [""]
     for word, following in zip(words, [*words[1:], ""], strict=True):
         flag, equals, value = word.partition("=")
