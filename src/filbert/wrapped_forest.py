@@ -49,13 +49,12 @@ class WrappedForest(Forest):
             return self._answer(X, base_margin, self._wrapper.class_indexes)
 
         def by_value(block: MemberBlock) -> Indexes:
-            values, error = self._wrapper.values(block)
-            chosen = answers.class_indexes(values[:, -answers.n_outputs :], decision)
-            if not block.is_exact:
-                # A regressor keeps no account of its errors.
-                is_clear = answers.is_classifier & (np.abs(values[:, -1:] - np.float64(decision.boundary)) > error)
-                if len(near_ties := np.flatnonzero(~is_clear)):
-                    chosen[near_ties] = by_value(block.exactly(near_ties))
+            estimate = self._wrapper.values(block)
+            chosen = answers.class_indexes(estimate.values[:, -answers.n_outputs :], decision)
+            last, error = estimate.column(-1)
+            if error is not None:
+                near_ties = np.flatnonzero(~(np.abs(last.astype(np.float64) - decision.boundary) > error))
+                chosen[near_ties] = by_value(block.exactly(near_ties))
             return chosen
 
         return self._answer(X, base_margin, by_value)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.class_rule import ClassRule
+from filbert.engines.derivations import with_kernels
 from filbert.engines.placement import device_of, is_on_device, like, to_float64, to_host
 from filbert.engines.protocol import MARGIN, Array, Engine
 from filbert.engines.rounding import RoundingBound
@@ -22,6 +23,10 @@ from filbert.model.features import FLOATS
 from filbert.model.members import Indexes, Member
 
 _BLOCK_CELLS = 1 << 18
+_FEW_LEAVES = 1 << 12
+"""For so few, exact totals cost less than the bounds that tell when they are needed."""
+_NEGLIGIBLE_ERRORS = {4: 2.0**-17, 8: 1e-10}
+"""By the size of the answers' floats. These bound the worst case, which is over ten times the usual one."""
 _ON_MARGIN = Decision(on_margin=True)
 
 
@@ -44,6 +49,10 @@ class MemberRunner:
     def class_indexes(self, engine: Engine, rows: Array) -> Indexes:
         return to_host(engine, self._tie_breaker.class_indexes(engine, rows, None, self.model.answers.decision))
 
+    def error(self, dtype: np.dtype[Any]) -> float:
+        """Of its margins, apart from any linear leaves."""
+        return self._rule(_ON_MARGIN, dtype).error
+
     def totals(self, engine: Engine, rows: Array) -> Estimate:
         response, rule = self.model.ensemble.response, self._rule(_ON_MARGIN, rows.dtype)
         error: Any = rule.error
@@ -56,15 +65,16 @@ class MemberRunner:
 
     def exact_totals(self, engine: Engine, rows: Array, member: Member) -> Estimate:
         ensemble = self.model.ensemble
-        if rows.dtype != np.float64:
+        if rows.dtype != np.float64 and not ensemble.response.sums_in_float32:
             rows = self.model.features.keep_missing(to_float64(engine, rows), rows.dtype)
         step = max(1, _BLOCK_CELLS // (ensemble.n_trees * ensemble.leaf_width + 1))
-        parts = (rows[start : start + step] for start in range(0, max(1, len(rows)), step))
-        totals = [member.added_in_order(ensemble, to_host(engine, engine.per_tree(part))) for part in parts]
-        return Estimate(np.concatenate(totals), 0.0)
+        if len(rows) <= step:
+            return Estimate(member.added_in_order(ensemble, to_host(engine, engine.per_tree(rows))))
+        parts = (self.exact_totals(engine, rows[start : start + step], member) for start in range(0, len(rows), step))
+        return Estimate(np.concatenate([part.values for part in parts]))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class MemberBlock:
     """The `Block` of `model.members`: some rows, as each member's engine reads them."""
 
@@ -75,8 +85,10 @@ class MemberBlock:
     """The numbers of those that it stands for, if not all."""
     is_exact: bool = False
 
-    def __len__(self) -> int:
-        return len(self.rows[0] if self.picked is None else self.picked)
+    @property
+    def tolerance(self) -> float:
+        errors = (runner.error(rows.dtype) for runner, rows in zip(self.runners, self.rows, strict=True))
+        return max(_NEGLIGIBLE_ERRORS[self.dtype.itemsize], *errors)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -111,6 +123,8 @@ class MembersRunner:
         runners = [runner, *(Runner(model, runner.choice) for model in self._models[1:])]
         self._members = [MemberRunner(*pair) for pair in zip(self._models, runners, strict=True)]
         self._is_direct = all(model.features.takes_matrices_as_they_are for model in self._models)
+        self._few_rows = _FEW_LEAVES // max(1, *(m.ensemble.n_trees * m.ensemble.leaf_width for m in self._models))
+        self._compiled = [with_kernels(model, runner.engine.name) for model in self._models]
         first_of: dict[Any, int] = {}
         self._reader = [first_of.setdefault(_way_of_reading(model), i) for i, model in enumerate(self._models)]
         """For each member, the first that makes the same of a caller's rows."""
@@ -127,16 +141,19 @@ class MembersRunner:
         with engine.activate():
             rows = engine.adopt(X)
             if self._is_direct and rows.dtype in FLOATS and rows.shape[1:] == (self._models[0].features.n_inputs,):
-                answers = function(MemberBlock(self._models, self._members, [rows] * len(self._members)))
+                answers = function(self._block([rows] * len(self._members)))
             else:
                 answers = self._run_on_host(engine.to_host(rows), function)
             return engine.to_device(answers) if answers.dtype.kind in "biuf" else answers
 
+    def _block(self, rows: list[Array]) -> MemberBlock:
+        return MemberBlock(self._models, self._members, rows, is_exact=len(rows[0]) <= self._few_rows)
+
     def _run_on_host(self, X: Any, function: Callable[[MemberBlock], NDArray[Any]]) -> NDArray[Any]:
-        opened = {reader: row_blocks(X, self._models[reader]) for reader in dict.fromkeys(self._reader)}
+        opened = {reader: row_blocks(X, self._compiled[reader]) for reader in dict.fromkeys(self._reader)}
         n_rows, out, done = opened[0][0], None, 0
         for blocks in _in_step({reader: blocks for reader, (_, blocks) in opened.items()}):
-            part = function(MemberBlock(self._models, self._members, [blocks[reader] for reader in self._reader]))
+            part = function(self._block([blocks[reader] for reader in self._reader]))
             if len(part) == n_rows:
                 return part
             if out is None:

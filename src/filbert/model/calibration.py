@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from filbert.model.assemble import require
 from filbert.model.ensemble import Doubles
+from filbert.process.preparing import prepared_property
 
 Floats = NDArray[np.floating[Any]]
 
@@ -21,30 +22,38 @@ _LEAST_PROBABILITY = 1e-12
 class Estimate(NamedTuple):
     values: Floats
     """(rows, columns), in the precision that the trained object gives them in."""
-    error: Any
-    """The most that any of a row's values differs from the trained object's: a number, or (rows, 1) of them."""
+    error: Any = None
+    """The most that each differs from the trained object's, as anything that broadcasts. None if they are exact."""
+
+    def column(self, place: int) -> "Estimate":
+        values, error = self
+        return Estimate(values[:, place, None], error[:, place, None] if np.shape(error)[1:] > (1,) else error)
 
 
 def c_exp(x: Floats) -> Floats:
     """The C library's `exp` or `expf`, to the last bit. NumPy calls them only for complex numbers."""
-    with np.errstate(all="ignore"):
-        return np.exp(x.astype(np.result_type(x.dtype, np.complex64))).real
+    return np.exp(x.astype(np.complex64 if x.itemsize == 4 else np.complex128)).real
 
 
 def sigmoid(x: Floats, is_exact: bool) -> Floats:
     return 1 / (1 + (c_exp if is_exact else np.exp)(-x))
 
 
+def largest_in_rows(x: Any) -> Any:
+    """As a column. Along so short an axis, NumPy's own reduction is many times slower than along the other."""
+    return np.asfortranarray(x).max(axis=1, keepdims=True) if np.ndim(x) else x
+
+
 def numpy_softmax(x: Floats) -> Floats:
     """As scikit-learn and SciPy compute it."""
-    powers = np.exp(x - x.max(axis=1, keepdims=True))
+    powers = np.exp(x - largest_in_rows(x))
     return powers / powers.sum(axis=1, keepdims=True)
 
 
 def _moved_by_odds(probabilities: Floats, log_factor: Any) -> Floats:
     """How far probabilities can move if their odds change by at most a factor."""
-    # Rounding can make a probability 0 or 1 that is not; the cap keeps a vast factor from hiding behind that.
-    return np.where(log_factor < 1, probabilities * (1 - probabilities) * np.expm1(log_factor), 1)
+    # Rounding can make a probability 0 or 1 that is not, and a vast factor must not hide behind that.
+    return np.where(log_factor < 1, probabilities * (1 - probabilities) * np.expm1(log_factor), np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +74,10 @@ class Platt:
         """For each column, 1 if the probability rises with the score, and otherwise -1."""
         return np.where(self.slopes > 0, -1.0, 1.0)
 
-    def apply(self, scores: Estimate, is_exact: bool) -> tuple[Floats, Floats]:
-        """The values, and the error of each."""
-        dtype = np.float64 if self.widens else scores.values.dtype
-        values = sigmoid(-(self.slopes.astype(dtype) * scores.values + self.intercepts.astype(dtype)), is_exact)
-        return values, _moved_by_odds(values, np.abs(self.slopes) * scores.error)
+    def apply(self, scores: Estimate) -> Estimate:
+        (x, error), dtype = scores, np.float64 if self.widens else scores.values.dtype
+        values = sigmoid(-(self.slopes.astype(dtype) * x + self.intercepts.astype(dtype)), error is None)
+        return Estimate(values, None if error is None else _moved_by_odds(values, np.abs(self.slopes) * error))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,26 +98,37 @@ class Isotonic:
     def directions(self) -> Doubles:
         return np.ones(len(self.knots))
 
-    def apply(self, scores: Estimate, is_exact: bool) -> tuple[Floats, Floats]:
-        values, errors = np.empty(scores.values.shape), np.zeros(scores.values.shape)
-        for column, (knots, heights) in enumerate(zip(self.knots, self.heights, strict=True)):
-            x = scores.values[:, column, None].astype(np.float64)
-            if is_exact:
-                values[:, column, None] = (_float32_lines if self.in_float32 else np.interp)(x, knots, heights)
-            else:
-                low, high = (np.interp(edge, knots, heights) for edge in (x - scores.error, x + scores.error))
-                errors[:, column, None] = high - low
-                values[:, column, None] = np.interp(x, knots, heights)
-        return values, errors
+    def apply(self, scores: Estimate) -> Estimate:
+        values = np.empty(scores.values.shape)
+        errors = None if scores.error is None else np.empty(values.shape)
+        interpolate = _float32_lines if errors is None and self.in_float32 else np.interp
+        for place, (knots, heights) in enumerate(zip(self.knots, self.heights, strict=True)):
+            x, error = scores.column(place)
+            values[:, place, None] = interpolate(x.astype(np.float64), knots, heights)
+            if errors is not None:
+                line, (ends, slopes) = knots.searchsorted(x), self._lines[place]
+                # Beside a knot, the last bit decides whether a row ties with all those on the level stretch.
+                is_clear = np.minimum(x - ends[line], ends[1:][line] - x) > error
+                errors[:, place, None] = np.where(is_clear, slopes[line] * error, np.inf)
+        return Estimate(values, errors)
+
+    @prepared_property
+    def _lines(self) -> list[tuple[Doubles, Doubles]]:
+        """For each column, the ends and slopes of its lines, with the two that lie beyond the knots."""
+        return [
+            (np.pad(knots, 1, constant_values=(-np.inf, np.inf)), np.pad(np.diff(heights) / np.diff(knots), 1))
+            for knots, heights in zip(self.knots, self.heights, strict=True)
+        ]
 
 
 def _float32_lines(x: Doubles, knots: Doubles, heights: Doubles) -> Floats:
     """SciPy leaves doubles to `np.interp`, but in float32 it reaches a knot by way of the line that ends there."""
     if len(knots) == 1:
         return np.full(x.shape, heights[0])
-    at, xs, ys = (values.astype(np.float32) for values in (x.clip(knots[0], knots[-1]), knots, heights))
-    start = np.maximum(np.searchsorted(xs, at), 1) - 1
-    return (np.diff(ys) / np.diff(xs))[start] * (at - xs[start]) + ys[start]
+    xs, ys = knots.astype(np.float32), heights.astype(np.float32)
+    at = np.minimum(np.maximum(x.astype(np.float32), xs[0]), xs[-1])
+    start = xs[1:].searchsorted(at)
+    return ((ys[1:] - ys[:-1]) / (xs[1:] - xs[:-1]))[start] * (at - xs[start]) + ys[start]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,23 +140,28 @@ class OneVsRest:
     """The class of each curve. A fold may have seen only some."""
     n_classes: int
 
+    @property
+    def method(self) -> str:
+        return "sigmoid" if isinstance(self.curves, Platt) else "isotonic"
+
     def __post_init__(self) -> None:
         n_curves, are_inside = len(self.curves.directions), all(0 <= each < self.n_classes for each in self.classes)
         fits = self.classes == (1,) if self.n_classes == 2 else are_inside
         require(fits and 0 < n_curves == len(self.classes), "a calibrator's curves do not fit its classes")
 
-    def calibrate(self, scores: Estimate, is_exact: bool) -> Estimate:
-        values, errors = self.curves.apply(scores, is_exact)
+    def calibrate(self, scores: Estimate) -> Estimate:
+        values, error = self.curves.apply(scores)
         shares = np.zeros((len(values), self.n_classes))
         if self.n_classes == 2:
             shares[:, 1:] = values
             shares[:, 0] = 1 - shares[:, 1]
-            error = errors
         else:
             shares[:, self.classes] = values
-            total, moved = shares.sum(axis=1, keepdims=True), errors.sum(axis=1, keepdims=True)
+            total = shares.sum(axis=1, keepdims=True)
             shares = np.where(total == 0, 1 / self.n_classes, shares / total)
-            error = np.where(moved < total, moved / (total - moved), moved > 0)
+            if error is not None:
+                moved = error.sum(axis=1, keepdims=True)
+                error = np.where(moved < total, moved / (total - moved), np.where(moved == 0, 0, np.inf))
         # Rounding can carry a line past its end.
         return Estimate(np.minimum(shares, 1), error)
 
@@ -148,17 +172,19 @@ class Temperature:
 
     scale: float
     takes_logarithms: bool
+    method = "temperature"
 
     def __post_init__(self) -> None:
         require(0 < self.scale < np.inf, "a calibrator's temperature is not a positive number")
 
-    def calibrate(self, scores: Estimate, is_exact: bool) -> Estimate:
-        logits, error = scores
-        if logits.shape[1] == 1:
-            logits = np.concatenate([1 - logits if self.takes_logarithms else -logits, logits], axis=1)
+    def calibrate(self, scores: Estimate) -> Estimate:
+        x, error = scores
+        if x.shape[1] == 1:
+            x = np.concatenate([1 - x if self.takes_logarithms else -x, x], axis=1)
+        logits = np.log(x + x.dtype.type(_LEAST_PROBABILITY)) if self.takes_logarithms else x
+        values = numpy_softmax(x.dtype.type(self.scale) * logits)
+        if error is None:
+            return Estimate(values)
         if self.takes_logarithms:
-            least = logits.min(axis=1, keepdims=True).astype(np.float64)
-            error = np.log1p(error / (np.maximum(least - error, 0) + _LEAST_PROBABILITY))
-            logits = np.log(logits + logits.dtype.type(_LEAST_PROBABILITY))
-        values = numpy_softmax(logits.dtype.type(self.scale) * logits)
-        return Estimate(values, _moved_by_odds(values, 2 * self.scale * error).max(axis=1, keepdims=True))
+            error = np.log1p(error / (np.maximum(x - error, 0) + _LEAST_PROBABILITY))
+        return Estimate(values, largest_in_rows(_moved_by_odds(values, 2 * self.scale * largest_in_rows(error))))

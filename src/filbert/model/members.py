@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from filbert.errors import UnsupportedModelError
 from filbert.model.answers import Task
 from filbert.model.assemble import require
-from filbert.model.calibration import Estimate, Floats, c_exp, numpy_softmax, sigmoid
+from filbert.model.calibration import Estimate, Floats, c_exp, largest_in_rows, numpy_softmax, sigmoid
 from filbert.model.ensemble import Doubles, Ensemble
 from filbert.model.features import Features
 from filbert.model.links import Link, apply_link
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 Indexes = NDArray[np.int64]
 
-_STEEPEST = {Link.IDENTITY: 1.0, Link.SIGMOID: 0.25, Link.SOFTMAX: 0.5}
-"""The most that a value moves for each unit that the link's inputs do."""
 _ROUNDINGS = 32
 """More than a link function or a calibrator takes."""
+_HEADROOM = 1 / 8
+"""Toward 1 a probability's rounding outgrows what its margin can move it by, and a calibrator may magnify that too."""
 
 
 def rounding_in(values: Floats) -> float:
@@ -37,8 +37,8 @@ class Block(Protocol):
     def models(self) -> tuple["Model", ...]: ...
 
     @property
-    def is_exact(self) -> bool:
-        """Whether trees are added in their library's own order and precision, which takes several times as long."""
+    def tolerance(self) -> float:
+        """The error that a forest's margins may have with no wrapper around it."""
 
     def totals(self, member: "Member") -> Estimate:
         """The member's margins, before a forest that averages its trees has divided them."""
@@ -46,7 +46,7 @@ class Block(Protocol):
     def class_indexes(self, member: "Member") -> Indexes: ...
 
     def exactly(self, rows: NDArray[Any]) -> "Block":
-        """The exact block of the rows with these numbers."""
+        """The rows with these numbers, whose trees are added in their library's own order and precision: slowly."""
 
 
 class Term(NamedTuple):
@@ -75,6 +75,9 @@ class Outline:
 class Part:
     """A member, or a wrapper around other parts. Its methods stand for scikit-learn's; `outline` says which apply."""
 
+    def describe(self) -> str:
+        raise NotImplementedError
+
     def outline(self, models: tuple["Model", ...]) -> Outline:
         """Raises a ModelError unless it fits its members."""
         raise NotImplementedError
@@ -91,9 +94,9 @@ class Part:
         """(rows, targets). Unless a part knows better, each row's first largest probability."""
         values, error = self.values(block)
         chosen = values.argmax(axis=1)[:, None]
-        if not block.is_exact:
-            contenders = values >= values.max(axis=1, keepdims=True).astype(np.float64) - 2 * error
-            if len(near_ties := np.flatnonzero(contenders.sum(axis=1) != 1)):
+        if error is not None:
+            contenders = values >= largest_in_rows(values).astype(np.float64) - 2 * largest_in_rows(error)
+            if len(near_ties := np.flatnonzero(np.asfortranarray(contenders).sum(axis=1) != 1)):
                 chosen[near_ties] = self.class_indexes(block.exactly(near_ties))
         return chosen
 
@@ -112,6 +115,9 @@ class Member(Part):
     is_given_arrays: bool = False
     """Whether its wrapper turns a frame into an array of its values first."""
 
+    def describe(self) -> str:
+        return "a forest"
+
     def features_of(self, model: "Model") -> Features:
         if not self.is_given_arrays:
             return model.features
@@ -122,7 +128,7 @@ class Member(Part):
         answers, response = models[self.index].answers, models[self.index].ensemble.response
         if answers.task is Task.ANOMALY or len(answers.classes) > 1:
             raise UnsupportedModelError("a wrapper around an isolation forest or several targets' classes")
-        if answers.is_classifier and response.link not in _STEEPEST:
+        if answers.is_classifier and response.link not in (Link.IDENTITY, Link.SIGMOID, Link.SOFTMAX):
             raise UnsupportedModelError("a wrapper around a classifier whose objective gives no probabilities")
         return Outline(
             members=(self,),
@@ -138,12 +144,20 @@ class Member(Part):
         model = block.models[self.index]
         (margins, error), response = self._margins(block), model.ensemble.response
         if not model.answers.is_classifier:
-            # No class depends on a regressor's last bits.
-            return Estimate(model.answers.adjusted(apply_link(response.link, response.link_scale, margins)), 0.0)
-        values = self._linked(response.link, margins * margins.dtype.type(response.link_scale), block.is_exact)
-        if values.shape[1] == 1:
-            values = np.concatenate([1 - values, values], axis=1)
-        return Estimate(values, error * abs(response.link_scale) * _STEEPEST[response.link] + rounding_in(values))
+            # Hardly anything depends on a regressor's last bits, so it keeps no account of them.
+            values = model.answers.adjusted(apply_link(response.link, response.link_scale, margins))
+            return Estimate(values, None if error is None else np.inf)
+        link, scale, is_lone = response.link, response.link_scale, model.answers.has_lone_scores
+        values = self._linked(link, margins if scale == 1 else margins * margins.dtype.type(scale), error is None)
+        if error is not None:
+            if link is not Link.IDENTITY:
+                odds = np.expm1(error * abs(scale) * (2 if link is Link.SOFTMAX else 1))
+                own = values[:, -1:] if is_lone else values
+                error = own * (1 - own + _HEADROOM) * odds
+            error = error + rounding_in(values)
+        return Estimate(
+            np.concatenate([1 - values, values], axis=1) if is_lone and values.shape[1] == 1 else values, error
+        )
 
     def decisions(self, block: Block) -> Estimate:
         return block.totals(self) if self.decision_is_total else self._margins(block)
@@ -151,21 +165,26 @@ class Member(Part):
     def class_indexes(self, block: Block) -> Indexes:
         return block.class_indexes(self)
 
-    def added_in_order(self, ensemble: Ensemble, leaves: Doubles) -> Floats:
+    def added_in_order(self, ensemble: Ensemble, leaves: Floats) -> Floats:
         """The library's own totals, for (rows, trees, width) leaves."""
         response = ensemble.response
-        totals = np.zeros((len(leaves), ensemble.n_outputs), np.float32 if response.sums_in_float32 else np.float64)
-        if not self.adds_base_last:
-            totals[:] = response.base * response.divisor
-        outputs = (ensemble.trees.output[:, None] + np.arange(ensemble.leaf_width)).ravel()
-        places = np.arange(0, totals.size, ensemble.n_outputs)[:, None] + outputs
-        # Unlike a sum, this adds one term at a time.
-        np.add.at(totals.ravel(), places.ravel(), leaves.astype(totals.dtype, copy=False).ravel())
-        return totals + response.base * response.divisor if self.adds_base_last else totals
+        base, dtype = response.base * response.divisor, np.float32 if response.sums_in_float32 else np.float64
+        start = (0 * response.divisor if self.adds_base_last else base).astype(dtype)
+        if ensemble.leaf_width == ensemble.n_outputs and ensemble.n_trees:
+            terms = leaves.transpose(1, 0, 2).astype(dtype, "C")
+            terms[0] += start
+            # NumPy adds one term at a time, except along the axis that is fastest in memory.
+            totals = terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
+        else:
+            totals = np.tile(start, (len(leaves), 1))
+            outputs = (ensemble.trees.output[:, None] + np.arange(ensemble.leaf_width)).ravel()
+            places = np.arange(0, totals.size, ensemble.n_outputs)[:, None] + outputs
+            np.add.at(totals.ravel(), places.ravel(), leaves.astype(dtype, copy=False).ravel())
+        return totals + base if self.adds_base_last else totals
 
     def _margins(self, block: Block) -> Estimate:
         (totals, error), divisor = block.totals(self), block.models[self.index].ensemble.response.divisor
-        return Estimate(totals / divisor.astype(totals.dtype), error / divisor.min())
+        return Estimate(totals / divisor.astype(totals.dtype), None if error is None else error / divisor.min())
 
     def _linked(self, link: Link, x: Floats, is_exact: bool) -> Floats:
         if link is Link.IDENTITY:
@@ -176,5 +195,5 @@ class Member(Part):
             return sigmoid(x, is_exact)
         if not is_exact:
             return numpy_softmax(x)
-        powers = c_exp(x - x.max(axis=1, keepdims=True))
+        powers = c_exp(x - largest_in_rows(x))
         return powers / powers.cumsum(axis=1, dtype=np.float64)[:, -1:].astype(x.dtype)

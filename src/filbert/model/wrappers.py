@@ -5,7 +5,9 @@ bound for that error. Wherever it could change a class, or a calibrator would ma
 again from exact scores.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,12 +20,14 @@ from filbert.model.members import Block, Indexes, Outline, Part, rounding_in
 if TYPE_CHECKING:
     from filbert.model.model import Model
 
-_MOST_MAGNIFIED = 4
-_NEGLIGIBLE_ERROR = 1e-10
-
 
 def _scores(part: Part, block: Block, on_decision: bool) -> Estimate:
     return part.decisions(block) if on_decision else part.values(block)
+
+
+def _described(parts: tuple[Part, ...]) -> str:
+    counts = Counter(part.describe() for part in parts)
+    return "(" + ", ".join(f"{count} x {text}" for text, count in counts.items()) + ")"
 
 
 def _outline_of_classifier(part: Part, models: tuple["Model", ...], on_decision: bool, wrapper: str) -> Outline:
@@ -42,6 +46,9 @@ class Calibrated(Part):
     part: Part
     on_decision: bool
     calibrator: OneVsRest | Temperature
+
+    def describe(self) -> str:
+        return f"{self.calibrator.method} calibration of {self.part.describe()}"
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         inner = _outline_of_classifier(self.part, models, self.on_decision, "CalibratedClassifierCV")
@@ -65,13 +72,11 @@ class Calibrated(Part):
 
     def values(self, block: Block) -> Estimate:
         scores = _scores(self.part, block, self.on_decision)
-        if scores.values.shape[1] == 2:
-            scores = Estimate(scores.values[:, 1:], scores.error)
-        values, error = self.calibrator.calibrate(scores, block.is_exact)
-        if not block.is_exact:
-            is_small = error <= _MOST_MAGNIFIED * scores.error + _NEGLIGIBLE_ERROR
-            if len(magnified := np.flatnonzero(~is_small)):
-                values[magnified], error[magnified] = self.values(block.exactly(magnified)).values, 0
+        values, error = self.calibrator.calibrate(scores.column(1) if scores.values.shape[1] == 2 else scores)
+        if error is None:
+            return Estimate(values)
+        if len(magnified := np.flatnonzero(~(error <= block.tolerance))):
+            values[magnified], error[magnified] = self.values(block.exactly(magnified)).values, 0
         return Estimate(values, error + rounding_in(scores.values))
 
 
@@ -83,6 +88,9 @@ class Mean(Part):
     weights: tuple[float, ...] | None = None
     widens: bool = True
     """Whether float32 scores are added as doubles."""
+
+    def describe(self) -> str:
+        return self.parts[0].describe() if len(self.parts) == 1 else f"the mean of {_described(self.parts)}"
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         outlines = [part.outline(models) for part in self.parts]
@@ -118,9 +126,11 @@ class Mean(Part):
         if self.weights is not None:
             stack *= np.array(weights, dtype)[:, None, None]
         divisor = dtype(len(stack)) if self.weights is None else np.array(weights, dtype).sum()
-        error = sum(abs(weight) * each.error for weight, each in zip(weights, estimates, strict=True))
         # Unlike a sum, this keeps its order whatever the shape.
-        values = stack.cumsum(axis=0)[-1] / divisor
+        values = reduce(np.add, stack) / divisor
+        if estimates[0].error is None:
+            return Estimate(values)
+        error = sum(abs(weight) * each.error for weight, each in zip(weights, estimates, strict=True))
         return Estimate(values, error / abs(float(divisor)) + len(stack) * rounding_in(values))
 
 
@@ -135,6 +145,10 @@ class Thresholded(Part):
     widens: bool
     """Whether float32 scores are compared as doubles. Otherwise the threshold is rounded."""
 
+    def describe(self) -> str:
+        score = "decision function" if self.on_decision else "probability"
+        return f"class {self.positive} from a {score} of {self.threshold:.6g}, by {self.part.describe()}"
+
     def outline(self, models: tuple["Model", ...]) -> Outline:
         inner = _outline_of_classifier(self.part, models, self.on_decision, "a decision threshold")
         fits = inner.n_classes == (2,) and self.positive in (0, 1) and not np.isnan(self.threshold)
@@ -148,12 +162,13 @@ class Thresholded(Part):
         return self.part.decisions(block)
 
     def class_indexes(self, block: Block) -> Indexes:
-        scores, error = _scores(self.part, block, self.on_decision)
-        scores = (scores if self.positive else -scores) if self.on_decision else scores[:, self.positive, None]
+        estimate = _scores(self.part, block, self.on_decision)
+        scores, error = estimate if self.on_decision else estimate.column(self.positive)
+        scores = -scores if self.on_decision and not self.positive else scores
         threshold = self.threshold if self.widens else float(scores.dtype.type(self.threshold))
         gap = scores.astype(np.float64) - threshold
         chosen = ((gap >= 0) == bool(self.positive)).astype(np.int64)
-        if not block.is_exact and len(near_ties := np.flatnonzero(~(np.abs(gap) > error))):
+        if error is not None and len(near_ties := np.flatnonzero(~(np.abs(gap) > error))):
             chosen[near_ties] = self.class_indexes(block.exactly(near_ties))
         return chosen
 
@@ -163,6 +178,9 @@ class Targets(Part):
     """An estimator for each target. Classifiers have an equal run of outputs each, padded with zeros."""
 
     parts: tuple[Part, ...]
+
+    def describe(self) -> str:
+        return f"a target for each of {_described(self.parts)}"
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         outlines = [part.outline(models) for part in self.parts]
@@ -188,7 +206,7 @@ class Targets(Part):
         values = np.zeros((n_rows, run * len(estimates)))
         for target, each in enumerate(estimates):
             values[:, target * run :][:, : each.values.shape[1]] = each.values
-        return Estimate(values, sum(each.error for each in estimates))
+        return Estimate(values, None if estimates[0].error is None else np.inf)
 
     def class_indexes(self, block: Block) -> Indexes:
         return np.concatenate([part.class_indexes(block) for part in self.parts], axis=1)

@@ -15,6 +15,7 @@ def widens(operand: Any) -> bool:
     return (np.zeros(1, np.float32) + operand).dtype != np.float32
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
     fitted, n_classes = fold.calibrators, len(fold.classes)
     if fold.method == "temperature":
@@ -22,7 +23,7 @@ def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
             raise UnsupportedModelError("a fold of CalibratedClassifierCV lacks a class, which its temperature needs")
         temperature = Temperature(float(fitted[0].beta_), takes_logarithms=not on_decision)
         scores = np.stack([_PROBES, 1 - _PROBES], axis=1)[:17] if temperature.takes_logarithms else _PROBES[:, None]
-        _check(temperature.calibrate(Estimate(scores, 0.0), is_exact=True).values, fitted[0].predict(scores), fold)
+        _check(temperature.calibrate(Estimate(scores)).values, fitted[0].predict(scores), fold)
         return temperature
 
     curves: Platt | Isotonic
@@ -35,7 +36,7 @@ def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
         curves = Isotonic(knots, heights, in_float32=fitted[0].X_thresholds_.dtype == np.float32)
     else:
         raise UnsupportedModelError(f"CalibratedClassifierCV's method {fold.method!r:.40} is not supported")
-    values, _ = curves.apply(Estimate(np.repeat(_PROBES[:, None], len(fitted), axis=1), 0.0), is_exact=True)
+    values, _ = curves.apply(Estimate(np.repeat(_PROBES[:, None], len(fitted), axis=1)))
     _check(values, np.stack([each.predict(_PROBES) for each in fitted], axis=1), fold)
     classes = np.searchsorted(fold.classes, fold.estimator.classes_)[: len(fitted)]
     return OneVsRest(curves, (1,) if n_classes == 2 else tuple(classes.tolist()), n_classes)
