@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,12 @@ class Objects(Column):
 
     def values(self, rows: slice, coder: Coder) -> Values:
         values, null = self._cells[rows].tolist(), pandas_null()
-        if null is not None and type(null) in set(map(type, values)):
+        kinds = set(map(type, values))
+        # Hashing costs more than finding the distinct values. Among other kinds, 1 would pass for 1.0.
+        if coder.is_open and kinds in ({str}, {int}) and len(values) > _FEW_ROWS:
+            place_of = dict(zip(dict.fromkeys(values), count(), strict=False))
+            return list(place_of), np.fromiter(map(place_of.__getitem__, values), np.intp, len(values))
+        if null is not None and type(null) in kinds:
             values = [coder.null if value is null else value for value in values]
         return _spelt_out(values, coder) if self._spells else values, None
 

@@ -14,12 +14,12 @@ from filbert.readers.sources import check_size
 
 MAX_FILES = 10_000
 MAX_GROWTH = 200
-"""Models unpack to between 3 and 50 times their packed size, and a run of one byte to 1,000 times."""
+"""Far more than models shrink by, and far less than the 1,000 times that a run of one byte does."""
 SMALL_BYTES = 64 << 20
 """Up to this size, an archive may have grown by any factor."""
 
 _GZIP, _ZIP, _TAR, _TAR_OFFSET = b"\x1f\x8b", b"PK\x03\x04", b"ustar", 257
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError)
 
 
 def is_archive(path: Path) -> bool:
@@ -33,16 +33,12 @@ def is_archive(path: Path) -> bool:
 def read_archive(path: Path) -> dict[str, bytes]:
     """Its regular files by name. Links are not followed."""
     check_size(path, "it")
-    limit = unpacked_limit(path.stat().st_size)
+    limit = min(limits.MAX_MODEL_BYTES, max(SMALL_BYTES, MAX_GROWTH * path.stat().st_size))
     with path.open("rb") as file:
         try:
             return _read_zip(file, limit) if _starts_with(file, _ZIP) else _read_tar(_unzipped(file), limit)
         except _DAMAGE as error:
             raise _damaged(error) from error
-
-
-def unpacked_limit(packed_bytes: int) -> int:
-    return min(limits.MAX_MODEL_BYTES, max(SMALL_BYTES, MAX_GROWTH * packed_bytes))
 
 
 def check_unpacked(size: int, limit: int) -> None:

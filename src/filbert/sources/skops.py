@@ -13,7 +13,7 @@ from typing import Any
 
 from filbert.errors import ModelError, UnsupportedModelError, listed
 from filbert.readers.estimators import installed_release
-from filbert.sources.archives import check_unpacked, unpacked_limit
+from filbert.sources.archives import check_unpacked
 
 SCHEMA = "schema.json"
 
@@ -34,6 +34,7 @@ _TRUSTED = {
         r"sklearn\.utils\._metadata_requests\.(Method)?MetadataRequest",
     ),
     "DictNode": (r"collections\.OrderedDict", r"sklearn\.utils\._bunch\.Bunch"),
+    "TypeNode": (r"collections\.OrderedDict",),
     "DTypeNode": (r"numpy\.dtype",),
     "TreeNode": (r"sklearn\.tree\._tree\.Tree",),
     # HistGradientBoosting keeps a partial of check_array; searches and selectors keep what they scored with.
@@ -98,8 +99,8 @@ def _roles(files: Mapping[str, bytes]) -> dict[str, set[str]]:
         return node
 
     json.loads(files[SCHEMA], object_hook=note)
-    # An array is read again for each object that names it.
-    check_unpacked(sum(len(files[name]) for _, name in set(arrays)), unpacked_limit(sum(map(len, files.values()))))
+    # skops writes a file for each array, but would read one again for every object that names it.
+    check_unpacked(sum(len(files[name]) for _, name in set(arrays)), 2 * sum(map(len, files.values())))
     return roles
 
 
