@@ -144,11 +144,6 @@ def histogram_with(categories):
     return ensemble.HistGradientBoostingRegressor(max_iter=1).fit(frame, data.VALUE)
 
 
-def catboost_with_an_infinite_border():
-    rows = np.where(data.BINARY, -np.inf, 1.0)[:, None]
-    return catboost.CatBoostRegressor(**QUIET_CATBOOST).fit(rows, data.VALUE)
-
-
 def catboost_with(**features):
     frame = pd.DataFrame({"number": data.NOISE, "word": data.WORD, "vector": list(data.VALUES)})
     columns = ["number", *next(iter(features.values()))]
@@ -164,7 +159,6 @@ def fit(estimator):
     [
         (lambda: fit(xgb.XGBRegressor(booster="gblinear", n_estimators=1)), "gblinear"),
         (lambda: fit(lgb.LGBMRegressor(n_estimators=1, pred_early_stop=True, verbose=-1)), "pred_early_stop"),
-        (lambda: catboost_with(cat_features=["word"]), "categorical features"),
         (lambda: catboost_with(embedding_features=["vector"]), "embedding features"),
         (lambda: fit(ensemble.AdaBoostRegressor(n_estimators=1)), "AdaBoostRegressor"),
         (
@@ -178,7 +172,6 @@ def fit(estimator):
         (lambda: shifted(catboost.CatBoostRegressor, **QUIET_CATBOOST), "overrides CatBoost's predict"),
         (lambda: histogram_with(pd.period_range("2020-01", periods=3, freq="M")), "categories of type Period"),
         (lambda: histogram_with(pd.interval_range(0, 3)), "categories of type Interval"),
-        (catboost_with_an_infinite_border, "cannot save it as JSON.*inf"),
         (lambda: xgb.DMatrix(data.DENSE), "neither a booster nor an estimator"),
         (lambda: b"tree\n", "expected a path"),
         (lambda: None, "expected a path"),
@@ -225,8 +218,6 @@ def with_catboost_features(path, key):
         (lambda path: path.write_bytes(gzip.compress(b"tree\n")), "compressed"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"),
         (lambda path: trained("xgb_binary").source.get_booster().dump_model(path, dump_format="json"), "dump"),
-        (lambda path: trained("cat_binary").source.save_model(path), 'format="json"'),
-        (lambda path: catboost_with(cat_features=["word"]).save_model(path, format="json"), "categorical features"),
         (lambda path: with_catboost_features(path, "text_features"), "text features"),
         (lambda path: path.write_text(with_objective("reg:later")), "objective 'reg:later'"),
     ],

@@ -3,33 +3,23 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
+from filbert.errors import EngineUnusableError
 from filbert.model import Model
 from filbert.model.counters import Counters
 from filbert.model.derivation import Chain, Derivation, Dtypes
 from filbert.model.ensemble import Doubles
-from filbert.process.preparing import prepared_property
+from filbert.process.preparing import PREPARING
 
 logger = logging.getLogger("filbert")
 
 
 @dataclass(frozen=True, eq=False)
 class _CompiledCounters(Counters):
-    n_inputs: int
+    kernel: Callable[[Doubles], Doubles]
 
     def derive(self, rows: Doubles, dtypes: Dtypes) -> Doubles:
-        return self._derive(rows)
-
-    @prepared_property
-    def _derive(self) -> Callable[[Doubles], Doubles]:
-        try:
-            from filbert.engines.cpu.counters.plan import compiled_derive
-
-            return compiled_derive(self, self.n_inputs)
-        except Exception as error:  # Whatever Numba raises, NumPy's answers are whole.
-            logger.warning("looking up categories with NumPy, since their kernel cannot start: %s", error)
-            return partial(Counters.derive, self, dtypes=None)
+        return self.kernel(rows)
 
 
 def with_kernels(model: Model, engine_name: str) -> Model:
@@ -43,6 +33,13 @@ def with_kernels(model: Model, engine_name: str) -> Model:
 def _compiled(derivation: Derivation, n_inputs: int) -> Derivation:
     if isinstance(derivation, Chain):
         return Chain(_compiled(derivation.first, n_inputs), _compiled(derivation.second, derivation.first.n_features))
-    if isinstance(derivation, Counters):
-        return _CompiledCounters(derivation.numbers, derivation.lookups, derivation.n_features, n_inputs)
-    return derivation
+    if not isinstance(derivation, Counters):
+        return derivation
+    with PREPARING:
+        from filbert.engines.cpu.counters.plan import compiled_derive
+    try:
+        kernel = compiled_derive(derivation, n_inputs)
+    except EngineUnusableError as error:
+        logger.warning("looking up categories with NumPy, not with their kernel: %s", error)
+        return derivation
+    return _CompiledCounters(derivation.numbers, derivation.lookups, derivation.n_features, kernel)

@@ -1,7 +1,7 @@
 """CatBoost's categories. It keeps no list of them: a value's code is a hash of its text, whatever the value."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -31,9 +31,16 @@ class HashCoder(Coder):
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
         try:
-            return np.array([_code(value) for value in values], np.float64)
+            texts = [value if type(value) is str else _text(value) for value in values]
+            gaps = [place for place, text in enumerate(texts) if text is None]
+            for place in gaps:
+                texts[place] = ""
+            codes = _hashes(texts).astype(np.float64)
         except UnicodeEncodeError as error:
             raise InputError(f"holds {error.object!r:.60}, which is not valid Unicode") from None
+        if gaps:
+            codes[gaps] = np.nan
+        return codes
 
     def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
         distinct, place = np.unique(cells, return_inverse=True)
@@ -70,16 +77,21 @@ class HashCoder(Coder):
         return int(cell)
 
 
-def _code(value: Any) -> float:
-    if not isinstance(value, str | bytes):
-        if value is None or (isinstance(value, float | np.floating) and value != value):
-            return np.nan
-        if not (isinstance(value, int | np.integer | np.bool_) or _is_whole_decimal(value)):
-            raise InputError(f"holds {value!r:.60}, but CatBoost takes only text and integers as categories")
-        if not -(2**63) <= value < 2**64:
-            raise InputError("holds an integer of over 64 bits, which CatBoost takes as a category only as text")
-        value = str(int(value))
-    return ((CityHash64(value.encode() if isinstance(value, str) else value) + 2**31) & 0xFFFFFFFF) - 2**31
+def _hashes(texts: Iterable[Any]) -> NDArray[np.int32]:
+    """The low 32 bits of CityHash64, as it was in release 1.0.2, of each text's UTF-8."""
+    return np.fromiter(map(CityHash64, texts), np.uint64).astype(np.int32)
+
+
+def _text(value: Any) -> str | bytes | None:
+    if isinstance(value, str | bytes):
+        return value.encode() if isinstance(value, str) else bytes(value)
+    if value is None or (isinstance(value, float | np.floating) and value != value):
+        return None
+    if not (isinstance(value, int | np.integer | np.bool_) or _is_whole_decimal(value)):
+        raise InputError(f"holds {value!r:.60}, but CatBoost takes only text and integers as categories")
+    if not -(2**63) <= int(value) < 2**64:
+        raise InputError("holds an integer of over 64 bits, which CatBoost takes as a category only as text")
+    return str(int(value))
 
 
 def _is_whole_decimal(value: Any) -> bool:
@@ -88,5 +100,5 @@ def _is_whole_decimal(value: Any) -> bool:
 
 
 @functools.cache
-def _hashes_of_small_integers() -> NDArray[np.int64]:
-    return np.array([_code(str(number)) for number in SMALL_INTEGERS], np.int64)
+def _hashes_of_small_integers() -> NDArray[np.int32]:
+    return _hashes(map(str, SMALL_INTEGERS))

@@ -90,11 +90,20 @@ def check_shap(
     card: Card, ensemble: Ensemble, explainer: Explainer, question: Question, on_host: Callable[[Any], Any]
 ) -> None:
     rows = probe_rows(ensemble, _SHAP_ROWS, question.dtype)
-    want = on_host(rows)
+    want = _by_player(ensemble, on_host(rows))
     slack = _SHAP_TOLERANCE[rows.itemsize] * (np.abs(want) + _scale(ensemble) * np.sqrt(1 + ensemble.n_trees))
     for launch in explainer.shap.in_use():
-        got = _run(card, launch, question, rows)[0]
+        got = _by_player(ensemble, _run(card, launch, question, rows)[0])
         _require(card, _is_close(got, want, slack), "SHAP values")
+
+
+def _by_player(ensemble: Ensemble, values: NDArray[Any]) -> NDArray[Any]:
+    """How a player's SHAP value falls among its features depends on an engine's quadrature."""
+    if ensemble.players is None:
+        return values
+    totals = np.zeros_like(values)
+    np.add.at(totals.T, np.append(ensemble.players, -1), values.T)
+    return totals
 
 
 def _run(card: Card, launch: Launch, question: Question, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -25,8 +25,8 @@ from filbert.readers.catboost.counters import (
     check_kind,
 )
 from filbert.readers.catboost.features import Input, Listing
-from filbert.readers.catboost.layout import Layout
 from filbert.readers.catboost.flatbuffers import Buffer, Table
+from filbert.readers.catboost.layout import Layout
 from filbert.readers.catboost.outputs import drafted
 from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
 from filbert.readers.checks import Cursor

@@ -44,6 +44,10 @@ class Counter:
     scale: float
     borders: NDArray[np.float32]
 
+    @property
+    def settings(self) -> tuple[float, ...]:
+        return self.target_border, self.prior_numerator, self.prior_denominator, self.shift, self.scale
+
 
 @dataclass(frozen=True, eq=False)
 class CountTable:

@@ -1,6 +1,7 @@
 """CatBoost's JSON export."""
 
 import json
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -123,18 +124,23 @@ def _count_table(stated: Document, kind: str) -> CountTable:
 
 
 def _check_tables_differ(info: Document, listing: Listing) -> None:
-    """The export names a table without the way that it cuts the target, so one such table overwrites another."""
+    """The export's name for a table lacks the way that it cuts the target, so one such table overwrites another."""
     options = parsed(info.get("params", {})).get("cat_feature_params", {}) if listing.counters else {}
-    kinds_in_use = {counter.counted.kind for counter in listing.counters} - set(FREQUENCIES)
     per_feature = (options.get("per_feature_ctrs") or {}).values()
-    for descriptions in (options.get("simple_ctrs"), options.get("combinations_ctrs"), *per_feature):
-        for kind in kinds_in_use:
-            ways = {str(each.get("target_binarization")) for each in descriptions or () if each["ctr_type"] == kind}
-            if len(ways) > 1:
-                raise UnsupportedModelError(
-                    f"its {kind} counters cut the target in several ways, which CatBoost's JSON mixes up: "
-                    "save it as a .cbm file"
-                )
+    has_clash = any(
+        len({str(each.get("target_binarization")) for each in descriptions or () if each["ctr_type"] == kind}) > 1
+        for descriptions in (options.get("simple_ctrs"), options.get("combinations_ctrs"), *per_feature)
+        for kind in {counter.counted.kind for counter in listing.counters} - set(FREQUENCIES)
+    )
+    # A sum of models has no such options. But one table's counters are in order, and two tables' start over.
+    has_clash |= any(
+        one.counted == other.counted and one.settings >= other.settings for one, other in pairwise(listing.counters)
+    )
+    if has_clash:
+        raise UnsupportedModelError(
+            "it has several tables for one kind of counter on the same features, of which CatBoost's JSON keeps "
+            "only one: save it as a .cbm file"
+        )
 
 
 def _splits(stated: list[Document], layout: Layout) -> Splits:

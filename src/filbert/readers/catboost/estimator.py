@@ -41,13 +41,11 @@ def _skips_its_link(regressor: Any) -> bool:
 
 def _model_file(source: Any) -> tuple[str, bytes]:
     """JSON where that will do. It is slow for counters, mixes some of them up, and cannot hold an infinite border."""
-    from catboost import CatBoostError
-
     # A sum of models has no such attribute.
     n_features = getattr(source, "n_features_in_", None) or 0
     has_dropped = len(source.feature_names_) < n_features
     if not (source.get_cat_feature_indices() and has_categories(_saved(source, "cbm"))):
-        with suppress(CatBoostError):
+        with suppress(UnsupportedModelError):
             data = _saved(source, "json")
             return "catboost_json", with_width(data, n_features) if has_dropped else data
     if has_dropped:
@@ -57,7 +55,12 @@ def _model_file(source: Any) -> tuple[str, bytes]:
 
 
 def _saved(source: Any, form: str) -> bytes:
+    from catboost import CatBoostError
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model"
-        source.save_model(str(path), format=form)
+        try:
+            source.save_model(str(path), format=form)
+        except CatBoostError as error:
+            raise UnsupportedModelError(f"CatBoost cannot save it: {str(error).splitlines()[0]}") from error
         return path.read_bytes()

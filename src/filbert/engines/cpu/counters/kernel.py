@@ -9,59 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from filbert.engines.cpu.counters.plan import ABOVE, BLOCK_ROWS, BY_ROW, HASH, Elements, Lookups
 from filbert.engines.cpu.simd.jit import inline
-from filbert.engines.cpu.simd.memory import Float32s, Int32s, Int64s, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 from filbert.engines.cpu.simd.vectors import choose, convert, load, load_columns, splat, store
-from filbert.model.counters import NO_HASH
 
-BLOCK_ROWS = 128
 LANES = 8
-BY_ROW, BY_COLUMN = 0, 1
-HASH, EQUALS, ABOVE = range(3)
-
-
-class Elements(NamedTuple):
-    """Those of all searches, then those of all tables."""
-
-    kind: Int32s
-    column: Int32s
-    """Among the block's floats for ABOVE, or else among its hashes."""
-    weight: Int64s
-    code: Int64s
-    border: Float32s
-
-
-class Lookups(NamedTuple):
-    n_inputs: int
-    n_features: int
-    n_numbers: int
-    number_input: Int32s
-    n_floats: int
-    float_input: Int32s
-    float_if_missing: Float32s
-    n_hashes: int
-    hash_input: Int32s
-    elements: Elements
-    n_searches: int
-    element_start: Int64s
-    shift: Int32s
-    directory_middle: Int64s
-    """Keys are signed here, so their top bits count from the middle of a directory."""
-    directory: Int32s
-    key_start: Int64s
-    keys: Int64s
-    table_start: Int64s
-    test_start: Int64s
-    """Per table, as are the next three."""
-    value_start: Int64s
-    feature_start: Int64s
-    values: Float32s
-    feature: Int32s
-    hashes_at: int
-    keys_at: int
-    places_at: int
-    entries_at: int
-    features_at: int
 
 
 class _Block(NamedTuple):
@@ -95,7 +48,7 @@ def _read_block(plan: Lookups, block: _Block, corner: Any, row_step: int, input_
         cells, hashes = corner + plan.hash_input[column] * input_step, block.hashes + column * BLOCK_ROWS
         for row in range(block.n_rows):
             cell = cells[row * row_step]
-            hashes[row] = np.int64(cell if cell == cell else NO_HASH)
+            hashes[row] = np.int64(cell if cell == cell else plan.no_hash)
 
 
 @inline
@@ -167,7 +120,7 @@ def _write_block(block: _Block, n_features: int, out: Any) -> None:
         row += 1
 
 
-def counters_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, __: Any) -> None:
+def counters_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, _: Any, out: Any, __: Any) -> int:
     """The rows are float64, stored BY_ROW or BY_COLUMN."""
     plan = open_plan(Lookups, words)
     row_step, input_step = (plan.n_inputs, 1) if form == BY_ROW else (1, n_rows)
@@ -187,3 +140,4 @@ def counters_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int,
             for table in range(plan.table_start[search], plan.table_start[search + 1]):
                 _read_table(plan, table, block)
         _write_block(block, plan.n_features, pointer_to(np.float64, out) + start * plan.n_features)
+    return 0

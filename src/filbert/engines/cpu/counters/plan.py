@@ -1,47 +1,75 @@
-"""Packs Counters for their kernel.
+"""Packs Counters for their kernel."""
 
-Most look-ups have one category and a few tests, and searching is what costs. So where it takes little room, such a
-table is written out in full, for every category and outcome of its tests. All those of an input then share one search.
-"""
-
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.counters import kernel
+from filbert.engines.cpu.counters.searches import Search, arrange
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import Float32s, Int32s, Int64s, PackedPlan, carve
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.simd.memory import PackedPlan, carve
-from filbert.model.counters import NO_KEY, Above, Counters, Element, Equals, Hash, Keys, Lookup, keys_of_hashes, weights
+from filbert.model.counters import NO_HASH, Above, Counters, Equals, Hash, Keys
 from filbert.model.ensemble import Doubles, starts_of
 
-_MOST_ENTRIES = 1 << 15
-"""Of a table that is written out in full, and the most keys whose directory is made roomy."""
-_MOST_GROWTH = 64
-_KINDS = {Hash: kernel.HASH, Equals: kernel.EQUALS, Above: kernel.ABOVE}
-
-Terms = list[tuple[Element, int]]
-"""Elements with their weights."""
-
-
-class _Table(NamedTuple):
-    tests: Terms
-    values: NDArray[np.float32]
-    features: tuple[int, ...]
+BLOCK_ROWS = 128
+BY_ROW, BY_COLUMN = 0, 1
+HASH, EQUALS, ABOVE = range(3)
+_KINDS = {Hash: HASH, Equals: EQUALS, Above: ABOVE}
+_MOST_ROOMY_KEYS = 1 << 15
+"""A table of no more keys gets a directory four times the size, which saves branches."""
 
 
-class _Search(NamedTuple):
-    terms: Terms
-    keys: Keys
-    tables: list[_Table]
+class Elements(NamedTuple):
+    """Those of all searches, then those of all tables."""
+
+    kind: Int32s
+    column: Int32s
+    """Among the block's floats for ABOVE, or else among its hashes."""
+    weight: Int64s
+    code: Int64s
+    border: Float32s
+
+
+class Lookups(NamedTuple):
+    n_inputs: int
+    n_features: int
+    n_numbers: int
+    number_input: Int32s
+    n_floats: int
+    float_input: Int32s
+    float_if_missing: Float32s
+    n_hashes: int
+    hash_input: Int32s
+    no_hash: int
+    elements: Elements
+    n_searches: int
+    element_start: Int64s
+    shift: Int32s
+    directory_middle: Int64s
+    """Keys are signed here, so their top bits count from the middle of a directory."""
+    directory: Int32s
+    key_start: Int64s
+    keys: Int64s
+    table_start: Int64s
+    test_start: Int64s
+    """Per table, as are the next three."""
+    value_start: Int64s
+    feature_start: Int64s
+    values: Float32s
+    feature: Int32s
+    hashes_at: int
+    keys_at: int
+    places_at: int
+    entries_at: int
+    features_at: int
 
 
 def compiled_derive(counters: Counters, n_inputs: int) -> Callable[[Doubles], Doubles]:
     """For float64 rows of that width. Raises EngineUnusableError if the kernel does not compile."""
-    plan, scratch_bytes = _pack(counters, n_inputs, _searches(counters))
-    program = Program(kernel.counters_kernel, PackedPlan(plan), scratch_bytes)
+    plan, scratch_bytes = _pack(counters, n_inputs, arrange(counters))
+    program = Program(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
 
     def derive(rows: Doubles) -> Doubles:
         if rows.shape[1:] != (n_inputs,) or rows.dtype != np.float64:
@@ -49,84 +77,26 @@ def compiled_derive(counters: Counters, n_inputs: int) -> Callable[[Doubles], Do
         if not (rows.flags.aligned and rows.flags.forc):
             rows = rows.copy()
         out = np.empty((len(rows), counters.n_features))
-        program.run(rows, kernel.BY_ROW if rows.flags.c_contiguous else kernel.BY_COLUMN, None, out)
+        program.run(rows, BY_ROW if rows.flags.c_contiguous else BY_COLUMN, None, out)
         return out
 
     return derive
 
 
-def _searches(counters: Counters) -> list[_Search]:
-    small, alone = defaultdict(list), []
-    for lookup in counters.lookups:
-        is_small = _entries(lookup, 1) <= _MOST_GROWTH and len(lookup.keys) <= _MOST_ENTRIES
-        (small[lookup.elements[0]] if is_small and len(lookup.categorical_inputs) == 1 else alone).append(lookup)
-    searches = []
-    for category, lookups in small.items():
-        hashes = np.unique(np.concatenate([_categories_of(lookup) for lookup in lookups]))
-        hashes = hashes[np.argsort(keys_of_hashes(hashes))]
-        tables = []
-        for lookup in lookups:
-            if _entries(lookup, len(hashes)) <= min(_MOST_ENTRIES, _MOST_GROWTH * len(lookup.keys)):
-                tables.append(_in_full(lookup, hashes))
-            else:
-                alone.append(lookup)
-        if tables:
-            searches.append(_Search(_terms((category,)), np.append(keys_of_hashes(hashes), NO_KEY), tables))
-    by_elements: dict[tuple[Element, ...], _Search] = {}
-    for lookup in alone:
-        # A combination's counters of different kinds have mostly seen the same keys.
-        search = by_elements.get(lookup.elements)
-        if search is None or not np.array_equal(search.keys, lookup.keys):
-            searches.append(search := _Search(_terms(lookup.elements), lookup.keys, []))
-            by_elements[lookup.elements] = search
-        search.tables.append(_Table([], lookup.values, lookup.features))
-    return searches
-
-
-def _terms(elements: tuple[Element, ...]) -> Terms:
-    return list(zip(elements, weights(len(elements)).view(np.int64).tolist(), strict=True))
-
-
-def _entries(lookup: Lookup, n_categories: int) -> int:
-    return n_categories << len(lookup.elements) - 1
-
-
-def _sums_of_tests(lookup: Lookup) -> Keys:
-    """What they add to the key, for each outcome. Bit `i` of an outcome's number is test `i`."""
-    sums = np.zeros(1, np.uint64)
-    for weight in weights(len(lookup.elements))[1:]:
-        sums = np.concatenate([sums, sums + weight])
-    return sums
-
-
-def _categories_of(lookup: Lookup) -> NDArray[np.int64]:
-    """Every 32-bit hash that makes one of its keys, with some outcome of the tests."""
-    inverse = np.uint64(pow(int(weights(len(lookup.elements))[0]), -1, 2**64))
-    candidates = ((lookup.keys[:-1, None] - _sums_of_tests(lookup)) * inverse).view(np.int64)
-    return candidates[candidates == candidates.astype(np.int32)]
-
-
-def _in_full(lookup: Lookup, hashes: NDArray[np.int64]) -> _Table:
-    """For each outcome, an entry for each hash and then one for any other."""
-    keys = _sums_of_tests(lookup)[:, None] + hashes.view(np.uint64) * weights(len(lookup.elements))[0]
-    values = lookup.values_for(np.column_stack([keys, np.full(len(keys), NO_KEY)]).ravel())
-    return _Table([(test, len(hashes) + 1 << i) for i, test in enumerate(lookup.elements[1:])], values, lookup.features)
-
-
 def _directory(keys: Keys) -> NDArray[np.int32]:
     """For each value of the top bits, how many keys lie below all that start so."""
-    bits = len(keys).bit_length() + 2 * (len(keys) <= _MOST_ENTRIES)
+    bits = len(keys).bit_length() + 2 * (len(keys) <= _MOST_ROOMY_KEYS)
     counts = np.bincount((keys >> np.uint64(64 - bits)).view(np.int64) + 1, minlength=(1 << bits) + 1)
     return np.cumsum(counts[:-1], dtype=np.int32)
 
 
-def _pack(counters: Counters, n_inputs: int, searches: list[_Search]) -> tuple[kernel.Lookups, int]:
+def _pack(counters: Counters, n_inputs: int, searches: list[Search]) -> tuple[Lookups, int]:
     tables = [table for search in searches for table in search.tables]
     runs = [*(search.terms for search in searches), *(table.tests for table in tables)]
     terms, run_start = [term for run in runs for term in run], starts_of(list(map(len, runs)))
     floats: dict[tuple[int, bool], int] = {}
     hashes: dict[int, int] = {}
-    elements = kernel.Elements(
+    elements = Elements(
         kind=[_KINDS[type(part)] for part, _ in terms],
         column=[
             floats.setdefault((part.input, part.if_missing), len(floats))
@@ -141,9 +111,9 @@ def _pack(counters: Counters, n_inputs: int, searches: list[_Search]) -> tuple[k
     directories = [_directory(search.keys) for search in searches]
     sizes = np.array(list(map(len, directories)))
     _, hashes_at, keys_at, places_at, entries_at, features_at, scratch_bytes = carve(
-        *(kernel.BLOCK_ROWS * size for size in (4 * len(floats), 8 * len(hashes), 8, 4, 4, 4 * counters.n_features))
+        *(BLOCK_ROWS * size for size in (4 * len(floats), 8 * len(hashes), 8, 4, 4, 4 * counters.n_features))
     )
-    plan = kernel.Lookups(
+    plan = Lookups(
         n_inputs=n_inputs,
         n_features=counters.n_features,
         n_numbers=len(counters.numbers),
@@ -153,6 +123,7 @@ def _pack(counters: Counters, n_inputs: int, searches: list[_Search]) -> tuple[k
         float_if_missing=[np.inf if is_above else -np.inf for _, is_above in floats],
         n_hashes=len(hashes),
         hash_input=list(hashes),
+        no_hash=NO_HASH,
         elements=elements,
         n_searches=len(searches),
         element_start=run_start,

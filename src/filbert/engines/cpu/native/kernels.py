@@ -11,10 +11,11 @@ SLICED = "sliced.kernel.sliced_kernel"
 LINEAR = "linear.kernel.linear_kernel"
 ANSWERS = "answers.kernel.answers_kernel"
 DIRECT = "direct.kernel.direct_kernel"
+COUNTERS = "counters.kernel.counters_kernel"
 SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
-KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT)
+KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT, COUNTERS)
 
 _MOST_COMPILERS = 8
 """Each takes about 300 MB."""
