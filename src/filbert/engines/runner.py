@@ -34,7 +34,7 @@ class Runner:
     def run(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
         if is_on_device(X):
             return self._run_on_device(X, base_margin, function)
-        n_rows, blocks = self.blocks(X)
+        n_rows, blocks = row_blocks(X, self._compiled_model)
         base = None if base_margin is None else self._read_base_margin(base_margin, n_rows)
         out, done = None, 0
         for rows in blocks:

@@ -47,6 +47,8 @@ class CategoryRule:
     """Whether None is a value, known or unseen, in a column of Python objects."""
     null_is_none: bool = True
     """Whether a null that is neither None nor NaN, such as Arrow's or an absent key, stands for None."""
+    refuser: str = ""
+    """Named in errors, if it is not the training library."""
 
 
 @dataclass(frozen=True)

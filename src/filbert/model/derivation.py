@@ -12,7 +12,7 @@ from filbert.model.ensemble import Doubles, Reading
 Dtypes = tuple[np.dtype[Any], ...] | None
 """What each input was before it became a float, since scikit-learn computes in that. None stands for all float64."""
 FOREIGN_FLOAT32 = np.dtype([("foreign", "f4")])
-"""Stands in Dtypes for a float32 column of Polars, or a nullable one of pandas, which scikit-learn mostly widens."""
+"""Stands in Dtypes for a Polars or nullable pandas column that a float32 could hold. scikit-learn mostly widens it."""
 
 
 @dataclass(frozen=True, eq=False)

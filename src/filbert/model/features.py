@@ -179,13 +179,13 @@ class Features:
         """A coder's codes, after the rule for unseen and missing cells: the caller's or else the library's."""
         rule, counts = coder.rule, UNSEEN_COUNTS.get()
         if rule.missing_is_error and self.unseen != "missing" and np.isnan(codes).any():
-            raise InputError(f"has a missing value, which {library} refuses there")
+            raise InputError(f"has a missing value, which {rule.refuser or library} refuses there")
         unseen = None
         if self.unseen is not None or counts is not None or rule.unseen_is_error or not rule.keeps_unseen:
             unseen = coder.is_unseen(codes)
         if unseen is not None and (count := int(np.count_nonzero(unseen))):
             if self.unseen == "error" or (self.unseen is None and rule.unseen_is_error):
-                who = library if rule.unseen_is_error else "unseen='error'"
+                who = (rule.refuser or library) if rule.unseen_is_error else "unseen='error'"
                 raise coder.refusal_of(value_at(int(unseen.argmax())), who)
             if counts is not None and coder.is_counted:
                 counts[place] += count

@@ -6,6 +6,8 @@ import numpy as np
 
 from filbert.errors import listed
 from filbert.model import Model
+from filbert.model.derivation import Chain, Derivation
+from filbert.model.steps.program import Program
 
 _EXACT_INTEGERS = 2.0**24
 _LARGEST_THRESHOLD = 1e30
@@ -22,8 +24,14 @@ class Float32Risk(NamedTuple):
 
 def float32_risk(model: Model) -> Float32Risk | None:
     """None if the training library rounds to float32 itself, or nothing depends on it."""
-    ensemble, categories = model.ensemble, model.features.categories
+    risks = [risk for member in model.members or (model,) if (risk := _risk(member))]
+    return max(risks, key=lambda risk: risk.is_grave, default=None)
+
+
+def _risk(model: Model) -> Float32Risk | None:
+    ensemble, categories, credits = model.ensemble, model.features.categories, model.features.credits
     coarse = set() if ensemble.reading.float32 else _coarse_features(model)
+    coarse = set(credits.input[np.isin(credits.feature, list(coarse))].tolist())
     if categories is not None and categories.in_matrices:
         for feature, values in zip(categories.features or (), categories.values, strict=True):
             if not any(isinstance(value, str) for value in values):
@@ -35,11 +43,25 @@ def float32_risk(model: Model) -> Float32Risk | None:
         names = [model.features.names[feature] if model.features.names else feature for feature in sorted(coarse)]
         fault = f"float32 is too coarse for this model's feature(s) {listed(names)}"
         return Float32Risk(f"{fault}, so an FP32 input will change answers; {remedy}", is_grave=True)
+    if _computes(model.features.derivation):
+        # Thresholds lie on what training's values became, so a last bit moves every row that has such a value.
+        fault = "this pipeline's steps compute in the dtype of the rows, so an FP32 input can change many answers"
+        return Float32Risk(f"{fault} unless it was trained on float32; {remedy}", is_grave=True)
     reads_doubles = not ensemble.columns.categorical.all() or ensemble.leaves.linear is not None
     if ensemble.reading.float32 or not reads_doubles:
         return None
     fault = "this model compares doubles, so rounding to float32 can change the answer of a row beside a threshold"
     return Float32Risk(f"{fault}; {remedy}", is_grave=False)
+
+
+def _computes(derivation: Derivation | None) -> bool:
+    """Whether it does arithmetic on an input, or compares one with a number of its own."""
+    program = derivation.first if isinstance(derivation, Chain) else derivation
+    if not isinstance(program, Program):
+        return False
+    by_number = (recipe.operations for recipe in program.recipes.values() if not recipe.starts_with_table)
+    harmless = ("refuse", "replace", "equals", "round", "absent")
+    return any(not operation.kind.startswith(harmless) for operations in by_number for operation in operations)
 
 
 def _coarse_features(model: Model) -> set[int]:

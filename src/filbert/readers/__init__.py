@@ -16,6 +16,7 @@ from filbert.model.wrapping import wrapped
 from filbert.readers import sidecar
 from filbert.readers.draft import finish
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
+from filbert.readers.marks import check_whole, marked
 from filbert.readers.notes import IterationLimit, Saved, with_options
 from filbert.readers.scikit_learn.wrappers import estimator as wrappers
 from filbert.readers.sources import capture, naming_faults
@@ -50,7 +51,7 @@ def export_model(
     unseen: UnseenOption | None = None,
 ) -> Exported:
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
-    saved, _ = _read(source, None, iteration_limit, missing_value, unseen)
+    saved = marked(_read(source, None, iteration_limit, missing_value, unseen)[0])
     path = Path(directory) / MODEL_FILES[saved.model_type]
     files = {} if saved.notes.is_empty() else {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)}
     # The model comes last, so whoever finds it finds its sidecar too.
@@ -73,6 +74,7 @@ def _read(
 ) -> tuple[Saved, Model]:
     with naming_faults(source) as name:
         saved = wrappers.capture(source, capture)
+        check_whole(saved)
         check_model_type(model_type, saved.model_type)
         notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
         saved = Saved(saved.model_type, saved.data, notes)

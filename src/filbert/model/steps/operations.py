@@ -76,13 +76,12 @@ class RefusedCellsError(CellError):
 def bind(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int]) -> list[Pass]:
     """The passes for one operation of each of several columns, which differ only in their numbers and arrays."""
     first, precision = alike[0], precision_of(dtype)
-    if dtype == UNKNOWN:
-        fault = f"is a float32 column that NumPy does not hold, and {first.step} may round it or not"
-        raise CellError(inputs[0], f"{fault}; pass float64, or a pandas column of NumPy's float32")
     numbers = np.array([operation.numbers for operation in alike]).T[:, :, None]
+    if dtype == UNKNOWN and not _ignores_precision(first.kind, numbers):
+        fault = f"is a narrow column that NumPy does not hold, and {first.step} may round it or not"
+        raise CellError(inputs[0], f"{fault}; pass float64, or a pandas column with a NumPy dtype")
     if first.rounds_numbers:
-        with np.errstate(over="ignore"):
-            numbers = numbers.astype(precision).astype(np.float64)
+        numbers = numbers.astype(precision).astype(np.float64)
 
     def refuse(refused: Bools, what: str) -> None:
         if np.count_nonzero(refused):
@@ -99,6 +98,11 @@ def bind(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int]) -> lis
     elif dtype.kind in "iu":
         passes.append(as_integers)
     return [_on_stored(passes)] if first.skips_absent and passes else passes
+
+
+def _ignores_precision(kind: str, numbers: Doubles) -> bool:
+    is_exact = np.array_equal(numbers.astype(np.float32), numbers, equal_nan=True)
+    return is_exact and (kind in ("replace", "equals", "round") or kind.startswith("refuse"))
 
 
 def _work(alike: Sequence[Operation], numbers: Doubles, precision: Dtype, refuse: Callable[[Bools, str], None]) -> Pass:

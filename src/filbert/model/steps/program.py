@@ -46,7 +46,8 @@ class Program:
         if (plan := self._plans.get(dtypes)) is None:
             if len(self._plans) >= _KEPT_PLANS:
                 self._plans.clear()
-            plan = self._plans[dtypes] = self._plan(resolve(self.promotions, dtypes or [FLOAT64] * self.n_inputs))
+            with np.errstate(over="ignore"):
+                plan = self._plans[dtypes] = self._plan(resolve(self.promotions, dtypes or [FLOAT64] * self.n_inputs))
         by_input, derived = rows.T, np.zeros((len(rows), self.n_features))
         with np.errstate(all="ignore"):
             for inputs, passes, features in plan:
@@ -81,7 +82,7 @@ def follow(recipe: Recipe, cells: Any, dtypes: Sequence[Dtype] | Mapping[int, Dt
 
 def _folded(recipe: Recipe, dtypes: list[Dtype]) -> Recipe:
     """Whatever follows a table is done to the table instead, unless it refuses a value that a row may not hold."""
-    if len(recipe.operations) > 1 and recipe.operations[0].kind == "table":
+    if len(recipe.operations) > 1 and recipe.starts_with_table:
         with suppress(CellError):
             values = follow(Recipe(recipe.input, recipe.operations[1:]), recipe.operations[0].arrays[0], dtypes)
             return Recipe(recipe.input, (Operation("table", arrays=(values,)),))

@@ -18,6 +18,10 @@ class Recipe(NamedTuple):
     input: int
     operations: tuple[Operation, ...]
 
+    @property
+    def starts_with_table(self) -> bool:
+        return bool(self.operations) and self.operations[0].kind == "table"
+
 
 @dataclass(frozen=True)
 class CodedInput:

@@ -28,18 +28,16 @@ _STRANGER = object()
 
 
 class Coding:
-    """For the last step's columns, and those that only had to pass a check.
+    """For the columns that the last step needs, by feature, and those that only had to pass a check.
 
     `hashed` has the last step's features that take raw values by an open-ended coder of their own.
     """
 
-    def __init__(self, columns: list[Column], checked: Iterable[Column], hashed: Mapping[int, Coder]) -> None:
+    def __init__(self, columns: Mapping[int, Column], checked: Iterable[Column], hashed: Mapping[int, Coder]) -> None:
         runs: dict[int, dict[Run, None]] = defaultdict(dict)
-        for column in (*checked, *columns):
+        for column in (*checked, *columns.values()):
             runs[column.input][column.valuewise] = None
-        as_numbers = {
-            column.input for at, column in enumerate(columns) if at not in hashed and not _ends_values(column)
-        }
+        as_numbers = {column.input for at, column in columns.items() if at not in hashed and not _ends_values(column)}
         self.coded = {
             place: _listed(list(own), place in as_numbers)
             for place, own in sorted(runs.items())
@@ -57,9 +55,11 @@ class Coding:
         self._starts: dict[tuple[int, Run], tuple[Operation, ...]] = {}
 
     def can_follow(self, column: Column) -> bool:
-        """Whether the matrix has what the column needs: a code cannot be read as a number."""
+        """Whether the matrix has what the column needs: neither a code nor text can be read as a number."""
         coded = self.coded.get(column.input)
-        return coded is None or coded.stays_number or _ends_values(column)
+        if coded is None or coded.stays_number:
+            return all(plain_number(one.value) is not None for one in column.valuewise if isinstance(one, Fill))
+        return _ends_values(column)
 
     def recipe(self, column: Column) -> Recipe:
         if (key := (column.input, column.valuewise)) not in self._starts:
@@ -105,6 +105,15 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
     def is_refused(value: Any) -> bool:
         return any(_fold(run, value) is REFUSED for run in runs)
 
+    def was_trained_on(gap: Any) -> bool:
+        """Whether it reaches an encoder as a gap that has a category of its own."""
+        for run in runs:
+            if run and isinstance(last := run[-1], Encode):
+                value = _fold(run[:-1], gap)
+                if last.missing is not None if is_nan(value) else value is None and None in last.numbers:
+                    return True
+        return False
+
     steps = list(dict.fromkeys(one for run in runs for one in run))
     encoders, fills = [one for one in steps if isinstance(one, Encode)], [one for one in steps if isinstance(one, Fill)]
     gaps = [
@@ -121,7 +130,8 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
         keeps_unseen=True,
         missing_is_error=is_refused(np.nan),
         tells_none_from_nan=tells_none,
-        null_is_none=None in seen and all(encoder.missing is None for encoder in encoders),
+        refuser=next((encoder.step for encoder in encoders if encoder.refuses_unseen), "its pipeline"),
+        null_is_none=was_trained_on(None) and not was_trained_on(np.nan),
     )
     is_numeric = all(plain_number(value) is not None for value in known)
     if is_number_too and not is_numeric:

@@ -1,6 +1,7 @@
 """Columns on their way through a pipeline: where each came from, what has been done to it, and its dtype."""
 
 import copy
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from filbert.errors import UnsupportedModelError
 from filbert.model.steps.dtypes import FLOAT64, Promotion
 from filbert.model.steps.operations import Operation
-from filbert.readers.scikit_learn.steps.valuewise import Encode, Fill, Flag, Refuse, Valuewise, plain_number
+from filbert.readers.scikit_learn.steps.valuewise import AsText, Encode, Flag, Refuse, Valuewise, plain_number
 
 AS_SPARSE = Operation("add", (0.0,))
 """Leaves every zero out, since -0.0 + 0.0 is 0.0."""
+_AS_TEXT = AsText()
 BINARY_KINDS = ("one hot", "equals", "above")
 
 
@@ -27,7 +30,7 @@ class Column(NamedTuple):
     @property
     def is_raw(self) -> bool:
         """Whether it still holds the caller's values, apart from those that were filled in."""
-        return not self.operations and all(isinstance(one, Fill | Refuse) for one in self.valuewise)
+        return not self.operations and not any(isinstance(one, Flag | Encode) for one in self.valuewise)
 
     @property
     def is_binary(self) -> bool:
@@ -116,12 +119,25 @@ def _is_known_finite(column: Column) -> bool:
 def dense_holder(step: Any) -> Holder:
     from sklearn.utils._set_output import _get_output_config
 
-    return Holder.ARRAY if _get_output_config("transform", step)["dense"] == "default" else Holder.FRAME
+    output = _get_output_config("transform", step)["dense"]
+    if output not in ("default", "pandas"):
+        raise UnsupportedModelError(
+            f"{type(step).__name__} is set to give {output} frames; only arrays and pandas frames are supported"
+        )
+    return Holder.ARRAY if output == "default" else Holder.FRAME
 
 
 def holder_after(step: Any, sheet: Sheet) -> Holder:
     """For a step that keeps a sparse matrix sparse."""
     return Holder.SPARSE if sheet.holder is Holder.SPARSE else dense_holder(step)
+
+
+def from_array(columns: list[Column], holder: Holder) -> Sheet:
+    """What a step gives when it has made an array, which may hold objects, and is set to give `holder`."""
+    pandas = sys.modules.get("pandas")
+    if holder is Holder.FRAME and pandas and pandas.DataFrame(np.array([["a"], [None]], object)).iloc[1, 0] is not None:
+        columns = [column.by_value(_AS_TEXT) for column in columns]
+    return Sheet(columns, holder)
 
 
 def as_sparse(columns: Iterable[Column]) -> list[Column]:

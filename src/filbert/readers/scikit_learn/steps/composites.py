@@ -8,7 +8,16 @@ import numpy as np
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model.steps.operations import Operation
 from filbert.readers.scikit_learn.steps import encoders, imputers
-from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, as_sparse, bare, dense_holder, holder_after
+from filbert.readers.scikit_learn.steps.columns import (
+    Holder,
+    Sheet,
+    Trace,
+    as_sparse,
+    bare,
+    dense_holder,
+    from_array,
+    holder_after,
+)
 from filbert.readers.scikit_learn.steps.numeric import NUMERIC_STEPS
 
 Named = tuple[str, Any]
@@ -147,7 +156,7 @@ def _stacked(step: Any, blocks: list[Sheet], is_sparse: bool, trace: Trace) -> S
         dtypes.append(trace.joint("number" if is_sparse else "frame as array" if is_frame else "common", block))
         columns += as_sparse(block.columns) if is_sparse and block.holder is not Holder.SPARSE else block.columns
     dtype = trace.promoted("common", dtypes)
-    return Sheet([column.typed(dtype) for column in columns], Holder.SPARSE if is_sparse else dense_holder(step))
+    return from_array([column.typed(dtype) for column in columns], Holder.SPARSE if is_sparse else dense_holder(step))
 
 
 def _selector(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
@@ -159,7 +168,7 @@ def _selector(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     except ValueError:
         sheet = trace.refusing(sheet, name, "infinite", "missing")
     dtype = trace.joint("common", sheet)
-    return Sheet([sheet.columns[place].typed(dtype) for place in kept], holder)
+    return from_array([sheet.columns[place].typed(dtype) for place in kept], holder)
 
 
 Through = Callable[[Any, Sheet, str, Trace], Sheet]

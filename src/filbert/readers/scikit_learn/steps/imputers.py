@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from filbert.model.steps.operations import Operation
-from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, dense_holder, holder_after
+from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, dense_holder, from_array, holder_after
 from filbert.readers.scikit_learn.steps.valuewise import Fill, Flag, Gaps, is_nan
 from filbert.readers.stored import storable
 
@@ -24,7 +24,7 @@ def through_imputer(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     ]
     if step.add_indicator:
         columns += [sheet.columns[place].by_value(Flag(gaps)) for place in step.indicator_.features_]
-    return Sheet([column.typed(dtype) for column in columns], holder_after(step, sheet))
+    return from_array([column.typed(dtype) for column in columns], holder_after(step, sheet))
 
 
 def through_indicator(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:

@@ -27,6 +27,7 @@ class LastStep:
         """The features whose very values count, and not only their side of each threshold."""
         read = self._split_features.tolist() if self.features.derivation is None else self.features.needed_inputs
         self.used = sorted(self.linear.union(read))
+        self.needed = self.features.needed_inputs if draft.needs_unused_columns else self.used
 
     def coders(self, sheet: Sheet) -> dict[int, Coder]:
         """Its own, by feature."""

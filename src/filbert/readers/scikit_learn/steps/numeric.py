@@ -55,7 +55,9 @@ def _power(step: Any, place: int, make: Make, is_sparse: bool) -> list[Operation
 
 def _quantile(step: Any, place: int, make: Make, is_sparse: bool) -> list[Operation]:
     alone = bare(step, n_features_in_=1, quantiles_=step.quantiles_[:, [place]])
-    return [make("stairs", curve=partial(_transformed, alone, -np.inf))]
+    refusal = make("refuse up to", np.nextafter(0, -1), rounds_numbers=False, skips_absent=False)
+    curve = make("stairs", curve=partial(_transformed, alone, -np.inf))
+    return [refusal, curve] if is_sparse and not step.ignore_implicit_zeros else [curve]
 
 
 def _transformed(alone: Any, above: float, cells: NDArray[Any]) -> NDArray[Any]:

@@ -36,7 +36,7 @@ def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved]) -> Saved:
         raise type(error)(f"{name}: {error}") from error.__cause__
     if last is None:
         return saved
-    n_inputs, names = _inputs(fitted, estimator, last.features.n_inputs)
+    n_inputs, names = _inputs(fitted, saved.notes.feature_names or last.features.names, last.features.n_inputs)
     trace = Trace(n_inputs)
     with _quietly():
         steps = _compiled(fitted, names, last, trace, Holder.ARRAY if names is None else Holder.FRAME)
@@ -61,13 +61,13 @@ def _flattened(pipeline: Any, path: str) -> tuple[list[Named], Named]:
     return fitted + more, estimator
 
 
-def _inputs(fitted: list[Named], estimator: Any, n_features: int) -> tuple[int, tuple[str, ...] | None]:
+def _inputs(fitted: list[Named], names: tuple[str, ...] | None, n_features: int) -> tuple[int, tuple[str, ...] | None]:
     """As the first step that kept count saw them. One that did not changes neither their number nor their names."""
-    for step in (*(one for _, outer in fitted for one in _firsts(outer)), estimator):
-        if (count := vars(step).get("n_features_in_")) is not None:
-            names = getattr(step, "feature_names_in_", None)
-            return count, None if names is None else tuple(map(str, names))
-    return n_features, None
+    for step in (one for _, outer in fitted for one in _firsts(outer)):
+        if (count := getattr(step, "n_features_in_", None)) is not None:
+            own = getattr(step, "feature_names_in_", None)
+            return int(count), None if own is None else tuple(map(str, own))
+    return n_features, names
 
 
 def _firsts(step: Any) -> Iterator[Any]:
@@ -98,18 +98,21 @@ def _compiled(fitted: list[Named], names: Sequence[str] | None, last: LastStep, 
     sheet = through_all(fitted, Sheet([Column(place, place) for place in range(trace.n_inputs)], holder), trace)
     if len(sheet.columns) != last.features.n_inputs:
         raise ModelError(f"{last.name} takes {last.features.n_inputs} columns, but its steps give {len(sheet.columns)}")
-    columns, coders = list(sheet.columns), last.coders(sheet)
+    columns = {feature: sheet.columns[feature] for feature in last.needed}
+    coders = {feature: coder for feature, coder in last.coders(sheet).items() if feature in columns}
     hashed = {feature: coder for feature, coder in coders.items() if coder.is_open and columns[feature].is_raw}
     for feature in coders.keys() - hashed.keys():
         columns[feature] = last.encoded(columns[feature], coders[feature])
         trace.checked.append(columns[feature])
     coding = Coding(columns, trace.checked, hashed)
     encoded = {column.input for column in trace.checked if any(isinstance(one, Encode) for one in column.valuewise)}
-    needed = tuple(sorted(encoded.union(column.input for column in columns)))
+    needed = tuple(sorted(encoded.union(column.input for column in columns.values())))
     recipes = {feature: coding.recipe(columns[feature]) for feature in last.used}
     steps = Steps(trace.n_inputs, needed, dict(sorted(coding.coded.items())), tuple(trace.promotions), recipes)
     checked = [coding.recipe(column) for column in trace.checked if coding.can_follow(column)]
-    Probe(steps, [*checked, *recipes.values()], coders, len(columns)).check(fitted, names, holder is Holder.SPARSE)
+    Probe(steps, [*checked, *recipes.values()], coders, len(sheet.columns)).check(
+        fitted, names, holder is Holder.SPARSE
+    )
 
     endings = {feature: last.ending(feature, recipe.operations, sheet, trace) for feature, recipe in recipes.items()}
     reading = [Operation("round", dtype=trace.fixed(np.float32))] * last.features.reading.float32

@@ -45,7 +45,7 @@ class Probe:
                 else:
                     rows[:, place] = rows[:, place].astype(precision)
             if names is None and len(set(dtypes)) > 1:
-                dtypes = [OBJECT] * steps.n_inputs
+                dtypes = [np.result_type(*set(dtypes))] * steps.n_inputs
             try:
                 accept(rows, steps.promotions, self._checked, tuple(dtypes))
             except UnsupportedModelError:
@@ -101,7 +101,8 @@ class Probe:
             coded = steps.coded.get(place)
             cells = [np.nan] * (coded is None or not coded.rule.missing_is_error)
             if place in self._values:
-                cells += [UNSEEN] * (UNSEEN in self._values[place]) + self._some(list(self._values[place]), _ROWS - 2)
+                cells = 2 * (cells + [UNSEEN] * (UNSEEN in self._values[place]))
+                cells += self._some(list(self._values[place]), _ROWS - len(cells))
             elif coded is not None and coded.rule.unseen_is_error:
                 cells += self._some(coded.known, _ROWS - 1)
             else:
@@ -117,6 +118,11 @@ class Probe:
         for place, (cells, dtype) in enumerate(zip(rows.T, dtypes, strict=True)):
             values = self._values.get(place)
             columns.append(np.array(cells if values is None else [values.get(code, np.nan) for code in cells], dtype))
+            coded = self._steps.coded.get(place)
+            if coded and None not in coded.known and any(isinstance(value, str) for value in coded.known):
+                # None has no code of its own, so it takes turns with the value whose code it gets.
+                alike = cells == UNSEEN if coded.rule.tells_none_from_nan else np.isnan(cells)
+                columns[-1][np.flatnonzero(alike)[1::2]] = None
         if names is not None:
             return _frame(names, columns)
         if is_sparse:

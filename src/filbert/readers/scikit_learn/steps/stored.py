@@ -85,7 +85,9 @@ def _decode_coded(stored: Document) -> CodedInput:
     known, stays_number = items(stored["known"], *SCALARS), typed(stored["stays_number"], bool)
     require(len(set(known)) == len(known) and all(value == value for value in known), "a category is repeated or NaN")
     require(not stays_number or all(isinstance(value, int | float) for value in known), "a category is not a number")
-    rule = CategoryRule(**{name: typed(stored["rule"][name], bool) for name in asdict(CategoryRule())})
+    rule = CategoryRule(
+        **{name: typed(stored["rule"][name], type(usual)) for name, usual in asdict(CategoryRule()).items()}
+    )
     return CodedInput(known, rule, stays_number, typed(stored["coded_as"], int, type(None)))
 
 

@@ -93,6 +93,16 @@ class Refuse:
         return [self.operation]
 
 
+class AsText:
+    """From release 3 on, pandas gives an array's column of text a dtype in which every gap is NaN."""
+
+    def __call__(self, value: Any) -> Any:
+        return np.nan if value is None else value
+
+    def operations(self, number_of: NumberOf) -> list[Operation]:
+        return []
+
+
 @dataclass(frozen=True, eq=False)
 class Encode:
     step: str
@@ -121,4 +131,4 @@ class Encode:
         return [Operation("look up", (self.unseen, float(self.refuses_unseen and is_strict)), arrays, step=self.step)]
 
 
-Valuewise = Fill | Flag | Refuse | Encode
+Valuewise = Fill | Flag | Refuse | AsText | Encode
