@@ -98,3 +98,9 @@ def test_folders_that_cannot_be_checked(filbert, repository, tmp_path):
     repository("empty", FIL, versions=())
     assert "no version folder" in filbert("inspect", tmp_path).out
     assert filbert("inspect", tmp_path, "--iteration-limit", 2).fails_with("its configs say")
+
+
+def test_a_repository_that_lacks_its_configs_does_not_pass_for_a_model(filbert, repository, tmp_path):
+    repository("lone", None)
+    assert [filbert("inspect", path).status for path in (tmp_path, tmp_path / "lone")] == [1, 1]
+    assert "trees" in filbert("inspect", tmp_path / "lone" / "1", "--engine", "numpy").out

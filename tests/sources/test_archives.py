@@ -88,6 +88,7 @@ BOMB = bytes(1 << 20)
         (lambda: zipped({"model": BOMB}), "unpacks to over"),
         (lambda: tar(*[member(f"{n}") for n in range(51)]), "over 50 files"),
         (lambda: zipped(dict.fromkeys(map(str, range(51)), b"")), "over 50 files"),
+        (lambda: zipped(dict.fromkeys(map(str, range(200)), b"")), "list of files takes over 5,000 bytes"),
         (lambda: tar(member("a/" * 99 + "model", MODEL)), "over 32 folders deep"),
         (lambda: tar(member("a"), member("a/model", MODEL)), "both a file and a folder"),
         (lambda: zipped({"model": MODEL}, zipfile.ZIP_BZIP2), "other than deflate"),
@@ -101,6 +102,7 @@ def test_archives_that_are_refused(write, monkeypatch, make, message):
     monkeypatch.setattr(archives, "SMALL_BYTES", 1 << 19)
     monkeypatch.setattr(archives, "MAX_GROWTH", 20)
     monkeypatch.setattr(archives, "MAX_FILES", 50)
+    monkeypatch.setattr(archives, "MAX_ZIP_DIRECTORY_BYTES", 5000)
     with pytest.raises(filbert.ModelError, match=f"model.tar.gz: .*{message}"):
         filbert.load(write(make()))
 

@@ -6,11 +6,14 @@ import sys
 import zipfile
 
 import catboost
+import imblearn.pipeline
 import lightgbm
 import numpy as np
 import pytest
 import skops.io
 import xgboost
+from imblearn.over_sampling import RandomOverSampler
+from imblearn.under_sampling import RandomUnderSampler
 from sklearn import calibration, compose, ensemble, feature_selection, model_selection, pipeline, preprocessing
 
 import filbert
@@ -39,6 +42,7 @@ def with_steps():
         (lambda: ensemble.HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=2), FRAME),
         (lambda: ensemble.GradientBoostingClassifier(n_estimators=2), ROWS),
         (with_steps, FRAME),
+        (lambda: imblearn.pipeline.make_pipeline(RandomOverSampler(), RandomUnderSampler(), forest()), ROWS),
         (lambda: calibration.CalibratedClassifierCV(forest(), cv=model_selection.StratifiedKFold(2)), ROWS),
         (lambda: model_selection.GridSearchCV(forest(), {"max_depth": [1, 2]}, scoring="roc_auc", cv=2), ROWS),
         (lambda: model_selection.TunedThresholdClassifierCV(forest(), cv=2), ROWS),

@@ -40,15 +40,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_repository(path: Path) -> bool:
-    """Or one model's folder in one. With no config, a numbered folder still shows what was meant."""
-    from filbert.backend.files import versions
+    """Or one model's folder in one. A folder that could be either is checked as a repository, since that can fail."""
     from filbert.repository.folders import is_model_folder
     from filbert.sources import triton
+    from filbert.sources.folders import shows_a_model
 
     if not path.is_dir() or triton.is_version(path):
         return False
-    folders = [path, *path.glob("*/")]
-    return any(map(is_model_folder, folders)) or any(map(versions, folders[1:])) or not any(path.iterdir())
+    return any(map(is_model_folder, [path, *path.glob("*/")])) or not shows_a_model(path)
 
 
 def _report(repository: Path, is_json: bool) -> int:

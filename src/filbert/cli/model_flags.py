@@ -8,11 +8,15 @@ if TYPE_CHECKING:
     from filbert.forest import Forest
     from filbert.model import Model
 
-_ANY_MODEL = "a model or skops file; an MLflow, Spark XGBoost or version folder; or an archive, such as model.tar.gz"
+ANY_MODEL = "a model or skops file; an MLflow, Spark XGBoost or version folder; or an archive, such as model.tar.gz"
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, help: str = _ANY_MODEL) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, help: str = ANY_MODEL) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help=help)
+    add_reading_arguments(parser)
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the model")
     group.add_argument(
         "--iteration-limit",
@@ -29,7 +33,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, help: str = _ANY_MODEL)
     group.add_argument(
         "--pickle",
         action="store_true",
-        help="MODEL is or holds a pickle or joblib file; loading one runs its code, so use only files that you trust",
+        help="a model is or holds a pickle or joblib file; loading one runs its code, so use only files you trust",
     )
 
 

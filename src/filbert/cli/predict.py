@@ -8,16 +8,20 @@ import argparse
 import codecs
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filbert.cli.model_flags import add_engine_arguments, add_model_arguments, load_forest, positive_int
 from filbert.errors import ConfigError
 
+if TYPE_CHECKING:
+    from filbert.cli.tables.records import Dialect
+
+ANY_DATA = ".parquet or a folder of them, .npy, or else CSV (which may be .gz)"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument(
-        "data", metavar="DATA", type=Path, help=".parquet or a folder of them, .npy, or else CSV (which may be .gz)"
-    )
+    parser.add_argument("data", metavar="DATA", type=Path, help=ANY_DATA)
     add_engine_arguments(parser)
 
     add = parser.add_argument_group("the output").add_argument
@@ -27,7 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--shap", action="store_true", help="add each feature's SHAP value, and the bias")
     add("--keep", metavar="COLUMN", action="append", default=[], help="copy a column, such as an id (repeatable)")
     add("--drop", metavar="COLUMN", action="append", default=[], help="a column that is not a feature (repeatable)")
+    add_csv_arguments(parser)
 
+
+def add_csv_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading CSV").add_argument
     add("--delimiter", metavar="CHARACTER", type=_delimiter, help="default: , ; | or tab, as in the first line")
     add("--decimal", metavar="MARK", choices=(".", ","), default=".", help="the decimal mark: . (the default) or ,")
@@ -38,9 +45,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--empty-rows", choices=("skip", "score"), help="what to do with rows of nothing but delimiters")
 
 
+def dialect_of(args: argparse.Namespace) -> "Dialect":
+    from filbert.cli.tables.records import Dialect
+
+    return Dialect(args.delimiter, args.decimal, args.encoding, args.skip_rows, args.header, args.na, args.empty_rows)
+
+
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.tables.columns import Selection
-    from filbert.cli.tables.records import Dialect
     from filbert.cli.tables.scoring import Extras, score_file
     from filbert.cli.tables.writing import write_table
 
@@ -49,11 +61,8 @@ def run(args: argparse.Namespace) -> int:
     if args.output and args.data.is_dir() and args.data.resolve() in args.output.resolve().parents:
         raise ConfigError(f"the output {args.output} would become a part of the input {args.data}")
     selection = Selection(tuple(dict.fromkeys(args.keep)), args.drop)
-    dialect = Dialect(
-        args.delimiter, args.decimal, args.encoding, args.skip_rows, args.header, args.na, args.empty_rows
-    )
     extras = Extras(args.proba, args.margin, args.shap)
-    with closing(score_file(load_forest(args), args.data, selection, dialect, extras)) as batches:
+    with closing(score_file(load_forest(args), args.data, selection, dialect_of(args), extras)) as batches:
         write_table(batches, args.output)
     return 0
 

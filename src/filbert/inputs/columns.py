@@ -20,6 +20,8 @@ OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.f
 _FEW_ROWS = 48
 """Looking each of these up costs less than finding the distinct ones."""
 _TEXT_TYPES = (pa.large_string(), pa.string(), pa.string_view())
+_NARROW_TYPES = {pa.float32(), pa.float16(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16()}
+"""NumPy computes with these in float32 at most."""
 
 Values = tuple[list[Any], NDArray[Any] | None]
 """Values, and each row's place among them unless there is one for each row."""
@@ -30,6 +32,7 @@ class Column(ABC):
 
     dtype: np.dtype[Any] = OBJECT
     """As NumPy would hold it."""
+    is_float32 = False
     is_coded = False
     """Whether it is categorical, with codes of its own."""
 
@@ -56,7 +59,7 @@ class Column(ABC):
 
 class Numbers(Column):
     def __init__(self, cells: NDArray[Any]) -> None:
-        self._cells, self.dtype = cells, cells.dtype
+        self._cells, self.dtype, self.is_float32 = cells, cells.dtype, cells.dtype == FLOAT32
 
     def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
         return self._cells[rows]
@@ -150,10 +153,11 @@ class Arrow(Column):
         self._cells, self._holder, kind = cells, holder, cells.type
         self.is_coded = isinstance(kind, pa.DictionaryType)
         self._is_text = (kind.value_type if self.is_coded else kind) in _TEXT_TYPES
+        self.is_float32 = not self._is_text and kind == pa.float32()
         if holder == "arrow" and not self._is_text:
             self.dtype = _numpy_dtype(kind, has_nulls=cells.null_count > 0)
         elif not self._is_text and not self.is_coded:
-            self.dtype = FOREIGN_FLOAT32 if kind == pa.float32() else FLOAT64
+            self.dtype = FOREIGN_FLOAT32 if kind in _NARROW_TYPES else FLOAT64
 
     @property
     def is_text(self) -> bool:

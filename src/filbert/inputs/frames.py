@@ -15,9 +15,6 @@ from filbert.inputs.faults import derived, located
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
-from filbert.model.derivation import FOREIGN_FLOAT32
-
-_NARROW = {FLOAT32, FOREIGN_FLOAT32}
 
 
 def frame_blocks(frame: Any, model: Model) -> tuple[int, Blocks]:
@@ -54,8 +51,7 @@ def _coders(layout: Layout, features: Features) -> dict[int, Coder]:
 
 def _blocks(layout: Layout, coders: dict[int, Coder], model: Model) -> Blocks:
     features = model.features
-    given = [cells.dtype for _, cells, _ in layout.grids] + [column.dtype for _, column in layout.columns.values()]
-    dtype = FLOAT32 if features.derivation is None and given and _NARROW.issuperset(given) else FLOAT64
+    dtype = FLOAT32 if features.derivation is None and _is_float32(layout) else FLOAT64
     dtypes = None if features.derivation is None else _dtypes(layout, features)
     for rows in block_slices(layout.n_rows, features.widest):
         grids = [(inputs, _as_read(cells[within, rows], dtype, features)) for inputs, cells, within in layout.grids]
@@ -76,6 +72,11 @@ def _blocks(layout: Layout, coders: dict[int, Coder], model: Model) -> Blocks:
             yield block if block.flags.aligned else block.copy()
         else:
             yield derived(features, by_column.T, dtypes, rows.start)
+
+
+def _is_float32(layout: Layout) -> bool:
+    in_grids = all(cells.dtype == FLOAT32 for _, cells, _ in layout.grids)
+    return in_grids and all(column.is_float32 for _, column in layout.columns.values())
 
 
 def _dtypes(layout: Layout, features: Features) -> tuple[np.dtype[Any], ...]:

@@ -17,6 +17,8 @@ MAX_GROWTH = 200
 """Far more than models shrink by, and far less than the 1,000 times that a run of one byte does."""
 SMALL_BYTES = 64 << 20
 """Up to this size, an archive may have grown by any factor."""
+MAX_ZIP_DIRECTORY_BYTES = 8 << 20
+"""Enough for the 100,000 files of a skops file, which has several for each tree."""
 
 _GZIP, _ZIP, _TAR, _TAR_OFFSET = b"\x1f\x8b", b"PK\x03\x04", b"ustar", 257
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError)
@@ -98,10 +100,22 @@ def _read_tar(file: IO[bytes], limit: int) -> dict[str, bytes]:
     return files
 
 
+class _Listed:
+    """`zipfile` takes in a whole directory with one read, before its files can be counted."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.is_listed = file, False
+        self.seek, self.seekable, self.tell = file.seek, file.seekable, file.tell
+
+    def read(self, size: int = -1) -> bytes:
+        fits = self.is_listed or size <= MAX_ZIP_DIRECTORY_BYTES
+        require(fits, f"its list of files takes over {MAX_ZIP_DIRECTORY_BYTES:,} bytes, which is the limit")
+        return self._file.read(size)
+
+
 def _read_zip(file: IO[bytes], limit: int) -> dict[str, bytes]:
-    with zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-        check_count(len(members))
+    with zipfile.ZipFile(stream := _Listed(file)) as archive:
+        members, stream.is_listed = archive.infolist(), True
         check_unpacked(sum(member.file_size for member in members), limit)
         files = {}
         for member in (member for member in members if not member.is_dir()):

@@ -6,7 +6,7 @@ from typing import Any
 
 from filbert.errors import ModelError
 from filbert.model.assemble import require
-from filbert.readers import formats
+from filbert.readers import formats, sidecar
 from filbert.readers.sources import check_size, read_file
 from filbert.sources import skops
 from filbert.sources.archives import is_archive, read_archive
@@ -43,7 +43,7 @@ def could_be_model(path: Path) -> bool:
     head = _head(path)
     if path.suffix.lower() in _ESTIMATOR_SUFFIXES or re.match(_PICKLE, head):
         return True
-    if not is_model_file(path):
+    if not is_model_file(path) or path.name.endswith(sidecar.SUFFIX):
         return False
     if formats.check_head(head) in formats.MODEL_FILES:
         return True

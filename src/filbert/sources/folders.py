@@ -34,6 +34,14 @@ def open_path(path: Path, pickle: bool) -> Any:
     return skops.load(files, pickle) if skops.is_skops(files) else _open_folder(as_folder(files), pickle)
 
 
+def shows_a_model(folder: Path) -> bool:
+    """Whether it has one at its top, so that it cannot be a repository that lacks its configs."""
+    if any(is_model(path) for path in (folder, *folder.glob("*/")) for is_model in (mlflow.is_model, spark.is_model)):
+        return True
+    files = (path for path in folder.glob("[!.]*") if path.is_file())
+    return any(path.name.endswith(_ARCHIVE_SUFFIXES) or could_be_model(path) for path in files)
+
+
 def _open_folder(root: Path, pickle: bool) -> Any:
     entries = list(_entries(root))
     found = [path for path in entries if path.is_dir() or could_be_model(path)]

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
-from filbert.errors import ModelError, UnsupportedModelError, listed
+from filbert.errors import ModelError, UnsupportedModelError
 from filbert.readers.estimators import installed_release
 from filbert.sources.archives import check_unpacked
 
@@ -25,7 +25,8 @@ _TRUSTED = {
         r"xgboost\.(core\.Booster|sklearn\.XGB(RF)?(Classifier|Regressor|Ranker))",
         r"catboost\.core\.CatBoost(Classifier|Regressor|Ranker)?",
         r"imblearn\.pipeline\.Pipeline",
-        r"imblearn\.(over|under)_sampling\._random_(over|under)_sampler\.Random(Over|Under)Sampler",
+        r"imblearn\.over_sampling\._random_over_sampler\.RandomOverSampler",
+        r"imblearn\.under_sampling\._prototype_selection\._random_under_sampler\.RandomUnderSampler",
         r"sklearn\.calibration\._(CalibratedClassifier|SigmoidCalibration|TemperatureScaling)",
         r"sklearn\.compose\._column_transformer\.make_column_selector",
         r"sklearn\.ensemble\._hist_gradient_boosting\.predictor\.TreePredictor",
@@ -70,7 +71,7 @@ def load(files: Mapping[str, bytes], trusts_all: bool) -> Any:
         raise ModelError(f"it is not a readable skops file: {error!r:.300}") from error
     if refused:
         raise UnsupportedModelError(
-            f"it is a skops file that names {listed(refused)}, which could run code; "
+            f"it is a skops file that names {', '.join(map(repr, refused)):.600}, which could run code; "
             "if you trust it, pass pickle=True (--pickle on the command line)"
         )
     return estimator

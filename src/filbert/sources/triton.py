@@ -1,20 +1,24 @@
 """A model's folder in a Triton repository, or one of its versions, read as its config says."""
 
-import logging
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from filbert.backend.files import find_model_file
-from filbert.backend.parameters import read_parameters
+from filbert.backend.parameters import Parameters, read_parameters
 from filbert.errors import ModelError, UnsupportedModelError, listed
 from filbert.readers.formats import check_model_type
 from filbert.readers.notes import Saved, with_options
 from filbert.readers.sources import read_file
 from filbert.repository.folders import BACKEND, Config, is_model_folder, read_config, served_versions
 
-logger = logging.getLogger("filbert")
-
 is_model = is_model_folder
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Configured(Saved):
+    """With what its config says, of which a Model holds only a part."""
+
+    parameters: Parameters
 
 
 def is_version(folder: Path) -> bool:
@@ -49,8 +53,5 @@ def _config(folder: Path) -> Config:
 def _read(config: Config, version: Path) -> Saved:
     parameters, saved = read_parameters(config), read_file(find_model_file(config, version))
     check_model_type(parameters.model_type, saved.model_type)
-    if parameters.threshold not in (None, 0.5):
-        logger.warning(
-            "labels here follow the model's own rule, not the config's threshold of %s", parameters.threshold
-        )
-    return replace(saved, notes=with_options(saved.notes, parameters.iteration_limit, parameters.missing_value))
+    notes = with_options(saved.notes, parameters.iteration_limit, parameters.missing_value)
+    return Configured(**(vars(saved) | {"notes": notes}), parameters=parameters)

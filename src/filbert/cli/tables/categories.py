@@ -1,6 +1,7 @@
 """Text in a file as the categories that training saw."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -27,6 +28,11 @@ class Categories:
     def __init__(self, model: Model, missing: Sequence[str]) -> None:
         self._coders = model.features.coder_of_input or {}
         self._known = {feature: _texts([coder]) for feature, coder in self._coders.items()}
+        self._decomposed = {
+            feature: pa.array([unicodedata.normalize("NFD", text) for text in known.to_pylist()])
+            for feature, known in self._known.items()
+            if pc.string_is_ascii(known).false_count
+        }
         self._known_anywhere = _texts(model.features.coders)
         self._missing = pa.array(missing, pa.string())
 
@@ -41,6 +47,9 @@ class Categories:
             )
         known = self._known.get(feature, self._known_anywhere)
         cells = pc.if_else(pc.is_in(cells, known), cells, pc.utf8_trim_whitespace(cells))
+        if feature in self._decomposed:
+            composed = known.take(pc.index_in(cells, self._decomposed[feature]))
+            cells = pc.if_else(pc.is_in(cells, known), cells, pc.coalesce(composed, cells))
         cells = pc.if_else(pc.and_not(pc.is_in(cells, self._missing), pc.is_in(cells, known)), None, cells)
         return cells if coder is None or coder.is_text else _as_integers(cells, name, coder)
 
@@ -65,7 +74,7 @@ def _as_hashed(texts: list[str], coder: HashCoder, missing: set[str]) -> Sequenc
         return [None if text in missing else text for text in integers]
     tidied = [None if text in missing else text for text in trimmed]
     # Of the spellings that training saw, the last here is the nearest to the file's.
-    for spelt in (integers, trimmed, texts):
+    for spelt in (integers, [unicodedata.normalize("NFC", text) for text in trimmed], trimmed, texts):
         unseen = coder.is_unseen(coder.code_values(spelt))
         tidied = [before if is_unseen else text for before, text, is_unseen in zip(tidied, spelt, unseen, strict=True)]
     return tidied

@@ -21,6 +21,8 @@ class Batch:
     rows: Any
     """Anything that a Forest takes."""
     kept: Sequence[pa.Array] = ()
+    skipped: Sequence[int] = ()
+    """The places of the rows that were left out as empty."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def score_file(
     step = max(1, BATCH_CELLS // cells_per_row)
     unseen, done = UnseenCells(forest.model), 0
     try:
-        with read_table(path, forest.model, selection, dialect, step) as table, _progress_bar(table) as progress:
+        with read_table(path, forest.model, selection, dialect, step) as table, progress_bar(table) as progress:
             for batch in table.batches:
                 for start in range(0, max(1, len(batch.rows)), step):
                     rows, kept = batch.rows[start : start + step], (cells[start : start + step] for cells in batch.kept)
@@ -65,7 +65,7 @@ def score_file(
     unseen.report(done)
 
 
-def _progress_bar(table: Table) -> Any:
+def progress_bar(table: Table) -> Any:
     """Drawn only on a terminal, and only once a run has gone on for a while."""
     return tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=QUIET_SECONDS, disable=None, leave=False)
 

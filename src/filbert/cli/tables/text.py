@@ -115,7 +115,10 @@ def _batches(
                     "to leave such rows out, or --empty-rows score if they stand for rows with every value missing"
                 )
             rows_read += len(part)
-            yield batch_of(part.filter(~empty) if dialect.empty_rows == "skip" else part)
+            if dialect.empty_rows == "skip":
+                yield replace(batch_of(part.filter(~empty)), skipped=empty.nonzero()[0].tolist())
+            else:
+                yield batch_of(part)
     # Arrow lets a quote that is never closed run to the end of the file.
     if any(isinstance(cell, str | bytes) and cell[-1:] in ("\n", b"\n") for cell in part.columns[-1][-1:].to_pylist()):
         logger.warning("the last cell ends in a line break; if its quote is never closed, rows are missing")

@@ -17,31 +17,31 @@ logger = logging.getLogger("filbert")
 class UnseenCells:
     def __init__(self, model: Model) -> None:
         self._features = model.features
-        self._counts: Counter[int] = Counter()
-        self._examples: dict[int, str] = {}
+        self.counts: Counter[int] = Counter()
+        self.examples: dict[int, Any] = {}
 
     @contextmanager
     def counting(self, rows: Any) -> Iterator[None]:
         """Around one call with these rows, whose columns are in the model's order."""
         with counting_unseen() as counts:
             yield
-        self._counts += counts
-        for place in counts.keys() - self._examples.keys():
-            self._examples[place] = self._example(rows, place)
+        self.counts += counts
+        for place in counts.keys() - self.examples.keys():
+            self.examples[place] = self._example(rows, place)
 
     def report(self, n_rows: int) -> None:
         names = self._features.names
-        for place, count in sorted(self._counts.items()):
+        for place, count in sorted(self.counts.items()):
             column = repr(names[place]) if names else place + 1
-            example = self._examples[place]
+            example = "" if self.examples[place] is None else f", such as {self.examples[place]!r:.60}"
             logger.warning("column %s: %d of %d cells were unseen in training%s", column, count, n_rows, example)
 
-    def _example(self, rows: Any, place: int) -> str:
+    def _example(self, rows: Any, place: int) -> Any:
         coder = (self._features.coder_of_input or {}).get(place)
         if coder is None or isinstance(rows, np.ndarray):
-            return ""
+            return None
         values = [
             value for value in rows.column(place).to_pylist() if value is not None and value not in coder.spellings
         ]
         unseen = np.flatnonzero(coder.is_unseen(coder.code_values(values)))
-        return f", such as {values[unseen[0]]!r:.60}" if len(unseen) else ""
+        return values[unseen[0]] if len(unseen) else None

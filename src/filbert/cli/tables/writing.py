@@ -37,7 +37,7 @@ def write_table(batches: Iterator[pa.RecordBatch], path: Path | None) -> None:
     is_parquet = suffix in PARQUET_SUFFIXES
     if not is_parquet:
         batches = map(_without_formulas, batches)
-    with _spooled(path) if path is None or path.is_fifo() or path.is_char_device() else _replacing(path) as file:
+    with _spooled(path) if path is None or path.is_fifo() or path.is_char_device() else replacing(path) as file:
         first = next(batches)
         if is_parquet:
             writer = pyarrow.parquet.ParquetWriter(file, first.schema)
@@ -71,7 +71,7 @@ def _as_text(cells: pa.Array) -> pa.Array:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     if path.is_dir():
         raise ConfigError(f"the output {path} is a folder")
     target = path.resolve()
