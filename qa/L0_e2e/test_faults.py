@@ -85,7 +85,7 @@ def leaves_nothing(server):
 
 def count_loaded(server):
     """The versions that are serving, or have yet to finish unloading."""
-    signed_in = len(list(Path(server.triton().environ()[roll_call.FOLDER_VARIABLE]).iterdir()))
+    signed_in = len(list(Path(server.triton().environ()[roll_call.FOLDER_VARIABLE]).glob("*.restorable")))
     return max(signed_in, len(server.workers()))
 
 

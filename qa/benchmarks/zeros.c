@@ -3,8 +3,6 @@
 
 #include "triton.h"
 
-enum { FP32 = 11 };
-
 EXPORT Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle *requests, uint32_t count) {
   for (Handle *request = requests; request < requests + count; ++request) {
     Handle input, response, output;
@@ -17,7 +15,7 @@ EXPORT Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle *request
     int memory = MEMORY_CPU;
     void *zeros;
     TRITONBACKEND_ResponseNew(&response, *request);
-    TRITONBACKEND_ResponseOutput(response, &output, "output__0", FP32, shape, 2);
+    TRITONBACKEND_ResponseOutput(response, &output, "output__0", TYPE_FP32, shape, 2);
     TRITONBACKEND_OutputBuffer(output, &zeros, n_bytes, &memory, &device);
     memset(zeros, 0, n_bytes);
     TRITONBACKEND_ResponseSend(response, RESPONSE_FINAL, NULL);

@@ -11,6 +11,7 @@ from google.protobuf import json_format, text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig as ConfigMessage
 
 log = []
+metrics = {}
 model_dir = None
 Logger = SimpleNamespace(log_info=log.append, log_warn=log.append, log_error=log.append)
 
@@ -71,6 +72,25 @@ class InferenceResponse:
         self.outputs, self.error = {tensor.name(): tensor.array for tensor in output_tensors}, error
 
 
+class MetricFamily:
+    COUNTER, GAUGE = range(2)
+
+    def __init__(self, name, description, kind):
+        self._name, self._kind = name, kind
+
+    def Metric(self, labels):
+        def increment(amount):
+            assert amount > 0 or self._kind == self.GAUGE
+            series[key] += amount
+
+        series, key = (
+            metrics,
+            (self._name, *(value for name, value in labels.items() if name not in ("model", "version"))),
+        )
+        series[key] = 0
+        return SimpleNamespace(increment=increment)
+
+
 class ModelConfig:
     def __init__(self, text):
         self._config = json.loads(text)
@@ -84,15 +104,19 @@ def get_model_dir():
 
 
 class Request:
-    def __init__(self, rows, *outputs, name="input__0", **other_inputs):
-        self._outputs = set(outputs)
+    def __init__(self, rows, *outputs, name="input__0", parameters=None, **other_inputs):
+        self._outputs, self._parameters = set(outputs), json.dumps(parameters or {})
         self._inputs = [
             (Tensor if isinstance(array, np.ndarray) else Tensor.from_dlpack)(name, array)
             for name, array in (other_inputs | {name: rows}).items()
+            if array is not None
         ]
 
     def inputs(self):
         return self._inputs
+
+    def parameters(self):
+        return self._parameters
 
     def requested_output_names(self):
         return self._outputs
@@ -106,7 +130,8 @@ class Served:
     """A model folder, loaded the way Triton loads it."""
 
     def __init__(self, folder, kind="CPU", device=0):
-        global model_dir
+        global model_dir, metrics
+        self._metrics = metrics = {}
         sys.modules["triton_python_backend_utils"] = sys.modules[__name__]
         from filbert.backend.model import TritonPythonModel
 
@@ -135,6 +160,11 @@ class Served:
 
     def execute(self, *requests):
         return self.backend.execute(list(requests))
+
+    def final_metrics(self):
+        """By each series' name and its own labels."""
+        self.backend.finalize()
+        return self._metrics
 
     def infer(self, rows, output="output__0", **inputs):
         (response,) = self.execute(Request(rows, output, **inputs))

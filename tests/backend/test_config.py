@@ -5,7 +5,8 @@ import copy
 import pytest
 
 from filbert import ConfigError, FilbertError, UnsupportedModelError
-from filbert.backend.config import MAX_REQUEST_BYTES, check_config, complete_config, is_whole
+from filbert.backend.config import check_config, complete_config, is_whole
+from filbert.backend.contract import MAX_REQUEST_BYTES
 from filbert.backend.files import find_model_file
 from filbert.backend.instance import count_instances, thread_share
 from filbert.backend.parameters import Parameters, read_parameters

@@ -87,7 +87,7 @@ def test_the_installed_backend_finds_filbert_from_a_python_that_has_no_packages(
 
 def test_python_and_c_lay_out_each_struct_alike():
     lines = ['#include "batch.c"', "#include <stddef.h>"]
-    for struct in structs.Tensor, structs.Request, structs.Instance:
+    for struct in structs.Tensor, structs.Request, structs.Tally, structs.Instance:
         name = struct.__name__
         lines.append(f'_Static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "{name}");')
         for field, kind in struct._fields_:

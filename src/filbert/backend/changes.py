@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from filbert.backend.columns import needed_columns
 from filbert.backend.files import read_version
 from filbert.errors import FilbertError, listed
+from filbert.explaining import column_names
 from filbert.model import Model
 from filbert.model.hashing import HashCoder
 
@@ -27,14 +29,26 @@ def newest_readable(
     return None
 
 
-def breaking_changes(before: Model, after: Model) -> list[str]:
-    """Why a client that was written for one model would be answered wrongly by the other."""
+def breaking_changes(before: Model, after: Model, by_name: bool = False) -> list[str]:
+    """Why a client that was written for one model would be answered wrongly by the other.
+
+    Records go `by_name`, so that the order of columns and the codes of categories are each version's own affair.
+    """
+    if by_name:
+        return [*_in_columns(before, after), *_in_answers(before, after)]
     return [
         *_in_features(before, after),
         *_in_codes(before, after),
         *_in_hashes(before, after),
         *_in_answers(before, after),
     ]
+
+
+def _in_columns(before: Model, after: Model) -> Iterator[str]:
+    known = {name.replace(" ", "_") for name in column_names(before.features)}
+    if new := [name for name in needed_columns(after) if name.replace(" ", "_") not in known]:
+        yield f"it also reads {listed(new)}, which would always be missing"
+    yield from _in_missing_value(before, after)
 
 
 def _in_features(before: Model, after: Model) -> Iterator[str]:
@@ -48,6 +62,10 @@ def _in_features(before: Model, after: Model) -> Iterator[str]:
             if old.replace(" ", "_") != new.replace(" ", "_"):
                 yield f"the features or their order differ: feature {feature} is {new!r}, not {old!r}"
                 break
+    yield from _in_missing_value(before, after)
+
+
+def _in_missing_value(before: Model, after: Model) -> Iterator[str]:
     old_missing, new_missing = (model.features.reading.missing_value for model in (before, after))
     if str(old_missing) != str(new_missing):
         yield f"the value that means missing is {new_missing}, not {old_missing}"

@@ -6,15 +6,29 @@ and numbers may be strings, as protobuf writes them.
 
 import copy
 import logging
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from filbert.backend.columns import column_offers, declare_columns, declares_records
+from filbert.backend.contract import MAX_REQUEST_BYTES, Contract, Tensor
+from filbert.backend.fil_differences import differences_from_fil
 from filbert.backend.like_fil import HOW_TO_CHOOSE
-from filbert.backend.outputs import FURTHER_OUTPUTS, SHAP, margins_offer
-from filbert.backend.parameters import Parameters, fil_ignores_output_class, read_parameters, warn_of_unknown_parameters
-from filbert.backend.tensors import BASE_MARGIN, FLOATS, INPUT, INTEGERS, OUTPUT, Offer, Shape, fit_dims, squeezed
+from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS, base_margin_offer, reasons_offer
+from filbert.backend.parameters import Parameters, read_parameters, warn_of_unknown_parameters
+from filbert.backend.tensors import (
+    BASE_MARGIN,
+    COLUMN,
+    FLOATS,
+    INPUT,
+    INTEGERS,
+    OUTPUT,
+    RECORDS,
+    STRING,
+    Declaration,
+    Offer,
+    fit_dims,
+)
 from filbert.errors import ConfigError
 from filbert.model import Model
 from filbert.model.precision import float32_risk
@@ -22,48 +36,6 @@ from filbert.model.precision import float32_risk
 logger = logging.getLogger("filbert")
 
 DEFAULT_MAX_BATCH_SIZE = 65_536
-MAX_REQUEST_BYTES = 1 << 30
-"""The most that one request's input and the outputs it asks for may hold together."""
-_FIL_MODEL_TYPES = ("xgboost", "xgboost_json", "xgboost_ubj", "lightgbm", "treelite_checkpoint")
-
-Declaration = dict[str, Any]
-"""One entry of a config's `input` or `output`."""
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    role: str
-    """Its standard name. Only the main input and the main output can go by another."""
-    data_type: str
-    row_shape: Shape
-
-    @property
-    def row_size(self) -> int:
-        return math.prod(self.row_shape)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.row_size * (4 if self.data_type.endswith("32") else 8)
-
-
-@dataclass(frozen=True)
-class Contract:
-    """What a config promises its clients, once it is known to agree with the model."""
-
-    parameters: Parameters
-    input: Tensor
-    base_margin: Tensor | None
-    outputs: tuple[Tensor, ...]
-    has_row_axis: bool
-    """False where `max_batch_size` is 0 and the input's dims describe a single row."""
-
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return (self.input,) if self.base_margin is None else (self.input, self.base_margin)
-
-    def response_shape(self, tensor: Tensor) -> Shape:
-        return squeezed(tensor.row_shape) if self.parameters.squeezes else tensor.row_shape
 
 
 def complete_config(config: Mapping[str, Any], model: Model) -> dict[str, Any]:
@@ -73,7 +45,7 @@ def complete_config(config: Mapping[str, Any], model: Model) -> dict[str, Any]:
     """
     completed, contract = _settle(config, model)
     if "max_batch_size" not in config and _is_batched(config):
-        row_bytes = sum(tensor.row_bytes for tensor in (contract.input, *contract.outputs))
+        row_bytes = contract.input_row_bytes + sum(tensor.row_bytes for tensor in contract.outputs)
         completed["max_batch_size"] = max(1, min(DEFAULT_MAX_BATCH_SIZE, MAX_REQUEST_BYTES // row_bytes))
     return with_dynamic_batching(completed)
 
@@ -84,6 +56,7 @@ def is_whole(config: Mapping[str, Any]) -> bool:
     return (
         "max_batch_size" in config
         and any(declared.get("name") == INPUT for declared in inputs)
+        and not declares_records(inputs)
         and any(declared.get("name") == OUTPUT for declared in outputs)
         and all(declared.get("dims") and _has_data_type(declared) for declared in (*inputs, *outputs))
     )
@@ -101,12 +74,12 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     parameters = contract.parameters
     decides_by_largest = (
         parameters.is_classifier
-        and contract.outputs[0].row_size < model.ensemble.n_outputs
+        and contract.outputs[0].row_size < model.answers.n_outputs
         and not model.answers.is_binary
     )
     if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
-    if differences := " and ".join(_differences_from_fil(config, contract, model)):
+    if differences := " and ".join(differences_from_fil(config, contract, model)):
         logger.warning("FIL would answer this config differently: it %s. %s", differences, HOW_TO_CHOOSE)
     if contract.input.data_type == FLOATS[0] and (risk := float32_risk(model)):
         logger.log(logging.WARNING if risk.is_grave else logging.INFO, "%s", risk.message)
@@ -118,25 +91,34 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
     parameters = read_parameters(config)
     if config.get("model_transaction_policy", {}).get("decoupled"):
         raise ConfigError("model_transaction_policy says decoupled; this backend gives one response per request")
-    inputs = _by_role(completed.setdefault("input", []), INPUT, (BASE_MARGIN,))
-    outputs = _by_role(completed.setdefault("output", []), OUTPUT, list(FURTHER_OUTPUTS))
-    if inputs[INPUT].get("optional"):
+    declared_inputs = completed.setdefault("input", [])
+    main = RECORDS if declares_records(declared_inputs) else INPUT
+    columns = declare_columns(declared_inputs, model, parameters) if main == RECORDS else []
+    names = {column["name"] for column in columns}
+    rest = [declared for declared in declared_inputs if declared.get("name") not in names] if names else declared_inputs
+    inputs = _by_role(rest, main, (BASE_MARGIN,))
+    outputs = _by_role(completed.setdefault("output", []), OUTPUT, [*FURTHER_OUTPUTS, *REASONS])
+    if main == INPUT and inputs[INPUT].get("optional"):
         raise ConfigError(f"{inputs[INPUT]['name']} is optional, but no request can do without its rows")
     if BASE_MARGIN in inputs and not inputs[BASE_MARGIN].get("dims"):
         inputs[BASE_MARGIN]["optional"] = True
+    reason_dims = [dims[-1] for role in REASONS if (dims := _backend_dims(outputs.get(role, {}))) and dims[-1] != -1]
+    parameters = replace(parameters, n_reasons=next(iter(reason_dims), parameters.n_reasons))
 
-    input_dims = _backend_dims(inputs[INPUT])
+    input_dims = _backend_dims(inputs[main])
     declares_rows = not _is_batched(config) and (input_dims is None or len(input_dims) > 1)
     row_axis = (input_dims or [-1])[0] if declares_rows else None
     tensors: dict[str, Tensor] = {}
     for role, declared in (inputs | outputs).items():
-        precision = tensors[INPUT].data_type if tensors else FLOATS[0]
+        precision = FLOATS[1] if main == RECORDS else tensors[INPUT].data_type if tensors else FLOATS[0]
         tensors[role] = _settle_tensor(role, declared, _offer(role, model, parameters), precision, row_axis)
+    offers = column_offers(model) if columns else {}
     if parameters.like_fil and model.answers.has_two_columns:
         parameters = replace(parameters, threshold=None)
     return completed, Contract(
         parameters=parameters,
-        input=tensors[INPUT],
+        input=tensors[main],
+        columns=tuple(_settle_tensor(COLUMN, each, offers[each["name"]], "", row_axis) for each in columns),
         base_margin=tensors.get(BASE_MARGIN),
         outputs=tuple(tensors[role] for role in outputs),
         has_row_axis=_is_batched(config) or declares_rows,
@@ -146,8 +128,12 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
 def _offer(role: str, model: Model, parameters: Parameters) -> Offer:
     if role == INPUT:
         return Offer(((model.features.n_inputs,),), FLOATS, f"the model has {model.features.n_inputs} features")
+    if role == RECORDS:
+        return Offer(((1,),), (STRING,), "each row is one JSON object")
+    if role in REASONS:
+        return reasons_offer(role, model, parameters)
     if role != OUTPUT:
-        return margins_offer(model) if role == BASE_MARGIN else FURTHER_OUTPUTS[role].offer(model)
+        return base_margin_offer(model) if role == BASE_MARGIN else FURTHER_OUTPUTS[role].offer(model)
     answers, n_outputs = model.answers, model.answers.n_outputs
     if parameters.predict_proba and (parameters.is_classifier or answers.is_classifier):
         shapes = ((2,), (1,)) if answers.is_binary else ((n_outputs,),)
@@ -198,12 +184,13 @@ def _settle_tensor(role: str, declared: Declaration, offered: Offer, precision: 
     if not _has_data_type(declared):
         declared["data_type"] = precision if precision in offered.data_types else offered.data_types[0]
     if declared["data_type"] not in offered.data_types:
-        raise ConfigError(f"{name} has data_type {declared['data_type']}; expected {' or '.join(offered.data_types)}")
+        expected = " or ".join(offered.data_types) + f", since {offered.meaning}" * (role == COLUMN)
+        raise ConfigError(f"{name} has data_type {declared['data_type']}; expected {expected}")
     declared["dims"] = [int(dim) for dim in declared.get("dims") or [*leading, *offered.shapes[0]]]
     dims = _backend_dims(declared) or []
 
     readings = [dims[1:]] if leading and dims[:1] in (leading, [-1]) else []
-    if not leading or role != INPUT:
+    if not leading or role not in (INPUT, RECORDS, COLUMN):
         # Like FIL, put the row axis before dims that lack it.
         readings.append(dims)
     for row_dims in readings:
@@ -212,28 +199,3 @@ def _settle_tensor(role: str, declared: Declaration, offered: Offer, precision: 
                 return Tensor(name, role, declared["data_type"], row_shape)
     expected = " or ".join(str([*leading, *shape]) for shape in offered.shapes)
     raise ConfigError(f"{name} has dims {dims}; expected {expected}, since {offered.meaning}")
-
-
-def _differences_from_fil(config: Mapping[str, Any], contract: Contract, model: Model) -> Iterator[str]:
-    """How FIL would answer otherwise, if it would load this config at all and nobody has chosen between the two."""
-    parameters, declared = contract.parameters, (contract.input, *contract.outputs)
-    finds_file = parameters.model_type in _FIL_MODEL_TYPES or (parameters.model_type, model.model_type) == (
-        None,
-        "xgboost",
-    )
-    knows_tensors = all(tensor.name in (INPUT, OUTPUT, SHAP) and tensor.data_type == FLOATS[0] for tensor in declared)
-    if parameters.like_fil is not None or not finds_file or not knows_tensors or contract.base_margin:
-        return
-    for tensor in contract.outputs:
-        if parameters.squeezes is None and 1 in tensor.row_shape:
-            fils, ours = (
-                ", ".join(map(str, ["rows", *shape])) for shape in (squeezed(tensor.row_shape), tensor.row_shape)
-            )
-            yield f"gives {tensor.name} the shape [{fils}], not [{ours}]"
-    picks_class = parameters.is_classifier and not parameters.predict_proba
-    if picks_class and model.answers.has_two_columns and parameters.threshold not in (None, 0.5):
-        yield "ignores threshold for a model with two output columns, and takes the larger"
-    if fil_ignores_output_class(config):
-        without = {name: value for name, value in config["parameters"].items() if name != "output_class"}
-        if read_parameters({"parameters": without}).is_classifier != parameters.is_classifier:
-            yield "ignores output_class unless it is spelt true or false"

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from filbert.backend.answers import DTYPES, Predictor
-from filbert.backend.config import Contract
-from filbert.backend.outputs import FURTHER_OUTPUTS
+from filbert.backend.columns import example_record
+from filbert.backend.contract import Contract
+from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
+from filbert.backend.records import RecordReader
+from filbert.backend.score_buckets import watched_scores
 from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
 from filbert.engines.placement import device_of
 from filbert.engines.protocol import Array, DirectCall
@@ -32,13 +35,15 @@ class Placement:
 
 class Instance:
     def __init__(self, model: Model, contract: Contract, placement: Placement) -> None:
-        self.contract = contract
+        self.model, self.contract = model, contract
+        self.record_reader = RecordReader(model, contract) if contract.takes_records else None
         threads = thread_share(contract.parameters.cpu_nthread, placement.sharers, usable_cores())
         self._runner = _start_runner(model, placement, threads, contract.parameters.transfer_threshold)
         predictor = Predictor(self._runner, contract)
         self._functions = {tensor.name: predictor.function_for(tensor) for tensor in contract.outputs}
         self._warm_up(predictor)
         self._predictor = predictor
+        self.scores = watched_scores(self._runner, contract) if contract.parameters.metrics else None
         hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
         self.description = f"{predictor.forest!r}, using {hardware}"
 
@@ -46,8 +51,8 @@ class Instance:
     def on_gpu(self) -> bool:
         return self._runner.engine.name == "gpu"
 
-    def answer(self, name: str, rows: Array, base_margin: Array | None) -> Array:
-        return self._functions[name](rows, base_margin)
+    def answer(self, name: str, rows: Array, base_margin: Array | None, shared: dict[str, Any] | None = None) -> Array:
+        return self._functions[name](rows, base_margin, shared)
 
     def direct_call(self) -> DirectCall | None:
         """For the main output, if compiled code alone can give it."""
@@ -74,20 +79,23 @@ class Instance:
     def _warm_up(self, predictor: Predictor) -> None:
         """Compiles all that a request could otherwise wait for."""
         contract, model = self.contract, self._runner.model
-        explained = {name for name, output in FURTHER_OUTPUTS.items() if output.needs_shap}
+        explained = {name for name, output in FURTHER_OUTPUTS.items() if output.needs_shap} | {*REASONS}
         for dtype, shap in {(predictor.works_in(tensor), tensor.role in explained) for tensor in contract.outputs}:
             predictor.forest.warm_up(dtype, shap=shap)
         if contract.parameters.is_classifier and model.ensemble.leaves.linear is not None:
             # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
             predictor.forest.warm_up(np.float64)
         # What is prepared on first use would wait behind any other model that is loading.
-        row = np.zeros((1, model.features.n_inputs), DTYPES[contract.input.data_type])
         with self.activate():
-            # CuPy compiles its own operators, for joining and casting say, when they are first used.
-            row = device_of(self._runner.engine).to_device(row) if self.on_gpu else row
+            if contract.takes_records:
+                rows: Any = [example_record(model)]
+            else:
+                rows = np.zeros((1, model.features.n_inputs), DTYPES[contract.precision])
+                # CuPy compiles its own operators, for joining and casting say, when they are first used.
+                rows = np.concatenate([device_of(self._runner.engine).to_device(rows) if self.on_gpu else rows] * 2)
             for function in self._functions.values():
-                with suppress(InputError):  # A model may refuse zeros, as an unseen category say.
-                    function(np.concatenate([row, row]), None)
+                with suppress(InputError):  # A model may refuse made-up values, as an unseen category say.
+                    function(rows, None)
 
 
 def count_instances(config: Mapping[str, Any]) -> int:

@@ -12,9 +12,12 @@ from filbert.errors import ConfigError
 
 if TYPE_CHECKING:
     from filbert.backend.answers import Predictor
+    from filbert.backend.parameters import Parameters
     from filbert.model import Model
 
 SHAP = "treeshap_output"
+REASON_NAMES, REASON_VALUES = REASONS = ("reason_names", "reason_values")
+"""These two come from one computation, and `--reasons K` declares both."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,26 @@ def _labels_offer(model: "Model") -> Offer:
     if not model.answers.classes:
         raise ConfigError(f"label_output needs a classifier; this model is for {model.answers.task.value}")
     return Offer(((model.answers.n_targets,),), (STRING,), "there is one label per target")
+
+
+def reasons_offer(role: str, model: "Model", parameters: "Parameters") -> Offer:
+    from filbert.explaining import ReasonPicker
+
+    _shap_offer(model)
+    ReasonPicker(model, **reason_options(model, parameters))
+    data_types = (STRING,) if role == REASON_NAMES else FLOATS
+    return Offer(((parameters.n_reasons,),), data_types, f"{' and '.join(REASONS)} must be of one length")
+
+
+def reason_options(model: "Model", parameters: "Parameters") -> dict[str, Any]:
+    """For `Forest.reasons`. A config names a class by the text that `label_output` gives."""
+    labels = {str(label): label for labels in model.answers.classes for label in labels}
+    return {
+        "k": parameters.n_reasons,
+        "direction": parameters.reason_direction,
+        "toward": labels.get(parameters.reason_class or "", parameters.reason_class),
+        "target": parameters.reason_target,
+    }
 
 
 FURTHER_OUTPUTS = {

@@ -1,10 +1,12 @@
 """The `parameters` section of a config, which holds only text, as typed values."""
 
+import json
 import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any, Literal
 
 from filbert.backend import like_fil
@@ -12,6 +14,9 @@ from filbert.errors import ConfigError
 from filbert.readers.formats import MODEL_FILES
 
 logger = logging.getLogger("filbert")
+
+ANY_COLUMN = "*"
+MOST_BOUNDS = 31
 
 IGNORED = (
     # FIL's tuning hints, current and retired. None changes an answer, and the engines tune themselves.
@@ -45,6 +50,14 @@ class Parameters:
     """The model's own choice or else the server's. None if nobody has chosen."""
     squeezes: bool | None = None
     """Likewise, whether responses drop their axes of length 1."""
+    ignored_columns: frozenset[str] = frozenset()
+    reason_direction: str = "up"
+    reason_class: str | None = None
+    reason_target: int | None = None
+    n_reasons: int = 3
+    """Not a parameter: the dims of the reasons' tensors say it."""
+    metrics: bool = True
+    score_buckets: tuple[float, ...] | None = None
 
 
 def parameter_texts(config: Mapping[str, Any]) -> dict[str, str]:
@@ -75,8 +88,8 @@ def fil_ignores_output_class(config: Mapping[str, Any]) -> bool:
 def _parse(name: str, text: str) -> Any:
     parse, expected = _PARSERS[name]
     try:
-        return parse(text.lower())
-    except (KeyError, ValueError):
+        return parse(text if name in _IN_THEIR_OWN_CASE else text.lower())
+    except (KeyError, ValueError, RecursionError):
         raise ConfigError(f"parameter {name} is {text!r}; expected {expected}") from None
 
 
@@ -106,6 +119,21 @@ def _at_least(least: int, text: str) -> int:
     return number
 
 
+def _names(text: str) -> frozenset[str]:
+    names = [text] if text == ANY_COLUMN else json.loads(text)
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError
+    return frozenset(names)
+
+
+def _bounds(text: str) -> tuple[float, ...]:
+    bounds = tuple(map(_finite, text.strip("[]").split(",")))
+    if len(bounds) > MOST_BOUNDS or any(low >= high for low, high in pairwise(bounds)):
+        raise ValueError
+    return bounds
+
+
+_IN_THEIR_OWN_CASE = ("ignored_columns", "reason_class")
 _BOOLEAN = (like_fil.BOOLEANS.__getitem__, "true or false")
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "model_type": (_model_type, f"one of {', '.join(MODEL_FILES)}"),
@@ -118,4 +146,10 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "transfer_threshold": (lambda text: _at_least(0, text), "a number of rows, from 0 up"),
     "iteration_limit": (lambda text: text if text == "best" else _at_least(1, text), "best, or a number from 1 up"),
     "missing_value": (float, "a number"),
+    "ignored_columns": (_names, 'a JSON list of names, such as ["user", "time"], or * for any'),
+    "reason_direction": ({"up": "up", "down": "down"}.__getitem__, "up or down"),
+    "reason_class": (str, "a label"),
+    "reason_target": (lambda text: _at_least(0, text), "the number of a target, from 0 up"),
+    "metrics": _BOOLEAN,
+    "score_buckets": (_bounds, f"up to {MOST_BOUNDS} rising numbers, with commas between them"),
 }

@@ -1,15 +1,17 @@
 """How `filbert serve` knows what is loaded, and that a worker has died: each keeps a file while it serves.
 
-A worker's file is named for its process. Models in Triton's own process are numbered.
+A worker's file is named for its process. Models in Triton's own process are numbered. One that has left keeps a
+single file, since the server's own list is a second old by the time it crashes.
 """
 
+import hashlib
 import os
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 FOLDER_VARIABLE = "FILBERT_ROLL_CALL"
-_RESTORABLE, _OTHER_CONFIG = ".restorable", ".other-config"
+_RESTORABLE, _OTHER_CONFIG, _GONE = ".restorable", ".other-config", ".gone"
 _numbers = count()
 
 
@@ -25,7 +27,12 @@ def sign_in(model_name: str, is_restorable: bool, is_worker: bool) -> Path | Non
 
 def sign_out(entry: Path | None) -> None:
     if entry is not None:
-        entry.unlink(missing_ok=True)
+        entry.replace(entry.with_name(f"model-{hashlib.sha256(entry.read_bytes()).hexdigest()}{_GONE}"))
+
+
+def departed(folder: Path) -> set[str]:
+    """The models that have signed out, and not in again."""
+    return {entry.read_text("utf-8") for entry in folder.glob(f"*{_GONE}")} - models(folder).keys()
 
 
 def models(folder: Path) -> dict[str, bool]:
@@ -33,7 +40,7 @@ def models(folder: Path) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for entry in folder.iterdir():
         with suppress(FileNotFoundError):  # It has just signed out.
-            if name := entry.read_text("utf-8"):
+            if entry.suffix != _GONE and (name := entry.read_text("utf-8")):
                 found[name] = found.get(name, True) and entry.suffix == _RESTORABLE
     return found
 

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from filbert.backend.changes import VersionReader, breaking_changes, newest_readable
-from filbert.backend.config import Contract, check_config, complete_config, is_whole, with_dynamic_batching
+from filbert.backend.columns import declares_records
+from filbert.backend.config import check_config, complete_config, is_whole, with_dynamic_batching
 from filbert.backend.config_file import config_as_stated, config_path, has_default_instances, is_in_repository
+from filbert.backend.contract import Contract
 from filbert.backend.files import read_version, versions
 from filbert.model import Model
 
@@ -24,6 +26,7 @@ class Version:
 
     def __init__(self, folder: Path, server_pid: int, reader: VersionReader = read_version) -> None:
         self._folder, self._config_file, self._reader = folder, config_path(folder.parent, server_pid), reader
+        self.number = folder.name
         self._model: Model | None = None
         self._contract: Contract | None = None
         self._instances: WeakValueDictionary[Placement, Instance] = WeakValueDictionary()
@@ -79,7 +82,7 @@ class Version:
         folder, version = self._folder.parent, self._folder.name
         earlier = [number for number in versions(folder) if number < int(version)]
         if found := newest_readable(config, folder, earlier, self._reader):
-            for change in breaking_changes(found[1], model):
+            for change in breaking_changes(found[1], model, declares_records(config.get("input", ()))):
                 logger.warning(
                     "clients of version %d will be answered wrongly by version %s: %s", found[0], version, change
                 )

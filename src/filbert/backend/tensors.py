@@ -3,16 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 Shape = tuple[int, ...]
+Declaration = dict[str, Any]
+"""One entry of a config's `input` or `output`."""
 
 INPUT = "input__0"
 BASE_MARGIN = "base_margin"
 OUTPUT = "output__0"
+RECORDS = "records"
+COLUMN = "column"
+"""The role of an input that holds one raw column, and goes by that column's name."""
 
 FLOATS = ("TYPE_FP32", "TYPE_FP64")
 INTEGERS = ("TYPE_INT32", "TYPE_INT64")
-STRING = "TYPE_STRING"
+STRING, BOOL = "TYPE_STRING", "TYPE_BOOL"
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
 """Put a model in a repository as its next version.
 
 The first version gets a config. Later ones must fit the config that is there, which is never changed, and must
-take the same features and category codes and give the same labels as the version before.
+give the same labels as the version before. A matrix must keep its features and category codes; records need only
+hold no new column.
 """
 
 import argparse
 from pathlib import Path
 
 from filbert.backend.outputs import FURTHER_OUTPUTS
-from filbert.cli.model_flags import add_model_arguments, model_source, reading_options
+from filbert.cli.model_flags import add_model_arguments, model_source, positive_int, reading_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--answer",
         choices=("proba", "class", "value"),
         help="what output__0 holds: probabilities (a classifier's default), the class index, or the model's value",
+    )
+    group.add_argument(
+        "--records",
+        action=argparse.BooleanOptionalAction,
+        help="take raw columns by name, or JSON objects, in place of a matrix "
+        "(default: for pipelines, wrappers and CatBoost models that read categories which no number stands for)",
+    )
+    group.add_argument(
+        "--ignore-column",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="let records hold this column, which the model does not read; * allows any; may be repeated",
+    )
+    group.add_argument(
+        "--reasons",
+        metavar="K",
+        type=positive_int,
+        help="declare reason_names and reason_values: the K columns that raise each row's score most",
+    )
+    group.add_argument("--reason-direction", choices=("up", "down"), help="with down, those that lower it most")
+    group.add_argument(
+        "--reason-class",
+        metavar="LABEL",
+        help="the class whose score is explained (default: the second of two, or each row's own among more)",
     )
     for name, output in FURTHER_OUTPUTS.items():
         group.add_argument(
@@ -41,6 +67,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from filbert.repository.adding import add_model
+    from filbert.repository.example import example_request
     from filbert.repository.interface import Interface
 
     interface = Interface(
@@ -48,9 +75,16 @@ def run(args: argparse.Namespace) -> int:
         extra_outputs=tuple(dict.fromkeys(args.extra_outputs or ())),
         base_margin=args.base_margin,
         fp64=args.fp64,
+        records=args.records,
+        ignored_columns=tuple(args.ignore_column),
+        n_reasons=args.reasons,
+        reason_direction=args.reason_direction,
+        reason_class=args.reason_class,
         instance_kind=args.kind and f"KIND_{args.kind.upper()}",
     )
     source = model_source(args)
     version = add_model(source, args.repository, args.name, interface, force=args.force, **reading_options(args))
     print(f"added {version}")
+    if command := example_request(version):
+        print(f"once it is served, try:\n{command}")
     return 0

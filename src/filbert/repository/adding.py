@@ -7,8 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from filbert.backend.changes import breaking_changes, newest_readable
-from filbert.backend.config import Contract, check_config
+from filbert.backend.columns import declares_records
+from filbert.backend.config import check_config
 from filbert.backend.config_file import config_text
+from filbert.backend.contract import Contract
 from filbert.backend.files import read_version, versions
 from filbert.backend.parameters import Parameters, read_parameters
 from filbert.errors import ConfigError, listed
@@ -97,6 +99,8 @@ def _fit_to_config(
 
 def _explain_tensors(model: Model, contract: Contract) -> None:
     """What the trained object takes as it comes, but a tensor of numbers does not."""
+    if contract.takes_records:
+        return
     inputs = [(each.name or place, each) for place, each in enumerate(inputs_of(model)) if each.needed]
     if coded := [name for name, each in inputs if each.tensor == "code"]:
         logger.log(
@@ -108,7 +112,7 @@ def _explain_tensors(model: Model, contract: Contract) -> None:
     if uncoded := [name for name, each in inputs if each.tensor is None]:
         logger.warning(
             "the server will refuse this model's requests: %s holds only numbers, and CatBoost keeps no codes for "
-            "the categories of %s. filbert.load and filbert predict take this version, with the categories themselves",
+            "the categories of %s. A model added with --records takes the categories themselves",
             *(contract.input.name, listed(uncoded)),
         )
     if needs_fp64(model) and contract.input.data_type != FP64:
@@ -147,7 +151,7 @@ def _check_changes(folder: Path, config: Config, model: Model, force: bool) -> N
     number, before = found
     if bool(before.features.names) != bool(model.features.names):
         logger.warning("of this model and version %d, only one names its features, so their order is unchecked", number)
-    if changes := "; ".join(breaking_changes(before, model)):
+    if changes := "; ".join(breaking_changes(before, model, declares_records(config.get("input", ())))):
         fault = f"clients of version {number} would be answered wrongly by this model: {changes}"
         if not force:
             raise ConfigError(f"{fault}. Choose another --name, or pass --force if its clients change with it")

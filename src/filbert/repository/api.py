@@ -1,6 +1,8 @@
 """`filbert.add`: the command, from the training process."""
 
 import os
+from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +20,11 @@ def add(
     *,
     name: str,
     answer: Literal["proba", "class", "value"] | None = None,
+    records: bool | None = None,
+    ignored_columns: Iterable[str] = (),
+    reasons: int | None = None,
+    reason_direction: Literal["up", "down"] | None = None,
+    reason_class: Any = None,
     shap: bool = False,
     margin: bool = False,
     leaf: bool = False,
@@ -38,12 +45,19 @@ def add(
     """
     if not isinstance(repository, str | os.PathLike) or not isinstance(name, str):
         raise ConfigError("expected the model, then the repository's path, and a name that is text")
+    if reasons is not None and (isinstance(reasons, bool) or not isinstance(reasons, Integral) or reasons < 1):
+        raise ConfigError(f"reasons is {reasons!r}; expected how many to give, from 1 up")
     asked = {"--shap": shap, "--margin": margin, "--leaf": leaf, "--per-tree": per_tree, "--label": label}
     interface = Interface(
         answer=_one_of("answer", answer, ("proba", "class", "value")),
         extra_outputs=tuple(tensor for tensor, output in FURTHER_OUTPUTS.items() if asked[output.flag]),
         base_margin=base_margin,
         fp64=fp64,
+        records=records,
+        ignored_columns=(ignored_columns,) if isinstance(ignored_columns, str) else tuple(map(str, ignored_columns)),
+        n_reasons=None if reasons is None else int(reasons),
+        reason_direction=_one_of("reason_direction", reason_direction, ("up", "down")),
+        reason_class=None if reason_class is None else str(reason_class),
         instance_kind=_one_of("kind", kind, ("cpu", "gpu")) and f"KIND_{str(kind).upper()}",
     )
     options: dict[str, Any] = {"iteration_limit": iteration_limit, "missing_value": missing_value, "unseen": unseen}

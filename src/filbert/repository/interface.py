@@ -1,11 +1,13 @@
 """What a model should take and give: written into a new config, or held against one that exists."""
 
+import json
 from dataclasses import dataclass
 
-from filbert.backend.config import Contract, complete_config
-from filbert.backend.outputs import FURTHER_OUTPUTS, base_margin_offer
-from filbert.backend.tensors import BASE_MARGIN, INPUT
-from filbert.errors import ConfigError
+from filbert.backend.config import complete_config
+from filbert.backend.contract import Contract
+from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
+from filbert.backend.tensors import BASE_MARGIN, INPUT, RECORDS
+from filbert.errors import ConfigError, listed
 from filbert.model import Model
 from filbert.model.wrapping import forests_in
 from filbert.repository.folders import BACKEND, Config
@@ -25,6 +27,16 @@ class Interface:
     base_margin: bool = False
     fp64: bool = False
     instance_kind: str | None = None
+    records: bool | None = None
+    """False asks for a matrix."""
+    n_reasons: int | None = None
+    reason_direction: str | None = None
+    reason_class: str | None = None
+    ignored_columns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.n_reasons is None and (self.reason_direction or self.reason_class is not None):
+            raise ConfigError("a direction or class for reasons needs their number too: --reasons K")
 
 
 def new_config(name: str, model: Model, interface: Interface) -> Config:
@@ -34,25 +46,41 @@ def new_config(name: str, model: Model, interface: Interface) -> Config:
     if answer != "value" and not is_classifier:
         raise ConfigError(f"--answer {answer} needs a classifier; this model is for {model.answers.task.value}")
     parameters = dict(zip(("is_classifier", "predict_proba"), _ANSWER_PARAMETERS[answer], strict=True))
-    if interface.instance_kind == "KIND_GPU":
-        # Otherwise Triton copies tensors in CUDA shared memory to the host before the backend sees them.
+    takes_records = needs_records(model) if interface.records is None else interface.records
+    if interface.ignored_columns and not takes_records:
+        raise ConfigError("only a model that takes records can ignore columns; pass --records")
+    if interface.instance_kind == "KIND_GPU" and not takes_records:
+        # Otherwise Triton copies tensors in CUDA shared memory to the host before an isolated instance sees them.
         parameters["FORCE_CPU_ONLY_INPUT_TENSORS"] = "no"
+    chosen = {
+        "reason_direction": interface.reason_direction,
+        "reason_class": interface.reason_class,
+        "ignored_columns": interface.ignored_columns and json.dumps(interface.ignored_columns, ensure_ascii=False),
+    }
+    parameters |= {key: text for key, text in chosen.items() if text}
+    matrix = {"name": INPUT, "data_type": FP64} if interface.fp64 or needs_fp64(model) else {"name": INPUT}
+    reasons = [] if interface.n_reasons is None else [{"name": each, "dims": [interface.n_reasons]} for each in REASONS]
     config: Config = {
         "name": name,
         "backend": BACKEND,
-        "input": [{"name": INPUT, "data_type": FP64} if interface.fp64 or needs_fp64(model) else {"name": INPUT}],
-        "output": [{"name": output} for output in interface.extra_outputs],
+        "input": [{"name": RECORDS} if takes_records else matrix, *[{"name": BASE_MARGIN}] * interface.base_margin],
+        "output": [*({"name": output} for output in interface.extra_outputs), *reasons],
         "instance_group": [{"kind": interface.instance_kind}] if interface.instance_kind else [],
         "parameters": {key: {"string_value": text} for key, text in parameters.items()},
     }
-    if interface.base_margin:
-        base_margin_offer(model)
-        config["input"].append({"name": BASE_MARGIN})
     config = complete_config(config, model)
     for output in config["output"]:
         if output["name"] in FURTHER_OUTPUTS and FURTHER_OUTPUTS[output["name"]].is_per_tree:
             output["dims"][0] = -1
     return config
+
+
+def needs_records(model: Model) -> bool:
+    """A bare forest's categories have always gone in a matrix, as codes."""
+    coders = (model.features.coder_of_input or {}).items()
+    return is_compound(model) and any(
+        coder.is_text and place in model.features.needed_inputs for place, coder in coders
+    )
 
 
 def needs_fp64(model: Model) -> bool:
@@ -66,13 +94,24 @@ def check_interface(config: Config, contract: Contract, interface: Interface) ->
     lacks = [output for output in interface.extra_outputs if output not in declared]
     if interface.base_margin and contract.base_margin is None:
         lacks.append(BASE_MARGIN)
+    if interface.n_reasons is not None:
+        lacks += [output for output in REASONS if output not in declared]
+    if interface.records and not contract.takes_records:
+        lacks.append(RECORDS)
     if lacks:
         raise ConfigError(f"it does not declare {', '.join(lacks)}")
     parameters = contract.parameters
+    if interface.records is False and contract.takes_records:
+        raise ConfigError("it takes records, not a matrix")
+    for option in "n_reasons", "reason_direction", "reason_class":
+        if (asked := getattr(interface, option)) not in (None, configured := getattr(parameters, option)):
+            raise ConfigError(f"its {option.replace('n_reasons', 'number of reasons')} is {configured}, not {asked}")
+    if heeded := [name for name in interface.ignored_columns if name not in parameters.ignored_columns]:
+        raise ConfigError(f"its ignored_columns lack {listed(heeded)}")
     answer = "proba" if parameters.predict_proba else "class" if parameters.is_classifier else "value"
     if interface.answer not in (None, answer):
         raise ConfigError(f"it answers with {answer}, not {interface.answer}")
-    if interface.fp64 and contract.input.data_type != FP64:
+    if interface.fp64 and contract.precision != FP64:
         raise ConfigError(f"its input is {contract.input.data_type}, not {FP64}")
     kinds = [group.get("kind", "KIND_AUTO") for group in config.get("instance_group", [{}])]
     if interface.instance_kind not in (None, *kinds):

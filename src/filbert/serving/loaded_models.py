@@ -4,7 +4,9 @@ import http.client
 import json
 import logging
 import time
+from pathlib import Path
 
+from filbert.backend import roll_call
 from filbert.serving.flags import Flags
 
 logger = logging.getLogger("filbert")
@@ -19,6 +21,7 @@ class LoadedModels:
         self._endpoint = flags.endpoints().get("http") if self._is_explicit else None
         self._names: set[str] | None = None
         self._is_restorable: dict[str, bool] = {}
+        self._departed: set[str] = set()
         self._asked_at = 0.0
 
     def ask_if_due(self) -> None:
@@ -41,9 +44,9 @@ class LoadedModels:
             connection.close()
             self._asked_at = time.monotonic()
 
-    def add(self, is_restorable: dict[str, bool]) -> None:
-        """Models known to be loaded, perhaps since the last answer."""
-        self._is_restorable |= is_restorable
+    def take_roll(self, folder: Path) -> None:
+        """Forests say for themselves whether they are loaded, which may have changed since the last answer."""
+        self._is_restorable, self._departed = roll_call.models(folder), roll_call.departed(folder)
 
     def flags_to_restore(self) -> Flags:
         if not self._is_explicit:
@@ -56,4 +59,6 @@ class LoadedModels:
         lost = {name for name, is_restorable in self._is_restorable.items() if not is_restorable}
         for name in sorted(lost):
             logger.error("%s stays unloaded: its config was not the repository's, which could answer otherwise", name)
-        return self._flags.without("load-model").plus("load-model", *sorted({*names, *self._is_restorable} - lost))
+        return self._flags.without("load-model").plus(
+            "load-model", *sorted({*names, *self._is_restorable} - lost - self._departed)
+        )

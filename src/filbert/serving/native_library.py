@@ -19,7 +19,7 @@ SOURCES = Path(__file__).parent.parent / "backend" / "native"
 LIBRARY = SOURCES / "libtriton_fil.so"
 ARCHITECTURES = ("x86_64", "aarch64")
 
-_FLAGS = ("-std=c11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread")
+_FLAGS = ("-std=c11", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread")
 _PROBE = "#include <dlfcn.h>\n#include <pthread.h>\n#include <stdatomic.h>\nvoid* f(void) { return dlopen(0, 0); }\n"
 
 

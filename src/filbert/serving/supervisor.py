@@ -95,10 +95,10 @@ class _Run:
             earlier, suspects = suspects, roll_call.dead_workers(self._workers)
             if dead := earlier.keys() & suspects.keys():
                 self.loaded_models.ask()
-                self.loaded_models.add(roll_call.models(self._workers))
+                self.loaded_models.take_roll(self._workers)
                 return sorted({suspects[worker] for worker in dead})
             self.loaded_models.ask_if_due()
-        self.loaded_models.add(roll_call.models(self._workers))
+        self.loaded_models.take_roll(self._workers)
         return []
 
     def stop(self, patience: float, signals: list[float]) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,15 @@ import triton_python_backend_utils as pb_utils
 
 from filbert.backend import log, roll_call
 from filbert.backend.isolated import stub
+from filbert.backend.metrics import Family, Publisher, Report, Series
 from filbert.backend.parameters import parameter_texts
 from filbert.backend.starting import Version
 from filbert.errors import FilbertError
 
 logger = logging.getLogger("filbert")
+
+PUBLISHING_SECONDS = 1.0
+"""Each series that has changed costs a message to the server."""
 
 
 class TritonPythonModel:
@@ -41,9 +46,17 @@ class TritonPythonModel:
             new_tensor = stub.choose_tensor_maker(_has_open_dims(config))
             version = _version(config)
             instance = version.start_instance(_for_file_system(config), kind, device)
-        if instance.on_gpu and "FORCE_CPU_ONLY_INPUT_TENSORS" not in parameter_texts(config):
+        if (
+            instance.on_gpu
+            and not instance.record_reader
+            and "FORCE_CPU_ONLY_INPUT_TENSORS" not in parameter_texts(config)
+        ):
             logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
         self._responder = Responder(instance, new_tensor)
+        self._report = None
+        if (tally := self._responder.batcher.tally) is not None:
+            self._report = Report(tally, instance.model, args["model_name"], version.number, _new_series)
+            _publisher().add(self._report)
         self._entry = roll_call.sign_in(args["model_name"], version.is_in_repository(config), is_worker=True)
 
     def execute(self, requests: list[Any]) -> list[Any]:
@@ -51,6 +64,26 @@ class TritonPythonModel:
 
     def finalize(self) -> None:
         roll_call.sign_out(self._entry)
+        if self._report is not None:
+            _publisher().remove(self._report)
+            # Triton wants each series gone before its family.
+            self._report = None
+            _family.cache_clear()
+
+
+@cache
+def _publisher() -> Publisher:
+    return Publisher(PUBLISHING_SECONDS)
+
+
+def _new_series(family: Family, labels: Mapping[str, str]) -> Series:
+    return _family(family).Metric(labels=dict(labels))
+
+
+@cache
+def _family(family: Family) -> Any:
+    kind = pb_utils.MetricFamily.GAUGE if family.is_gauge else pb_utils.MetricFamily.COUNTER
+    return pb_utils.MetricFamily(name=family.name, description=family.meaning, kind=kind)
 
 
 def _version(config: Mapping[str, Any]) -> Version:

@@ -1,5 +1,6 @@
 """Between the requests and responses of Triton's Python module, and the arrays that a Batcher takes and gives."""
 
+import json
 import logging
 from typing import Any
 
@@ -20,32 +21,35 @@ Response = Any
 
 class Responder:
     def __init__(self, instance: Instance, new_tensor: TensorMaker) -> None:
-        self._instance, self._batcher, self._new_tensor = instance, Batcher(instance), new_tensor
+        self._instance, self.batcher, self._new_tensor = instance, Batcher(instance), new_tensor
 
     def respond(self, requests: list[Request]) -> list[Response]:
-        if self._batcher.is_plain:
+        if self.batcher.is_plain:
             try:
                 return self._respond_plainly(requests)
             except Exception:
                 # Rows in GPU memory, or a fault. The general path handles the first and pins the second on its request.
                 logger.debug("leaving the plain path", exc_info=True)
         with self._instance.activate():
-            return list(map(self._response, self._batcher.answer(list(map(self._read, requests)))))
+            return list(map(self._response, self.batcher.answer(list(map(self._read, requests)))))
 
     def _respond_plainly(self, requests: list[Request]) -> list[Response]:
         """With just the four calls into Triton per request that there must be."""
-        parts = self._batcher.answer_plainly([request.inputs()[0].as_numpy() for request in requests])
-        name, tensor, response = self._batcher.output_names[0], self._new_tensor, pb_utils.InferenceResponse
+        parts = self.batcher.answer_plainly([request.inputs()[0].as_numpy() for request in requests])
+        name, tensor, response = self.batcher.output_names[0], self._new_tensor, pb_utils.InferenceResponse
         return [response([tensor(name, part)]) for part in parts]
 
     def _read(self, request: Request) -> SoundRequest | Exception:
         try:
             inputs = {tensor.name(): self._array(tensor) for tensor in request.inputs()}
-            return self._batcher.read(inputs, list(request.requested_output_names()))
+            parameters = json.loads(request.parameters() or "{}") if self._instance.contract.takes_records else ()
+            return self.batcher.read(inputs, list(request.requested_output_names()), parameters)
         except Exception as error:
             return error
 
     def _array(self, tensor: Any) -> Array:
+        if not tensor.is_cpu() and self._instance.contract.takes_records:
+            raise InputError(f"{tensor.name()} is in GPU memory; remove the parameter FORCE_CPU_ONLY_INPUT_TENSORS")
         array, shape = tensor.as_numpy() if tensor.is_cpu() else self._instance.adopt(tensor), tensor.shape()
         # `shape_guard` gives an empty array for these.
         if tuple(shape) != array.shape:

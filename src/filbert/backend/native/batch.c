@@ -9,12 +9,13 @@
 #include <string.h>
 #include <time.h>
 
+#include "tally.h"
 #include "tensors.h"
 
 typedef struct {
   Tensor *inputs;
-  const char **wanted;  // the names of outputs
-  uint32_t n_inputs, n_wanted;
+  const char **wanted, **parameters;  // the names of outputs, and of the request's parameters
+  uint32_t n_inputs, n_wanted, n_parameters;
   // Python sets either the outputs or the failure.
   const Tensor *outputs;
   const char *failure;
@@ -39,6 +40,7 @@ typedef struct {
   // Neither returns anything, since a ctypes callback that raises returns what happens to be in memory.
   void (*answer_plainly)(const void *rows, int64_t n_rows, void *out, bool *is_answered);
   void (*answer)(Request *requests, uint32_t count);
+  Tally tally;
   bool has_row_axis, is_batched, reads_device_memory;
 } Instance;
 
@@ -136,8 +138,13 @@ static bool answer_plainly(const Instance *instance, Request *requests, uint32_t
   char *out = malloc(n_rows * instance->output.n_bytes);
   bool is_answered = out && (is_ready || (joined && join(requests, count, joined)));
   *compute_began = now();
-  is_answered = is_answered && compute(instance, is_ready ? first->data : joined, n_rows, out);
-  if (is_answered) send_shares(instance, requests, count, out);
+  const void *rows = is_ready ? first->data : joined;
+  is_answered = is_answered && compute(instance, rows, n_rows, out);
+  if (is_answered) {
+    // Before the responses, since a client that has one may take its shared memory back.
+    add_to_tally(&instance->tally, n_rows, rows, instance->input.data_type, out, instance->output.data_type);
+    send_shares(instance, requests, count, out);
+  }
   free(joined);
   free(out);
   return is_answered;
@@ -148,9 +155,16 @@ static Error describe(const Instance *instance, Request *request) {
   uint32_t n_inputs;
   TRY(TRITONBACKEND_RequestInputCount(request->handle, &n_inputs));
   TRY(TRITONBACKEND_RequestOutputCount(request->handle, &request->n_wanted));
+  TRY(TRITONBACKEND_RequestParameterCount(request->handle, &request->n_parameters));
   request->inputs = calloc(n_inputs + 1, sizeof *request->inputs);
   request->wanted = calloc(request->n_wanted + 1, sizeof *request->wanted);
-  if (!request->inputs || !request->wanted) return out_of_memory();
+  request->parameters = calloc(request->n_parameters + 1, sizeof *request->parameters);
+  if (!request->inputs || !request->wanted || !request->parameters) return out_of_memory();
+  for (uint32_t index = 0; index < request->n_parameters; ++index) {
+    int type;
+    const void *value;
+    TRY(TRITONBACKEND_RequestParameter(request->handle, index, request->parameters + index, &type, &value));
+  }
   for (uint32_t index = 0; index < request->n_wanted; ++index) {
     TRY(TRITONBACKEND_RequestOutputName(request->handle, index, request->wanted + index));
   }
@@ -194,6 +208,7 @@ static void answer_in_python(const Instance *instance, Request *requests, uint32
     for (uint32_t index = 0; index < request->n_inputs; ++index) free(request->inputs[index].gathered);
     free(request->inputs);
     free(request->wanted);
+    free(request->parameters);
   }
 }
 

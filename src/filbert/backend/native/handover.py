@@ -1,6 +1,7 @@
 """A Model as JSON and plain arrays, to pass from one process to another of the same release. It is never stored.
 
-Unlike a pickle, it can name only the dataclasses, named tuples and enums of `filbert.model`.
+Unlike a pickle, it can name only the classes of `filbert.model`, and calls no code but the constructors of its
+dataclasses, named tuples and enums.
 """
 
 import json
@@ -47,8 +48,10 @@ def _outline(value: Any, arrays: list[NDArray[Any]]) -> Any:
         raise TypeError(f"a model cannot hold a {kind.__name__}")
     if is_dataclass(value):
         parts = [getattr(value, field.name) for field in fields(value) if field.init]
-    else:
+    elif isinstance(value, Enum | tuple):
         parts = [value.value] if isinstance(value, Enum) else list(value)
+    else:
+        parts = [vars(value)]
     return [f"{kind.__module__.removeprefix(_PACKAGE)}:{kind.__name__}", *_outlines(parts, arrays)]
 
 
@@ -74,4 +77,8 @@ def _rebuild(outline: Any, arrays: Any) -> Any:
         case _ if kind in _COLLECTIONS:
             return _COLLECTIONS[kind](parts)
     module, _, name = kind.partition(":")
-    return getattr(import_module(_PACKAGE + module), name)(*parts)
+    owner: Any = getattr(import_module(_PACKAGE + module), name)
+    if is_dataclass(owner) or issubclass(owner, Enum | tuple):
+        return owner(*parts)
+    vars(value := object.__new__(owner)).update(parts[0])
+    return value

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filbert.backend import log, roll_call
 from filbert.backend.files import read_version
+from filbert.backend.metrics import Publisher, Report
 from filbert.backend.native import structs, triton
 from filbert.backend.native.reading import read_apart
 from filbert.backend.native.responder import Responder
@@ -25,20 +26,22 @@ logger = logging.getLogger("filbert")
 
 SWITCH_SECONDS = 100e-6
 """How long a request waits for the GIL before a model that is loading must let go. Python's default is 5 ms."""
+PUBLISHING_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Loaded:
+    name: str
     version: Version
-    entry: Path | None
+    entry: Path | None = None
 
 
 class _Host:
     def __init__(self, hooks: structs.Hooks) -> None:
         self._library = ctypes.CDLL(os.fspath(find_library()))
         self._models: dict[Handle, _Loaded] = {}
-        self._instances: dict[Handle, Responder] = {}
-        self._tidier = Tidier()
+        self._instances: dict[Handle, tuple[Responder, Report | None]] = {}
+        self._tidier, self._publisher = Tidier(), Publisher(PUBLISHING_SECONDS)
         self._hooks = hooks
         hooks.start_model, hooks.stop_model = self._hook(self._start_model), self._hook(self._stop_model)
         hooks.start_instance, hooks.stop_instance = self._hook(self._start_instance), self._hook(self._stop_instance)
@@ -66,10 +69,8 @@ class _Host:
         )
         if triton.may_complete_config(model):
             triton.set_model_config(model, version.completed_config(triton.model_config(model)))
-        version.check(config := triton.model_config(model))
-        self._models[model] = _Loaded(
-            version, roll_call.sign_in(name, version.is_in_repository(config), is_worker=False)
-        )
+        version.check(triton.model_config(model))
+        self._models[model] = _Loaded(name, version)
 
     def _stop_model(self, model: Handle) -> None:
         # Triton also stops what failed to start.
@@ -79,14 +80,23 @@ class _Host:
     def _start_instance(self, handle: Handle) -> None:
         log.speaker.set(name := triton.instance_name(handle))
         model = triton.model_of(handle)
-        config = triton.model_config(model)
-        instance = self._models[model].version.start_instance(config, *triton.kind_and_device(handle))
+        config, loaded = triton.model_config(model), self._models[model]
+        instance = loaded.version.start_instance(config, *triton.kind_and_device(handle))
         responder = Responder(instance, name, int(config["max_batch_size"]) > 0, self._library.filbert_reply)
-        self._instances[handle] = responder
         triton.set_instance_state(handle, responder.state)
+        # Only now, so that a restart does not bring back a model whose start was the crash.
+        if loaded.entry is None:
+            loaded.entry = roll_call.sign_in(loaded.name, loaded.version.is_in_repository(config), is_worker=False)
+        report = None
+        if (tally := responder.batcher.tally) is not None:
+            self._publisher.add(
+                report := Report(tally, instance.model, loaded.name, loaded.version.number, triton.Series)
+            )
+        self._instances[handle] = responder, report
 
     def _stop_instance(self, handle: Handle) -> None:
-        self._instances.pop(handle, None)
+        if (report := self._instances.pop(handle, (None, None))[1]) is not None:
+            self._publisher.remove(report)
 
 
 _hosts: list[_Host] = []

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from filbert.backend import log
 from filbert.backend.answers import DTYPES
 from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
-from filbert.backend.config import Tensor
+from filbert.backend.contract import Tensor
 from filbert.backend.instance import Instance
 from filbert.backend.native import structs, triton
-from filbert.backend.texts import pack_texts
+from filbert.backend.tensors import STRING
+from filbert.backend.texts import pack_texts, unpack_texts
 from filbert.engines.protocol import Array
 from filbert.errors import InputError
 
@@ -32,7 +33,7 @@ class Responder:
 
     def __init__(self, instance: Instance, name: str, is_batched: bool, reply: Callable[[Any, int], object]) -> None:
         contract = instance.contract
-        self._instance, self._batcher, self._name, self._reply = instance, Batcher(instance), name, reply
+        self._instance, self.batcher, self._name, self._reply = instance, Batcher(instance), name, reply
         self._input, self._output = contract.input, contract.outputs[0]
         self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
         self._outputs = {tensor.name: tensor for tensor in contract.outputs}
@@ -42,13 +43,18 @@ class Responder:
             input=_describe(self._input, (*row_axis, *self._input.row_shape)),
             output=output,
             output_shape=output.shape,
-            most_plain_rows=self._batcher.most_plain_rows,
+            most_plain_rows=0 if contract.takes_records else self.batcher.most_plain_rows,
             answer_plainly=structs.AnswerPlainly(self._answer_plainly),
             answer=structs.Answer(self._answer),
             has_row_axis=contract.has_row_axis,
             is_batched=is_batched,
-            reads_device_memory=instance.on_gpu,
+            reads_device_memory=instance.on_gpu and not contract.takes_records,
         )
+        if (tally := self.batcher.tally) is not None:
+            counts, self._bounds = tally.native, tally.scores.padded_bounds
+            arrays = counts.rows, counts.missing, counts.buckets, counts.sums, self._bounds
+            sizes = len(counts.missing), self._output.row_size, tally.scores.first, tally.scores.count
+            self.state.tally = structs.Tally(*(array.ctypes.data for array in arrays), tally.missing_value, *sizes)
         self._direct_call = call = instance.direct_call()
         if call is not None:
             self._scratch = np.zeros(call.scratch_bytes + _CACHE_LINE, np.uint8)
@@ -60,7 +66,7 @@ class Responder:
         log.speaker.set(self._name)
         try:
             rows, out = _matrix_at(rows_address, n_rows, self._input), _matrix_at(out_address, n_rows, self._output)
-            out[:] = self._instance.answer(self._output.name, rows, None).reshape(out.shape)
+            out[:] = self.batcher.main_output(rows).reshape(out.shape)
             is_answered[0] = True
         except Exception:
             # The requests come again through `_answer`, which pins the fault on one of them.
@@ -71,7 +77,7 @@ class Responder:
         requests = [request for request in table[:count] if not request.is_answered]
         kept: list[Any] = []
         with self._instance.activate():
-            for request, outcome in zip(requests, self._batcher.answer(list(map(self._read, requests))), strict=True):
+            for request, outcome in zip(requests, self.batcher.answer(list(map(self._read, requests))), strict=True):
                 self._write(request, outcome, kept)
             self._instance.wait_for_device()
             self._reply(table, count)
@@ -83,12 +89,19 @@ class Responder:
                 for tensor in request.inputs[: request.n_inputs]
                 if (declared := self._inputs.get(tensor.name))
             }
-            return self._batcher.read(inputs, [name.decode() for name in request.wanted[: request.n_wanted]])
+            wanted = [name.decode() for name in request.wanted[: request.n_wanted]]
+            parameters = [key.decode(errors="replace") for key in request.parameters[: request.n_parameters]]
+            return self.batcher.read(inputs, wanted, parameters)
         except Exception as error:
             return error
 
     def _array(self, tensor: structs.Tensor, declared: Tensor) -> Array:
         shape, dtype, address = tensor.shape[: tensor.n_dims], DTYPES[declared.data_type], tensor.data
+        if declared.data_type == STRING:
+            try:
+                return unpack_texts(ctypes.string_at(address, tensor.n_bytes), math.prod(shape)).reshape(shape)
+            except ValueError:
+                raise InputError(f"{declared.name} has shape {shape}, which its text does not fit") from None
         # Triton 2.51 passes on a shape whose size overflows.
         if math.prod(shape) * dtype.itemsize != tensor.n_bytes or math.prod(filter(None, shape)) >> 56:
             raise InputError(f"{declared.name} has shape {shape}, which its {tensor.n_bytes} bytes do not fit")

@@ -1,4 +1,4 @@
-"""The structs of `tensors.h` and `batch.c`, which say what each field means, and the hooks of `entry.c`."""
+"""The structs of `tensors.h`, `tally.h` and `batch.c`, which say what each field means, and the hooks of `entry.c`."""
 
 from ctypes import (
     CFUNCTYPE,
@@ -6,6 +6,7 @@ from ctypes import (
     Structure,
     c_bool,
     c_char_p,
+    c_double,
     c_int,
     c_int64,
     c_uint32,
@@ -35,8 +36,10 @@ class Request(Structure):
     _fields_ = (
         ("inputs", POINTER(Tensor)),
         ("wanted", POINTER(c_char_p)),
+        ("parameters", POINTER(c_char_p)),
         ("n_inputs", c_uint32),
         ("n_wanted", c_uint32),
+        ("n_parameters", c_uint32),
         ("outputs", c_void_p),
         ("failure", c_void_p),
         ("n_outputs", c_uint32),
@@ -47,6 +50,21 @@ class Request(Structure):
         ("compute_ended", c_uint64),
         ("is_answered", c_bool),
         ("succeeded", c_bool),
+    )
+
+
+class Tally(Structure):
+    _fields_ = (
+        ("rows", c_void_p),
+        ("missing", c_void_p),
+        ("buckets", c_void_p),
+        ("sums", c_void_p),
+        ("bounds", c_void_p),
+        ("missing_value", c_double),
+        ("n_columns", c_uint64),
+        ("row_scores", c_uint64),
+        ("first_score", c_uint64),
+        ("n_scores", c_uint64),
     )
 
 
@@ -66,6 +84,7 @@ class Instance(Structure):
         ("scratch", c_void_p),
         ("answer_plainly", AnswerPlainly),
         ("answer", Answer),
+        ("tally", Tally),
         ("has_row_axis", c_bool),
         ("is_batched", c_bool),
         ("reads_device_memory", c_bool),

@@ -10,6 +10,7 @@ typedef void *Handle;
 typedef struct TRITONSERVER_Error *Error;  // NULL for success
 
 enum { INTERNAL = 1 };
+enum { TYPE_INT32 = 8, TYPE_FP32 = 11, TYPE_FP64 = 12 };
 enum { MEMORY_CPU = 0, MEMORY_GPU = 2 };
 enum { RESPONSE_FINAL = 1, RELEASE_ALL = 1 };
 
@@ -31,6 +32,8 @@ Error TRITONBACKEND_RequestInputCount(Handle request, uint32_t *count);
 Error TRITONBACKEND_RequestInputByIndex(Handle request, uint32_t index, Handle *input);
 Error TRITONBACKEND_RequestOutputCount(Handle request, uint32_t *count);
 Error TRITONBACKEND_RequestOutputName(Handle request, uint32_t index, const char **name);
+Error TRITONBACKEND_RequestParameterCount(Handle request, uint32_t *count);
+Error TRITONBACKEND_RequestParameter(Handle request, uint32_t index, const char **key, int *type, const void **value);
 Error TRITONBACKEND_RequestRelease(Handle request, uint32_t flags);
 Error TRITONBACKEND_InputProperties(Handle input, const char **name, int *data_type, const int64_t **shape,
                                     uint32_t *n_dims, uint64_t *n_bytes, uint32_t *n_buffers);

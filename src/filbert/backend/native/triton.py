@@ -1,22 +1,27 @@
-"""The calls of Triton's backend API that loading a model takes. The server's own process provides them."""
+"""The calls of Triton's backend API for models and metrics. The server's own process provides them."""
 
 import ctypes
 import json
 import os
+import weakref
 from collections.abc import Mapping
-from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from filbert.backend.metrics import Family
 from filbert.errors import ConfigError
 
 Handle = int
 
 INTERNAL, INVALID_ARGUMENT = 1, 3
 INFO, WARNING, ERROR = range(3)
-DATA_TYPES = {"TYPE_INT32": 8, "TYPE_INT64": 9, "TYPE_FP32": 11, "TYPE_FP64": 12, "TYPE_STRING": 13}
+DATA_TYPES = {"TYPE_BOOL": 1, "TYPE_INT32": 8, "TYPE_INT64": 9, "TYPE_FP32": 11, "TYPE_FP64": 12, "TYPE_STRING": 13}
 _KINDS = ("AUTO", "CPU", "GPU", "MODEL")
 _CONFIG_VERSION = 1
+_TEXT = 0
+_COUNTER, _GAUGE = range(2)
 
 _server = ctypes.CDLL(None)
 
@@ -80,6 +85,29 @@ def kind_and_device(instance: Handle) -> tuple[str, int]:
 
 def set_instance_state(instance: Handle, state: ctypes.Structure) -> None:
     _check(_call("TRITONBACKEND_ModelInstanceSetState", c_void_p(instance), byref(state)))
+
+
+class Series:
+    def __init__(self, family: Family, labels: Mapping[str, str]) -> None:
+        pairs = [
+            _call("TRITONSERVER_ParameterNew", key.encode(), _TEXT, value.encode()) for key, value in labels.items()
+        ]
+        self._metric, array = c_void_p(), (c_void_p * len(pairs))(*pairs)
+        error = _call("TRITONSERVER_MetricNew", byref(self._metric), _family(family), array, c_uint64(len(pairs)))
+        for pair in pairs:
+            _call("TRITONSERVER_ParameterDelete", c_void_p(pair))
+        _check(error)
+        weakref.finalize(self, _call, "TRITONSERVER_MetricDelete", self._metric)
+
+    def increment(self, amount: float) -> None:
+        _check(_call("TRITONSERVER_MetricIncrement", self._metric, c_double(amount)))
+
+
+@cache
+def _family(family: Family) -> c_void_p:
+    handle, kind = c_void_p(), _GAUGE if family.is_gauge else _COUNTER
+    _check(_call("TRITONSERVER_MetricFamilyNew", byref(handle), kind, family.name.encode(), family.meaning.encode()))
+    return handle
 
 
 def _get(kind: Any, name: str, owner: Handle, *arguments: Any) -> Any:

@@ -1,0 +1,123 @@
+"""The inputs of a config that takes records: `records` itself, and one for each of the model's columns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from filbert.backend.parameters import Parameters
+from filbert.backend.tensors import BASE_MARGIN, BOOL, INTEGERS, RECORDS, STRING, Declaration, Offer
+from filbert.errors import ConfigError, listed
+from filbert.explaining import column_names
+from filbert.model import Model
+from filbert.model.categories import Coder
+from filbert.model.hashing import HashCoder
+from filbert.model.steps.program import Program
+from filbert.model.wrapping import forests_in
+
+EXACT_INTEGERS = 1 << 53
+"""A float64 below this size stands for just one integer."""
+_FP64 = "TYPE_FP64"
+_NUMBERS = (_FP64, "TYPE_FP32", *INTEGERS, BOOL)
+_TAKEN_NAMES = ("", RECORDS, BASE_MARGIN)
+"""A column of such a name can come only inside a record."""
+
+
+def declares_records(inputs: Sequence[Mapping[str, Any]]) -> bool:
+    """A matrix may go by any name, this one too, but then has dims and is not text."""
+    return any(
+        declared.get("name") == RECORDS and (declared.get("data_type") == STRING or not declared.get("dims"))
+        for declared in inputs
+    )
+
+
+def needed_columns(model: Model) -> list[str]:
+    names = column_names(model.features)
+    return [names[place] for place in model.features.needed_inputs]
+
+
+def coders_by_column(model: Model) -> dict[str, Coder]:
+    if (coders := model.features.coder_of_input) is None:
+        raise ConfigError(
+            "this model cannot take records: its file lists categories, but not which columns they belong to. "
+            "Add the fitted estimator instead, or train with unordered categories"
+        )
+    names = column_names(model.features)
+    return {names[place]: coder for place, coder in coders.items()}
+
+
+def declare_columns(inputs: list[Declaration], model: Model, parameters: Parameters) -> list[Declaration]:
+    """Adds the columns that the list lacks, and returns all that it then has."""
+    names, needed = column_names(model.features), needed_columns(model)
+    if repeated := [name for name, count in Counter(names).items() if count > 1 and name in needed]:
+        raise ConfigError(f"this model cannot take records, since several of its columns are named {repeated[0]!r}")
+    if ignored := [name for name in needed if name in parameters.ignored_columns]:
+        raise ConfigError(f"ignored_columns lists {listed(ignored)}, which the model reads")
+    stated = Counter(declared.get("name", "") for declared in inputs)
+    if repeated := [name for name, count in stated.items() if count > 1]:
+        raise ConfigError(f"the config declares {repeated[0]!r} twice")
+    absent = [name for name in _columns_of_known_type(model) if name not in stated and name not in _TAKEN_NAMES]
+    # On its own, an input that is no column is one that an earlier version read.
+    strange = sorted(stated.keys() - {*names, RECORDS, BASE_MARGIN} - parameters.ignored_columns)
+    if strange and (lacking := [name for name in absent if name in needed]):
+        raise ConfigError(f"it declares {listed(strange)}, which the model lacks, and not its {listed(lacking)}")
+    inputs += [{"name": name} for name in absent]
+    for declared in inputs:
+        if declared.get("name") != BASE_MARGIN and not declared.get("dims"):
+            declared["optional"] = True
+    return [declared for declared in inputs if declared.get("name") not in (RECORDS, BASE_MARGIN)]
+
+
+def column_offers(model: Model) -> dict[str, Offer]:
+    """For any name: what the model does not read may be of any type."""
+    offers: dict[str, Offer] = defaultdict(lambda: Offer(((1,),), (*_NUMBERS, STRING), "it holds one value a row"))
+    coders, needed = coders_by_column(model), set(needed_columns(model))
+    for name in _columns_of_known_type(model):
+        data_types, meaning = _types_for(coders.get(name))
+        offers[name] = Offer(((1,),), data_types if name in needed else (*data_types, *_NUMBERS, STRING), meaning)
+    return offers
+
+
+def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:
+    """Each column that the model reads, with a category that training saw, or else with the number."""
+    coders = coders_by_column(model)
+
+    def example(coder: Coder | None) -> Any:
+        if isinstance(coder, HashCoder):
+            return 1 if coder.holds_small_integers else "text"
+        known = (value for value in coder.known if value is not None and value == value) if coder else iter(())
+        return value.item() if isinstance(value := next(known, number), np.generic) else value
+
+    return {name: example(coders.get(name)) for name in needed_columns(model)}
+
+
+def _columns_of_known_type(model: Model) -> list[str]:
+    """A pipeline keeps no word of what a column held that it drops."""
+    features, coders = model.features, coders_by_column(model)
+    derivations = (forest.features.derivation for forest in forests_in(model))
+    is_pipeline = any(isinstance(getattr(each, "first", each), Program) for each in derivations)
+    return [
+        name
+        for place, name in enumerate(column_names(model.features))
+        if place in features.needed_inputs or name in coders or not is_pipeline
+    ]
+
+
+def _types_for(coder: Coder | None) -> tuple[tuple[str, ...], str]:
+    """The first is the default."""
+    if coder is None:
+        return _NUMBERS, "that column holds numbers"
+    if isinstance(coder, HashCoder):
+        # To CatBoost an integer and its digits are one category.
+        first = _FP64 if coder.holds_small_integers else STRING
+        return tuple(dict.fromkeys((first, _FP64, STRING, *INTEGERS))), "that column holds categories"
+    known = [value for value in coder.known if value is not None and value == value]
+    if not all(isinstance(value, Real | np.bool_) for value in known):
+        return (STRING,), "that column's categories are text"
+    if known and all(isinstance(value, bool | np.bool_) for value in known):
+        return (BOOL, _FP64, *INTEGERS), "that column's categories are true and false"
+    if any(isinstance(value, Integral) and abs(int(value)) >= EXACT_INTEGERS for value in known):
+        return (STRING, INTEGERS[1]), "that column's categories are integers that no float64 holds exactly"
+    return (_FP64, *INTEGERS, STRING), "that column's categories are numbers"

@@ -1,0 +1,56 @@
+#include "tally.h"
+
+#include <math.h>
+
+// Most batches have no missing cell, which one pass in vectors shows.
+#define COUNT_MISSING(type)                                                                         \
+  static void count_missing_##type(const Tally *tally, uint64_t n_rows, const type *cells) {        \
+    const type missing_value = (type)tally->missing_value;                                          \
+    const uint64_t n_columns = tally->n_columns;                                                    \
+    int64_t *missing = tally->missing;                                                              \
+    int any = 0;                                                                                    \
+    for (uint64_t index = 0; index < n_rows * n_columns; ++index) {                                 \
+      any |= (cells[index] != cells[index]) | (cells[index] == missing_value);                      \
+    }                                                                                               \
+    for (const type *row = cells; any && row < cells + n_rows * n_columns; row += n_columns) {      \
+      for (uint64_t column = 0; column < n_columns; ++column) {                                     \
+        missing[column] += (row[column] != row[column]) | (row[column] == missing_value);           \
+      }                                                                                             \
+    }                                                                                               \
+  }
+
+COUNT_MISSING(float)
+COUNT_MISSING(double)
+
+static double score_at(const void *out, int type, uint64_t index) {
+  switch (type) {
+    case TYPE_FP32: return ((const float *)out)[index];
+    case TYPE_FP64: return ((const double *)out)[index];
+    case TYPE_INT32: return ((const int32_t *)out)[index];
+    default: return (double)((const int64_t *)out)[index];
+  }
+}
+
+void add_to_tally(const Tally *tally, uint64_t n_rows, const void *rows, int row_type, const void *out, int out_type) {
+  if (!tally->rows) return;
+  if (row_type == TYPE_FP32) {
+    count_missing_float(tally, n_rows, rows);
+  } else {
+    count_missing_double(tally, n_rows, rows);
+  }
+  const double *bounds = tally->bounds;
+  for (uint64_t place = 0; place < tally->n_scores; ++place) {
+    int64_t *buckets = tally->buckets + place * N_BUCKETS;
+    double sum = 0;
+    for (uint64_t row = 0; row < n_rows; ++row) {
+      double score = score_at(out, out_type, row * tally->row_scores + tally->first_score + place);
+      unsigned bucket = 0;
+      for (unsigned step = N_BUCKETS / 2; step; step /= 2) bucket += step * !(score <= bounds[bucket + step - 1]);
+      ++buckets[bucket];
+      sum += isfinite(score) ? score : 0;
+    }
+    tally->sums[place] += sum;
+  }
+  // Last, since the publisher takes a change in this for the sign that there is news.
+  __atomic_store_n(tally->rows, *tally->rows + (int64_t)n_rows, __ATOMIC_RELEASE);
+}

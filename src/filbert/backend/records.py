@@ -1,0 +1,202 @@
+"""A request's columns and JSON objects as dicts, the rows that a Forest takes.
+
+What a value means is the Forest's to say. Here it is only made sure that each has come under a name that it reads.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
+from functools import lru_cache, partial
+from typing import Any
+
+from filbert.backend.columns import EXACT_INTEGERS, coders_by_column, needed_columns
+from filbert.backend.contract import Contract, Tensor
+from filbert.backend.parameters import ANY_COLUMN
+from filbert.backend.tensors import FLOATS, RECORDS, STRING
+from filbert.errors import InputError, listed
+from filbert.explaining import column_names
+from filbert.inputs.faults import RowError
+from filbert.model import Model
+from filbert.model.categories import Coder
+
+MAX_RECORD_BYTES = 1 << 20
+"""Also the limit for one cell of text."""
+MAX_TEXT_BYTES = 1 << 26
+"""In one request."""
+MAX_NESTING = 32
+
+Record = dict[str, Any]
+
+_REQUEST_ID = "id"
+"""Triton's `generate` route takes this key for the request's own, and passes it on too."""
+_LIKENESS = 0.8
+
+
+class RecordReader:
+    def __init__(self, model: Model, contract: Contract) -> None:
+        self._needed, coders = dict.fromkeys(needed_columns(model)), coders_by_column(model)
+        self._read_cells = {
+            tensor.name: _cell_reader(tensor, coders.get(tensor.name))
+            for tensor in contract.columns
+            if tensor.name in self._needed
+        }
+        ignored = contract.parameters.ignored_columns
+        self._unread = {*column_names(model.features), *(tensor.name for tensor in contract.columns), *ignored} - {
+            *self._needed
+        }
+        self._ignores_any, self._has_underscores = ANY_COLUMN in ignored, model.features.underscores_in_names
+        self._resembling = lru_cache(1024)(self._columns_like)
+
+    def read(self, tensors: Mapping[str, list[Any]], parameters: Collection[str]) -> list[Record]:
+        """From each input's cells. The `generate` route makes a parameter of any key that names no input."""
+        lengths = {len(cells) for cells in tensors.values()}
+        if len(lengths) != 1:
+            raise InputError(_no_rows(tensors, parameters, self._needed))
+        texts = [cells for cells in tensors.values() if cells and isinstance(cells[0], bytes)]
+        if (size := sum(sum(map(len, cells)) for cells in texts)) > MAX_TEXT_BYTES:
+            raise InputError(f"the request holds {size:,} bytes of text; the limit is {MAX_TEXT_BYTES:,}")
+        records: list[Record] = []
+        for row in range(lengths.pop()):
+            try:
+                records.append(self._read_row(tensors, row, parameters))
+            except InputError as error:
+                raise RowError(row, str(error)) from None
+        return records
+
+    def _read_row(self, tensors: Mapping[str, list[Any]], row: int, parameters: Collection[str]) -> Record:
+        given = _parse(tensors[RECORDS][row]) if RECORDS in tensors else {}
+        record, unknown = (given, []) if self._needed.keys() >= given.keys() else self._sort_keys(given)
+        for name, cells in tensors.items():
+            if name in self._read_cells:
+                if name in record:
+                    raise InputError(f"column {name!r} is given both on its own and in {RECORDS}")
+                read_cell = self._read_cells[name]
+                record[name] = cells[row] if read_cell is None else read_cell(cells[row])
+        for key in parameters:
+            if (name := self._name_of(key)) in self._needed:
+                way = f"as {name!r}" if name in self._read_cells and name != key else f"inside {RECORDS}"
+                raise InputError(f"column {key!r} came as a parameter, not as an input; send it {way}")
+            if name not in self._unread and key != _REQUEST_ID:
+                unknown.append(key)
+        for key in unknown:
+            self._refuse_unless_ignored(key, record)
+        return record
+
+    def _sort_keys(self, given: Record) -> tuple[Record, list[str]]:
+        """The columns that the model reads, and the keys that nothing accounts for."""
+        record, unknown = {}, []
+        for key, value in given.items():
+            if (name := self._name_of(key)) in record:
+                raise InputError(f"two of its keys stand for column {name!r}")
+            if name in self._needed:
+                record[name] = value
+            elif name not in self._unread:
+                unknown.append(key)
+        return record, unknown
+
+    def _name_of(self, key: str) -> str:
+        """LightGBM stores a space as an underscore."""
+        return key.replace(" ", "_") if self._has_underscores and key not in self._unread else key
+
+    def _refuse_unless_ignored(self, key: str, record: Record) -> None:
+        meant = next((name for name in self._resembling(key[:100]) if name not in record), None)
+        if meant is not None:
+            raise InputError(f"the model has no column {key!r:.100}; did you mean {meant!r}?")
+        if not self._ignores_any:
+            raise InputError(
+                f"the model has no column {key!r:.100}; it reads {listed(list(self._needed))}, "
+                "and the config's ignored_columns can list others"
+            )
+
+    def _columns_like(self, key: str) -> list[str]:
+        by_letters: dict[str, list[str]] = {}
+        for name in self._needed:
+            by_letters.setdefault(_letters(name), []).append(name)
+        return [
+            name for like in get_close_matches(_letters(key), by_letters, 8, _LIKENESS) for name in by_letters[like]
+        ]
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _no_rows(tensors: Mapping[str, list[Any]], parameters: Collection[str], needed: Collection[str]) -> str:
+    if tensors:
+        counts = {len(cells): name for name, cells in tensors.items()}
+        return "the inputs differ in their rows: " + ", ".join(f"{name!r} has {n}" for n, name in counts.items())
+    came = f"has only {listed(list(parameters))}, and " if parameters else ""
+    return f"the request {came}names no input; expected {RECORDS}, or some of {listed(list(needed))}"
+
+
+def _parse(text: bytes) -> Record:
+    if len(text) > MAX_RECORD_BYTES:
+        raise InputError(f"the record has {len(text):,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    try:
+        record = _DECODER.decode(text.decode("utf-8-sig"))
+        is_too_deep = text.count(b"[") + text.count(b"{") > MAX_NESTING and _nesting(record) > MAX_NESTING
+    except RecursionError:
+        is_too_deep = True
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"the record is not JSON: {error}") from None
+    if is_too_deep:
+        raise InputError(f"the record is nested more than {MAX_NESTING} deep")
+    if not isinstance(record, dict):
+        raise InputError(f"the record is {text[:40].decode(errors='replace')!r}; expected one JSON object")
+    return record
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise InputError(f"the record has the key {repeated!r:.100} twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _nesting(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        depth, level = depth + 1, [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
+    return depth
+
+
+def _cell_reader(tensor: Tensor, coder: Coder | None) -> Callable[[Any], Any] | None:
+    """None where a tensor's cell is already the value."""
+    if coder is None:
+        return None
+    if tensor.data_type == STRING:
+        return partial(_text_category, tensor.name, coder)
+    return partial(_whole_category, tensor.name) if tensor.data_type in FLOATS else None
+
+
+def _text_category(name: str, coder: Coder, cell: bytes) -> Any:
+    if len(cell) > MAX_RECORD_BYTES:
+        raise InputError(f"column {name!r} holds {len(cell):,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    try:
+        text = cell.decode()
+    except UnicodeDecodeError:
+        raise InputError(f"column {name!r} holds {cell[:40]!r}, which is not UTF-8") from None
+    if coder.is_text:
+        return coder.spellings.get(text, text) if coder.is_mixed else text
+    # A column of one type can give numbers only by spelling them.
+    for number in int, float:
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _whole_category(name: str, cell: float) -> Any:
+    if not cell.is_integer():
+        return cell
+    if abs(cell) >= EXACT_INTEGERS:
+        raise InputError(f"column {name!r} holds {cell!r}, which a float may have rounded; send it inside {RECORDS}")
+    return int(cell)

@@ -1,0 +1,116 @@
+"""Counts what an instance is sent and what it answers: rows, missing and unseen cells, and scores."""
+
+import math
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.backend.parameters import MOST_BOUNDS
+from filbert.backend.records import Record
+from filbert.explaining import column_names
+from filbert.model import Model
+
+MOST_SCORES = 10
+"""Of a row's scores, so many have a distribution."""
+_FEW_ROWS = 64
+_MOST_WAITING = 256
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Which columns of the main output are watched, and the upper bounds of their buckets."""
+
+    first: int
+    count: int
+    bounds: tuple[float, ...]
+
+    @property
+    def padded_bounds(self) -> NDArray[np.float64]:
+        return np.array([*self.bounds, *[math.inf] * (MOST_BOUNDS + 1 - len(self.bounds))])
+
+
+class Counts:
+    """Views of one array, which the native host can add to as well."""
+
+    def __init__(self, n_columns: int, n_scores: int) -> None:
+        self.all = np.zeros(1 + 2 * n_columns + n_scores * (MOST_BOUNDS + 1), np.int64)
+        self.rows, self.missing, self.unseen, buckets = np.split(self.all, np.cumsum([1, n_columns, n_columns]))
+        self.buckets = buckets.reshape(n_scores, MOST_BOUNDS + 1)
+        self.sums = np.zeros(n_scores)
+        """Of the finite scores."""
+
+
+class Tally:
+    def __init__(self, model: Model, scores: Scores) -> None:
+        self.scores, self.names = scores, column_names(model.features)
+        self.missing_value = model.features.reading.missing_value
+        self.native = Counts(len(self.names), scores.count)
+        """Only the native host writes to these."""
+        self._own = Counts(len(self.names), scores.count)
+        self._needed = [(place, self.names[place]) for place in model.features.needed_inputs]
+        self._waiting: list[tuple[Any, Any]] = []
+        self._lock = threading.Lock()
+
+    def add(self, rows: Any, scores: Any) -> None:
+        """For answered rows, and their main output or None. Cells and scores in GPU memory are not looked at."""
+        with self._lock:
+            self._own.rows[0] += len(rows)
+            if not isinstance(rows, list | np.ndarray) or not len(rows):
+                return
+            if len(rows) > _FEW_ROWS:
+                self._count(rows, scores)
+                return
+            # NumPy's calls would cost a small batch a tenth of its time, so many are counted at once.
+            self._waiting.append((rows.copy(), scores))
+            if len(self._waiting) > _MOST_WAITING:
+                self._count_waiting()
+
+    def add_unseen(self, unseen: Counter[int]) -> None:
+        with self._lock:
+            for place, count in unseen.items():
+                self._own.unseen[place] += count
+
+    def progress(self) -> int:
+        """It changes whenever the totals do."""
+        return self.native.rows.item() + self._own.rows.item()
+
+    def totals(self) -> Counts:
+        totals = Counts(len(self.names), self.scores.count)
+        with self._lock:
+            self._count_waiting()
+            np.add(self._own.all, self.native.all, out=totals.all)
+            np.add(self._own.sums, self.native.sums, out=totals.sums)
+        return totals
+
+    def _count_waiting(self) -> None:
+        if self._waiting:
+            blocks, scores = (
+                [rows for rows, _ in self._waiting],
+                [each for _, each in self._waiting if each is not None],
+            )
+            self._waiting = []
+            rows = [row for block in blocks for row in block] if isinstance(blocks[0], list) else np.concatenate(blocks)
+            self._count(rows, np.concatenate(scores) if scores else None)
+
+    def _count(self, rows: list[Record] | NDArray[Any], scores: NDArray[Any] | None) -> None:
+        if isinstance(rows, list):
+            for place, name in self._needed:
+                cells = (record.get(name) for record in rows)
+                self._own.missing[place] += sum([x is None or x != x or x == self.missing_value for x in cells])
+        else:
+            missing = np.isnan(rows)
+            if not math.isnan(self.missing_value):
+                with np.errstate(over="ignore"):
+                    missing |= rows == rows.dtype.type(self.missing_value)
+            if missing.any():
+                self._own.missing += missing.sum(axis=0)
+        if scores is not None:
+            watched = scores.reshape(len(scores), -1)[:, self.scores.first :][:, : self.scores.count]
+            for place, column in enumerate(watched.T.astype(np.float64)):
+                buckets = np.searchsorted(self.scores.bounds, column)
+                self._own.buckets[place] += np.bincount(buckets, minlength=MOST_BOUNDS + 1)
+                self._own.sums[place] += column.sum(where=np.isfinite(column))
