@@ -35,7 +35,9 @@ request=$(example_request "$python" xgboost_json)
 
 # check_serves NAME
 check_serves() {
-  start_server "$1/bin/filbert" models "$LOG_DIR/$RUN_ID-$1-server.log" 0 0 0
+  local log=$LOG_DIR/$RUN_ID-$1-server.log
+  start_server "$1/bin/filbert" models "$log" 0 0 0
+  grep -q 'fil/libtriton_fil\.so' "$log" || die "the model is not served in Triton's own process; see $log"
   check_example_answer "$python" xgboost_json "$(ask_server /v2/models/xgboost_json/infer --data "$request")"
   stop_server
 }
