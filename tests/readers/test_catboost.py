@@ -9,12 +9,14 @@ from pathlib import Path
 import catboost
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import filbert
 from filbert.engines.cpu.counters import plan, searches
 from filbert.model.counters import Above, Equals
+from filbert.model.hashing import HashCoder
 from filbert.readers import export_model, read_model
 from qa.support.cases import check_answers, check_shap, data, trained
 from qa.support.cases.case import compare
@@ -217,3 +219,12 @@ print(filbert.load(sys.argv[1], "numpy").predict(json.load(sys.stdin)).tolist())
     command, rows = [sys.executable, "-c", script, saved(model, tmp_path)], json.dumps(FRAME[:3].to_dict("records"))
     output = subprocess.run(command, input=rows, capture_output=True, check=True, encoding="utf-8")
     assert_allclose(json.loads(output.stdout), model.predict(FRAME[:3]), atol=1e-12)
+
+
+def test_the_kernel_hashes_as_the_library_does():
+    rng, code_texts = np.random.default_rng(0), plan.compiled_hashing()
+    texts = [rng.bytes(length) for length in range(66) for _ in range(5)]
+    column = pa.array(texts, pa.large_binary()).view(pa.large_string())
+    for part in (slice(325), slice(7, 99), slice(3)):
+        assert_array_equal(code_texts(column[part]), HashCoder([], []).code_values(texts[part]))
+    assert code_texts(column) is None

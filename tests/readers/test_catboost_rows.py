@@ -61,11 +61,17 @@ HOLDERS = {
 }
 
 
-@pytest.mark.parametrize("n_rows", [2, 200])
+@cache
+def forest_on(engine):
+    return filbert.load(mixed(), engine)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "cpu"])
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_every_holder_of_rows(holder, n_rows):
-    rows = probes(mixed(), 0, n_rows)
-    same(filbert.load(mixed(), "numpy").predict(HOLDERS[holder](rows)), mixed().predict(rows))
+def test_every_holder_of_rows(holder, engine):
+    rows = probes(mixed(), 0, 200)
+    for part in (rows[:2], rows, rows[rows.town.map(lambda town: len(town.encode()) <= 64)][9:]):
+        same(forest_on(engine).predict(HOLDERS[holder](part)), mixed().predict(part))
 
 
 @pytest.mark.parametrize("n_rows", [2, 200])
@@ -91,14 +97,14 @@ def test_what_catboost_refuses_is_named(cell, message, n_rows):
             mixed().predict(rows)
         for given in (rows, rows.to_dict("records")):
             with pytest.raises(filbert.InputError, match=f"row {n_rows - 1}: column '{name}' .*{message}"):
-                filbert.load(mixed(), "numpy").predict(given)
+                forest_on("cpu").predict(given)
 
 
 @pytest.mark.parametrize("n_rows", [2, 200])
 @pytest.mark.parametrize("dtype", [float, "Float64"])
 def test_a_frames_floats_are_never_categories(dtype, n_rows):
     with pytest.raises(filbert.InputError, match=r"column 'grade' .*only text and integers"):
-        filbert.load(mixed(), "numpy").predict(FRAME[:n_rows].astype({"grade": dtype}))
+        forest_on("cpu").predict(FRAME[:n_rows].astype({"grade": dtype}))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +127,7 @@ def test_large_integers_stay_exact():
 
 def test_a_float_matrix_is_never_taken_for_codes_of_text():
     with pytest.raises(filbert.InputError, match=r"column 'town' .*a matrix of floats cannot stand for its categories"):
-        filbert.load(mixed(), "numpy").predict(np.ones((2, 7), np.float32))
+        forest_on("cpu").predict(np.ones((2, 7), np.float32))
 
 
 @pytest.mark.parametrize(

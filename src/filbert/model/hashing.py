@@ -1,7 +1,7 @@
 """CatBoost's categories. It keeps no list of them: a value's code is a hash of its text, whatever the value."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -22,6 +22,8 @@ class HashCoder(Coder):
     """Takes text, bytes, integers and booleans. An integer is the same category as its digits, and True as 1."""
 
     is_open = True
+    code_texts: Callable[[Any], NDArray[np.float64] | None] | None = None
+    """Where there is a kernel: the codes of an Arrow `large_string` array with no nulls, or None if it declines."""
 
     def __init__(self, counted: Sequence[Keys], one_hot_hashes: Sequence[int]) -> None:
         """`counted` has the keys of each table on this input alone. Only those list all that training saw."""
@@ -30,11 +32,8 @@ class HashCoder(Coder):
         self._counted, self._one_hot_hashes = counted, one_hot_hashes
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
+        texts, gaps = _texts(values)
         try:
-            texts = [value if type(value) is str else _text(value) for value in values]
-            gaps = [place for place, text in enumerate(texts) if text is None]
-            for place in gaps:
-                texts[place] = ""
             codes = _hashes(texts).astype(np.float64)
         except UnicodeEncodeError as error:
             raise InputError(f"holds {error.object!r:.60}, which is not valid Unicode") from None
@@ -82,11 +81,24 @@ def _hashes(texts: Iterable[Any]) -> NDArray[np.int32]:
     return np.fromiter(map(CityHash64, texts), np.uint64).astype(np.int32)
 
 
-def _text(value: Any) -> str | bytes | None:
+def _texts(values: Sequence[Any]) -> tuple[list[Any], list[int]]:
+    """What is hashed for each value, and the places of those that are missing."""
+    texts, gaps = list(values), []
+    for place in [place for place, value in enumerate(texts) if type(value) is not str]:
+        value = texts[place]
+        if type(value) is int and value.bit_length() < 64:
+            texts[place] = str(value)
+        elif value is None or (isinstance(value, float | np.floating) and value != value):
+            texts[place] = ""
+            gaps.append(place)
+        else:
+            texts[place] = _rarer_text(value)
+    return texts, gaps
+
+
+def _rarer_text(value: Any) -> str | bytes:
     if isinstance(value, str | bytes):
-        return value.encode() if isinstance(value, str) else bytes(value)
-    if value is None or (isinstance(value, float | np.floating) and value != value):
-        return None
+        return value
     if not (isinstance(value, int | np.integer | np.bool_) or _is_whole_decimal(value)):
         raise InputError(f"holds {value!r:.60}, but CatBoost takes only text and integers as categories")
     if not -(2**63) <= int(value) < 2**64:

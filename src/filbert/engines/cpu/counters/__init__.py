@@ -1,1 +1,1 @@
-"""`Counters.derive` as a kernel. It serves the features stage, whichever compiled engine runs the trees."""
+"""Kernels for hashed categories. They serve the features stage, whichever compiled engine runs the trees."""

@@ -1,13 +1,14 @@
-"""Packs Counters for their kernel."""
+"""Packs Counters for their kernel, and binds the kernel that hashes their categories."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.cpu.counters.searches import Search, arrange
 from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.native.loading import load_kernel
 from filbert.engines.cpu.plans import Float32s, Int32s, Int64s, PackedPlan, carve
 from filbert.engines.cpu.program import Program
 from filbert.model.counters import NO_HASH, Above, Counters, Equals, Hash, Keys
@@ -81,6 +82,18 @@ def compiled_derive(counters: Counters, n_inputs: int) -> Callable[[Doubles], Do
         return out
 
     return derive
+
+
+def compiled_hashing() -> Callable[[Any], Doubles | None]:
+    """A `HashCoder.code_texts`. Raises EngineUnusableError if the kernel does not compile."""
+    run = load_kernel(kernels.HASHES).run
+
+    def code_texts(texts: Any) -> Doubles | None:
+        _, starts, data = texts.buffers()
+        starts, codes = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * texts.offset), np.empty(len(texts))
+        return codes if run(starts, np.frombuffer(data or b"", np.uint8), len(texts), codes) else None
+
+    return code_texts
 
 
 def _directory(keys: Keys) -> NDArray[np.int32]:
