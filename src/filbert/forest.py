@@ -185,8 +185,9 @@ class Forest(AsEstimator):
     # WrappedForest answers in its own way from here on.
 
     def _warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        # What is derived from the rows is always doubles.
-        dtype = dtype if self.model.features.derivation is None else FLOATS[1]
+        if self.model.features.derivation is not None:
+            # A derivation may have a kernel of its own.
+            dtype = next(self._runner.blocks(np.empty((0, self.n_features), dtype))[1]).dtype
         self._runner.attempt(lambda engine: engine.warm_up(dtype, shap))
         if self.model.answers.classes:
             self._runner.attempt(self._tie_breaker.warm_up, dtype)

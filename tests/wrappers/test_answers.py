@@ -3,6 +3,7 @@
 import pickle
 from functools import cache
 
+import imblearn.ensemble
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +19,8 @@ from xgboost import XGBClassifier
 import filbert
 from filbert.engines.member_blocks import MemberRunner
 from filbert.inputs import blocks
-from filbert.readers import export_model
+from filbert.readers import export_model, read_model
+from qa.support.models import handed_over
 from tests.wrappers.training import CLASSIFIERS, check, fit, fitted, probes, random_wrapper, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -35,7 +37,7 @@ def calibrated(name, n_classes, method):
 def test_random_wrappers_on_every_engine_and_after_export(seed, cupy, tmp_path):
     estimator, rows = random_wrapper(seed)
     check(filbert.load(estimator, "cpu"), estimator, rows.astype(np.float32))
-    check(filbert.load(export_model(estimator, tmp_path).path, "numpy"), estimator, rows)
+    check(filbert.Forest(handed_over(read_model(export_model(estimator, tmp_path).path)), "numpy"), estimator, rows)
     if seed % 3 == 1:
         on_device = cupy.asarray(rows.astype(np.float32))
         check(filbert.load(estimator, "gpu"), estimator, rows, lambda array: array.get(), on_device)
@@ -189,6 +191,13 @@ def test_committees_of_few_trees_which_often_tie(engine, n_classes, cupy):
         check(forest, estimator, probes(X))
         if hasattr(estimator, "decision_function"):
             assert_allclose(forest.decision_function(X), estimator.decision_function(X), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["BalancedBagging", "BalancedRandomForest", "EasyEnsemble", "RUSBoost"])
+def test_the_committees_of_imbalanced_learn(name):
+    X, y = table(2)
+    estimator = fit(getattr(imblearn.ensemble, f"{name}Classifier")(n_estimators=2, random_state=0), X, y)
+    check(filbert.load(estimator), estimator, probes(X))
 
 
 def test_a_bag_with_several_targets():

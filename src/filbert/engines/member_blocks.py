@@ -38,11 +38,11 @@ class MemberRunner:
         self._rule: Callable[..., ClassRule] = lru_cache(RoundingBound(model).class_rule)
 
     def warm_up(self, engine: Engine, dtype: np.dtype[Any], shap: bool) -> None:
-        derived = np.dtype(np.float64)
-        engine.warm_up(dtype if self.model.features.derivation is None else derived, shap)
-        # Exact totals are always taken from doubles.
-        engine.warm_up(derived, False)
-        engine.per_tree(np.zeros((1, self.model.ensemble.n_features)))
+        engine.warm_up(dtype, shap)
+        # Exact totals may be taken from doubles.
+        engine.warm_up(FLOATS[1], False)
+        for each in {dtype, FLOATS[1]}:
+            engine.per_tree(np.zeros((1, self.model.ensemble.n_features), each))
         if self.model.answers.classes:
             self._tie_breaker.warm_up(engine, dtype)
 
@@ -130,8 +130,10 @@ class MembersRunner:
         """For each member, the first that makes the same of a caller's rows."""
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        for member in self._members:
-            member.attempt(member.warm_up, dtype, shap)
+        for member, model in zip(self._members, self._compiled, strict=True):
+            # A derivation may have a kernel of its own, and decides the dtype.
+            _, blocks = row_blocks(np.empty((0, model.features.n_inputs), dtype), model)
+            member.attempt(member.warm_up, next(blocks).dtype, shap)
 
     def run(self, X: Any, function: Callable[[MemberBlock], NDArray[Any]]) -> Array:
         """The function answers on the host. Answers that are numbers are then moved to where the rows are."""

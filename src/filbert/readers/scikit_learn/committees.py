@@ -16,10 +16,20 @@ def is_plain_tree(estimator: Any) -> bool:
     return is_a(estimator, "BaseDecisionTree") and getattr(estimator, "_categorical_encoder", None) is None
 
 
+def members_of(bag: Any) -> list[Any]:
+    """imbalanced-learn's bags put each member behind a sampler, which does nothing at prediction."""
+    return [member.steps[-1][1] if _only_samples(member) else member for member in getattr(bag, "estimators_", ())]
+
+
+def _only_samples(member: Any) -> bool:
+    is_pipeline = type(member).__module__ == "imblearn.pipeline"
+    return is_pipeline and all(hasattr(step, "fit_resample") for _, step in member.steps[:-1])
+
+
 def bagged_trees(bag: Any) -> list[Tree]:
     """Each was given some of the columns, and its sample may have lacked some of the classes."""
     trees = []
-    for member, columns in zip(bag.estimators_, bag.estimators_features_, strict=True):
+    for member, columns in zip(members_of(bag), bag.estimators_features_, strict=True):
         check_not_overridden(member, "sklearn", "scikit-learn")
         value = member.tree_.value[:, :, 0]
         if hasattr(bag, "classes_"):

@@ -11,7 +11,7 @@ from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation
 from filbert.readers.estimators import check_not_overridden, installed_release
 from filbert.readers.notes import Notes, Saved
-from filbert.readers.scikit_learn.committees import bagged_trees, voting_trees
+from filbert.readers.scikit_learn.committees import bagged_trees, members_of, voting_trees
 from filbert.readers.scikit_learn.trees import class_shares, exact_tree, histogram_tree, unencoded_histogram_tree
 from filbert.readers.treelite import layout
 from filbert.readers.treelite.checkpoint import (
@@ -78,7 +78,7 @@ def _forest(estimator: Any) -> tuple[Checkpoint, Notes]:
 
 def _bagging(estimator: Any) -> tuple[Checkpoint, Notes]:
     """Of single trees."""
-    n_targets, n_classes = estimator.estimators_[0].n_outputs_, len(getattr(estimator, "classes_", [None]))
+    n_targets, n_classes = members_of(estimator)[0].n_outputs_, len(getattr(estimator, "classes_", [None]))
     return _averaged(estimator, bagged_trees(estimator), np.full(n_targets, n_classes)), Notes()
 
 

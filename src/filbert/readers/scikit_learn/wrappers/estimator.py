@@ -15,7 +15,7 @@ from filbert.model.members import Member, Part
 from filbert.model.wrappers import Calibrated, Mean, Targets, Thresholded
 from filbert.readers.estimators import check_not_overridden, check_release, is_a
 from filbert.readers.notes import Notes, Saved
-from filbert.readers.scikit_learn.committees import is_plain_tree
+from filbert.readers.scikit_learn.committees import is_plain_tree, members_of
 from filbert.readers.scikit_learn.wrappers.calibrators import calibrator_of, widens
 
 Capture = Callable[[Any], Saved]
@@ -51,7 +51,7 @@ class _Walk:
                 raise UnsupportedModelError(f"{type(self.bag).__name__} of pipelines is not supported")
             return replace(self, pipelines=(*self.pipelines, estimator)).part(estimator.steps[-1][1])
         kind = next((name for name in ancestors if name in _WRAPPERS), None)
-        if kind is None or (kind == "BaseBagging" and all(map(is_plain_tree, getattr(estimator, "estimators_", ())))):
+        if kind is None or (kind == "BaseBagging" and all(map(is_plain_tree, members_of(estimator)))):
             return self._member(estimator)
         check_release("sklearn")
         check_not_overridden(estimator, "sklearn", "scikit-learn")
@@ -152,14 +152,21 @@ def _voting(walk: _Walk, voting: Any) -> Part:
 
 def _bagging(walk: _Walk, bag: Any) -> Part:
     """Of anything but single trees, which make one forest."""
-    for member, columns in zip(bag.estimators_, bag.estimators_features_, strict=True):
+    for member, columns in zip(members_of(bag), bag.estimators_features_, strict=True):
         fault = f"{type(bag).__name__} of {type(member).__name__} is not supported"
         if not np.array_equal(columns, np.arange(bag.n_features_in_)):
             raise UnsupportedModelError(f"{fault} with max_features or bootstrap_features")
         if len(getattr(member, "classes_", ())) != len(getattr(bag, "classes_", ())):
             raise UnsupportedModelError(f"{fault} where a sample lacks a class")
     inside = replace(walk, bag=bag) if walk.bag is None else walk
-    return Mean(tuple(map(inside.part, bag.estimators_)))
+    return Mean(tuple(map(inside.part, members_of(bag))))
+
+
+def _elimination(walk: _Walk, selector: Any) -> Part:
+    """As a last step, RFE gives the columns that it kept to the estimator that it fitted on them."""
+    from sklearn.pipeline import Pipeline
+
+    return walk.part(Pipeline([("selector", selector), ("estimator", _fitted(selector, "estimator_"))]))
 
 
 _WRAPPERS: dict[str, Callable[[_Walk, Any], Part]] = {
@@ -169,5 +176,6 @@ _WRAPPERS: dict[str, Callable[[_Walk, Any], Part]] = {
     **dict.fromkeys(("FixedThresholdClassifier", "TunedThresholdClassifierCV"), _thresholded),
     **dict.fromkeys(("VotingClassifier", "VotingRegressor"), _voting),
     "BaseBagging": _bagging,
+    "RFE": _elimination,
     "_MultiOutputEstimator": lambda walk, multi: Targets(tuple(map(walk.part, _fitted(multi, "estimators_")))),
 }
