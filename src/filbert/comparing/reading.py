@@ -1,0 +1,68 @@
+"""Takes both models through a file side by side. Each reads it for itself, since a cell's meaning is the model's."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
+from pathlib import Path
+
+import pyarrow as pa
+
+from filbert.cli.tables import scoring
+from filbert.cli.tables.columns import Batch, Selection, Table
+from filbert.cli.tables.records import Dialect
+from filbert.comparing.comparison import Comparison
+from filbert.comparing.contender import Contender
+from filbert.errors import InputError
+
+
+def compare_on_file(comparison: Comparison, path: Path, selections: list[Selection], dialect: Dialect) -> None:
+    """The old model's selection comes first. What it keeps, if anything, is the rows' id."""
+    old, new = contenders = comparison.old, comparison.new
+    width = sum(each.forest.n_features + each.forest.n_outputs for each in contenders)
+    step = max(1, scoring.BATCH_CELLS // width)
+    with ExitStack() as cleanup:
+        tables = []
+        for contender, selection in zip(contenders, selections, strict=True):
+            with _naming_faults(path, contender):
+                tables.append(
+                    cleanup.enter_context(scoring.read_table(path, contender.model, selection, dialect, step))
+                )
+        progress = cleanup.enter_context(scoring.progress_bar(tables[0]))
+        for before, after in zip_longest(_batches(path, old, tables[0]), _batches(path, new, tables[1])):
+            _check_same_rows(path, before, after)
+            for start in range(0, max(1, len(before.rows)), step):
+                rows = slice(start, start + step)
+                old_rows, new_rows = before.rows[rows], after.rows[rows]
+                with _naming_faults(path, old):
+                    old_outcome = old.outcome(old_rows)
+                with _naming_faults(path, new):
+                    new_outcome = new.outcome(new_rows)
+                comparison.add(
+                    old_rows, old_outcome, new_rows, new_outcome, before.kept[0][rows] if before.kept else None
+                )
+                progress.update(len(old_rows))
+
+
+def _batches(path: Path, contender: Contender, table: Table) -> Iterator[Batch]:
+    with _naming_faults(path, contender):
+        yield from table.batches
+
+
+def _check_same_rows(path: Path, before: Batch | None, after: Batch | None) -> None:
+    if before and after and before.skipped != after.skipped:
+        raise InputError(
+            f"{path}: a row of nothing but words for missing, such as NA, is empty to one model and not to the other; "
+            "pass --empty-rows score, or take such rows out"
+        )
+    if not (before and after and len(before.rows) == len(after.rows)):
+        raise InputError(f"{path}: the two models were given different rows; did it change as it was read?")
+
+
+@contextmanager
+def _naming_faults(path: Path, contender: Contender) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, pa.ArrowException, OSError) as error:
+        # The readers advise in the flags of `filbert predict`.
+        fault = str(error).replace(" --keep ", " --id ")
+        raise InputError(f"{path}, as {contender.side} reads it: {fault}") from error
