@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
-from filbert.inputs.matrices import holds_raw_categories, matrix_blocks, read_base_margin, sparse_blocks, to_matrix
+from filbert.inputs.matrices import holds_raw_categories, matrix_blocks, read_base_margin, to_matrix
 from filbert.inputs.names import match_columns
 from filbert.inputs.records import record_blocks, records_as_columns
+from filbert.inputs.sparse import sparse_blocks
 from filbert.model import Model
 from filbert.model.features import FLOATS
 from filbert.process.preparing import Prepared

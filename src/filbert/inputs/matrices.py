@@ -1,4 +1,4 @@
-"""Arrays, lists and sparse matrices as engine-ready blocks."""
+"""Arrays and lists as engine-ready blocks."""
 
 from typing import Any
 
@@ -11,9 +11,8 @@ from filbert.inputs.cells import pandas_null
 from filbert.inputs.faults import derived
 from filbert.model import Model
 from filbert.model.derivation import Dtypes
-from filbert.model.ensemble import ZERO_BAND
 
-_REAL_KINDS = "biuf"
+REAL_KINDS = "biuf"
 
 
 def to_matrix(source: Any, model: Model) -> NDArray[Any]:
@@ -32,7 +31,7 @@ def to_matrix(source: Any, model: Model) -> NDArray[Any]:
         raise InputError(
             f"the rows are a {type(source).__name__}; expected an array, a list, a frame, dicts or a sparse matrix"
         )
-    _check(matrix, n_features, _REAL_KINDS + "O")
+    check_matrix(matrix, n_features, REAL_KINDS + "O")
     return matrix
 
 
@@ -49,7 +48,7 @@ def _has_no_codes(model: Model) -> bool:
 
 
 def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
-    dtypes = _dtypes(matrix, model)
+    dtypes = column_dtypes(matrix, model)
     for rows in block_slices(len(matrix), model.features.widest):
         part = matrix[rows]
         cells = np.asarray(part) if part.dtype != object else _objects_as_numbers(np.asarray(part))
@@ -61,32 +60,6 @@ def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
         yield derived(model.features, block, dtypes, rows.start)
 
 
-def sparse_blocks(matrix: Any, model: Model) -> Blocks:
-    n_features, rules = model.features.n_inputs, model.features
-    _check(matrix, n_features, _REAL_KINDS)
-    matrix = matrix.tocsr()
-    absent = np.nan if rules.absent_is_missing else 0.0
-    dense, dtypes = None, _dtypes(matrix, model)
-    for rows in block_slices(matrix.shape[0], rules.widest):
-        part = matrix[rows]
-        part.sum_duplicates()
-        values = model.features.matrix_as_floats(part.data)
-        if rules.stored_cells_skip_zero_band and not model.ensemble.columns.zero_is_missing.any():
-            # Of all tiny values, only this one then takes another branch than zero does.
-            values = np.where(values == -ZERO_BAND, np.nextafter(values, values.dtype.type(-1)), values)
-        if rules.derivation is not None:
-            # The sign tells a stored zero from an absent cell.
-            values = np.where(values == 0, values.dtype.type(-0.0), values)
-        if dense is None:
-            dense = np.full(part.shape, absent, values.dtype)
-        block = dense[: part.shape[0]]
-        stored = np.repeat(np.arange(len(block)), np.diff(part.indptr)), part.indices
-        block[stored] = values
-        yield derived(rules, rules.matrix_with_codes(block, block), dtypes, rows.start, is_sparse=True)
-        # Wiping only what was written keeps the cost of wide, empty rows low.
-        block[stored] = absent
-
-
 def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float64]:
     """The (rows, outputs) margins that the trees add to, in place of the model's own base."""
     shape = (n_rows, model.ensemble.n_outputs)
@@ -94,7 +67,7 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
         if np.ma.is_masked(given):
             raise ValueError("some are masked")
         margins = np.asarray(given)
-        if margins.dtype.kind not in _REAL_KINDS + "O":
+        if margins.dtype.kind not in REAL_KINDS + "O":
             raise TypeError(f"it has dtype {margins.dtype}")
         margins = np.require(margins, np.float64, ["C", "A"])
     except (TypeError, ValueError) as error:
@@ -105,12 +78,12 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
     return margins + model.ensemble.response.base if model.answers.adds_base_margin else margins
 
 
-def _dtypes(matrix: Any, model: Model) -> Dtypes:
+def column_dtypes(matrix: Any, model: Model) -> Dtypes:
     is_plain = model.features.derivation is None or matrix.dtype == np.float64
     return None if is_plain else (matrix.dtype,) * model.features.n_inputs
 
 
-def _check(matrix: Any, n_features: int, kinds: str) -> None:
+def check_matrix(matrix: Any, n_features: int, kinds: str) -> None:
     if matrix.shape[1:] != (n_features,):
         hint = "; put a single row in a list" if matrix.shape == (n_features,) else ""
         raise InputError(f"the rows have shape {matrix.shape}; expected (rows, {n_features}){hint}")
