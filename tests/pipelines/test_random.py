@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert.readers import export_model
+from filbert.readers import export_model, read_model
+from qa.support.models import handed_over
 from tests.gpu.fake import fake_cupy
 from tests.pipelines.asking import assert_same, assert_same_or_both_refuse, probes
 from tests.pipelines.training import as_given, random_pipeline
@@ -16,7 +17,7 @@ from tests.pipelines.training import as_given, random_pipeline
 def test_answers_and_explanations(seed, tmp_path):
     pipeline, frame, dtypes, as_array = random_pipeline(seed)
     forest = filbert.load(pipeline, "cpu")
-    exported = filbert.load(export_model(pipeline, tmp_path).path, "numpy")
+    exported = filbert.Forest(handed_over(read_model(export_model(pipeline, tmp_path).path)), "numpy")
     for batches in probes(forest, frame, dtypes, as_array, seed):
         assert_same_or_both_refuse([forest, pickle.loads(pickle.dumps(exported))], pipeline, batches)
     if forest.model.ensemble.leaves.linear is None:

@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, IsolationForest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import Ridge
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import DMatrix, XGBRegressor
@@ -83,11 +83,12 @@ def test_catboost_counts_the_categories_that_steps_fill_in(output, tmp_path):
     filled = SimpleImputer(strategy="constant", fill_value="none")
     powers = make_pipeline(SimpleImputer(), preprocessing.PowerTransformer())
     parts = (filled, ["state"]), ("passthrough", ["job", "branch"]), (powers, GAPPY)
-    one_hot = OneHotEncoder(sparse_output=False, handle_unknown="ignore")
+    one_hot = OneHotEncoder(sparse_output=False, categories=[list(range(50))])
     last = CatBoostRegressor(**QUIET_CATBOOST | {"iterations": 30}, cat_features=[0, 1, 2], max_ctr_complexity=3)
     pipeline = fit(columns(*parts, (one_hot, ["debts"]), output=output), last)
     check(pipeline, FRESH, tmp_path)
     forest = filbert.load(pipeline, "cpu")
+    assert forest.model.features.derivation.first.n_features < pipeline[-1].n_features_in_
     np.testing.assert_allclose(forest.shap_values(FRESH[:9]).sum(axis=2)[:, 0], pipeline.predict(FRESH[:9]), atol=1e-6)
 
 
@@ -204,6 +205,7 @@ def test_a_subclass_that_changes_nothing_is_compiled(tmp_path):
         (Doubled(), None, r"\(Doubled\) overrides StandardScaler's transform"),
         (Shifted(n_quantiles=9), None, r"\(Shifted\) overrides QuantileTransformer's _transform_col"),
         (StandardScaler().set_output(transform="polars"), None, "StandardScaler is set to give polars frames"),
+        (make_union(StandardScaler(copy=False), "passthrough"), None, "standardscaler' has copy=False"),
         (StandardScaler(), Ridge(), r"step 'ridge' \(Ridge\): "),
         (StandardScaler(), StandardScaler(), r"step 'standardscaler-2' \(StandardScaler\): "),
         (
@@ -214,7 +216,7 @@ def test_a_subclass_that_changes_nothing_is_compiled(tmp_path):
     ],
 )
 def test_refusals_name_the_step(step, last, message):
-    pipeline = fit(step, last or DecisionTreeRegressor(), rows=FRAME[WHOLE])
+    pipeline = fit(step, last or DecisionTreeRegressor(), rows=FRAME[WHOLE].copy())
     with pytest.raises(filbert.UnsupportedModelError, match=message):
         filbert.load(pipeline)
 

@@ -1,4 +1,4 @@
-"""A pipeline as it is stored: a model file that knows it is only a part, and a sidecar that is checked as it is read."""
+"""A stored pipeline: a model file that knows it is only a part, and a sidecar that is checked as it is read."""
 
 import hashlib
 import json

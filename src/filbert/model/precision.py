@@ -1,6 +1,6 @@
 """Whether rounding rows to float32, as an FP32 tensor does, can change a model's answers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def _computes(derivation: Derivation | None) -> bool:
     program = derivation.first if isinstance(derivation, Chain) else derivation
     if not isinstance(program, Program):
         return False
-    by_number = (recipe.operations for recipe in program.recipes.values() if not recipe.starts_with_table)
+    by_number = (recipe.operations for recipe in program.recipes if not recipe.starts_with_table)
     harmless = ("refuse", "replace", "equals", "round", "absent")
     return any(not operation.kind.startswith(harmless) for operations in by_number for operation in operations)
 
@@ -78,7 +78,7 @@ def _coarse_features(model: Model) -> set[int]:
     n_gaps = np.bincount(column[1:][(np.diff(column) == 0) & (gap > 0)], minlength=n_columns)
     crowded = np.flatnonzero(10 * np.bincount(column[1:][is_close], minlength=n_columns) > n_gaps)
     large_sets = np.searchsorted(sets.start, np.flatnonzero(sets.members >= _EXACT_INTEGERS), side="right") - 1
-    columns = [
+    columns: list[Any] = [
         crowded,
         column[np.abs(threshold) > _EXACT_INTEGERS],
         nodes.column[np.isin(nodes.category_set, large_sets)],

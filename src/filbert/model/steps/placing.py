@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from filbert.model.assemble import NodeTable, require
 from filbert.model.categories import Categories, Coder
+from filbert.model.counters import Counters
 from filbert.model.derivation import CellError, Chain, Derivation
 from filbert.model.ensemble import ZERO_BAND, CategorySets, Doubles, Reading
 from filbert.model.features import Features
@@ -32,15 +33,14 @@ def in_front(steps: Steps, last: Features, table: NodeTable, missing_value: floa
         list(recipes) == read == list(sparse or recipes) and all(0 <= feature < last.n_inputs for feature in read),
         "the steps in its sidecar do not give the features that its trees read",
     )
-    width = last.n_inputs
-    if last.derivation is None:
+    counters = None if last.derivation is None else _narrowed(last.derivation, read)
+    if counters is None:
         recipes, table, is_one_to_one = _compacted(steps, table, last.reading)
-        sparse = dict(enumerate(sparse.values())) if sparse is not None and is_one_to_one else None
-        width = max(1, len(recipes))
+        sparse = sparse if is_one_to_one else None
 
     def derivation(recipes: dict[int, Recipe]) -> Derivation:
-        program = Program(steps.n_inputs, width, steps.promotions, recipes, last.reading)
-        return program if last.derivation is None else Chain(program, last.derivation)
+        program = Program(steps.n_inputs, steps.promotions, tuple(recipes.values()), last.reading)
+        return program if counters is None else Chain(program, counters)
 
     coders = {place: _coder(coded, last, missing_value) for place, coded in steps.coded.items()}
     features = Features(
@@ -53,6 +53,17 @@ def in_front(steps: Steps, last: Features, table: NodeTable, missing_value: floa
         takes_sparse=sparse is not None,
     )
     return features, table
+
+
+def _narrowed(counters: Derivation, inputs: list[int]) -> Counters:
+    """For rows that have only these of its inputs."""
+    assert isinstance(counters, Counters)
+    place = {old: new for new, old in enumerate(inputs)}
+    lookups = (
+        replace(lookup, elements=tuple(part._replace(input=place[part.input]) for part in lookup.elements))
+        for lookup in counters.lookups
+    )
+    return Counters(tuple(place[number] for number in counters.numbers), tuple(lookups), counters.n_features)
 
 
 def _coder(coded: CodedInput, last: Features, missing_value: float) -> Coder:
@@ -72,7 +83,7 @@ def _compacted(steps: Steps, table: NodeTable, reading: Reading) -> tuple[dict[i
     apart = {*table.feature[by_category].tolist(), *([] if table.linear is None else table.linear.feature.tolist())}
     variants = [resolve(steps.promotions, [precision] * steps.n_inputs) for precision in PRECISIONS]
     features = np.array(list(steps.recipes), np.intp)
-    column, hot = np.zeros(len(features), np.intp), np.full(len(features), -1)
+    column, hot = np.zeros(len(features), np.int32), np.full(len(features), -1)
     values = np.zeros((len(features), 2))
     columns: dict[Any, int] = {}
     groups: dict[Recipe, dict[float, int]] = defaultdict(dict)
@@ -90,9 +101,9 @@ def _compacted(steps: Steps, table: NodeTable, reading: Reading) -> tuple[dict[i
 
     splits = np.flatnonzero(is_split)
     own = features.searchsorted(table.feature[splits])
-    feature = np.zeros(len(is_split), np.intp)
-    feature[splits] = column[own]
-    table = replace(table, feature=feature)
+    renumbered = np.zeros(len(is_split), np.int32)
+    renumbered[splits] = column[own]
+    table = replace(table, feature=renumbered)
     if table.linear is not None:
         table = replace(
             table, linear=replace(table.linear, feature=column[features.searchsorted(table.linear.feature)])

@@ -27,20 +27,22 @@ class Group(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Program:
     n_inputs: int
-    n_features: int
     promotions: Sequence[Promotion]
-    recipes: Mapping[int, Recipe]
-    """By feature. Any other is left at zero."""
+    recipes: Sequence[Recipe]
     reading: Reading = field(default_factory=Reading)
     _plans: dict[Dtypes, list[Group]] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.n_inputs, self.n_features, self.promotions, self.recipes, self.reading)
+        return Program, (self.n_inputs, self.promotions, self.recipes, self.reading)
+
+    @property
+    def n_features(self) -> int:
+        """Trees that never split still need a column."""
+        return len(self.recipes) or 1
 
     @property
     def credits(self) -> Credits:
-        inputs = np.array([recipe.input for recipe in self.recipes.values()], np.intp)
-        return Credits(np.array(list(self.recipes), np.intp), inputs, np.ones(len(inputs)))
+        return Credits.evenly([[recipe.input] for recipe in self.recipes])
 
     def derive(self, rows: Doubles, dtypes: Dtypes) -> Doubles:
         if (plan := self._plans.get(dtypes)) is None:
@@ -59,7 +61,7 @@ class Program:
 
     def _plan(self, dtypes: list[Dtype]) -> list[Group]:
         alike: dict[Any, dict[int, Recipe]] = defaultdict(dict)
-        for feature, recipe in self.recipes.items():
+        for feature, recipe in enumerate(self.recipes):
             recipe = _folded(recipe, dtypes)
             kinds = ((op.kind, dtype_of(op, dtypes), op.rounds_numbers, op.skips_absent) for op in recipe.operations)
             alike[tuple(kinds)][feature] = recipe

@@ -29,8 +29,8 @@ def operations_that_agree(
     """Each column's operations. Whether a step rounds its own numbers for float32 rows depends on the release."""
     for rounds_numbers in False, True:
         # Here every input has the dtype under test, so the first stands for the step's.
-        recipes = {place: Recipe(place, tuple(own)) for place, own in enumerate(operations(0, rounds_numbers))}
-        rows = np.stack([_landmarks(recipe, takes_nan) for recipe in recipes.values()], axis=1)
+        recipes = [Recipe(place, tuple(own)) for place, own in enumerate(operations(0, rounds_numbers))]
+        rows = np.stack([_landmarks(recipe, takes_nan) for recipe in recipes], axis=1)
         rows = np.abs(rows) if is_sparse else rows
         precisions = [FLOAT64] if dtype is None else [FLOAT64, FLOAT32]
         if all(_agrees(bare(step), recipes, rows.astype(precision), is_sparse) for precision in precisions):
@@ -46,7 +46,7 @@ def _landmarks(recipe: Recipe, takes_nan: bool) -> Doubles:
     return np.concatenate([USUAL_NUMBERS, own, np.nextafter(own, np.inf), own * 1.37, [np.nan] * takes_nan])
 
 
-def _agrees(step: Any, recipes: dict[int, Recipe], rows: NDArray[Any], is_sparse: bool) -> bool:
+def _agrees(step: Any, recipes: list[Recipe], rows: NDArray[Any], is_sparse: bool) -> bool:
     from scipy.sparse import csr_matrix
 
     precision, width = rows.dtype, len(recipes)
@@ -54,14 +54,14 @@ def _agrees(step: Any, recipes: dict[int, Recipe], rows: NDArray[Any], is_sparse
     own = getattr(step, "dtype", None)
     dtypes = (precision if own is None else np.dtype(own),) * width
     cells = rows.astype(np.float64)
-    accept(cells, [], list(recipes.values()), dtypes)
+    accept(cells, [], recipes, dtypes)
     theirs = step.transform(csr_matrix(cells.astype(precision)) if is_sparse else cells.astype(precision))
-    return not differences(Program(width, width, [], recipes).derive(cells, dtypes), theirs, range(width)).any()
+    return not differences(Program(width, [], recipes).derive(cells, dtypes), theirs, range(width)).any()
 
 
 def accept(rows: Doubles, promotions: Sequence[Promotion], checked: Sequence[Recipe], dtypes: Any) -> None:
     """Replaces each cell that a recipe refuses with another of its column."""
-    program = Program(rows.shape[1], len(checked), promotions, dict(enumerate(checked)))
+    program = Program(rows.shape[1], promotions, checked)
     while True:
         try:
             program.derive(rows, dtypes)

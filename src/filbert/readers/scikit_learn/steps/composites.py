@@ -1,5 +1,6 @@
 """Follows columns through any step: the ones that hold other steps here, and the rest by their own modules."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -122,17 +123,21 @@ def _feature_union(step: Any, sheet: Sheet, path: str, trace: Trace) -> Sheet:
 
 
 def _branches(step: Any, parts: list[tuple[str, Any, Sheet]], path: str, trace: Trace) -> list[Sheet]:
+    parts = [part for part in parts if not (isinstance(part[1], str) and part[1] == "drop")]
+    readers = Counter(column for _, _, sheet in parts for column in sheet.columns)
     blocks = []
     for name, transformer, sheet in parts:
-        if not (isinstance(transformer, str) and transformer == "drop"):
-            block, weight = (
-                through(transformer, sheet, f"{path}__{name}", trace),
-                (step.transformer_weights or {}).get(name),
-            )
-            blocks.append(
-                block if weight is None else _weighted(block, weight, f"the weight of '{path}__{name}'", trace)
-            )
+        branch, weight = f"{path}__{name}", (step.transformer_weights or {}).get(name)
+        block = through(transformer, sheet, branch, trace)
+        if _works_in_place(transformer) and any(readers[column] > 1 for column in sheet.columns):
+            raise UnsupportedModelError(f"step {branch!r} has copy=False, so it may change what another branch reads")
+        blocks.append(block if weight is None else _weighted(block, weight, f"the weight of {branch!r}", trace))
     return blocks
+
+
+def _works_in_place(step: Any) -> bool:
+    parameters = {} if is_idle(step) else step.get_params()
+    return any(name.rpartition("__")[2] == "copy" and not value for name, value in parameters.items())
 
 
 def _weighted(sheet: Sheet, weight: Any, name: str, trace: Trace) -> Sheet:

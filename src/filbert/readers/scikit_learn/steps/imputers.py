@@ -24,6 +24,9 @@ def through_imputer(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     ]
     if step.add_indicator:
         columns += [sheet.columns[place].by_value(Flag(gaps)) for place in step.indicator_.features_]
+        if not len(step.indicator_.features_) and dense_holder(step.indicator_) is Holder.FRAME:
+            # It is stacked with a frame of no columns, which counts as float64.
+            dtype = None
     return from_array([column.typed(dtype) for column in columns], holder_after(step, sheet))
 
 

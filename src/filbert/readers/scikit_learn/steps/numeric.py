@@ -83,7 +83,12 @@ def _columnwise(
 
     def operations(dtype: int | None, rounds_numbers: bool) -> list[list[Operation]]:
         def make(kind: str, *numbers: Any, **more: Any) -> Operation:
-            usual = {"dtype": dtype, "rounds_numbers": rounds_numbers, "skips_absent": is_sparse, "step": name}
+            usual: dict[str, Any] = {
+                "dtype": dtype,
+                "rounds_numbers": rounds_numbers,
+                "skips_absent": is_sparse,
+                "step": name,
+            }
             return Operation(kind, tuple(map(float, numbers)), **usual | more)
 
         return [describe(step, place, make, is_sparse) for place in range(len(sheet.columns))]

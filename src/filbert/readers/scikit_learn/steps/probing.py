@@ -35,7 +35,7 @@ class Probe:
 
     def check(self, fitted: Sequence[Named], names: Sequence[str] | None, is_sparse: bool) -> None:
         steps, features = self._steps, list(self._steps.recipes)
-        program = Program(steps.n_inputs, len(features), steps.promotions, dict(enumerate(steps.recipes.values())))
+        program = Program(steps.n_inputs, steps.promotions, list(steps.recipes.values()))
         made_up = self._rows()
         for precision in FLOAT64, FLOAT32:
             rows, dtypes = made_up.copy(), [precision] * steps.n_inputs
