@@ -6,15 +6,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
-from filbert.model import Model
-from filbert.model.links import Link
+from filbert.model import Model, Task
 
 
 class DecisionFunction:
     """Scorers rank rows by `decision_function` if there is one, and only otherwise by `predict_proba`.
 
-    So a wrapper has none unless the trained object does. A forest with a probability for each of two classes answers
-    with `predict_proba` itself, which gives the same numbers, and whose name tells scorers which column to take.
+    So a wrapper has none unless the trained object does. And where two classes have a margin each, which scorers cannot
+    rank by, the method bears the name `predict_proba`: they look a method up again by its name before they call it.
     """
 
     def __init__(self, method: Callable[..., Any]) -> None:
@@ -26,10 +25,13 @@ class DecisionFunction:
         model = forest.model
         if model.answers.wrapper is not None and not model.answers.wrapper.outline(model.members).has_decision:
             raise AttributeError("this model has no decision_function; predict_margin gives the margin of its trees")
-        response = model.ensemble.response
-        if model.answers.has_two_columns and response.link is Link.IDENTITY:
-            return forest.predict_proba
-        return self._method.__get__(forest, owner)
+        if model.answers.task is not Task.MULTICLASS or max(map(len, model.answers.classes)) > 2:
+            return self._method.__get__(forest, owner)
+
+        def predict_proba(X: Any) -> Any:
+            return self._method(forest, X)
+
+        return predict_proba
 
 
 class AsEstimator:

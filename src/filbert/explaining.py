@@ -98,7 +98,10 @@ def _cells(X: Any, features: Features) -> NDArray[Any]:
     if hasattr(X, "toarray"):
         return X.toarray()
     if isinstance(X, dict) or (isinstance(X, list | tuple) and X and isinstance(X[0], dict)):
-        return pd.DataFrame(X).reindex(columns=column_names(features)).to_numpy()
+        # Unlike a frame, dicts may leave columns out.
+        space = "_" if features.underscores_in_names else " "
+        frame = pd.DataFrame(X).rename(columns=lambda key: str(key).replace(" ", space))
+        return frame.reindex(columns=column_names(features)).to_numpy()
     frame = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not isinstance(frame, pd.DataFrame):
         return pd.DataFrame(X).to_numpy()

@@ -1,26 +1,21 @@
 """The public face of a loaded model."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from filbert.answering.plain import Answering
+from filbert.answering.wrapped import WrappedAnswering
 from filbert.as_estimator import AsEstimator, DecisionFunction
 from filbert.engines import EngineChoice, choose_engines
-from filbert.engines.placement import device_of, is_on_device, like, to_host
-from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
+from filbert.engines.placement import device_of, is_on_device
+from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array
 from filbert.engines.runner import Runner
 from filbert.engines.ties import TieBreaker
-from filbert.errors import ConfigError, EngineUnusableError, UnsupportedModelError
+from filbert.errors import ConfigError, UnsupportedModelError
 from filbert.explaining import ReasonPicker, Reasons, explanation
-from filbert.model import Decision, Model, Task
-from filbert.model.features import FLOATS
+from filbert.model import Model, Task
 from filbert.model.wrapping import count_trees
-
-Digest = Callable[[NDArray[Any], Callable[[], NDArray[Any]]], NDArray[Any]]
-"""Reduces a block's SHAP values, given a way to its class indexes. All are on the host."""
 
 
 class Forest(AsEstimator):
@@ -30,19 +25,15 @@ class Forest(AsEstimator):
     `base_margin` gives each row a starting margin, shaped as `predict_margin` returns it.
     """
 
-    def __new__(cls, model: Model, *args: Any, **options: Any) -> "Forest":
-        from filbert.wrapped_forest import WrappedForest
-
-        return super().__new__(WrappedForest if model.members else cls)
-
     def __init__(
         self, model: Model, engine: str | Runner = "auto", threads: int | None = None, device: int | None = None
     ):
         self.model, answers = model, model.answers
         self._runner = engine if isinstance(engine, Runner) else Runner(model, choose_engines(engine, threads, device))
-        self._run, self._tie_breaker = self._runner.run, TieBreaker(model)
+        self._tie_breaker = TieBreaker(model)
+        self._answering = (WrappedAnswering if model.members else Answering)(self._runner, self._tie_breaker)
         # Worked out once, since a call with one row takes only microseconds.
-        self._plain_shape = self._runner.direct_shape if answers.adjustment is None else None
+        self._scores = self._answering.scores
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output
 
@@ -88,14 +79,14 @@ class Forest(AsEstimator):
             dtype = np.dtype(np.float32 if np.dtype(dtype).type is np.float32 else np.float64)
         except TypeError as error:
             raise ConfigError(f"dtype is {dtype!r}; expected a NumPy dtype") from error
-        self._warm_up(dtype, shap)
+        self._answering.warm_up(dtype, shap)
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Labels for a classifier; else values, (rows,) or (rows, targets)."""
         if self._is_regressor:
             values = self._scores(X, VALUE, base_margin)
             return values.ravel() if self._one_output else values
-        return self._labels(X, base_margin)
+        return self._answering.labels(X, base_margin)
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, classes) probabilities; two columns for a binary model.
@@ -124,7 +115,7 @@ class Forest(AsEstimator):
 
         With a `threshold`, a binary model's index is 1 where its value is strictly above that.
         """
-        return self._class_indexes(X, self.model.answers.decision_for(threshold), base_margin)
+        return self._answering.class_indexes(X, self.model.answers.decision_for(threshold), base_margin)
 
     def score_samples(self, X: Any) -> Array:
         """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""
@@ -137,20 +128,20 @@ class Forest(AsEstimator):
 
     def apply(self, X: Any) -> Array:
         """(rows, trees) leaves, numbered as the training library numbers them."""
-        return self._run(X, None, lambda engine, rows, _: engine.leaves(rows))
+        return self._answering.leaves(X)
 
     def predict_per_tree(self, X: Any) -> Array:
         """Each tree's leaf value before any averaging: (rows, trees), or (rows, trees, width) for vector leaves."""
-        values = self._per_tree(X)
+        values = self._answering.per_tree(X)
         return values[:, :, 0] if values.shape[2] == 1 else values
 
     def shap_values(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs, features + 1) contributions that sum to the margin, bias last."""
-        return self._explained(X, base_margin, None)
+        return self._answering.explained(X, base_margin, None)
 
     def shap_interaction_values(self, X: Any) -> Array:
         """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
-        return self._interactions(X)
+        return self._answering.interactions(X)
 
     def reasons(
         self,
@@ -168,7 +159,7 @@ class Forest(AsEstimator):
         A model with several targets needs the number of one.
         """
         picker = ReasonPicker(self.model, k, direction, toward, target)
-        return picker.named(self._on_host(self._explained(X, base_margin, picker.pick)))
+        return picker.named(self._on_host(self._answering.explained(X, base_margin, picker.pick)))
 
     def explain(self, X: Any, *, base_margin: Any = None) -> Any:
         """A `shap.Explanation`, for that package's plots."""
@@ -182,59 +173,6 @@ class Forest(AsEstimator):
         with engine.activate():
             return engine.to_host(engine.adopt(array))
 
-    # WrappedForest answers in its own way from here on.
-
-    def _warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        if self.model.features.derivation is not None:
-            # A derivation may have a kernel of its own.
-            dtype = next(self._runner.blocks(np.empty((0, self.n_features), dtype))[1]).dtype
-        self._runner.attempt(lambda engine: engine.warm_up(dtype, shap))
-        if self.model.answers.classes:
-            self._runner.attempt(self._tie_breaker.warm_up, dtype)
-
-    def _labels(self, X: Any, base_margin: Any) -> Array:
-        return self._run(X, base_margin, self._tie_breaker.labels)
-
-    def _class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
-        return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))
-
-    def _per_tree(self, X: Any) -> Array:
-        return self._run(X, None, lambda engine, rows, _: engine.per_tree(rows))
-
-    def _interactions(self, X: Any) -> Array:
-        def of_block(engine: Engine, rows: Array, _: None) -> Array:
-            values = engine.interactions(to_host(engine, rows))
-            return like(engine, rows, self.model.features.credited(values, pairs=True))
-
-        return self._run(X, None, of_block)
-
-    def _explained(self, X: Any, base_margin: Any, digest: Digest | None) -> Array:
-        def digested(engine: Engine, rows: Array, base: Array | None) -> Array:
-            values = self._explain(engine, rows, base)
-            if digest is None:
-                return values
-            classes = partial(self._tie_breaker.class_indexes, engine, rows, base, self.model.answers.decision)
-            return like(engine, rows, digest(to_host(engine, values), lambda: to_host(engine, classes())))
-
-        return self._run(X, base_margin, digested)
-
-    def _scores(self, X: Any, form: int, base_margin: Any) -> Array:
-        # The common case comes first and inline: for one row it takes as long as the trees do.
-        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
-            flags, engine = X.flags, self._runner.engine
-            if flags.c_contiguous and flags.aligned:
-                try:
-                    return engine.scores(X, form, None)
-                except EngineUnusableError as error:
-                    self._runner.fall_back(engine, error)
-        return self._run(X, base_margin, lambda engine, rows, base: self._score_block(engine, rows, form, base))
-
-    def _score_block(self, engine: Engine, rows: Array, form: int, base: Array | None) -> Array:
-        scores = engine.scores(rows, form, base)
-        if form == MARGIN or self.model.answers.adjustment is None:
-            return scores
-        return like(engine, rows, self.model.answers.adjusted(to_host(engine, scores)))
-
     def _anomaly_scores(self, X: Any, shifted: bool) -> Array:
         isolation = self.model.answers.isolation
         if isolation is None:
@@ -242,15 +180,7 @@ class Forest(AsEstimator):
                 f"score_samples needs an isolation forest; this is for {self.model.answers.task.value}"
             )
         offset = isolation.offset if shifted else 0.0
-        return self._run(X, None, lambda engine, rows, _: self._tie_breaker.anomaly_scores(engine, rows, offset))
-
-    def _explain(self, engine: Engine, rows: Array, base: Array | None) -> Array:
-        values = self.model.features.credited(engine.shap(rows))
-        if base is not None:
-            own = self.model.ensemble.response.base
-            # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
-            values[:, :, -1] += base - like(engine, rows, np.where(np.isfinite(own), own, 0))
-        return values
+        return self._runner.run(X, None, lambda engine, rows, _: self._tie_breaker.anomaly_scores(engine, rows, offset))
 
 
 def _restarted(model: Model, choice: EngineChoice) -> Forest:

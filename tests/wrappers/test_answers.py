@@ -17,7 +17,7 @@ from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, Tune
 from xgboost import XGBClassifier
 
 import filbert
-from filbert.engines.member_blocks import MemberRunner
+from filbert.answering.members import MemberRunner
 from filbert.inputs import blocks
 from filbert.readers import export_model, read_model
 from qa.support.models import handed_over

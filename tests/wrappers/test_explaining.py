@@ -131,6 +131,21 @@ def test_an_explanation_is_the_one_that_shap_makes(name, n_classes):
     assert_array_equal(forest.explain(scipy.sparse.csr_matrix(X[:3])).data, X[:3])
 
 
+def test_an_explanation_of_dicts_that_leave_a_column_out():
+    forest = filbert.load(fit(CLASSIFIERS["lightgbm"](2), FRAME.rename(columns={"age": "age now"}), Y))
+    assert_array_equal(
+        forest.explain([{"term": 1, "age now": 2, "debt": None}]).data.astype(float), [[2, np.nan, np.nan, 1]]
+    )
+
+
+def test_decision_function_is_the_margin_unless_the_wrapper_has_none():
+    estimator = fit(CLASSIFIERS["xgboost"](2).set_params(objective="multi:softprob", num_class=2), X, Y)
+    assert_allclose(filbert.load(estimator).decision_function(X), own_shap(estimator, output_margin=True), atol=1e-5)
+    assert not hasattr(
+        filbert.load(fit(CalibratedClassifierCV(CLASSIFIERS["tree"](2), cv=2), X, Y)), "decision_function"
+    )
+
+
 def scored_estimators():
     labels = np.array(["no", "yes"])[Y]
     two = ["accuracy", "roc_auc", "neg_log_loss", "f1_macro"]
@@ -139,13 +154,15 @@ def scored_estimators():
         (CLASSIFIERS["xgboost"](2), Y, [*two, "average_precision", "neg_brier_score"]),
         (CLASSIFIERS["forest"](2), labels, two),
         (isotonic, labels, two),
+        (CLASSIFIERS["catboost"](3).set_params(loss_function="MultiClass"), Y, two[:3]),
+        (CLASSIFIERS["forest"](2), np.stack([Y, Y[::-1]], axis=1), ["roc_auc", "f1_macro"]),
         (FixedThresholdClassifier(CLASSIFIERS["boosting"](2), threshold=0.2), labels, two),
         (CLASSIFIERS["boosting"](3), table(3)[1], ["roc_auc_ovr", "top_k_accuracy", "balanced_accuracy"]),
         (REGRESSORS["forest"](), X[:, 0], ["r2", "neg_mean_squared_error"]),
     ]
 
 
-@pytest.mark.parametrize(("estimator", "y", "scorers"), scored_estimators(), ids=range(6))
+@pytest.mark.parametrize(("estimator", "y", "scorers"), scored_estimators(), ids=range(8))
 def test_scorers_and_permutation_importance_take_a_forest(estimator, y, scorers):
     forest = filbert.load(fit(estimator, FRAME, y))
     for scorer in map(get_scorer, scorers):
@@ -154,6 +171,6 @@ def test_scorers_and_permutation_importance_take_a_forest(estimator, y, scorers)
         permutation_importance(each, FRAME, y, n_repeats=1, random_state=0) for each in (forest, estimator)
     )
     assert_allclose(got.importances, expected.importances, atol=1e-9)
-    assert_array_equal(forest.feature_names_in_, estimator.feature_names_in_)
+    assert_array_equal(forest.feature_names_in_, FRAME.columns)
     with pytest.raises(filbert.UnsupportedModelError, match="cannot be fitted"):
         forest.fit(FRAME, y)

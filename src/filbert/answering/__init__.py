@@ -1,0 +1,1 @@
+"""How a Forest's calls are answered: by one engine, or by a wrapper's members."""

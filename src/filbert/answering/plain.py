@@ -1,0 +1,89 @@
+"""The answers of one forest, on its engine."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.placement import like, to_host
+from filbert.engines.protocol import MARGIN, Array, Engine
+from filbert.engines.runner import Runner
+from filbert.engines.ties import TieBreaker
+from filbert.errors import EngineUnusableError
+from filbert.model import Decision
+from filbert.model.features import FLOATS
+
+Digest = Callable[[NDArray[Any], Callable[[], NDArray[Any]]], NDArray[Any]]
+"""Reduces a block's SHAP values, given a way to its class indexes. All are on the host."""
+
+
+class Answering:
+    """Takes rows as a caller has them, and answers where they lie."""
+
+    def __init__(self, runner: Runner, tie_breaker: TieBreaker) -> None:
+        self.model, self._runner, self._run, self._tie_breaker = runner.model, runner, runner.run, tie_breaker
+        self._plain_shape = runner.direct_shape if runner.model.answers.adjustment is None else None
+
+    def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
+        if self.model.features.derivation is not None:
+            # A derivation may have a kernel of its own.
+            dtype = next(self._runner.blocks(np.empty((0, self.model.features.n_inputs), dtype))[1]).dtype
+        self._runner.attempt(lambda engine: engine.warm_up(dtype, shap))
+        if self.model.answers.classes:
+            self._runner.attempt(self._tie_breaker.warm_up, dtype)
+
+    def labels(self, X: Any, base_margin: Any) -> Array:
+        return self._run(X, base_margin, self._tie_breaker.labels)
+
+    def class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
+        return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))
+
+    def leaves(self, X: Any) -> Array:
+        return self._run(X, None, lambda engine, rows, _: engine.leaves(rows))
+
+    def per_tree(self, X: Any) -> Array:
+        return self._run(X, None, lambda engine, rows, _: engine.per_tree(rows))
+
+    def interactions(self, X: Any) -> Array:
+        def of_block(engine: Engine, rows: Array, _: None) -> Array:
+            values = engine.interactions(to_host(engine, rows))
+            return like(engine, rows, self.model.features.credited(values, pairs=True))
+
+        return self._run(X, None, of_block)
+
+    def explained(self, X: Any, base_margin: Any, digest: Digest | None) -> Array:
+        def digested(engine: Engine, rows: Array, base: Array | None) -> Array:
+            values = self._explain(engine, rows, base)
+            if digest is None:
+                return values
+            classes = partial(self._tie_breaker.class_indexes, engine, rows, base, self.model.answers.decision)
+            return like(engine, rows, digest(to_host(engine, values), lambda: to_host(engine, classes())))
+
+        return self._run(X, base_margin, digested)
+
+    def scores(self, X: Any, form: int, base_margin: Any) -> Array:
+        # The common case comes first and inline: for one row it takes as long as the trees do.
+        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
+            flags, engine = X.flags, self._runner.engine
+            if flags.c_contiguous and flags.aligned:
+                try:
+                    return engine.scores(X, form, None)
+                except EngineUnusableError as error:
+                    self._runner.fall_back(engine, error)
+        return self._run(X, base_margin, lambda engine, rows, base: self._score_block(engine, rows, form, base))
+
+    def _score_block(self, engine: Engine, rows: Array, form: int, base: Array | None) -> Array:
+        scores = engine.scores(rows, form, base)
+        if form == MARGIN or self.model.answers.adjustment is None:
+            return scores
+        return like(engine, rows, self.model.answers.adjusted(to_host(engine, scores)))
+
+    def _explain(self, engine: Engine, rows: Array, base: Array | None) -> Array:
+        values = self.model.features.credited(engine.shap(rows))
+        if base is not None:
+            own = self.model.ensemble.response.base
+            # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
+            values[:, :, -1] += base - like(engine, rows, np.where(np.isfinite(own), own, 0))
+        return values
