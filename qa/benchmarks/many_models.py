@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import xgboost
 
-from qa.benchmarks.wrk import Requests
+from qa.benchmarks.wrk import MatrixRequests
 from qa.L0_e2e.server import Server
 from qa.support.models import save, write_model
 
@@ -107,7 +107,7 @@ def main():
     results = {"each": [], "beside_loading": []}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        requests = Requests([np.random.default_rng(1).random((1, N_FEATURES), np.float32)], folder)
+        requests = MatrixRequests([np.random.default_rng(1).random((1, N_FEATURES), np.float32)], folder)
         for part, measure in ("each", cost_of_each), ("beside_loading", latency_beside_loading):
             for result in measure(folder / part, small, requests):
                 results[part].append(result)

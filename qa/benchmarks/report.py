@@ -99,8 +99,8 @@ def server_sections(results):
         "requests/s",
         "p50 µs",
         "p99 µs",
-        "throughput / nothing",
-        "p50 / nothing",
+        "throughput / first",
+        "p50 / first",
     ]
     yield f"## Triton {results['versions']['triton']}\n\n{table(header, rows)}"
 

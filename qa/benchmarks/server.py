@@ -1,7 +1,8 @@
 """Throughput and latency through the real Triton server: python -m qa.benchmarks.server --output FILE.json
 
 One server holds the same model under filbert in each of its ways, and under a Python backend that calls XGBoost. Beside
-them is a native backend that does nothing, which is the most that any backend could reach. `wrk` loads each in turn.
+them is a native backend that does nothing, which is the most that any backend could reach. Then records go to a
+pipeline, under filbert and under a Python backend that calls it. `wrk` loads each in turn.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from sklearn.datasets import make_classification
 from filbert.process.cores import usable_cores
 from filbert.serving.backends import install_backend
 from filbert.serving.native_library import SOURCES
-from qa.benchmarks.wrk import Requests
+from qa.benchmarks import pipeline
+from qa.benchmarks.wrk import MatrixRequests, RecordRequests
 from qa.L0_e2e.server import Server
 from qa.support.models import config_text, tensors
 
@@ -33,6 +35,7 @@ COMMON = tensors([N_FEATURES], [1], 32768) + "instance_group [{ kind: KIND_CPU }
 CONFIGS = {
     "nothing": f'backend: "zeros" {COMMON}',
     "values": config_text(COMMON),
+    "values_without_metrics": config_text(COMMON, metrics="false"),
     "classes": config_text(COMMON, is_classifier="true"),
     "two_outputs": config_text(COMMON + 'output {name: "margin_output"}'),
     "isolated": f'backend: "isolated" {COMMON}',
@@ -87,25 +90,43 @@ def write_backends(folder):
     )
 
 
-def measure(server, requests, connections, rounds, seconds):
-    """Per backend, the median of each figure over the rounds, and of its ratio to `nothing` within each round."""
-    runs = {name: [] for name in CONFIGS}
+def measure(server, requests, names, connections, rounds, seconds):
+    """Per backend, the median of each figure over the rounds, and of its ratio to the first's within each round."""
+    runs = {name: [] for name in names}
     for turn in range(rounds):
-        for name in np.roll(list(CONFIGS), turn):
+        for name in np.roll(names, turn):
             with requests.flowing(server, name, connections) as figures:
                 time.sleep(seconds)
             runs[name].append(figures)
     for done in runs.values():
-        for run, ceiling in zip(done, runs["nothing"], strict=True):
-            run["throughput_ratio"] = run["per_second"] / ceiling["per_second"]
-            run["latency_ratio"] = run["p50_us"] / ceiling["p50_us"]
+        for run, yardstick in zip(done, runs[names[0]], strict=True):
+            run["throughput_ratio"] = run["per_second"] / yardstick["per_second"]
+            run["latency_ratio"] = run["p50_us"] / yardstick["p50_us"]
     return {name: {key: statistics.median(run[key] for run in done) for key in done[0]} for name, done in runs.items()}
+
+
+def loads(server, folder, model, rows):
+    """The rows a request, the connections, the requests and the backends to send them to. All are checked first."""
+    truths = dict.fromkeys(list(CONFIGS)[1:], lambda block: model.predict_proba(block)[:, 1]) | {
+        "classes": model.predict
+    }
+    for n_rows, connections in LOADS:
+        requests = MatrixRequests(np.split(rows[: N_BODIES * n_rows], N_BODIES), folder)
+        for backend, truth in truths.items():
+            requests.verify(server, backend, truth)
+        yield n_rows, connections, requests, list(CONFIGS)
+    records, expected = pipeline.sample(N_BODIES)
+    requests = RecordRequests(records, folder)
+    for backend in pipeline.BACKENDS:
+        requests.verify(server, backend, expected)
+    for connections in 1, 32:
+        yield 1, connections, requests, pipeline.BACKENDS
 
 
 def report(result):
     print(f"\n{result['rows']} row(s) a request, {result['connections']} connection(s)")
     for name, figures in result["backends"].items():
-        line = "{:20}{per_second:9,.0f}/s ({throughput_ratio:.2f})  p50 {p50_us:7,.0f} us ({latency_ratio:.2f})"
+        line = "{:24}{per_second:9,.0f}/s ({throughput_ratio:.2f})  p50 {p50_us:7,.0f} us ({latency_ratio:.2f})"
         print(line.format(name, **figures), flush=True)
 
 
@@ -118,22 +139,17 @@ def main():
     # XGBoost may use every core, as filbert may.
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     model, rows = typical_model()
-    truths = dict.fromkeys(list(CONFIGS)[1:], lambda block: model.predict_proba(block)[:, 1]) | {
-        "classes": model.predict
-    }
     results = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_repository(folder / "models", model)
+        pipeline.write_repository(folder / "models")
         write_backends(folder / "backends")
         flags = "--exit-on-error=true", f"--backend-directory={folder / 'backends'}"
         with Server(folder / "models", *flags, env=environment) as server:
             version = server.call("/v2")[1]["version"]
-            for n_rows, connections in LOADS:
-                requests = Requests(np.split(rows[: N_BODIES * n_rows], N_BODIES), folder)
-                for backend, truth in truths.items():
-                    requests.verify(server, backend, truth)
-                backends = measure(server, requests, connections, args.rounds, args.seconds)
+            for n_rows, connections, requests, names in loads(server, folder, model, rows):
+                backends = measure(server, requests, names, connections, args.rounds, args.seconds)
                 results.append({"rows": n_rows, "connections": connections, "backends": backends})
                 report(results[-1])
     if args.output:

@@ -37,43 +37,20 @@ end
 
 
 class Requests:
-    """One binary request for each block of rows. The blocks are of one shape."""
-
-    def __init__(self, blocks, folder):
+    def __init__(self, bodies, folder, route, header_length=0):
         if shutil.which("wrk") is None:
             raise SystemExit("this benchmark needs wrk: apt-get install wrk")
-        self._blocks, self._script = blocks, folder / "requests.lua"
+        self._script, self._route, self._header_length = folder / "requests.lua", route, header_length
         self._script.write_text(SCRIPT)
-        self._bodies = [folder / f"body-{number}" for number in range(len(blocks))]
-        for path, rows in zip(self._bodies, blocks, strict=True):
-            tensor = {"name": "input__0", "shape": rows.shape, "datatype": "FP32"}
-            tensor["parameters"] = {"binary_data_size": rows.nbytes}
-            header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
-            path.write_bytes(header + rows.tobytes())
-            self._header_length = len(header)
-
-    def verify(self, server, model, truth):
-        """The first output must be what `truth` gives for the rows."""
-        for path, rows in zip(self._bodies, self._blocks, strict=True):
-            with closing(http.client.HTTPConnection(HOST, server.http_port)) as connection:
-                headers = {"Inference-Header-Content-Length": self._header_length}
-                connection.request("POST", f"/v2/models/{model}/infer", path.read_bytes(), headers)
-                response = connection.getresponse()
-                answer = response.read()
-            if response.status != 200:
-                raise SystemExit(f"{model} refused a request: {answer.decode()}")
-            json_size = int(response.headers["Inference-Header-Content-Length"])
-            outputs = json.loads(answer[:json_size])["outputs"]
-            place = [output["name"] for output in outputs].index("output__0")
-            start = json_size + sum(output["parameters"]["binary_data_size"] for output in outputs[:place])
-            values = np.frombuffer(answer, np.float32, len(rows), start)
-            np.testing.assert_allclose(values, truth(rows), atol=1e-5, err_msg=f"{model} answers wrongly")
+        self._bodies = [folder / f"body-{number}" for number in range(len(bodies))]
+        for path, body in zip(self._bodies, bodies, strict=True):
+            path.write_bytes(body)
 
     @contextmanager
     def flowing(self, server, model, connections):
         """Yields a dict, which afterwards holds the figures of the time within."""
         options = ["--threads=1", f"--connections={connections}", "--duration=1h", "--timeout=60s"]
-        url = f"http://{server.http_url}/v2/models/{model}/infer"
+        url = f"http://{server.http_url}/v2/models/{model}/{self._route}"
         command = ["wrk", *options, f"--script={self._script}", url, "--", str(self._header_length), *self._bodies]
         figures = {}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -86,3 +63,45 @@ class Requests:
         if errors or not requests:
             raise SystemExit(f"requests to {model} failed:\n{printed}")
         figures |= {"per_second": requests / microseconds * 1e6, "p50_us": p50, "p99_us": p99, "max_us": worst}
+
+    def _answers(self, server, model):
+        """Each response's JSON, and the bytes after it."""
+        headers = {"Inference-Header-Content-Length": self._header_length} if self._header_length else {}
+        for path in self._bodies:
+            with closing(http.client.HTTPConnection(HOST, server.http_port)) as connection:
+                connection.request("POST", f"/v2/models/{model}/{self._route}", path.read_bytes(), headers)
+                response = connection.getresponse()
+                answer = response.read()
+            if response.status != 200:
+                raise SystemExit(f"{model} refused a request: {answer.decode()}")
+            json_size = int(response.headers.get("Inference-Header-Content-Length", len(answer)))
+            yield json.loads(answer[:json_size]), answer[json_size:]
+
+
+class MatrixRequests(Requests):
+    """One binary request for each block of rows. The blocks are of one shape."""
+
+    def __init__(self, blocks, folder):
+        self._blocks = blocks
+        tensor = {"name": "input__0", "shape": blocks[0].shape, "datatype": "FP32"}
+        tensor["parameters"] = {"binary_data_size": blocks[0].nbytes}
+        header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+        super().__init__([header + rows.tobytes() for rows in blocks], folder, "infer", len(header))
+
+    def verify(self, server, model, truth):
+        for rows, (answer, data) in zip(self._blocks, self._answers(server, model), strict=True):
+            place = [output["name"] for output in answer["outputs"]].index("output__0")
+            start = sum(output["parameters"]["binary_data_size"] for output in answer["outputs"][:place])
+            values = np.frombuffer(data, np.float32, len(rows), start)
+            np.testing.assert_allclose(values, truth(rows), atol=1e-5, err_msg=f"{model} answers wrongly")
+
+
+class RecordRequests(Requests):
+    """One flat JSON object for each record."""
+
+    def __init__(self, records, folder):
+        super().__init__([json.dumps(record).encode() for record in records], folder, "generate")
+
+    def verify(self, server, model, expected):
+        values = [answer["output__0"] for answer, _ in self._answers(server, model)]
+        np.testing.assert_allclose(values, expected, atol=1e-5, err_msg=f"{model} answers wrongly")
