@@ -1,6 +1,7 @@
 """Classes are the training library's on every row, however large the rounding, in forests of hundreds of trees."""
 
 import dataclasses
+import itertools
 from functools import cache
 
 import catboost
@@ -12,9 +13,10 @@ from numpy.testing import assert_array_equal
 from sklearn import ensemble
 
 import filbert
+from filbert.engines.cpu import costs
 from filbert.engines.protocol import MARGIN
 from filbert.engines.rounding import RoundingBound
-from filbert.model import Model, Task
+from filbert.model import Decision, Model, Task
 from filbert.model.links import Link
 from qa.support.random_forests import probing_rows, random_ensemble
 from tests.gpu.fake import fake_cupy
@@ -112,6 +114,19 @@ def test_a_threshold_on_the_second_of_two_softmax_classes(ask):
         )
 
 
+@pytest.mark.parametrize("objective", ["reg:logistic", "count:poisson", "multi:softprob"])
+def test_near_ties_get_xgboosts_own_values_to_the_last_bit(objective):
+    shape = {"num_class": 3} if objective.startswith("multi") else {}
+    booster = xgb.train({"objective": objective, "nthread": 1, **shape}, xgb.DMatrix(X, NOISE > 0), 2)
+    forest, rows = filbert.load(booster, "numpy"), np.tile(ROWS, (10, 1))
+    base = np.random.default_rng(0).normal(0, 4, (len(rows), forest.n_outputs)).astype(np.float32)
+    blocks = forest._tie_breaker._library_scores(
+        forest._runner.engine, rows, base.astype(float), np.arange(len(rows)), Decision()
+    )
+    expected = booster.predict(xgb.DMatrix(rows, base_margin=base), strict_shape=True)
+    assert_array_equal(np.concatenate([scores for _, scores in blocks]), expected)
+
+
 def test_sigmoids_that_all_round_to_one_go_to_the_first(ask):
     model = lightgbm.LGBMClassifier(objective="multiclassova", **LIGHTGBM).fit(X, NOISE)
     rows = ROWS[:300]
@@ -175,3 +190,43 @@ def test_every_link_decides_as_if_every_row_were_added_again(ask, link, n_output
         )
         got = ask(model, "predict_class_index", rows, threshold=threshold, base_margin=base)
         assert_array_equal(got, model.answers.class_indexes(scores, decision))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_cpu_kernel_settles_a_forests_tied_votes_by_itself(n_classes, dtype):
+    model = ensemble.RandomForestClassifier(6, min_samples_leaf=2, random_state=0).fit(X, NOISE % n_classes)
+    forest, rows = filbert.load(model, "cpu"), ROWS.astype(dtype)
+    rule = RoundingBound(forest.model).class_rule(forest.model.answers.decision, rows.dtype)
+    assert len(rule.classes(forest.predict_margin(rows).reshape(len(rows), -1), rows, None).near_ties) > 10
+    for batches in ([rows], np.split(rows, 1000)):
+        chosen, near_ties = zip(*(forest._runner.engine.classes(batch, rule, None) for batch in batches), strict=True)
+        assert not np.concatenate(near_ties).size
+        assert_array_equal(np.concatenate(chosen)[:, 0], model.predict(rows))
+
+
+@pytest.mark.parametrize("seed", range(42))
+def test_the_cpu_kernel_decides_as_if_every_row_were_added_again(seed, monkeypatch):
+    """Leaves of a few tenths make sums that are equal but for the order and precision of their additions."""
+    rng, link = np.random.default_rng(seed), list(Link)[seed % len(Link)]
+    n_targets, n_classes = (1, 3) if link is Link.SOFTMAX else rng.integers(1, (3, 4))
+    n_outputs, scale = n_targets * n_classes, rng.choice([1, 1, -1, 0.7])
+    shape = {"n_outputs": n_outputs, "leaf_width": rng.choice([1, n_classes]), "averaged": seed % 3 == 0}
+    trees = random_ensemble(seed, n_trees=rng.integers(6, 90), link=link, link_scale=scale, n_categorical=1, **shape)
+    tenths = dataclasses.replace(trees.leaves, value=rng.integers(-1, 2, trees.leaves.value.shape) / 10)
+    response = dataclasses.replace(trees.response, base=np.zeros(n_outputs), sums_in_float32=rng.random() < 0.5)
+    trees = dataclasses.replace(trees, leaves=tenths, response=response)
+    task, decision = Task.BINARY if n_classes == 1 else Task.MULTICLASS, Decision(seed % 4 == 0, 0.5, seed % 5 == 0)
+    model = Model.around(trees, task=task, classes=(np.arange(max(2, n_classes)),) * n_targets, decision=decision)
+
+    monkeypatch.setattr(costs, "WORK_PER_THREAD", 1)
+    forest, reference = filbert.Forest(model, "cpu", 1 + seed % 2), filbert.Forest(model, "numpy")
+    rows = probing_rows(trees, 1100, rng.choice([np.float32, np.float64]), seed)
+    for threshold, base in itertools.product((None, 0.1), (None, rng.integers(-1, 2, (len(rows), n_outputs)) / 10)):
+        decision, everyone = model.answers.decision_for(threshold), np.arange(len(rows))
+        blocks = reference._tie_breaker._library_scores(reference._runner.engine, rows, base, everyone, decision)
+        expected = model.answers.class_indexes(np.concatenate([scores for _, scores in blocks]), decision)
+        for part in (slice(None), slice(3), slice(5, 45)):
+            own_base = None if base is None else base[part]
+            got = forest.predict_class_index(rows[part], threshold=threshold, base_margin=own_base)
+            assert_array_equal(got, expected[part])

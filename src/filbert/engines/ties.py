@@ -129,11 +129,11 @@ class TieBreaker:
 
 
 def _float32_values(link: Link, margins: NDArray[np.float32]) -> NDArray[np.float32]:
-    """As C computes them. NumPy's float32 `exp` is a bit or two less exact, which is enough to move a tie."""
+    """As C computes them. NumPy calls C's `expf` only for complex numbers, and any other `exp` could move a tie."""
     exponents = -margins if link is Link.SIGMOID else margins
     if link is Link.SOFTMAX:
         exponents = margins - margins.max(axis=1, keepdims=True)
-    powers = np.exp(exponents, dtype=np.float64).astype(np.float32)
+    powers = np.exp(exponents.astype(np.complex64)).real
     if link is Link.EXP:
         return powers
     if link is Link.SIGMOID:
