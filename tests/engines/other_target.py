@@ -7,21 +7,16 @@ the real processor and prints the assembly.
 
 import re
 import sys
-from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 from llvmlite import ir
 
-import filbert
+from filbert.engines.cpu.native import compiler, kernels, loading
+from filbert.engines.cpu.simd import target
 
-MACHINES = {
-    "AVX512_VBMI": ("x86_64-unknown-linux-gnu", "icelake-server"),
-    "AVX512": ("x86_64-unknown-linux-gnu", "skylake-avx512"),
-    "NEON": ("aarch64-unknown-linux-gnu", "neoverse-n1"),
-}
+X86 = "x86_64-unknown-linux-gnu"
+TRIPLES = {"AVX512_VBMI": X86, "AVX512": X86, "NEON": "aarch64-unknown-linux-gnu"}
 BYTE, INDEX = ir.IntType(8), ir.IntType(32)
 
 
@@ -35,6 +30,8 @@ def source_lane(builder, name, index, lane):
 
 
 def emit_emulated_call(builder, name, result, args):
+    from numba.core import cgutils
+
     name = f"emulated_{name}"
     if name not in builder.module.globals:
         function = ir.Function(builder.module, ir.FunctionType(result, [arg.type for arg in args]), name)
@@ -44,7 +41,7 @@ def emit_emulated_call(builder, name, result, args):
         table, out = body.alloca(args[0].type, len(args) - 1), body.alloca(result)
         for i, part in enumerate(function.args[:-1]):
             body.store(part, body.gep(table, [INDEX(i)]))
-        with numba.core.cgutils.for_range(body, INDEX(result.count), intp=INDEX) as loop:
+        with cgutils.for_range(body, INDEX(result.count), intp=INDEX) as loop:
             place, is_zero = source_lane(body, name, body.extract_element(function.args[-1], loop.index), loop.index)
             entry = body.load(body.gep(body.bitcast(table, BYTE.as_pointer()), [place]))
             body.store(
@@ -54,56 +51,49 @@ def emit_emulated_call(builder, name, result, args):
     return builder.call(builder.module.globals[name], args)
 
 
-def machine_for(name):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    triple, cpu = MACHINES[name]
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, opt=2)
+def real_machine(name):
+    return compiler.machine_for(getattr(target, name), TRIPLES[name])
 
 
-def assemble(text, name):
-    text = re.sub(r"define linkonce_odr (.*)@emulated_([^(]*\(.*?\)).*\{\n(?:.*\n)*?\}", r"declare \1@\2", text)
-    machine, module = machine_for(name), llvm.parse_assembly(text.replace("@emulated_", "@"))
+def assemble(text, are_integers, name):
+    text = re.sub(r"define internal (.*)@emulated_([^(]*\(.*?\)).*\{\n(?:.*\n)*?\}", r"declare \1@\2", text)
+    machine, module = real_machine(name), llvm.parse_assembly(text.replace("@emulated_", "@"))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return machine.emit_assembly(module)
+    return machine.emit_assembly(compiler.finish(module, are_integers, machine))
 
 
-def main(name=None):
-    # Loaded on its own, since importing its package would import the kernels.
-    spec = spec_from_file_location(
-        "filbert.engines.cpu.simd.target", Path(filbert.__file__).parent / "engines/cpu/simd/target.py"
-    )
-    target = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(target)
-    if name:
-        target.TARGET = getattr(target, name)
-
-    from filbert.engines.cpu import program
-    from filbert.engines.cpu.shap import kernel as shap
-    from filbert.engines.cpu.simd import jit, planes
-    from filbert.engines.cpu.walk import kernel as walk
+def check_sliced_kernel():
     from qa.support.random_forests import ensemble_of_kind
     from tests.engines.kernels import PLAIN_KINDS, check_kernel
 
-    compiled = {}
-
-    def compile_uncached(function, signature):
-        if function not in compiled:
-            compiled[function] = numba.njit(function, **jit.OPTIONS)
-        return compiled[function].compile(signature)
-
-    program.compile_kernel = compile_uncached
-    if name:
-        planes.emit_call = emit_emulated_call
     for kind in PLAIN_KINDS:
         for dtype in (np.float32, np.float64):
             check_kernel("sliced", ensemble_of_kind(kind), dtype, (7, 577))
     print(target.TARGET.name)
-    if name == "NEON":
-        for kernel in (walk.walk_kernel, shap.float32_kernel):
-            compile_uncached(kernel, program.SIGNATURE)
-    for dispatcher in compiled.values() if name else ():
-        print(assemble(dispatcher.inspect_llvm(program.SIGNATURE), name))
+
+
+def emulate(name):
+    machine = compiler.machine_for(target.TARGET, llvm.get_process_triple())
+    compiler.aim_at(target.TARGET)
+    target.TARGET = getattr(target, name)
+
+    from filbert.engines.cpu import program
+    from filbert.engines.cpu.simd import planes
+
+    planes.emit_call = emit_emulated_call
+    module, are_integers = compiler.translate(kernels.SLICED)
+    print(assemble(str(module), are_integers, name))
+    emulated = loading.link(machine.emit_object(compiler.finish(module, are_integers, machine)))
+    program.load_kernel = {kernels.SLICED: emulated}.get
+    for kernel in (kernels.WALK, kernels.SHAP_FLOAT32) if name == "NEON" else ():
+        module, are_integers = compiler.translate(kernel)
+        print(assemble(str(module), are_integers, name))
+
+
+def main(name=None):
+    if name:
+        emulate(name)
+    check_sliced_kernel()
 
 
 if __name__ == "__main__":

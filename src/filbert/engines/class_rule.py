@@ -65,7 +65,7 @@ class ClassRule:
             with np.errstate(over="ignore", invalid="ignore"):
                 decide = self._largest if self.comparison is Comparison.LARGEST else self._side
                 chosen, certain = decide(signed, self._row_error(rows, base))
-        is_settled = certain if self.n_targets == 1 else certain.all(axis=1)
+        is_settled: Any = certain if self.n_targets == 1 else certain.all(axis=1)
         return Classes(chosen, (~is_settled).nonzero()[0])
 
     def _row_error(self, rows: NDArray[Any], base: Doubles | None) -> Any:

@@ -12,6 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+if sys.platform != "win32":
+    import fcntl
+
 FOLDER_VARIABLE = "NUMBA_CACHE_DIR"
 _DIGEST_BYTES = 32
 
@@ -73,8 +76,6 @@ def _lock_on(name: str) -> Iterator[None]:
     """A POSIX lock, which ends with its process and passes to no child. Without one, work is merely repeated."""
     with ExitStack() as held:
         if sys.platform != "win32":
-            import fcntl
-
             for folder in _folders():
                 with suppress(OSError):
                     folder.mkdir(parents=True, exist_ok=True)

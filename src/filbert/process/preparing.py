@@ -52,8 +52,13 @@ class Prepared(dict[Key, Value]):
 
 
 class prepared_property(cached_property[Value]):
-    """Python 3.11's `cached_property` has a lock of its own, which a fork must not find held."""
+    """Avoids the lock in Python 3.11's `cached_property`, which a fork or a thread standing aside must not hold."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        made = vars(instance)
         with PREPARING:
-            return super().__get__(instance, owner)
+            if self.attrname not in made:
+                made.setdefault(self.attrname, self.func(instance))
+        return made[self.attrname]

@@ -52,6 +52,7 @@ class CpuEngine:
         self._linear = _programs(linear_program, ensemble)
         self._shap = _programs(shap_program, ensemble)
         self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], Program]] = WeakKeyDictionary()
+        self._decider_scratch: dict[tuple[int, bool], list[NDArray[np.uint8]]] = {}
         # Only loading a kernel shows that the engine works here.
         load_kernel(kernels.WALK)
 
@@ -125,12 +126,15 @@ class CpuEngine:
 
     def _decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> Program:
         """Takes no lock of its own, so that another model's load holds up no warm forest."""
+        kind = dtype.itemsize, is_sliced
         try:
-            return self._deciders[rule][dtype.itemsize, is_sliced]
+            return self._deciders[rule][kind]
         except KeyError:
             pass
         program = self._answers_program(Recipe(Step.CLASSES, dtype, dtype, _INDEXES, rule), is_sliced, BROAD_ROWS)
-        return self._deciders.setdefault(rule, {}).setdefault((dtype.itemsize, is_sliced), program)
+        # Each threshold has a rule of its own, and must not also have its own scratch.
+        program.share_scratch(self._decider_scratch.setdefault(kind, []))
+        return self._deciders.setdefault(rule, {}).setdefault(kind, program)
 
     def _answers_program(self, recipe: Recipe, is_sliced: bool, most_rows: int) -> Program:
         itemsize = recipe.works_in.itemsize

@@ -37,6 +37,10 @@ class Program:
     def as_callee(self, scratch_at: int) -> Callee:
         return Callee(self._address, self._words.ctypes.data, scratch_at)
 
+    def share_scratch(self, spares: list[NDArray[np.uint8]]) -> None:
+        """With programs that lay theirs out alike."""
+        self._spare_scratch = spares
+
     def run(self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], cursor: Any = None) -> int:
         try:
             scratch = self._spare_scratch.pop()

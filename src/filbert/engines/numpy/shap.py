@@ -57,7 +57,7 @@ class Explainer:
         for start in range(0, len(rows), step):
             values = self._splits.read_columns(rows[start : start + step]).T
             totals = np.zeros((*shape, values.shape[1], ensemble.n_outputs))
-            for tree in np.flatnonzero(ensemble.trees.depth):
+            for tree in np.flatnonzero(ensemble.trees.depth).tolist():
                 first = ensemble.trees.output[tree]
                 credit(self._edges(tree, values), totals[..., first : first + ensemble.leaf_width])
             yield slice(start, start + step), np.moveaxis(totals / ensemble.response.divisor, (-2, -1), (0, 1))

@@ -28,7 +28,7 @@ def answers_program(
         8 * block_rows * ensemble.n_features if widens else 0,
         4 * block_rows * ensemble.n_trees if linear else 0,
         recipe.works_in.itemsize * block_rows * max(2, n_outputs),
-        8 * block_rows * width if rule else 0,
+        8 * block_rows * n_outputs if rule else 0,
         4 * ensemble.n_trees,
         8 * n_outputs,
     )

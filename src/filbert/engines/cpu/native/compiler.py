@@ -14,17 +14,17 @@ from typing import Any, get_type_hints
 import llvmlite.binding as llvm
 
 from filbert.engines.cpu.native.entry import KERNEL_SYMBOL, entry_ir
-from filbert.engines.cpu.native.objects import FINGERPRINT
+from filbert.engines.cpu.native.objects import CODE, FINGERPRINT, REFUSAL
 from filbert.engines.cpu.simd import target
 from filbert.process import cache
 
-_C_LIBRARY = {"exp", "log", "log1p", "memcpy", "memmove", "memset"}
-"""All that a kernel may call, since Numba's runtime is absent where it runs."""
+_RUNTIME_PREFIXES = ("numba", "NRT_", "Py", "ZN")
+"""Of the symbols that Numba's code needs in order to allocate or raise, and that are absent where kernels run."""
 
 
 def main() -> None:
     kernel, isa_name, fingerprint = sys.argv[1:4]
-    # Whatever a library prints must not mix with the code.
+    # Whatever a library prints must not mix with the answer.
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     gc.disable()
@@ -34,11 +34,12 @@ def main() -> None:
         isa = next(isa for isa in target.OWN_SETS if isa.name == isa_name)
         aim_at(isa)
         machine = machine_for(isa, llvm.get_process_triple())
-        with out:
-            out.write(cache.sealed(kernel, machine.emit_object(optimised_module(kernel, machine))))
-    except Exception as error:  # Numba and LLVM raise many kinds. The parent reports the last line.
+        answer = cache.sealed(CODE, machine.emit_object(finish(*translate(kernel), machine)))
+    except Exception as error:  # Numba and LLVM raise many kinds.
         traceback.print_exc()
-        sys.exit(repr(error))
+        answer = cache.sealed(REFUSAL, repr(error).encode())
+    with out:
+        out.write(answer)
     # Taking LLVM's modules apart would only keep the parent waiting.
     os._exit(0)
 
@@ -46,11 +47,10 @@ def main() -> None:
 def aim_at(isa: target.InstructionSet) -> None:
     """Before Numba or any kernel is imported."""
     target.TARGET = isa
+    # Labels are named after pieces and all their types. Cut short, two would be one once the IR is read back.
+    llvm.set_option("filbert", f"-non-global-value-max-name-size={1 << 24}")
     os.environ.update(NUMBA_OPT="0", NUMBA_CPU_NAME=isa.cpu, NUMBA_CPU_FEATURES=_flags(isa))
-    # Numba would also assemble every piece, for a quarter of the time, in case it were called from here.
-    llvm.ExecutionEngine.finalize_object = lambda _: None
-    llvm.ExecutionEngine.get_function_address = lambda _, __: 1
-    os.environ.update(NUMBA_DISABLE_JIT="0", NUMBA_DISABLE_INTEL_SVML="1", NUMBA_LLVM_REFPRUNE_PASS="1")
+    os.environ.update(NUMBA_DISABLE_JIT="0", NUMBA_DISABLE_INTEL_SVML="1")
 
 
 def machine_for(isa: target.InstructionSet, triple: str) -> Any:
@@ -63,9 +63,8 @@ def machine_for(isa: target.InstructionSet, triple: str) -> Any:
     )
 
 
-def optimised_module(kernel: str, machine: Any) -> Any:
-    """The kernel, with a way in from C and one from Python."""
-    module, are_integers = _translate(kernel)
+def finish(module: Any, are_integers: list[bool], machine: Any) -> Any:
+    """The module optimised, and with a way in from Python."""
     _optimise(module, machine)
     entry = llvm.parse_assembly(entry_ir(are_integers))
     entry.triple, entry.data_layout = module.triple, module.data_layout
@@ -74,7 +73,8 @@ def optimised_module(kernel: str, machine: Any) -> Any:
     return module
 
 
-def _translate(kernel: str) -> tuple[Any, list[bool]]:
+def translate(kernel: str) -> tuple[Any, list[bool]]:
+    """A module that exports the kernel alone, as a C function; and which of its arguments are not pointers."""
     import numba
 
     from filbert.engines.cpu.simd.jit import OPTIONS
@@ -86,6 +86,7 @@ def _translate(kernel: str) -> tuple[Any, list[bool]]:
     signature = numba.int64(*(numba.int64 if is_integer else DATA for is_integer in are_integers))
     compiled = numba.cfunc(signature, **OPTIONS)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.verify()
     module.get_function(compiled.native_name).name = KERNEL_SYMBOL
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != KERNEL_SYMBOL and not value.name.startswith("llvm."):
@@ -101,10 +102,10 @@ def _optimise(module: Any, machine: Any) -> None:
         options.slp_vectorization = False
         builder = llvm.create_pass_builder(machine, options)
         builder.getModulePassManager().run(module, builder)
-        called = {function.name for function in module.functions if function.is_declaration}
-        if not (foreign := sorted(name for name in called - _C_LIBRARY if not name.startswith("llvm."))):
+        needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+        if not (foreign := [name for name in needed if name.lstrip("_").startswith(_RUNTIME_PREFIXES)]):
             return
-    raise RuntimeError(f"a kernel may neither allocate nor raise, but this one calls {', '.join(foreign)}")
+    raise RuntimeError(f"a kernel may neither allocate nor raise, but this one needs {', '.join(foreign)}")
 
 
 def _flags(isa: target.InstructionSet) -> str:

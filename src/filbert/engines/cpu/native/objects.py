@@ -15,6 +15,9 @@ from filbert.engines.cpu.simd.target import InstructionSet
 from filbert.errors import EngineUnusableError
 from filbert.process import cache
 
+CODE, REFUSAL = "code", "refusal"
+"""The names under which the compiler seals its answer."""
+
 _PACKAGE = Path(__file__).parents[3]
 _SHARED_CONSTANTS = ("engines/protocol.py", "engines/class_rule.py", "model/links.py")
 _START_COMPILER = "import sys; sys.path[:] = sys.argv[4:]; import filbert.engines.cpu.native.compiler as c; c.main()"
@@ -52,21 +55,23 @@ def _compile_in_child(kernel: str, isa: InstructionSet) -> bytes:
     logger.info("compiling %s for %s, which the kernel cache lacks", kernel, isa.name)
     # The package's own folder comes last, for an install that an import hook finds.
     paths = [*map(str, sys.path), str(_PACKAGE.parent)]
-    command = [_interpreter(), "-S", "-c", _START_COMPILER, kernel, isa.name, FINGERPRINT, *paths]
+    flags = ["-S", "-Wignore", *(["-E"] if sys.flags.ignore_environment else [])]
+    command = [_interpreter(), *flags, "-c", _START_COMPILER, kernel, isa.name, FINGERPRINT, *paths]
     # Numba's variables would change the code, but not its entry's name.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
     except OSError as error:
         raise EngineUnusableError(f"{kernel} does not compile: the compiler cannot start: {error}") from error
-    # The checksum decides, since a host that ignores SIGCHLD sees every child succeed.
-    if (code := cache.unsealed(kernel, done.stdout)) is not None:
+    # Checksums tell what came back, since to a host that ignores SIGCHLD every child succeeds.
+    if (code := cache.unsealed(CODE, done.stdout)) is not None:
         return code
     complaints = done.stderr.decode(errors="replace").strip()
     logger.debug("the compiler said: %s", complaints)
-    if done.returncode > 0 and complaints:
-        raise CompileError(f"{kernel} does not compile: {complaints.splitlines()[-1]:.300}")
-    raise EngineUnusableError(f"{kernel} does not compile: the compiler was stopped, with status {done.returncode}")
+    if (refusal := cache.unsealed(REFUSAL, done.stdout)) is not None:
+        raise CompileError(f"{kernel} does not compile: {refusal.decode():.300}")
+    cause = complaints.rpartition("\n")[2] or f"status {done.returncode}"
+    raise EngineUnusableError(f"{kernel} does not compile: the compiler stopped early: {cause:.300}")
 
 
 def _interpreter() -> str:

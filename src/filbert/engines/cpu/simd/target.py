@@ -18,7 +18,9 @@ class InstructionSet:
     cpu: str
     """LLVM's name for a level of the architecture. A model's would let in instructions that others lack."""
     features: tuple[str, ...] = ()
-    """All that the code may use. The last stands for the whole set in `NUMBA_CPU_FEATURES`."""
+    """All that the code may use."""
+    signs: tuple[str, ...] = ()
+    """Any of these in `NUMBA_CPU_FEATURES` stands for the whole set."""
 
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -27,10 +29,10 @@ _V2 = (*_SSSE3, "cx16", "sahf", "popcnt", "sse4.1", "sse4.2")
 _V3 = (*_V2, "xsave", "movbe", "lzcnt", "bmi", "bmi2", "f16c", "fma", "avx", "avx2")
 _V4 = (*_V3, "avx512f", "avx512cd", "avx512dq", "avx512vl", "avx512bw")
 
-AVX512_VBMI = InstructionSet("AVX-512 VBMI", 64, 64, "x86-64-v4", (*_V4, "avx512vbmi"))
-AVX512 = InstructionSet("AVX-512", 64, 16, "x86-64-v4", _V4)
-AVX2 = InstructionSet("AVX2", 32, 16, "x86-64-v3", _V3)
-SSSE3 = InstructionSet("SSSE3", 16, 16, "x86-64", _SSSE3)
+AVX512_VBMI = InstructionSet("AVX-512 VBMI", 64, 64, "x86-64-v4", (*_V4, "avx512vbmi"), ("avx512vbmi",))
+AVX512 = InstructionSet("AVX-512", 64, 16, "x86-64-v4", _V4, ("avx512bw",))
+AVX2 = InstructionSet("AVX2", 32, 16, "x86-64-v3", _V3, ("avx2", "avx512f"))
+SSSE3 = InstructionSet("SSSE3", 16, 16, "x86-64", _SSSE3, ("ssse3", "sse4.1", "sse4.2", "avx"))
 NEON = InstructionSet("NEON", 16, 64, "generic", ("neon",))
 PORTABLE = InstructionSet("portable", 16, 64, "x86-64" if _IS_X86 else "generic")
 
@@ -46,8 +48,8 @@ def best_x86_set(present: Mapping[str, bool], environment: Mapping[str, str]) ->
     listed = environment.get("NUMBA_CPU_FEATURES", "" if environment.get("NUMBA_CPU_NAME") == "generic" else None)
     if listed is not None:
         flags = listed.replace(" ", "").split(",")
-        asked = {feature for isa in X86_SETS[:-1] if f"+{isa.features[-1]}" in flags for feature in isa.features}
-        usable &= {feature for feature in asked if f"-{feature}" not in flags}
+        asked = [isa for isa in X86_SETS if any(f"+{sign}" in flags for sign in isa.signs)]
+        usable &= {feature for isa in asked for feature in isa.features if f"-{feature}" not in flags}
     if environment.get("NUMBA_ENABLE_AVX") == "0":
         usable.discard("avx")
     return next(isa for isa in X86_SETS if usable.issuperset(isa.features))
