@@ -328,11 +328,14 @@ def test_rows_that_one_model_refuses(compare, facts):
     assert (state["first_row"], job["first_row"]) == (4, 5) and "column 'job' holds '0004'" in job["fault"]
     assert not set(np.flatnonzero(refused) + 1) & {row["row"] for row in found["scores"]["top"]}
     for limit in ("--max-shift", "--max-mean-shift"):
-        assert [compare(*pair, rows, limit, "1").status for pair in ((lenient, strict), (strict, lenient))] == [3, 0]
+        assert compare(lenient, strict, rows, limit, "1").status == 3
 
     found = facts(strict, lenient, rows)
     check_decisions(found, after[~refused], before[~refused])
     assert (found["rows"], found["compared"], found["newly_refused"]) == (N, N - refused.sum(), 0)
+    unchecked = compare(strict, lenient, rows, "--max-shift", "1")
+    assert unchecked.status == 3 and f"FAILED: {refused.mean():.2%} of rows are refused by OLD" in unchecked.out
+    assert compare(strict, lenient, rows, "--max-shift", "1", "--max-uncompared", "40%").status == 0
     assert compare(strict, lenient, ROWS.assign(job="?"), "--max-changed", "1%").fails_with("OLD refuses every row")
 
 
@@ -346,12 +349,14 @@ def test_refused_rows_of_a_matrix(compare, facts, tmp_path):
     assert compare(model, boosted(3), tmp_path / "rows.npy").fails_with("as NEW reads it", "expected (rows, 3)")
 
 
-def test_a_refused_cell_is_found_once_however_many_rows_hold_it():
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string())], ids=str)
+def test_a_refused_cell_is_found_once_however_many_rows_hold_it(kind):
     model, calls = library.load(with_steps(unseen="error").fit(ROWS, IS_BAD), "numpy"), []
-    rows = pa.RecordBatch.from_pandas(ROWS.assign(job=ROWS.job.replace("nurse", "Nurse")))
+    rows = pa.RecordBatch.from_pandas(ROWS.drop(columns="job"))
+    rows = rows.append_column("job", pa.array(ROWS.job.replace("nurse", "Nurse").tolist(), kind))
     sifted = sift(rows, model.model.features, lambda part: calls.append(len(part)) or model.predict(part))
     assert [each.rows.tolist() for each in sifted.refusals] == [np.flatnonzero(ROWS.job == "nurse").tolist()]
-    assert len(calls) <= 4
+    assert len(calls) <= 4 and sum(len(answer) for _, answer in sifted.answers) == (ROWS.job != "nurse").sum()
 
 
 def test_scores_that_are_not_finite(compare, facts, tmp_path):
@@ -405,6 +410,7 @@ def test_limits_may_be_reached_but_not_exceeded(compare):
         (["--threshold", "inf"], 2, "not a number"),
         (["--chart", "chart.csv"], 2, ".png"),
         (["--max-shifted", "1%"], 1, "--max-shift, which is not given"),
+        (["--max-uncompared", "1%"], 1, "eases a gate"),
         (["--chart", "no/such/folder.png"], 1, "cannot write"),
         (["--id", "customer"], 1, "no column 'customer'"),
     ],

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from filbert.cli.tables.columns import Selection
     from filbert.comparing.alignment import Alignment
     from filbert.comparing.contender import Contender
+    from filbert.comparing.gate import Limits
 
 logger = logging.getLogger("filbert")
 
@@ -54,6 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--max-shifted", metavar="SHARE", type=_share, help="the share of rows that may exceed --max-shift (default: 0)"
     )
     add("--max-mean-shift", metavar="X", type=_size, help="how far scores may move on average")
+    add("--max-uncompared", metavar="SHARE", type=_share, help="the share of rows that OLD may refuse (default: 0)")
 
     add = parser.add_argument_group("matching the models").add_argument
     add("--threshold", metavar="X", type=_number, help="decide for the second class above X, whatever a config says")
@@ -72,13 +74,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.description import as_json
     from filbert.comparing.comparison import Comparison
-    from filbert.comparing.gate import Limits
     from filbert.comparing.reading import compare_on_file
     from filbert.comparing.report import as_lines
 
-    if args.max_shifted is not None and args.max_shift is None:
-        raise ConfigError("--max-shifted is the share of rows that may exceed --max-shift, which is not given")
-    limits = Limits(args.max_changed, args.max_shift, args.max_shifted, args.max_mean_shift)
+    limits = _limits(args)
     with _charting(args.chart) as draw:
         alignment = _aligned(args)
         limits.check_fit(alignment)
@@ -88,6 +87,17 @@ def run(args: argparse.Namespace) -> int:
         draw(facts, comparison.shifts)
     print(as_json(facts) if args.json else "\n".join(as_lines(facts)))
     return PAST_A_LIMIT if facts["gate"] and not facts["gate"]["passed"] else 0
+
+
+def _limits(args: argparse.Namespace) -> "Limits":
+    from filbert.comparing.gate import Limits
+
+    if args.max_shifted is not None and args.max_shift is None:
+        raise ConfigError("--max-shifted is the share of rows that may exceed --max-shift, which is not given")
+    if args.max_uncompared is not None and {args.max_changed, args.max_shift, args.max_mean_shift} == {None}:
+        raise ConfigError("--max-uncompared eases a gate; pass --max-changed, --max-shift or --max-mean-shift too")
+    shifted, uncompared = (share or Fraction(0) for share in (args.max_shifted, args.max_uncompared))
+    return Limits(args.max_changed, args.max_shift, shifted, args.max_mean_shift, uncompared)
 
 
 def _aligned(args: argparse.Namespace) -> "Alignment":

@@ -15,9 +15,11 @@ class Limits:
     changed: Fraction | None
     """The share of rows whose decision may change."""
     shift: float | None
-    shifted: Fraction | None
+    shifted: Fraction
     """The share of rows that may move by more than `shift`."""
     mean_shift: float | None
+    uncompared: Fraction
+    """The share of rows that the old model may refuse. Otherwise a gate could pass on the few that are left."""
 
     def check_fit(self, alignment: Alignment) -> None:
         if self.changed is not None and not alignment.classes:
@@ -38,10 +40,12 @@ class Limits:
             checks.append(_check("changed", Fraction(comparison.n_changed, n_rows), self.changed))
         if self.shift is not None:
             share = Fraction(shifts.n_past_limit + n_refused, n_rows)
-            checks.append(_check("shifted", share, self.shifted or Fraction(0)) | {"by_more_than": self.shift})
+            checks.append(_check("shifted", share, self.shifted) | {"by_more_than": self.shift})
         if self.mean_shift is not None:
             mean = math.inf if n_refused or shifts.n_unbounded else shifts.mean_size or 0.0
             checks.append(_check("mean_shift", mean, self.mean_shift))
+        if n_rows < comparison.n_rows:
+            checks.append(_check("uncompared", 1 - Fraction(n_rows, comparison.n_rows), self.uncompared))
         return {"passed": all(check["passed"] for check in checks), "checks": checks}
 
 

@@ -16,6 +16,8 @@ from filbert.model import Features
 Answer = TypeVar("Answer")
 Places = NDArray[np.intp]
 
+_STORED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
 
 @dataclass(frozen=True)
 class Refusal:
@@ -62,7 +64,11 @@ def sift(rows: Any, features: Features, answer: Callable[[Any], Answer]) -> Sift
 
 
 def _take(rows: Any, places: Places) -> Any:
-    return rows[places] if isinstance(rows, np.ndarray) else rows.take(places)
+    if isinstance(rows, np.ndarray):
+        return rows[places]
+    # Arrow cannot take from views.
+    columns = [cells.cast(_STORED[cells.type]) if cells.type in _STORED else cells for cells in rows.columns]
+    return pa.record_batch(columns, rows.column_names).take(places)
 
 
 def _first_at_fault(error: InputError, rows: Any, answer: Callable[[Any], Any]) -> tuple[int, str]:

@@ -8,6 +8,11 @@ from filbert.errors import listed
 
 _MOST_LINES = 12
 _MEASURES = ("missing", "unseen", "refused")
+_SHARES = {
+    "changed": "change their decision",
+    "shifted": "move by more than {by_more_than:g}",
+    "uncompared": "are refused by OLD (see --max-uncompared)",
+}
 
 
 def as_lines(facts: Facts) -> Iterator[str]:
@@ -145,7 +150,7 @@ def _gate(gate: Facts | None) -> Iterator[str]:
         if check["name"] == "mean_shift":
             found = f"the mean shift is {check['value']:.6g}; the limit is {check['limit']:g}"
         else:
-            what = "change their decision" if check["name"] == "changed" else f"move over {check['by_more_than']:g}"
+            what = _SHARES[check["name"]].format_map(check)
             found = f"{_percent(check['value'])} of rows {what}; the limit is {_percent(check['limit'])}"
         yield f"{'passed' if check['passed'] else 'FAILED'}: {found}"
 
