@@ -81,13 +81,16 @@ def regressor(name):
         "lightgbm": lambda: lightgbm.LGBMRegressor(**LIGHTGBM).fit(X, 1e9 + SIGNAL * 1e3),
         "linear": lambda: lightgbm.LGBMRegressor(**LIGHTGBM, linear_tree=True).fit(X, 1e4 * SIGNAL),
         "sqrt": lambda: lightgbm.LGBMRegressor(**LIGHTGBM, reg_sqrt=True).fit(X, 1e4 * SIGNAL),
+        "catboost": lambda: catboost.CatBoostRegressor(200, depth=3, verbose=0, allow_writing_files=False).fit(
+            X, 3 + SIGNAL
+        ),
         "forest": lambda: ensemble.RandomForestRegressor(200, max_depth=4, random_state=0).fit(X, 1e6 + SIGNAL),
         "boosted": lambda: ensemble.GradientBoostingRegressor(n_estimators=200, random_state=0).fit(X, 1e6 * SIGNAL),
     }[name]()
 
 
 @pytest.mark.parametrize(
-    "name", ["huge", "tiny", "poisson", "logistic", "lightgbm", "linear", "sqrt", "forest", "boosted"]
+    "name", ["huge", "tiny", "poisson", "logistic", "lightgbm", "linear", "sqrt", "catboost", "forest", "boosted"]
 )
 def test_a_threshold_on_each_of_a_regressors_own_values(ask, name):
     model, rows = regressor(name), ROWS[:100]

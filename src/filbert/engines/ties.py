@@ -92,12 +92,13 @@ class TieBreaker:
     def _totals(self, leaf_values: Doubles, base: Doubles) -> NDArray[Any]:
         ensemble, response = self._ensemble, self._ensemble.response
         totals = np.zeros((len(leaf_values), ensemble.n_outputs), "f4" if response.sums_in_float32 else "f8")
-        totals[:] = base * response.divisor
+        base = (base * response.divisor).astype(totals.dtype)
+        totals[:] = 0 if response.adds_base_last else base
         outputs = (ensemble.trees.output[:, None] + np.arange(ensemble.leaf_width)).ravel()
         places = np.arange(0, totals.size, ensemble.n_outputs)[:, None] + outputs
         # Unlike a sum, this adds one term at a time, in order.
         np.add.at(totals.ravel(), places.ravel(), leaf_values.astype(totals.dtype, copy=False).ravel())
-        return totals
+        return totals + base if response.adds_base_last else totals
 
     def _scores(self, totals: NDArray[Any], as_margins: bool) -> NDArray[Any]:
         response, isolation = self._ensemble.response, self._answers.isolation

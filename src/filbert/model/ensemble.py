@@ -41,7 +41,7 @@ class Reading:
 class Response:
     """How leaves become an answer: `link(link_scale * (base + sum of leaves / divisor))`, per output.
 
-    `sums_in_float32` records the training library's own arithmetic, which settles near ties between classes.
+    The last two fields record the training library's own arithmetic, which settles near ties between classes.
     """
 
     base: Doubles
@@ -49,6 +49,7 @@ class Response:
     link: Link = Link.IDENTITY
     link_scale: float = 1.0
     sums_in_float32: bool = False
+    adds_base_last: bool = False
 
 
 @dataclass(frozen=True, eq=False)

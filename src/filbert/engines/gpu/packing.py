@@ -57,6 +57,7 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
         **splits.macros(),
         "SUM": "double" if unit is None else "i64",
         "LIBRARY_SUM": "float" if response.sums_in_float32 else "double",
+        "BASE_LAST": int(response.adds_base_last),
         "WIDE_NODES": int(nodes.dtype == _WIDE_NODE),
         "VECTOR_LEAVES": int(ensemble.leaf_width > 1),
         "LINEAR_LEAVES": int(ensemble.leaves.linear is not None),

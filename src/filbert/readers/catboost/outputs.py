@@ -52,7 +52,7 @@ def drafted(layout: Layout, table: NodeTable, scale: float, base: Doubles, info:
         "CatBoost",
         layout.features,
         replace(table, value=value),
-        summed(base, link),
+        replace(summed(base, link), adds_base_last=True),
         answers,
         even_rounds(len(table.tree_size), 1),
         best_rounds=_best_rounds(info, len(table.tree_size)),

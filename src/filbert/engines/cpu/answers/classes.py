@@ -63,12 +63,14 @@ def _pick(rule: Rule, margins: Any, error: float, are_exact: int, indexes: Any) 
 def _add_in_order(library: LibrarySums, n_outputs: int, leaves: Any, base: Any, totals: Any, real: Any) -> None:
     values = pointer_to(np.float64, at_address(library.leaf_values))
     for output in range(n_outputs):
-        totals[output] = real(base[output] * library.divisor[output])
+        totals[output] = real(0.0 if library.adds_base_last else base[output] * library.divisor[output])
     for tree in range(library.n_trees):
         leaf, own = values + leaves[tree] * library.leaf_width, totals + library.tree_output[tree]
         for k in range(library.leaf_width):
             own[k] += real(leaf[k])
     for output in range(n_outputs):
+        if library.adds_base_last:
+            totals[output] += real(base[output] * library.divisor[output])
         totals[output] /= real(library.divisor[output])
 
 

@@ -33,6 +33,7 @@ class LibrarySums(NamedTuple):
 
     walk: Callee
     in_float32: bool
+    adds_base_last: bool
     n_trees: int
     tree_output: Int32s
     leaf_width: int

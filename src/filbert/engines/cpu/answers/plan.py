@@ -36,6 +36,7 @@ def answers_program(
     library = layout.LibrarySums(
         walk=walk.as_callee(scorer_at if walk is scorer else walk_at) if adds_again else NO_CALLEE,
         in_float32=response.sums_in_float32,
+        adds_base_last=response.adds_base_last,
         n_trees=ensemble.n_trees,
         tree_output=ensemble.trees.output if adds_again else [],
         leaf_width=ensemble.leaf_width,

@@ -88,7 +88,7 @@ INLINE void add_in_order(const Forest& forest, const Batch& batch, i64 row, u32 
   // A vector leaf's index, or else the leaf's value.
   double* posted = in_shared<double>(batch.layout.tile);
   for (u32 output = threadIdx.x; output < response.n_outputs; output += blockDim.x) {
-    margins(output, tile_row) = base[output] * response.divisor[output];
+    margins(output, tile_row) = BASE_LAST ? 0 : base[output] * response.divisor[output];
   }
   for (u32 start = 0; start < forest.n_trees; start += blockDim.x) {
     const u32 count = min(blockDim.x, forest.n_trees - start);
@@ -111,7 +111,8 @@ INLINE void add_in_order(const Forest& forest, const Batch& batch, i64 row, u32 
     __syncthreads();
   }
   for (u32 output = threadIdx.x; output < response.n_outputs; output += blockDim.x) {
-    const LibrarySum margin = LibrarySum(margins(output, tile_row)) / LibrarySum(response.divisor[output]);
+    const LibrarySum last = BASE_LAST ? LibrarySum(base[output] * response.divisor[output]) : 0;
+    const LibrarySum margin = (LibrarySum(margins(output, tile_row)) + last) / LibrarySum(response.divisor[output]);
     // The card flushes float32's subnormals, so a sum that may be one is left to the host.
     const bool flushed = sizeof(LibrarySum) == 4 && fabs(double(margin)) < 1e-30;
     margins(output, tile_row) = flushed ? infinity() * 0 : margin;
