@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from filbert.comparing.interface import Facts
-from filbert.comparing.report import move_in_words, notable_columns, share_of
+from filbert.comparing.report import ends_of, notable_columns, share_of
 from filbert.comparing.shifts import Shifts
 
 _OLD, _NEW, _PLAIN = "#0072b2", "#e69f00", "#56616b"
@@ -55,13 +55,13 @@ def _decisions(axes: Any, facts: Facts) -> None:
     moves = facts["decisions"]["moves"]
     counts = [move["rows"] for move in moves[:_MOST_BARS]]
     axes.bar_label(axes.barh(range(len(counts)), counts, 0.6, color=_PLAIN), fmt="{:,.0f}", padding=3)
-    names = [move_in_words(move, facts).replace("->", "\N{RIGHTWARDS ARROW}") for move in moves]
+    names = [" \N{RIGHTWARDS ARROW} ".join(_short(end, 24) for end in ends_of(move, facts)) for move in moves]
     _label_bars(axes, "Changed decisions", names, "rows")
 
 
 def _cell_counts(facts: Facts) -> list[tuple[str, list[int]]]:
     return [
-        (f"{measure} in {column['column']!r:.40}", counts)
+        (f"{measure} in {_short(repr(column['column']), 40)}", counts)
         for measure in ("unseen", "missing")
         for column in notable_columns(facts)
         if any(counts := [column[side][measure] if column[side] else 0 for side in ("old", "new")])
@@ -81,11 +81,15 @@ def _cells(axes: Any, facts: Facts) -> None:
 def _label_bars(axes: Any, title: str, names: list[str], unit: str) -> None:
     shown = names[:_MOST_BARS]
     axes.set_title(title + (f" ({len(shown)} of {len(names):,} kinds)" if shown != names else ""), loc="left")
-    axes.set_yticks(range(len(shown)), [_plain(name if len(name) <= 50 else f"{name[:47]}...") for name in shown])
+    axes.set_yticks(range(len(shown)), list(map(_plain, shown)))
     axes.invert_yaxis()
     axes.margins(x=0.1)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set_xlabel(unit)
+
+
+def _short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def _plain(text: str) -> str:

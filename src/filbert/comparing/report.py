@@ -1,5 +1,6 @@
 """A comparison's facts as a screen of text. Users' own text is quoted and escaped."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,9 +33,9 @@ def as_lines(facts: Facts) -> Iterator[str]:
         yield from (f"{'' if number else heading:<12}{line}".rstrip() for number, line in enumerate(lines))
 
 
-def move_in_words(move: Facts, facts: Facts) -> str:
+def ends_of(move: Facts, facts: Facts) -> tuple[str, str]:
     target = f"target {move['target']}: " if len(facts["old"]["labels"]) > 1 else ""
-    return f"{target}{_quoted(move['old'])} -> {'refused' if move['new'] is None else _quoted(move['new'])}"
+    return target + _quoted(move["old"]), "refused" if move["new"] is None else _quoted(move["new"])
 
 
 def notable_columns(facts: Facts) -> list[Facts]:
@@ -67,7 +68,7 @@ def _rows(facts: Facts) -> list[str]:
 def _decisions(facts: Facts) -> list[str]:
     if not (decisions := facts["decisions"]):
         return []
-    moves = [(move_in_words(move, facts), f"{move['rows']:,}") for move in decisions["moves"]]
+    moves = [(" -> ".join(ends_of(move, facts)), f"{move['rows']:,}") for move in decisions["moves"]]
     return [f"{share_of(decisions['changed'], facts['compared'])} change", *_few(_table(moves, "<>"))]
 
 
@@ -148,7 +149,8 @@ def _gate(gate: Facts | None) -> Iterator[str]:
         return
     for check in gate["checks"]:
         if check["name"] == "mean_shift":
-            found = f"the mean shift is {check['value']:.6g}; the limit is {check['limit']:g}"
+            size = f"{check['value']:.6g}" if math.isfinite(check["value"]) else "unbounded (refusals, NaN or infinity)"
+            found = f"the mean shift is {size}; the limit is {check['limit']:g}"
         else:
             what = _SHARES[check["name"]].format_map(check)
             found = f"{_percent(check['value'])} of rows {what}; the limit is {_percent(check['limit'])}"
