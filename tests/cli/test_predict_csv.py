@@ -51,6 +51,7 @@ HARMLESS = {
     "pandas index saved twice": lambda rows: saved(rows.rename_axis("Unnamed: 0").reset_index(), index=True),
     "NULL": lambda rows: saved(rows, na_rep="NULL"),
     "nan": lambda rows: saved(rows, na_rep="nan"),
+    "decomposed accents": lambda rows: saved(rows).replace("ô", "o\u0302"),
     "capitals": lambda rows: saved(rows.rename(columns=str.upper)),
 }
 NEEDS_A_FLAG = {
@@ -61,7 +62,6 @@ NEEDS_A_FLAG = {
     "sep line": (lambda rows: "sep=;\n" + saved(rows, sep=";"), ["--skip-rows", "1"]),
     "colons": (lambda rows: saved(rows, sep=":"), ["--delimiter", ":"]),
     "no header": (lambda rows: saved(rows, header=False), ["--no-header"]),
-    "decomposed accents": (lambda rows: saved(rows.astype({"country": object}).replace("Côte", "Co\u0302te")), []),
     "own missing text": (lambda rows: saved(rows, na_rep="?"), ["--na", "?"]),
     "spreadsheet's empty rows": (lambda rows: saved(rows) + "," * (rows.shape[1] - 1) + "\n", ["--empty-rows", "skip"]),
 }

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from inspect import signature
 from pathlib import Path
 
 import catboost
@@ -144,7 +145,7 @@ def test_the_schema_tells_a_client_how_to_get_the_models_own_answer(filbert, kin
     make, rows = MODELS[kind]
     rows = rows.assign(shop=rows.shop % 3)
     model = make().fit(rows, LABELS)
-    version = library.add(model, "models", name="m", shap=True)
+    version = library.add(model, "models", name="m", shap=True, records=False)
     assert "each category of 'branch' as its code" in caplog.text
     assert read_config(version.parent)["input"][0]["data_type"] == "TYPE_FP64"
 
@@ -162,20 +163,20 @@ def test_the_schema_tells_a_client_how_to_get_the_models_own_answer(filbert, kin
 def test_catboost_is_served_only_where_numbers_can_stand_for_its_categories(caplog):
     rows = WHOLE_GRADES[["time", "grade"]]
     model = with_counters(["grade"]).fit(rows, LABELS)
-    version = library.add(model, "models", name="m")
+    version = library.add(model, "models", name="m", records=False)
     assert caplog.text == ""
     np.testing.assert_allclose(Served(version.parent).infer(rows.to_numpy("f4")), model.predict_proba(rows), atol=1e-6)
 
     with_text = with_counters(["grade"]).fit(rows.assign(grade="grade " + rows.grade.astype(str)), LABELS)
     with pytest.raises(library.ConfigError, match="no number in a tensor can stand for its categories of 'grade'"):
         library.add(with_text, "models", name="m")
-    library.add(with_text, "models", name="other")
+    library.add(with_text, "models", name="other", records=False)
     assert "the server will refuse this model's requests" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["pipeline", "calibrated"])
 def test_a_retrained_pipeline_must_keep_its_codes(kind):
-    library.add(fitted(kind)[0], "models", name="m")
+    library.add(fitted(kind)[0], "models", name="m", records=False)
     assert (
         library.add(MODELS[kind][0]().fit(ROWS[::-1].replace({"grade": {30: 5}}), LABELS), "models", name="m").name
         == "2"
@@ -203,16 +204,9 @@ def test_the_function_stores_what_the_command_does(filbert):
     stored = [{path.name: path.read_bytes() for path in Path(root).rglob("*.*")} for root in "ab"]
     assert stored[0] == stored[1] and read_version({}, Path("b/m/1")).features.unseen == "error"
 
-    arguments = vars(parse_arguments(["add", "model", "repository", "--name=m"]))
-    del arguments["version"]
-    assert arguments.keys() - {*switches, *options} == {
-        "command",
-        "run",
-        "model",
-        "repository",
-        "name",
-        "extra_outputs",
-    }
+    flags = vars(parse_arguments(["add", "model", "repository", "--name=m"])).keys()
+    others = {"command", "version", "run", "model", "extra_outputs", "ignore_column"}
+    assert flags - others <= signature(library.add).parameters.keys()
     for wrong in ({"answer": "label"}, {"kind": "tpu"}, {"unseen": "ignore"}):
         with pytest.raises(library.ConfigError, match="expected"):
             library.add(model, "c", name="m", **wrong)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost as xgb
-from sklearn import ensemble, linear_model, pipeline
+from sklearn import decomposition, ensemble, linear_model, pipeline
 
 import filbert
 from filbert.readers import export_model
@@ -162,8 +162,8 @@ def fit(estimator):
         (lambda: catboost_with(embedding_features=["vector"]), "embedding features"),
         (lambda: fit(ensemble.AdaBoostRegressor(n_estimators=1)), "AdaBoostRegressor"),
         (
-            lambda: pipeline.make_pipeline(trained("sk_forest_regressor").source),
-            "Pipeline.*earlier steps have transformed",
+            lambda: fit(pipeline.make_pipeline(decomposition.PCA(), ensemble.RandomForestRegressor(1))),
+            "Pipeline.*PCA",
         ),
         (lambda: fit(Overriding(n_estimators=1)), "overrides scikit-learn's predict"),
         (lambda: fit(ensemble.GradientBoostingRegressor(n_estimators=1, init=linear_model.Ridge())), "Ridge"),
@@ -208,7 +208,7 @@ def with_catboost_features(path, key):
     ("write", "message"),
     [
         (lambda path: None, "No such file"),
-        (lambda path: path.mkdir(), "not a regular file"),
+        (lambda path: path.mkdir(), "holds no files"),
         (os.mkfifo, "not a regular file"),
         (lambda path: path.touch(), "empty"),
         (lambda path: path.write_text("a,b\n1,2\n"), "not an XGBoost, LightGBM"),

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from filbert.inputs.cells import as_numbers, is_gap, pandas_null, raw_codes, tak
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
 from filbert.model.derivation import FOREIGN_FLOAT32
+from filbert.model.hashing import HashCoder
 
 OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.float64)
 
@@ -46,7 +46,15 @@ class Column(ABC):
     @abstractmethod
     def values(self, rows: slice, coder: Coder) -> Values: ...
 
+    def in_arrow(self, rows: slice) -> Any:
+        """The cells as an Arrow array, if that is quick to make."""
+        return None
+
     def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
+        if rows.stop - rows.start > _FEW_ROWS and isinstance(coder, HashCoder) and coder.code_texts:
+            cells = self.in_arrow(rows)
+            if (texts := _as_texts(cells)) is not None and (codes := coder.code_texts(texts)) is not None:
+                return model.features.settled(place, coder, codes, lambda row: cells[row].as_py(), model.library)
         values, places = self.values(rows, coder)
         if takes_one_kind(coder) and self.is_text != coder.is_text:
             used = values if places is None else map(values.__getitem__, np.unique(places))
@@ -69,6 +77,9 @@ class Numbers(Column):
         distinct, places = np.unique(cells, return_inverse=True) if len(cells) > _FEW_ROWS else (cells, None)
         return distinct.tolist(), places
 
+    def in_arrow(self, rows: slice) -> Any:
+        return pa.array(self._cells[rows]) if self.dtype.kind in "iu" and self.dtype.isnative else None
+
 
 class Objects(Column):
     """With `spells`, text may stand for a number among mixed categories, as in a file."""
@@ -88,14 +99,15 @@ class Objects(Column):
 
     def values(self, rows: slice, coder: Coder) -> Values:
         values, null = self._cells[rows].tolist(), pandas_null()
-        kinds = set(map(type, values))
-        # Hashing costs more than finding the distinct values. Among other kinds, 1 would pass for 1.0.
-        if coder.is_open and kinds in ({str}, {int}) and len(values) > _FEW_ROWS:
-            place_of = dict(zip(dict.fromkeys(values), count(), strict=False))
-            return list(place_of), np.fromiter(map(place_of.__getitem__, values), np.intp, len(values))
-        if null is not None and type(null) in kinds:
+        if null is not None and type(null) in set(map(type, values)):
             values = [coder.null if value is null else value for value in values]
         return _spelt_out(values, coder) if self._spells else values, None
+
+    def in_arrow(self, rows: slice) -> Any:
+        try:
+            return pa.array(self._cells[rows].tolist(), pa.large_string())
+        except (pa.ArrowException, UnicodeError):  # Not all are text, so `values` will take them one by one.
+            return None
 
 
 class Raw(Objects):
@@ -135,6 +147,12 @@ class Categorical(Column):
         if 8 * len(codes) < len(self._categories):
             return self._values_of(codes), None
         return [*self._categories.tolist(), np.nan], codes
+
+    def in_arrow(self, rows: slice) -> Any:
+        codes = self._codes[rows]
+        if len(codes) > 8 * len(self._categories) or codes.min() < 0:
+            return None
+        return column_of(self._categories.take(codes).values, "pandas").in_arrow(slice(0, len(codes)))
 
     def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
         if coder.has_cut_names and self.is_text and coder.could_be(self._categories.tolist()):
@@ -193,6 +211,9 @@ class Arrow(Column):
             places = (places.cast(pa.int64()).fill_null(-1) if places.null_count else places).to_numpy()
         return values if self._holder == "pandas" else _spelt_out(values, coder), places
 
+    def in_arrow(self, rows: slice) -> Any:
+        return _whole(self._rows(rows))
+
     def _rows(self, rows: slice) -> Any:
         return self._cells if rows.stop - rows.start == len(self._cells) else self._cells[rows]
 
@@ -213,6 +234,13 @@ def column_of(cells: Any, holder: str) -> Column:
     else:
         return column_of(np.asarray(cells), holder)
     return Arrow(pa.array(cells, from_pandas=True), holder)
+
+
+def _as_texts(cells: Any) -> Any:
+    """Text or integers with no gaps, as a hashing kernel takes them. Otherwise None."""
+    if cells is None or cells.null_count or not (cells.type in _TEXT_TYPES or pa.types.is_integer(cells.type)):
+        return None
+    return cells.cast(pa.large_string())
 
 
 def _spelt_out(values: list[Any], coder: Coder) -> list[Any]:

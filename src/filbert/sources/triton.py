@@ -54,4 +54,4 @@ def _read(config: Config, version: Path) -> Saved:
     parameters, saved = read_parameters(config), read_file(find_model_file(config, version))
     check_model_type(parameters.model_type, saved.model_type)
     notes = with_options(saved.notes, parameters.iteration_limit, parameters.missing_value)
-    return Configured(**(vars(saved) | {"notes": notes}), parameters=parameters)
+    return Configured(saved.model_type, saved.data, notes, parameters=parameters)
