@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: ./quickstart.sh [--check]
 #
-# Installs filbert and Triton in .venv, trains the example models, serves them on the CPU, and asks for a prediction.
+# Installs filbert and Triton in .venv, trains the example models, serves them on the CPU, and sends one a record.
 # It then serves until Ctrl-C or, with --check, stops.
 #
 #   HTTP_PORT, GRPC_PORT, METRICS_PORT  default: 8000, 8001 and 8002; a port that is taken is swapped for a free one
@@ -30,11 +30,11 @@ trap exit INT TERM
 start_server "$ROOT/.venv/bin/filbert" "$ROOT/cpu_model_repository" "$log" \
   "${HTTP_PORT:-8000}" "${GRPC_PORT:-8001}" "${METRICS_PORT:-8002}"
 
-say "Asking the model xgboost_json about one tumour: the probabilities of malignant and benign"
-request=$(example_request "$python" xgboost_json)
-answer=$(ask_server /v2/models/xgboost_json/infer --data "$request")
-check_example_answer "$python" xgboost_json "$answer"
-printf "\nTo ask for yourself:\n\ncurl %s/v2/models/xgboost_json/infer -d '%s'\n\n" "$SERVER_URL" "$request"
+request=$(example_request "$python" loans)
+say "Asking the pipeline loans for the probabilities that this loan is repaid and goes bad: $request"
+answer=$(ask_server /v2/models/loans/generate --data "$request")
+check_example_answer "$python" loans "$answer"
+printf "\nTo ask for yourself:\n\ncurl %s/v2/models/loans/generate -d '%s'\n\n" "$SERVER_URL" "$request"
 
 if (($# == 0)); then
   say "Serving HTTP on $SERVER_URL and gRPC on $SERVER_GRPC until Ctrl-C"

@@ -17,7 +17,7 @@ directory=$(cd "${1:-$ROOT}" && pwd)
 
 if [[ -z ${PYTHON:-} ]]; then
   PYTHON=$ROOT/.venv/bin/python
-  if ! "$PYTHON" -c 'import lightgbm, sklearn, treelite, xgboost' 2> /dev/null; then
+  if ! "$PYTHON" -c 'import catboost, filbert, lightgbm, pandas, sklearn, xgboost' 2> /dev/null; then
     need_system_packages python3-venv libgomp1
     sync_environment "$ROOT/.venv" --group numpy2 --group examples
   fi

@@ -1,5 +1,6 @@
 """The example repository answers as its training libraries do."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -13,9 +14,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from tritonclient.utils import InferenceServerException, shared_memory
 
-from qa.examples import EXAMPLES, load_example
+from qa.examples import EXAMPLES, RECORD_EXAMPLES, load_estimator, load_example
+from qa.examples.raw_columns import make_loans
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import HOST, wait_until
+from qa.support.loans import records_of
 
 every_example = pytest.mark.parametrize("name", EXAMPLES)
 both_protocols = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -121,6 +124,19 @@ def test_plain_json(example_server):
     body = {"inputs": [{"name": "input__0", "shape": rows.shape, "datatype": "FP32", "data": rows.tolist()}]}
     (output,) = example_server.call("/v2/models/regression/infer", body)[1]["outputs"]
     assert_right("regression", rows, {output["name"]: np.float32(output["data"]).reshape(output["shape"])})
+
+
+@pytest.mark.parametrize("name", RECORD_EXAMPLES)
+@both_protocols
+def test_records_with_gaps_and_unseen_categories(example_server, name, protocol):
+    rows = make_loans(500, seed=1)[0]
+    rows.loc[::7, "job"] = "astronaut"
+    records = np.array([[json.dumps(record).encode()] for record in records_of(rows)], object)
+    with connect(example_server, protocol) as client:
+        answers = client.infer(name, records, name="records")
+    assert_allclose(answers["output__0"], load_estimator(name).predict_proba(rows), atol=1e-6)
+    assert set(answers["reason_names"].flat) == {b"", b"income", b"state", b"job"}
+    assert ((answers["reason_values"] > 0) == (answers["reason_names"] != b"")).all()
 
 
 def test_only_loopback_is_listened_on(example_server):

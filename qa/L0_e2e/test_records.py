@@ -15,6 +15,7 @@ from sklearn.ensemble import RandomForestRegressor
 from tritonclient.utils import InferenceServerException
 
 import filbert
+from qa.examples import ROOT
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import FILBERT, Server, wait_until
 from qa.support.loans import fit_pipeline, loans, records_of, trained_catboost, trained_pipeline
@@ -154,6 +155,12 @@ def test_metrics_show_unseen_and_missing_cells_until_the_model_is_unloaded(serve
     assert series["score_bucket", "0.5", "1"] == (scores <= 0.5).sum()
     assert server.call("/v2/repository/models/watched/unload", {})[0] == 200
     wait_until(lambda: not series_of(server, "watched"), "the series to go")
+
+
+def test_the_alerts_name_only_metrics_that_the_server_has(server):
+    rules = (ROOT / "ops" / "alerts.yaml").read_text()
+    named = set(re.findall(r"(?<![\w:])(?:filbert|nv)_\w+", rules))
+    assert len(named) >= 6 and named <= set(re.findall(r"^\w+", server.metrics(), re.MULTILINE))
 
 
 def test_a_matrix_is_counted_alike_with_and_without_python(server):

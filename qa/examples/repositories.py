@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from qa.examples import catalogue
+import filbert
+from qa.examples import catalogue, raw_columns
 from qa.examples.catalogue import EXAMPLES, save_model
+from qa.examples.raw_columns import N_REASONS, RECORD_EXAMPLES
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -41,15 +43,19 @@ class Example:
             return {output: answer(self.estimator, rows).astype(np.float64) for output, answer in answers}
 
 
-def load_example(name: str, directory: Path = ROOT) -> Example:
-    recipe = EXAMPLES[name]
+def load_estimator(name: str, directory: Path = ROOT) -> Any:
     cached = _cache(directory) / name / "estimator.pickle"
     if not cached.exists():
         raise FileNotFoundError(f"the example {name} is missing or out of date: run qa/generate_example_models.sh")
+    return pickle.loads(cached.read_bytes())
+
+
+def load_example(name: str, directory: Path = ROOT) -> Example:
+    recipe = EXAMPLES[name]
     batch = re.search(r"^max_batch_size: (\d+)", _config(name).template, re.MULTILINE)
     return Example(
         name=name,
-        estimator=pickle.loads(cached.read_bytes()),
+        estimator=load_estimator(name, directory),
         rows=recipe.dataset()[0],
         categorical=recipe.categorical,
         outputs=tuple(recipe.answers),
@@ -58,26 +64,28 @@ def load_example(name: str, directory: Path = ROOT) -> Example:
 
 
 def generate(directory: Path, retrain: bool) -> None:
-    for name, recipe in EXAMPLES.items():
+    for name in (*EXAMPLES, *RECORD_EXAMPLES):
         cache = _cache(directory) / name
         fresh = retrain or not cache.exists()
         if fresh:
             _train(name, cache)
-        for repository, kind in ((GPU_REPOSITORY, "KIND_GPU"), (CPU_REPOSITORY, "KIND_CPU")):
-            version = directory / repository / name / "1"
-            version.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(cache / recipe.file_name, version / recipe.file_name)
-            (version.parent / "config.pbtxt").write_text(_config(name).substitute(kind=kind))
+        for repository, kind in ((GPU_REPOSITORY, "gpu"), (CPU_REPOSITORY, "cpu")):
+            shutil.copytree(cache / kind / name, directory / repository / name, dirs_exist_ok=True)
         print(f"{name}: {'trained' if fresh else 'cached'}")
 
 
 def _train(name: str, cache: Path) -> None:
     """Fill a scratch folder first, so that an interrupted run caches nothing."""
-    recipe = EXAMPLES[name]
-    estimator = recipe.train()
+    estimator = EXAMPLES[name].train() if name in EXAMPLES else RECORD_EXAMPLES[name]()
     scratch = cache.with_suffix(".partial")
-    scratch.mkdir(parents=True, exist_ok=True)
-    save_model(estimator, scratch / recipe.file_name)
+    shutil.rmtree(scratch, ignore_errors=True)
+    for kind in "cpu", "gpu":
+        if name in RECORD_EXAMPLES:
+            filbert.add(estimator, scratch / kind, name=name, kind=kind, reasons=N_REASONS)
+        else:
+            (version := scratch / kind / name / "1").mkdir(parents=True)
+            save_model(estimator, version / EXAMPLES[name].file_name)
+            version.with_name("config.pbtxt").write_text(_config(name).substitute(kind=f"KIND_{kind.upper()}"))
     (scratch / "estimator.pickle").write_bytes(pickle.dumps(estimator))
     shutil.rmtree(cache, ignore_errors=True)
     scratch.rename(cache)
@@ -85,8 +93,10 @@ def _train(name: str, cache: Path) -> None:
 
 def _cache(directory: Path) -> Path:
     """A folder for these recipes and library versions: a pickle opens reliably only where it was made."""
-    versions = [import_module(name).__version__ for name in ("lightgbm", "numpy", "sklearn", "treelite", "xgboost")]
-    key = hashlib.sha256(Path(catalogue.__file__).read_bytes() + " ".join(versions).encode())
+    libraries = "catboost", "filbert", "lightgbm", "numpy", "pandas", "sklearn", "treelite", "xgboost"
+    versions = " ".join(import_module(name).__version__ for name in libraries)
+    sources = [Path(catalogue.__file__), Path(raw_columns.__file__), *sorted((HERE / "configs").iterdir())]
+    key = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + versions.encode())
     return directory / CACHE / key.hexdigest()[:12]
 
 

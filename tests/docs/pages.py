@@ -21,7 +21,7 @@ class Block:
     code: str
     runs: bool
     repository: str | None
-    """What must be served from this block on."""
+    """What must be served from this block on, and any flags."""
 
 
 def blocks(page):

@@ -50,7 +50,7 @@ def test_page_runs(page, example_repository, tmp_path, monkeypatch):
         for block in blocks(page):
             if block.repository:
                 servers.close()
-                server = servers.enter_context(Server(block.repository))
+                server = servers.enter_context(Server(*block.repository.split()))
                 assert server.is_ready(), server.log
             if block.runs and block.language == "python":
                 exec(compile(on_ports_of(server, block), block.place, "exec"), namespace)

@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 from filbert.cli import main
-from qa.examples import CPU_REPOSITORY, EXAMPLES, GPU_REPOSITORY, repositories
+from qa.examples import CPU_REPOSITORY, EXAMPLES, GPU_REPOSITORY, RECORD_EXAMPLES, repositories
 
 ROOT = Path(__file__).resolve().parents[2]
+NAMES = [*EXAMPLES, *RECORD_EXAMPLES]
 
 
 def test_example_models_are_generated_cached_and_retrained(tmp_path, capsys):
@@ -21,16 +22,16 @@ def test_example_models_are_generated_cached_and_retrained(tmp_path, capsys):
 
     repositories.generate(folder, retrain=False)
     capsys.readouterr()
-    assert generate() == dict.fromkeys(EXAMPLES, "cached")
+    assert generate() == dict.fromkeys(NAMES, "cached")
     # Only root can give files away.
     owner = (1234, 2345) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
-    assert generate(RETRAIN="1", OWNER_ID=str(owner[0]), OWNER_GID=str(owner[1])) == dict.fromkeys(EXAMPLES, "trained")
+    assert generate(RETRAIN="1", OWNER_ID=str(owner[0]), OWNER_GID=str(owner[1])) == dict.fromkeys(NAMES, "trained")
     assert {(path.stat().st_uid, path.stat().st_gid) for path in folder.rglob("*")} == {owner}
 
     for repository, kind in (GPU_REPOSITORY, "KIND_GPU"), (CPU_REPOSITORY, "KIND_CPU"):
-        assert all(kind in (folder / repository / name / "config.pbtxt").read_text() for name in EXAMPLES)
+        assert all(kind in (folder / repository / name / "config.pbtxt").read_text() for name in NAMES)
         assert main(["inspect", str(folder / repository)]) == 0
-        assert len(capsys.readouterr().out.splitlines()) == len(EXAMPLES)
+        assert len(capsys.readouterr().out.splitlines()) == len(NAMES)
 
 
 def test_dask_example_agrees_with_xgboost(tmp_path):

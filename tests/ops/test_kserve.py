@@ -20,7 +20,7 @@ def validate(manifest):
     jsonschema.validate(manifest, {"$ref": f"#/$defs/{version.capitalize()}{manifest['kind']}", "$defs": DEFINITIONS})
 
 
-@pytest.mark.parametrize("name", ["serving-runtime.yaml", "inference-service.yaml"])
+@pytest.mark.parametrize("name", ["serving-runtime.yaml", "inference-service.yaml", "canary.yaml"])
 def test_manifest_fits_its_schema(name):
     validate(read(name))
 
@@ -46,6 +46,13 @@ def test_service_asks_for_what_the_runtime_offers():
     assert predictor["model"]["modelFormat"] in runtime["spec"]["supportedModelFormats"]
     assert predictor["model"]["protocolVersion"] in runtime["spec"]["protocolVersions"]
     assert 1 <= predictor["minReplicas"] < predictor["maxReplicas"]
+
+
+def test_the_canary_is_the_same_service_with_other_models():
+    service, canary = read("inference-service.yaml"), read("canary.yaml")
+    assert 0 < canary["spec"]["predictor"].pop("canaryTrafficPercent") < 100
+    places = [each["spec"]["predictor"]["model"].pop("storageUri") for each in (service, canary)]
+    assert canary == service and places[0] != places[1]
 
 
 def test_probes_reach_the_http_port_and_shared_memory_is_mounted():
