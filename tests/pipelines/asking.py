@@ -65,6 +65,9 @@ def probes(forest, frame, dtypes, as_array, seed):
     frames = [frame, loans(rng, 60)[0], *odd]
     batches = [as_given(one, dtypes, as_array) for one in frames]
     other = {} if dtypes else dict.fromkeys([*NUMBERS, "branch"], "f4")
+    if frame.columns.drop(TEXTS * as_array).get_loc("rate") in forest.model.features.coder_of_input:
+        # Rounded categories are refused.
+        other.pop("rate", None)
     return batches, [as_given(frame, other, as_array)], beside_thresholds(forest, frame, dtypes, as_array, rng)
 
 

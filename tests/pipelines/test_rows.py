@@ -171,6 +171,13 @@ def test_a_number_can_be_a_category_too():
     assert counts == {6: 2}
 
 
+def test_a_category_rounded_to_float32_is_refused():
+    forest, pipeline = fitted(OneHotEncoder(handle_unknown="ignore"), rows=FRAME[["rate"]])
+    assert_same(forest, pipeline, pd.DataFrame({"rate": [0.25, 0.3, np.nan]}, dtype="f4"))
+    with pytest.raises(filbert.InputError, match=r"row 1: column 'rate' gives .* a category rounded to float32"):
+        forest.predict(pd.DataFrame({"rate": [0.25, 0.1]}, dtype="f4"))
+
+
 def test_missing_value_is_that_of_the_raw_cells():
     _, pipeline = fitted(usual(), last=XGBRegressor(**SMALL_XGBOOST, missing=0))
     forest = filbert.load(pipeline, "numpy", missing_value=-9999)

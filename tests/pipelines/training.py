@@ -209,6 +209,8 @@ def random_pipeline(seed):
     """A fitted one, the frame that it was fitted on, and what turns such a frame into its rows."""
     rng = np.random.default_rng(seed)
     frame, score = loans(rng)
+    # For the steps that shuffle.
+    np.random.seed(seed)
     while True:
         dtypes, as_array, n_classes = random_dtypes(rng), rng.random() < 0.25, pick(rng, 0, 2, 2, 3)
         names = [name for name in frame if not (as_array and name in TEXTS)]

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model.derivation import CellError
+from filbert.model.derivation import FOREIGN_FLOAT32, CellError
 from filbert.model.ensemble import Bools, Doubles
-from filbert.model.steps.dtypes import FLOAT64, PRECISIONS, UNKNOWN, Dtype, precision_of
+from filbert.model.steps.dtypes import FLOAT32, FLOAT64, PRECISIONS, UNKNOWN, Dtype, precision_of
 
 Pass = Callable[[Doubles], Doubles]
 """Takes (columns, rows) cells, which it may overwrite."""
@@ -31,6 +31,7 @@ SIZES = {
     "refuse infinite": (0, 0),
     "refuse missing": (0, 0),
     "refuse up to": (1, 0),
+    "refuse rounded": (0, 1),  # Categories, which the dtype may be too narrow for.
     "bins": (0, 1),  # The inner edges.
     "table": (0, 1),  # Only as the first. The values for a missing cell, an unseen one, and each code.
     "look up": (2, 2),  # The value for other cells, and whether they are refused; ascending keys and their values.
@@ -75,7 +76,7 @@ class RefusedCellsError(CellError):
 
 def bind(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int]) -> list[Pass]:
     """The passes for one operation of each of several columns, which differ only in their numbers and arrays."""
-    first, precision = alike[0], precision_of(dtype)
+    first, precision = alike[0], FLOAT32 if dtype == FOREIGN_FLOAT32 else precision_of(dtype)
     numbers = np.array([operation.numbers for operation in alike]).T[:, :, None]
     if dtype == UNKNOWN and not _ignores_precision(first.kind, numbers):
         fault = f"is a narrow column that NumPy does not hold, and {first.step} may round it or not"
@@ -92,7 +93,8 @@ def bind(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int]) -> lis
         refuse((cells < np.iinfo(dtype).min) | (cells > np.iinfo(dtype).max), f"a value that overflows {dtype}")
         return np.trunc(cells)
 
-    passes = [] if first.kind == "round" else [_work(alike, numbers, precision, refuse)]
+    is_idle = first.kind == "round" or (first.kind == "refuse rounded" and precision == FLOAT64)
+    passes = [] if is_idle else [_work(alike, numbers, precision, refuse)]
     if precision != FLOAT64:
         passes.append(lambda cells: cells.astype(precision).astype(np.float64))
     elif dtype.kind in "iu":
@@ -102,7 +104,7 @@ def bind(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int]) -> lis
 
 def _ignores_precision(kind: str, numbers: Doubles) -> bool:
     is_exact = np.array_equal(numbers.astype(np.float32), numbers, equal_nan=True)
-    return is_exact and (kind in ("replace", "equals", "round") or kind.startswith("refuse"))
+    return is_exact and kind in ("replace", "equals", "round", "refuse infinite", "refuse up to")
 
 
 def _work(alike: Sequence[Operation], numbers: Doubles, precision: Dtype, refuse: Callable[[Bools, str], None]) -> Pass:
@@ -144,6 +146,9 @@ def _work(alike: Sequence[Operation], numbers: Doubles, precision: Dtype, refuse
             return checking(np.isnan, "a missing value")
         case "refuse up to":
             return checking(lambda cells: cells <= numbers[0], "a value that is too low")
+        case "refuse rounded":
+            is_rounded = by_column(lambda operation, cells: np.isin(cells, rounded(operation.arrays[0], precision)))
+            return checking(lambda cells: is_rounded(cells) > 0, f"a category rounded to {precision}")
         case "bins":
             return by_column(lambda operation, cells: operation.arrays[0].searchsorted(cells, "right"))
         case "table":
@@ -153,6 +158,11 @@ def _work(alike: Sequence[Operation], numbers: Doubles, precision: Dtype, refuse
         case "stairs":
             return by_column(lambda operation, cells: _climb(operation, cells, precision))
     return lambda cells: getattr(np, kind)(cells.astype(precision)).astype(np.float64)
+
+
+def rounded(values: Doubles, precision: Dtype) -> Doubles:
+    """What the values that rounding changes become, unless that is one of them too."""
+    return np.setdiff1d(values.astype(precision).astype(np.float64), values)
 
 
 def is_absent(cells: Doubles) -> Bools:

@@ -20,6 +20,7 @@ from filbert.readers.scikit_learn.steps.valuewise import (
     NumberOf,
     Valuewise,
     is_nan,
+    is_too_fine,
     plain_number,
 )
 
@@ -136,6 +137,6 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
     is_numeric = all(plain_number(value) is not None for value in known)
     if is_number_too and not is_numeric:
         raise UnsupportedModelError(f"{encoders[0].step} encodes text in a column that is also read as numbers")
-    # Whether float32 rows round such a fill into another category is known only as they come.
-    fills_inexactly = any(isinstance(one.value, float) and float(np.float32(one.value)) != one.value for one in fills)
-    return CodedInput(tuple(known), rule, stays_number=is_number_too or (is_numeric and fills_inexactly))
+    # A table cannot tell what float32 rows make of such numbers.
+    is_fine = is_numeric and any(map(is_too_fine, [*known, *(one.value for one in fills)]))
+    return CodedInput(tuple(known), rule, stays_number=is_number_too or is_fine)

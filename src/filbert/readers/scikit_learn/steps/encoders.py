@@ -10,7 +10,7 @@ from filbert.errors import UnsupportedModelError
 from filbert.model.ensemble import Doubles
 from filbert.model.steps.operations import Operation
 from filbert.readers.scikit_learn.steps.columns import Column, Holder, Sheet, Trace, bare, dense_holder
-from filbert.readers.scikit_learn.steps.valuewise import Encode, is_nan
+from filbert.readers.scikit_learn.steps.valuewise import Encode, Refuse, is_nan, is_too_fine
 from filbert.readers.stored import storable
 
 _NONE_HOT = -1.0
@@ -81,6 +81,10 @@ def _encoded(column: Column, name: str, known: list[Any], answers: Doubles, refu
     pairs = list(zip(known, answers.tolist(), strict=False))
     numbers = {value: number for value, number in pairs if not is_nan(value)}
     missing = next((number for value, number in pairs if is_nan(value)), None)
+    if any(map(is_too_fine, numbers)):
+        # Whether a rounded cell still finds its category depends on NumPy's release, and on the rest of the batch.
+        fine = np.sort([value for value in numbers if isinstance(value, float)])
+        column = column.by_value(Refuse(Operation("refuse rounded", (), (fine,), column.dtype, step=name)))
     encoded = column.by_value(Encode(name, numbers, float(answers[-1]), refuses, missing))
     trace.checked.append(encoded)
     return encoded

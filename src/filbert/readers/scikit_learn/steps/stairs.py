@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from filbert.errors import UnsupportedModelError
 from filbert.model.ensemble import Doubles
 from filbert.model.steps.dtypes import FLOAT16, FLOAT64, PRECISIONS, Dtype, Promotion, precision_of, resolve
-from filbert.model.steps.operations import Operation
+from filbert.model.steps.operations import Operation, rounded
 from filbert.model.steps.program import dtype_of, follow
 from filbert.model.steps.recipes import Recipe
 
@@ -81,6 +81,8 @@ def cuts_before(operations: Sequence[Operation], cuts: Doubles, dtypes: Any) -> 
             cuts = operation.arrays[0]
         elif kind == "look up":
             cuts = _around(operation.arrays[0])
+        elif kind == "refuse rounded":
+            cuts = np.append(cuts, _around(rounded(operation.arrays[0], precision_of(dtype))))
         elif kind == "stairs" and operation.curve is None:
             cuts = operation.arrays[2 * PRECISIONS.index(precision_of(dtype))]
         elif kind.startswith("refuse") or kind in ("replace", "absent as missing"):

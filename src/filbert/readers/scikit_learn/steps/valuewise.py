@@ -23,6 +23,11 @@ def is_nan(value: Any) -> bool:
     return isinstance(value, float | np.floating) and value != value
 
 
+def is_too_fine(value: Any) -> bool:
+    """For a float32."""
+    return isinstance(value, float) and abs(float(np.float32(value)) - value) > 0
+
+
 def plain_number(value: Any) -> float | None:
     return float(value) if isinstance(value, Real | np.bool_) else None
 
