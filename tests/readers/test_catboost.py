@@ -20,7 +20,7 @@ from filbert.model.hashing import HashCoder
 from filbert.readers import export_model, read_model
 from qa.support.cases import check_answers, check_shap, data, trained
 from qa.support.cases.case import compare
-from qa.support.cases.catboost_categories import fitted, probes, random_model, table
+from qa.support.cases.catboost_categories import CATEGORICAL, fitted, probes, random_model, table
 from qa.support.cases.of_catboost import SMALL, TRAINERS, estimator_answers, reloaded
 from tests.gpu.fake import fake_cupy
 
@@ -135,11 +135,19 @@ def test_the_counters_that_only_a_gpu_trains(kind, same_as, tmp_path):
 
 def test_tables_that_json_mixes_up(tmp_path):
     model = fitted(FRAME, SCORE, simple_ctr=["Borders:TargetBorderCount=2", "Borders:TargetBorderCount=5"])
-    compare(filbert.load(model, "numpy"), FRAME, {"predict": model.predict(FRAME)})
+    two_targets = catboost.CatBoostRegressor(**SMALL, loss_function="MultiRMSE", cat_features=CATEGORICAL)
+    for each in (model, two_targets.fit(FRAME, np.c_[SCORE, FRAME.town.map(len)])):
+        compare(filbert.load(each, "numpy"), FRAME, {"predict": each.predict(FRAME)})
     halves = [fitted(FRAME[part], SCORE[part]) for part in (slice(250), slice(250, None))]
-    for each in (model, catboost.sum_models(halves, ctr_merge_policy="KeepAllTables")):
+    for each in (model, two_targets, catboost.sum_models(halves, ctr_merge_policy="KeepAllTables")):
         with pytest.raises(filbert.UnsupportedModelError, match=r"save it as a \.cbm"):
             filbert.load(saved(each, tmp_path, "json"))
+
+
+def test_counters_set_for_one_feature(tmp_path):
+    model = fitted(FRAME, SCORE, per_feature_ctr=["0:Buckets:TargetBorderCount=3:Prior=0.5/1"])
+    for form in ("cbm", "json"):
+        compare(filbert.load(saved(model, tmp_path, form), "numpy"), FRAME, {"predict": model.predict(FRAME)})
 
 
 def test_models_changed_after_training(tmp_path):

@@ -11,16 +11,16 @@ SMALL = {"iterations": 4, "depth": 3, "thread_count": 1, "verbose": 0, "allow_wr
 
 
 def estimator_answers(model, rows):
-    raw = catboost.CatBoost.predict(model, rows, prediction_type="RawFormulaVal")
-    predicted = model.predict(rows)
+    raw = catboost.CatBoost.predict(model, rows, prediction_type="RawFormulaVal", thread_count=1)
+    predicted = model.predict(rows, thread_count=1)
     answers = {
         # CatBoost alone gives multiclass labels as a column.
         "predict": predicted[:, 0] if predicted.shape[1:] == (1,) else predicted,
         "predict_margin": raw,
-        "apply": model.calc_leaf_indexes(rows),
+        "apply": model.calc_leaf_indexes(rows, thread_count=1),
     }
     if isinstance(model, catboost.CatBoostClassifier):
-        answers["predict_proba"] = model.predict_proba(rows)
+        answers["predict_proba"] = model.predict_proba(rows, thread_count=1)
     return answers
 
 

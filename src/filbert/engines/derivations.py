@@ -1,4 +1,4 @@
-"""Gives a model's features stage the kernels that it may have. The `numpy` engine, which compiles nothing, goes without."""
+"""Gives the features stage the kernels that it may have. The `numpy` engine, which compiles nothing, goes without."""
 
 import copy
 import logging

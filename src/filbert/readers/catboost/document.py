@@ -13,7 +13,7 @@ from filbert.model.counters import NO_KEY
 from filbert.readers.catboost.counters import FREQUENCIES, MEANS, Combination, Counted, Counter, CountTable, check_kind
 from filbert.readers.catboost.features import Input, Listing
 from filbert.readers.catboost.layout import Layout, Splits
-from filbert.readers.catboost.outputs import Document, drafted, parsed
+from filbert.readers.catboost.outputs import Document, drafted, loss_of, parsed
 from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
 from filbert.readers.checks import joined, numbers
 from filbert.readers.draft import Draft
@@ -23,6 +23,10 @@ _REFUSED_FEATURES = {
     "embedding_features": "embedding",
     "estimated_features": "text and embedding",
 }
+_LOSSES_OF_SEVERAL_TARGETS = (
+    *("MultiRMSE", "MultiRMSEWithMissingValues", "MultiLogloss", "MultiCrossEntropy"),
+    *("SurvivalAft", "PythonUserDefinedMultiTarget"),
+)
 _NAN_IS_ABOVE = {"AsIs": False, "AsFalse": False, "AsTrue": True}
 
 
@@ -124,23 +128,28 @@ def _count_table(stated: Document, kind: str) -> CountTable:
 
 
 def _check_tables_differ(info: Document, listing: Listing) -> None:
-    """The export's name for a table lacks the way that it cuts the target, so one such table overwrites another."""
-    options = parsed(info.get("params", {})).get("cat_feature_params", {}) if listing.counters else {}
+    """The export's name for a table lacks which target it counts and how that is cut, so one overwrites another."""
+    if not listing.counters:
+        return
+    kinds = {counter.counted.kind for counter in listing.counters} - set(FREQUENCIES)
+    options = parsed(info.get("params", {})).get("cat_feature_params", {})
     per_feature = (options.get("per_feature_ctrs") or {}).values()
-    has_clash = any(
+    has_clash = (kinds and loss_of(info) in _LOSSES_OF_SEVERAL_TARGETS) or any(
         len({str(each.get("target_binarization")) for each in descriptions or () if each["ctr_type"] == kind}) > 1
         for descriptions in (options.get("simple_ctrs"), options.get("combinations_ctrs"), *per_feature)
-        for kind in {counter.counted.kind for counter in listing.counters} - set(FREQUENCIES)
+        for kind in kinds
     )
-    # A sum of models has no such options. But one table's counters are in order, and two tables' start over.
-    has_clash |= any(
-        one.counted == other.counted and one.settings >= other.settings for one, other in pairwise(listing.counters)
-    )
-    if has_clash:
+    if has_clash or _starts_over(listing):
         raise UnsupportedModelError(
-            "it has several tables for one kind of counter on the same features, of which CatBoost's JSON keeps "
+            "it may have several tables for one kind of counter on the same features, of which CatBoost's JSON keeps "
             "only one: save it as a .cbm file"
         )
+
+
+def _starts_over(listing: Listing) -> bool:
+    """A sum of models keeps no options. But one table's counters are in order, and those of the next start over."""
+    pairs = pairwise(listing.counters)
+    return any(one.counted == other.counted and one.settings >= other.settings for one, other in pairs)
 
 
 def _splits(stated: list[Document], layout: Layout) -> Splits:

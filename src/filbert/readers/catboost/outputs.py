@@ -32,7 +32,7 @@ def drafted(layout: Layout, table: NodeTable, scale: float, base: Doubles, info:
     require(len(base) in (0, 1, width), f"it has {len(base)} biases for {width} outputs")
     base, value = np.broadcast_to(base if len(base) else 0.0, width), table.value.reshape(-1, width) * float(scale)
 
-    loss, labelling = _loss(info), _labelling(info)
+    loss, labelling = loss_of(info), _labelling(info)
     link, task = _link_and_task(loss, bool(labelling), width)
     classes = default_classes(task, width)
     if labelling and (task is Task.MULTICLASS or width == 1):
@@ -63,10 +63,10 @@ def drafted(layout: Layout, table: NodeTable, scale: float, base: Doubles, info:
 
 def transforms_margins(info: Document) -> bool:
     """Whether the loss in this `model_info` answers with anything but raw scores."""
-    return _loss(info) in (*_LOSSES, "RMSEWithUncertainty")
+    return loss_of(info) in (*_LOSSES, "RMSEWithUncertainty")
 
 
-def _loss(info: Document) -> str | None:
+def loss_of(info: Document) -> str | None:
     return parsed(parsed(info.get("params", {})).get("loss_function") or info.get("loss_function", {})).get("type")
 
 
