@@ -5,10 +5,13 @@ import os
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import ensemble
+from sklearn import compose, ensemble, preprocessing
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
 
 import filbert
 from filbert.readers.estimators import OLDEST, installed_release
@@ -47,6 +50,22 @@ def test_answers_and_shap_values(name):
         check_answers(forest, case)
     if case.shap:
         check_shap(forest, case)
+
+
+@with_the_oldest
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_pipeline(dtype):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.lognormal(size=(300, 2)).round(1), columns=["a", "b"], dtype=dtype)
+    rows = rows.assign(kind=rng.choice(list("xyz"), 300)).mask(rng.random((300, 3)) < 0.1)
+    steps = compose.make_column_transformer(
+        (make_pipeline(SimpleImputer(add_indicator=True), preprocessing.StandardScaler()), ["a"]),
+        (preprocessing.PowerTransformer(), ["b"]),
+        (preprocessing.OneHotEncoder(), ["kind"]),
+        sparse_threshold=1,
+    )
+    model = make_pipeline(steps, xgboost.XGBRegressor(n_estimators=5)).fit(rows, rng.normal(size=300))
+    assert_allclose(filbert.load(model, "numpy").predict(rows), model.predict(rows), atol=1e-6)
 
 
 @with_the_oldest

@@ -147,7 +147,7 @@ def _as_category_tests(
     left[swapped], right[swapped] = table.right[swapped], table.left[swapped]
     old = table.category_sets or CategorySets(np.zeros(1, np.int64), np.empty(0, np.int32))
     n_old, n_new = len(old.start) - 1, int(category.max()) + 1
-    # The new sets are each category alone, and then the empty one.
+    # After one that spans any members left over, the new sets are each category alone, and then the empty one.
     start = np.concatenate([old.start, len(old.members) + np.arange(n_new + 1), [len(old.members) + n_new]])
     category_set = np.full(len(left), -1) if table.category_set is None else table.category_set.astype(np.int64)
     category_set[splits] = n_old + 1 + np.where(cold_right == hot_right, n_new, category)
