@@ -13,6 +13,7 @@ from filbert.inputs import match_columns
 from filbert.model import Features, Model
 
 MAX_REASONS = 10_000
+_ROUNDINGS = 4
 
 
 class Reasons(NamedTuple):
@@ -57,10 +58,14 @@ class ReasonPicker:
     def pick(self, shap: NDArray[Any], predicted: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """(rows, 2 * k): the columns, or -1, and then their values. A float32 holds the number of any column."""
         place = predicted()[:, self._target] if self._place is None else self._place
-        values = shap[np.arange(len(shap)), self._first + place, :-1] * self._sign
+        shares = shap[np.arange(len(shap)), self._first + place]
+        values = shares[:, :-1] * self._sign
+        # A split whose two sides agree gives its column a share of zero, give or take rounding.
+        size = np.abs(shares).sum(axis=1, keepdims=True, where=np.isfinite(shares))
+        rounding = _ROUNDINGS * np.finfo(shap.dtype).eps * size
         columns = np.argsort(-self._way * values, axis=1, kind="stable")[:, : self._k]
         strongest = np.take_along_axis(values, columns, axis=1)
-        pushes = self._way * strongest > 0
+        pushes = self._way * strongest > rounding
         picked = np.zeros((len(shap), 2, self._k), shap.dtype)
         picked[:, 0] = -1
         picked[:, 0, : columns.shape[1]] = np.where(pushes, columns, -1)

@@ -102,6 +102,17 @@ def test_reasons_of_one_of_several_targets():
         forest.reasons(X)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_column_that_changes_nothing_is_no_reason(dtype):
+    """Its splits lie between leaves that vote alike."""
+    labels = (X[:, 0] > 0.3) ^ (np.random.default_rng(0).random(len(X)) < np.where(X[:, 1] > 0.2, 0.3, 0.02))
+    boost = ensemble.AdaBoostClassifier(CLASSIFIERS["tree"](2).set_params(max_depth=2), n_estimators=1)
+    forest, rows = filbert.load(fit(boost, X[:, :2], labels), "numpy"), X[:, :2].astype(dtype)
+    assert 0 < np.abs(forest.shap_values(rows)[:, 0, 1]).max() < 1e-12
+    for direction in ("up", "down"):
+        assert set(forest.reasons(rows, 2, direction=direction).names.flat) == {"0", ""}
+
+
 def test_the_reason_for_an_outlier_is_its_strange_column():
     forest, strange = filbert.load(ensemble.IsolationForest(n_estimators=30, random_state=0).fit(X)), [[0, 50, 0, 0.5]]
     assert forest.reasons(strange, 1, toward=-1).names.tolist() == [["1"]]
