@@ -3,12 +3,16 @@
 import json
 import shlex
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.pipeline import make_pipeline
 
 import filbert
 from filbert import ConfigError, Forest
@@ -212,6 +216,54 @@ def test_a_version_may_have_other_categories_and_fewer_columns_but_no_new_one(tm
         filbert.add(small.fit(table[["income", "term"]], labels), tmp_path, name="loans")
     with pytest.raises(ConfigError, match=r"job has data_type TYPE_STRING; .* since that column holds numbers"):
         filbert.add(small.fit(table[["income"]].assign(job=1.0), labels), tmp_path, name="loans")
+
+
+def test_what_else_a_version_may_not_change_unforced(tmp_path):
+    def change(name, first, second, message):
+        filbert.add(first, tmp_path, name=name, records=True)
+        with pytest.raises(ConfigError, match=message):
+            filbert.add(second, tmp_path, name=name)
+
+    def cats(column):
+        model = catboost.CatBoostRegressor(3, cat_features=["x"], verbose=0, allow_writing_files=False, thread_count=1)
+        return model.fit(pd.DataFrame({"x": column}), pd.factorize(column)[0])
+
+    table, labels = loans(300)
+    keeping = make_pipeline(make_column_transformer(("passthrough", ["term"])), RandomForestRegressor(2, max_depth=2))
+    table = table[["term", "state"]].assign(note=1.0)
+    change(
+        "dropped", keeping.fit(table, labels), clone(keeping[-1]).fit(table[["term", "note"]], labels), "reads 'note'"
+    )
+    change("retyped", cats(table.term), cats(table.state), "column 'x' holds text, not numbers")
+    narrow = RandomForestRegressor(2, max_depth=2).fit(ROWS[:, 1:], ROWS[:, 0])
+    change("unnamed", trained("regressor"), narrow, "it has 4 features, not 5")
+
+
+def test_lightgbm_categories_that_may_be_another_columns_get_a_warning(tmp_path, caplog):
+    codes = (ROWS[:, :2] > 0).astype(int) + (ROWS[:, :2] > 0.5)
+    table = pd.DataFrame({"k": pd.Categorical(10 * codes[:, 0]), "j": codes[:, 1]})
+    model = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1)
+    filbert.add(model.fit(table[["k"]], ROWS[:, 0]), tmp_path, name="sure", records=True)
+    assert not caplog.records
+    filbert.add(model.fit(table, ROWS[:, 0], categorical_feature=["j"]), tmp_path, name="doubtful", records=True)
+    assert "taking 0, 10, 20 for the categories of 'j'" in caplog.text
+
+
+def test_the_requests_own_id_does_not_pass_for_a_column(tmp_path):
+    model = RandomForestRegressor(2, max_depth=2).fit(pd.DataFrame(ROWS[:, :2], columns=["ID", "x"]), ROWS[:, 0])
+    served, cell = added(tmp_path, model, records=True, ignored_columns="*"), np.ones((1, 1))
+    lacking, whole, crowded = served.execute(
+        Request(None, x=cell, parameters={"id": "3"}),
+        Request(None, x=cell, ID=cell, parameters={"id": "3"}),
+        in_records(dict.fromkeys(range(1001), 0)),
+    )
+    assert ("did you mean 'ID'" in lacking.error.message, whole.error) == (True, None)
+    assert "1,001 unknown columns" in crowded.error.message
+
+
+def test_the_response_cache_is_refused(tmp_path):
+    with pytest.raises(TritonModelException, match="records cannot use response_cache"):
+        Served(write_model(tmp_path, "regressor", 'input {name: "records"} response_cache {enable: true}'))
 
 
 def test_a_misspelt_input_in_a_config_is_refused(tmp_path):

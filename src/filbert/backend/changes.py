@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from filbert.backend.columns import needed_columns
+from filbert.backend.columns import column_kinds, needed_columns
 from filbert.backend.files import read_version
 from filbert.errors import FilbertError, listed
-from filbert.explaining import column_names
 from filbert.model import Model
 from filbert.model.hashing import HashCoder
 
@@ -45,9 +44,16 @@ def breaking_changes(before: Model, after: Model, by_name: bool = False) -> list
 
 
 def _in_columns(before: Model, after: Model) -> Iterator[str]:
-    known = {name.replace(" ", "_") for name in column_names(before.features)}
-    if new := [name for name in needed_columns(after) if name.replace(" ", "_") not in known]:
-        yield f"it also reads {listed(new)}, which would always be missing"
+    if not (before.features.names and after.features.names):
+        yield from _in_features(before, after)
+        return
+    old, new = ({name.replace(" ", "_"): kind for name, kind in column_kinds(each).items()} for each in (before, after))
+    read = [name.replace(" ", "_") for name in needed_columns(after)]
+    if added := [name for name in read if name not in old]:
+        yield f"it also reads {listed(added)}, which would always be missing"
+    for name in read:
+        if old.get(name, new[name]) != new[name] and "either" not in (old[name], new[name]):
+            yield f"column {name!r} holds {new[name]}, not {old[name]}"
     yield from _in_missing_value(before, after)
 
 

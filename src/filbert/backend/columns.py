@@ -1,5 +1,6 @@
 """The inputs of a config that takes records: `records` itself, and one for each of the model's columns."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
@@ -16,6 +17,8 @@ from filbert.model.categories import Coder
 from filbert.model.hashing import HashCoder
 from filbert.model.steps.program import Program
 from filbert.model.wrapping import forests_in
+
+logger = logging.getLogger("filbert")
 
 EXACT_INTEGERS = 1 << 53
 """A float64 below this size stands for just one integer."""
@@ -41,8 +44,8 @@ def needed_columns(model: Model) -> list[str]:
 def coders_by_column(model: Model) -> dict[str, Coder]:
     if (coders := model.features.coder_of_input) is None:
         raise ConfigError(
-            "this model cannot take records: its file lists categories, but not which columns they belong to. "
-            "Add the fitted estimator instead, or train with unordered categories"
+            "this model cannot take records: LightGBM lists its categories, but not which columns they belong to. "
+            "Train it with categorical columns that are all unordered, and with categorical_feature left unset"
         )
     names = column_names(model.features)
     return {names[place]: coder for place, coder in coders.items()}
@@ -62,7 +65,10 @@ def declare_columns(inputs: list[Declaration], model: Model, parameters: Paramet
     # On its own, an input that is no column is one that an earlier version read.
     strange = sorted(stated.keys() - {*names, RECORDS, BASE_MARGIN} - parameters.ignored_columns)
     if strange and (lacking := [name for name in absent if name in needed]):
-        raise ConfigError(f"it declares {listed(strange)}, which the model lacks, and not its {listed(lacking)}")
+        raise ConfigError(
+            f"it declares {listed(strange)}, which the model lacks, and not its {listed(lacking)}. "
+            "If that is no misspelling, declare those too"
+        )
     inputs += [{"name": name} for name in absent]
     for declared in inputs:
         if declared.get("name") != BASE_MARGIN and not declared.get("dims"):
@@ -78,6 +84,28 @@ def column_offers(model: Model) -> dict[str, Offer]:
         data_types, meaning = _types_for(coders.get(name))
         offers[name] = Offer(((1,),), data_types if name in needed else (*data_types, *_NUMBERS, STRING), meaning)
     return offers
+
+
+def column_kinds(model: Model) -> dict[str, str]:
+    """Whether clients send "text", "numbers" or "either" for each column that has an input."""
+    coders = coders_by_column(model)
+
+    def kind(coder: Coder | None) -> str:
+        if coder is None or not coder.is_text or (isinstance(coder, HashCoder) and coder.holds_small_integers):
+            return "numbers"
+        return "either" if coder.is_mixed else "text"
+
+    return {name: kind(coders.get(name)) for name in _columns_of_known_type(model)}
+
+
+def warn_of_doubtful_categories(model: Model) -> None:
+    features, names = model.features, column_names(model.features)
+    for place in features.doubtful_categories:
+        logger.warning(
+            "taking %s for the categories of %r. LightGBM's file does not say whose they are, so records will be "
+            "misread if training had them in an ordered column, or in one that categorical_feature left out",
+            *(listed(coders_by_column(model)[names[place]].known), names[place]),
+        )
 
 
 def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:

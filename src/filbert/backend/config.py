@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from filbert.backend.columns import column_offers, declare_columns, declares_records
+from filbert.backend.columns import column_offers, declare_columns, declares_records, warn_of_doubtful_categories
 from filbert.backend.contract import MAX_REQUEST_BYTES, Contract, Tensor
 from filbert.backend.fil_differences import differences_from_fil
 from filbert.backend.like_fil import HOW_TO_CHOOSE
@@ -79,6 +79,12 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     )
     if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
+    if contract.takes_records:
+        warn_of_doubtful_categories(model)
+    if _caches_responses(config) and len(contract.outputs) > 1:
+        logger.warning(
+            "Triton's response cache goes by the inputs alone, and can give other outputs than were asked for"
+        )
     if differences := " and ".join(differences_from_fil(config, contract, model)):
         logger.warning("FIL would answer this config differently: it %s. %s", differences, HOW_TO_CHOOSE)
     if contract.input.data_type == FLOATS[0] and (risk := float32_risk(model)):
@@ -93,6 +99,10 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
         raise ConfigError("model_transaction_policy says decoupled; this backend gives one response per request")
     declared_inputs = completed.setdefault("input", [])
     main = RECORDS if declares_records(declared_inputs) else INPUT
+    if main == RECORDS and _caches_responses(config):
+        raise ConfigError(
+            "records cannot use response_cache: Triton would answer a misspelt column from it, as if missing"
+        )
     columns = declare_columns(declared_inputs, model, parameters) if main == RECORDS else []
     names = {column["name"] for column in columns}
     rest = [declared for declared in declared_inputs if declared.get("name") not in names] if names else declared_inputs
@@ -142,6 +152,10 @@ def _offer(role: str, model: Model, parameters: Parameters) -> Offer:
         meaning = "is_classifier is true and predict_proba is false, which gives a class index"
         return Offer(((answers.n_targets,),), FLOATS + INTEGERS, meaning)
     return Offer(((n_outputs,),), FLOATS, f"is_classifier is false, which gives the model's {n_outputs} output(s)")
+
+
+def _caches_responses(config: Mapping[str, Any]) -> bool:
+    return bool(config.get("response_cache", {}).get("enable"))
 
 
 def _is_batched(config: Mapping[str, Any]) -> bool:

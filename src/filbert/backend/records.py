@@ -25,6 +25,8 @@ MAX_RECORD_BYTES = 1 << 20
 MAX_TEXT_BYTES = 1 << 26
 """In one request."""
 MAX_NESTING = 32
+MAX_UNKNOWN_COLUMNS = 1000
+"""In a row, where any may be ignored. Each is held against the columns that the row lacks."""
 
 Record = dict[str, Any]
 
@@ -46,7 +48,7 @@ class RecordReader:
             *self._needed
         }
         self._ignores_any, self._has_underscores = ANY_COLUMN in ignored, model.features.underscores_in_names
-        self._resembling = lru_cache(1024)(self._columns_like)
+        self._resembling = lru_cache(4 * MAX_UNKNOWN_COLUMNS)(self._columns_like)
 
     def read(self, tensors: Mapping[str, list[Any]], parameters: Collection[str]) -> list[Record]:
         """From each input's cells. The `generate` route makes a parameter of any key that names no input."""
@@ -77,10 +79,12 @@ class RecordReader:
             if (name := self._name_of(key)) in self._needed:
                 way = f"as {name!r}" if name in self._read_cells and name != key else f"inside {RECORDS}"
                 raise InputError(f"column {key!r} came as a parameter, not as an input; send it {way}")
-            if name not in self._unread and key != _REQUEST_ID:
+            if name not in self._unread:
                 unknown.append(key)
+        if len(unknown) > MAX_UNKNOWN_COLUMNS:
+            raise InputError(f"it has {len(unknown):,} unknown columns; the limit is {MAX_UNKNOWN_COLUMNS}")
         for key in unknown:
-            self._refuse_unless_ignored(key, record)
+            self._refuse_unless_ignored(key, record, key == _REQUEST_ID and key in parameters)
         return record
 
     def _sort_keys(self, given: Record) -> tuple[Record, list[str]]:
@@ -99,11 +103,12 @@ class RecordReader:
         """LightGBM stores a space as an underscore."""
         return key.replace(" ", "_") if self._has_underscores and key not in self._unread else key
 
-    def _refuse_unless_ignored(self, key: str, record: Record) -> None:
-        meant = next((name for name in self._resembling(key[:100]) if name not in record), None)
+    def _refuse_unless_ignored(self, key: str, record: Record, is_request_id: bool) -> None:
+        similar = self._resembling(key[:100]) if len(record) < len(self._needed) else ()
+        meant = next((name for name in similar if name not in record), None)
         if meant is not None:
             raise InputError(f"the model has no column {key!r:.100}; did you mean {meant!r}?")
-        if not self._ignores_any:
+        if not (self._ignores_any or is_request_id):
             raise InputError(
                 f"the model has no column {key!r:.100}; it reads {listed(list(self._needed))}, "
                 "and the config's ignored_columns can list others"

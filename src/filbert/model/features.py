@@ -52,6 +52,8 @@ class Features:
     """Whether, knowing no categories, it reads a pandas categorical column as its codes and not its values."""
     pairs_categories_in_order: bool = False
     """Whether its lists of categories go to a pandas frame's categorical columns in turn, whichever those are."""
+    doubtful_categories: tuple[int, ...] = ()
+    """The inputs whose list of categories could as well be another's."""
     derivation: Derivation | None = None
     sparse_derivation: Derivation | None = None
     """Where rows in a sparse matrix come to the same features in another way."""

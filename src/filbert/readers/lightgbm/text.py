@@ -118,6 +118,7 @@ def _objective(line: str, n_outputs: int) -> tuple[Link, float, Task]:
 def _features(count: int, names: tuple[str, ...] | None, header: Fields, trailer: bytes) -> Features:
     _, is_from_python, text = trailer.rpartition(b"\n" + _PANDAS)
     lists = json.loads(text.partition(b"\n")[0]) if is_from_python else None
+    categories = _categories(lists, header, trailer) if lists else None
     return Features(
         count,
         # A category is truncated toward zero first, so only -1 and below are negative.
@@ -128,7 +129,8 @@ def _features(count: int, names: tuple[str, ...] | None, header: Fields, trailer
         underscores_in_names=True,
         takes_pandas_codes=bool(is_from_python) and lists is None,
         pairs_categories_in_order=True,
-        categories=_categories(lists, header, trailer) if lists else None,
+        categories=categories,
+        doubtful_categories=_doubtful(categories, header[b"feature_infos"].split()),
     )
 
 
@@ -146,6 +148,19 @@ def _categories(lists: list[list[Any]], header: Fields, trailer: bytes) -> Categ
         max(_codes(ranges[feature]), default=-1) < len(values) for feature, values in zip(features, lists, strict=True)
     )
     return Categories(tuple(map(tuple, lists)), tuple(features) if pair_up else None)
+
+
+def _doubtful(categories: Categories | None, ranges: list[bytes]) -> tuple[int, ...]:
+    """A list of numbers may be that of a column whose codes were split as numbers. Text would show the mistake."""
+    if categories is None or categories.features is None:
+        return ()
+    return tuple(
+        feature
+        for feature, values in zip(categories.features, categories.values, strict=True)
+        if b"[0:%d]" % (len(values) - 1) in ranges
+        and not any(isinstance(value, str) for value in values)
+        and values != tuple(range(len(values)))
+    )
 
 
 def _codes(feature_info: bytes) -> list[int]:
