@@ -34,6 +34,7 @@ class Forest(AsEstimator):
         self._answering = (WrappedAnswering if model.members else Answering)(self._runner, self._tie_breaker)
         # Worked out once, since a call with one row takes only microseconds.
         self._scores = self._answering.scores
+        self._run, self._labels = self._answering.labelling()
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output
 
@@ -86,7 +87,7 @@ class Forest(AsEstimator):
         if self._is_regressor:
             values = self._scores(X, VALUE, base_margin)
             return values.ravel() if self._one_output else values
-        return self._answering.labels(X, base_margin)
+        return self._run(X, base_margin, self._labels)
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, classes) probabilities; two columns for a binary model.

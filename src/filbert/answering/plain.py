@@ -34,8 +34,9 @@ class Answering:
         if self.model.answers.classes:
             self._runner.attempt(self._tie_breaker.warm_up, dtype)
 
-    def labels(self, X: Any, base_margin: Any) -> Array:
-        return self._run(X, base_margin, self._tie_breaker.labels)
+    def labelling(self) -> tuple[Callable[..., Array], Callable[..., Array]]:
+        """`run` and `function`, such that `run(X, base_margin, function)` gives labels with no call in between."""
+        return self._run, self._tie_breaker.labels
 
     def class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
         return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))

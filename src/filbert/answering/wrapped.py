@@ -39,8 +39,8 @@ class WrappedAnswering(Answering):
         leaf_width(self.model)
         return self._members.run(X, lambda block: _side_by_side(block, "per_tree"))
 
-    def labels(self, X: Any, base_margin: Any) -> Array:
-        return self._answer(X, base_margin, lambda b: self.model.answers.labels_of(self._wrapper.class_indexes(b)))
+    def labelling(self) -> tuple[Callable[..., Array], Callable[..., Array]]:
+        return self._answer, lambda block: self.model.answers.labels_of(self._wrapper.class_indexes(block))
 
     def class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
         answers = self.model.answers
