@@ -177,3 +177,10 @@ def test_lightgbms_json_dump_is_named(tmp_path):
     (path := tmp_path / "model.json").write_text(json.dumps(trained("lgb_binary").source.booster_.dump_model()))
     with pytest.raises(filbert.UnsupportedModelError, match=r"LightGBM's JSON dump.*save_model"):
         filbert.load(path)
+
+
+@pytest.mark.parametrize("base_score", [0.6151543, 0.3696656, 0.41555327])
+def test_xgboosts_base_margin_to_the_last_bit(base_score):
+    rows = np.zeros((4, 1), "f4")
+    model = xgb.XGBClassifier(n_estimators=1, learning_rate=0, base_score=base_score).fit(rows, [0, 1, 0, 1])
+    assert_array_equal(filbert.load(model, "numpy").predict_margin(rows), model.predict(rows, output_margin=True))

@@ -1,5 +1,7 @@
 """What each XGBoost objective does to a margin, and to the intercept that a file stores."""
 
+import ctypes
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -69,5 +71,7 @@ def base_margins(name: str, version: Version, intercepts: NDArray[np.float32]) -
 
 
 def _log(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    with np.errstate(all="ignore"):
-        return np.log(values.astype(np.float64)).astype(np.float32)
+    """By C's `logf`, as XGBoost does. NumPy's own, and a rounded double, can differ from it in the last bit."""
+    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
+    logf = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(("logf", library))
+    return np.array([logf(value) for value in values.tolist()], np.float32)
