@@ -91,6 +91,18 @@ def assert_same_or_both_refuse(forests, pipeline, batches):
             np.testing.assert_allclose(answers(forest, rows), expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
+def assert_alone_as_in_a_batch(forest, frame):
+    """For dicts, of which some have gaps and unseen values."""
+    usual = frame[:8].to_dict("records")
+    taken, leaves = [], []
+    for record in [*usual, *(usual[0] | {name: value} for name, value in ODD_CELLS)]:
+        with suppress(InputError):
+            leaves.append(forest.apply([record])[0])
+            taken.append(record)
+    if taken:
+        np.testing.assert_array_equal(forest.apply(taken), leaves)
+
+
 def refuses(pipeline, rows):
     try:
         answers(pipeline, rows)

@@ -9,7 +9,7 @@ import filbert
 from filbert.readers import export_model, read_model
 from qa.support.models import handed_over
 from tests.gpu.fake import fake_cupy
-from tests.pipelines.asking import assert_same, assert_same_or_both_refuse, probes
+from tests.pipelines.asking import assert_alone_as_in_a_batch, assert_same, assert_same_or_both_refuse, probes
 from tests.pipelines.training import as_given, random_pipeline
 
 
@@ -20,6 +20,8 @@ def test_answers_and_explanations(seed, tmp_path):
     exported = filbert.Forest(handed_over(read_model(export_model(pipeline, tmp_path).path)), "numpy")
     for batches in probes(forest, frame, dtypes, as_array, seed):
         assert_same_or_both_refuse([forest, pickle.loads(pickle.dumps(exported))], pipeline, batches)
+    if not as_array:
+        assert_alone_as_in_a_batch(forest, frame)
     if forest.model.ensemble.leaves.linear is None:
         rows = as_given(frame[:20], dtypes, as_array)
         values = forest.shap_values(rows)

@@ -125,6 +125,22 @@ def test_none_and_nan_are_told_apart_as_the_imputer_does(gap, output):
         assert_same(forest, pipeline, pd.concat([with_cell(rows, "grade", np.nan), with_cell(rows, "state", None)]))
 
 
+@pytest.mark.parametrize("imputes", [False, True])
+def test_a_dicts_none_is_read_alike_beside_any_other_row(imputes):
+    rows = FRAME[["grade"]] if imputes else with_cell(FRAME[["grade"]], "grade", np.nan)
+    imputer = SimpleImputer(missing_values=None, strategy="constant") if imputes else "passthrough"
+    forest, pipeline = fitted(imputer, OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1), rows=rows)
+    for cells in [None], [None, "A"], [None, "unseen"]:
+        assert_same(forest, pipeline, pd.DataFrame({"grade": cells}, dtype=object), [{"grade": cell} for cell in cells])
+
+
+def test_an_imputer_can_look_for_none_among_numbers():
+    rows = FRAME[["income"]].astype(object).where(FRAME[["income"]].notna(), None)
+    forest, pipeline = fitted(SimpleImputer(missing_values=None, strategy="constant", fill_value=30), rows=rows)
+    assert_same(forest, pipeline, rows)
+    assert_same(forest, pipeline, rows, rows.to_dict("records"))
+
+
 def test_an_indicator_alone_can_watch_a_column_of_text():
     steps = make_column_transformer((make_union(MissingIndicator(), OrdinalEncoder()), ["state"]))
     assert_same(*fitted(steps), FRAME)

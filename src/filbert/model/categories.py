@@ -93,8 +93,10 @@ class Coder:
         # scikit-learn takes None for a category of its own.
         gaps = [missing_value] if self.rule.tells_none_from_nan else [None, missing_value]
         self._codes = dict.fromkeys(gaps, np.nan) | {value: code for code, value in enumerate(known)}
-        self.usual_codes: dict[Any, float] = {} if self.is_open else {value: code for code, value in enumerate(known)}
-        """Values whose codes no rule or option changes: a short cut for reading one cell."""
+        self.usual_codes: dict[Any, float] = {
+            value: code for code, value in enumerate(known) if value is not None and not self.is_open
+        }
+        """Values whose codes no rule or option changes: a short cut for reading one cell. None may be a null."""
         self.missing_value = missing_value
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
@@ -128,7 +130,9 @@ class Coder:
             distinct, place = np.unique(cells, return_inverse=True)
             return self.code_values(distinct.tolist())[place]
         place = np.searchsorted(values, cells)
-        unmatched = np.where(np.isnan(cells) | (cells == self.missing_value), self.code_values([self.null])[0], UNSEEN)
+        # Among codes NaN is the only way to write a null. Among values it is itself.
+        gap = np.nan if self.rule.tells_none_from_nan and not self.is_text else self.null
+        unmatched = np.where(np.isnan(cells) | (cells == self.missing_value), self.code_values([gap])[0], UNSEEN)
         return np.where(values[place] == cells, codes[place], unmatched)
 
     @prepared_property

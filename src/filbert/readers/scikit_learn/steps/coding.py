@@ -106,14 +106,11 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
     def is_refused(value: Any) -> bool:
         return any(_fold(run, value) is REFUSED for run in runs)
 
-    def was_trained_on(gap: Any) -> bool:
-        """Whether it reaches an encoder as a gap that has a category of its own."""
-        for run in runs:
-            if run and isinstance(last := run[-1], Encode):
-                value = _fold(run[:-1], gap)
-                if last.missing is not None if is_nan(value) else value is None and None in last.numbers:
-                    return True
-        return False
+    def finds_category_nan(value: Any) -> bool:
+        ends = ((run[-1], run[:-1]) for run in runs if run)
+        return any(
+            isinstance(one, Encode) and one.missing is not None and is_nan(_fold(run, value)) for one, run in ends
+        )
 
     steps = list(dict.fromkeys(one for run in runs for one in run))
     encoders, fills = [one for one in steps if isinstance(one, Encode)], [one for one in steps if isinstance(one, Fill)]
@@ -132,7 +129,7 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
         missing_is_error=is_refused(np.nan),
         tells_none_from_nan=tells_none,
         refuser=next((encoder.step for encoder in encoders if encoder.refuses_unseen), "its pipeline"),
-        null_is_none=was_trained_on(None) and not was_trained_on(np.nan),
+        null_is_none=None in seen or finds_category_nan(None),
     )
     is_numeric = all(plain_number(value) is not None for value in known)
     if is_number_too and not is_numeric:

@@ -7,7 +7,7 @@ import numpy as np
 
 from filbert.model.steps.operations import Operation
 from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, dense_holder, from_array, holder_after
-from filbert.readers.scikit_learn.steps.valuewise import Fill, Flag, Gaps, is_nan
+from filbert.readers.scikit_learn.steps.valuewise import Fill, Flag, Gaps, Refuse, is_nan
 from filbert.readers.stored import storable
 
 
@@ -48,5 +48,6 @@ def _with_gaps(step: Any, sheet: Sheet, name: str, trace: Trace, dtype: int | No
     gaps = Gaps(name, values, dtype, rounds_numbers=not is_wide)
     sheet = trace.refusing(sheet, name, "infinite")
     if gaps.refuse_nan:
-        trace.checked += [column.by_value(Flag(gaps)) for column in sheet.columns]
+        refusal = Refuse(Operation("refuse missing", step=name))
+        trace.checked += [column.by_value(refusal).by_value(Flag(gaps)) for column in sheet.columns]
     return sheet, gaps

@@ -49,8 +49,10 @@ class Gaps:
         return not self.hold(np.nan)
 
     def operations(self, kind: str, number_of: NumberOf, *more: float, is_sparse: bool = False) -> list[Operation]:
-        gap = np.nan if self.hold(np.nan) else number_of(self.values[0])
-        refusal = [Operation("refuse missing", step=self.step)] * self.refuse_nan
+        # Among numbers, None has become NaN.
+        is_null = self.hold(np.nan) or self.hold(None)
+        gap = np.nan if is_null else number_of(self.values[0])
+        refusal = [Operation("refuse missing", step=self.step)] * (not is_null)
         # No number is this gap, and NaN has been refused by then, so it matches nothing.
         numbers = (np.nan if gap is None else gap, *more)
         dtype = self.dtype if number_of is plain_number else None
