@@ -82,7 +82,7 @@ def test_the_cpu_kernel_agrees_with_numpy(kind, dtype):
     engine, reference = CpuEngine(ensemble, 2), NumpyEngine(ensemble)
     rows = probing_rows(ensemble, 83, dtype)
     want = reference.shap(rows)
-    for n_rows in (0, 1, 3, 4, 66, 83):
+    for n_rows in (0, 1, shap_plan.FEW_ROWS, shap_plan.FEW_ROWS + 1, 66, 83):
         assert_close(engine.shap(rows[:n_rows]), want[:n_rows])
     assert_close(engine.interactions(rows[:2]), reference.interactions(rows[:2]))
 

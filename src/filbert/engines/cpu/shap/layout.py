@@ -3,15 +3,19 @@
 from typing import NamedTuple
 
 from filbert.engines.cpu.conditions.layout import Conditions
-from filbert.engines.cpu.plans import Float64s, Int32s, Int64s
+from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
 
 VALUES, INTERACTIONS = 0, 1
-SLOT, PREVIOUS, CONDITION, FEATURE, SPLIT_INTEGERS = range(5)
+SLOT, PREVIOUS_SLOT, EDGE, PREVIOUS_EDGE, CONDITION, FEATURE, SPLIT_INTEGERS = range(7)
+"""Of a split: the edge into it and the previous one on its feature, its condition and its place in `used_feature`.
+
+An edge goes by its slot in `by_row.py`, and by its number in `by_point.py`: the edges out of a tree's split `i` are
+`2 * i + 2` and the next. Either way 0 is the root, and stands for no previous edge.
+"""
 
 POINTS = 8
 """Quadrature points are stored and read this many at a time, padded with points of no weight."""
 
-SHARE, LEFT_FRACTION, RIGHT_FRACTION, SPLIT_REALS = range(4)
 RATIO_TAKEN, RATIO_LEFT_OUT, CREDIT_TAKEN, CREDIT_LEFT_OUT, SIDE_FACTORS = range(5)
 
 
@@ -30,16 +34,19 @@ class Shap(NamedTuple):
     split_start: Int64s
     n_splits: int
     integers: Int32s
-    """Per split: its slot, that of the previous edge on its feature, its condition and its place in `used_feature`."""
-    reals: Float64s
-    """Per split: its feature's share so far, and each child's fraction."""
-    child_values: Float64s
-    """(leaf width, splits, 2): each child's value if it is a leaf, else 1."""
+    """(splits in preorder, SPLIT_INTEGERS)"""
+    shares: Float64s
+    """Per split, its feature's share so far."""
+    fractions: Bytes
+    """(splits, 2) floats of the kernel's precision: each child's fraction."""
+    child_values: Bytes
+    """(leaf width, splits, 2) of the same: each child's value if it is a leaf, else 1."""
     n_points: Int32s
     rule_start: Int64s
     points: Float64s
     weights: Float64s
-    block_rows: int
+    few_rows: int
+    """Up to so many rows are explained one by one."""
     most_points: int
     ranks_at: int
     met_at: int
@@ -47,4 +54,5 @@ class Shap(NamedTuple):
     opened_at: int
     factors_at: int
     slabs_at: int
+    edges_at: int
     credits_at: int

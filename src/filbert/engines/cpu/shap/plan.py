@@ -17,6 +17,10 @@ from filbert.engines.cpu.sliced.plan import leaf_ranges
 from filbert.model.ensemble import Ensemble
 from filbert.model.shapley import exact_points, quadrature, trace_paths
 
+FEW_ROWS = 5
+"""Up to so many rows cost less one by one than the smallest block does."""
+EDGE_BYTES = 64
+"""Two vectors, in either precision."""
 MOST_BLOCK_BYTES = 1 << 26
 """A forest so deep that a block's slabs would pass this size is explained row by row."""
 
@@ -32,14 +36,17 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     splits = inner[preorder]
     children = nodes.child[splits, None] + np.arange(2)
     previous = paths.previous[children[:, 0]]
-    slot = 2 * nodes.depth + np.where(paths.parent >= 0, np.arange(ensemble.n_nodes) - nodes.child[paths.parent], 0)
     used_feature, used_of_column = np.unique(ensemble.columns.feature, return_inverse=True)
+    split_start = np.searchsorted(tree_place[preorder], np.arange(ensemble.n_trees + 1))
+    # One more, for the index -1 of no previous edge.
+    slot, edge = np.zeros((2, ensemble.n_nodes + 1), np.int32)
+    slot[children] = 2 * nodes.depth[children] + np.arange(2)
+    edge[children] = 2 * (np.arange(len(splits)) - split_start[tree_place[preorder]] + 1)[:, None] + np.arange(2)
     integers = np.zeros((len(splits) + 1, shap.SPLIT_INTEGERS), np.int32)
-    integers[:-1, shap.SLOT], integers[:-1, shap.PREVIOUS] = slot[splits], np.where(previous >= 0, slot[previous], 0)
-    integers[:-1, shap.CONDITION], integers[:-1, shap.FEATURE] = (
-        condition[preorder],
-        used_of_column[nodes.column[splits]],
-    )
+    integers[:-1, shap.SLOT], integers[:-1, shap.PREVIOUS_SLOT] = slot[splits], slot[previous]
+    integers[:-1, shap.EDGE], integers[:-1, shap.PREVIOUS_EDGE] = edge[splits], edge[previous]
+    integers[:-1, shap.CONDITION] = condition[preorder]
+    integers[:-1, shap.FEATURE] = used_of_column[nodes.column[splits]]
     child_values = np.ones((*children.shape, ensemble.leaf_width))
     child_values[nodes.column[children] < 0] = ensemble.leaves.value[nodes.child[children[nodes.column[children] < 0]]]
 
@@ -53,18 +60,19 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     first_outputs = np.unique(trees.output)
     runs = np.searchsorted(trees.output[order], first_outputs[:, None] + np.arange(2))
     narrow = float32_suffices(ensemble, dtype)
-    n_slots, real_bytes = 2 * (ensemble.max_depth + 1), 4 if narrow else 8
-    row_bytes = n_slots * most_points * real_bytes
-    block_rows = NARROW_ROWS if NARROW_ROWS * row_bytes <= MOST_BLOCK_BYTES else 1
-    _, ranks_at, met_at, follows_at, opened_at, factors_at, slabs_at, credits_at, scratch_bytes = carve(
+    n_slots, real = 2 * (ensemble.max_depth + 1), np.dtype(np.float32 if narrow else np.float64)
+    row_bytes = n_slots * most_points * real.itemsize
+    has_slabs = NARROW_ROWS * row_bytes <= MOST_BLOCK_BYTES
+    _, ranks_at, met_at, follows_at, opened_at, factors_at, slabs_at, edges_at, credits_at, scratch_bytes = carve(
         conditions.TILE_BYTES,
         conditions_plan.n_cut_lists * NARROW_ROWS,
         8 * (conditions_plan.cut_start[-1] + conditions_plan.n_sets + conditions.SPARE_BITMAPS),
         8 * n_slots,
         8 * n_slots,
-        SIDE_FACTORS * row_bytes,
-        block_rows * row_bytes,
-        8 * len(used_feature) * block_rows,
+        SIDE_FACTORS * row_bytes * has_slabs,
+        NARROW_ROWS * row_bytes * has_slabs,
+        EDGE_BYTES * (int(edge.max()) + 1),
+        8 * len(used_feature) * (NARROW_ROWS if has_slabs else POINTS),
     )
     plan = shap.Shap(
         conditions=conditions_plan,
@@ -77,16 +85,17 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         pass_trees=np.repeat(runs, ensemble.leaf_width, axis=0),
         bias=paths.bias,
         divisor=ensemble.response.divisor,
-        split_start=np.searchsorted(tree_place[preorder], np.arange(ensemble.n_trees + 1)),
+        split_start=split_start,
         n_splits=len(splits),
         integers=integers,
-        reals=np.column_stack([np.where(previous >= 0, paths.share[previous], 1), paths.fraction[children]]),
-        child_values=child_values.transpose(2, 0, 1),
+        shares=np.where(previous >= 0, paths.share[previous], 1),
+        fractions=paths.fraction[children].astype(real).ravel().view(np.uint8),
+        child_values=child_values.transpose(2, 0, 1).astype(real, "C").ravel().view(np.uint8),
         n_points=sizes[rule_of_tree],
         rule_start=np.cumsum([0, *(rule.shape[1] for rule in rules)])[rule_of_tree],
         points=points,
         weights=weights,
-        block_rows=block_rows,
+        few_rows=FEW_ROWS if has_slabs else NARROW_ROWS,
         most_points=most_points,
         ranks_at=ranks_at,
         met_at=met_at,
@@ -94,6 +103,7 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         opened_at=opened_at,
         factors_at=factors_at,
         slabs_at=slabs_at,
+        edges_at=edges_at,
         credits_at=credits_at,
     )
     return Program(kernels.SHAP_FLOAT32 if narrow else kernels.SHAP_FLOAT64, PackedPlan(plan), scratch_bytes)
