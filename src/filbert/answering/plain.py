@@ -52,7 +52,7 @@ class Answering:
             values = engine.interactions(to_host(engine, rows))
             return like(engine, rows, self.model.features.credited(values, pairs=True))
 
-        return self._run(X, None, of_block)
+        return self._run(X, None, of_block, explains=True)
 
     def explained(self, X: Any, base_margin: Any, digest: Digest | None) -> Array:
         def digested(engine: Engine, rows: Array, base: Array | None) -> Array:
@@ -62,7 +62,7 @@ class Answering:
             classes = partial(self._tie_breaker.class_indexes, engine, rows, base, self.model.answers.decision)
             return like(engine, rows, digest(to_host(engine, values), lambda: to_host(engine, classes())))
 
-        return self._run(X, base_margin, digested)
+        return self._run(X, base_margin, digested, explains=True)
 
     def scores(self, X: Any, form: int, base_margin: Any) -> Array:
         # The common case comes first and inline: for one row it takes as long as the trees do.

@@ -1,7 +1,9 @@
 """Takes a caller's rows, wherever they lie and whatever holds them, to an engine and back."""
 
+import logging
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -11,14 +13,21 @@ from filbert.engines.placement import device_of, is_on_device, to_float64
 from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError, InputError
 from filbert.inputs import read_base_margin, row_blocks
+from filbert.inputs.blocks import Blocks
+from filbert.inputs.sparse import is_sparse
 from filbert.model import Model
 from filbert.model.features import FLOATS
-from filbert.process.preparing import PREPARING
+from filbert.process.preparing import PREPARING, prepared_property
+
+if TYPE_CHECKING:
+    from filbert.engines.cpu.sparse.reader import SparseReader
 
 BlockFunction = Callable[[Engine, Array, Array | None], Array]
 """Answers one block of engine-ready rows, given their base margins."""
 
 Result = TypeVar("Result")
+
+logger = logging.getLogger("filbert")
 
 
 class Runner:
@@ -31,14 +40,23 @@ class Runner:
         self.direct_shape = (model.features.n_inputs,) if model.features.takes_matrices_as_they_are else None
         """The shape of a row that an engine can read as it is, if any can."""
 
-    def run(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
+    def run(self, X: Any, base_margin: Any, function: BlockFunction, explains: bool = False) -> Array:
+        """A function that `explains` answers for every feature, and so always gets whole rows."""
         if is_on_device(X):
             return self._run_on_device(X, base_margin, function)
-        n_rows, blocks = row_blocks(X, self._compiled_model)
+        if type(X) is not np.ndarray and is_sparse(X) and not explains and (reader := self._sparse_reader):
+            try:
+                return self._gather(reader.blocks(X), base_margin, partial(function, reader.engine))
+            except EngineUnusableError as error:
+                self._give_up_on_sparse_kernels(error)
+        return self._gather(row_blocks(X, self._compiled_model), base_margin, partial(self.attempt, function))
+
+    def _gather(self, read: tuple[int, Blocks], base_margin: Any, answer: Callable[[Array, Any], Array]) -> Array:
+        n_rows, blocks = read
         base = None if base_margin is None else self._read_base_margin(base_margin, n_rows)
         out, done = None, 0
         for rows in blocks:
-            part = self.attempt(function, rows, None if base is None else base[done : done + len(rows)])
+            part = answer(rows, None if base is None else base[done : done + len(rows)])
             if len(part) == n_rows:
                 return part
             if out is None:
@@ -71,6 +89,23 @@ class Runner:
     def widened(self, rows: Array) -> Array:
         """A matrix as float64 that reaches the same leaves, and so gives an answer with all its digits."""
         return self.model.features.keep_missing(to_float64(self.engine, rows), rows.dtype)
+
+    @prepared_property
+    def _sparse_reader(self) -> "SparseReader | None":
+        """Even beside a GPU, which would have to be sent every absent cell."""
+        ensemble, has_kernels = self.model.ensemble, "cpu" in self.choice.names and self.engine.name != "numpy"
+        if has_kernels and self.direct_shape and ensemble.max_depth and ensemble.leaves.linear is None:
+            from filbert.engines.cpu.sparse.reader import SparseReader
+
+            try:
+                return SparseReader(self.model, self.engine, self.choice.threads)
+            except EngineUnusableError as error:
+                self._give_up_on_sparse_kernels(error)
+        return None
+
+    def _give_up_on_sparse_kernels(self, error: EngineUnusableError) -> None:
+        logger.warning("reading sparse rows at their full width: %s", error)
+        self._sparse_reader = None
 
     def _run_on_device(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
         engine = device_of(self.engine)

@@ -13,7 +13,7 @@ from filbert.inputs.blocks import Blocks, rows_per_block
 from filbert.inputs.matrices import holds_raw_categories, matrix_blocks, read_base_margin, to_matrix
 from filbert.inputs.names import match_columns
 from filbert.inputs.records import record_blocks, records_as_columns
-from filbert.inputs.sparse import sparse_blocks
+from filbert.inputs.sparse import is_sparse, sparse_blocks
 from filbert.model import Model
 from filbert.model.features import FLOATS
 from filbert.process.preparing import Prepared
@@ -37,8 +37,7 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
             return len(source), record_blocks(source, model)
         # Only whole columns can show which of them have categories.
         source = records_as_columns(source, model.features)
-    # Whoever passes a library's object has imported that library, so it is never imported here.
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source):
+    if is_sparse(source):
         return source.shape[0], sparse_blocks(source, model)
     if not _is_frame(source):
         if hasattr(type(source), "columns") and (model.features.names or model.features.categories):

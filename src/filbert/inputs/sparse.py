@@ -1,8 +1,10 @@
 """SciPy's sparse matrices as engine-ready blocks."""
 
+import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.faults import derived
@@ -11,19 +13,39 @@ from filbert.model import Model
 from filbert.model.ensemble import ZERO_BAND
 
 
+def is_sparse(source: Any) -> bool:
+    # Whoever passes a library's object has imported that library, so it is never imported here.
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
+
+
+def as_csr(matrix: Any, model: Model) -> Any:
+    check_matrix(matrix, model.features.n_inputs, REAL_KINDS)
+    return matrix.tocsr()
+
+
+def absent_value(model: Model) -> float:
+    return np.nan if model.features.absent_is_missing else 0.0
+
+
+def stored_values(data: NDArray[Any], model: Model) -> NDArray[Any]:
+    """Floats that, in a dense matrix, the model reads as it does these in a sparse one."""
+    values = model.features.matrix_as_floats(data)
+    if model.features.stored_cells_skip_zero_band:
+        # Of all tiny values, only this one then takes another branch than zero does.
+        at_edge = values == -ZERO_BAND
+        if at_edge.any() and not model.ensemble.columns.zero_is_missing.any():
+            return np.where(at_edge, np.nextafter(values, values.dtype.type(-1)), values)
+    return values
+
+
 def sparse_blocks(matrix: Any, model: Model) -> Blocks:
-    n_features, rules = model.features.n_inputs, model.features
-    check_matrix(matrix, n_features, REAL_KINDS)
-    matrix = matrix.tocsr()
-    absent = np.nan if rules.absent_is_missing else 0.0
+    """Rows at their full width. `engines/cpu/sparse` reads less, where it can."""
+    matrix, rules, absent = as_csr(matrix, model), model.features, absent_value(model)
     dense, dtypes = None, column_dtypes(matrix, model)
     for rows in block_slices(matrix.shape[0], rules.widest):
         part = matrix[rows]
         part.sum_duplicates()
-        values = model.features.matrix_as_floats(part.data)
-        if rules.stored_cells_skip_zero_band and not model.ensemble.columns.zero_is_missing.any():
-            # Of all tiny values, only this one then takes another branch than zero does.
-            values = np.where(values == -ZERO_BAND, np.nextafter(values, values.dtype.type(-1)), values)
+        values = stored_values(part.data, model)
         if rules.derivation is not None:
             # The sign tells a stored zero from an absent cell.
             values = np.where(values == 0, values.dtype.type(-0.0), values)

@@ -13,10 +13,12 @@ ANSWERS = "answers.kernel.answers_kernel"
 DIRECT = "direct.kernel.direct_kernel"
 COUNTERS = "counters.kernel.counters_kernel"
 HASHES = "counters.city_hash.hashes_kernel"
+SELECTING = "sparse.selecting.selecting_kernel"
+SPARSE = "sparse.kernel.sparse_kernel"
 SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
-KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT, COUNTERS, HASHES)
+KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT, COUNTERS, HASHES, SELECTING, SPARSE)
 
 _MOST_COMPILERS = 8
 """Each takes about 300 MB."""

@@ -1,0 +1,1 @@
+"""Sparse rows, read only in the columns that splits read."""

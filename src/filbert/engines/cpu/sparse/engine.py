@@ -1,0 +1,61 @@
+"""The engine for the sparse walk."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.class_rule import Classes, ClassRule
+from filbert.engines.cpu.costs import WORK_BETWEEN_SIGNALS, WORK_PER_THREAD
+from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.sparse.layout import BLOCK_ROWS
+from filbert.engines.cpu.sparse.plan import sparse_program
+from filbert.engines.protocol import MARGIN, PAIR
+from filbert.model.ensemble import Doubles, Ensemble, Ints
+from filbert.process.preparing import Prepared
+
+
+def walk_work(ensemble: Ensemble) -> float:
+    """About the nanoseconds that the walk takes for a row."""
+    return float(ensemble.trees.depth.sum()) + 2 * ensemble.n_trees * ensemble.leaf_width
+
+
+class SparseEngine:
+    """The part of an Engine that needs only leaves.
+
+    Its rows are not cells, but 16 bytes each that tell the kernel where the cells are. They are viewed as floats, so
+    that they have the dtype of the answers and can be picked from, as any engine's rows can.
+    """
+
+    name = "cpu"
+
+    def __init__(self, ensemble: Ensemble, absent: float, threads: int) -> None:
+        self._ensemble, self._threads, self._row_work = ensemble, threads, walk_work(ensemble)
+        self._programs: Prepared[np.dtype[Any], Program] = Prepared(
+            lambda dtype: sparse_program(ensemble, absent, dtype)
+        )
+
+    def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
+        out = np.empty((len(rows), 2 if form == PAIR else self._ensemble.n_outputs), rows.dtype)
+        return self._run(rows, form, base_margin, out)
+
+    def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
+        return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
+
+    def leaves(self, rows: NDArray[Any]) -> Ints:
+        return self._ensemble.leaves.number.take(self._leaf_indexes(rows))
+
+    def per_tree(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return self._ensemble.leaves.value.take(self._leaf_indexes(rows), axis=0).astype(rows.dtype, copy=False)
+
+    def _leaf_indexes(self, rows: NDArray[Any]) -> Ints:
+        return self._run(rows, LEAVES, None, np.empty((len(rows), self._ensemble.n_trees), np.int32))
+
+    def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> NDArray[Any]:
+        n_threads = max(
+            1, min(self._threads, len(rows) // BLOCK_ROWS, int(len(rows) * self._row_work / WORK_PER_THREAD))
+        )
+        rows_per_call = n_threads * (BLOCK_ROWS + int(WORK_BETWEEN_SIGNALS / self._row_work))
+        self._programs[rows.dtype].run_scheduled(rows, form, base, out, n_threads, rows_per_call)
+        return out

@@ -1,0 +1,73 @@
+"""Packs an Ensemble for the sparse walk."""
+
+from typing import Any
+
+import numpy as np
+
+from filbert.engines.cpu.keys import plan_cells, threshold_keys
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.response.plan import plan_response
+from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, SparseWalk
+from filbert.model.ensemble import Bools, Ensemble, Offsets
+
+MOST_STEPS_AT_ONCE = 10
+MOST_COMPACT_FIELD = 0xFFFF
+
+
+def can_walk(ensemble: Ensemble) -> bool:
+    """It reads every column alike, as a number."""
+    return not ensemble.columns.categorical.any() and len(np.unique(ensemble.columns.zero_is_missing)) == 1
+
+
+def sparse_program(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> Program:
+    nodes, cells, is_leaf = ensemble.nodes, plan_cells(ensemble, dtype), ensemble.nodes.column < 0
+    largest_field = max(2 * cells.n_columns, np.diff(ensemble.trees.start).max())
+    is_compact = not cells.wide_keys and largest_field <= MOST_COMPACT_FIELD
+    key_type, half_type = ("i4", "u2") if is_compact else ("i8", "i4")
+    lowest, last = np.iinfo(key_type).min, np.iinfo(key_type).max
+    is_missing = np.isnan(absent) or absent == cells.missing_value or ensemble.columns.zero_is_missing[0]
+    absent_keys = np.array([lowest, last, lowest] if is_missing else [0, 0, lowest])
+
+    packed = np.zeros(ensemble.n_nodes, [("key", key_type), ("place", half_type), ("distance", half_type)])
+    packed["key"] = np.where(is_leaf, nodes.child, threshold_keys(nodes.threshold, wide=not is_compact))
+    packed["place"] = np.where(is_leaf, 2 * cells.n_columns, nodes.column + nodes.missing_right * cells.n_columns)
+    splits = _in_chains(ensemble, absent_keys[packed["place"] // cells.n_columns] >= packed["key"])
+    # Each tree's root is followed by its splits' children, in pairs.
+    left = 2 * np.arange(len(splits)) + ensemble.node_trees()[splits] + 1
+    position = np.arange(ensemble.n_nodes)
+    position[nodes.child[splits]], position[nodes.child[splits] + 1] = left, left + 1
+    packed["distance"][splits] = left - position[splits]
+    packed[position] = packed.copy()
+
+    _, keys_at, nodes_at, trees_at, leaves_at, scratch_bytes = carve(
+        8 * BLOCK_ROWS * ensemble.n_outputs, 8 * (2 * cells.n_columns + 1), *[4 * ensemble.n_trees] * 3
+    )
+    plan = SparseWalk(
+        cells=cells,
+        response=plan_response(ensemble, dtype),
+        is_compact=is_compact,
+        absent_keys=absent_keys,
+        nodes=packed.view(np.uint8),
+        n_trees=ensemble.n_trees,
+        roots=ensemble.trees.start[:-1],
+        steps_at_once=min(ensemble.max_depth, MOST_STEPS_AT_ONCE),
+        tree_output=ensemble.trees.output,
+        leaf_width=ensemble.leaf_width,
+        leaf_values=ensemble.leaves.value,
+        keys_at=keys_at,
+        nodes_at=nodes_at,
+        trees_at=trees_at,
+        leaves_at=leaves_at,
+    )
+    return Program(kernels.SPARSE, PackedPlan(plan), scratch_bytes)
+
+
+def _in_chains(ensemble: Ensemble, absent_right: Bools) -> Offsets:
+    """The inner nodes, each followed by the one that an absent cell leads to. A sparse row mostly walks such chains."""
+    head = np.arange(ensemble.n_nodes)
+    for level, left in ensemble.split_levels():
+        head[left + absent_right[level]] = head[level]
+    inner = np.flatnonzero(ensemble.nodes.column >= 0)
+    return inner[np.argsort(head[inner], kind="stable")]

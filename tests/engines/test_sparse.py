@@ -1,0 +1,144 @@
+"""Sparse rows on the CPU engine, which reads only the columns that splits read."""
+
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pytest
+import scipy.sparse
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
+
+import filbert
+from filbert.engines.cpu.sparse import reader
+from filbert.errors import EngineUnusableError
+from filbert.forest import Forest
+from filbert.model import Model
+from qa.support.cases import trained
+from qa.support.cases.case import compare
+from qa.support.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble
+from tests.engines.kernels import assert_close
+
+
+@pytest.fixture(params=["narrow matrix", "walk"])
+def way(request, monkeypatch):
+    monkeypatch.setattr(reader, "COLUMN_WORK", 1e9 if request.param == "walk" else 0)
+    monkeypatch.setattr(reader, "CACHED_BYTES", 1)
+    return request.param
+
+
+def thinned(rows, seed=0):
+    """Half the cells are stored, zeros and NaN among them, in no order."""
+    rng = np.random.default_rng(seed)
+    columns = rng.random(rows.shape).argsort(axis=1)
+    is_kept = rng.random(rows.shape) < rng.random((len(rows), 1))
+    values, pointers = np.take_along_axis(rows, columns, 1), np.append(0, is_kept.sum(axis=1).cumsum())
+    return scipy.sparse.csr_array((values[is_kept], columns[is_kept], pointers), rows.shape)
+
+
+def wide_pair(seed=0):
+    model = Model.around(random_ensemble(seed, n_features=900))
+    return Forest(model, "cpu", 1), Forest(model, "numpy"), thinned(probing_rows(model.ensemble, 30))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", [*KINDS, "zero_missing_in_all_plain"])
+def test_random_forests_agree_with_the_numpy_engine(way, kind, dtype):
+    ensemble = ensemble_of_kind(kind.removeprefix("zero_missing_in_all_"))
+    if kind.startswith("zero_missing_in_all_"):
+        columns = replace(ensemble.columns, zero_is_missing=~ensemble.columns.zero_is_missing)
+        ensemble = replace(ensemble, columns=columns)
+    rows = thinned(probing_rows(ensemble, 150 if ensemble.n_features > 100 else 1100, dtype))
+    base = np.random.default_rng(0).standard_normal((rows.shape[0], ensemble.n_outputs))
+    for absent_is_missing in (False, True):
+        model = Model.around(ensemble)
+        model = replace(model, features=replace(model.features, absent_is_missing=absent_is_missing))
+        forest, reference = Forest(model, "cpu", 2), Forest(model, "numpy")
+        assert_array_equal(forest.apply(rows), reference.apply(rows))
+        assert_close(forest.predict_value(rows, base_margin=base), reference.predict_value(rows, base_margin=base))
+        for few in (rows[:0], rows[:1], rows[:70]):
+            assert_close(forest.predict_margin(few), reference.predict_margin(few))
+            assert_close(forest.predict_per_tree(few), reference.predict_per_tree(few))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("xgb_binary", "xgb_sparse_training", "xgb_missing_tenth", "lgb_multiclass", "lgb_zero_as_missing"),
+        *("lgb_categorical", "sk_boosted_multiclass", "sk_isolation", "cat_nan_above"),
+    ],
+)
+def test_answers_are_the_librarys(way, name, dtype):
+    case = trained(name)
+    rows = scipy.sparse.csr_matrix(case.rows(dtype))
+    rows.data[::11] = 0
+    compare(filbert.load(case.source, "cpu"), rows, case.answers(rows))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(4, random_state=0),
+        IsolationForest(n_estimators=5, random_state=0),
+        lightgbm.LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1),
+        xgboost.XGBClassifier(n_estimators=5, max_depth=2, n_jobs=1),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_counts_of_words_get_the_librarys_labels_even_where_votes_tie(way, estimator):
+    rng = np.random.default_rng(0)
+    places = np.arange(900).repeat(12), rng.zipf(1.3, 900 * 12) % 2000
+    words = scipy.sparse.csr_matrix((np.ones(900 * 12, np.float32), places), (900, 2000))
+    forest = filbert.load(estimator.fit(words[:300], rng.integers(3, size=300)), "cpu")
+    for rows in (words, words.tocsc(), words.tocoo(), words.astype(np.int64)):
+        assert_array_equal(forest.predict(rows), estimator.predict(words))
+    assert forest._runner._sparse_reader._walks == (way == "walk")
+
+
+def test_explanations_have_a_value_for_every_column(way):
+    forest, reference, rows = wide_pair()
+    assert_close(forest.shap_values(rows), reference.shap_values(rows))
+    assert_close(forest.shap_interaction_values(rows[:1]), reference.shap_interaction_values(rows[:1]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, bool])
+def test_repeated_cells_add_up_and_are_left_alone(way, dtype):
+    forest, reference, rows = wide_pair()
+    values = np.random.default_rng(0).integers(-2, 3, 2 * rows.nnz).astype(dtype)
+    twice = scipy.sparse.csr_array((values, rows.indices.repeat(2), 2 * rows.indptr), rows.shape)
+    assert_array_equal(forest.apply(twice), reference.apply(twice.toarray()))
+    assert twice.nnz == 2 * rows.nnz
+
+
+@pytest.mark.parametrize(
+    ("part", "place", "value"),
+    [("indices", 3, 900), ("indices", 3, -1), ("indices", 3, 2**32), ("indptr", 4, 10**9), ("indptr", -1, 10**9)],
+)
+def test_a_damaged_matrix_is_refused(part, place, value):
+    forest, _, rows = wide_pair()
+    setattr(rows, part, getattr(rows, part).astype(np.int64 if value == 2**32 else np.int32))
+    getattr(rows, part)[place] = value
+    with pytest.raises(filbert.InputError, match="damaged sparse matrix"):
+        forest.predict(rows)
+
+
+@pytest.mark.parametrize("module", ["reader", "engine"])
+def test_a_kernel_that_does_not_compile_costs_only_speed(module, monkeypatch, caplog):
+    def refuse(*_):
+        raise EngineUnusableError("no compiler")
+
+    name = "load_kernel" if module == "reader" else "sparse_program"
+    monkeypatch.setattr(f"filbert.engines.cpu.sparse.{module}.{name}", refuse)
+    forest, reference, rows = wide_pair()
+    for _ in range(2):
+        assert_allclose(forest.predict(rows), reference.predict(rows), atol=1e-6)
+    assert caplog.text.count("at their full width: no compiler") == 1
+
+
+def test_a_forest_too_large_for_compact_nodes(monkeypatch):
+    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.MOST_COMPACT_FIELD", 100)
+    forest, reference, rows = wide_pair()
+    assert_array_equal(forest.apply(rows), reference.apply(rows))
+    assert forest._runner._sparse_reader._walks
