@@ -171,10 +171,6 @@ class Features:
         """The codes of `values[places]`, for input `place`. An error's message follows the name of the column."""
         return self.settled(place, coder, coder.code_values(values)[places], lambda row: values[places[row]], library)
 
-    def code_cell(self, coder: Coder, value: Any, library: str, place: int) -> float:
-        """The same for one value, which `coder.usual_codes` lacks."""
-        return self.settled(place, coder, coder.code_values([value]), lambda _: value, library).item()
-
     def settled(
         self, place: int, coder: Coder, codes: NDArray[np.float64], value_at: Callable[[int], Any], library: str
     ) -> NDArray[np.float64]:
