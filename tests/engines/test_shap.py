@@ -95,7 +95,8 @@ def test_values_sum_to_the_margin_at_depth_60_and_far_beyond(engine, dtype, n_fe
         ensemble = random_ensemble(1, 2, (depth + 1, depth + 1), max_depth=depth, chain=1, n_features=n_features)
         assert ensemble.max_depth == depth
         rows, explainer = probing_rows(ensemble, 20, dtype), ENGINES[engine](ensemble)
-        assert_close(explainer.shap(rows).sum(axis=2), explainer.scores(rows, MARGIN, None))
+        for batch in (rows, rows[: shap_plan.FEW_ROWS]):
+            assert_close(explainer.shap(batch).sum(axis=2), explainer.scores(batch, MARGIN, None))
 
 
 @each_engine
@@ -115,8 +116,9 @@ def test_a_row_that_follows_sixty_features_shares_its_leaf_equally(engine):
         leaves=replace(chain.leaves, value=on_path[~inner, None].astype(float)),
     )
     row = np.where(on_path[nodes.child[inner] + 1], 1, -1).astype(np.float32)
-    values = ENGINES[engine](chain).shap(np.tile(row, (5, 1)))
-    np.testing.assert_allclose(values[:, 0, :-1], 1 / 60, rtol=2e-5)
+    for n_rows in (1, shap_plan.FEW_ROWS + 1):
+        values = ENGINES[engine](chain).shap(np.tile(row, (n_rows, 1)))
+        np.testing.assert_allclose(values[:, 0, :-1], 1 / 60, rtol=2e-5)
 
 
 def test_a_forest_too_deep_for_blocks_is_explained_row_by_row(monkeypatch):
