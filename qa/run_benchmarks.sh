@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Usage: qa/run_benchmarks.sh [engine] [scaling] [server] [many_models]
+# Usage: qa/run_benchmarks.sh [engine] [sweep] [compilers] [scaling] [server] [many_models]
 #
-# Installs the peers, trains the models and runs the named benchmarks, or all four. Run nothing else meanwhile.
+# Installs the peers, trains the models and runs the named benchmarks, or all. Run nothing else meanwhile.
 # The tables (results.md), the chart (speed.svg) and the raw figures go to a new folder in qa/logs.
 #
 # To measure AVX2 on a processor with AVX-512:
@@ -13,9 +13,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
 show_help_if_asked "$@"
 cd "$ROOT"
 
-(($#)) || set -- engine scaling server many_models
+(($#)) || set -- engine sweep compilers scaling server many_models
 for part in "$@"; do
-  [[ $part =~ ^(engine|scaling|server|many_models)$ ]] || die "unknown benchmark '$part' (see --help)"
+  [[ $part =~ ^(engine|sweep|compilers|scaling|server|many_models)$ ]] || die "unknown benchmark '$part' (see --help)"
 done
 
 start_logs
@@ -30,6 +30,12 @@ for part in "$@"; do
     # The Python backends that filbert is timed against need NumPy 1.
     set_up_numpy1_environment
     step "$part" .venv-numpy1/bin/python -m "qa.benchmarks.$part" --output "$results/$part.json"
+  elif [[ $part == compilers ]]; then
+    need_system_packages gcc
+    sync_environment "$ROOT/.venv-compilers" --group examples
+    # lleaves needs the pass manager that llvmlite 0.45 dropped.
+    "$UV" pip install --quiet --python .venv-compilers lleaves==1.3.0 tl2cgen==1.0.0 'llvmlite<0.45' 'numba<0.62'
+    step "$part" env OMP_NUM_THREADS=1 .venv-compilers/bin/python -m qa.benchmarks.compilers "$results/$part.json"
   else
     step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part" "$results/$part.json"
   fi

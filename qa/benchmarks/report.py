@@ -16,8 +16,17 @@ from filbert.benchmark.peers import TRAINING_LIBRARY
 from filbert.engines.cpu.simd.target import TARGET
 from filbert.process.cores import usable_cores
 
-SHORT_NAMES = {TRAINING_LIBRARY: "library", "nvForest": "nvForest", "oneDAL": "oneDAL", "ONNX Runtime": "ONNX"}
-PACKAGES = ("numba", "xgboost-cpu", "lightgbm", "scikit-learn", "nvforest-cu13", "scikit-learn-intelex", "onnxruntime")
+SHORT_NAMES = {TRAINING_LIBRARY: "library", "ONNX Runtime": "ONNX"}
+PACKAGES = (
+    "numba",
+    "xgboost-cpu",
+    "lightgbm",
+    "catboost",
+    "scikit-learn",
+    "nvforest-cu13",
+    "scikit-learn-intelex",
+    "onnxruntime",
+)
 
 
 def table(header, rows):
@@ -48,7 +57,7 @@ def grid(cells, text):
 def engine_sections(cells):
     def text(cell):
         (peer, name), own = best_peer(cell), cell["timings"]["filbert"]["p50"]
-        return f"**{ratio(cell):.1f}x** ({microseconds(own)} / {microseconds(peer)} {SHORT_NAMES[name]})"
+        return f"**{ratio(cell):.1f}x** ({microseconds(own)} / {microseconds(peer)} {SHORT_NAMES.get(name, name)})"
 
     for kind in dict.fromkeys(cell["kind"] for cell in cells):
         chosen = [cell for cell in cells if cell["kind"] == kind]
@@ -56,6 +65,16 @@ def engine_sections(cells):
         remarks = {f"- {c['model']}: {name} {remark}.\n": 0 for c in chosen for name, remark in c["remarks"].items()}
         summary = f"Geometric mean {geometric_mean(ratios):.1f}x; worst {min(ratios):.1f}x."
         yield f"## {kind}\n\n{summary}\n\n{grid(chosen, text)}\n{''.join(remarks)}"
+
+
+def sweep_sections(cells):
+    ratios = list(map(ratio, cells))
+    summary = (
+        f"{len(cells):,} calls. Geometric mean {geometric_mean(ratios):.1f}x; {sum(r < 1 for r in ratios)} slower."
+    )
+    keys, weakest = ("library", "shape", "holder", "method", "rows"), sorted(cells, key=ratio)[:30]
+    rows = ([*map(cell.get, keys), f"{ratio(cell):.1f}x"] for cell in weakest)
+    yield f"## The weakest calls, beside the training library\n\n{summary}\n\n{table([*keys, 'ratio'], rows)}"
 
 
 def scaling_sections(results):
@@ -139,8 +158,15 @@ def main(name):
         f"# Benchmarks\n\n{machine}. Python {platform.python_version()}, {packages}.\n\n"
         "Cells give the ratio, then filbert's and the fastest peer's median microseconds a call.\n"
     ]
-    parts = {"engine": engine_sections, "scaling": scaling_sections, "server": server_sections}
-    for part, describe in (parts | {"many_models": many_models_sections}).items():
+    parts = {
+        "engine": engine_sections,
+        "sweep": sweep_sections,
+        "compilers": engine_sections,
+        "scaling": scaling_sections,
+        "server": server_sections,
+        "many_models": many_models_sections,
+    }
+    for part, describe in parts.items():
         if (path := folder / f"{part}.json").exists():
             results = json.loads(path.read_text())
             sections += describe(results)
