@@ -19,7 +19,7 @@ def prepare(folder):
     copy = shutil.copytree(package, folder / package.name)
     native_library.build_library(["gcc"], copy / native_library.LIBRARY.relative_to(package), FLAGS)
     # The sanitizer must come first in a program that was built without it, and find C++'s exceptions there.
-    preloaded = [_path_of("libasan.so"), _path_of("libstdc++.so.6")]
+    preloaded = [_path_of("libasan.so"), _path_of("libstdc++.so.6"), _early_start(folder)]
     return {
         "PYTHONPATH": str(folder),
         "LD_PRELOAD": ":".join(preloaded),
@@ -28,6 +28,14 @@ def prepare(folder):
         # The structs that Python owns are then checked too.
         "PYTHONMALLOC": "malloc",
     }
+
+
+def _early_start(folder):
+    """One of Triton's libraries would start the sanitizer from within `newlocale`, and so spoil the locale's lock."""
+    library = str(folder / "early.so")
+    command = ["gcc", "-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst", "-xc", "/dev/null", "-o", library]
+    subprocess.run(command, check=True)
+    return library
 
 
 def _path_of(library):
