@@ -23,7 +23,7 @@ def sources(name):
     shape, dtype = FORESTS[name]
     explainable = random_ensemble(0, **{**shape, "linear": False})
     ensemble = random_ensemble(0, **shape)
-    response = dataclasses.replace(ensemble.response, sums_in_float32=name == "plain")
+    response = dataclasses.replace(ensemble.response, sums_in_float32=name == "plain", adds_base_last=name != "plain")
     predicting = pack_forest(dataclasses.replace(ensemble, response=response), np.dtype(dtype))
     return predicting.source, pack_for_shap(explainable, np.dtype(dtype)).source
 

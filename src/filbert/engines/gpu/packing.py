@@ -10,7 +10,7 @@ from filbert.engines.gpu.launch_configs import Outline
 from filbert.engines.gpu.sources import PREDICT_FILES, module_source
 from filbert.engines.gpu.splits import Splits
 from filbert.engines.gpu.tables import Fields, Packed, struct_for
-from filbert.model.ensemble import Ensemble, Offsets, ragged_take
+from filbert.model.ensemble import Ensemble, Offsets, ragged_take, starts_of
 
 _BUNDLE = 4
 _COLUMN_BITS, _OFFSET_BITS = 12, 18
@@ -45,6 +45,8 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
         "output_start": np.searchsorted(bundle_output, np.arange(ensemble.n_outputs + 1)).astype(np.uint32),
         "tree_root": tree_root,
         "tree_output": ensemble.trees.output.astype(np.uint32),
+        "by_output": np.argsort(ensemble.trees.output, kind="stable").astype(np.uint32),
+        "tree_start": starts_of(np.bincount(ensemble.trees.output, minlength=ensemble.n_outputs)).astype(np.uint32),
         "terms": terms,
         "values": values,
         "numbers": ensemble.leaves.number,

@@ -39,6 +39,7 @@ inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline unsigned min(unsigned x, unsigned y) { return x < y ? x : y; }
+inline unsigned max(unsigned x, unsigned y) { return x > y ? x : y; }
 #define offsetof __builtin_offsetof
 #define exp __builtin_exp
 #define expf __builtin_expf

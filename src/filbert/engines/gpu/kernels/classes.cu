@@ -93,19 +93,26 @@ INLINE void add_in_order(const Forest& forest, const Batch& batch, i64 row, u32 
   for (u32 start = 0; start < forest.n_trees; start += blockDim.x) {
     const u32 count = min(blockDim.x, forest.n_trees - start);
     if (threadIdx.x < count) {
-      u32 leaf = forest.tree_root[start + threadIdx.x];
+      u32 leaf = forest.tree_root[VECTOR_LEAVES ? start + threadIdx.x : forest.by_output[start + threadIdx.x]];
       walk<1>(forest.reader, forest.nodes, DirectRow{cells_of(forest, batch, row)}, &leaf);
       posted[threadIdx.x] = VECTOR_LEAVES ? leaf : forest.values[leaf];
     }
     __syncthreads();
     for (u32 output = threadIdx.x; output < response.n_outputs; output += blockDim.x) {
       LibrarySum total = LibrarySum(margins(output, tile_row));
+#if VECTOR_LEAVES
 #pragma unroll 4
       for (u32 i = 0; i < count; ++i) {
         const u32 k = output - forest.tree_output[start + i];
-        const double term = VECTOR_LEAVES ? forest.values[u64(posted[i]) * forest.width + min(k, forest.width - 1)] : posted[i];
+        const double term = forest.values[u64(posted[i]) * forest.width + min(k, forest.width - 1)];
         total += k < forest.width ? LibrarySum(term) : 0;
       }
+#else
+      // The trees come by output, so each thread passes only its own.
+      const u32 stop = min(start + count, forest.tree_start[output + 1]);
+#pragma unroll 4
+      for (u32 i = max(start, forest.tree_start[output]); i < stop; ++i) total += LibrarySum(posted[i - start]);
+#endif
       margins(output, tile_row) = total;
     }
     __syncthreads();

@@ -44,6 +44,8 @@ struct Forest {
   const u32* output_start;   // the first bundle of each output, and the end of the last
   const u32* tree_root;      // in the model's own order
   const u32* tree_output;    // likewise
+  const u32* by_output;      // the trees by output, and each output's in the model's order
+  const u32* tree_start;     // where each output begins among those, and where the last ends
   const Sum* terms;          // (leaves, width) values, in Response units
   const double* values;      // the same, as the model has them
   const int* numbers;
