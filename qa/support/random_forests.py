@@ -88,7 +88,8 @@ def probing_rows(ensemble, n_rows, dtype=np.float32, seed=0):
         if ensemble.columns.categorical[column]:
             near = rng.integers(-2, top_category + 4, n_rows) + rng.choice([0, 0, 0.5], n_rows)
         else:
-            near = rng.choice(ensemble.nodes.threshold[ensemble.nodes.column == column], n_rows)
+            thresholds = ensemble.nodes.threshold[ensemble.nodes.column == column]
+            near = rng.choice(thresholds if len(thresholds) else [0.0], n_rows)
         rows[:, feature] = np.where(rng.random(n_rows) < 0.7, near, rows[:, feature])
     special = [*AWKWARD, np.nan, np.nan, np.nan, ensemble.reading.missing_value]
     rows = np.where(rng.random(shape) < 0.12, rng.choice(special, shape), rows)

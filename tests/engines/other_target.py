@@ -64,11 +64,13 @@ def assemble(text, are_integers, name):
 
 def check_sliced_kernel():
     from qa.support.random_forests import ensemble_of_kind
-    from tests.engines.kernels import PLAIN_KINDS, check_kernel
+    from tests.engines.kernels import PLAIN_KINDS, check_kernel, symmetric_ensemble
 
     for kind in PLAIN_KINDS:
         for dtype in (np.float32, np.float64):
             check_kernel("sliced", ensemble_of_kind(kind), dtype, (7, 577))
+    for depth in (3, 5, 6, 7, 9):
+        check_kernel("sliced", symmetric_ensemble(0, depth, n_trees=9), np.float32, (7, 577))
     print(target.TARGET.name)
 
 

@@ -65,7 +65,8 @@ def test_kernels_agree_with_numpy_on_random_forests(seed, dtype, n_rows, options
         ({}, np.float32, walk.COMPACT),
         ({"n_categorical": 2, "n_categories": 20}, np.float32, walk.COMPACT_MASKS),
         ({}, np.float64, walk.WIDE),
-        ({"n_categorical": 2, "n_categories": 200}, np.float32, walk.WIDE_TABLES),
+        ({"n_categorical": 2, "n_categories": 200}, np.float32, walk.COMPACT_MASKS),
+        ({"n_categorical": 2, "n_categories": 200}, np.float64, walk.WIDE_TABLES),
         ({"n_features": 60_000, "n_trees": 50, "n_leaves": (1000, 1000), "n_thresholds": 1}, np.float32, walk.WIDE),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.placement import like, to_host
-from filbert.engines.protocol import MARGIN, Array, Engine
+from filbert.engines.protocol import MARGIN, PAIR, Array, Engine, RowCall
 from filbert.engines.runner import Runner
 from filbert.engines.ties import TieBreaker
 from filbert.errors import EngineUnusableError
@@ -18,6 +18,11 @@ from filbert.model.features import FLOATS
 Digest = Callable[[NDArray[Any], Callable[[], NDArray[Any]]], NDArray[Any]]
 """Reduces a block's SHAP values, given a way to its class indexes. All are on the host."""
 
+_LABELS = PAIR + 1
+"""Asked for, like the forms of scores."""
+_READABLE = 0x101
+"""NumPy's flags for a C-contiguous array and an aligned one."""
+
 
 class Answering:
     """Takes rows as a caller has them, and answers where they lie."""
@@ -25,6 +30,10 @@ class Answering:
     def __init__(self, runner: Runner, tie_breaker: TieBreaker) -> None:
         self.model, self._runner, self._run, self._tie_breaker = runner.model, runner, runner.run, tie_breaker
         self._plain_shape = runner.direct_shape if runner.model.answers.adjustment is None else None
+        self._row_shape = None if self._plain_shape is None else (1, *self._plain_shape)
+        self._row_calls: list[dict[np.dtype[Any], RowCall | None]] = [{} for _ in range(_LABELS + 1)]
+        classes = runner.model.answers.classes
+        self._lone_classes = classes[0] if len(classes) == 1 else None
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         if self.model.features.derivation is not None:
@@ -35,8 +44,17 @@ class Answering:
             self._runner.attempt(self._tie_breaker.warm_up, dtype)
 
     def labelling(self) -> tuple[Callable[..., Array], Callable[..., Array]]:
-        """`run` and `function`, such that `run(X, base_margin, function)` gives labels with no call in between."""
-        return self._run, self._tie_breaker.labels
+        """`run` and `function`, such that `run(X, base_margin, function)` gives labels."""
+        return self._run_for_labels, self._tie_breaker.labels
+
+    def _run_for_labels(self, X: Any, base_margin: Any, function: Callable[..., Array]) -> Array:
+        if type(X) is np.ndarray and X.shape == self._row_shape and base_margin is None:
+            call = self._row_calls[_LABELS].get(X.dtype) or self._row_call(_LABELS, X.dtype)
+            if call and self._lone_classes is not None and X.flags.num & _READABLE == _READABLE:
+                index = call(X)
+                if index is not None:
+                    return self._lone_classes[index]
+        return self._run(X, base_margin, function)
 
     def class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
         return self._run(X, base_margin, partial(self._tie_breaker.class_indexes, decision=decision))
@@ -65,17 +83,30 @@ class Answering:
         return self._run(X, base_margin, digested, explains=True)
 
     def scores(self, X: Any, form: int, base_margin: Any) -> Array:
-        # The common case comes first and inline: for one row it takes as long as the trees do.
-        if type(X) is np.ndarray and base_margin is None and X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
-            flags, engine = X.flags, self._runner.engine
-            if flags.c_contiguous and flags.aligned:
+        # The common cases come first and inline: for one row they take as long as the trees do.
+        if type(X) is np.ndarray and base_margin is None and X.flags.num & _READABLE == _READABLE:
+            if X.shape == self._row_shape and (
+                call := self._row_calls[form].get(X.dtype) or self._row_call(form, X.dtype)
+            ):
+                return call(X)
+            if X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
+                engine = self._runner.engine
                 try:
                     return engine.scores(X, form, None)
                 except EngineUnusableError as error:
                     self._runner.fall_back(engine, error)
-        return self._run(X, base_margin, lambda engine, rows, base: self._score_block(engine, rows, form, base))
+        return self._run(X, base_margin, partial(self._score_block, form))
 
-    def _score_block(self, engine: Engine, rows: Array, form: int, base: Array | None) -> Array:
+    def _row_call(self, asked: int, dtype: np.dtype[Any]) -> RowCall | None:
+        calls = self._row_calls[asked]
+        if dtype not in calls and dtype in FLOATS:
+            what = self._tie_breaker.rule(self.model.answers.decision, dtype) if asked == _LABELS else asked
+            calls[dtype] = self._runner.attempt(
+                lambda engine: engine.row_call(dtype, what) if hasattr(engine, "row_call") else None
+            )
+        return calls.get(dtype)
+
+    def _score_block(self, form: int, engine: Engine, rows: Array, base: Array | None) -> Array:
         scores = engine.scores(rows, form, base)
         if form == MARGIN or self.model.answers.adjustment is None:
             return scores

@@ -55,6 +55,8 @@ class ClassRule:
     """More, for each unit of the row's largest finite base margin."""
     error_per_cell: Doubles | None
     """More, for each unit of each feature, if the leaves are linear."""
+    counts_votes: bool = False
+    """Whether, with no base margin, outputs with equal margins have equal ones in the training library too."""
 
     def classes(self, margins: NDArray[Any], rows: NDArray[Any], base: Doubles | None) -> Classes:
         signed = margins if self.sign > 0 else -margins

@@ -1,5 +1,6 @@
 """What a Forest asks of an engine."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -18,6 +19,9 @@ MARGIN: Final = 0
 VALUE: Final = 1
 PAIR: Final = 2
 """`(1 - value, value)`, for a model with one output."""
+
+RowCall = Callable[[NDArray[Any]], NDArray[Any] | None]
+"""Answers one engine-ready row of one dtype. It gives None for a near tie that it cannot settle."""
 
 
 class Step(IntEnum):
@@ -101,6 +105,9 @@ class NativeEngine(Engine, Protocol):
 
     def direct_call(self, recipe: Recipe) -> DirectCall:
         """Its answers are the engine's own for the same batch, bit for bit."""
+
+    def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
+        """`scores` in a form, or the (targets,) `classes` by a rule, if a lone row has a shorter way to them."""
 
 
 class DeviceEngine(Engine, Protocol):

@@ -23,6 +23,8 @@ _FLOAT32_STEPS = 12
 """For float32 rows, an engine may round leaves to float32, add a dozen so, and round the margin."""
 _LINK_STEPS = 16
 """More roundings than any link function takes."""
+_MOST_VOTES = 1 << 20
+"""Whole numbers up to this add exactly in float32, and stay apart when they are divided."""
 _LARGEST_EXPONENT = 80.0
 """Within this, `exp` neither overflows nor underflows in float32."""
 
@@ -65,6 +67,7 @@ class RoundingBound:
             error_in_order=0.0 if is_exact else _OTHER_STEPS * (_FLOAT64_UNIT if scale == 1 else self._unit) * size,
             error_per_base=share,
             error_per_cell=None if cell_sizes is None else share * cell_sizes,
+            counts_votes=comparison is Comparison.LARGEST and self._counts_votes,
         )
 
     def _around_boundary(self, link: Link, decision: Decision, is_exact: bool) -> tuple[float, float]:
@@ -98,6 +101,19 @@ class RoundingBound:
         steps = (self._most_terms + _OTHER_STEPS) * (self._unit + _FLOAT64_UNIT)
         # Errors compound, which matters only for millions of trees.
         return math.expm1(min(steps, 1e2)) + (_FLOAT32_STEPS * _FLOAT32_UNIT if dtype == np.float32 else 0)
+
+    @prepared_property
+    def _counts_votes(self) -> bool:
+        """As a forest does whose leaves are pure."""
+        ensemble, divisor = self._ensemble, self._response.divisor
+        return bool(
+            ensemble.leaves.linear is None
+            and not self._response.base.any()
+            and (divisor == divisor[0]).all()
+            and 1 <= divisor[0] <= _MOST_VOTES
+            and ensemble.largest_leaves().sum() <= _MOST_VOTES
+            and (ensemble.leaves.value == np.rint(ensemble.leaves.value)).all()
+        )
 
     @prepared_property
     def _most_terms(self) -> int:

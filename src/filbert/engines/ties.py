@@ -29,10 +29,10 @@ class TieBreaker:
 
     def __init__(self, model: Model) -> None:
         self._features, self._ensemble, self._answers = model.features, model.ensemble, model.answers
-        self._rule = lru_cache(_KEPT_RULES)(RoundingBound(model).class_rule)
+        self.rule = lru_cache(_KEPT_RULES)(RoundingBound(model).class_rule)
 
     def class_indexes(self, engine: Engine, rows: Array, base: Array | None, decision: Decision) -> Array:
-        indexes, ties = engine.classes(rows, self._rule(decision, rows.dtype), base)
+        indexes, ties = engine.classes(rows, self.rule(decision, rows.dtype), base)
         for tied, scores in self._library_scores(engine, rows, base, ties, decision) if len(ties) else ():
             indexes[like(engine, rows, tied)] = like(engine, rows, self._answers.class_indexes(scores, decision))
         return indexes
@@ -42,7 +42,7 @@ class TieBreaker:
         decision = self._answers.decision
         if isinstance(rows, np.ndarray) or self._label_table is None:
             return self._answers.labels_of(to_host(engine, self.class_indexes(engine, rows, base, decision)))
-        labels, ties = device_of(engine).labels(rows, self._rule(decision, rows.dtype), base, self._label_table)
+        labels, ties = device_of(engine).labels(rows, self.rule(decision, rows.dtype), base, self._label_table)
         labels = labels.ravel() if self._answers.n_targets == 1 else labels
         for tied, scores in self._library_scores(engine, rows, base, ties, decision):
             settled = self._answers.labels_of(self._answers.class_indexes(scores, decision))
@@ -54,7 +54,7 @@ class TieBreaker:
         decision, response = self._answers.decision, self._ensemble.response
         margins = to_host(engine, engine.scores(rows, MARGIN, None))
         values = apply_link(response.link, response.link_scale, margins.astype(np.float64))
-        ties = self._rule(decision, rows.dtype).classes(margins, rows, None).near_ties
+        ties = self.rule(decision, rows.dtype).classes(margins, rows, None).near_ties
         for tied, scores in self._library_scores(engine, rows, None, ties, decision):
             values[tied] = scores
         return like(engine, rows, (-offset - values).ravel().astype(rows.dtype))

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from filbert.engines.cpu.conditions.plan import TABLED_SET_EDGES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
-from filbert.engines.cpu.sliced.plan import MOST_LEAVES
+from filbert.engines.cpu.sliced.plan import MOST_LEAVES, MOST_SYMMETRIC_LEAVES
 from filbert.engines.cpu.walk.layout import GROUP
 from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS
+from filbert.engines.symmetry import symmetric_trees
 from filbert.model.ensemble import Ensemble
 
 WORK_PER_THREAD = 250_000
@@ -36,16 +38,22 @@ class Costs:
         steps = np.minimum(ensemble.trees.depth, 1.5 * np.log2(n_leaves) + 1)
         trees_per_output = np.bincount(ensemble.trees.output)
         padding = (np.ceil(trees_per_output / GROUP) * GROUP).sum() / max(1, ensemble.n_trees)
-        lookups = ensemble.n_trees * ensemble.leaf_width
+        is_symmetric = symmetric_trees(ensemble)
+        n_sliced = int(np.where(is_symmetric, ensemble.trees.depth, n_leaves - 1).sum())
+        lookups = ensemble.n_trees * (1 + ensemble.leaf_width // 3)
+        set_sizes = np.diff(ensemble.category_sets.start)
+        n_edges = int(np.minimum(2 * set_sizes, TABLED_SET_EDGES).sum())
         answers = 3 * ensemble.n_outputs
 
         self._threads = threads
         self._walk_row = padding * (steps.sum() * (1 if ensemble.n_nodes < CACHED_NODES else 2) + 0.3 * lookups)
         self._walk_row += 20 + n_columns + answers
         self._sliced_row = 0.25 * lookups + 1.5 * n_columns + 0.004 * n_conditions + answers
-        self._narrow_block = 1.3 * n_splits + 30 * ensemble.n_trees + 2 * n_conditions + 60 * n_columns
-        self._broad_block = 2.8 * n_splits + 35 * ensemble.n_trees + 5 * n_conditions + 60 * n_columns
-        if n_leaves.max(initial=0) > MOST_LEAVES or n_conditions > MOST_CONDITIONS:
+        self._narrow_block = 1.3 * n_sliced + 30 * ensemble.n_trees + 2 * n_conditions + 60 * n_columns + 0.3 * n_edges
+        self._broad_block = 2.8 * n_sliced + 35 * ensemble.n_trees + 5 * n_conditions + 60 * n_columns + 0.6 * n_edges
+        if (
+            n_leaves > np.where(is_symmetric, MOST_SYMMETRIC_LEAVES, MOST_LEAVES)
+        ).any() or n_conditions > MOST_CONDITIONS:
             self._sliced_row = math.inf
         self._shap_row = 2.0 * n_splits * ensemble.leaf_width
         self.few_rows = next((n for n in range(1, NARROW_ROWS) if not self._walks_alone(n)), NARROW_ROWS)

@@ -23,13 +23,14 @@ from filbert.engines.cpu.shap.plan import shap_program
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS, walk_program
-from filbert.engines.protocol import PAIR, DirectCall, Recipe, Step
+from filbert.engines.protocol import PAIR, DirectCall, Recipe, RowCall, Step
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.model.shapley import complete_interactions
 from filbert.process.cores import usable_cores
 from filbert.process.preparing import Prepared
 
 BLOCK_CELLS = 1 << 21
+_CACHED_CELLS = 1 << 13
 _INDEXES = np.dtype(np.int64)
 _NO_ROWS = np.empty(0, np.intp)
 
@@ -80,6 +81,13 @@ class CpuEngine:
             self._decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule)
         return Classes(out, (out[:, 0] == UNSETTLED).nonzero()[0])
 
+    def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
+        if self._few_rows <= 1:
+            return None
+        if isinstance(asked, ClassRule):
+            return self._decider(asked, dtype, False).row_call(0, (asked.n_targets,), _INDEXES)
+        return self._walk[dtype.itemsize].row_call(asked, (1, 2 if asked == PAIR else self._n_outputs), dtype)
+
     def direct_call(self, recipe: Recipe) -> DirectCall:
         widened_bytes = 8 * self._ensemble.n_features * (recipe.given != recipe.works_in)
         leaves_bytes = 4 * self._ensemble.n_trees * self._is_linear
@@ -87,8 +95,10 @@ class CpuEngine:
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
         out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
-        for block, leaves in self._leaf_blocks(rows):
-            self._ensemble.leaves.number.take(leaves, out=out[block], mode="clip")
+        self._run(rows, LEAVES, None, out)
+        for start in range(0, out.size, _CACHED_CELLS):
+            leaves = out.reshape(-1)[start : start + _CACHED_CELLS]
+            self._ensemble.leaves.number.take(leaves.astype(np.intp), out=leaves, mode="clip")
         return out
 
     def per_tree(self, rows: NDArray[Any]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.cpu.plans import Float32s, Int32s
-from filbert.model.ensemble import ZERO_BAND, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
+from filbert.model.ensemble import ZERO_BAND, Bools, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
 
 LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
 
@@ -62,3 +62,15 @@ def set_edges(ensemble: Ensemble, wide: bool) -> tuple[Offsets, NDArray[np.int64
     is_edge = np.ones(keys.shape, np.bool_)
     is_edge[1:, 0] = is_edge[:-1, 1] = (keys[1:, 0] != keys[:-1, 1]) | (np.diff(owner) != 0)
     return starts_of(is_edge.sum(axis=1))[starts_of(is_reached)[sets.start]], keys[is_edge]
+
+
+def sets_by_rank(
+    edge_set: Offsets, edge_rank: Offsets, takes_missing: Bools, n_ranks: int, word: type[np.unsignedinteger]
+) -> NDArray[np.unsignedinteger]:
+    """(ranks, words): a bit for each set, if it holds a value that reaches so many edges. The last rank is missing."""
+    bits, missing_sets = 8 * np.dtype(word).itemsize, np.flatnonzero(takes_missing)
+    members = np.zeros((n_ranks, -(-len(takes_missing) // bits)), word)
+    np.bitwise_xor.at(members, (edge_rank + 1, edge_set // bits), word(1) << (edge_set % bits).astype(word))
+    np.bitwise_xor.accumulate(members[:-1], axis=0, out=members[:-1])
+    np.bitwise_xor.at(members[-1], missing_sets // bits, word(1) << (missing_sets % bits).astype(word))
+    return members

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.native.loading import load_kernel
 from filbert.engines.cpu.plans import PackedPlan, aligned_zeros
+from filbert.engines.protocol import RowCall
 from filbert.process.threads import share
 
 
@@ -49,6 +50,22 @@ class Program:
         result = self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
         self._spare_scratch.append(scratch)
         return result
+
+    def row_call(self, form: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> RowCall:
+        """`run` for a lone row, with nothing left to look up."""
+        kernel, words, spares, empty = self._kernel, self._words, self._spare_scratch, np.empty
+
+        def answer(row: NDArray[Any]) -> NDArray[Any] | None:
+            try:
+                scratch = spares.pop()
+            except IndexError:
+                scratch = aligned_zeros(self.scratch_bytes)
+            out = empty(shape, dtype)
+            is_unsettled = kernel(words, scratch, row, 1, form, None, out, None)
+            spares.append(scratch)
+            return None if is_unsettled else out
+
+        return answer
 
     def run_scheduled(
         self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int

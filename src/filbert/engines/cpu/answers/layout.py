@@ -26,6 +26,7 @@ class Rule(NamedTuple):
     error_in_order: float
     error_per_base: float
     error_per_cell: Float64s
+    counts_votes: bool
 
 
 class LibrarySums(NamedTuple):
@@ -36,6 +37,9 @@ class LibrarySums(NamedTuple):
     adds_base_last: bool
     n_trees: int
     tree_output: Int32s
+    tree_start: Int32s
+    trees: Int32s
+    """Where leaves have one value, each output's trees in order."""
     leaf_width: int
     leaf_values: int
     """The address of the Ensemble's own (leaves, width) doubles, which may be too many to copy."""
@@ -43,6 +47,8 @@ class LibrarySums(NamedTuple):
     divisor: Float64s
     leaves_at: int
     totals_at: int
+    contenders_at: int
+    """A count, and then the outputs that could still win."""
 
 
 class Answers(NamedTuple):

@@ -8,10 +8,10 @@ from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import NO_CALLEE, Program
 from filbert.engines.protocol import Recipe, Step
-from filbert.model.ensemble import Ensemble
+from filbert.model.ensemble import Ensemble, starts_of
 
 _OUT_TYPES = {"float32": layout.FLOAT32, "float64": layout.FLOAT64, "int32": layout.INT32, "int64": layout.INT64}
-_NO_RULE = layout.Rule(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, [])
+_NO_RULE = layout.Rule(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, [], False)
 
 
 def answers_program(
@@ -21,16 +21,19 @@ def answers_program(
     rule, n_outputs, response = recipe.rule, ensemble.n_outputs, ensemble.response
     width = rule.n_targets if rule else {Step.VALUES: n_outputs, Step.SECOND: 1}.get(recipe.step, 2)
     widens, adds_again = recipe.works_in != recipe.given, rule is not None and linear is None
-    scorer_at, linear_at, walk_at, widened_at, leaves_at, scores_at, indexes_at, tied_at, totals_at, size = carve(
-        scorer.scratch_bytes,
-        linear.scratch_bytes if linear else 0,
-        walk.scratch_bytes if adds_again and walk is not scorer else 0,
-        8 * block_rows * ensemble.n_features if widens else 0,
-        4 * block_rows * ensemble.n_trees if linear else 0,
-        recipe.works_in.itemsize * block_rows * max(2, n_outputs),
-        8 * block_rows * n_outputs if rule else 0,
-        4 * ensemble.n_trees,
-        8 * n_outputs,
+    scorer_at, linear_at, walk_at, widened_at, leaves_at, scores_at, indexes_at, tied_at, totals_at, listed_at, size = (
+        carve(
+            scorer.scratch_bytes,
+            linear.scratch_bytes if linear else 0,
+            walk.scratch_bytes if adds_again and walk is not scorer else 0,
+            8 * block_rows * ensemble.n_features if widens else 0,
+            4 * block_rows * ensemble.n_trees if linear else 0,
+            recipe.works_in.itemsize * block_rows * max(2, n_outputs),
+            8 * block_rows * width if rule else 0,
+            4 * ensemble.n_trees,
+            8 * n_outputs,
+            8 * (n_outputs + 2),
+        )
     )
     leaf_values = np.require(ensemble.leaves.value, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
     library = layout.LibrarySums(
@@ -39,12 +42,15 @@ def answers_program(
         adds_base_last=response.adds_base_last,
         n_trees=ensemble.n_trees,
         tree_output=ensemble.trees.output if adds_again else [],
+        tree_start=starts_of(np.bincount(ensemble.trees.output, minlength=n_outputs)),
+        trees=np.argsort(ensemble.trees.output, kind="stable") if adds_again else [],
         leaf_width=ensemble.leaf_width,
         leaf_values=leaf_values.ctypes.data,
         base=response.base,
         divisor=response.divisor,
         leaves_at=tied_at,
         totals_at=totals_at,
+        contenders_at=listed_at,
     )
     with np.errstate(over="ignore"):
         missing_value = float(recipe.given.type(ensemble.reading.missing_value))
@@ -83,4 +89,5 @@ def _plan_rule(rule: ClassRule, n_outputs: int) -> layout.Rule:
         error_in_order=rule.error_in_order,
         error_per_base=rule.error_per_base,
         error_per_cell=[] if rule.error_per_cell is None else rule.error_per_cell,
+        counts_votes=rule.counts_votes,
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, TILE_FEATURES, TILE_ROWS, Conditions
+from filbert.engines.cpu.conditions.set_tables import meet_tabled_sets
 from filbert.engines.cpu.keys import Cells
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.simd.bitmaps import get, put, transpose
@@ -170,8 +171,9 @@ def _meet_cuts(plan: Conditions, cut_list: int, ranks: Any, met: Any, none: Any)
 def meet_conditions(plan: Conditions, ranks: Any, met: Any, none: Any) -> None:
     for cut_list in range(plan.n_cut_lists):
         _meet_cuts(plan, cut_list, ranks + cut_list * 8 * size_of(none), met, none)
-    for i in range(plan.n_sets):
+    for i in range(plan.n_listed_sets):
         inside = none
         for edge in range(plan.edge_start[i], plan.edge_start[i + 1]):
             inside ^= get(met, plan.edges[edge], none)
         put(met, plan.cut_start[plan.n_cut_lists] + i, inside)
+    meet_tabled_sets(plan, ranks, met, none)

@@ -10,6 +10,19 @@ FEWEST_LEVELS = 4
 TILE_ROWS, TILE_FEATURES = 64, 4
 TILE_BYTES = 8 * TILE_ROWS * TILE_FEATURES
 SPARE_BITMAPS = 8
+MISSING_RANK = 255
+SETS_A_WORD = 64
+
+
+class TabledSets(NamedTuple):
+    """The columns whose sets are looked up by a row's rank among all the column's cuts."""
+
+    n_columns: int
+    column: Int32s
+    n_words: Int32s
+    n_ranks: Int32s
+    members: Int64s
+    """For each column, (words, ranks)."""
 
 
 class Conditions(NamedTuple):
@@ -29,6 +42,9 @@ class Conditions(NamedTuple):
     missing_right: Int32s
     """Per cut list, the conditions that a missing value meets."""
     n_sets: int
+    """Set conditions come after all cuts: first the listed ones, then whole words of tabled ones."""
+    n_listed_sets: int
     edge_start: Int64s
     edges: Int32s
-    """Set conditions come after all cuts. Each is the XOR of its edges' conditions."""
+    """A listed set is the XOR of its edges' conditions."""
+    tabled: TabledSets

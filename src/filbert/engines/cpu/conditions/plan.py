@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, Conditions
-from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, threshold_keys
+from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, SETS_A_WORD, Conditions, TabledSets
+from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, sets_by_rank, threshold_keys
 from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, SPAN, pack_chunks
 from filbert.model.ensemble import Bools, Ensemble, Ints, Offsets, ragged_take
+
+TABLED_SET_EDGES = 10
+"""A tabled set takes as long as a listed one with this many edges."""
+_TABLE_BITS_AN_EDGE = 256
+"""Keeps tables in proportion to the model, where a column has very many categories."""
 
 
 class _Cuts(NamedTuple):
@@ -39,7 +44,10 @@ def plan_conditions(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[Condition
     cuts, cut_of_split, cut_of_edge = _merge_cuts(_threshold_cuts(ensemble, numeric, cells.wide_keys), edge_cuts)
     condition = np.empty(len(inner), np.int64)
     condition[~by_category] = cut_of_split
-    condition[by_category] = len(cuts.key) + set_of_split
+    tabled, set_number, is_listed = _table_sets(cuts, edge_set, cut_of_edge, n_sets)
+    condition[by_category] = len(cuts.key) + set_number[set_of_split]
+    n_listed = int(is_listed.sum())
+    edge_set, cut_of_edge = set_number[edge_set[is_listed[edge_set]]], cut_of_edge[is_listed[edge_set]]
 
     cut_start = _cut_list_bounds(cuts.column)
     cut_list_column = cuts.column[cut_start[:-1]]
@@ -57,9 +65,11 @@ def plan_conditions(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[Condition
         cut_start=cut_start,
         missing_start=np.searchsorted(met_by_missing, cut_start),
         missing_right=met_by_missing,
-        n_sets=n_sets,
-        edge_start=np.searchsorted(edge_set[by_set], np.arange(n_sets + 1)),
+        n_sets=n_listed + SETS_A_WORD * sum(tabled.n_words),
+        n_listed_sets=n_listed,
+        edge_start=np.searchsorted(edge_set[by_set], np.arange(n_listed + 1)),
         edges=cut_of_edge[by_set],
+        tabled=tabled,
     )
     return plan, condition
 
@@ -90,6 +100,33 @@ def _sets_as_cuts(ensemble: Ensemble, splits: Offsets, wide: bool) -> tuple[_Cut
         missing_right=np.arange(len(edge_set)) >= len(picked_edges),
     )
     return edge_cuts, edge_set, n_sets, set_of_split
+
+
+def _table_sets(cuts: _Cuts, edge_set: Offsets, cut_of_edge: Offsets, n_sets: int) -> tuple[TabledSets, Offsets, Bools]:
+    """The tables of the columns that repay one; each set's number; and which sets stay listed."""
+    edge_column, set_column = cuts.column[cut_of_edge], np.full(n_sets, -1)
+    set_column[edge_set] = edge_column
+    n_edges = np.bincount(edge_column)
+    n_words = -(-np.bincount(set_column[set_column >= 0]) // SETS_A_WORD)
+    cut_start = np.searchsorted(cuts.column, np.arange(len(n_edges) + 1))
+    n_ranks, n_bits = np.diff(cut_start) + 2, SETS_A_WORD * n_words
+    # Ranking the rows takes about as long as a word.
+    is_faster = n_edges > TABLED_SET_EDGES * (n_bits + SETS_A_WORD)
+    columns = np.flatnonzero(is_faster & (n_ranks * n_bits <= _TABLE_BITS_AN_EDGE * n_edges))
+
+    is_listed = ~np.isin(set_column, columns)
+    number, first, tables = np.cumsum(is_listed) - 1, is_listed.sum(), [np.empty(0, np.uint64)]
+    for column in columns:
+        edges = np.flatnonzero(edge_column == column)
+        sets, own_set = np.unique(edge_set[edges], return_inverse=True)
+        takes_missing = np.bincount(own_set, cuts.missing_right[cut_of_edge[edges]]) > 0
+        members = sets_by_rank(
+            own_set, cut_of_edge[edges] - cut_start[column], takes_missing, n_ranks[column], np.uint64
+        )
+        tables.append(members.T.ravel())
+        number[sets], first = first + np.arange(len(sets)), first + n_bits[column]
+    words = np.concatenate(tables).view(np.int64)
+    return TabledSets(len(columns), columns, n_words[columns], n_ranks[columns], words), number, is_listed
 
 
 def _merge_cuts(thresholds: _Cuts, edges: _Cuts) -> tuple[_Cuts, Offsets, Offsets]:

@@ -6,13 +6,23 @@ from typing import Any
 import numpy as np
 
 from filbert.engines.cpu.response.plan import SUM_LANES, ResponsePlan
-from filbert.engines.cpu.simd.jit import inline, routine
+from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import is_null, pointer_to
-from filbert.engines.cpu.simd.vectors import load, reinterpret, splat, splat_like, store, where
+from filbert.engines.cpu.simd.vectors import (
+    convert,
+    greatest,
+    load,
+    reinterpret,
+    splat,
+    splat_like,
+    store,
+    total,
+    where,
+)
 from filbert.engines.protocol import MARGIN, PAIR
 from filbert.model.links import Link
 
-_SIGMOID, _SOFTMAX, _EXP = int(Link.SIGMOID), int(Link.SOFTMAX), int(Link.EXP)
+_IDENTITY, _SIGMOID, _SOFTMAX, _EXP = int(Link.IDENTITY), int(Link.SIGMOID), int(Link.SOFTMAX), int(Link.EXP)
 _SOFTPLUS, _SIGNED_SQUARE, _STEP = int(Link.SOFTPLUS), int(Link.SIGNED_SQUARE), int(Link.STEP)
 _ROUNDER = 1.5 * 2**52
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -38,16 +48,25 @@ def _exp(x: Any) -> Any:
 
 
 @inline
-def _link(plan: ResponsePlan, margins: Any, stride: int) -> None:
-    """In place, for SUM_LANES rows of all outputs."""
+def _scaled(plan: ResponsePlan, margins: Any, place: int) -> Any:
+    """Lanes past a row's last output are minus infinity, which has no share in a softmax."""
+    x = load(margins + place, SUM_LANES) * plan.link_scale
+    return where(load(plan.divisor + place, SUM_LANES) == 0, -math.inf, x) if plan.row_step > 1 else x
+
+
+@inline
+def _link(plan: ResponsePlan, margins: Any, n_vectors: int, stride: int) -> None:
+    """In place: for SUM_LANES rows of each output or, where a row's sums lie together, for one row."""
     largest, powers = splat(np.float64, SUM_LANES, 0.0), splat(np.float64, SUM_LANES, 0.0)
     if plan.link == _SOFTMAX:
         largest -= np.inf
-        for output in range(plan.n_outputs):
-            x = load(margins + output * stride, SUM_LANES) * plan.link_scale
+        for output in range(n_vectors):
+            x = _scaled(plan, margins, output * stride)
             largest = where(x > largest, x, largest)
-    for output in range(plan.n_outputs):
-        x = load(margins + output * stride, SUM_LANES) * plan.link_scale
+        if plan.row_step > 1:
+            largest = splat_like(largest, greatest(largest))
+    for output in range(n_vectors):
+        x = _scaled(plan, margins, output * stride)
         if plan.link in (_SIGMOID, _SOFTMAX, _EXP):
             x = _exp(x * -1 if plan.link == _SIGMOID else x - largest)
             powers += x
@@ -62,29 +81,38 @@ def _link(plan: ResponsePlan, margins: Any, stride: int) -> None:
             for i in range(output * stride, output * stride + SUM_LANES):
                 margins[i] = max(margins[i], 0.0) + math.log1p(math.exp(-abs(margins[i])))
     if plan.link == _SOFTMAX:
-        share = splat_like(powers, 1) / powers
-        for output in range(plan.n_outputs):
+        share = splat_like(powers, 1) / (splat_like(powers, total(powers)) if plan.row_step > 1 else powers)
+        for output in range(n_vectors):
             store(margins + output * stride, load(margins + output * stride, SUM_LANES) * share)
 
 
 @inline
-def _write(out: Any, values: Any, stride: int, n_rows: int, n_outputs: int, form: int) -> None:
+def _write(plan: ResponsePlan, out: Any, values: Any, stride: int, n_rows: int, form: int) -> None:
+    n_outputs = plan.n_outputs
     if form == PAIR:
         for row in range(n_rows):
             out[2 * row], out[2 * row + 1] = 1 - values[row], values[row]
-        return
-    for output in range(n_outputs):
+    elif n_outputs == 1:
         for row in range(n_rows):
-            out[row * n_outputs + output] = values[output * stride + row]
+            out[row] = values[row]
+    elif plan.row_step > 1:
+        whole = n_outputs & -SUM_LANES
+        for row in range(n_rows):
+            own, own_out = values + row * plan.row_step, out + row * n_outputs
+            for output in range(0, whole, SUM_LANES):
+                store(own_out + output, convert(out, load(own + output, SUM_LANES)))
+            for output in range(whole, n_outputs):
+                own_out[output] = own[output]
+    else:
+        for first in range(0, n_rows, SUM_LANES):
+            for output in range(n_outputs):
+                for row in range(first, min(first + SUM_LANES, n_rows)):
+                    out[row * n_outputs + output] = values[output * stride + row]
 
 
-@routine
-def respond(
-    plan: ResponsePlan, sums: Any, stride: int, first: int, n_rows: int, form: int, base: Any, out: Any
-) -> None:
-    """Turns `sums[output * stride + row]` into rows `first` on of `out`. The stride is a multiple of SUM_LANES."""
-    n_outputs = plan.n_outputs
-    for output in range(n_outputs):
+@inline
+def _margins_by_output(plan: ResponsePlan, sums: Any, stride: int, n_rows: int, base: Any) -> None:
+    for output in range(plan.n_outputs):
         margins, divisor = sums + output * stride, plan.divisor[output]
         start = plan.base[output] if is_null(base) else 0.0
         for row in range(0, n_rows, SUM_LANES):
@@ -92,12 +120,51 @@ def respond(
             store(margins + row, (part if divisor == 1 else part / divisor) + start)
         if not is_null(base):
             for row in range(n_rows):
-                margins[row] += pointer_to(np.float64, base)[(first + row) * n_outputs + output]
-    if form != MARGIN:
-        for row in range(0, n_rows, SUM_LANES):
-            _link(plan, sums + row, stride)
+                margins[row] += base[row * plan.n_outputs + output]
+
+
+@inline
+def _margins_by_row(plan: ResponsePlan, sums: Any, n_rows: int, base: Any) -> None:
+    for row in range(n_rows):
+        margins = sums + row * plan.row_step
+        for output in range(0, plan.n_outputs, SUM_LANES):
+            part = load(margins + output, SUM_LANES) / load(plan.divisor + output, SUM_LANES)
+            store(margins + output, part + load(plan.base + output, SUM_LANES) if is_null(base) else part)
+        if not is_null(base):
+            for output in range(plan.n_outputs):
+                margins[output] += base[row * plan.n_outputs + output]
+
+
+@inline
+def clear_sums(plan: ResponsePlan, sums: Any, stride: int, n_rows: int) -> None:
+    for run in range(plan.n_outputs if plan.row_step == 1 else 1):
+        for i in range(0, n_rows * plan.row_step, SUM_LANES):
+            store(sums + (run * stride + i), splat(np.float64, SUM_LANES, 0))
+
+
+@routine
+def respond(
+    plan: ResponsePlan, sums: Any, stride: int, first: int, n_rows: int, form: int, base: Any, out: Any
+) -> None:
+    """Turns `sums[output * stride + row * row_step]` into rows `first` on of `out`.
+
+    Of the stride and the step, one is 1 and the other a multiple of SUM_LANES.
+    """
+    n_outputs, own_base = plan.n_outputs, pointer_to(np.float64, base)
+    if not is_null(base):
+        own_base += first * n_outputs
+    if plan.row_step == 1:
+        _margins_by_output(plan, sums, stride, n_rows, own_base)
+        step, n_vectors, vector_step = as_int(SUM_LANES), n_outputs, stride
+    else:
+        _margins_by_row(plan, sums, n_rows, own_base)
+        step, n_vectors, vector_step = plan.row_step, (n_outputs + SUM_LANES - 1) // SUM_LANES, as_int(SUM_LANES)
+    place = 0
+    while form != MARGIN and (plan.link != _IDENTITY or plan.link_scale != 1) and place < n_rows * plan.row_step:
+        _link(plan, sums + place, n_vectors, vector_step)
+        place += step
     offset = first * (2 if form == PAIR else n_outputs)
     if plan.double_out:
-        _write(pointer_to(np.float64, out) + offset, sums, stride, n_rows, n_outputs, form)
+        _write(plan, pointer_to(np.float64, out) + offset, sums, stride, n_rows, form)
     else:
-        _write(pointer_to(np.float32, out) + offset, sums, stride, n_rows, n_outputs, form)
+        _write(plan, pointer_to(np.float32, out) + offset, sums, stride, n_rows, form)

@@ -11,7 +11,8 @@ LEAVES = 3
 """A further form for the kernels: (rows, trees) int32 indexes into the Ensemble's leaves."""
 
 SUM_LANES = 8
-"""Sums are read this many rows at a time."""
+"""Sums are read this many at a time."""
+WIDE_LANES = 16
 
 FLOAT32_ERROR_BUDGET = 1e-6
 
@@ -20,15 +21,27 @@ class ResponsePlan(NamedTuple):
     n_outputs: int
     base: Float64s
     divisor: Float64s
+    """Zeros follow the last output's."""
     link: int
     link_scale: float
     double_out: bool
+    row_step: int
+    """From a row's sums to the next row's: 1 where an output's sums lie together, and more where a row's do."""
 
 
-def plan_response(ensemble: Ensemble, dtype: np.dtype[Any]) -> ResponsePlan:
-    response = ensemble.response
+def padded_width(ensemble: Ensemble) -> int:
+    """A leaf's values fill whole vectors: one of 1, 2 or SUM_LANES lanes, or any number of WIDE_LANES."""
+    width = ensemble.leaf_width
+    return width if width <= 2 else SUM_LANES if width <= SUM_LANES else width + -width % WIDE_LANES
+
+
+def plan_response(ensemble: Ensemble, dtype: np.dtype[Any], by_row: bool = False) -> ResponsePlan:
+    response, n_outputs = ensemble.response, ensemble.n_outputs
+    reach = max(n_outputs, ensemble.trees.output.max(initial=0) + padded_width(ensemble))
+    row_step = reach + -reach % SUM_LANES if by_row else 1
+    divisor = np.pad(response.divisor, (0, SUM_LANES))
     return ResponsePlan(
-        ensemble.n_outputs, response.base, response.divisor, response.link, response.link_scale, dtype == np.float64
+        n_outputs, response.base, divisor, response.link, response.link_scale, dtype == np.float64, row_step
     )
 
 

@@ -5,7 +5,7 @@ Kernels learn W from `none`, the bitmap with no row set, so one source serves ev
 
 from typing import Any
 
-from filbert.engines.cpu.simd.jit import inline
+from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.vectors import load_like, size_of, store
 
 
@@ -37,12 +37,20 @@ def _exchange(low: Any, high: Any, shift: int, mask: int) -> tuple[Any, Any]:
 @inline
 def transpose(vectors: Any) -> Any:
     """Turns eight bitmaps into a byte per row, in row order, whose bit `i` comes from bitmap `i`; and back."""
+    return transpose_by(vectors, as_int(1))
+
+
+@inline
+def transpose_by(vectors: Any, size: int) -> Any:
+    """Run `j` of vector `i` trades places with run `i` of vector `j`, in each eight runs of 1 bit or of 8."""
     v0, v1, v2, v3, v4, v5, v6, v7 = vectors
-    ones, twos, fours = 0x5555555555555555, 0x3333333333333333, 0x0F0F0F0F0F0F0F0F
-    (v0, v1), (v2, v3) = _exchange(v0, v1, 1, ones), _exchange(v2, v3, 1, ones)
-    (v4, v5), (v6, v7) = _exchange(v4, v5, 1, ones), _exchange(v6, v7, 1, ones)
-    (v0, v2), (v1, v3) = _exchange(v0, v2, 2, twos), _exchange(v1, v3, 2, twos)
-    (v4, v6), (v5, v7) = _exchange(v4, v6, 2, twos), _exchange(v5, v7, 2, twos)
-    (v0, v4), (v1, v5) = _exchange(v0, v4, 4, fours), _exchange(v1, v5, 4, fours)
-    (v2, v6), (v3, v7) = _exchange(v2, v6, 4, fours), _exchange(v3, v7, 4, fours)
+    ones = 0x5555555555555555 if size == 1 else 0x00FF00FF00FF00FF
+    twos = 0x3333333333333333 if size == 1 else 0x0000FFFF0000FFFF
+    fours = 0x0F0F0F0F0F0F0F0F if size == 1 else 0x00000000FFFFFFFF
+    (v0, v1), (v2, v3) = _exchange(v0, v1, size, ones), _exchange(v2, v3, size, ones)
+    (v4, v5), (v6, v7) = _exchange(v4, v5, size, ones), _exchange(v6, v7, size, ones)
+    (v0, v2), (v1, v3) = _exchange(v0, v2, 2 * size, twos), _exchange(v1, v3, 2 * size, twos)
+    (v4, v6), (v5, v7) = _exchange(v4, v6, 2 * size, twos), _exchange(v5, v7, 2 * size, twos)
+    (v0, v4), (v1, v5) = _exchange(v0, v4, 4 * size, fours), _exchange(v1, v5, 4 * size, fours)
+    (v2, v6), (v3, v7) = _exchange(v2, v6, 4 * size, fours), _exchange(v3, v7, 4 * size, fours)
     return v0, v1, v2, v3, v4, v5, v6, v7

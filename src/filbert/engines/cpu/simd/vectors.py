@@ -138,6 +138,19 @@ def splat_like(_: Any, model: Any, value: Any) -> Any:
 
 
 @intrinsic
+def vector_of(_: Any, numbers: Any) -> Any:
+    result = Vector(numbers.dtype, len(numbers))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.Constant(context.get_value_type(result), ir.Undefined)
+        for lane in range(result.lanes):
+            vector = builder.insert_element(vector, builder.extract_value(args[0], lane), _INDEX(lane))
+        return vector
+
+    return result(numbers), emit
+
+
+@intrinsic
 def size_of(_: Any, vector: Any) -> Any:
     """In bytes, as a constant."""
     return types.int64(vector), lambda *_: ir.IntType(64)(vector.lanes * vector.dtype.bitwidth // 8)
@@ -242,15 +255,29 @@ def any_bit(_: Any, vector: Any) -> Any:
     )
 
 
+def _emit_by_halves(builder: Any, value: Any, combine: Any) -> Any:
+    while (half := value.type.count // 2) > 0:
+        value = combine(*(emit_shuffle(builder, value, value, range(start, start + half)) for start in (0, half)))
+    return builder.extract_element(value, _INDEX(0))
+
+
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of a float vector's lanes, by halves."""
+    return vector.dtype(vector), lambda _, builder, __, args: _emit_by_halves(builder, args[0], builder.fadd)
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        value = args[0]
-        while (half := value.type.count // 2) > 0:
-            halves = (emit_shuffle(builder, value, value, range(start, start + half)) for start in (0, half))
-            value = builder.fadd(*halves)
-        return builder.extract_element(value, _INDEX(0))
 
-    return vector.dtype(vector), emit
+@intrinsic
+def greatest(_: Any, vector: Any) -> Any:
+    """Among a float vector's lanes, of which none is NaN."""
+    return vector.dtype(vector), lambda _, builder, __, args: _emit_by_halves(
+        builder, args[0], lambda low, high: builder.select(builder.fcmp_ordered(">", low, high), low, high)
+    )
+
+
+@intrinsic
+def all_lanes(_: Any, mask: Any) -> Any:
+    bits = ir.IntType(mask.lanes)
+    return types.boolean(mask), lambda _, builder, __, args: builder.icmp_signed(
+        "==", builder.bitcast(args[0], bits), bits(-1)
+    )

@@ -7,6 +7,8 @@ whose leaf is at least `k`. A node over the leaves `low` to `high - 1`, whose ri
 
 Bit `j` of a row's leaf is then the XOR of `from[k]` over the multiples `k` of `2**j`, and a transpose
 turns those bitmaps into a byte per row, which looks up the leaf's value.
+
+A symmetric tree needs none of that: the bitmap of each level's condition is already a bit of the leaf.
 """
 
 from typing import Any
@@ -14,19 +16,20 @@ from typing import Any
 import numpy as np
 
 from filbert.engines.cpu.conditions.kernel import meet_conditions, rank_rows
-from filbert.engines.cpu.response.kernel import respond
+from filbert.engines.cpu.plans import CACHE_LINE
+from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.plan import LEAVES, SUM_LANES
 from filbert.engines.cpu.simd.bitmaps import get, put, transpose
 from filbert.engines.cpu.simd.blocks import next_block
-from filbert.engines.cpu.simd.jit import as_int, inline, routine
-from filbert.engines.cpu.simd.memory import open_plan, pointer_to
-from filbert.engines.cpu.simd.planes import floats_from_planes, in_row_order, look_up
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS, CHUNK_BYTES, LANES, NARROW_ROWS
+from filbert.engines.cpu.simd.jit import as_int, inline
+from filbert.engines.cpu.simd.memory import open_plan, pointer_to, prefetch
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.simd.vectors import convert, load, load_like, size_of, splat, store
-from filbert.engines.cpu.sliced.layout import BUNDLE, BY_BYTE, BY_SHUFFLE, BY_TWO_BYTES, Sliced, Trees
+from filbert.engines.cpu.sliced.adding import add_bundle
+from filbert.engines.cpu.sliced.layout import BUNDLE, BY_BYTE, BY_TWO_BYTES, Sliced, Trees
 
 _NARROW_WORDS, _BROAD_WORDS = NARROW_ROWS // 64, BROAD_ROWS // 64
-_HIGH_BYTES = BUNDLE * BROAD_ROWS
+_JOINED_ROWS = 32
 
 
 @inline
@@ -39,15 +42,8 @@ def _xor_multiples(from_leaf: Any, step: int, n_leaves: int, none: Any) -> Any:
 
 
 @inline
-def _put_bytes(out: Any, bits: Any) -> None:
-    rows = transpose(bits)
-    for i in range(8):
-        put(out, i, rows[i])
-
-
-@inline
-def _find_leaves(trees: Trees, tree: int, met: Any, from_leaf: Any, indexes: Any, two_bytes: bool, none: Any) -> None:
-    """Writes the low byte of each row's leaf to `indexes`, and the high byte further on if asked."""
+def _low_bits(trees: Trees, tree: int, met: Any, from_leaf: Any, none: Any) -> Any:
+    """Fills `from_leaf` on the way."""
     first, end, unit = trees.node_start[tree], trees.node_start[tree + 1], size_of(none) // 8
     n = end - first + 1
     put(from_leaf, 0, none ^ -1)
@@ -67,58 +63,84 @@ def _find_leaves(trees: Trees, tree: int, met: Any, from_leaf: Any, indexes: Any
     bit3, bit4 = _xor_multiples(from_leaf, 8, n, none), _xor_multiples(from_leaf, 16, n, none)
     bit5, bit6 = _xor_multiples(from_leaf, 32, n, none), _xor_multiples(from_leaf, 64, n, none)
     bit2, bit7 = bit3 ^ fours, _xor_multiples(from_leaf, 128, n, none)
-    _put_bytes(indexes, (bit2 ^ twos ^ odd, bit2 ^ twos, bit2, bit3, bit4, bit5, bit6, bit7))
+    return bit2 ^ twos ^ odd, bit2 ^ twos, bit2, bit3, bit4, bit5, bit6, bit7
+
+
+@inline
+def _high_bits(from_leaf: Any, n: int, none: Any) -> Any:
+    bit8, bit9 = _xor_multiples(from_leaf, 256, n, none), _xor_multiples(from_leaf, 512, n, none)
+    bit10, bit11 = _xor_multiples(from_leaf, 1024, n, none), _xor_multiples(from_leaf, 2048, n, none)
+    return bit8, bit9, bit10, bit11, _xor_multiples(from_leaf, 4096, n, none), none, none, none
+
+
+@inline
+def _level(conditions: Any, level: int, met: Any, none: Any) -> Any:
+    return load_like(met + conditions[level] * (size_of(none) // 8), none) if level >= 0 else none
+
+
+@inline
+def _symmetric_bits(conditions: Any, last: int, met: Any, none: Any) -> Any:
+    """From the level `last` up."""
+    return (
+        *(_level(conditions, last, met, none), _level(conditions, last - 1, met, none)),
+        *(_level(conditions, last - 2, met, none), _level(conditions, last - 3, met, none)),
+        *(_level(conditions, last - 4, met, none), _level(conditions, last - 5, met, none)),
+        *(_level(conditions, last - 6, met, none), _level(conditions, last - 7, met, none)),
+    )
+
+
+@inline
+def _put_bytes(out: Any, bits: Any) -> None:
+    rows = transpose(bits)
+    for i in range(8):
+        put(out, i, rows[i])
+
+
+@inline
+def _find_leaves(trees: Trees, tree: int, met: Any, from_leaf: Any, indexes: Any, two_bytes: bool, none: Any) -> None:
+    """Writes the low byte of each row's leaf to `indexes`, and the high byte BROAD_ROWS further on if asked."""
+    conditions = trees.condition + trees.node_start[tree]
+    n_nodes = trees.node_start[tree + 1] - trees.node_start[tree]
+    if trees.is_symmetric[tree]:
+        for byte in range(2 if two_bytes else 1):
+            _put_bytes(indexes + byte * BROAD_ROWS, _symmetric_bits(conditions, n_nodes - 1 - 8 * byte, met, none))
+        return
+    _put_bytes(indexes, _low_bits(trees, tree, met, from_leaf, none))
     if two_bytes:
-        bit8, bit9 = _xor_multiples(from_leaf, 256, n, none), _xor_multiples(from_leaf, 512, n, none)
-        bit10, bit11 = _xor_multiples(from_leaf, 1024, n, none), _xor_multiples(from_leaf, 2048, n, none)
-        bit12 = _xor_multiples(from_leaf, 4096, n, none)
-        _put_bytes(indexes + _HIGH_BYTES, (bit8, bit9, bit10, bit11, bit12, none, none, none))
+        _put_bytes(indexes + BROAD_ROWS, _high_bits(from_leaf, n_nodes + 1, none))
 
 
 @inline
-def _leaf_at(indexes: Any, place: int, two_bytes: bool) -> int:
-    return indexes[place] | indexes[place + _HIGH_BYTES] << 8 if two_bytes else indexes[place]
+def _join_bytes(apart: Any, n_rows: int, two_bytes: bool, shorts: Any) -> None:
+    for row in range(0, n_rows, _JOINED_ROWS):
+        joined = convert(np.int16, load(apart + row, _JOINED_ROWS)) & 0xFF
+        if two_bytes:
+            joined |= convert(np.int16, load(apart + (BROAD_ROWS + row), _JOINED_ROWS)) << 8
+        store(shorts + row, joined)
 
 
 @inline
-def _add_by_shuffle(tables: Any, table_start: Any, n_trees: int, indexes: Any, n_rows: int, sums: Any) -> None:
-    for row in range(0, n_rows, LANES):
-        part = splat(np.float32, LANES, 0)
-        for tree in range(n_trees):
-            index = load(pointer_to(np.int8, indexes + (tree * BROAD_ROWS + row)), LANES)
-            n_chunks = (table_start[tree + 1] - table_start[tree]) // CHUNK_BYTES
-            part += floats_from_planes(look_up(tables + table_start[tree], n_chunks, index))
-        store(sums + row, load(sums + row, LANES) + convert(np.float64, in_row_order(part)))
-
-
-@inline
-def _add_by_index(values: Any, start: Any, n_trees: int, indexes: Any, n_rows: int, sums: Any, two_bytes: bool) -> None:
-    while n_trees >= 4:
-        a, b, c, d = values + start[0], values + start[1], values + start[2], values + start[3]
-        for row in range(n_rows):
-            first = a[_leaf_at(indexes, row, two_bytes)] + b[_leaf_at(indexes, row + BROAD_ROWS, two_bytes)]
-            first += c[_leaf_at(indexes, row + 2 * BROAD_ROWS, two_bytes)]
-            sums[row] += first + d[_leaf_at(indexes, row + 3 * BROAD_ROWS, two_bytes)]
-        start, indexes, n_trees = start + 4, indexes + 4 * BROAD_ROWS, n_trees - 4
-    for tree in range(n_trees):
-        leaves = values + start[tree]
-        for row in range(n_rows):
-            sums[row] += leaves[_leaf_at(indexes, row + tree * BROAD_ROWS, two_bytes)]
-
-
-@routine
-def _add_bundle(plan: Sliced, bundle: int, indexes: Any, n_rows: int, sums: Any, stride: int) -> None:
-    bundles, first = plan.bundles, plan.bundles.tree_start[bundle]
-    n_trees, leaf_start = bundles.tree_start[bundle + 1] - first, plan.trees.leaf_start + first
-    for k in range(bundles.leaf_width):
-        values, output_sums = bundles.values + k * bundles.n_leaves, sums + (bundles.output[bundle] + k) * stride
-        if bundles.method[bundle] == BY_SHUFFLE:
-            tables = bundles.tables + k * bundles.n_table_bytes
-            _add_by_shuffle(tables, bundles.table_start + first, n_trees, indexes, n_rows, output_sums)
-        elif bundles.method[bundle] == BY_BYTE:
-            _add_by_index(values, leaf_start, n_trees, indexes, n_rows, output_sums, False)
+def _find_bundle(plan: Sliced, bundle: int, scratch: Any, n_rows: int) -> None:
+    """Leaves BROAD_ROWS indexes for each tree, of one byte or two."""
+    trees, first, indexes = plan.trees, plan.bundles.tree_start[bundle], scratch + plan.indexes_at
+    met, from_leaf, is_joined = (
+        scratch + plan.met_at,
+        scratch + plan.from_at,
+        plan.bundles.method[bundle] == BY_TWO_BYTES,
+    )
+    for tree in range(first, plan.bundles.tree_start[bundle + 1]):
+        place, two_bytes = (tree - first) * BROAD_ROWS, trees.leaf_start[tree + 1] - trees.leaf_start[tree] > 256
+        found = indexes + (2 * BUNDLE * BROAD_ROWS if is_joined else place)
+        if n_rows <= NARROW_ROWS:
+            _find_leaves(trees, tree, met, from_leaf, found, two_bytes, splat(np.uint64, _NARROW_WORDS, 0))
         else:
-            _add_by_index(values, leaf_start, n_trees, indexes, n_rows, output_sums, True)
+            _find_leaves(trees, tree, met, from_leaf, found, two_bytes, splat(np.uint64, _BROAD_WORDS, 0))
+        if n_rows > NARROW_ROWS and plan.bundles.method[bundle] == BY_BYTE:
+            leaf_bytes = 4 if plan.bundles.leaves.in_float32 else 8
+            for at in range(trees.leaf_start[tree] * leaf_bytes, trees.leaf_start[tree + 1] * leaf_bytes, CACHE_LINE):
+                prefetch(plan.bundles.leaves.values + at)
+        if is_joined:
+            _join_bytes(found, n_rows, two_bytes, pointer_to(np.uint16, indexes) + place)
 
 
 @inline
@@ -127,38 +149,34 @@ def _write_leaves(plan: Sliced, bundle: int, indexes: Any, n_rows: int, out: Any
     two_bytes = plan.bundles.method[bundle] == BY_TWO_BYTES
     for row in range(n_rows):
         for tree in range(first, plan.bundles.tree_start[bundle + 1]):
-            leaf = _leaf_at(indexes, (tree - first) * BROAD_ROWS + row, two_bytes)
+            place = (tree - first) * BROAD_ROWS + row
+            leaf = pointer_to(np.uint16, indexes)[place] if two_bytes else indexes[place]
             out[row * trees.n_trees + trees.number[tree]] = trees.leaf[trees.leaf_start[tree] + leaf]
 
 
 def sliced_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> int:
     plan = open_plan(Sliced, words)
-    ranks, met, from_leaf = scratch + plan.ranks_at, scratch + plan.met_at, scratch + plan.from_at
+    ranks, met, row_step = scratch + plan.ranks_at, scratch + plan.met_at, plan.response.row_step
     indexes, sums = scratch + plan.indexes_at, pointer_to(np.float64, scratch + plan.sums_at)
-    narrow, broad = splat(np.uint64, _NARROW_WORDS, 0), splat(np.uint64, _BROAD_WORDS, 0)
     start = next_block(cursor, as_int(0), as_int(BROAD_ROWS))
     while start < n_rows:
         n = min(BROAD_ROWS, n_rows - start)
-        stride = NARROW_ROWS if n <= NARROW_ROWS else BROAD_ROWS
-        rank_rows(plan.conditions, rows, start, n, scratch, ranks, stride)
-        if stride == NARROW_ROWS:
-            meet_conditions(plan.conditions, ranks, met, narrow)
+        block_rows = NARROW_ROWS if n <= NARROW_ROWS else BROAD_ROWS
+        rank_rows(plan.conditions, rows, start, n, scratch, ranks, block_rows)
+        if block_rows == NARROW_ROWS:
+            meet_conditions(plan.conditions, ranks, met, splat(np.uint64, _NARROW_WORDS, 0))
         else:
-            meet_conditions(plan.conditions, ranks, met, broad)
-        for i in range(0, plan.response.n_outputs * stride, SUM_LANES):
-            store(sums + i, splat(np.float64, SUM_LANES, 0))
+            meet_conditions(plan.conditions, ranks, met, splat(np.uint64, _BROAD_WORDS, 0))
+        # A power of two would put all of a row's outputs in one set of the cache.
+        stride = block_rows + SUM_LANES if row_step == 1 else 1
+        if form != LEAVES:
+            clear_sums(plan.response, sums, stride, n)
         for bundle in range(plan.bundles.n_bundles):
-            first, two_bytes = plan.bundles.tree_start[bundle], plan.bundles.method[bundle] == BY_TWO_BYTES
-            for tree in range(first, plan.bundles.tree_start[bundle + 1]):
-                tree_indexes = indexes + (tree - first) * BROAD_ROWS
-                if stride == NARROW_ROWS:
-                    _find_leaves(plan.trees, tree, met, from_leaf, tree_indexes, two_bytes, narrow)
-                else:
-                    _find_leaves(plan.trees, tree, met, from_leaf, tree_indexes, two_bytes, broad)
+            _find_bundle(plan, bundle, scratch, n)
             if form == LEAVES:
                 _write_leaves(plan, bundle, indexes, n, pointer_to(np.int32, out) + start * plan.trees.n_trees)
             else:
-                _add_bundle(plan, bundle, indexes, n, sums, stride)
+                add_bundle(plan.bundles, bundle, indexes, n, sums + plan.bundles.output[bundle] * stride, row_step)
         if form != LEAVES:
             respond(plan.response, sums, stride, start, n, form, base, out)
         start = next_block(cursor, start + n, as_int(BROAD_ROWS))

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from filbert.engines.cpu.conditions.layout import Conditions
-from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, Shorts
+from filbert.engines.cpu.leaves.plan import LeafValues
+from filbert.engines.cpu.plans import Bytes, Int32s, Int64s, Shorts
 from filbert.engines.cpu.response.plan import ResponsePlan
 
 BUNDLE = 8
 """The most trees whose leaves are added to the sums in one pass."""
 BY_SHUFFLE, BY_BYTE, BY_TWO_BYTES = 0, 1, 2
+"""How leaves are looked up. Those of several values always take two bytes."""
 
 
 class Trees(NamedTuple):
@@ -16,7 +18,9 @@ class Trees(NamedTuple):
 
     n_trees: int
     number: Int32s
+    is_symmetric: Bytes
     node_start: Int64s
+    """Of a symmetric tree's nodes, only the first of each level is kept."""
     ranges: Shorts
     """Per inner node, parents first: low, high, middle."""
     condition: Int32s
@@ -30,14 +34,15 @@ class Bundles(NamedTuple):
     tree_start: Int32s
     output: Int32s
     method: Int32s
-    leaf_width: int
-    n_leaves: int
-    values: Float64s
-    """(leaf width, n_leaves), left to right."""
+    leaves: LeafValues
+    """Left to right."""
+    leaf_start: Int64s
+    """BUNDLE to a bundle."""
     table_start: Int64s
-    n_table_bytes: int
+    n_chunks: Int32s
+    """Of each tree in the bundle."""
     tables: Bytes
-    """(leaf width, n_table_bytes): the same as float32 planes, for trees that are added BY_SHUFFLE."""
+    """The leaves as float32 planes, for trees that are added BY_SHUFFLE."""
 
 
 class Sliced(NamedTuple):

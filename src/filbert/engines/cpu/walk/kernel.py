@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.response.kernel import respond
-from filbert.engines.cpu.response.plan import LEAVES, SUM_LANES
+from filbert.engines.cpu.leaves.kernel import add_vector_leaves
+from filbert.engines.cpu.response.kernel import clear_sums, respond
+from filbert.engines.cpu.response.plan import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
-from filbert.engines.cpu.simd.vectors import choose, splat, store
+from filbert.engines.cpu.simd.memory import is_null, local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.vectors import choose
 from filbert.engines.cpu.walk.layout import COMPACT, COMPACT_MASKS, GROUP, WIDE, WIDE_TABLES, Nodes, Walk
 from filbert.engines.cpu.walk.row_keys import stage_row
 
@@ -51,26 +52,38 @@ def _record_leaves(nodes: Nodes, layout: int, at: Any, tree_number: Any, out: An
 
 
 @inline
-def _add_leaves(plan: Walk, layout: int, at: Any, sums: Any) -> None:
+def _sum_of(nodes: Nodes, layout: int, at: Any, values: Any) -> float:
     even = odd = 0.0
-    if layout < WIDE and plan.nodes.hold_values:
-        held = pointer_to(np.float32, plan.nodes.words) + 1
-        for tree in range(0, GROUP, 4):
-            even += (held[2 * at[tree]] + held[2 * at[tree + 1]]) + (held[2 * at[tree + 2]] + held[2 * at[tree + 3]])
-        sums[0] += even
-        return
-    for k in range(plan.leaf_width):
-        values, even, odd = plan.leaf_values + k * plan.n_leaves, 0.0, 0.0
-        for tree in range(0, GROUP, 2):
-            even += values[_leaf_of(plan.nodes, layout, at[tree])]
-            odd += values[_leaf_of(plan.nodes, layout, at[tree + 1])]
-        sums[k * plan.sums_stride] += even + odd
+    for tree in range(0, GROUP, 2):
+        even += values[_leaf_of(nodes, layout, at[tree])]
+        odd += values[_leaf_of(nodes, layout, at[tree + 1])]
+    return even + odd
 
 
 @inline
-def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sums: Any, leaves: Any) -> None:
+def _add_leaves(plan: Walk, layout: int, at: Any, sums: Any) -> None:
+    if layout < WIDE and plan.nodes.hold_values:
+        held, part = pointer_to(np.float32, plan.nodes.words) + 1, 0.0
+        for tree in range(0, GROUP, 4):
+            part += (held[2 * at[tree]] + held[2 * at[tree + 1]]) + (held[2 * at[tree + 2]] + held[2 * at[tree + 3]])
+        sums[0] += part
+    elif plan.leaves.width > 1:
+        leaves = local_integers(GROUP)
+        for tree in range(GROUP):
+            leaves[tree] = _leaf_of(plan.nodes, layout, at[tree])
+        add_vector_leaves(plan.leaves, leaves, sums)
+    elif layout >= WIDE and plan.leaves.in_float32:
+        sums[0] += _sum_of(plan.nodes, layout, at, pointer_to(np.float32, plan.leaves.values))
+    else:
+        sums[0] += _sum_of(plan.nodes, layout, at, pointer_to(np.float64, plan.leaves.values))
+
+
+@inline
+def _walk_groups(
+    plan: Walk, layout: int, groups: tuple[int, int], keys: Any, n_rows: int, form: int, sums: Any, leaves: Any
+) -> None:
     at = local_integers(GROUP)
-    for group in range(plan.n_groups):
+    for group in range(groups[0], groups[1]):
         for row in range(n_rows):
             row_keys = keys + row * plan.row_keys.n_words
             for tree in range(GROUP):
@@ -81,10 +94,11 @@ def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sum
             if form == LEAVES:
                 _record_leaves(plan.nodes, layout, at, plan.tree_number + group * GROUP, leaves + row * plan.n_trees)
             else:
-                _add_leaves(plan, layout, at, sums + (plan.output[group] * plan.sums_stride + row))
+                _add_leaves(plan, layout, at, sums + (plan.output[group] + row * plan.response.row_step))
 
 
 def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> int:
+    """For LEAVES, `base` may hold a count and then the only outputs whose trees are wanted."""
     plan = open_plan(Walk, words)
     keys, sums = pointer_to(np.int64, scratch + plan.keys_at), pointer_to(np.float64, scratch + plan.sums_at)
     start = next_block(cursor, as_int(0), plan.block_rows)
@@ -92,20 +106,24 @@ def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, bas
         n = min(plan.block_rows, n_rows - start)
         for row in range(n):
             stage_row(plan.row_keys, rows, start + row, scratch, keys + row * plan.row_keys.n_words)
-        for output in range(plan.response.n_outputs):
-            for row in range(0, n, SUM_LANES):
-                store(sums + (output * plan.sums_stride + row), splat(np.float64, SUM_LANES, 0))
-        leaves = pointer_to(np.int32, out) + start * plan.n_trees
-        # A constant layout gives each its own loop.
-        if plan.nodes.layout == COMPACT:
-            _walk_groups(plan, as_int(COMPACT), keys, n, form, sums, leaves)
-        elif plan.nodes.layout == COMPACT_MASKS:
-            _walk_groups(plan, as_int(COMPACT_MASKS), keys, n, form, sums, leaves)
-        elif plan.nodes.layout == WIDE:
-            _walk_groups(plan, as_int(WIDE), keys, n, form, sums, leaves)
-        else:
-            _walk_groups(plan, as_int(WIDE_TABLES), keys, n, form, sums, leaves)
         if form != LEAVES:
-            respond(plan.response, sums, plan.sums_stride, start, n, form, base, out)
+            clear_sums(plan.response, sums, as_int(1), n)
+        leaves, wanted = pointer_to(np.int32, out) + start * plan.n_trees, pointer_to(np.int64, base)
+        is_whole = form != LEAVES or is_null(wanted)
+        for i in range(1 if is_whole else wanted[0]):
+            groups = as_int(0), plan.n_groups
+            if not is_whole:
+                groups = plan.group_start[wanted[i + 1]], plan.group_start[wanted[i + 1] + 1]
+            # A constant layout gives each its own loop.
+            if plan.nodes.layout == COMPACT:
+                _walk_groups(plan, as_int(COMPACT), groups, keys, n, form, sums, leaves)
+            elif plan.nodes.layout == COMPACT_MASKS:
+                _walk_groups(plan, as_int(COMPACT_MASKS), groups, keys, n, form, sums, leaves)
+            elif plan.nodes.layout == WIDE:
+                _walk_groups(plan, as_int(WIDE), groups, keys, n, form, sums, leaves)
+            else:
+                _walk_groups(plan, as_int(WIDE_TABLES), groups, keys, n, form, sums, leaves)
+        if form != LEAVES:
+            respond(plan.response, sums, as_int(1), start, n, form, base, out)
         start = next_block(cursor, start + n, plan.block_rows)
     return 0

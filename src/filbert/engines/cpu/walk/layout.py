@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from filbert.engines.cpu.keys import Cells
-from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
+from filbert.engines.cpu.leaves.plan import LeafValues
+from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
 from filbert.engines.cpu.response.plan import ResponsePlan
 
 KEY_LANES = 8
@@ -15,7 +16,8 @@ COMPACT, COMPACT_MASKS, WIDE, WIDE_TABLES = range(4)
 
 COMPACT: one word; from the top, 32 bits of payload, 16 of distance and 16 of place. The row goes right if
     its staged word is above the node's, unsigned.
-COMPACT_MASKS: the same after ANDing the node with the row's mask, which for a category is one bit.
+COMPACT_MASKS: the same after ANDing the node with the row's mask. A categorical node's payload is one bit, and its
+    place is that of a mask with a bit for each of 32 sets, which is clear if the set holds the row's category.
 WIDE: a word with 32 bits of distance and 32 of place, and the payload in `wide_keys`.
 WIDE_TABLES: the same, but a categorical node's payload is the start of its bits in `membership`.
 
@@ -37,7 +39,11 @@ class RowKeys(NamedTuple):
     edge_start: Int64s
     edges: Int64s
     ranks_as_masks: bool
-    """A category's word is 1 and its mask is bit 32 + rank; otherwise its word is the rank and its mask 0."""
+    """Whether a rank selects masks of sets, whose words are 1. Otherwise it is its column's word, with a mask of 0."""
+    mask_start: Int32s
+    """Per categorical column, the place of its first mask of sets."""
+    set_masks: Int32s
+    """For each of those columns, (ranks, masks)."""
 
 
 class Nodes(NamedTuple):
@@ -59,14 +65,12 @@ class Walk(NamedTuple):
     n_groups: int
     depth: Int32s
     output: Int32s
+    group_start: Int32s
+    """Per output, the first group that adds to it or a later one."""
     roots: Int32s
     """GROUP to a group, like `tree_number`. Spare places hold a leaf whose value is 0, of tree number -1."""
     tree_number: Int32s
-    leaf_width: int
-    n_leaves: int
-    leaf_values: Float64s
-    """(leaf width, n_leaves)"""
+    leaves: LeafValues
     block_rows: int
-    sums_stride: int
     keys_at: int
     sums_at: int

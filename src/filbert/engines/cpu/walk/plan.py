@@ -5,21 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.keys import Cells, plan_cells, set_edges, threshold_keys
+from filbert.engines.cpu.keys import Cells, plan_cells, threshold_keys
+from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
 from filbert.engines.cpu.walk import layout as walk
+from filbert.engines.cpu.walk.categories import SETS_A_MASK, Column, categorical_columns
 from filbert.engines.cpu.walk.layout import KEY_LANES, TOP_BIT, RowKeys
-from filbert.errors import EngineUnusableError
-from filbert.model.ensemble import Ensemble, Ints, Offsets, ragged_take
+from filbert.model.ensemble import Ensemble, Ints, Offsets, starts_of
 
 MOST_BLOCK_ROWS = 64
 BLOCK_KEY_BYTES = 1 << 16
 MOST_COMPACT_FIELD = 0xFFFE
-MOST_MASK_RANKS = 32
-MOST_MEMBERSHIP_BITS = 1 << 33
 
 
 class _Groups(NamedTuple):
@@ -31,43 +30,31 @@ class _Groups(NamedTuple):
     tree_number: Offsets
 
 
-class _Categories(NamedTuple):
-    """The categorical splits, as a membership bit for each rank of their column."""
-
-    splits: Offsets
-    bit_start: Offsets
-    """Per split, where its bits start in `membership`."""
-    membership: NDArray[np.uint8]
-    column_edges: list[NDArray[np.int64]]
-    """Per categorical column, the ascending keys of all its sets' edges."""
-
-
 def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     row_keys, nodes = pack_nodes(ensemble, dtype)
     groups = _group_trees(ensemble)
     block_rows = int(np.clip(BLOCK_KEY_BYTES // (8 * row_keys.n_words), 1, MOST_BLOCK_ROWS))
-    sums_stride = _round_up(block_rows, SUM_LANES)
+    # A lone row fills more lanes with its outputs than with rows.
+    response = plan_response(ensemble, dtype, by_row=ensemble.n_outputs > 1)
     gathered_bytes = 8 * row_keys.run
     keys_bytes = 8 * block_rows * row_keys.n_words
-    sums_bytes = 8 * sums_stride * ensemble.n_outputs
+    sums_bytes = 8 * _round_up(block_rows, SUM_LANES) * response.row_step
     _, keys_at, sums_at, scratch_bytes = carve(gathered_bytes, keys_bytes, sums_bytes)
 
     values = ensemble.leaves.value[:0] if nodes.hold_values else ensemble.leaves.value
     plan = walk.Walk(
         row_keys=row_keys,
-        response=plan_response(ensemble, dtype),
+        response=response,
         nodes=nodes,
         n_trees=ensemble.n_trees,
         n_groups=len(groups.roots),
         depth=groups.depth,
         output=groups.output,
+        group_start=np.searchsorted(groups.output, np.arange(ensemble.n_outputs + 1)),
         roots=groups.roots,
         tree_number=groups.tree_number,
-        leaf_width=ensemble.leaf_width,
-        n_leaves=len(values) + 1,
-        leaf_values=np.pad(values.T, ((0, 0), (0, 1))),
+        leaves=pack_leaf_values(ensemble, values, dtype),
         block_rows=block_rows,
-        sums_stride=sums_stride,
         keys_at=keys_at,
         sums_at=sums_at,
     )
@@ -79,18 +66,20 @@ def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.
     cells = plan_cells(ensemble, dtype)
     run = _round_up(cells.n_columns, KEY_LANES)
     place, distance = _places_and_distances(ensemble, run)
-    categories = _rank_categories(ensemble, cells)
+    columns = categorical_columns(ensemble, cells.wide_keys)
+    mask_start = KEY_LANES + 2 * run + starts_of([column.n_masks for column in columns])
     compact = (
         not cells.wide_keys
-        and max(KEY_LANES + 2 * run, distance.max()) <= MOST_COMPACT_FIELD
-        and all(_n_ranks(edges) <= MOST_MASK_RANKS for edges in categories.column_edges)
+        and max(mask_start[-1], distance.max()) <= MOST_COMPACT_FIELD
+        # Staging a mask costs about half of what it saves at each step.
+        and mask_start[-1] - mask_start[0] <= len(columns) + 2 * ensemble.trees.depth.sum()
     )
     if compact:
         hold_values = ensemble.leaf_width == 1 and float32_suffices(ensemble, dtype)
-        nodes = _compact_nodes(ensemble, cells, categories, distance << 16 | place, hold_values)
+        nodes = _compact_nodes(ensemble, cells, columns, mask_start, (place, distance), hold_values)
     else:
-        nodes = _wide_nodes(ensemble, cells, categories, distance << 32 | place)
-    return _plan_row_keys(ensemble, cells, run, categories.column_edges, ranks_as_masks=compact), nodes
+        nodes = _wide_nodes(ensemble, cells, columns, distance << 32 | place)
+    return _plan_row_keys(ensemble, cells, run, columns, mask_start if compact else mask_start[:1]), nodes
 
 
 def _group_trees(ensemble: Ensemble) -> _Groups:
@@ -120,45 +109,52 @@ def _places_and_distances(ensemble: Ensemble, run: int) -> tuple[Offsets, Offset
 
 
 def _compact_nodes(
-    ensemble: Ensemble, cells: Cells, categories: _Categories, links: NDArray[np.int64], hold_values: bool
+    ensemble: Ensemble,
+    cells: Cells,
+    columns: list[Column],
+    mask_start: Offsets,
+    links: tuple[Offsets, Offsets],
+    hold_values: bool,
 ) -> walk.Nodes:
-    leaf_payloads = _leaf_value_bits(ensemble) if hold_values else _leaf_indexes(ensemble)
-    # Inverted, because a row goes right when its mask leaves nothing of the node's word.
-    set_masks = ~_bits_from(categories.membership, categories.bit_start)
-    payloads = _node_payloads(ensemble, cells, categories.splits, set_masks << 32, leaf_payloads << 32)
+    leaf_payloads, (place, distance) = _leaf_value_bits(ensemble) if hold_values else _leaf_indexes(ensemble), links
+    payloads = _node_payloads(ensemble, cells, leaf_payloads << 32)
+    for column, first_mask in zip(columns, mask_start[:-1], strict=True):
+        mask, bit = np.divmod(column.set_of_split, SETS_A_MASK)
+        place[column.splits], payloads[column.splits] = first_mask + mask, 1 << (32 + bit)
     return walk.Nodes(
-        layout=walk.COMPACT_MASKS if categories.column_edges else walk.COMPACT,
-        words=payloads | links,
-        wide_keys=np.empty(0, np.int64),
-        membership=categories.membership,
+        layout=walk.COMPACT_MASKS if columns else walk.COMPACT,
+        words=payloads | distance << 16 | place,
+        wide_keys=[],
+        membership=[],
         hold_values=hold_values,
         leaf=ensemble.nodes.child if hold_values else [],
     )
 
 
-def _wide_nodes(ensemble: Ensemble, cells: Cells, categories: _Categories, links: NDArray[np.int64]) -> walk.Nodes:
+def _wide_nodes(ensemble: Ensemble, cells: Cells, columns: list[Column], links: NDArray[np.int64]) -> walk.Nodes:
+    payloads = _node_payloads(ensemble, cells, _leaf_indexes(ensemble))
+    # A numeric split looks up its own outcome, in the first two bits.
+    membership, n_bytes = [np.array([0b10], np.uint8)], 1
+    for column in columns:
+        by_set = np.unpackbits(column.members(np.uint8).T, axis=0, count=len(column.takes_missing), bitorder="little")
+        payloads[column.splits] = 8 * n_bytes + column.set_of_split * column.n_ranks
+        membership.append(np.packbits(by_set, bitorder="little"))
+        n_bytes += len(membership[-1])
     return walk.Nodes(
-        layout=walk.WIDE_TABLES if categories.column_edges else walk.WIDE,
+        layout=walk.WIDE_TABLES if columns else walk.WIDE,
         words=links,
-        wide_keys=_node_payloads(ensemble, cells, categories.splits, categories.bit_start, _leaf_indexes(ensemble)),
-        membership=categories.membership,
+        wide_keys=payloads,
+        membership=np.concatenate(membership),
         hold_values=False,
         leaf=[],
     )
 
 
-def _node_payloads(
-    ensemble: Ensemble,
-    cells: Cells,
-    categorical_splits: Offsets,
-    set_payloads: NDArray[np.int64],
-    leaf_payloads: NDArray[np.int64],
-) -> NDArray[np.int64]:
-    """What each node holds beside its link: a numeric split its threshold, the others what is given for them."""
+def _node_payloads(ensemble: Ensemble, cells: Cells, leaf_payloads: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What each node holds beside its link: a split its threshold, a leaf what is given for it."""
     nodes = ensemble.nodes
     payloads = np.append(_unsigned(threshold_keys(nodes.threshold, cells.wide_keys), cells), 0)
     payloads[np.append(nodes.column < 0, True)] = leaf_payloads
-    payloads[categorical_splits] = set_payloads
     return payloads
 
 
@@ -172,10 +168,12 @@ def _leaf_value_bits(ensemble: Ensemble) -> NDArray[np.int64]:
     return np.append(ensemble.leaves.value, 0).astype(np.float32).view(np.int32).astype(np.int64)
 
 
-def _plan_row_keys(
-    ensemble: Ensemble, cells: Cells, run: int, column_edges: list[NDArray[np.int64]], ranks_as_masks: bool
-) -> RowKeys:
-    masks_at = KEY_LANES + 2 * run
+def _plan_row_keys(ensemble: Ensemble, cells: Cells, run: int, columns: list[Column], mask_start: Offsets) -> RowKeys:
+    column_edges, ranks_as_masks = [column.edges for column in columns], len(mask_start) > 1
+    # Masks are staged a vector at a time, and so past their end.
+    masks_at = _round_up(mask_start[-1] + (KEY_LANES - 1) * ranks_as_masks, KEY_LANES)
+    # Inverted, because a row goes right when its mask leaves nothing of the node's word.
+    set_masks = [~column.members(np.uint32).ravel() for column in columns if ranks_as_masks]
     n_leading = np.logical_and.accumulate(cells.feature == np.arange(cells.n_columns)).sum()
     return RowKeys(
         cells=cells,
@@ -188,62 +186,14 @@ def _plan_row_keys(
         edge_start=np.cumsum([0, *map(len, column_edges)]),
         edges=_unsigned(np.concatenate([np.empty(0, np.int64), *column_edges]), cells),
         ranks_as_masks=ranks_as_masks,
+        mask_start=mask_start,
+        set_masks=np.concatenate([np.empty(0, np.uint32), *set_masks]).view(np.int32),
     )
 
 
 def _unsigned(keys: NDArray[np.int64], cells: Cells) -> NDArray[np.int64]:
     """What a row's word is above, unsigned, if and only if its cell reaches the key."""
     return (keys ^ TOP_BIT) - 1 if cells.wide_keys else (keys << 32) ^ TOP_BIT
-
-
-def _bits_from(membership: NDArray[np.uint8], start: Offsets) -> NDArray[np.int64]:
-    """At least 32 bits from each start on."""
-    window = np.pad(membership, (0, 8))[start[:, None] // 8 + np.arange(8)]
-    return window.view("<i8")[:, 0] >> start % 8
-
-
-def _rank_categories(ensemble: Ensemble, cells: Cells) -> _Categories:
-    splits = np.flatnonzero(ensemble.nodes.category_set >= 0)
-    split_set = ensemble.nodes.category_set[splits]
-    set_start, edge_keys = set_edges(ensemble, cells.wide_keys)
-    bit_start = np.empty(len(splits), np.int64)
-    column_edges = []
-    # A numeric split looks up its own outcome, in the first two bits.
-    membership, n_bits = [np.array([0b10], np.uint8)], 8
-    for on_column in _splits_by_column(ensemble.nodes.column[splits]):
-        sets, set_of_split = np.unique(split_set[on_column], return_inverse=True)
-        edge_start, picked_edges = ragged_take(set_start, sets)
-        edges, edge_rank = np.unique(edge_keys[picked_edges], return_inverse=True)
-        n_ranks = _n_ranks(edges)
-        bit_start[on_column] = n_bits + set_of_split * n_ranks
-        n_bits += _round_up(len(sets) * n_ranks, 8)
-        if n_bits > MOST_MEMBERSHIP_BITS:
-            raise EngineUnusableError("the model's category sets need more than the cpu engine's 1 GiB")
-        membership.append(_membership_bits(edge_start, edge_rank, n_ranks))
-        column_edges.append(edges)
-    return _Categories(splits, bit_start, np.concatenate(membership), column_edges)
-
-
-def _splits_by_column(split_column: Ints) -> list[Offsets]:
-    """For each distinct column in ascending order, where in `split_column` it occurs."""
-    order = np.argsort(split_column, kind="stable")
-    _, column_start = np.unique(split_column[order], return_index=True)
-    return np.split(order, column_start)[1:]
-
-
-def _n_ranks(edges: NDArray[np.int64]) -> int:
-    """A category reaches from none to all of the edges. One more rank is for missing values that go right."""
-    return len(edges) + 2
-
-
-def _membership_bits(edge_start: Offsets, edge_rank: Offsets, n_ranks: int) -> NDArray[np.uint8]:
-    """Set after set, a bit for each rank. Membership flips at each of the set's edges, and on for the last rank."""
-    n_sets = len(edge_start) - 1
-    edge_set = np.repeat(np.arange(n_sets), np.diff(edge_start))
-    flips = np.zeros((n_sets, n_ranks), np.bool_)
-    flips[edge_set, edge_rank + 1] = True
-    flips[:, -1] = True
-    return np.packbits(np.logical_xor.accumulate(flips, axis=1, out=flips), bitorder="little")
 
 
 def _round_up(n: int, multiple: int) -> int:

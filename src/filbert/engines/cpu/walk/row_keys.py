@@ -3,7 +3,7 @@
 The words come in two runs: in the first a missing cell is below every key, in the second above.
 A few zeros lead, for leaves to compare with. With categorical columns, masks follow in the same
 order: all ones for a number. A category is first replaced by its rank, the number of its column's
-edges that it reaches; a missing one ranks 0, which no set holds, or in the second run past every edge.
+edges that it reaches; a missing one ranks past every edge. The words for masks of sets follow both runs.
 """
 
 from typing import Any
@@ -39,7 +39,8 @@ def _stage_numbers(plan: RowKeys, row: Any, gathered: Any, below: Any) -> None:
 
 @inline
 def _stage_categories(plan: RowKeys, words: Any) -> None:
-    for place in range(0, plan.masks_at, KEY_LANES):
+    set_masks = plan.set_masks
+    for place in range(0, KEY_LANES + 2 * plan.run, KEY_LANES):
         store(words + (plan.masks_at + place), splat(np.int64, KEY_LANES, -1))
     for i in range(plan.n_categorical):
         below, edges = words + (KEY_LANES + plan.categorical[i]), plan.edges + plan.edge_start[i]
@@ -49,13 +50,17 @@ def _stage_categories(plan: RowKeys, words: Any) -> None:
             half = unknown >> 1
             rank = choose(np.uint64(edges[rank + half - 1]) < np.uint64(below[0]), rank + half, rank)
             unknown -= half
-        rank_above = choose(below[0] == above[0], rank, n_edges + 1)
+        rank = choose(below[0] == above[0], rank, n_edges + 1)
         if plan.ranks_as_masks:
-            below[0], below[plan.masks_at] = 1, 1 << (32 + rank)
-            above[0], above[plan.masks_at] = 1, 1 << (32 + rank_above)
+            own, n_masks = words + plan.mask_start[i], plan.mask_start[i + 1] - plan.mask_start[i]
+            for k in range(0, n_masks, KEY_LANES):
+                store(own + k, splat(np.int64, KEY_LANES, 1))
+                masks = load(set_masks + (rank * n_masks + k), KEY_LANES)
+                store(own + (plan.masks_at + k), convert(np.int64, masks) << 32)
+            set_masks += (n_edges + 2) * n_masks
         else:
             below[0], below[plan.masks_at] = rank, 0
-            above[0], above[plan.masks_at] = rank_above, 0
+            above[0], above[plan.masks_at] = rank, 0
 
 
 @routine
