@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import catboost
 import joblib
 import lightgbm
 import numpy as np
@@ -50,6 +51,10 @@ def _xgboost(rounds, depth):
     return xgboost.XGBClassifier(n_estimators=rounds, max_depth=depth, learning_rate=0.03)
 
 
+def _catboost(rounds, depth):
+    return catboost.CatBoostClassifier(rounds, depth=depth, verbose=0, allow_writing_files=False)
+
+
 MODELS = {
     "LightGBM 100 x 31 leaves": (lambda: two_classes(28), lightgbm.LGBMClassifier(verbose=-1), {}),
     "XGBoost 500 x depth 6": (lambda: two_classes(28), _xgboost(500, 6), {}),
@@ -61,6 +66,8 @@ MODELS = {
     ),
     "XGBoost 500 x depth 7, 500 features": (lambda: two_classes(500), _xgboost(500, 7), {}),
     "XGBoost 1,000 x depth 6, 10 classes": (digits, _xgboost(100, 6), {}),
+    "CatBoost 1,000 x depth 6": (lambda: two_classes(28), _catboost(1000, 6), {}),
+    "CatBoost 300 x depth 10": (lambda: two_classes(28), _catboost(300, 10), {}),
     "Random forest, 100 full trees": (lambda: two_classes(28), RandomForestClassifier(random_state=0), {}),
     "LightGBM regressor, 5 features": (few_features, lightgbm.LGBMRegressor(verbose=-1), {}),
     "LightGBM 1,000 x 31, categories": (
@@ -73,7 +80,7 @@ TYPICAL = "XGBoost 500 x depth 6"
 
 
 @joblib.Memory(CACHE, verbose=0).cache
-def _fit(estimator, rows, target, options):
+def fitted(estimator, rows, target, options):
     return estimator.fit(rows, target, **options)
 
 
@@ -81,4 +88,4 @@ def trained(name):
     """The fitted estimator, and float32 rows that it has not seen."""
     dataset, estimator, options = MODELS[name]
     rows, target, unseen = dataset()
-    return _fit(type(estimator)(**estimator.get_params()), rows, target, options), np.ascontiguousarray(unseen)
+    return fitted(type(estimator)(**estimator.get_params()), rows, target, options), np.ascontiguousarray(unseen)

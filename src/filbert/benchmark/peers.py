@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.benchmark.timing import Predictor
+from filbert.benchmark.timing import Particular, Predictor
 from filbert.forest import Forest
 from filbert.readers.notes import Saved
 from filbert.readers.sources import capture
@@ -98,7 +98,8 @@ class Peers:
             return partial(self._trained.predict, num_threads=self._threads)
         if self._library == "catboost":
             kind = "RawFormulaVal" if self._method == "predict" else "Probability"
-            return partial(self._trained.predict, prediction_type=kind, thread_count=self._threads)
+            predict = partial(self._trained.predict, prediction_type=kind, thread_count=self._threads)
+            return Particular(predict, _by_column)
         return getattr(self._trained, self._method)
 
     def _training_library_shap(self) -> Predictor:
@@ -150,6 +151,11 @@ class Peers:
         session = onnxruntime.InferenceSession(graph.SerializeToString(), settings)
         last_output = [session.get_outputs()[-1].name]
         return lambda rows: session.run(last_output, {"rows": rows.astype(np.float32, copy=False)})[0]
+
+
+def _by_column(rows: Any) -> Any:
+    """CatBoost reads a matrix in this order without copying it."""
+    return np.asfortranarray(rows) if isinstance(rows, np.ndarray) else rows
 
 
 def own_predictor(forest: Forest, shap: bool) -> Predictor:

@@ -1,7 +1,7 @@
 """Times several predictors on the same batches."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -22,6 +22,17 @@ class Timing:
     p99: float
 
 
+@dataclass(frozen=True)
+class Particular:
+    """A predictor that is fastest on rows of one memory order or dtype. Making them so is not timed."""
+
+    predict: Predictor
+    arrange: Callable[[Any], Any]
+
+    def __call__(self, rows: Any) -> Any:
+        return self.predict(self.arrange(rows))
+
+
 def time_in_turns(predictors: Mapping[str, Predictor], rows: Any, batch_size: int, seconds: float) -> dict[str, Timing]:
     """Gives each about `seconds`, in short turns so that a machine's drift touches all alike.
 
@@ -33,12 +44,22 @@ def time_in_turns(predictors: Mapping[str, Predictor], rows: Any, batch_size: in
     batches = [
         rows[start : start + batch_size] for start in range(0, len(rows) - batch_size + 1, batch_size)[:MOST_BATCHES]
     ]
+    return time_on_batches(predictors, batches, seconds)
+
+
+def time_on_batches(
+    predictors: Mapping[str, Predictor], batches: Sequence[Any], seconds: float, fewest_turns: int = FEWEST_TURNS
+) -> dict[str, Timing]:
     samples: dict[str, list[float]] = {name: [] for name in predictors}
-    upcoming = {name: itertools.cycle(batches) for name in predictors}
-    for predict in predictors.values():
+    calls, upcoming = {}, {}
+    for name, predict in predictors.items():
         predict(batches[-1])
-    turns = max(FEWEST_TURNS, round(seconds / TURN_SECONDS))
-    for _, (name, predict) in itertools.product(range(turns), predictors.items()):
+        if isinstance(predict, Particular):
+            calls[name], upcoming[name] = predict.predict, itertools.cycle(list(map(predict.arrange, batches)))
+        else:
+            calls[name], upcoming[name] = predict, itertools.cycle(batches)
+    turns = max(fewest_turns, round(seconds / TURN_SECONDS))
+    for _, (name, predict) in itertools.product(range(turns), calls.items()):
         deadline = perf_counter() + seconds / turns
         for batch in upcoming[name]:
             began = perf_counter()
