@@ -8,7 +8,9 @@ import pytest
 import scipy.sparse
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.ensemble import IsolationForest, RandomForestClassifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import IsolationForest, RandomForestClassifier, VotingClassifier
+from sklearn.multioutput import MultiOutputRegressor
 
 import filbert
 from filbert.engines.cpu.sparse import reader
@@ -84,6 +86,14 @@ def test_answers_are_the_librarys(way, name, dtype):
         IsolationForest(n_estimators=5, random_state=0),
         lightgbm.LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1),
         xgboost.XGBClassifier(n_estimators=5, max_depth=2, n_jobs=1),
+        CalibratedClassifierCV(RandomForestClassifier(4, random_state=0), method="isotonic", cv=2),
+        VotingClassifier(
+            [
+                ("absent is missing", xgboost.XGBClassifier(n_estimators=5, max_depth=2, n_jobs=1)),
+                ("absent is zero", lightgbm.LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)),
+            ],
+            voting="soft",
+        ),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -94,7 +104,10 @@ def test_counts_of_words_get_the_librarys_labels_even_where_votes_tie(way, estim
     forest = filbert.load(estimator.fit(words[:300], rng.integers(3, size=300)), "cpu")
     for rows in (words, words.tocsc(), words.tocoo(), words.astype(np.int64)):
         assert_array_equal(forest.predict(rows), estimator.predict(words))
-    assert forest._runner._sparse_reader._walks == (way == "walk")
+    if hasattr(estimator, "predict_proba"):
+        for rows in (words, words[:1]):
+            assert_allclose(forest.predict_proba(rows), estimator.predict_proba(rows), atol=1e-5)
+    assert forest._runner.sparse_reader._walks == (way == "walk")
 
 
 def test_explanations_have_a_value_for_every_column(way):
@@ -126,6 +139,8 @@ def test_a_damaged_matrix_is_refused(part, place, value):
 
 @pytest.mark.parametrize("module", ["reader", "engine"])
 def test_a_kernel_that_does_not_compile_costs_only_speed(module, monkeypatch, caplog):
+    monkeypatch.setattr(reader, "CELLS_WORK", 0)
+
     def refuse(*_):
         raise EngineUnusableError("no compiler")
 
@@ -139,6 +154,18 @@ def test_a_kernel_that_does_not_compile_costs_only_speed(module, monkeypatch, ca
 
 def test_a_forest_too_large_for_compact_nodes(monkeypatch):
     monkeypatch.setattr("filbert.engines.cpu.sparse.plan.MOST_COMPACT_FIELD", 100)
+    monkeypatch.setattr(reader, "CELLS_WORK", 0)
     forest, reference, rows = wide_pair()
     assert_array_equal(forest.apply(rows), reference.apply(rows))
-    assert forest._runner._sparse_reader._walks
+    assert forest._runner.sparse_reader._walks
+
+
+def test_a_wrapper_explains_whole_rows(way):
+    rng = np.random.default_rng(0)
+    rows = scipy.sparse.random(200, 300, 0.05, "csr", np.float32, 0)
+    estimator = MultiOutputRegressor(xgboost.XGBRegressor(n_estimators=2, max_depth=2, n_jobs=1))
+    estimator.fit(rows, rng.random((200, 2)))
+    forest, reference = filbert.load(estimator, "cpu"), filbert.load(estimator, "numpy")
+    assert_close(forest.shap_values(rows), reference.shap_values(rows))
+    assert_close(forest.shap_interaction_values(rows[:1]), reference.shap_interaction_values(rows[:1]))
+    assert_array_equal(forest.apply(rows), reference.apply(rows))

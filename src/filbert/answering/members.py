@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,18 @@ from filbert.engines.protocol import MARGIN, Array, Engine
 from filbert.engines.rounding import RoundingBound
 from filbert.engines.runner import Runner
 from filbert.engines.ties import TieBreaker
-from filbert.errors import InputError
+from filbert.errors import EngineUnusableError, InputError
 from filbert.inputs import row_blocks
+from filbert.inputs.blocks import Blocks
+from filbert.inputs.sparse import is_sparse
 from filbert.model import Decision, Model
 from filbert.model.calibration import Estimate
 from filbert.model.features import FLOATS
 from filbert.model.members import Indexes, Member
+from filbert.process.preparing import prepared_property
+
+if TYPE_CHECKING:
+    from filbert.engines.cpu.sparse.reader import SparseReader
 
 _BLOCK_CELLS = 1 << 18
 _FEW_LEAVES = 1 << 12
@@ -66,12 +72,24 @@ class MemberRunner:
     def exact_totals(self, engine: Engine, rows: Array, member: Member) -> Estimate:
         ensemble = self.model.ensemble
         if rows.dtype != np.float64 and not ensemble.response.sums_in_float32:
-            rows = self.model.features.keep_missing(to_float64(engine, rows), rows.dtype)
+            rows = self._widened(engine, rows)
         step = max(1, _BLOCK_CELLS // (ensemble.n_trees * ensemble.leaf_width + 1))
         if len(rows) <= step:
             return Estimate(member.added_in_order(ensemble, to_host(engine, engine.per_tree(rows))))
         parts = (self.exact_totals(engine, rows[start : start + step], member) for start in range(0, len(rows), step))
         return Estimate(np.concatenate([part.values for part in parts]))
+
+    def _widened(self, engine: Engine, rows: Array) -> Array:
+        return self.model.features.keep_missing(to_float64(engine, rows), rows.dtype)
+
+
+class _SparseMemberRunner(MemberRunner):
+    def __init__(self, model: Model, runner: Runner, reader: "SparseReader") -> None:
+        super().__init__(model, runner)
+        self.reader, self.attempt = reader, lambda function, *arguments: function(reader.engine, *arguments)
+
+    def _widened(self, engine: Engine, rows: Array) -> Array:
+        return self.reader.widened(rows)
 
 
 @dataclass(slots=True)
@@ -120,7 +138,7 @@ class MembersRunner:
 
     def __init__(self, runner: Runner) -> None:
         self._runner, self._models = runner, runner.model.members
-        runners = [runner, *(Runner(model, runner.choice) for model in self._models[1:])]
+        self._runners = runners = [runner, *(Runner(model, runner.choice) for model in self._models[1:])]
         self._members = [MemberRunner(*pair) for pair in zip(self._models, runners, strict=True)]
         self._is_direct = all(model.features.takes_matrices_as_they_are for model in self._models)
         self._few_rows = _FEW_LEAVES // max(1, *(m.ensemble.n_trees * m.ensemble.leaf_width for m in self._models))
@@ -135,27 +153,53 @@ class MembersRunner:
             _, blocks = row_blocks(np.empty((0, model.features.n_inputs), dtype), model)
             member.attempt(member.warm_up, next(blocks).dtype, shap)
 
-    def run(self, X: Any, function: Callable[[MemberBlock], NDArray[Any]]) -> Array:
+    def run(self, X: Any, function: Callable[[MemberBlock], NDArray[Any]], explains: bool = False) -> Array:
         """The function answers on the host. Answers that are numbers are then moved to where the rows are."""
+        if is_sparse(X) and not explains and (members := self._sparse_members):
+            try:
+                opened = dict(enumerate(member.reader.blocks(X) for member in members))
+                return self._gather(opened, range(len(members)), members, function)
+            except EngineUnusableError as error:
+                self._runner.give_up_on_sparse_kernels(error)
+                self._sparse_members = []
         if not is_on_device(X):
             return self._run_on_host(X, function)
         engine = device_of(self._runner.engine)
         with engine.activate():
             rows = engine.adopt(X)
             if self._is_direct and rows.dtype in FLOATS and rows.shape[1:] == (self._models[0].features.n_inputs,):
-                answers = function(self._block([rows] * len(self._members)))
+                answers = function(self._block(self._members, [rows] * len(self._members)))
             else:
                 answers = self._run_on_host(engine.to_host(rows), function)
             return engine.to_device(answers) if answers.dtype.kind in "biuf" else answers
 
-    def _block(self, rows: list[Array]) -> MemberBlock:
-        return MemberBlock(self._models, self._members, rows, is_exact=len(rows[0]) <= self._few_rows)
+    @prepared_property
+    def _sparse_members(self) -> list[_SparseMemberRunner]:
+        """None, unless each has a reader of its own columns."""
+        members = []
+        for model, runner in zip(self._models, self._runners, strict=True):
+            if (reader := runner.sparse_reader_for(model)) is None:
+                return []
+            members.append(_SparseMemberRunner(model, runner, reader))
+        return members
+
+    def _block(self, members: Sequence[MemberRunner], rows: list[Array]) -> MemberBlock:
+        return MemberBlock(self._models, members, rows, is_exact=len(rows[0]) <= self._few_rows)
 
     def _run_on_host(self, X: Any, function: Callable[[MemberBlock], NDArray[Any]]) -> NDArray[Any]:
         opened = {reader: row_blocks(X, self._compiled[reader]) for reader in dict.fromkeys(self._reader)}
+        return self._gather(opened, self._reader, self._members, function)
+
+    def _gather(
+        self,
+        opened: dict[int, tuple[int, Blocks]],
+        reader_of: Sequence[int],
+        members: Sequence[MemberRunner],
+        function: Callable[[MemberBlock], NDArray[Any]],
+    ) -> NDArray[Any]:
         n_rows, out, done = opened[0][0], None, 0
         for blocks in _in_step({reader: blocks for reader, (_, blocks) in opened.items()}):
-            part = function(self._block([blocks[reader] for reader in self._reader]))
+            part = function(self._block(members, [blocks[reader] for reader in reader_of]))
             if len(part) == n_rows:
                 return part
             if out is None:

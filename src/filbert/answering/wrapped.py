@@ -71,16 +71,18 @@ class WrappedAnswering(Answering):
             values = self._combined(block, _shap_values)
             return values if digest is None else digest(values, lambda: self._wrapper.class_indexes(block))
 
-        return self._answer(X, base_margin, explain)
+        return self._answer(X, base_margin, explain, explains=True)
 
     def interactions(self, X: Any) -> Array:
-        return self._answer(X, None, lambda block: self._combined(block, _interactions))
+        return self._answer(X, None, lambda block: self._combined(block, _interactions), explains=True)
 
-    def _answer(self, X: Any, base_margin: Any, function: Callable[[MemberBlock], NDArray[Any]]) -> Array:
+    def _answer(
+        self, X: Any, base_margin: Any, function: Callable[[MemberBlock], NDArray[Any]], explains: bool = False
+    ) -> Array:
         if base_margin is not None:
             raise InputError("base_margin cannot be given to a model inside a calibrator or another wrapper")
         with np.errstate(all="ignore"):
-            return self._members.run(X, function)
+            return self._members.run(X, function, explains)
 
     def _combined(self, block: MemberBlock, of_member: Callable[[MemberBlock, int], NDArray[Any]]) -> NDArray[Any]:
         """Margins and their explanations are both linear in the members', which are (rows, outputs, ...)."""

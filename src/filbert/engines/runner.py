@@ -44,11 +44,11 @@ class Runner:
         """A function that `explains` answers for every feature, and so always gets whole rows."""
         if is_on_device(X):
             return self._run_on_device(X, base_margin, function)
-        if type(X) is not np.ndarray and is_sparse(X) and not explains and (reader := self._sparse_reader):
+        if type(X) is not np.ndarray and is_sparse(X) and not explains and (reader := self.sparse_reader):
             try:
                 return self._gather(reader.blocks(X), base_margin, partial(function, reader.engine))
             except EngineUnusableError as error:
-                self._give_up_on_sparse_kernels(error)
+                self.give_up_on_sparse_kernels(error)
         return self._gather(row_blocks(X, self._compiled_model), base_margin, partial(self.attempt, function))
 
     def _gather(self, read: tuple[int, Blocks], base_margin: Any, answer: Callable[[Array, Any], Array]) -> Array:
@@ -91,21 +91,25 @@ class Runner:
         return self.model.features.keep_missing(to_float64(self.engine, rows), rows.dtype)
 
     @prepared_property
-    def _sparse_reader(self) -> "SparseReader | None":
-        """Even beside a GPU, which would have to be sent every absent cell."""
-        ensemble, has_kernels = self.model.ensemble, "cpu" in self.choice.names and self.engine.name != "numpy"
-        if has_kernels and self.direct_shape and ensemble.max_depth and ensemble.leaves.linear is None:
+    def sparse_reader(self) -> "SparseReader | None":
+        return self.sparse_reader_for(self.model)
+
+    def sparse_reader_for(self, model: Model) -> "SparseReader | None":
+        """For a model of this engine's Ensemble. Even beside a GPU, which would have to be sent every absent cell."""
+        ensemble, has_kernels = model.ensemble, "cpu" in self.choice.names and self.engine.name != "numpy"
+        is_plain = model.features.takes_matrices_as_they_are and ensemble.leaves.linear is None
+        if has_kernels and is_plain and ensemble.max_depth:
             from filbert.engines.cpu.sparse.reader import SparseReader
 
             try:
-                return SparseReader(self.model, self.engine, self.choice.threads)
+                return SparseReader(model, self.engine, self.choice.threads)
             except EngineUnusableError as error:
-                self._give_up_on_sparse_kernels(error)
+                self.give_up_on_sparse_kernels(error)
         return None
 
-    def _give_up_on_sparse_kernels(self, error: EngineUnusableError) -> None:
+    def give_up_on_sparse_kernels(self, error: EngineUnusableError) -> None:
         logger.warning("reading sparse rows at their full width: %s", error)
-        self._sparse_reader = None
+        self.sparse_reader = None
 
     def _run_on_device(self, X: Any, base_margin: Any, function: BlockFunction) -> Array:
         engine = device_of(self.engine)

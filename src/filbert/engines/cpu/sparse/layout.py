@@ -8,7 +8,7 @@ from filbert.engines.cpu.keys import Cells
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
 from filbert.engines.cpu.response.plan import ResponsePlan
 
-CELL = np.dtype([("place", np.int64), ("value", np.float64)])
+CELL = np.dtype([("column", np.int64), ("value", np.float64)])
 SOUND, REPEATED, MALFORMED = range(3)
 """What the selecting kernel makes of a matrix."""
 

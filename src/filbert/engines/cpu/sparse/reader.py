@@ -26,6 +26,8 @@ from filbert.process.cores import usable_cores
 
 COLUMN_WORK = 2.0
 """About the nanoseconds that each column of a narrow matrix adds to a row."""
+CELLS_WORK = 800.0
+"""What the walk pays for the cells of a long row, of 200. So a few hundred columns, which may be full, are spread."""
 CACHED_BYTES = 1 << 20
 _MALFORMED = "the rows are a damaged sparse matrix: its indices or index pointers are out of range"
 
@@ -35,38 +37,36 @@ class SparseReader:
 
     def __init__(self, model: Model, engine: Engine, threads: int | None) -> None:
         ensemble = model.ensemble
-        self._model, self._absent, self._threads = model, absent_value(model), threads or usable_cores()
+        self._model, self._threads = model, threads or usable_cores()
         self._select = load_kernel(kernels.SELECTING)[0]
         used, narrow_feature = np.unique(ensemble.columns.feature, return_inverse=True)
-        self._walks = can_walk(ensemble) and COLUMN_WORK * len(used) > walk_work(ensemble)
+        self._walks = can_walk(ensemble) and COLUMN_WORK * len(used) > walk_work(ensemble) + CELLS_WORK
         if self._walks:
-            self.engine = cast(Engine, SparseEngine(ensemble, self._absent, self._threads))
+            self.engine = cast(Engine, SparseEngine(ensemble, absent_value(model), self._threads))
         elif engine.name == "cpu" and 2 * len(used) > ensemble.n_features:
             self.engine, used = engine, np.arange(ensemble.n_features, dtype=np.int32)
         else:
             columns = replace(ensemble.columns, feature=narrow_feature.astype(np.int32))
             self.engine = CpuEngine(replace(ensemble, n_features=len(used), columns=columns, players=None), threads)
-        self._n_columns, self._column_of = len(used), np.full(ensemble.n_features, -1, np.int32)
+        self._n_columns, self._column_of = len(used), np.full(ensemble.n_features, len(used), np.int32)
         self._column_of[used] = np.arange(len(used))
 
     def blocks(self, matrix: Any) -> tuple[int, Blocks]:
         """As `inputs.row_blocks`, for `engine`."""
         return matrix.shape[0], self._blocks(as_csr(matrix, self._model))
 
+    def widened(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """A block that reaches the same leaves, and gives float64 answers."""
+        if self._walks:
+            return rows.view(np.float64)
+        return self._model.features.keep_missing(rows.astype(np.float64), rows.dtype)
+
     def _blocks(self, matrix: Any) -> Blocks:
-        n_rows, step, dense = matrix.shape[0], self._block_rows(matrix), None
+        n_rows, step = matrix.shape[0], self._block_rows(matrix)
         for start in range(0, max(1, n_rows), step):
-            cells, bounds, dtype = self._cells(matrix, start, min(start + step, n_rows))
-            if self._walks:
-                spans = np.empty((len(bounds) - 1, 2), np.int64)
-                spans[:, 0], spans[:, 1] = bounds[:-1] * CELL.itemsize + cells.ctypes.data, bounds[1:] - bounds[:-1]
-                yield spans.view(dtype)
-                continue
-            if dense is None:
-                dense = np.empty((len(bounds) - 1, self._n_columns), dtype)
-            dense.fill(self._absent)
-            dense.ravel()[cells["place"]] = cells["value"].astype(dtype)
-            yield dense[: len(bounds) - 1]
+            # The walk's rows hold only the addresses of these cells.
+            rows, _cells = self._read(matrix, start, min(start + step, n_rows))
+            yield rows
 
     def _block_rows(self, matrix: Any) -> int:
         """As many as stay in the processor's cache, in the whole blocks that kernels and threads take."""
@@ -74,34 +74,39 @@ class SparseReader:
         n_blocks = self._threads * max(1, CACHED_BYTES // (CELL.itemsize * width * BROAD_ROWS))
         return min(n_blocks * BROAD_ROWS, rows_per_block(width))
 
-    def _cells(self, matrix: Any, start: int, stop: int) -> tuple[NDArray[Any], NDArray[np.int64], np.dtype[Any]]:
-        """Those that splits read in some rows, where each row's start and the last row's end, and their dtype."""
-        pointers = matrix.indptr[start : stop + 1].astype(np.int64)
-        if len(pointers) != stop - start + 1:
+    def _read(self, matrix: Any, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Some rows for the engine, and the array that has their cells."""
+        n_rows, pointers = stop - start, matrix.indptr[start : stop + 1].astype(np.int64)
+        if len(pointers) != n_rows + 1:
             raise InputError(_MALFORMED)
         stored = slice(int(pointers[0]), int(pointers[-1]))
-        features, values = matrix.indices[stored], np.ascontiguousarray(stored_values(matrix.data[stored], self._model))
+        features, values = matrix.indices[stored], stored_values(matrix.data[stored], self._model)
         if features.dtype != np.int32:
             features = features.clip(-1, len(self._column_of))
-        cells, bounds = np.empty(len(values), CELL), np.zeros(len(pointers), np.int64)
+        spans = np.empty((n_rows, 2), np.int64) if self._walks else None
+        cells = np.empty(len(values), CELL) if self._walks else np.empty(n_rows * self._n_columns + 1, values.dtype)
         verdict = self._select(
             self._column_of,
             len(self._column_of),
+            self._n_columns,
             pointers - stored.start,
-            stop - start,
-            np.ascontiguousarray(features, np.int32),
-            values,
+            n_rows,
+            np.require(features, np.int32, ["C", "A"]),
+            np.require(values, None, ["C", "A"]),
             min(len(features), len(values)),
             values.itemsize == 8,
-            0 if self._walks else self._n_columns,
+            self._model.features.absent_is_missing,
             np.zeros(self._n_columns + 1, np.int32),
             cells,
-            bounds[1:],
+            spans,
         )
         if verdict == MALFORMED:
             raise InputError(_MALFORMED)
         if verdict == REPEATED:
             part = matrix[start:stop].copy()
             part.sum_duplicates()
-            return self._cells(part, 0, stop - start)
-        return cells[: bounds[-1]], bounds, values.dtype
+            return self._read(part, 0, n_rows)
+        if spans is None:
+            return cells[:-1].reshape(n_rows, self._n_columns), cells
+        spans[:, 0] = spans[:, 0] * CELL.itemsize + cells.ctypes.data
+        return spans.view(values.dtype), cells

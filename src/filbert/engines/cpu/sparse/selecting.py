@@ -1,50 +1,99 @@
-"""Picks the cells that splits read out of a CSR matrix, of which it trusts nothing."""
+"""Picks the cells that splits read out of a CSR matrix, of which it trusts nothing.
+
+Where speculation is restricted, a load waits for every earlier store's address. So look-ups are made ahead of stores.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.simd.memory import pointer_to
+from filbert.engines.cpu.simd.jit import inline
+from filbert.engines.cpu.simd.memory import is_null, pointer_to
 from filbert.engines.cpu.sparse.layout import MALFORMED, REPEATED, SOUND
+
+
+@inline
+def _check(features: Any, n_cells: int, n_features: int, column_of: Any, n_columns: int, seen: Any, mark: int) -> int:
+    is_outside, is_unsorted = False, False
+    for i in range(n_cells):
+        is_outside |= bool(np.uint32(features[i]) >= np.uint32(n_features))
+    if is_outside:
+        return MALFORMED
+    for i in range(1, n_cells):
+        is_unsorted |= features[i] <= features[i - 1]
+    for i in range(n_cells if is_unsorted else 0):
+        column = column_of[features[i]]
+        if (seen[column] == mark) & (column < n_columns):
+            return REPEATED
+        seen[column] = mark
+    return SOUND
+
+
+@inline
+def _spread(features: Any, values: Any, n_cells: int, column_of: Any, n_columns: int, absent: Any, row: Any) -> None:
+    for column in range(n_columns):
+        row[column] = absent
+    for i in range(0, n_cells - 3, 4):
+        a, b = column_of[features[i]], column_of[features[i + 1]]
+        c, d = column_of[features[i + 2]], column_of[features[i + 3]]
+        row[a], row[b], row[c], row[d] = values[i], values[i + 1], values[i + 2], values[i + 3]
+    for i in range(n_cells & ~3, n_cells):
+        row[column_of[features[i]]] = values[i]
+
+
+@inline
+def _list(features: Any, values: Any, n_cells: int, column_of: Any, n_columns: int, cells: Any) -> int:
+    for i in range(n_cells):
+        cells[2 * i] = column_of[features[i]]
+    count = 0
+    for i in range(n_cells):
+        column = cells[2 * i]
+        cells[2 * count], pointer_to(np.float64, cells)[2 * count + 1] = column, values[i]
+        count += column < n_columns
+    return count
 
 
 def selecting_kernel(
     column_of: Any,
     n_features: int,
+    n_columns: int,
     row_start: Any,
     n_rows: int,
     features: Any,
     values: Any,
     n_stored: int,
     double_values: int,
-    stride: int,
+    absent_is_missing: int,
     last_row: Any,
-    cells: Any,
-    ends: Any,
+    out: Any,
+    spans: Any,
 ) -> int:
-    """Writes each CELL, with the place `row * stride + column`, and counts in `ends` those up to each row's last.
+    """Fills `out` with a matrix and a spare cell or, given `spans` for each row's first and count, with CELLs.
 
-    `column_of` a feature is -1 if no split reads it. `last_row` is zeroed scratch, for the columns and one more.
+    `column_of` a feature that no split reads is `n_columns`. `last_row` is zeroed scratch, an int32 for each of those.
     """
-    starts, seen = pointer_to(np.int64, row_start), pointer_to(np.int32, last_row)
-    places, kept_values = pointer_to(np.int64, cells), pointer_to(np.float64, cells) + 1
-    count, is_repeated = 0, False
+    columns, starts, count = pointer_to(np.int32, column_of), pointer_to(np.int64, row_start), 0
+    absent, is_repeated = np.nan if absent_is_missing else 0.0, False
     for row in range(n_rows):
-        first, n_cells = starts[row], starts[row + 1] - starts[row]
+        first, n = starts[row], starts[row + 1] - starts[row]
         if not 0 <= first <= starts[row + 1] <= n_stored:
             return MALFORMED
-        # In two passes, so that no store's address waits for a look-up in the large table.
-        own = 2 * count
-        for i in range(n_cells):
-            feature = pointer_to(np.int32, features)[first + i]
-            if np.uint64(feature) >= np.uint64(n_features):
-                return MALFORMED
-            places[own + 2 * i] = pointer_to(np.int32, column_of)[feature]
-        for i in range(n_cells):
-            column, place = places[own + 2 * i], first + i
-            value = pointer_to(np.float64, values)[place] if double_values else pointer_to(np.float32, values)[place]
-            is_repeated |= (seen[column + 1] > row) & (column >= 0)
-            seen[column + 1], places[2 * count], kept_values[2 * count] = row + 1, row * stride + column, value
-            count += column >= 0
-        pointer_to(np.int64, ends)[row] = count
+        own = pointer_to(np.int32, features) + first
+        verdict = _check(own, n, n_features, columns, n_columns, pointer_to(np.int32, last_row), row + 1)
+        if verdict == MALFORMED:
+            return MALFORMED
+        is_repeated |= verdict == REPEATED
+        floats, doubles = pointer_to(np.float32, values) + first, pointer_to(np.float64, values) + first
+        if is_null(spans) and double_values:
+            _spread(own, doubles, n, columns, n_columns, absent, pointer_to(np.float64, out) + row * n_columns)
+        elif is_null(spans):
+            _spread(own, floats, n, columns, n_columns, absent, pointer_to(np.float32, out) + row * n_columns)
+        else:
+            cells, span = pointer_to(np.int64, out) + 2 * count, pointer_to(np.int64, spans) + 2 * row
+            if double_values:
+                span[1] = _list(own, doubles, n, columns, n_columns, cells)
+            else:
+                span[1] = _list(own, floats, n, columns, n_columns, cells)
+            span[0] = count
+            count += span[1]
     return REPEATED if is_repeated else SOUND
