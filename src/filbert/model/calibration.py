@@ -173,18 +173,24 @@ class Temperature:
     scale: float
     takes_logarithms: bool
     method = "temperature"
+    needs_sum_of_one = True
 
     def __post_init__(self) -> None:
         require(0 < self.scale < np.inf, "a calibrator's temperature is not a positive number")
 
-    def calibrate(self, scores: Estimate) -> Estimate:
+    def logits(self, scores: Estimate) -> Estimate:
         x, error = scores
         if x.shape[1] == 1:
             x = np.concatenate([1 - x if self.takes_logarithms else -x, x], axis=1)
-        logits = np.log(x + x.dtype.type(_LEAST_PROBABILITY)) if self.takes_logarithms else x
-        values = numpy_softmax(x.dtype.type(self.scale) * logits)
+        if not self.takes_logarithms:
+            return Estimate(x, error)
+        if error is not None:
+            error = np.log1p(error / (np.maximum(x - error, 0) + _LEAST_PROBABILITY))
+        return Estimate(np.log(x + x.dtype.type(_LEAST_PROBABILITY)), error)
+
+    def calibrate(self, scores: Estimate) -> Estimate:
+        logits, error = self.logits(scores)
+        values = numpy_softmax(logits.dtype.type(self.scale) * logits)
         if error is None:
             return Estimate(values)
-        if self.takes_logarithms:
-            error = np.log1p(error / (np.maximum(x - error, 0) + _LEAST_PROBABILITY))
         return Estimate(values, largest_in_rows(_moved_by_odds(values, 2 * self.scale * largest_in_rows(error))))

@@ -56,7 +56,7 @@ class Calibrated(Part):
         outline = replace(inner, has_decision=False, sums_to_one=True)
         if isinstance(calibrator, Temperature):
             require(calibrator.takes_logarithms != self.on_decision, "its temperature does not fit its scores")
-            if calibrator.takes_logarithms and not inner.sums_to_one:
+            if calibrator.takes_logarithms and calibrator.needs_sum_of_one and not inner.sums_to_one:
                 raise UnsupportedModelError(
                     "CalibratedClassifierCV's temperature is not supported for probabilities that do not sum to 1, "
                     "since scikit-learn's answer for a row then depends on the other rows of its batch"

@@ -8,6 +8,7 @@ import numpy as np
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model.steps.operations import Operation
+from filbert.readers.estimators import installed_release
 from filbert.readers.scikit_learn.steps import encoders, imputers
 from filbert.readers.scikit_learn.steps.columns import (
     Holder,
@@ -166,12 +167,15 @@ def _stacked(step: Any, blocks: list[Sheet], is_sparse: bool, trace: Trace) -> S
 
 def _selector(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     holder, kept = holder_after(step, sheet), np.flatnonzero(step.get_support())
-    if holder is Holder.FRAME and sheet.holder is Holder.FRAME:
+    keeps_frame = holder is Holder.FRAME and sheet.holder is Holder.FRAME
+    # Before that release, a frame that stays one goes through unchecked.
+    if not keeps_frame or installed_release("sklearn") >= (1, 10):
+        try:
+            bare(step).transform(np.full((1, len(sheet.columns)), np.nan))
+        except ValueError:
+            sheet = trace.refusing(sheet, name, "infinite", "missing")
+    if keeps_frame:
         return Sheet([sheet.columns[place] for place in kept], holder)
-    try:
-        bare(step).transform(np.full((1, len(sheet.columns)), np.nan))
-    except ValueError:
-        sheet = trace.refusing(sheet, name, "infinite", "missing")
     dtype = trace.joint("common", sheet)
     return from_array([sheet.columns[place].typed(dtype) for place in kept], holder)
 

@@ -29,6 +29,11 @@ class LastStep:
         self.used = sorted(self.linear.union(read))
         self.needed = self.features.needed_inputs if draft.needs_unused_columns else self.used
 
+    @property
+    def was_fitted_on_categories(self) -> bool:
+        """Those of a frame, which it does not look up in a matrix."""
+        return bool(self.features.coders) and not self.features.looks_up_matrices
+
     def coders(self, sheet: Sheet) -> dict[int, Coder]:
         """Its own, by feature."""
         features, coders = self.features, self.features.coder_of_input

@@ -11,6 +11,7 @@ import numpy as np
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.recipes import Recipe, Steps
+from filbert.readers.estimators import is_a
 from filbert.readers.formats import parse
 from filbert.readers.notes import Saved
 from filbert.readers.scikit_learn.steps.coding import Coding
@@ -98,6 +99,8 @@ def _compiled(fitted: list[Named], names: Sequence[str] | None, last: LastStep, 
     sheet = through_all(fitted, Sheet([Column(place, place) for place in range(trace.n_inputs)], holder), trace)
     if len(sheet.columns) != last.features.n_inputs:
         raise ModelError(f"{last.name} takes {last.features.n_inputs} columns, but its steps give {len(sheet.columns)}")
+    if is_a(fitted[-1][1], "RFE") and sheet.holder is not Holder.FRAME and last.was_fitted_on_categories:
+        raise UnsupportedModelError(f"{last.name} was fitted on pandas categories, so RFE needs columns named by text")
     columns = {feature: sheet.columns[feature] for feature in last.needed}
     coders = {feature: coder for feature, coder in last.coders(sheet).items() if feature in columns}
     hashed = {feature: coder for feature, coder in coders.items() if coder.is_open and columns[feature].is_raw}

@@ -6,6 +6,7 @@ import numpy as np
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.calibration import Estimate, Isotonic, OneVsRest, Platt, Temperature
+from filbert.model.logits import PlattOnLogits, TemperatureOnLogits
 
 _PROBES = np.concatenate([np.linspace(0, 1, 17), np.linspace(-8, 8, 17)])
 
@@ -16,7 +17,8 @@ def widens(operand: Any) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
+def calibrator_of(fold: Any, on_decision: bool, takes_logits: bool) -> OneVsRest | Temperature:
+    """`takes_logits` says that probabilities become logits before a sigmoid or a temperature reads them."""
     fitted, n_classes = fold.calibrators, len(fold.classes)
     if fold.method == "temperature":
         if len(fold.estimator.classes_) != n_classes:
@@ -24,7 +26,7 @@ def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
         temperature = Temperature(float(fitted[0].beta_), takes_logarithms=not on_decision)
         scores = np.stack([_PROBES, 1 - _PROBES], axis=1)[:17] if temperature.takes_logarithms else _PROBES[:, None]
         _check(temperature.calibrate(Estimate(scores)).values, fitted[0].predict(scores), fold)
-        return temperature
+        return TemperatureOnLogits(temperature.scale, True) if takes_logits else temperature
 
     curves: Platt | Isotonic
     if fold.method == "sigmoid":
@@ -38,6 +40,8 @@ def calibrator_of(fold: Any, on_decision: bool) -> OneVsRest | Temperature:
         raise UnsupportedModelError(f"CalibratedClassifierCV's method {fold.method!r:.40} is not supported")
     values, _ = curves.apply(Estimate(np.repeat(_PROBES[:, None], len(fitted), axis=1)))
     _check(values, np.stack([each.predict(_PROBES) for each in fitted], axis=1), fold)
+    if takes_logits and isinstance(curves, Platt):
+        curves = PlattOnLogits(curves.slopes, curves.intercepts, curves.widens)
     classes = np.searchsorted(fold.classes, fold.estimator.classes_)[: len(fitted)]
     return OneVsRest(curves, (1,) if n_classes == 2 else tuple(classes.tolist()), n_classes)
 

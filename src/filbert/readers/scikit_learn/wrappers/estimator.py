@@ -13,7 +13,7 @@ import numpy as np
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model.members import Member, Part
 from filbert.model.wrappers import Calibrated, Mean, Targets, Thresholded
-from filbert.readers.estimators import check_not_overridden, check_release, is_a
+from filbert.readers.estimators import check_not_overridden, check_release, installed_release, is_a
 from filbert.readers.notes import Notes, Saved
 from filbert.readers.scikit_learn.committees import is_plain_tree, members_of
 from filbert.readers.scikit_learn.wrappers.calibrators import calibrator_of, widens
@@ -106,16 +106,21 @@ def _search(walk: _Walk, search: Any) -> Part:
 
 
 def _calibrated(walk: _Walk, classifier: Any) -> Part:
-    folds = []
+    # That release turned to probabilities first, and to their logits, and averages folds in their own precision.
+    folds, is_recent = [], installed_release("sklearn") >= (1, 10)
     for fold in _fitted(classifier, "calibrated_classifiers_"):
         n_earlier, on_decision = len(walk.members), hasattr(fold.estimator, "decision_function")
-        folds.append(Calibrated(walk.part(fold.estimator), on_decision, calibrator_of(fold, on_decision)))
+        on_decision &= not (is_recent and hasattr(fold.estimator, "predict_proba"))
+        part = walk.part(fold.estimator)
+        folds.append(Calibrated(part, on_decision, calibrator_of(fold, on_decision, is_recent and not on_decision)))
         if fold.method == "isotonic" and any(map(_is_dart, walk.members[n_earlier:])):
             raise UnsupportedModelError(
                 "CalibratedClassifierCV's isotonic method is not supported around XGBoost's DART, whose last bits "
                 "filbert does not reproduce and the method would magnify; use the sigmoid method"
             )
-    return folds[0] if len(folds) == 1 and classifier.method != "temperature" else Mean(tuple(folds))
+    if len(folds) == 1 and classifier.method != "temperature":
+        return folds[0]
+    return Mean(tuple(folds), widens=not is_recent)
 
 
 def _is_dart(member: Saved) -> bool:
@@ -166,7 +171,13 @@ def _elimination(walk: _Walk, selector: Any) -> Part:
     """As a last step, RFE gives the columns that it kept to the estimator that it fitted on them."""
     from sklearn.pipeline import Pipeline
 
-    return walk.part(Pipeline([("selector", selector), ("estimator", _fitted(selector, "estimator_"))]))
+    estimator = _fitted(selector, "estimator_")
+    if installed_release("sklearn") >= (1, 10):
+        # The estimator then gets a frame if the selector does, whatever `set_output` says.
+        output = "pandas" if hasattr(selector, "feature_names_in_") else "default"
+        selector = copy.copy(selector)
+        selector._sklearn_output_config = {"transform": output}
+    return walk.part(Pipeline([("selector", selector), ("estimator", estimator)]))
 
 
 _WRAPPERS: dict[str, Callable[[_Walk, Any], Part]] = {
