@@ -6,9 +6,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pytest
 from catboost import CatBoostClassifier, CatBoostError, CatBoostRegressor
-from imblearn import pipeline as imbalanced
-from imblearn.under_sampling import RandomUnderSampler
 from lightgbm import LGBMClassifier, LGBMRegressor
 from lightgbm.basic import LightGBMError
 from sklearn import ensemble, feature_selection, impute, preprocessing
@@ -221,7 +220,9 @@ def random_pipeline(seed):
         steps = [("first", first), *((f"later{place}", step) for place, step in enumerate(later)), ("last", last)]
         pipeline = Pipeline(steps)
         if n_classes and rng.random() < 0.2:
-            pipeline = imbalanced.Pipeline([steps[0], ("sampler", RandomUnderSampler(random_state=0)), *steps[1:]])
+            imblearn = pytest.importorskip("imblearn", exc_type=ImportError)
+            sampler = imblearn.under_sampling.RandomUnderSampler(random_state=0)
+            pipeline = imblearn.pipeline.Pipeline([steps[0], ("sampler", sampler), *steps[1:]])
         y = np.digitize(score, np.quantile(score, [0.4, 0.75][: n_classes - 1])) if n_classes else score
         try:
             with quietly():

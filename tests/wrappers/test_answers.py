@@ -3,7 +3,6 @@
 import pickle
 from functools import cache
 
-import imblearn.ensemble
 import numpy as np
 import pandas as pd
 import pytest
@@ -196,7 +195,8 @@ def test_committees_of_few_trees_which_often_tie(engine, n_classes, cupy):
 @pytest.mark.parametrize("name", ["BalancedBagging", "BalancedRandomForest", "EasyEnsemble", "RUSBoost"])
 def test_the_committees_of_imbalanced_learn(name):
     X, y = table(2)
-    estimator = fit(getattr(imblearn.ensemble, f"{name}Classifier")(n_estimators=2, random_state=0), X, y)
+    committees = pytest.importorskip("imblearn.ensemble", exc_type=ImportError)
+    estimator = fit(getattr(committees, f"{name}Classifier")(n_estimators=2, random_state=0), X, y)
     check(filbert.load(estimator), estimator, probes(X))
 
 

@@ -101,7 +101,7 @@ class Isotonic:
     def apply(self, scores: Estimate) -> Estimate:
         values = np.empty(scores.values.shape)
         errors = None if scores.error is None else np.empty(values.shape)
-        interpolate = _float32_lines if errors is None and self.in_float32 else np.interp
+        interpolate = self._float32_lines if errors is None and self.in_float32 else np.interp
         for place, (knots, heights) in enumerate(zip(self.knots, self.heights, strict=True)):
             x, error = scores.column(place)
             values[:, place, None] = interpolate(x.astype(np.float64), knots, heights)
@@ -120,15 +120,25 @@ class Isotonic:
             for knots, heights in zip(self.knots, self.heights, strict=True)
         ]
 
+    def _float32_lines(self, x: Doubles, knots: Doubles, heights: Doubles) -> Floats:
+        """SciPy leaves doubles to `np.interp`, but in float32 it reaches a knot by way of the line that ends there."""
+        if len(knots) == 1:
+            return np.full(x.shape, heights[0])
+        xs, ys = knots.astype(np.float32), heights.astype(np.float32)
+        at = np.minimum(np.maximum(x.astype(np.float32), xs[0]), xs[-1])
+        start = xs[1:].searchsorted(at)
+        return self._on_line(at, xs[start], xs[1:][start], ys[start], ys[1:][start])
 
-def _float32_lines(x: Doubles, knots: Doubles, heights: Doubles) -> Floats:
-    """SciPy leaves doubles to `np.interp`, but in float32 it reaches a knot by way of the line that ends there."""
-    if len(knots) == 1:
-        return np.full(x.shape, heights[0])
-    xs, ys = knots.astype(np.float32), heights.astype(np.float32)
-    at = np.minimum(np.maximum(x.astype(np.float32), xs[0]), xs[-1])
-    start = xs[1:].searchsorted(at)
-    return ((ys[1:] - ys[:-1]) / (xs[1:] - xs[:-1]))[start] * (at - xs[start]) + ys[start]
+    def _on_line(self, x: Floats, left: Floats, right: Floats, low: Floats, high: Floats) -> Floats:
+        return (high - low) / (right - left) * (x - left) + low
+
+
+@dataclass(frozen=True, eq=False)
+class IsotonicByWeights(Isotonic):
+    """From release 1.18 on, SciPy weighs the two ends of a float32 line, which rounds otherwise."""
+
+    def _on_line(self, x: Floats, left: Floats, right: Floats, low: Floats, high: Floats) -> Floats:
+        return (x - left) / (right - left) * high + (right - x) / (right - left) * low
 
 
 @dataclass(frozen=True, eq=False)

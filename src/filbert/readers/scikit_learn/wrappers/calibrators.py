@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
-from filbert.model.calibration import Estimate, Isotonic, OneVsRest, Platt, Temperature
+from filbert.model.calibration import Estimate, Isotonic, IsotonicByWeights, OneVsRest, Platt, Temperature
 from filbert.model.logits import PlattOnLogits, TemperatureOnLogits
 
 _PROBES = np.concatenate([np.linspace(0, 1, 17), np.linspace(-8, 8, 17)])
@@ -33,9 +33,7 @@ def calibrator_of(fold: Any, on_decision: bool, takes_logits: bool) -> OneVsRest
         slopes, intercepts = np.array([(each.a_, each.b_) for each in fitted], np.float64).T.copy()
         curves = Platt(slopes, intercepts, widens(fitted[0].a_))
     elif fold.method == "isotonic":
-        knots = tuple(each.X_thresholds_.astype(np.float64) for each in fitted)
-        heights = tuple(each.y_thresholds_.astype(np.float64) for each in fitted)
-        curves = Isotonic(knots, heights, in_float32=fitted[0].X_thresholds_.dtype == np.float32)
+        curves = _isotonic(fitted)
     else:
         raise UnsupportedModelError(f"CalibratedClassifierCV's method {fold.method!r:.40} is not supported")
     values, _ = curves.apply(Estimate(np.repeat(_PROBES[:, None], len(fitted), axis=1)))
@@ -44,6 +42,21 @@ def calibrator_of(fold: Any, on_decision: bool, takes_logits: bool) -> OneVsRest
         curves = PlattOnLogits(curves.slopes, curves.intercepts, curves.widens)
     classes = np.searchsorted(fold.classes, fold.estimator.classes_)[: len(fitted)]
     return OneVsRest(curves, (1,) if n_classes == 2 else tuple(classes.tolist()), n_classes)
+
+
+def _isotonic(fitted: list[Any]) -> Isotonic:
+    """With the arithmetic that gives the installed SciPy's very bits."""
+    knots = tuple(each.X_thresholds_.astype(np.float64) for each in fitted)
+    heights = tuple(each.y_thresholds_.astype(np.float64) for each in fitted)
+    if fitted[0].X_thresholds_.dtype != np.float32:
+        return Isotonic(knots, heights, in_float32=False)
+    scores = np.stack([np.quantile(own, np.linspace(0, 1, 500)) for own in knots], axis=1).astype(np.float32)
+    theirs = np.stack([each.predict(own) for each, own in zip(fitted, scores.T, strict=True)], axis=1)
+    for kind in Isotonic, IsotonicByWeights:
+        curves = kind(knots, heights, in_float32=True)
+        if np.array_equal(curves.apply(Estimate(scores)).values, theirs):
+            return curves
+    raise UnsupportedModelError("CalibratedClassifierCV's isotonic method does not round as filbert expects")
 
 
 def _check(ours: Any, theirs: Any, fold: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from filbert.model import limits
 from filbert.model.assemble import require
-from filbert.model.calibration import Isotonic, OneVsRest, Platt, Temperature
+from filbert.model.calibration import Isotonic, IsotonicByWeights, OneVsRest, Platt, Temperature
 from filbert.model.logits import PlattOnLogits, TemperatureOnLogits
 from filbert.model.members import Member, Part
 from filbert.model.wrappers import Calibrated, Mean, Targets, Thresholded
@@ -50,6 +50,7 @@ _KINDS: dict[str, type] = {
     **{"member": Member, "calibrated": Calibrated, "mean": Mean, "thresholded": Thresholded, "targets": Targets},
     **{"one_vs_rest": OneVsRest, "platt": Platt, "isotonic": Isotonic, "temperature": Temperature},
     **{"platt_on_logits": PlattOnLogits, "temperature_on_logits": TemperatureOnLogits},
+    "isotonic_by_weights": IsotonicByWeights,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _FLAG = _one(bool)
@@ -72,7 +73,10 @@ _FIELDS: dict[type, dict[str, Decoder]] = {
     Targets: {"parts": _each(decode_wrapper)},
     OneVsRest: {"curves": _any_of(Platt, Isotonic), "classes": _each(_one(int)), "n_classes": _one(int)},
     **{kind: {"slopes": _doubles, "intercepts": _doubles, "widens": _FLAG} for kind in (Platt, PlattOnLogits)},
-    Isotonic: {"knots": _each(_doubles), "heights": _each(_doubles), "in_float32": _FLAG},
+    **{
+        kind: {"knots": _each(_doubles), "heights": _each(_doubles), "in_float32": _FLAG}
+        for kind in (Isotonic, IsotonicByWeights)
+    },
     **{kind: {"scale": _one(float), "takes_logarithms": _FLAG} for kind in (Temperature, TemperatureOnLogits)},
 }
 
