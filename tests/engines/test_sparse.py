@@ -27,6 +27,7 @@ from tests.engines.kernels import assert_close
 def way(request, monkeypatch):
     monkeypatch.setattr(reader, "COLUMN_WORK", 1e9 if request.param == "walk" else 0)
     monkeypatch.setattr(reader, "CACHED_BYTES", 1)
+    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.GROUP_BYTES", 1)
     return request.param
 
 
@@ -62,6 +63,7 @@ def test_random_forests_agree_with_the_numpy_engine(way, kind, dtype):
         for few in (rows[:0], rows[:1], rows[:70]):
             assert_close(forest.predict_margin(few), reference.predict_margin(few))
             assert_close(forest.predict_per_tree(few), reference.predict_per_tree(few))
+        assert forest._runner.sparse_reader or kind in ("no_trees", "single_leaves", "linear")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,7 +1,7 @@
 """The sparse walk, for forests that split on far more columns than a row meets.
 
-A table holds the key of every column. Only a row's own cells are written to it, and wiped after. All trees descend
-together, with no branch on any one node, and drop out at their leaves: on sparse rows some go far deeper than others.
+A table holds the key of every column. Only a row's own cells are written to it, and wiped after. A group of trees
+descends together, with no branch on any one node. Each drops out at its leaf, since some go far deeper than others.
 """
 
 from typing import Any
@@ -35,11 +35,11 @@ def _write_keys(plan: SparseWalk, cells: Any, n_cells: int, keys: Any) -> None:
 
 
 @inline
-def _descend(plan: SparseWalk, scratch: Any, keys: Any, thresholds: Any, halves: Any, leaves: Any) -> None:
+def _descend(plan: SparseWalk, scratch: Any, keys: Any, thresholds: Any, halves: Any, group: Any, leaves: Any) -> None:
     at, trees = pointer_to(np.int32, scratch + plan.nodes_at), pointer_to(np.int32, scratch + plan.trees_at)
-    n_walking = plan.n_trees
-    for tree in range(n_walking):
-        at[tree], trees[tree] = plan.roots[tree], tree
+    n_walking = group[1] - group[0]
+    for i in range(n_walking):
+        at[i], trees[i] = plan.roots[group[0] + i], group[0] + i
     while n_walking:
         for _ in range(plan.steps_at_once):
             for i in range(n_walking):
@@ -56,7 +56,7 @@ def _descend(plan: SparseWalk, scratch: Any, keys: Any, thresholds: Any, halves:
 
 
 @inline
-def _find_leaves(plan: SparseWalk, scratch: Any, span: Any, leaves: Any, key: Any, half: Any) -> None:
+def _find_leaves(plan: SparseWalk, scratch: Any, span: Any, group: Any, leaves: Any, key: Any, half: Any) -> None:
     """The last two are the types of a node's parts."""
     cells, n_cells = pointer_to(np.int64, at_address(span[0])), span[1]
     keys, absent, run = pointer_to(key, scratch + plan.keys_at), plan.absent_keys, plan.cells.n_columns
@@ -65,21 +65,21 @@ def _find_leaves(plan: SparseWalk, scratch: Any, span: Any, leaves: Any, key: An
         for place in range(2 * run + 1):
             keys[place] = absent[place // run]
     _write_keys(plan, cells, n_cells, keys)
-    _descend(plan, scratch, keys, pointer_to(key, plan.nodes), pointer_to(half, plan.nodes), leaves)
+    _descend(plan, scratch, keys, pointer_to(key, plan.nodes), pointer_to(half, plan.nodes), group, leaves)
     for i in range(n_cells):
         column = cells[2 * i]
         keys[column], keys[run + column] = absent[0], absent[1]
 
 
 @inline
-def _add_leaves(plan: SparseWalk, leaves: Any, sums: Any) -> None:
+def _add_leaves(plan: SparseWalk, group: Any, leaves: Any, sums: Any) -> None:
     if plan.response.n_outputs == 1:
         total = 0.0
-        for tree in range(plan.n_trees):
+        for tree in range(group[0], group[1]):
             total += plan.leaf_values[leaves[tree]]
-        sums[0] = total
+        sums[0] += total
         return
-    for tree in range(plan.n_trees):
+    for tree in range(group[0], group[1]):
         values, own = plan.leaf_values + leaves[tree] * plan.leaf_width, sums + plan.tree_output[tree] * BLOCK_ROWS
         for k in range(plan.leaf_width):
             own[k * BLOCK_ROWS] += values[k]
@@ -94,14 +94,17 @@ def sparse_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, b
         for output in range(plan.response.n_outputs):
             for row in range(n):
                 sums[output * BLOCK_ROWS + row] = 0
-        for row in range(start, start + n):
-            leaves = pointer_to(np.int32, out + 4 * row * plan.n_trees if form == LEAVES else scratch + plan.leaves_at)
-            if plan.is_compact:
-                _find_leaves(plan, scratch, spans + 2 * row, leaves, np.int32, np.uint16)
-            else:
-                _find_leaves(plan, scratch, spans + 2 * row, leaves, np.int64, np.int32)
-            if form != LEAVES:
-                _add_leaves(plan, leaves, sums + (row - start))
+        for i in range((plan.n_trees + plan.group_trees - 1) // plan.group_trees):
+            group = (i * plan.group_trees, min((i + 1) * plan.group_trees, plan.n_trees))
+            for row in range(start, start + n):
+                own = out + 4 * row * plan.n_trees if form == LEAVES else scratch + plan.leaves_at
+                leaves = pointer_to(np.int32, own)
+                if plan.is_compact:
+                    _find_leaves(plan, scratch, spans + 2 * row, group, leaves, np.int32, np.uint16)
+                else:
+                    _find_leaves(plan, scratch, spans + 2 * row, group, leaves, np.int64, np.int32)
+                if form != LEAVES:
+                    _add_leaves(plan, group, leaves, sums + (row - start))
         if form != LEAVES:
             respond(plan.response, sums, as_int(BLOCK_ROWS), start, n, form, base, out)
         start = next_block(cursor, start + n, as_int(BLOCK_ROWS))

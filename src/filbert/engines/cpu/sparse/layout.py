@@ -12,7 +12,7 @@ CELL = np.dtype([("column", np.int64), ("value", np.float64)])
 SOUND, REPEATED, MALFORMED = range(3)
 """What the selecting kernel makes of a matrix."""
 
-BLOCK_ROWS = 64
+BLOCK_ROWS = 512
 
 
 class SparseWalk(NamedTuple):
@@ -32,6 +32,8 @@ class SparseWalk(NamedTuple):
     A leaf compares its index in the Ensemble's leaves with the lowest key, and has a distance of 0.
     """
     n_trees: int
+    group_trees: int
+    """So many take a block's rows before the next do, so that their nodes stay in the cache."""
     roots: Int32s
     steps_at_once: int
     """Between two looks for the trees that have reached a leaf."""

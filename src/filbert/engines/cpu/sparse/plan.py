@@ -13,6 +13,7 @@ from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, SparseWalk
 from filbert.model.ensemble import Bools, Ensemble, Offsets
 
 MOST_STEPS_AT_ONCE = 10
+GROUP_BYTES, FEWEST_IN_GROUP = 1 << 18, 20
 MOST_COMPACT_FIELD = 0xFFFF
 
 
@@ -41,6 +42,7 @@ def sparse_program(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> P
     packed["distance"][splits] = left - position[splits]
     packed[position] = packed.copy()
 
+    n_groups = max(1, min(packed.nbytes // GROUP_BYTES, ensemble.n_trees // FEWEST_IN_GROUP))
     _, keys_at, nodes_at, trees_at, leaves_at, scratch_bytes = carve(
         8 * BLOCK_ROWS * ensemble.n_outputs, 8 * (2 * cells.n_columns + 1), *[4 * ensemble.n_trees] * 3
     )
@@ -51,6 +53,7 @@ def sparse_program(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> P
         absent_keys=absent_keys,
         nodes=packed.view(np.uint8),
         n_trees=ensemble.n_trees,
+        group_trees=-(-ensemble.n_trees // n_groups),
         roots=ensemble.trees.start[:-1],
         steps_at_once=min(ensemble.max_depth, MOST_STEPS_AT_ONCE),
         tree_output=ensemble.trees.output,
