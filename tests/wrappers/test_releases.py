@@ -122,3 +122,10 @@ def test_a_rule_that_a_later_release_changes_is_refused(name, is_frame, monkeypa
     monkeypatch.setattr(owner, method, lambda self, rows: own.__get__(self, owner)(rows)[::-1])
     with pytest.raises(filbert.UnsupportedModelError, match=f"{type(estimator).__name__}'s predict.* made-up rows"):
         filbert.load(estimator, "numpy")
+
+
+def test_a_softmax_of_two_classes_is_not_refused():
+    X, y = table(2)
+    last = XGBClassifier(n_estimators=3, n_jobs=1, objective="multi:softprob", num_class=2)
+    pipeline = fit(make_pipeline(StandardScaler(), last), X, y)
+    assert_array_equal(filbert.load(pipeline, "numpy").predict(X), pipeline.predict_proba(X).argmax(axis=1))

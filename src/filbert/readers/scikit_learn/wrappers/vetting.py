@@ -88,6 +88,9 @@ def _answers(forest: Any, source: Any, methods: list[str], rows: Any) -> dict[st
 
 
 def _agree(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, np.ndarray) and ours.dtype.kind == "i" and np.shape(theirs) == (*ours.shape, 2):
+        # XGBoost takes a softmax of two classes for two labels, and marks the likelier.
+        theirs = theirs[:, 1]
     ours, theirs = (np.ravel(np.hstack(each) if isinstance(each, list) else each) for each in (ours, theirs))
     if ours.shape != theirs.shape:
         return False
