@@ -18,6 +18,9 @@ Plan = TypeVar("Plan")
 Selector = slice | NDArray[np.intp]
 
 _MOST_SCHEMAS = 32
+_MANY_COLUMNS, _MOST_COPIED_CELLS = 8, 1 << 20
+_FLOAT_TYPES = ("float", "double", "Float32", "Float64")
+"""As Arrow and Polars name them."""
 _PLANS: WeakKeyDictionary[Features, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
@@ -41,9 +44,9 @@ def layout_of(frame: Any, features: Features) -> Layout:
     if isinstance(frame, Mapping):
         return _of_dict(frame, features)
     if isinstance(frame, pa.Table | pa.RecordBatch):
-        return _by_place(frame.column_names, frame.column, "arrow", len(frame), features)
+        return _of_arrow(frame, features)
     if hasattr(type(frame), "to_series"):
-        return _by_place(frame.columns, lambda place: frame.to_series(place).to_arrow(), "polars", len(frame), features)
+        return _of_polars(frame, features)
     return _of_pandas(frame, features)
 
 
@@ -66,6 +69,68 @@ def _by_place(
 ) -> Layout:
     places = _remembered(features, ("labels", *labels), lambda: _needed_places(labels, features))
     return Layout(n_rows, {feature: _column(labels[at], cells_at(at), holder) for feature, at in places.items()})
+
+
+def _of_arrow(frame: Any, features: Features) -> Layout:
+    def grid(places: list[int]) -> NDArray[Any]:
+        part = frame.select(places)
+        batch = part.combine_chunks().to_batches()[0] if isinstance(part, pa.Table) else part
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+
+    if not _suits_grids(frame, features):
+        return _by_place(frame.column_names, frame.column, "arrow", len(frame), features)
+    schema = frame.schema.remove_metadata().serialize().to_pybytes()
+    plan = _remembered(features, schema, lambda: _plan_floats(frame.column_names, frame.schema.types, features))
+    columns = {feature: _column(label, frame.column(at), "arrow") for feature, label, at in plan.singles}
+    return Layout(len(frame), columns, [(inputs, grid(places), slice(None)) for inputs, places in plan.grids])
+
+
+def _of_polars(frame: Any, features: Features) -> Layout:
+    def cells_at(place: int) -> Any:
+        return frame.to_series(place).to_arrow()
+
+    def grid(places: list[int]) -> NDArray[Any]:
+        # Selecting columns takes Polars longer than handing each over.
+        if len(places) == frame.width:
+            return frame.to_numpy().T[places]
+        series = frame.get_columns()
+        return np.array([series[place].to_numpy() for place in places])
+
+    if not _suits_grids(frame, features):
+        return _by_place(frame.columns, cells_at, "polars", len(frame), features)
+    labels, types = frame.columns, list(map(type, frame.dtypes))
+    plan = _remembered(features, (*labels, *types), lambda: _plan_floats(labels, [t.__name__ for t in types], features))
+    columns = {feature: _column(label, cells_at(at), "polars") for feature, label, at in plan.singles}
+    grids = [(inputs, grid(places), slice(None)) for inputs, places in plan.grids]
+    return Layout(len(frame), columns, grids)
+
+
+def _suits_grids(frame: Any, features: Features) -> bool:
+    """Each column costs 13 microseconds on its own. Together they take a copy, so the frame must be small."""
+    return (
+        features.derivation is None
+        and features.n_inputs >= _MANY_COLUMNS
+        and 0 < len(frame) * features.n_inputs <= _MOST_COPIED_CELLS
+    )
+
+
+@dataclass(frozen=True)
+class _FloatsPlan:
+    singles: list[tuple[int, Any, int]]
+    """An input, its label and its place."""
+    grids: list[tuple[Selector, list[int]]]
+    """The inputs of one type of float, and their places."""
+
+
+def _plan_floats(labels: Sequence[Any], types: Sequence[Any], features: Features) -> _FloatsPlan:
+    coded, singles = features.coder_of_input or {}, []
+    together: dict[str, dict[int, int]] = {}
+    for feature, place in _needed_places(labels, features).items():
+        if feature in coded or str(types[place]) not in _FLOAT_TYPES:
+            singles.append((feature, labels[place], place))
+        else:
+            together.setdefault(str(types[place]), {})[feature] = place
+    return _FloatsPlan(singles, [(_selector(list(found)), list(found.values())) for found in together.values()])
 
 
 def _column(label: Any, cells: Any, holder: str) -> tuple[Any, Column]:
