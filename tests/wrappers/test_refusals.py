@@ -19,7 +19,8 @@ from xgboost import XGBClassifier
 import filbert
 from filbert.model import limits
 from filbert.readers import export_model, sidecar
-from tests.wrappers.training import CLASSIFIERS, fit, fitted, table
+from filbert.readers.estimators import installed_release
+from tests.wrappers.training import CLASSIFIERS, check, fit, fitted, table
 
 X, Y = table(2)
 TREE = CLASSIFIERS["tree"](2)
@@ -34,9 +35,14 @@ def voting(*voters, **options):
     return ensemble.VotingClassifier(list(zip("abc", voters, strict=False)), **{"voting": "soft"} | options)
 
 
-def one_vs_all():
+def test_a_temperature_on_probabilities_that_do_not_sum_to_one():
     inner = CatBoostClassifier(2, loss_function="MultiClassOneVsAll", verbose=0, allow_writing_files=False)
-    return CalibratedClassifierCV(inner, method="temperature", cv=2)
+    estimator = fit(CalibratedClassifierCV(inner, method="temperature", cv=2), X, table(3)[1])
+    if installed_release("sklearn") >= (1, 10):
+        check(filbert.load(estimator, "numpy"), estimator, X)
+    else:
+        with pytest.raises(filbert.UnsupportedModelError, match=r"temperature.*do not sum to 1"):
+            filbert.load(estimator)
 
 
 @pytest.mark.parametrize(
@@ -52,9 +58,14 @@ def one_vs_all():
         (ensemble.AdaBoostRegressor(n_estimators=2), Y, "AdaBoostRegressor is not supported"),
         (ensemble.AdaBoostClassifier(CLASSIFIERS["forest"](2), n_estimators=2), Y, "AdaBoost of RandomForest"),
         (ensemble.BaggingClassifier(CLASSIFIERS["forest"](2), 2, max_features=2), Y, "with max_features"),
-        (one_vs_all(), table(3)[1], "temperature.*do not sum to 1"),
         (voting(XGBClassifier(objective="binary:hinge", n_estimators=2)), Y, "gives no probabilities"),
-        (CalibratedClassifierCV(XGBClassifier(booster="dart", n_estimators=2), method="isotonic", cv=2), Y, "DART"),
+        (
+            CalibratedClassifierCV(
+                XGBClassifier(booster="dart", rate_drop=0.3, n_estimators=2), method="isotonic", cv=2
+            ),
+            Y,
+            "DART",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
