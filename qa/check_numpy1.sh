@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: qa/check_numpy1.sh PYTHON
 #
-# Runs the library's tests under NumPy 1. In CI, that environment also has the lowest Numba that filbert allows.
+# Runs the library's main tests under NumPy 1. In CI, that environment also has the lowest Numba that filbert allows.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -11,6 +11,8 @@ show_help_if_asked "$@"
 
 "$1" -c 'import numpy; assert numpy.__version__.startswith("1."), numpy.__version__'
 # Left out: the emulated processors, which take longest.
-OMP_NUM_THREADS=1 "$1" -m pytest -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile \
-  --ignore "$ROOT/tests/engines/test_cpu_targets.py" \
-  "$ROOT"/tests/{engines,forest,inputs,readers,cli,repository}
+cd "$ROOT"
+# Every kernel, and the code that meets NumPy's rules for types. The isolated host's own run covers the backend.
+OMP_NUM_THREADS=1 "$1" -m pytest -q -ra \
+  tests/engines/test_{cpu_kernels,direct_call,shap,shapes,sparse}.py tests/forest/test_forest.py tests/inputs \
+  tests/readers/test_{libraries,catboost}.py tests/pipelines/test_steps.py tests/wrappers/test_answers.py

@@ -95,7 +95,7 @@ class Costs:
         return _schedule(n_threads, self._shap_row, NARROW_ROWS)
 
     def interaction_schedule(self, n_rows: int) -> Schedule:
-        row = 30 * self._shap_row
+        row = 8 * self._shap_row
         return _schedule(self._threads_for(n_rows * row, n_rows), row, 1)
 
     def _walks_alone(self, n_rows: int) -> bool:

@@ -130,7 +130,7 @@ def _features(count: int, names: tuple[str, ...] | None, header: Fields, trailer
         takes_pandas_codes=bool(is_from_python) and lists is None,
         pairs_categories_in_order=True,
         categories=categories,
-        doubtful_categories=_doubtful(categories, header[b"feature_infos"].split()),
+        doubtful_categories=_doubtful(categories, header[b"feature_infos"].split()) if categories else (),
     )
 
 
@@ -150,9 +150,9 @@ def _categories(lists: list[list[Any]], header: Fields, trailer: bytes) -> Categ
     return Categories(tuple(map(tuple, lists)), tuple(features) if pair_up else None)
 
 
-def _doubtful(categories: Categories | None, ranges: list[bytes]) -> tuple[int, ...]:
+def _doubtful(categories: Categories, ranges: list[bytes]) -> tuple[int, ...]:
     """A list of numbers may be that of a column whose codes were split as numbers. Text would show the mistake."""
-    if categories is None or categories.features is None:
+    if categories.features is None:
         return ()
     return tuple(
         feature
