@@ -4,7 +4,8 @@
 # Installs filbert outside the checkout as users do, with no lock file. Each install must then serve an example model
 # and give the training library's answer.
 #
-#   wheel  built from the sdist; with pip, into an up-to-date training environment, where no package may change
+#   wheel  built from the sdist; with pip, into an up-to-date training environment, where no package may change;
+#          wrappers are then held to that scikit-learn
 #   git    as last committed; with uv, on a machine with neither pip nor a C compiler
 #   extra  the wheel with `[serve]`
 #
@@ -63,6 +64,9 @@ check_wheel() {
   ! grep --invert-match --line-regexp --fixed-strings --file after.txt before.txt || die "installing changed the above"
   check_serves wheel
   wheel/bin/filbert inspect models
+  # The locked environments cannot have the latest scikit-learn, whose calibrators follow other rules.
+  "$UV" pip install --quiet --python wheel catboost hypothesis pytest
+  (cd "$ROOT" && OMP_NUM_THREADS=1 "$scratch/wheel/bin/pytest" -q -W ignore -p no:cacheprovider tests/wrappers/test_releases.py)
 }
 
 check_git() {
