@@ -15,9 +15,9 @@ from filbert.engines.protocol import MARGIN, Array, Engine
 from filbert.engines.rounding import RoundingBound
 from filbert.engines.runner import Runner
 from filbert.engines.ties import TieBreaker
-from filbert.errors import EngineUnusableError, InputError
+from filbert.errors import EngineUnusableError
 from filbert.inputs import row_blocks
-from filbert.inputs.blocks import Blocks
+from filbert.inputs.blocks import Blocks, joined_answers
 from filbert.inputs.sparse import is_sparse
 from filbert.model import Decision, Model
 from filbert.model.calibration import Estimate
@@ -197,18 +197,9 @@ class MembersRunner:
         members: Sequence[MemberRunner],
         function: Callable[[MemberBlock], NDArray[Any]],
     ) -> NDArray[Any]:
-        n_rows, out, done = opened[0][0], None, 0
-        for blocks in _in_step({reader: blocks for reader, (_, blocks) in opened.items()}):
-            part = function(self._block(members, [blocks[reader] for reader in reader_of]))
-            if len(part) == n_rows:
-                return part
-            if out is None:
-                out = np.empty((n_rows, *part.shape[1:]), part.dtype)
-            out[done : done + len(part)] = part
-            done += len(part)
-        if out is None or done != n_rows:
-            raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
-        return out
+        steps = _in_step({reader: blocks for reader, (_, blocks) in opened.items()})
+        parts = (function(self._block(members, [blocks[reader] for reader in reader_of])) for blocks in steps)
+        return joined_answers(opened[0][0], parts)
 
 
 def _in_step(streams: dict[int, Iterator[Array]]) -> Iterator[dict[int, Array]]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -11,9 +12,9 @@ from filbert.engines import EngineChoice
 from filbert.engines.derivations import with_kernels
 from filbert.engines.placement import device_of, is_on_device, to_float64
 from filbert.engines.protocol import Array, Engine
-from filbert.errors import EngineUnusableError, InputError
+from filbert.errors import EngineUnusableError
 from filbert.inputs import read_base_margin, row_blocks
-from filbert.inputs.blocks import Blocks
+from filbert.inputs.blocks import Blocks, joined_answers
 from filbert.inputs.sparse import is_sparse
 from filbert.model import Model
 from filbert.model.features import FLOATS
@@ -53,19 +54,11 @@ class Runner:
 
     def _gather(self, read: tuple[int, Blocks], base_margin: Any, answer: Callable[[Array, Any], Array]) -> Array:
         n_rows, blocks = read
-        base = None if base_margin is None else self._read_base_margin(base_margin, n_rows)
-        out, done = None, 0
-        for rows in blocks:
-            part = answer(rows, None if base is None else base[done : done + len(rows)])
-            if len(part) == n_rows:
-                return part
-            if out is None:
-                out = np.empty((n_rows, *part.shape[1:]), part.dtype)
-            out[done : done + len(part)] = part
-            done += len(part)
-        if done != n_rows:
-            raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
-        return out
+        if base_margin is None:
+            return joined_answers(n_rows, (answer(rows, None) for rows in blocks))
+        return joined_answers(
+            n_rows, starmap(answer, _with_shares(blocks, self._read_base_margin(base_margin, n_rows)))
+        )
 
     def blocks(self, X: Any) -> tuple[int, Iterator[Array]]:
         """The number of rows on the host, and the rows as blocks that an engine can read."""
@@ -129,3 +122,9 @@ class Runner:
             with engine.activate():
                 given = engine.to_host(engine.adopt(given))
         return read_base_margin(given, n_rows, self.model)
+
+
+def _with_shares(blocks: Blocks, base: Array) -> Iterator[tuple[Array, Array]]:
+    done = 0
+    for rows in blocks:
+        yield rows, base[done : (done := done + len(rows))]

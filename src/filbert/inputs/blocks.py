@@ -1,9 +1,12 @@
 """Rows are converted a block at a time, so that memory does not grow with their number."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from filbert.errors import InputError
 
 BLOCK_CELLS = 1 << 22
 BLOCK_ROWS = 1 << 17
@@ -20,3 +23,18 @@ def block_slices(n_rows: int, n_features: int) -> Iterator[slice]:
     """At least one, so that even no rows get an answer of the right shape."""
     step = rows_per_block(n_features)
     return (slice(start, min(start + step, n_rows)) for start in range(0, max(1, n_rows), step))
+
+
+def joined_answers(n_rows: int, parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    """The answers for each block in turn, as one array."""
+    out, done = None, 0
+    for part in parts:
+        if len(part) == n_rows:
+            return part
+        if out is None:
+            out = np.empty((n_rows, *part.shape[1:]), part.dtype)
+        out[done : done + len(part)] = part
+        done += len(part)
+    if out is None or done != n_rows:
+        raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
+    return out
