@@ -74,7 +74,7 @@ run_on_host() {
   step numpy1 qa/check_numpy1.sh .venv-numpy1/bin/python
   wait_for_steps
   step_aside installs qa/check_installs.sh
-  step isolated env CPU_ONLY=1 OMP_NUM_THREADS=1 .venv-numpy1/bin/python -m pytest qa/L0_e2e -q -ra --isolate
+  step isolated qa/check_isolated.sh .venv-numpy1/bin/python
 }
 
 start_logs

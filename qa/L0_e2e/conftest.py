@@ -3,7 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from qa.examples import CPU_REPOSITORY, GPU_REPOSITORY, ROOT
+from qa.examples import CPU_REPOSITORY, GPU_REPOSITORY
+from qa.examples.repositories import DIRECTORY
 from qa.L0_e2e import sanitizing
 from qa.L0_e2e.server import Server
 
@@ -39,7 +40,7 @@ def sanitizer(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def example_server():
-    repository = ROOT / (GPU_REPOSITORY if os.environ.get("CPU_ONLY") == "0" else CPU_REPOSITORY)
+    repository = DIRECTORY / (GPU_REPOSITORY if os.environ.get("CPU_ONLY") == "0" else CPU_REPOSITORY)
     assert repository.is_dir(), "run qa/generate_example_models.sh first"
     with Server(repository, "--allow-client-shm=true") as server:
         assert server.is_ready(), server.log

@@ -1,6 +1,7 @@
 """Writes the two example repositories, and gives tests the estimators behind them."""
 
 import hashlib
+import os
 import pickle
 import re
 import shutil
@@ -20,6 +21,8 @@ from qa.examples.raw_columns import N_REASONS, RECORD_EXAMPLES
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+DIRECTORY = Path(os.environ.get("EXAMPLES_DIR", ROOT))
+"""Where the tests find the repositories. Each environment needs its own, since each has its own libraries."""
 GPU_REPOSITORY = "model_repository"
 CPU_REPOSITORY = "cpu_model_repository"
 CACHE = ".example_cache"
@@ -43,14 +46,14 @@ class Example:
             return {output: answer(self.estimator, rows).astype(np.float64) for output, answer in answers}
 
 
-def load_estimator(name: str, directory: Path = ROOT) -> Any:
+def load_estimator(name: str, directory: Path = DIRECTORY) -> Any:
     cached = _cache(directory) / name / "estimator.pickle"
     if not cached.exists():
         raise FileNotFoundError(f"the example {name} is missing or out of date: run qa/generate_example_models.sh")
     return pickle.loads(cached.read_bytes())
 
 
-def load_example(name: str, directory: Path = ROOT) -> Example:
+def load_example(name: str, directory: Path = DIRECTORY) -> Example:
     recipe = EXAMPLES[name]
     batch = re.search(r"^max_batch_size: (\d+)", _config(name).template, re.MULTILINE)
     return Example(
