@@ -16,8 +16,7 @@ from filbert.engines.cpu.simd.target import TARGET
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.protocol import VALUE
-from qa.support.random_forests import random_ensemble
-from tests.engines.kernels import symmetric_ensemble
+from qa.support.random_forests import random_ensemble, symmetric_ensemble
 
 USUAL = {"n_features": 28, "n_thresholds": 200}
 FORESTS = {

@@ -1,5 +1,7 @@
 """Seeded random forests, and rows that sit on and beside their thresholds, for holding engines to each other."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from filbert.model.assemble import NodeTable, assemble
@@ -77,6 +79,16 @@ def random_ensemble(
     divisor = rng.integers(1, 9, n_outputs).astype(float) if averaged else np.ones(n_outputs)
     response = Response(rng.standard_normal(n_outputs), divisor, link, link_scale)
     return assemble(table, n_features, Reading(**reading), response)
+
+
+def symmetric_ensemble(seed, depth, spared=0, **options):
+    """Full trees in which, but for every `spared`-th, all the splits of a level are its first."""
+    ensemble = random_ensemble(seed, n_leaves=(2**depth, 2**depth), max_depth=depth, **options)
+    nodes, tree = ensemble.nodes, ensemble.node_trees()
+    is_copied = (nodes.column >= 0) & (tree % spared > 0 if spared else True)
+    source = np.where(is_copied, ensemble.trees.start[tree] + 2**nodes.depth - 1, np.arange(ensemble.n_nodes))
+    copies = {name: getattr(nodes, name)[source] for name in ("column", "threshold", "category_set", "missing_right")}
+    return replace(ensemble, nodes=replace(nodes, **copies))
 
 
 def probing_rows(ensemble, n_rows, dtype=np.float32, seed=0):

@@ -1,7 +1,5 @@
 """Holds each CPU kernel, whichever the engine would pick, to the NumPy engine."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from filbert.engines.cpu.response.plan import LEAVES
@@ -9,27 +7,16 @@ from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
-from qa.support.random_forests import KINDS, probing_rows, random_ensemble
+from qa.support.random_forests import KINDS, probing_rows
 
 KERNELS = {"walk": walk_program, "sliced": sliced_program}
 PLAIN_KINDS = [kind for kind in KINDS if kind != "linear"]
-SPLIT_FIELDS = ("column", "threshold", "category_set", "missing_right")
 TOLERANCE = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-12}
 
 
 def assert_close(got, want):
     assert got.dtype == want.dtype
     np.testing.assert_allclose(got, want, rtol=TOLERANCE[got.dtype], atol=TOLERANCE[got.dtype])
-
-
-def symmetric_ensemble(seed, depth, spared=0, **options):
-    """Full trees in which, but for every `spared`-th, all the splits of a level are its first."""
-    ensemble = random_ensemble(seed, n_leaves=(2**depth, 2**depth), max_depth=depth, **options)
-    nodes, tree = ensemble.nodes, ensemble.node_trees()
-    is_copied = (nodes.column >= 0) & (tree % spared > 0 if spared else True)
-    source = np.where(is_copied, ensemble.trees.start[tree] + 2**nodes.depth - 1, np.arange(ensemble.n_nodes))
-    copies = {name: getattr(nodes, name)[source] for name in SPLIT_FIELDS}
-    return replace(ensemble, nodes=replace(nodes, **copies))
 
 
 def check_kernel(kernel, ensemble, dtype, sizes=(1, 7, 64, 65, 577), seed=0):

@@ -63,8 +63,8 @@ def assemble(text, are_integers, name):
 
 
 def check_sliced_kernel():
-    from qa.support.random_forests import ensemble_of_kind
-    from tests.engines.kernels import PLAIN_KINDS, check_kernel, symmetric_ensemble
+    from qa.support.random_forests import ensemble_of_kind, symmetric_ensemble
+    from tests.engines.kernels import PLAIN_KINDS, check_kernel
 
     for kind in PLAIN_KINDS:
         for dtype in (np.float32, np.float64):
