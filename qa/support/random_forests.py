@@ -10,6 +10,8 @@ from filbert.model.links import Link
 
 AWKWARD = [0.0, -0.0, np.inf, -np.inf, ZERO_BAND, -ZERO_BAND, 2e-35, 1e-45, -0.5, -1.0, 1e300, -1e300, 2.0**24, 2.0**31]
 
+SPLIT_FIELDS = ("column", "threshold", "category_set", "missing_right")
+
 
 def grow_tree(rng, n_leaves, max_depth, chain):
     """Children and weights of a random tree. `chain` is the chance that the newest leaf splits next."""
@@ -87,7 +89,7 @@ def symmetric_ensemble(seed, depth, spared=0, **options):
     nodes, tree = ensemble.nodes, ensemble.node_trees()
     is_copied = (nodes.column >= 0) & (tree % spared > 0 if spared else True)
     source = np.where(is_copied, ensemble.trees.start[tree] + 2**nodes.depth - 1, np.arange(ensemble.n_nodes))
-    copies = {name: getattr(nodes, name)[source] for name in ("column", "threshold", "category_set", "missing_right")}
+    copies = {name: getattr(nodes, name)[source] for name in SPLIT_FIELDS}
     return replace(ensemble, nodes=replace(nodes, **copies))
 
 

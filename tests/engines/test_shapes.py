@@ -17,8 +17,8 @@ from filbert.engines.symmetry import symmetric_trees
 from filbert.model import Model, Task
 from filbert.model.ensemble import CategorySets, starts_of
 from filbert.model.links import Link
-from qa.support.random_forests import ensemble_of_kind, probing_rows, random_ensemble, symmetric_ensemble
-from tests.engines.kernels import KERNELS, SPLIT_FIELDS, check_kernel
+from qa.support.random_forests import SPLIT_FIELDS, ensemble_of_kind, probing_rows, random_ensemble, symmetric_ensemble
+from tests.engines.kernels import KERNELS, check_kernel
 from tests.gpu.fake import fake_cupy
 
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
