@@ -145,5 +145,5 @@ def test_ci_installs_the_server_and_the_lowest_numba(run):
 def test_a_failed_step_fails_the_run_but_not_the_other_steps_and_logs_are_never_overwritten(run, failing, step):
     first = run(".ci/run", failing=failing)
     assert first.returncode == 1 and f"failed: {step} (" in first.stderr
-    assert "check_installs.sh " in first.calls and any(call.endswith("--isolate") for call in first.calls)
+    assert "check_installs.sh " in first.calls and "check_isolated.sh .venv-numpy1/bin/python" in first.calls
     assert len(run(".ci/run").logs) == 2 * len(first.logs) > 0
