@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from filbert.engines.cpu import CpuEngine
 from filbert.engines.cpu.response.plan import float32_suffices
-from filbert.engines.cpu.sliced.plan import MOST_LEAVES
+from filbert.engines.cpu.sliced.grouping import MOST_LEAVES
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.plan import pack_nodes
 from filbert.engines.numpy import NumpyEngine

@@ -11,7 +11,7 @@ import numpy as np
 
 from filbert.engines.cpu.conditions.plan import TABLED_SET_EDGES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
-from filbert.engines.cpu.sliced.plan import MOST_LEAVES, MOST_SYMMETRIC_LEAVES
+from filbert.engines.cpu.sliced.grouping import MOST_LEAVES, MOST_SYMMETRIC_LEAVES, count_conditions
 from filbert.engines.cpu.walk.layout import GROUP
 from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS
 from filbert.engines.symmetry import symmetric_trees
@@ -34,7 +34,7 @@ class Schedule(NamedTuple):
 class Costs:
     def __init__(self, ensemble: Ensemble, threads: int) -> None:
         n_leaves, n_columns = np.diff(ensemble.leaf_start), len(ensemble.columns.feature)
-        n_splits, n_conditions = int(n_leaves.sum()) - ensemble.n_trees, _count_conditions(ensemble)
+        n_splits, n_conditions = int(n_leaves.sum()) - ensemble.n_trees, count_conditions(ensemble)
         steps = np.minimum(ensemble.trees.depth, 1.5 * np.log2(n_leaves) + 1)
         trees_per_output = np.bincount(ensemble.trees.output)
         padding = (np.ceil(trees_per_output / GROUP) * GROUP).sum() / max(1, ensemble.n_trees)
@@ -109,12 +109,3 @@ class Costs:
 def _schedule(n_threads: int, row_work: float, block_rows: int) -> Schedule:
     """Calls take whole blocks, so where they begin and end changes no bit of an answer."""
     return Schedule(n_threads, n_threads * block_rows * (1 + int(WORK_BETWEEN_SIGNALS / (1 + row_work * block_rows))))
-
-
-def _count_conditions(ensemble: Ensemble) -> int:
-    """Close to the number of distinct conditions, for the price of one sort."""
-    nodes, inner = ensemble.nodes, ensemble.nodes.column >= 0
-    fingerprints = nodes.threshold[inner].view(np.int64) + nodes.column[inner] * np.int64(0x9E3779B97F4A7C1)
-    fingerprints += nodes.category_set[inner]
-    fingerprints.sort()
-    return int(np.count_nonzero(np.diff(fingerprints))) + 1

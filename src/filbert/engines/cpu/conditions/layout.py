@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from filbert.engines.cpu.keys import Cells
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
+from filbert.engines.cpu.simd.shapes import PERMUTES_WORDS
 
 MOST_CUTS = 254
-FEWEST_LEVELS = 4
+FEWEST_LEVELS = 2 if PERMUTES_WORDS else 4
 TILE_ROWS, TILE_FEATURES = 64, 4
 TILE_BYTES = 8 * TILE_ROWS * TILE_FEATURES
 SPARE_BITMAPS = 8
@@ -33,7 +34,7 @@ class Conditions(NamedTuple):
     levels: Int32s
     table_start: Int64s
     tables: Bytes
-    """Each cut list's keys in Eytzinger layout, as planes with every byte's top bit made a sign."""
+    """Each cut list's keys in Eytzinger layout, as words or as planes, with the top bit of each made a sign."""
     low_tables: Bytes
     """The same for the low halves of 64-bit keys."""
     cut_start: Int32s

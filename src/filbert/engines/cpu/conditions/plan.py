@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, SETS_A_WORD, Conditions, TabledSets
 from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, sets_by_rank, threshold_keys
-from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, SPAN, pack_chunks
+from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, PERMUTES_WORDS, SPAN, pack_chunks
 from filbert.model.ensemble import Bools, Ensemble, Ints, Offsets, ragged_take
 
 TABLED_SET_EDGES = 10
@@ -33,10 +33,9 @@ class _Tables(NamedTuple):
     low_tables: NDArray[np.uint8]
 
 
-def plan_conditions(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[Conditions, Offsets]:
-    """The plan, and for each inner node the condition that sends a row right."""
+def plan_conditions(ensemble: Ensemble, dtype: np.dtype[Any], inner: Offsets) -> tuple[Conditions, Offsets]:
+    """The plan for some inner nodes, and for each of them the condition that sends a row right."""
     cells, nodes = plan_cells(ensemble, dtype), ensemble.nodes
-    inner = np.flatnonzero(nodes.column >= 0)
     by_category = nodes.category_set[inner] >= 0
     numeric, categorical = inner[~by_category], inner[by_category]
 
@@ -163,6 +162,9 @@ def _pack_tables(keys: NDArray[np.int64], cut_start: Offsets, wide: bool) -> _Ta
     chunk_start = np.cumsum(n_chunks) - n_chunks
     heaps = np.full(n_chunks.sum() * SPAN, _last_key(wide), np.int64)
     heaps[_eytzinger_places(cut_start, levels, chunk_start * SPAN)] = keys
+    if PERMUTES_WORDS:
+        halves = (heaps >> 32, heaps ^ 1 << 31) if wide else (heaps, heaps[:0])
+        return _Tables(levels, chunk_start * CHUNK_BYTES, *(half.astype(np.int32).view(np.uint8) for half in halves))
 
     # A level starts at chunk 0 or at a power of two; any other chunk continues one.
     chunk_in_list = np.arange(n_chunks.sum()) - np.repeat(chunk_start, n_chunks)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.conditions.kernel import meet_conditions, rank_rows
+from filbert.engines.cpu.conditions.kernel import meet_conditions
+from filbert.engines.cpu.conditions.ranks import rank_rows
 from filbert.engines.cpu.shap.by_point import explain_row
 from filbert.engines.cpu.shap.by_row import explain_block
 from filbert.engines.cpu.shap.layout import INTERACTIONS, POINTS, Shap

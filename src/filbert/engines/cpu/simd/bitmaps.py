@@ -15,6 +15,17 @@ def get(bitmaps: Any, index: int, none: Any) -> Any:
 
 
 @inline
+def get_eight(bitmaps: Any, none: Any) -> Any:
+    step = size_of(none)
+    return (
+        *(load_like(bitmaps, none), load_like(bitmaps + step, none)),
+        *(load_like(bitmaps + 2 * step, none), load_like(bitmaps + 3 * step, none)),
+        *(load_like(bitmaps + 4 * step, none), load_like(bitmaps + 5 * step, none)),
+        *(load_like(bitmaps + 6 * step, none), load_like(bitmaps + 7 * step, none)),
+    )
+
+
+@inline
 def put(bitmaps: Any, index: int, bitmap: Any) -> None:
     store(bitmaps + index * size_of(bitmap), bitmap)
 

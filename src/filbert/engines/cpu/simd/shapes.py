@@ -12,11 +12,17 @@ NARROW_ROWS, BROAD_ROWS = 64, 512
 
 LANES, SPAN = TARGET.lanes, TARGET.span
 CHUNK_BYTES = 4 * SPAN
-MOST_ENTRIES = 128
+XORS_CHUNKS = SPAN == 16
+"""An instruction with so short a table gives 0 for a negative index, so chunks are joined by XOR and not by choice."""
+MOST_ENTRIES = 128 if XORS_CHUNKS else 256
+
+PERMUTES_WORDS = "avx512f" in TARGET.features
+WORD_LANES, WORD_SPAN = 16, 32
+"""Such a processor looks up so many 32-bit words at once, in a table of so many."""
 
 
 def pack_chunks(words: NDArray[Any], continues: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """(chunks, SPAN) words as (chunks, 4, SPAN) bytes. One that `continues` a table is XORed with the one before."""
+    """(chunks, SPAN) words as (chunks, 4, SPAN) bytes. Some continue the table of the one before."""
     words = words.view(np.uint32)
-    words = np.where(continues[:, None], words ^ np.roll(words, 1, axis=0), words)
+    words = np.where(continues[:, None] & XORS_CHUNKS, words ^ np.roll(words, 1, axis=0), words)
     return np.stack([(words >> shift).astype(np.uint8) for shift in (0, 8, 16, 24)], axis=1)

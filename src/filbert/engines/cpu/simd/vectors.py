@@ -207,7 +207,7 @@ def reinterpret(_: Any, dtype: Any, vector: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, dtype: Any, vector: Any) -> Any:
-    """Each lane as another float or integer type: named, or a vector's or pointer's. True becomes -1."""
+    """Each lane as another float or integer type: named, or a vector's or pointer's. Signs extend; True is -1."""
     result = Vector(dtype.dtype, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -227,24 +227,6 @@ def convert(_: Any, dtype: Any, vector: Any) -> Any:
 def saturating_difference(_: Any, left: Any, right: Any) -> Any:
     name = f"llvm.ssub.sat.v{left.lanes}i{left.dtype.bitwidth}"
     return left(left, right), lambda _, builder, __, args: emit_call(builder, name, args[0].type, args)
-
-
-@intrinsic
-def load_columns(_: Any, pointer: Any, stride: Any) -> Any:
-    """Four neighbouring columns of eight rows that lie `stride` elements apart, as a vector each."""
-    result = types.UniTuple(Vector(pointer.dtype, 8), 4)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        four = context.get_value_type(Vector(pointer.dtype, 4)).as_pointer()
-        starts = (builder.gep(args[0], [builder.mul(args[1], args[1].type(row))]) for row in range(8))
-        rows = [builder.load(builder.bitcast(start, four), align=1) for start in starts]
-        vectors = [emit_shuffle(builder, rows[row], rows[row + 4], range(8)) for row in range(4)]
-        low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
-        for _ in range(2):
-            vectors = [emit_shuffle(builder, vectors[i], vectors[i + 2], half) for i in (0, 1) for half in (low, high)]
-        return context.make_tuple(builder, result, vectors)
-
-    return result(pointer, types.int64), emit
 
 
 @intrinsic

@@ -2,15 +2,18 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.conditions.layout import Conditions
 from filbert.engines.cpu.leaves.plan import LeafValues
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s, Shorts
 from filbert.engines.cpu.response.plan import ResponsePlan
 
 BUNDLE = 8
 """The most trees whose leaves are added to the sums in one pass."""
-BY_SHUFFLE, BY_BYTE, BY_TWO_BYTES = 0, 1, 2
-"""How leaves are looked up. Those of several values always take two bytes."""
+BY_PERMUTE, BY_SHUFFLE, BY_BYTE, BY_TWO_BYTES = range(4)
+"""How leaves are looked up, from small trees to large. Those of several values always take two bytes."""
+NEVER, ALWAYS = -1, -2
+"""Two more conditions, whose bitmaps lie before the others."""
+ENCODER_BITMAPS = 16
+"""Scratch before `passed_at`: eight for high bits, and eight for the rows in each eight leaves."""
 
 
 class Trees(NamedTuple):
@@ -18,11 +21,13 @@ class Trees(NamedTuple):
 
     n_trees: int
     number: Int32s
-    is_symmetric: Bytes
-    node_start: Int64s
-    """Of a symmetric tree's nodes, only the first of each level is kept."""
-    ranges: Shorts
-    """Per inner node, parents first: low, high, middle."""
+    turn_start: Int64s
+    """A tree has a turn for each leaf or, in a symmetric bundle, for each bit of a leaf's number.
+
+    All trees of a bundle have as many, a multiple of 8. Spare turns are NEVER taken.
+    """
+    low: Shorts
+    """Per turn, the leftmost leaf of the node at which the path to its leaf last turns right."""
     condition: Int32s
     leaf_start: Int64s
     leaf: Int32s
@@ -30,28 +35,32 @@ class Trees(NamedTuple):
 
 
 class Bundles(NamedTuple):
-    n_bundles: int
     tree_start: Int32s
     output: Int32s
+    is_symmetric: Bytes
     method: Int32s
     leaves: LeafValues
     """Left to right."""
     leaf_start: Int64s
     """BUNDLE to a bundle."""
     table_start: Int64s
-    n_chunks: Int32s
-    """Of each tree in the bundle."""
+    n_entries: Int32s
+    """In the table of each tree in the bundle."""
     tables: Bytes
-    """The leaves as float32 planes, for trees that are added BY_SHUFFLE."""
+    """BY_SHUFFLE, the leaves as float32 planes. BY_PERMUTE, as floats or as the low and then high words of doubles."""
 
 
 class Sliced(NamedTuple):
-    conditions: Conditions
+    n_parts: int
+    """A part is a run of bundles with conditions of its own, so that their bitmaps stay in the cache."""
+    part_start: Int32s
+    conditions: Int64s
+    """The address of each part's `Conditions`."""
     response: ResponsePlan
     trees: Trees
     bundles: Bundles
     ranks_at: int
     met_at: int
-    from_at: int
+    passed_at: int
     indexes_at: int
     sums_at: int

@@ -1,43 +1,55 @@
 """Packs an Ensemble for the bit-sliced kernel."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.conditions import layout as conditions
+from filbert.engines.cpu.conditions.layout import SPARE_BITMAPS, TILE_BYTES, Conditions
 from filbert.engines.cpu.conditions.plan import plan_conditions
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.response.plan import SUM_LANES, ResponsePlan, plan_response
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS, CHUNK_BYTES, MOST_ENTRIES, SPAN, pack_chunks
+from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
 from filbert.engines.cpu.sliced import layout as sliced
-from filbert.engines.symmetry import symmetric_trees
+from filbert.engines.cpu.sliced.grouping import Grouping, group_trees
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
 
-MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
-MOST_SHUFFLED_LEAVES = min(MOST_ENTRIES, 5 * SPAN)
+_BITMAP_BYTES = BROAD_ROWS // 8
 
 
 def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
-    conditions_plan, condition = plan_conditions(ensemble, dtype)
-    trees = _pack_trees(ensemble, condition)
+    grouping = group_trees(ensemble, float32_suffices(ensemble, dtype))
+    parts, trees = _pack_trees(ensemble, dtype, grouping)
+    packed_parts = [PackedPlan(part) for part in parts]
     response = plan_response(ensemble, dtype, by_row=ensemble.leaf_width > 1)
-    _, ranks_at, met_at, from_at, indexes_at, sums_at, scratch_bytes = _carve_scratch(conditions_plan, trees, response)
+    _, ranks_at, _, met_at, _, passed_at, indexes_at, sums_at, scratch_bytes = carve(
+        TILE_BYTES,
+        BROAD_ROWS * max((part.n_cut_lists for part in parts), default=0),
+        _BITMAP_BYTES * -sliced.ALWAYS,
+        _BITMAP_BYTES * (max((part.cut_start[-1] + part.n_sets for part in parts), default=0) + SPARE_BITMAPS),
+        _BITMAP_BYTES * sliced.ENCODER_BITMAPS,
+        _BITMAP_BYTES * np.diff(trees.turn_start).max(initial=0),
+        4 * sliced.BUNDLE * BROAD_ROWS,
+        8 * (BROAD_ROWS + SUM_LANES) * max(response.n_outputs, response.row_step),
+    )
     plan = sliced.Sliced(
-        conditions=conditions_plan,
+        n_parts=len(parts),
+        part_start=grouping.part_start,
+        conditions=[part.words.ctypes.data for part in packed_parts],
         response=response,
         trees=trees,
-        bundles=_pack_bundles(ensemble, trees, dtype),
+        bundles=_pack_bundles(ensemble, dtype, grouping, trees),
         ranks_at=ranks_at,
         met_at=met_at,
-        from_at=from_at,
+        passed_at=passed_at,
         indexes_at=indexes_at,
         sums_at=sums_at,
     )
-    return Program(kernels.SLICED, PackedPlan(plan), scratch_bytes)
+    return Program(kernels.SLICED, PackedPlan(plan), scratch_bytes, borrowed=packed_parts)
 
 
 def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
@@ -53,44 +65,38 @@ def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
     return first_leaf, n_leaves
 
 
-def _carve_scratch(conditions_plan: conditions.Conditions, trees: sliced.Trees, response: ResponsePlan) -> list[int]:
-    n_conditions = conditions_plan.cut_start[-1] + conditions_plan.n_sets
-    most_leaves = np.diff(trees.node_start).max(initial=0) + 1
-    bitmap_bytes = BROAD_ROWS // 8
-    ranks_bytes = conditions_plan.n_cut_lists * BROAD_ROWS
-    met_bytes = (n_conditions + conditions.SPARE_BITMAPS) * bitmap_bytes
-    from_bytes = (most_leaves + conditions.SPARE_BITMAPS) * bitmap_bytes
-    indexes_bytes = 2 * (sliced.BUNDLE + 1) * BROAD_ROWS
-    sums_bytes = 8 * (BROAD_ROWS + SUM_LANES) * max(response.n_outputs, response.row_step)
-    return carve(conditions.TILE_BYTES, ranks_bytes, met_bytes, from_bytes, indexes_bytes, sums_bytes)
-
-
-def _pack_trees(ensemble: Ensemble, condition: Offsets) -> sliced.Trees:
-    nodes = ensemble.nodes
-    order = np.lexsort((np.diff(ensemble.leaf_start), ensemble.trees.output))
-    is_symmetric, tree = symmetric_trees(ensemble), ensemble.node_trees()
-    inner = np.flatnonzero(nodes.column >= 0)
-    place = inner - ensemble.trees.start[tree[inner]]
-    kept = np.flatnonzero(~is_symmetric[tree[inner]] | (place & (place + 1) == 0))
-    node_start, kept_order = ragged_take(starts_of(np.bincount(tree[inner[kept]], minlength=len(order))), order)
-    inner_order = kept[kept_order]
-    inner = inner[inner_order]
-
-    first_leaf, n_leaves = leaf_ranges(ensemble)
-    low = first_leaf[inner]
-    high = low + n_leaves[inner]
-    middle = first_leaf[nodes.child[inner] + 1]
-    leaf_start = starts_of(np.diff(ensemble.leaf_start)[order])
-    return sliced.Trees(
-        n_trees=ensemble.n_trees,
-        number=order,
-        is_symmetric=is_symmetric[order],
-        node_start=node_start,
-        ranges=8 * np.stack([low, high, middle], axis=1),
-        condition=8 * condition[inner_order],
-        leaf_start=leaf_start,
-        leaf=_leaves_left_to_right(ensemble, order, leaf_start, first_leaf),
+def _pack_trees(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping) -> tuple[list[Conditions], sliced.Trees]:
+    nodes, order, is_symmetric = ensemble.nodes, grouping.order, grouping.is_symmetric
+    n_leaves, depth, first_leaf = (
+        np.diff(ensemble.leaf_start)[order],
+        ensemble.trees.depth[order],
+        leaf_ranges(ensemble)[0],
     )
+    n_turns = _largest_in_bundle(grouping, np.where(is_symmetric, depth.clip(1), n_leaves))
+    turn_start = starts_of(n_turns + -n_turns % 8)
+
+    splits = ragged_take(ensemble.trees.start, order)[1]
+    splits, tree = splits[nodes.column[splits] >= 0], np.repeat(np.arange(len(order), dtype=np.int32), n_leaves - 1)
+    # Of a symmetric tree's splits, the first of each level stands for all.
+    is_kept = ~is_symmetric[tree] | (first_leaf[splits] == 0)
+    splits, tree = splits[is_kept], tree[is_kept]
+    bit, right_leaf = depth[tree] - 1 - nodes.depth[splits], first_leaf[nodes.child[splits] + 1]
+    turn = turn_start[tree] + np.where(is_symmetric[tree], bit, right_leaf)
+
+    low, condition = np.zeros(turn_start[-1], np.int32), np.full(turn_start[-1], sliced.NEVER, np.int32)
+    low[turn], condition[turn_start[:-1][~is_symmetric]] = first_leaf[splits], sliced.ALWAYS
+    parts = []
+    for first, end in pairwise(np.searchsorted(tree, grouping.bundle_start[grouping.part_start])):
+        part, condition[turn[first:end]] = plan_conditions(ensemble, dtype, splits[first:end])
+        parts.append(part)
+    leaf_start = starts_of(n_leaves)
+    leaf = _leaves_left_to_right(ensemble, order, leaf_start, first_leaf)
+    return parts, sliced.Trees(ensemble.n_trees, order, turn_start, 8 * low, 8 * condition, leaf_start, leaf)
+
+
+def _largest_in_bundle(grouping: Grouping, sizes: Offsets) -> Offsets:
+    """For each tree. A bundle's last is its largest."""
+    return np.repeat(sizes[grouping.bundle_start[1:] - 1], np.diff(grouping.bundle_start))
 
 
 def _leaves_left_to_right(ensemble: Ensemble, order: Offsets, leaf_start: Offsets, first_leaf: Ints) -> Ints:
@@ -103,50 +109,54 @@ def _leaves_left_to_right(ensemble: Ensemble, order: Offsets, leaf_start: Offset
     return leaf
 
 
-def _pack_bundles(ensemble: Ensemble, trees: sliced.Trees, dtype: np.dtype[Any]) -> sliced.Bundles:
-    n_leaves, output = np.diff(trees.leaf_start), ensemble.trees.output[trees.number]
+def _pack_bundles(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping, trees: sliced.Trees) -> sliced.Bundles:
+    tree_start, first_trees = grouping.bundle_start, grouping.bundle_start[:-1]
     values = ensemble.leaves.value[trees.leaf]
     leaves = pack_leaf_values(ensemble, values, dtype)
-    takes_a_byte = (n_leaves <= 256) & (ensemble.leaf_width == 1)
-    is_shuffled = takes_a_byte & leaves.in_float32 & (n_leaves <= MOST_SHUFFLED_LEAVES)
-    method = np.select([is_shuffled, takes_a_byte], [sliced.BY_SHUFFLE, sliced.BY_BYTE], sliced.BY_TWO_BYTES)
-    tree_start = np.append(_first_trees_of_bundles(output, method), trees.n_trees)
-    members = np.minimum(tree_start[:-1, None] + np.arange(sliced.BUNDLE), trees.n_trees)
-    # A bundle's last tree is its largest.
-    n_chunks = np.where(is_shuffled, -(-n_leaves // SPAN), 0)[tree_start[1:] - 1]
-    table_start, tables = _shuffle_tables(values[:, 0], trees.leaf_start, np.repeat(n_chunks, np.diff(tree_start)))
+    members = np.minimum(first_trees[:, None] + np.arange(sliced.BUNDLE), trees.n_trees)
+    most_leaves = _largest_in_bundle(grouping, np.diff(trees.leaf_start))
+    permuted = np.maximum(WORD_SPAN, 1 << np.frexp(most_leaves - 1)[1]) * (grouping.method == sliced.BY_PERMUTE)
+    shuffled = (most_leaves + -most_leaves % SPAN) * (grouping.method == sliced.BY_SHUFFLE)
+    word_start, words = _word_tables(values[:, 0], trees.leaf_start, permuted, leaves.in_float32)
+    plane_start, planes = _plane_tables(values[:, 0], trees.leaf_start, shuffled)
     return sliced.Bundles(
-        n_bundles=len(members),
         tree_start=tree_start,
-        output=output[tree_start[:-1]],
-        method=method[tree_start[:-1]],
+        output=ensemble.trees.output[trees.number[first_trees]],
+        is_symmetric=grouping.is_symmetric[first_trees],
+        method=grouping.method[first_trees],
         leaves=leaves,
         leaf_start=np.where(members < tree_start[1:, None], trees.leaf_start[members], len(values)),
-        table_start=table_start[tree_start],
-        n_chunks=n_chunks,
-        tables=tables,
+        table_start=np.where(permuted, word_start[:-1], len(words) + plane_start[:-1])[first_trees],
+        n_entries=(permuted + shuffled)[first_trees],
+        tables=np.concatenate([words, planes]),
     )
 
 
-def _first_trees_of_bundles(output: Ints, method: NDArray[np.int64]) -> Offsets:
-    """A bundle is up to BUNDLE trees of one output and method."""
-    # Ascending, because trees are ordered by output and size, and the three methods by size.
-    kind = 3 * output + method
-    place_in_kind = np.arange(len(kind)) - np.searchsorted(kind, kind)
-    return np.flatnonzero(place_in_kind % sliced.BUNDLE == 0)
+def _padded(values: Doubles, leaf_start: Offsets, n_entries: Offsets) -> Doubles:
+    """The leaves of the trees that have entries, filled up with zeros to so many."""
+    trees = np.flatnonzero(n_entries)
+    start, leaves = ragged_take(leaf_start, trees)
+    entries = np.zeros(n_entries.sum())
+    entries[np.arange(len(leaves)) + np.repeat(starts_of(n_entries)[trees] - start[:-1], np.diff(start))] = values[
+        leaves
+    ]
+    return entries
 
 
-def _shuffle_tables(values: Doubles, leaf_start: Offsets, n_chunks: Offsets) -> tuple[Offsets, NDArray[np.uint8]]:
-    """The byte at which each tree's table starts, and the shuffled trees' leaf values as float32 planes."""
-    n_leaves = np.diff(leaf_start)
-    chunk_start = starts_of(n_chunks)
+def _word_tables(
+    values: Doubles, leaf_start: Offsets, n_entries: Offsets, in_float32: bool
+) -> tuple[Offsets, NDArray[np.uint8]]:
+    """The byte at which each tree's table starts, and the tables."""
+    entries, start = _padded(values, leaf_start, n_entries), starts_of(n_entries)
+    if in_float32:
+        return 4 * start, entries.astype(np.float32).view(np.uint8)
+    words, low = np.empty(2 * len(entries), np.int32), np.arange(len(entries)) + np.repeat(start[:-1], n_entries)
+    words[low], words[low + np.repeat(n_entries, n_entries)] = entries.view(np.int32).reshape(-1, 2).T
+    return 8 * start, words.view(np.uint8)
 
-    tree_of_leaf = np.repeat(np.arange(len(n_leaves)), n_leaves)
-    shuffled_leaves = np.flatnonzero(n_chunks[tree_of_leaf])
-    leaf_to_entry = chunk_start * SPAN - leaf_start
-    entry = shuffled_leaves + leaf_to_entry[tree_of_leaf[shuffled_leaves]]
-    entries = np.zeros(chunk_start[-1] * SPAN, np.float32)
-    entries[entry] = values[shuffled_leaves]
 
-    continues = np.arange(chunk_start[-1]) != np.repeat(chunk_start[:-1], n_chunks)
-    return chunk_start * CHUNK_BYTES, pack_chunks(entries.reshape(-1, SPAN), continues)
+def _plane_tables(values: Doubles, leaf_start: Offsets, n_entries: Offsets) -> tuple[Offsets, NDArray[np.uint8]]:
+    """Likewise."""
+    entries, start = _padded(values, leaf_start, n_entries).astype(np.float32), starts_of(n_entries)
+    continues = np.arange(0, len(entries), SPAN) != np.repeat(start[:-1], n_entries // SPAN)
+    return 4 * start, pack_chunks(entries.reshape(-1, SPAN), continues).ravel()

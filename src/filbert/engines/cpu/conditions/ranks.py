@@ -1,0 +1,83 @@
+"""Reads a block's rows by columns, and gives each cell its rank among its column's cuts."""
+
+from typing import Any
+
+import numpy as np
+
+from filbert.engines.cpu.conditions.layout import TILE_FEATURES, TILE_ROWS, Conditions
+from filbert.engines.cpu.conditions.searches import as_searched, search
+from filbert.engines.cpu.keys import Cells
+from filbert.engines.cpu.plans import CACHE_LINE
+from filbert.engines.cpu.simd.cells import is_missing, narrow_keys, wide_keys
+from filbert.engines.cpu.simd.jit import inline, routine
+from filbert.engines.cpu.simd.memory import pointer_to, prefetch
+from filbert.engines.cpu.simd.shapes import LANES
+from filbert.engines.cpu.simd.shuffles import load_columns
+from filbert.engines.cpu.simd.vectors import convert, load, store
+
+_ROWS_AT_ONCE = max(8, LANES // 4)
+
+
+@inline
+def _missing_ranks(cells: Cells, column: int, values: Any) -> Any:
+    if cells.missing_value != cells.missing_value and cells.zero_band[column] < 0:
+        return convert(np.int8, values != values)
+    return convert(np.int8, is_missing(values, cells.missing_value, cells.zero_band[column]))
+
+
+@inline
+def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride: int) -> None:
+    if plan.cells.wide_keys:
+        doubles = load(pointer_to(np.float64, values), LANES)
+        missing, keys = _missing_ranks(plan.cells, column, doubles), wide_keys(doubles)
+        high, low = as_searched(convert(np.int32, keys >> 32)), as_searched(convert(np.int32, keys) ^ -(2**31))
+        for cut_list in range(plan.cut_list_start[column], plan.cut_list_start[column + 1]):
+            store(ranks + cut_list * stride, search(plan, cut_list, high, low, True) | missing)
+    else:
+        floats = load(pointer_to(np.float32, values), LANES)
+        missing, high = _missing_ranks(plan.cells, column, floats), as_searched(narrow_keys(floats))
+        for cut_list in range(plan.cut_list_start[column], plan.cut_list_start[column + 1]):
+            store(ranks + cut_list * stride, search(plan, cut_list, high, high, False) | missing)
+
+
+@inline
+def _gather_tile(cells: Cells, corner: Any, n_rows: int, tile: Any) -> None:
+    """Copies neighbouring features of some rows into the tile, one after another."""
+    row = 0
+    while row + _ROWS_AT_ONCE <= n_rows and cells.n_features >= TILE_FEATURES:
+        columns = load_columns(corner + row * cells.n_features, cells.n_features, _ROWS_AT_ONCE)
+        for i in range(TILE_FEATURES):
+            store(tile + (i * TILE_ROWS + row), convert(tile, columns[i]))
+        row += _ROWS_AT_ONCE
+    while row < n_rows:
+        for i in range(min(TILE_FEATURES, cells.n_features)):
+            tile[i * TILE_ROWS + row] = corner[row * cells.n_features + i]
+        row += 1
+
+
+@routine
+def rank_rows(plan: Conditions, rows: Any, start: int, n_rows: int, tile: Any, ranks: Any, stride: int) -> None:
+    """Fills `ranks[cut_list * stride + row]` for the rows from `start` on."""
+    cells = plan.cells
+    key_bytes, cell_bytes = 8 if cells.wide_keys else 4, 8 if cells.double_rows else 4
+    for first_row in range(0, n_rows, TILE_ROWS):
+        n, offset, column = min(TILE_ROWS, n_rows - first_row), (start + first_row) * cells.n_features, 0
+        upcoming = rows + (offset + TILE_ROWS * cells.n_features) * cell_bytes
+        while column < cells.n_columns:
+            first = max(0, min(cells.feature[column], cells.n_features - TILE_FEATURES))
+            corner = rows + (offset + first) * cell_bytes
+            if cells.wide_keys:
+                _gather_tile(cells, pointer_to(np.float64, corner), n, pointer_to(np.float64, tile))
+            elif cells.double_rows:
+                _gather_tile(cells, pointer_to(np.float64, corner), n, pointer_to(np.float32, tile))
+            else:
+                _gather_tile(cells, pointer_to(np.float32, corner), n, pointer_to(np.float32, tile))
+            while column < cells.n_columns and cells.feature[column] < first + TILE_FEATURES:
+                # Reading by columns defeats the processor's own prefetching, so the next rows are fetched here.
+                for _ in range(cell_bytes * TILE_ROWS // CACHE_LINE):
+                    prefetch(upcoming)
+                    upcoming += CACHE_LINE
+                for row in range(0, n, LANES):
+                    values = tile + ((cells.feature[column] - first) * TILE_ROWS + row) * key_bytes
+                    _rank_column(plan, column, values, ranks + (first_row + row), stride)
+                column += 1
