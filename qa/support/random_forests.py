@@ -45,11 +45,19 @@ def random_ensemble(
     averaged=False,
     link=Link.IDENTITY,
     link_scale=1.0,
+    symmetric_depths=None,
+    spared=0,
     **reading,
 ):
-    """The first `n_categorical` features are mostly split by category; `reading` goes to Reading."""
+    """The first `n_categorical` features are mostly split by category; `reading` goes to Reading.
+
+    With `symmetric_depths`, trees are full, of each depth in turn. All but every `spared`-th are symmetric.
+    """
     rng = np.random.default_rng(seed)
-    trees = [grow_tree(rng, rng.integers(n_leaves[0], n_leaves[1] + 1), max_depth, chain) for _ in range(n_trees)]
+    if symmetric_depths:
+        trees = [grow_tree(rng, 2**depth, depth, chain) for depth in np.resize(symmetric_depths, n_trees)]
+    else:
+        trees = [grow_tree(rng, rng.integers(n_leaves[0], n_leaves[1] + 1), max_depth, chain) for _ in range(n_trees)]
     left = np.concatenate([np.empty(0, int), *(tree[0] for tree in trees)])
     n = len(left)
     feature = rng.integers(n_features, size=n)
@@ -80,12 +88,15 @@ def random_ensemble(
     )
     divisor = rng.integers(1, 9, n_outputs).astype(float) if averaged else np.ones(n_outputs)
     response = Response(rng.standard_normal(n_outputs), divisor, link, link_scale)
-    return assemble(table, n_features, Reading(**reading), response)
+    ensemble = assemble(table, n_features, Reading(**reading), response)
+    return _made_symmetric(ensemble, spared) if symmetric_depths else ensemble
 
 
 def symmetric_ensemble(seed, depth, spared=0, **options):
-    """Full trees in which, but for every `spared`-th, all the splits of a level are its first."""
-    ensemble = random_ensemble(seed, n_leaves=(2**depth, 2**depth), max_depth=depth, **options)
+    return random_ensemble(seed, symmetric_depths=[depth], spared=spared, **options)
+
+
+def _made_symmetric(ensemble, spared):
     nodes, tree = ensemble.nodes, ensemble.node_trees()
     is_copied = (nodes.column >= 0) & (tree % spared > 0 if spared else True)
     source = np.where(is_copied, ensemble.trees.start[tree] + 2**nodes.depth - 1, np.arange(ensemble.n_nodes))
@@ -133,6 +144,7 @@ KINDS = {
     "linear": {"linear": True, "n_outputs": 2, "missing_value": 0.1},
     "big_trees": {"n_trees": 3, "n_leaves": (250, 1200), "max_depth": 30, "n_thresholds": 600},
     "deep": {"n_trees": 3, "n_leaves": (61, 70), "max_depth": 70, "chain": 1.0, "n_features": 80},
+    "symmetric": {"n_trees": 11, "symmetric_depths": [3, 0, 9, 1, 6], "n_categorical": 1, "n_outputs": 2},
     "wide_rows": {"n_trees": 30, "n_features": 900},
 }
 

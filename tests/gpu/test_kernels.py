@@ -33,6 +33,11 @@ def test_tall_tiles(kind):
     assert set(check_forest(random_ensemble(1, **KINDS[kind]), np.float32, [4100])) >= {*SCORE_KERNELS, "shap"}
 
 
+def test_symmetric_trees_of_any_depth_are_staged():
+    ensemble = random_ensemble(0, n_trees=5, symmetric_depths=[13, 12], n_features=20)
+    assert "staged" in check_forest(ensemble, np.float32, [600])
+
+
 def test_rows_too_wide_for_any_tile():
     ensemble = random_ensemble(0, n_trees=40, n_leaves=(500, 500), n_features=60_000)
     assert set(check_forest(ensemble, np.float64, [3])) == {"direct", "each_tree", "shap"}

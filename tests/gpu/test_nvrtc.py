@@ -14,7 +14,10 @@ from tests.gpu.nvrtc import compile_for, machine_code, most_loads_in_flight
 
 FORESTS = {
     "plain": ({}, np.float32),
-    "vectors_and_set_table": ({"n_outputs": 3, "leaf_width": 3, "n_categorical": 2}, np.float64),
+    "vectors_and_set_table": (
+        {"n_outputs": 3, "leaf_width": 3, "n_categorical": 2, "symmetric_depths": [4]},
+        np.float64,
+    ),
     "linear_and_set_masks": ({"linear": True, "n_categorical": 2, "n_categories": 9, "float32": True}, np.float64),
 }
 

@@ -10,6 +10,7 @@ from filbert.engines.gpu.launch_configs import Outline
 from filbert.engines.gpu.sources import PREDICT_FILES, module_source
 from filbert.engines.gpu.splits import Splits
 from filbert.engines.gpu.tables import Fields, Packed, struct_for
+from filbert.engines.symmetry import symmetric_trees
 from filbert.model.ensemble import Ensemble, Offsets, ragged_take, starts_of
 
 _BUNDLE = 4
@@ -22,8 +23,9 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
     """The filler of the bundles is tree `n_trees`, whose only node and leaf likewise follow the real ones."""
     splits, response = Splits(ensemble, dtype), ensemble.response
     trees, bundle_output = _bundle_trees(ensemble)
-    roots, order = ragged_take(np.append(ensemble.trees.start, ensemble.n_nodes + 1), trees)
-    nodes = _pack_nodes(ensemble, splits)[order]
+    is_symmetric = bool(symmetric_trees(ensemble).all())
+    roots, order = _nodes_in_order(ensemble, trees, is_symmetric)
+    nodes = _pack_nodes(ensemble, splits, is_symmetric)[order]
     roots *= nodes.itemsize
     tree_root = np.zeros(ensemble.n_trees + 1, np.uint32)
     tree_root[trees] = roots[:-1]
@@ -61,6 +63,7 @@ def pack_forest(ensemble: Ensemble, dtype: np.dtype[Any]) -> Packed[Outline]:
         "LIBRARY_SUM": "float" if response.sums_in_float32 else "double",
         "BASE_LAST": int(response.adds_base_last),
         "WIDE_NODES": int(nodes.dtype == _WIDE_NODE),
+        "SYMMETRIC": int(is_symmetric),
         "VECTOR_LEAVES": int(ensemble.leaf_width > 1),
         "LINEAR_LEAVES": int(ensemble.leaves.linear is not None),
     }
@@ -89,9 +92,21 @@ def _bundle_trees(ensemble: Ensemble) -> tuple[Offsets, Offsets]:
     return trees, np.repeat(np.arange(ensemble.n_outputs), (counts + fillers) // _BUNDLE)
 
 
-def _pack_nodes(ensemble: Ensemble, splits: Splits) -> NDArray[np.void]:
-    child, is_leaf = ensemble.nodes.child, ensemble.nodes.column < 0
-    child_offset = np.where(is_leaf, 0, child - np.arange(ensemble.n_nodes, dtype=np.int32)).astype(np.uint32)
+def _nodes_in_order(ensemble: Ensemble, trees: Offsets, is_symmetric: bool) -> tuple[Offsets, Offsets]:
+    """Where each of those trees starts, and the nodes that it keeps: like a whole tree, an odd number of them."""
+    if not is_symmetric:
+        return ragged_take(np.append(ensemble.trees.start, ensemble.n_nodes + 1), trees)
+    depth = np.append(ensemble.trees.depth, 0)[trees]
+    sizes = depth + 1 | 1
+    roots = starts_of(sizes)
+    level = np.minimum(np.arange(roots[-1]) - np.repeat(roots[:-1], sizes), np.repeat(depth, sizes))
+    return roots, np.repeat(ensemble.trees.start[trees], sizes) + (1 << level) - 1
+
+
+def _pack_nodes(ensemble: Ensemble, splits: Splits, is_symmetric: bool) -> NDArray[np.void]:
+    is_leaf = ensemble.nodes.column < 0
+    distance = 1 if is_symmetric else ensemble.nodes.child - np.arange(ensemble.n_nodes, dtype=np.int32)
+    child_offset = np.where(is_leaf, 0, distance).astype(np.uint32)
     fits = len(ensemble.columns.feature) <= 1 << _COLUMN_BITS and child_offset.max(initial=0) < 1 << _OFFSET_BITS
     narrow = fits and not splits.wide_keys
     nodes = np.zeros(ensemble.n_nodes + 1, _NARROW_NODE if narrow else _WIDE_NODE)

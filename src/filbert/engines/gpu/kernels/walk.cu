@@ -2,6 +2,7 @@
 
 // An inner node's left child lies `child_offset` bytes further on, and its right child next. Offsets are
 // relative, so trees can be copied anywhere. A leaf has offset 0, and its bound is its index.
+// If all trees are SYMMETRIC, each has one node a level and then its first leaf. The turns taken count on from that.
 // Fields share whole words, which makes the compiler fetch a node with one load.
 #if WIDE_NODES
 struct __align__(16) Node {
@@ -64,6 +65,7 @@ INLINE const Real* cells_of(const Forest& forest, const Batch& batch, i64 row) {
 template <int WALKS, class Row>
 INLINE void walk(const Reader& reader, const Node* nodes, const Row& row, u32* at) {
   Node node[WALKS];
+  u32 turns[WALKS] = {};
 #pragma unroll
   for (int w = 0; w < WALKS; ++w) node[w] = at_byte(nodes, at[w]);
   while (true) {
@@ -78,12 +80,14 @@ INLINE void walk(const Reader& reader, const Node* nodes, const Row& row, u32* a
     for (int w = 0; w < WALKS; ++w) {
       const u32 child_offset = node[w].child_offset();
       at[w] += child_offset;
-      if (goes_right(reader, node[w].bound(), node[w].test(), key[w])) at[w] += sizeof(Node);
+      const bool right = goes_right(reader, node[w].bound(), node[w].test(), key[w]);
+      if (SYMMETRIC && child_offset) turns[w] = 2 * turns[w] + right;
+      if (!SYMMETRIC && right) at[w] += sizeof(Node);
       if (child_offset) node[w] = at_byte(nodes, at[w]);
     }
   }
 #pragma unroll
-  for (int w = 0; w < WALKS; ++w) at[w] = u32(node[w].bound());
+  for (int w = 0; w < WALKS; ++w) at[w] = u32(node[w].bound()) + turns[w];
 }
 
 // The leaves of one bundle. `nodes` holds the forest's nodes from byte `origin` on.
