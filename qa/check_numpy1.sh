@@ -14,5 +14,5 @@ show_help_if_asked "$@"
 cd "$ROOT"
 # Every kernel, and the code that meets NumPy's rules for types. The isolated host's own run covers the backend.
 OMP_NUM_THREADS=1 "$1" -m pytest -q -ra \
-  tests/engines/test_{cpu_kernels,direct_call,shap,shapes,sparse}.py tests/forest/test_forest.py tests/inputs \
+  tests/engines/test_{cpu_kernels,direct_call,lone_row,shap,shapes,sparse}.py tests/forest/test_forest.py tests/inputs \
   tests/readers/test_{libraries,catboost}.py tests/pipelines/test_steps.py tests/wrappers/test_answers.py

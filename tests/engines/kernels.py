@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from filbert.engines.cpu.abreast.plan import abreast_program
 from filbert.engines.cpu.response.plan import LEAVES
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.plan import walk_program
+from filbert.engines.cpu.work import count_abreast
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
 from qa.support.random_forests import KINDS, probing_rows
 
-KERNELS = {"walk": walk_program, "sliced": sliced_program}
+KERNELS = {"walk": walk_program, "abreast": abreast_program, "sliced": sliced_program}
 PLAIN_KINDS = [kind for kind in KINDS if kind != "linear"]
 TOLERANCE = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-12}
 
@@ -17,6 +19,11 @@ TOLERANCE = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-12}
 def assert_close(got, want):
     assert got.dtype == want.dtype
     np.testing.assert_allclose(got, want, rtol=TOLERANCE[got.dtype], atol=TOLERANCE[got.dtype])
+
+
+def kernels_for(ensemble):
+    """The abreast kernel takes only so many lists of cuts."""
+    return [kernel for kernel in KERNELS if kernel != "abreast" or count_abreast(ensemble)]
 
 
 def check_kernel(kernel, ensemble, dtype, sizes=(1, 7, 64, 65, 577), seed=0):

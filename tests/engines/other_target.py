@@ -1,10 +1,11 @@
 """Checks the kernels for another instruction set. A program, since the set is fixed when kernels are imported.
 
 With no argument, it runs them as Numba's settings have it. Given the name of an instruction set, it
-runs that set's very IR with the one instruction that is its own emulated, then assembles the IR for
+runs that set's very IR with the look-ups that are its own emulated, then assembles the IR for
 the real processor and prints the assembly.
 """
 
+import itertools
 import re
 import sys
 
@@ -21,7 +22,9 @@ BYTE, INDEX = ir.IntType(8), ir.IntType(32)
 
 
 def source_lane(builder, name, index, lane):
-    """From the processors' manuals: which table byte a lane takes, and whether it takes zero instead."""
+    """From the processors' manuals: which table entry a lane takes, and whether it takes zero instead."""
+    if index.type == INDEX:
+        return builder.and_(index, INDEX(31 if "vpermi2var" in name else 15)), ir.IntType(1)(0)
     if "pshuf" in name:
         within = builder.or_(builder.and_(index, BYTE(15)), builder.and_(builder.trunc(lane, BYTE), BYTE(48)))
         return within, builder.icmp_signed("<", index, BYTE(0))
@@ -38,15 +41,16 @@ def emit_emulated_call(builder, name, result, args):
         function.linkage = "linkonce_odr"
         function.attributes.add("noinline")
         body = ir.IRBuilder(function.append_basic_block())
-        table, out = body.alloca(args[0].type, len(args) - 1), body.alloca(result)
-        for i, part in enumerate(function.args[:-1]):
+        parts, entry_type = list(function.args), result.element
+        index = parts.pop(1 if "vpermi2var" in name else -1)
+        table, out = body.alloca(args[0].type, len(parts)), body.alloca(result)
+        for i, part in enumerate(parts):
             body.store(part, body.gep(table, [INDEX(i)]))
+        entries, lanes = (body.bitcast(memory, entry_type.as_pointer()) for memory in (table, out))
         with cgutils.for_range(body, INDEX(result.count), intp=INDEX) as loop:
-            place, is_zero = source_lane(body, name, body.extract_element(function.args[-1], loop.index), loop.index)
-            entry = body.load(body.gep(body.bitcast(table, BYTE.as_pointer()), [place]))
-            body.store(
-                body.select(is_zero, BYTE(0), entry), body.gep(body.bitcast(out, BYTE.as_pointer()), [loop.index])
-            )
+            place, is_zero = source_lane(body, name, body.extract_element(index, loop.index), loop.index)
+            entry = body.select(is_zero, entry_type(0), body.load(body.gep(entries, [place])))
+            body.store(entry, body.gep(lanes, [loop.index]))
         body.ret(body.load(out))
     return builder.call(builder.module.globals[name], args)
 
@@ -62,15 +66,16 @@ def assemble(text, are_integers, name):
     return machine.emit_assembly(compiler.finish(module, are_integers, machine))
 
 
-def check_sliced_kernel():
-    from qa.support.random_forests import ensemble_of_kind, symmetric_ensemble
-    from tests.engines.kernels import PLAIN_KINDS, check_kernel
+def check_kernels():
+    from qa.support.random_forests import ensemble_of_kind, random_ensemble, symmetric_ensemble
+    from tests.engines.kernels import PLAIN_KINDS, check_kernel, kernels_for
 
-    for kind in PLAIN_KINDS:
-        for dtype in (np.float32, np.float64):
-            check_kernel("sliced", ensemble_of_kind(kind), dtype, (7, 577))
-    for depth in (3, 5, 6, 7, 9):
-        check_kernel("sliced", symmetric_ensemble(0, depth, n_trees=9), np.float32, (7, 577))
+    ensembles = [ensemble_of_kind(kind) for kind in PLAIN_KINDS]
+    ensembles += [symmetric_ensemble(0, depth, n_trees=9) for depth in (3, 5, 6, 7, 8, 9)]
+    ensembles += [random_ensemble(0, 70, (1, 200), 20, n_features=n_features) for n_features in (12, 30, 60, 120)]
+    for ensemble, dtype in itertools.product(ensembles, (np.float32, np.float64)):
+        for kernel in kernels_for(ensemble)[1:]:
+            check_kernel(kernel, ensemble, dtype, (7, 577) if kernel == "sliced" else (40,))
     print(target.TARGET.name)
 
 
@@ -80,13 +85,15 @@ def emulate(name):
     target.TARGET = getattr(target, name)
 
     from filbert.engines.cpu import program
-    from filbert.engines.cpu.simd import planes
+    from filbert.engines.cpu.simd import planes, words
 
-    planes.emit_call = emit_emulated_call
-    module, are_integers = compiler.translate(kernels.SLICED)
-    print(assemble(str(module), are_integers, name))
-    emulated = loading.link(machine.emit_object(compiler.finish(module, are_integers, machine)))
-    program.load_kernel = {kernels.SLICED: emulated}.get
+    planes.emit_call = words.emit_call = emit_emulated_call
+    emulated = {}
+    for kernel in (kernels.SLICED, kernels.ABREAST):
+        module, are_integers = compiler.translate(kernel)
+        print(assemble(str(module), are_integers, name))
+        emulated[kernel] = loading.link(machine.emit_object(compiler.finish(module, are_integers, machine)))
+    program.load_kernel = emulated.get
     for kernel in (kernels.WALK, kernels.SHAP_FLOAT32) if name == "NEON" else ():
         module, are_integers = compiler.translate(kernel)
         print(assemble(str(module), are_integers, name))
@@ -95,7 +102,7 @@ def emulate(name):
 def main(name=None):
     if name:
         emulate(name)
-    check_sliced_kernel()
+    check_kernels()
 
 
 if __name__ == "__main__":

@@ -8,25 +8,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filbert.engines.cpu import CpuEngine
-from filbert.engines.cpu.response.plan import float32_suffices
-from filbert.engines.cpu.sliced.grouping import MOST_LEAVES
+from filbert.engines.cpu.response.plan import LEAVES, float32_suffices
+from filbert.engines.cpu.simd.shapes import MOST_ENTRIES
+from filbert.engines.cpu.sliced.grouping import MOST_LEAVES, group_trees
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.plan import pack_nodes
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
 from filbert.model.links import Link
 from qa.support.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble
-from tests.engines.kernels import KERNELS, PLAIN_KINDS, assert_close, check_kernel
+from tests.engines.kernels import KERNELS, PLAIN_KINDS, assert_close, check_kernel, kernels_for
 
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 each_kernel = pytest.mark.parametrize("kernel", KERNELS)
 
 
-@each_kernel
 @each_dtype
 @pytest.mark.parametrize("kind", PLAIN_KINDS)
-def test_each_kernel_agrees_with_numpy(kernel, kind, dtype):
-    check_kernel(kernel, ensemble_of_kind(kind), dtype)
+def test_each_kernel_agrees_with_numpy(kind, dtype):
+    ensemble = ensemble_of_kind(kind)
+    assert kernels_for(ensemble) == list(KERNELS) or kind in ("wide_rows", "deep")
+    for kernel in kernels_for(ensemble):
+        check_kernel(kernel, ensemble, dtype)
 
 
 @settings(max_examples=120, deadline=None, derandomize=True)
@@ -75,6 +78,46 @@ def test_every_node_layout_is_exact(options, dtype, layout):
     assert pack_nodes(ensemble, np.dtype(dtype))[1].layout == layout
     rows = np.random.default_rng(0).normal(2, 4, (9, ensemble.n_features)).astype(dtype)
     np.testing.assert_array_equal(CpuEngine(ensemble, 1).leaves(rows), NumpyEngine(ensemble).leaves(rows))
+
+
+@each_dtype
+@pytest.mark.parametrize("n_lists", [1, 16, 17, 32, 33, 64, 65, 128, 129, 256])
+def test_trees_abreast_take_as_many_lists_of_cuts_as_a_look_up_has_entries(n_lists, dtype):
+    ensemble = random_ensemble(0, n_trees=150, n_features=n_lists)
+    ensemble = replace(ensemble, nodes=replace(ensemble.nodes, missing_right=np.ones(ensemble.n_nodes, bool)))
+    assert ("abreast" in kernels_for(ensemble)) == (n_lists <= MOST_ENTRIES)
+    for kernel in kernels_for(ensemble):
+        check_kernel(kernel, ensemble, dtype, [70])
+
+
+@each_dtype
+@pytest.mark.parametrize("n_cuts", [15, 16, 17, 253, 254, 255, 256, 257, 510, 511])
+def test_every_cut_of_a_full_list_is_found(n_cuts, dtype):
+    ensemble = random_ensemble(0, n_trees=n_cuts, n_leaves=(2, 2), n_features=1)
+    thresholds = ensemble.node_trees() - 100.0
+    nodes = replace(ensemble.nodes, threshold=thresholds, missing_right=np.zeros(ensemble.n_nodes, bool))
+    ensemble, rows = replace(ensemble, nodes=nodes), np.append(np.arange(-101, n_cuts - 99, 0.5), np.nan)[:, None]
+    for pack in KERNELS.values():
+        leaves = np.empty((len(rows), n_cuts), np.int32)
+        pack(ensemble, np.dtype(dtype)).run(rows.astype(dtype), LEAVES, None, leaves)
+        np.testing.assert_array_equal(leaves % 2, rows >= np.arange(n_cuts) - 100)
+
+
+@each_kernel
+@each_dtype
+@pytest.mark.parametrize("most_leaves", [8, 32, 64, 128, 192, 256, 512, 2048])
+def test_trees_on_both_sides_of_a_change_of_method(kernel, most_leaves, dtype):
+    ensemble = random_ensemble(0, n_trees=19, n_leaves=(most_leaves - 1, most_leaves + 2), max_depth=40, n_features=9)
+    check_kernel(kernel, ensemble, dtype, (9, 130))
+
+
+@each_dtype
+@pytest.mark.parametrize("leaf_width", [1, 3])
+def test_splits_that_share_no_conditions_are_sliced_in_parts(leaf_width, dtype):
+    options = {"n_outputs": 3, "leaf_width": leaf_width, "n_categorical": 1, "n_thresholds": 10_000}
+    ensemble = random_ensemble(0, n_trees=70, n_leaves=(1, 700), max_depth=30, **options)
+    assert len(group_trees(ensemble, True).part_start) > 3
+    check_kernel("sliced", ensemble, dtype, (9, 577))
 
 
 def test_the_largest_tree_that_is_sliced():

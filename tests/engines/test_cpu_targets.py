@@ -29,7 +29,11 @@ def run_other_target(*args, **environment):
 
 @pytest.mark.parametrize(
     ("name", "instructions"),
-    [("AVX512_VBMI", [r"vpermb\s.*zmm", "vpternlog"]), ("AVX512", [r"vpshufb\s.*zmm"]), ("NEON", [r"tbl\s+v\d+\.16b"])],
+    [
+        ("AVX512_VBMI", [r"vpermb\s.*zmm", "vpternlog"]),
+        ("AVX512", [r"vpshufb\s.*zmm", r"vperm[it]2(d|ps)\s.*zmm"]),
+        ("NEON", [r"tbl\s+v\d+\.16b"]),
+    ],
 )
 def test_other_processors_kernels_are_exact_and_assemble(name, instructions):
     assembly = run_other_target(name)
@@ -87,4 +91,4 @@ def test_llvms_own_model_of_the_avx512_look_ups_agrees(name):
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(parsed, passes)
     folded = re.findall(r"i8 (-?\d+)", re.search(r"ret <64 x i8> <.*>", str(parsed))[0])
-    assert list(map(int, folded)) == np.where(index < 0, 0, table[index % isa.span]).tolist()
+    assert list(map(int, folded)) == np.where((index < 0) & (isa.span == 16), 0, table[index % isa.span]).tolist()

@@ -7,6 +7,7 @@ import pytest
 
 import filbert
 from filbert import EngineError, Forest
+from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.native import loading, objects
 from filbert.model import Model
 from qa.support.random_forests import probing_rows, random_ensemble
@@ -59,7 +60,8 @@ def test_cupy_that_fails_as_it_is_imported(monkeypatch, tmp_path, caplog):
 @pytest.mark.parametrize(
     ("kernel", "method"),
     [
-        ("walk_kernel", "predict"),
+        ("abreast_kernel" if Costs(MODEL.ensemble, 1).goes_abreast else "walk_kernel", "predict"),
+        ("lone_row_kernel", "predict"),
         ("sliced_kernel", "predict"),
         ("sliced_kernel", "apply"),
         ("float64_kernel", "shap_values"),
@@ -67,9 +69,10 @@ def test_cupy_that_fails_as_it_is_imported(monkeypatch, tmp_path, caplog):
 )
 def test_a_kernel_that_does_not_compile(break_kernel, kernel, method, caplog):
     break_kernel(kernel)
+    rows = ROWS[: {"lone_row_kernel": 1, "float64_kernel": 3}.get(kernel)]
     with pytest.raises(EngineError, match=f"{kernel} does not compile.*LLVM"):
-        getattr(Forest(MODEL, "cpu"), method)(ROWS)
-    forest, rows = Forest(MODEL), ROWS[: 3 if method == "shap_values" else None]
+        getattr(Forest(MODEL, "cpu"), method)(rows)
+    forest = Forest(MODEL)
     np.testing.assert_array_equal(getattr(forest, method)(rows), getattr(Forest(MODEL, "numpy"), method)(rows))
     assert forest.engine == "numpy"
     assert caplog.text.count("not the cpu engine") == 1

@@ -1,4 +1,4 @@
-"""The shapes of forest and of call that have a way of their own: symmetric trees, many classes or sets, lone rows."""
+"""The shapes of forest and of call that have a way of their own: symmetric trees, many classes or sets."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from filbert.engines.symmetry import symmetric_trees
 from filbert.model import Model, Task
 from filbert.model.ensemble import CategorySets, starts_of
 from filbert.model.links import Link
-from qa.support.random_forests import SPLIT_FIELDS, ensemble_of_kind, probing_rows, random_ensemble, symmetric_ensemble
+from qa.support.random_forests import SPLIT_FIELDS, probing_rows, random_ensemble, symmetric_ensemble
 from tests.engines.kernels import KERNELS, check_kernel
 from tests.gpu.fake import fake_cupy
 
@@ -30,13 +30,15 @@ each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_symmetric_trees_among_others(depth, leaf_width, dtype):
     ensemble = symmetric_ensemble(depth, depth, 4, n_trees=13, n_outputs=3, leaf_width=leaf_width, n_categorical=2)
     assert symmetric_trees(ensemble).sum() >= 9
-    check_kernel("sliced", ensemble, dtype, (7, 577))
+    for kernel in KERNELS:
+        check_kernel(kernel, ensemble, dtype, (7, 577))
 
 
 def test_the_deepest_symmetric_tree_that_is_sliced():
     ensemble = symmetric_ensemble(0, 16, n_trees=1, n_features=40)
     assert Costs(ensemble, 1).choose(10_000)[0]
-    check_kernel("sliced", ensemble, np.float32, (7, 577))
+    for kernel in KERNELS:
+        check_kernel(kernel, ensemble, np.float32, (7, 577))
 
 
 @pytest.mark.parametrize("field", SPLIT_FIELDS)
@@ -108,21 +110,3 @@ def test_pure_leaves_give_scikit_learns_labels(dtype):
     assert RoundingBound(forest.model).class_rule(forest.model.answers.decision, rows.dtype).counts_votes
     assert_array_equal(forest.predict(rows), model.predict(rows))
     assert_array_equal(np.concatenate([forest.predict(row[None]) for row in rows]), model.predict(rows), strict=True)
-
-
-@each_dtype
-@pytest.mark.parametrize("kind", ["binary", "multiclass", "linear"])
-def test_a_lone_row_gets_the_same_answer_however_it_lies(kind, dtype):
-    trees = ensemble_of_kind(kind)
-    task, n_classes = (Task.BINARY, 2) if trees.n_outputs == 1 else (Task.MULTICLASS, trees.n_outputs)
-    forest = filbert.Forest(Model.around(trees, task=task, classes=(np.arange(n_classes) * 3,)), "cpu")
-    rows = probing_rows(trees, 20, dtype)
-    for method in (forest.predict, forest.predict_proba, forest.predict_margin):
-        answers = [method(row[None]) for row in rows]
-        for row, answer in zip(rows, answers, strict=True):
-            unaligned = np.frombuffer(b"\0" + row.tobytes(), dtype, offset=1)
-            for other in (np.repeat(row, 2)[::2], unaligned):
-                assert_array_equal(method(other[None]), answer, strict=True)
-            np.testing.assert_allclose(method(row.astype(row.dtype.newbyteorder())[None]), answer, 1e-5, 1e-6)
-        with pytest.raises(filbert.InputError):
-            method(rows[:1, :-1])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.class_rule import ClassRule
 from filbert.engines.placement import like, to_host
 from filbert.engines.protocol import MARGIN, PAIR, Array, Engine, RowCall
 from filbert.engines.runner import Runner
@@ -31,7 +32,8 @@ class Answering:
         self.model, self._runner, self._run, self._tie_breaker = runner.model, runner, runner.run, tie_breaker
         self._plain_shape = runner.direct_shape if runner.model.answers.adjustment is None else None
         self._row_shape = None if self._plain_shape is None else (1, *self._plain_shape)
-        self._row_calls: list[dict[np.dtype[Any], RowCall | None]] = [{} for _ in range(_LABELS + 1)]
+        self._row_calls: dict[tuple[int, np.dtype[Any]], RowCall] = {}
+        self._latest_row_call: list[RowCall] = [_no_answer] * (_LABELS + 1)
         classes = runner.model.answers.classes
         self._lone_classes = classes[0] if len(classes) == 1 else None
 
@@ -48,12 +50,10 @@ class Answering:
         return self._run_for_labels, self._tie_breaker.labels
 
     def _run_for_labels(self, X: Any, base_margin: Any, function: Callable[..., Array]) -> Array:
-        if type(X) is np.ndarray and X.shape == self._row_shape and base_margin is None:
-            call = self._row_calls[_LABELS].get(X.dtype) or self._row_call(_LABELS, X.dtype)
-            if call and self._lone_classes is not None and X.flags.num & _READABLE == _READABLE:
-                index = call(X)
-                if index is not None:
-                    return self._lone_classes[index]
+        if base_margin is None and self._lone_classes is not None:
+            index = self._latest_row_call[_LABELS](X)
+            if index is not None or (index := self._answer_row(_LABELS, X)) is not None:
+                return self._lone_classes[index]
         return self._run(X, base_margin, function)
 
     def class_indexes(self, X: Any, decision: Decision, base_margin: Any) -> Array:
@@ -83,13 +83,14 @@ class Answering:
         return self._run(X, base_margin, digested, explains=True)
 
     def scores(self, X: Any, form: int, base_margin: Any) -> Array:
-        # The common cases come first and inline: for one row they take as long as the trees do.
-        if type(X) is np.ndarray and base_margin is None and X.flags.num & _READABLE == _READABLE:
-            if X.shape == self._row_shape and (
-                call := self._row_calls[form].get(X.dtype) or self._row_call(form, X.dtype)
-            ):
-                return call(X)
-            if X.shape[1:] == self._plain_shape and X.dtype in FLOATS:
+        # The common cases come first and inline: for few rows they take as long as the trees do.
+        if base_margin is None and type(X) is np.ndarray:
+            scores = self._latest_row_call[form](X)
+            if scores is not None:
+                return scores
+            if X.shape[1:] == self._plain_shape and X.flags.num & _READABLE == _READABLE and X.dtype in FLOATS:
+                if len(X) == 1 and (scores := self._answer_row(form, X)) is not None:
+                    return scores
                 engine = self._runner.engine
                 try:
                     return engine.scores(X, form, None)
@@ -97,14 +98,15 @@ class Answering:
                     self._runner.fall_back(engine, error)
         return self._run(X, base_margin, partial(self._score_block, form))
 
-    def _row_call(self, asked: int, dtype: np.dtype[Any]) -> RowCall | None:
-        calls = self._row_calls[asked]
-        if dtype not in calls and dtype in FLOATS:
-            what = self._tie_breaker.rule(self.model.answers.decision, dtype) if asked == _LABELS else asked
-            calls[dtype] = self._runner.attempt(
-                lambda engine: engine.row_call(dtype, what) if hasattr(engine, "row_call") else None
-            )
-        return calls.get(dtype)
+    def _answer_row(self, asked: int, X: Any) -> NDArray[Any] | None:
+        """By the call for its dtype, which is then the first to be tried."""
+        if type(X) is not np.ndarray or X.shape != self._row_shape or X.dtype not in FLOATS:
+            return None
+        if (call := self._row_calls.get((asked, X.dtype))) is None:
+            what = self._tie_breaker.rule(self.model.answers.decision, X.dtype) if asked == _LABELS else asked
+            call = self._row_calls[asked, X.dtype] = self._runner.attempt(_row_call, X.dtype, what) or _no_answer
+        self._latest_row_call[asked] = call
+        return call(X)
 
     def _score_block(self, form: int, engine: Engine, rows: Array, base: Array | None) -> Array:
         scores = engine.scores(rows, form, base)
@@ -119,3 +121,11 @@ class Answering:
             # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
             values[:, :, -1] += base - like(engine, rows, np.where(np.isfinite(own), own, 0))
         return values
+
+
+def _row_call(engine: Any, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
+    return engine.row_call(dtype, asked) if hasattr(engine, "row_call") else None
+
+
+def _no_answer(_: Any) -> None:
+    return None

@@ -20,8 +20,8 @@ VALUE: Final = 1
 PAIR: Final = 2
 """`(1 - value, value)`, for a model with one output."""
 
-RowCall = Callable[[NDArray[Any]], NDArray[Any] | None]
-"""Answers one engine-ready row of one dtype. It gives None for a near tie that it cannot settle."""
+RowCall = Callable[[Any], NDArray[Any] | None]
+"""Answers one engine-ready row of one dtype. It gives None for anything else, and whenever it cannot answer."""
 
 
 class Step(IntEnum):

@@ -1,29 +1,29 @@
-"""A rough model of each kernel's time, which picks the kernel and the number of threads for a batch.
+"""A rough model of each kernel's time in nanoseconds, which picks the kernel and the number of threads for a batch.
 
-Times are nanoseconds, fitted to one Zen 3 core. Only their ratios matter, and near a crossing point
-either choice costs about the same.
+Only ratios matter, and near a crossing point either choice costs about the same.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.conditions.plan import TABLED_SET_EDGES
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
-from filbert.engines.cpu.sliced.grouping import MOST_LEAVES, MOST_SYMMETRIC_LEAVES, count_conditions
-from filbert.engines.cpu.walk.layout import GROUP
-from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS
-from filbert.engines.symmetry import symmetric_trees
+from filbert.engines.cpu import work
+from filbert.engines.cpu.prices import PRICES
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS, LANES, NARROW_ROWS
+from filbert.engines.cpu.simd.target import TARGET
+from filbert.engines.cpu.sliced.grouping import count_conditions
+from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
 from filbert.model.ensemble import Ensemble
 
 WORK_PER_THREAD = 250_000
 """Less work than this does not repay waking a thread."""
 WORK_BETWEEN_SIGNALS = 100_000_000
 """Python sees Ctrl-C only between kernel calls, so a thread gets about this much work a call."""
-CACHED_NODES = 1 << 20
-MOST_CONDITIONS = 1 << 20
-"""Caps the bit-sliced kernel's scratch at 64 MiB a thread."""
+WORK_UNDER_THE_GIL = 5_000
+"""Less is done before another thread could have woken to take the GIL."""
+_KEPT_CHOICES = 64
 
 
 class Schedule(NamedTuple):
@@ -32,59 +32,32 @@ class Schedule(NamedTuple):
 
 
 class Costs:
-    def __init__(self, ensemble: Ensemble, threads: int) -> None:
-        n_leaves, n_columns = np.diff(ensemble.leaf_start), len(ensemble.columns.feature)
-        n_splits, n_conditions = int(n_leaves.sum()) - ensemble.n_trees, count_conditions(ensemble)
-        steps = np.minimum(ensemble.trees.depth, 1.5 * np.log2(n_leaves) + 1)
-        trees_per_output = np.bincount(ensemble.trees.output)
-        padding = (np.ceil(trees_per_output / GROUP) * GROUP).sum() / max(1, ensemble.n_trees)
-        is_symmetric = symmetric_trees(ensemble)
-        n_sliced = int(np.where(is_symmetric, ensemble.trees.depth, n_leaves - 1).sum())
-        lookups = ensemble.n_trees * (1 + ensemble.leaf_width // 3)
-        set_sizes = np.diff(ensemble.category_sets.start)
-        n_edges = int(np.minimum(2 * set_sizes, TABLED_SET_EDGES).sum())
-        answers = 3 * ensemble.n_outputs
+    """A batch goes to the bit-sliced kernel or, row by row, to whichever of the other two suits the forest."""
 
-        self._threads = threads
-        self._walk_row = padding * (steps.sum() * (1 if ensemble.n_nodes < CACHED_NODES else 2) + 0.3 * lookups)
-        self._walk_row += 20 + n_columns + answers
-        self._sliced_row = 0.25 * lookups + 1.5 * n_columns + 0.004 * n_conditions + answers
-        self._narrow_block = 1.3 * n_sliced + 30 * ensemble.n_trees + 2 * n_conditions + 60 * n_columns + 0.3 * n_edges
-        self._broad_block = 2.8 * n_sliced + 35 * ensemble.n_trees + 5 * n_conditions + 60 * n_columns + 0.6 * n_edges
-        if (
-            n_leaves > np.where(is_symmetric, MOST_SYMMETRIC_LEAVES, MOST_LEAVES)
-        ).any() or n_conditions > MOST_CONDITIONS:
-            self._sliced_row = math.inf
-        self._shap_row = 2.0 * n_splits * ensemble.leaf_width
-        self.few_rows = next((n for n in range(1, NARROW_ROWS) if not self._walks_alone(n)), NARROW_ROWS)
-        """Smaller batches than this all take the walk, on one thread."""
+    def __init__(self, ensemble: Ensemble, threads: int) -> None:
+        prices, n_conditions = PRICES[TARGET], count_conditions(ensemble)
+        abreast, sliced = work.count_abreast(ensemble), work.count_sliced(ensemble, n_conditions)
+        walked_row = float(np.dot(work.count_walked(ensemble), prices.walked))
+        abreast_row = float(np.dot(abreast, prices.abreast)) if abreast else math.inf
+        self.goes_abreast = abreast_row < walked_row
+        self._threads, self._lone_row = threads, min(abreast_row, walked_row)
+        self.row_is_slow = self._lone_row > WORK_UNDER_THE_GIL
+        self._sliced_row = float(np.dot(sliced[0], prices.sliced)) if sliced else math.inf
+        self._narrow_block = float(np.dot(sliced[1], prices.narrow)) if sliced else 0.0
+        self._broad_block = float(np.dot(sliced[1], prices.broad)) if sliced else 0.0
+        self._shap_row = float(ensemble.n_nodes - ensemble.n_trees) * ensemble.leaf_width
+        self.choose = lru_cache(_KEPT_CHOICES)(self._choose)
+        """Whether to use the bit-sliced kernel for so many rows, and how to run it or the other."""
 
     @property
     def ever_slices(self) -> bool:
-        return (
-            self._narrow_block + NARROW_ROWS * self._sliced_row < NARROW_ROWS * self._walk_row
-            or self._broad_block + BROAD_ROWS * self._sliced_row < BROAD_ROWS * self._walk_row
-        )
-
-    def choose(self, n_rows: int) -> tuple[bool, Schedule]:
-        """Whether to use the bit-sliced kernel, and how to run it or the walk."""
-        blocks, rest = divmod(n_rows, BROAD_ROWS)
-        last_block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
-        sliced = blocks * self._broad_block + last_block + n_rows * self._sliced_row
-        walk = n_rows * self._walk_row
-        walk_threads = self._threads_for(walk, -(-n_rows // MOST_BLOCK_ROWS))
-        if sliced < walk:
-            sliced_threads = self._threads_for(sliced, (n_rows + BROAD_ROWS // 2) // BROAD_ROWS)
-            # More threads must win clearly, since other callers may want the cores.
-            if sliced / sliced_threads < 2 * walk / walk_threads:
-                return True, _schedule(sliced_threads, sliced / n_rows, BROAD_ROWS)
-        return False, _schedule(walk_threads, self._walk_row, MOST_BLOCK_ROWS)
+        return any(self._sliced_time(n_rows) < n_rows * self._lone_row for n_rows in (NARROW_ROWS, BROAD_ROWS))
 
     def short_choices(self, most_rows: int) -> list[bool]:
         """Whether each batch size from 0 on is sliced, for as long as a batch is one call on one thread."""
         choices = [False]
         for n_rows in range(1, most_rows + 1):
-            is_sliced, schedule = self.choose(n_rows)
+            is_sliced, schedule = self._choose(n_rows)
             if schedule.n_threads > 1 or n_rows > schedule.rows_per_call:
                 break
             choices.append(is_sliced)
@@ -98,9 +71,20 @@ class Costs:
         row = 8 * self._shap_row
         return _schedule(self._threads_for(n_rows * row, n_rows), row, 1)
 
-    def _walks_alone(self, n_rows: int) -> bool:
-        is_sliced, schedule = self.choose(n_rows)
-        return not is_sliced and schedule.n_threads == 1
+    def _choose(self, n_rows: int) -> tuple[bool, Schedule]:
+        sliced, by_row = self._sliced_time(n_rows), n_rows * self._lone_row
+        by_row_threads = self._threads_for(by_row, -(-n_rows // MOST_BLOCK_ROWS))
+        if n_rows > 1 and sliced < by_row:
+            sliced_threads = self._threads_for(sliced, (n_rows + BROAD_ROWS // 2) // BROAD_ROWS)
+            # More threads must win clearly, since other callers may want the cores.
+            if sliced / sliced_threads < 2 * by_row / by_row_threads:
+                return True, _schedule(sliced_threads, sliced / n_rows, BROAD_ROWS)
+        return False, _schedule(by_row_threads, self._lone_row, MOST_BLOCK_ROWS)
+
+    def _sliced_time(self, n_rows: int) -> float:
+        blocks, rest = divmod(n_rows, BROAD_ROWS)
+        last_block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
+        return blocks * self._broad_block + last_block + (n_rows + -n_rows % LANES) * self._sliced_row
 
     def _threads_for(self, work: float, n_blocks: int) -> int:
         return max(1, min(self._threads, n_blocks, int(work // WORK_PER_THREAD)))

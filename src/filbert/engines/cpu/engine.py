@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.class_rule import Classes, ClassRule
+from filbert.engines.cpu.abreast.plan import abreast_program
 from filbert.engines.cpu.answers.layout import UNSETTLED
 from filbert.engines.cpu.answers.plan import answers_program
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.direct.plan import plan_direct_call
 from filbert.engines.cpu.linear.plan import PER_TREE, linear_program
+from filbert.engines.cpu.lone_row.plan import row_call
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.loading import load_kernel
 from filbert.engines.cpu.program import Program
@@ -22,7 +24,8 @@ from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.plan import shap_program
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sliced.plan import sliced_program
-from filbert.engines.cpu.walk.plan import MOST_BLOCK_ROWS, walk_program
+from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
+from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.protocol import PAIR, DirectCall, Recipe, RowCall, Step
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.model.shapley import complete_interactions
@@ -47,22 +50,18 @@ class CpuEngine:
         self._ensemble, self._n_outputs = ensemble, ensemble.n_outputs
         self._costs = Costs(ensemble, threads or usable_cores())
         self._is_linear = ensemble.leaves.linear is not None
-        self._few_rows = 0 if self._is_linear else self._costs.few_rows
-        self._walk = _programs(walk_program, ensemble)
+        self._by_row = _programs(abreast_program if self._costs.goes_abreast else walk_program, ensemble)
         self._sliced = _programs(sliced_program, ensemble)
         self._linear = _programs(linear_program, ensemble)
         self._shap = _programs(shap_program, ensemble)
         self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], Program]] = WeakKeyDictionary()
         self._decider_scratch: dict[tuple[int, bool], list[NDArray[np.uint8]]] = {}
         # Only loading a kernel shows that the engine works here.
-        load_kernel(kernels.WALK)
+        load_kernel(kernels.ABREAST if self._costs.goes_abreast else kernels.WALK)
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
-        n_rows = len(rows)
-        out = np.empty((n_rows, 2 if form == PAIR else self._n_outputs), rows.dtype)
-        if n_rows < self._few_rows:
-            self._walk[rows.itemsize].run(rows, form, base_margin, out)
-        elif not self._is_linear:
+        out = np.empty((len(rows), 2 if form == PAIR else self._n_outputs), rows.dtype)
+        if not self._is_linear:
             self._run(rows, form, base_margin, out)
         else:
             for block, leaves in self._leaf_blocks(rows):
@@ -71,22 +70,21 @@ class CpuEngine:
         return out
 
     def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
-        n_rows = len(rows)
-        out = np.empty((n_rows, rule.n_targets), _INDEXES)
-        if n_rows < self._costs.few_rows:
-            if not self._decider(rule, rows.dtype, False).run(rows, 0, base_margin, out):
-                return Classes(out, _NO_ROWS)
-        else:
-            is_sliced, schedule = self._costs.choose(n_rows)
-            self._decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule)
+        out, (is_sliced, schedule) = np.empty((len(rows), rule.n_targets), _INDEXES), self._costs.choose(len(rows))
+        if not self._decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule):
+            return Classes(out, _NO_ROWS)
         return Classes(out, (out[:, 0] == UNSETTLED).nonzero()[0])
 
     def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
-        if self._few_rows <= 1:
+        if self._is_linear:
             return None
+        row, releases_gil = np.empty((1, self._ensemble.n_features), dtype), self._costs.row_is_slow
         if isinstance(asked, ClassRule):
-            return self._decider(asked, dtype, False).row_call(0, (asked.n_targets,), _INDEXES)
-        return self._walk[dtype.itemsize].row_call(asked, (1, 2 if asked == PAIR else self._n_outputs), dtype)
+            return row_call(
+                self._decider(asked, dtype, False), 0, row, np.empty(asked.n_targets, _INDEXES), releases_gil
+            )
+        scores = np.empty((1, 2 if asked == PAIR else self._n_outputs), dtype)
+        return row_call(self._by_row[dtype.itemsize], asked, row, scores, releases_gil)
 
     def direct_call(self, recipe: Recipe) -> DirectCall:
         widened_bytes = 8 * self._ensemble.n_features * (recipe.given != recipe.works_in)
@@ -127,10 +125,11 @@ class CpuEngine:
         return out
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        needed = [(self._walk, True), (self._sliced, self._costs.ever_slices), (self._linear, self._is_linear)]
+        needed = [(self._by_row, True), (self._sliced, self._costs.ever_slices), (self._linear, self._is_linear)]
         for programs in (programs for programs, is_needed in needed if is_needed):
             programs[dtype.itemsize]
         load_kernel(kernels.ANSWERS)
+        load_kernel(kernels.LONE_ROW)
         if shap:
             self.shap(np.empty((0, self._ensemble.n_features), dtype))
 
@@ -148,15 +147,15 @@ class CpuEngine:
 
     def _answers_program(self, recipe: Recipe, is_sliced: bool, most_rows: int) -> Program:
         itemsize = recipe.works_in.itemsize
-        scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._walk, MOST_BLOCK_ROWS)
+        scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._by_row, MOST_BLOCK_ROWS)
         linear = self._linear[itemsize] if self._is_linear else None
         return answers_program(
-            self._ensemble, recipe, min(block_rows, most_rows), scorer[itemsize], linear, self._walk[itemsize]
+            self._ensemble, recipe, min(block_rows, most_rows), scorer[itemsize], linear, self._by_row[itemsize]
         )
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
         is_sliced, schedule = self._costs.choose(len(rows))
-        (self._sliced if is_sliced else self._walk)[rows.itemsize].run_scheduled(rows, form, base, out, *schedule)
+        (self._sliced if is_sliced else self._by_row)[rows.itemsize].run_scheduled(rows, form, base, out, *schedule)
 
     def _leaf_blocks(self, rows: NDArray[Any]) -> Iterator[tuple[slice, Ints]]:
         """Blocks of rows with their (rows, trees) indexes into the Ensemble's leaves."""

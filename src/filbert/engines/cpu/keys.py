@@ -74,3 +74,14 @@ def sets_by_rank(
     np.bitwise_xor.accumulate(members[:-1], axis=0, out=members[:-1])
     np.bitwise_xor.at(members[-1], missing_sets // bits, word(1) << (missing_sets % bits).astype(word))
     return members
+
+
+def distinct(*fields: NDArray[Any]) -> tuple[Offsets, Offsets]:
+    """One place for each distinct combination of the fields, in sorted order, and each place's combination."""
+    order = np.lexsort(fields[::-1])
+    is_new = np.arange(len(order)) == 0
+    for field in fields:
+        is_new[1:] |= field[order[1:]] != field[order[:-1]]
+    combination = np.empty(len(order), np.int64)
+    combination[order] = np.cumsum(is_new) - 1
+    return order[is_new], combination

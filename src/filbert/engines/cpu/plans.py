@@ -48,9 +48,13 @@ def aligned_zeros(size: int, dtype: Any = np.uint8) -> NDArray[Any]:
     return raw[skip : skip + n_bytes].view(dtype)
 
 
+def round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple
+
+
 def carve(*sizes: int) -> list[int]:
     """Where parts of these sizes in bytes start in one scratch buffer, each on a cache line; last, its size."""
-    return [0, *np.cumsum([-(-size // CACHE_LINE) * CACHE_LINE for size in sizes]).tolist()]
+    return [0, *np.cumsum([round_up(size, CACHE_LINE) for size in sizes]).tolist()]
 
 
 @cache

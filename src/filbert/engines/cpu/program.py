@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.native.loading import load_kernel
 from filbert.engines.cpu.plans import PackedPlan, aligned_zeros
-from filbert.engines.protocol import RowCall
 from filbert.process.threads import share
 
 
@@ -51,30 +50,17 @@ class Program:
         self._spare_scratch.append(scratch)
         return result
 
-    def row_call(self, form: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> RowCall:
-        """`run` for a lone row, with nothing left to look up."""
-        kernel, words, spares, empty = self._kernel, self._words, self._spare_scratch, np.empty
-
-        def answer(row: NDArray[Any]) -> NDArray[Any] | None:
-            try:
-                scratch = spares.pop()
-            except IndexError:
-                scratch = aligned_zeros(self.scratch_bytes)
-            out = empty(shape, dtype)
-            is_unsettled = kernel(words, scratch, row, 1, form, None, out, None)
-            spares.append(scratch)
-            return None if is_unsettled else out
-
-        return answer
-
     def run_scheduled(
         self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int
-    ) -> None:
-        if len(rows) > rows_per_call:
-            for part in (slice(start, start + rows_per_call) for start in range(0, len(rows), rows_per_call)):
-                part_base = None if base is None else base[part]
-                self.run_scheduled(rows[part], form, part_base, out[part], n_threads, rows_per_call)
-        elif n_threads < 2:
-            self.run(rows, form, base, out)
-        else:
-            share(partial(self.run, rows, form, base, out, np.zeros(1, np.int64)), n_threads)
+    ) -> int:
+        """The sum of what the kernel's calls return."""
+        if len(rows) <= rows_per_call and n_threads < 2:
+            return self.run(rows, form, base, out)
+        results: list[int] = []
+        for part in (slice(start, start + rows_per_call) for start in range(0, len(rows), rows_per_call)):
+            arguments = rows[part], form, None if base is None else base[part], out[part], np.zeros(1, np.int64)
+            share(partial(self._run_and_note, results, arguments), n_threads)
+        return sum(results)
+
+    def _run_and_note(self, results: list[int], arguments: tuple[Any, ...]) -> None:
+        results.append(self.run(*arguments))

@@ -14,8 +14,9 @@ from filbert.engines.cpu.answers.layout import UNSETTLED, Answers, LibrarySums, 
 from filbert.engines.cpu.response.plan import LEAVES
 from filbert.engines.cpu.simd.blocks import at_address, call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
+from filbert.engines.cpu.simd.masks import all_lanes
 from filbert.engines.cpu.simd.memory import is_null, pointer_to
-from filbert.engines.cpu.simd.vectors import all_lanes, convert, greatest, load, splat, where
+from filbert.engines.cpu.simd.vectors import convert, greatest, load, splat, where
 
 _EACH, _DIFFERENCE, _LARGEST = int(Comparison.EACH), int(Comparison.DIFFERENCE), int(Comparison.LARGEST)
 _LANES = 8
@@ -114,7 +115,7 @@ def _settle(plan: Answers, scratch: Any, row: Any, base: Any, error: float, inde
         for output in range(plan.n_outputs):
             contenders[1 + output] = output
     wanted = scratch + library.contenders_at if library.leaf_width == 1 else nothing
-    call(library.walk, scratch, row, as_int(1), as_int(LEAVES), wanted, leaves, nothing)
+    call(library.by_row, scratch, row, as_int(1), as_int(LEAVES), wanted, leaves, nothing)
     for output in range(plan.n_outputs):
         totals[output] = -plan.rule.sign * math.inf
     for i in range(contenders[0]):

@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 class LibrarySums(NamedTuple):
     """What it takes to add one row's leaves as the training library does."""
 
-    walk: Callee
+    by_row: Callee
     in_float32: bool
     adds_base_last: bool
     n_trees: int

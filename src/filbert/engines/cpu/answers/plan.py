@@ -15,17 +15,17 @@ _NO_RULE = layout.Rule(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, [], False)
 
 
 def answers_program(
-    ensemble: Ensemble, recipe: Recipe, block_rows: int, scorer: Program, linear: Program | None, walk: Program
+    ensemble: Ensemble, recipe: Recipe, block_rows: int, scorer: Program, linear: Program | None, by_row: Program
 ) -> Program:
-    """`scorer` takes a block at a time. `walk` finds the leaves of single rows that are near ties."""
+    """`scorer` takes a block at a time. `by_row` finds the leaves of single rows that are near ties."""
     rule, n_outputs, response = recipe.rule, ensemble.n_outputs, ensemble.response
     width = rule.n_targets if rule else {Step.VALUES: n_outputs, Step.SECOND: 1}.get(recipe.step, 2)
     widens, adds_again = recipe.works_in != recipe.given, rule is not None and linear is None
-    scorer_at, linear_at, walk_at, widened_at, leaves_at, scores_at, indexes_at, tied_at, totals_at, listed_at, size = (
+    scorer_at, linear_at, lone_at, widened_at, leaves_at, scores_at, indexes_at, tied_at, totals_at, listed_at, size = (
         carve(
             scorer.scratch_bytes,
             linear.scratch_bytes if linear else 0,
-            walk.scratch_bytes if adds_again and walk is not scorer else 0,
+            by_row.scratch_bytes if adds_again and by_row is not scorer else 0,
             8 * block_rows * ensemble.n_features if widens else 0,
             4 * block_rows * ensemble.n_trees if linear else 0,
             recipe.works_in.itemsize * block_rows * max(2, n_outputs),
@@ -37,7 +37,7 @@ def answers_program(
     )
     leaf_values = np.require(ensemble.leaves.value, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
     library = layout.LibrarySums(
-        walk=walk.as_callee(scorer_at if walk is scorer else walk_at) if adds_again else NO_CALLEE,
+        by_row=by_row.as_callee(scorer_at if by_row is scorer else lone_at) if adds_again else NO_CALLEE,
         in_float32=response.sums_in_float32,
         adds_base_last=response.adds_base_last,
         n_trees=ensemble.n_trees,
@@ -73,7 +73,7 @@ def answers_program(
         scores_at=scores_at,
         indexes_at=indexes_at,
     )
-    return Program(kernels.ANSWERS, PackedPlan(plan), size, borrowed=(scorer, linear, walk, leaf_values))
+    return Program(kernels.ANSWERS, PackedPlan(plan), size, borrowed=(scorer, linear, by_row, leaf_values))
 
 
 def _plan_rule(rule: ClassRule, n_outputs: int) -> layout.Rule:

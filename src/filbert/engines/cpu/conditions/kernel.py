@@ -10,7 +10,8 @@ from filbert.engines.cpu.conditions.layout import Conditions
 from filbert.engines.cpu.conditions.set_tables import meet_tabled_sets
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.jit import inline, routine
-from filbert.engines.cpu.simd.vectors import any_bit, size_of
+from filbert.engines.cpu.simd.masks import any_bit
+from filbert.engines.cpu.simd.vectors import size_of
 
 
 @inline

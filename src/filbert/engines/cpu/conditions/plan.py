@@ -6,7 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, SETS_A_WORD, Conditions, TabledSets
-from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, plan_cells, set_edges, sets_by_rank, threshold_keys
+from filbert.engines.cpu.keys import (
+    LAST_KEY32,
+    LAST_KEY64,
+    distinct,
+    plan_cells,
+    set_edges,
+    sets_by_rank,
+    threshold_keys,
+)
 from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, PERMUTES_WORDS, SPAN, pack_chunks
 from filbert.model.ensemble import Bools, Ensemble, Ints, Offsets, ragged_take
 
@@ -85,7 +93,7 @@ def _sets_as_cuts(ensemble: Ensemble, splits: Offsets, wide: bool) -> tuple[_Cut
     category_set = nodes.category_set[splits]
     # Sets of like length follow each other, so the loop over their edges predicts well.
     n_edges = np.diff(set_start)[category_set]
-    sample, set_of_split = _distinct(n_edges, nodes.missing_right[splits], nodes.column[splits], category_set)
+    sample, set_of_split = distinct(n_edges, nodes.missing_right[splits], nodes.column[splits], category_set)
     split_of_set = splits[sample]
     n_sets = len(split_of_set)
 
@@ -133,20 +141,9 @@ def _merge_cuts(thresholds: _Cuts, edges: _Cuts) -> tuple[_Cuts, Offsets, Offset
     column = np.concatenate([thresholds.column, edges.column])
     key = np.concatenate([thresholds.key, edges.key])
     missing_right = np.concatenate([thresholds.missing_right, edges.missing_right])
-    sample, cut_of = _distinct(column, key, missing_right)
+    sample, cut_of = distinct(column, key, missing_right)
     n_thresholds = len(thresholds.key)
     return _Cuts(column[sample], key[sample], missing_right[sample]), cut_of[:n_thresholds], cut_of[n_thresholds:]
-
-
-def _distinct(*fields: NDArray[Any]) -> tuple[Offsets, Offsets]:
-    """One place for each distinct combination of the fields, in sorted order, and each place's combination."""
-    order = np.lexsort(fields[::-1])
-    is_new = np.arange(len(order)) == 0
-    for field in fields:
-        is_new[1:] |= field[order[1:]] != field[order[:-1]]
-    combination = np.empty(len(order), np.int64)
-    combination[order] = np.cumsum(is_new) - 1
-    return order[is_new], combination
 
 
 def _cut_list_bounds(cut_column: Ints) -> Offsets:

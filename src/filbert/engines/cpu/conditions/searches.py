@@ -71,8 +71,9 @@ def _descend(plan: Conditions, table: int, level: int, place: Any, high: Any, lo
     # Only NaN has the lowest half that a borrow could overflow.
     if wide:
         high = where(low < _cuts_at(plan.low_tables + table, level, place), high - 1, high)
-    doubled = place + place
-    return where(high >= _cuts_at(plan.tables + table, level, place), doubled | 1, doubled)
+    # A constant 1 would be made from the mask, in three instructions for the one masked addition.
+    doubled, one = place + place, min(plan.n_cut_lists, 1)
+    return where(high >= _cuts_at(plan.tables + table, level, place), doubled + one, doubled)
 
 
 @inline

@@ -12,7 +12,8 @@ import numpy as np
 from filbert.engines.cpu.counters.plan import ABOVE, BLOCK_ROWS, BY_ROW, HASH, Elements, Lookups
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to
-from filbert.engines.cpu.simd.vectors import choose, convert, load, load_columns, splat, store
+from filbert.engines.cpu.simd.shuffles import load_columns
+from filbert.engines.cpu.simd.vectors import choose, convert, load, splat, store
 
 LANES = 8
 
@@ -110,7 +111,7 @@ def _write_block(block: _Block, n_features: int, out: Any) -> None:
     while row + 4 <= block.n_rows and n_features >= 8:
         for feature in range(0, n_features, 8):
             first = min(feature, n_features - 8)
-            rows = load_columns(block.features + (first * BLOCK_ROWS + row), BLOCK_ROWS)
+            rows = load_columns(block.features + (first * BLOCK_ROWS + row), BLOCK_ROWS, 8)
             for i in range(4):
                 store(out + ((row + i) * n_features + first), convert(np.float64, rows[i]))
         row += 4

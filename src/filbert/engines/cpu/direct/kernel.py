@@ -12,5 +12,5 @@ def direct_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, out: Any) ->
     plan, nothing = open_plan(Direct, words), at_address(0)
     if not 0 <= n_rows <= plan.most_rows:
         return -1
-    answers = plan.sliced if plan.is_sliced[n_rows] else plan.walk
+    answers = plan.sliced if plan.is_sliced[n_rows] else plan.by_row
     return call(answers, scratch, rows, n_rows, as_int(0), nothing, out, nothing)

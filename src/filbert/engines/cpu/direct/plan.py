@@ -18,7 +18,7 @@ MOST_STAGED_BYTES = 1 << 20
 
 
 class Direct(NamedTuple):
-    walk: Callee
+    by_row: Callee
     sliced: Callee
     most_rows: int
     is_sliced: Bytes
@@ -30,10 +30,10 @@ def plan_direct_call(costs: Costs, staged_row_bytes: int, program_for: Callable[
     staged_rows = max(1, MOST_STAGED_BYTES // max(1, staged_row_bytes))
     is_sliced = costs.short_choices(MOST_ROWS if staged_rows >= BROAD_ROWS else staged_rows)
     most_rows = len(is_sliced) - 1
-    walk = program_for(False, most_rows)
+    by_row = program_for(False, most_rows)
     sliced = program_for(True, most_rows) if any(is_sliced) else None
-    walk_at, sliced_at, scratch_bytes = carve(walk.scratch_bytes, sliced.scratch_bytes if sliced else 0)
-    walking = walk.as_callee(walk_at)
-    plan = PackedPlan(Direct(walking, sliced.as_callee(sliced_at) if sliced else walking, most_rows, is_sliced))
+    by_row_at, sliced_at, scratch_bytes = carve(by_row.scratch_bytes, sliced.scratch_bytes if sliced else 0)
+    callee = by_row.as_callee(by_row_at)
+    plan = PackedPlan(Direct(callee, sliced.as_callee(sliced_at) if sliced else callee, most_rows, is_sliced))
     address = load_kernel(kernels.DIRECT).address
-    return DirectCall(address, plan.words.ctypes.data, scratch_bytes, most_rows, owner=(plan, walk, sliced))
+    return DirectCall(address, plan.words.ctypes.data, scratch_bytes, most_rows, owner=(plan, by_row, sliced))

@@ -7,6 +7,8 @@ from filbert.engines.cpu.simd import target
 from filbert.process.cores import usable_cores
 
 WALK = "walk.kernel.walk_kernel"
+ABREAST = "abreast.kernel.abreast_kernel"
+LONE_ROW = "lone_row.kernel.lone_row_kernel"
 SLICED = "sliced.kernel.sliced_kernel"
 LINEAR = "linear.kernel.linear_kernel"
 ANSWERS = "answers.kernel.answers_kernel"
@@ -18,7 +20,21 @@ SPARSE = "sparse.kernel.sparse_kernel"
 SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
-KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT, COUNTERS, HASHES, SELECTING, SPARSE)
+KERNELS = (
+    SLICED,
+    SHAP_FLOAT32,
+    SHAP_FLOAT64,
+    WALK,
+    ABREAST,
+    LONE_ROW,
+    LINEAR,
+    ANSWERS,
+    DIRECT,
+    COUNTERS,
+    HASHES,
+    SELECTING,
+    SPARSE,
+)
 
 _MOST_COMPILERS = 8
 """Each takes about 300 MB."""

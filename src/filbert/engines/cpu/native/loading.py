@@ -14,7 +14,7 @@ from filbert.engines.cpu.simd import target
 from filbert.errors import EngineUnusableError
 from filbert.process.preparing import PREPARING, standing_aside
 
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
@@ -67,11 +67,16 @@ def load_kernel(name: str) -> Kernel:
     return _loader.load(name)
 
 
+def python_address(name: str) -> int:
+    """Of a function in Python's C API."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
 def link(code: bytes) -> Kernel:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     for name in PYTHON_FUNCTIONS:
-        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        llvm.add_symbol(name, python_address(name))
     try:
         # Where the system forbids new code, this raises and linking would abort.
         llvm.check_jit_execution()
@@ -81,7 +86,7 @@ def link(code: bytes) -> Kernel:
     memory = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     memory.add_object_file(llvm.ObjectFileRef.from_data(code))
     memory.finalize_object()
-    run = _new_function(memory.get_global_value_address(METHOD_SYMBOL), None, None)
+    run = new_function(memory.get_global_value_address(METHOD_SYMBOL), None, None)
     kernel = Kernel(run, memory.get_function_address(KERNEL_SYMBOL))
     # Never freed: a host's threads may hold its address, even while the interpreter exits.
     memory.detach()

@@ -19,7 +19,7 @@ def next_block(cursor: Any, following: int, block_rows: int) -> int:
 
 
 @intrinsic
-def _call_address(_: Any, address: Any, arguments: Any) -> Any:
+def call_address(_: Any, address: Any, arguments: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         values = [builder.extract_value(args[1], place) for place in range(len(arguments))]
         function = ir.FunctionType(ir.IntType(64), [value.type for value in values])
@@ -37,4 +37,4 @@ def at_address(_: Any, address: Any) -> Any:
 def call(callee: Callee, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, last: Any) -> int:
     """Runs another program, in its own part of the caller's scratch."""
     plan, own_scratch = at_address(callee.plan), scratch + callee.scratch_at
-    return _call_address(callee.function, (plan, own_scratch, rows, n_rows, form, base, out, last))
+    return call_address(callee.function, (plan, own_scratch, rows, n_rows, form, base, out, last))

@@ -229,14 +229,6 @@ def saturating_difference(_: Any, left: Any, right: Any) -> Any:
     return left(left, right), lambda _, builder, __, args: emit_call(builder, name, args[0].type, args)
 
 
-@intrinsic
-def any_bit(_: Any, vector: Any) -> Any:
-    whole = ir.IntType(vector.lanes * vector.dtype.bitwidth)
-    return types.boolean(vector), lambda _, builder, __, args: builder.icmp_unsigned(
-        "!=", builder.bitcast(args[0], whole), whole(0)
-    )
-
-
 def _emit_by_halves(builder: Any, value: Any, combine: Any) -> Any:
     while (half := value.type.count // 2) > 0:
         value = combine(*(emit_shuffle(builder, value, value, range(start, start + half)) for start in (0, half)))
@@ -254,12 +246,4 @@ def greatest(_: Any, vector: Any) -> Any:
     """Among a float vector's lanes, of which none is NaN."""
     return vector.dtype(vector), lambda _, builder, __, args: _emit_by_halves(
         builder, args[0], lambda low, high: builder.select(builder.fcmp_ordered(">", low, high), low, high)
-    )
-
-
-@intrinsic
-def all_lanes(_: Any, mask: Any) -> Any:
-    bits = ir.IntType(mask.lanes)
-    return types.boolean(mask), lambda _, builder, __, args: builder.icmp_signed(
-        "==", builder.bitcast(args[0], bits), bits(-1)
     )

@@ -9,54 +9,10 @@ from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.response.plan import SUM_LANES, WIDE_LANES
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import local_integers, pointer_to, prefetch
-from filbert.engines.cpu.simd.planes import floats_from_planes, in_row_order, look_up
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS, CHUNK_BYTES, LANES, PERMUTES_WORDS, SPAN, WORD_SPAN
-from filbert.engines.cpu.simd.shuffles import zip_fours, zip_pairs
-from filbert.engines.cpu.simd.vectors import convert, lanes_of, load, load_like, reinterpret, splat, vector_of
-from filbert.engines.cpu.simd.words import look_up_words
-from filbert.engines.cpu.sliced.layout import BUNDLE, BY_BYTE, BY_PERMUTE, BY_SHUFFLE, Bundles, Sliced
-
-_HALF_LANES = LANES // 2
-
-
-@inline
-def _permute_floats(tables: Any, n_spans: int, n_trees: int, indexes: Any, n_rows: int, sums: Any) -> None:
-    for row in range(0, n_rows, LANES):
-        part = splat(np.float32, LANES, 0)
-        for tree in range(n_trees):
-            index = convert(np.int32, load(indexes + (tree * BROAD_ROWS + row), LANES))
-            part += reinterpret(np.float32, look_up_words(tables + tree * n_spans * 4 * WORD_SPAN, n_spans, index))
-        add_to(sums + row, part)
-
-
-@inline
-def _permute_doubles(tables: Any, n_spans: int, n_trees: int, indexes: Any, n_rows: int, sums: Any) -> None:
-    for row in range(0, n_rows, LANES):
-        first = second = splat(np.float64, _HALF_LANES, 0)
-        for tree in range(n_trees):
-            index = convert(np.int32, load(indexes + (tree * BROAD_ROWS + row), LANES))
-            low, high = tables + 2 * tree * n_spans * 4 * WORD_SPAN, tables + (2 * tree + 1) * n_spans * 4 * WORD_SPAN
-            halves = zip_fours(look_up_words(low, n_spans, index), look_up_words(high, n_spans, index))
-            first, second = first + reinterpret(np.float64, halves[0]), second + reinterpret(np.float64, halves[1])
-        add_to(sums + row, zip_pairs(first, second))
-
-
-@inline
-def _add_by_permute(in_float32: int, tables: Any, n_spans: int, n_trees: int, indexes: Any, n: int, sums: Any) -> None:
-    if in_float32:
-        _permute_floats(tables, n_spans, n_trees, indexes, n, sums)
-    else:
-        _permute_doubles(tables, n_spans, n_trees, indexes, n, sums)
-
-
-@inline
-def _add_by_shuffle(tables: Any, n_chunks: int, n_trees: int, indexes: Any, n_rows: int, sums: Any) -> None:
-    for row in range(0, n_rows, LANES):
-        part = splat(np.float32, LANES, 0)
-        for tree in range(n_trees):
-            index = load(pointer_to(np.int8, indexes + (tree * BROAD_ROWS + row)), LANES)
-            part += floats_from_planes(look_up(tables + tree * n_chunks * CHUNK_BYTES, n_chunks, index))
-        add_to(sums + row, in_row_order(part))
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS
+from filbert.engines.cpu.simd.vectors import lanes_of, load_like, splat, vector_of
+from filbert.engines.cpu.sliced.layout import BUNDLE, BY_BYTE, Bundles, Sliced
+from filbert.engines.cpu.sliced.small_trees import add_small_trees
 
 
 @inline
@@ -121,22 +77,8 @@ def prefetch_leaves(plan: Sliced, bundle: int, n_rows: int) -> None:
 def add_bundle(bundles: Bundles, bundle: int, indexes: Any, n_rows: int, sums: Any, row_step: int) -> None:
     """`sums` are those of the bundle's first output. It may overwrite the indexes of spare places."""
     n_trees, method = bundles.tree_start[bundle + 1] - bundles.tree_start[bundle], bundles.method[bundle]
-    tables, n_entries = bundles.tables + bundles.table_start[bundle], bundles.n_entries[bundle]
-    # A constant unrolls the look-up.
-    if PERMUTES_WORDS and method == BY_PERMUTE:
-        if n_entries == WORD_SPAN:
-            _add_by_permute(bundles.leaves.in_float32, tables, as_int(1), n_trees, indexes, n_rows, sums)
-        else:
-            _add_by_permute(bundles.leaves.in_float32, tables, n_entries >> 5, n_trees, indexes, n_rows, sums)
-    elif method == BY_SHUFFLE:
-        if n_entries == SPAN:
-            _add_by_shuffle(tables, as_int(1), n_trees, indexes, n_rows, sums)
-        elif n_entries == 2 * SPAN:
-            _add_by_shuffle(tables, as_int(2), n_trees, indexes, n_rows, sums)
-        elif n_entries == 4 * SPAN:
-            _add_by_shuffle(tables, as_int(4), n_trees, indexes, n_rows, sums)
-        else:
-            _add_by_shuffle(tables, n_entries // SPAN, n_trees, indexes, n_rows, sums)
+    if method < BY_BYTE:
+        add_small_trees(bundles, bundle, n_trees, indexes, n_rows, sums)
     else:
         tree_bytes = BROAD_ROWS if method == BY_BYTE else 2 * BROAD_ROWS
         for i in range(n_trees * tree_bytes, BUNDLE * tree_bytes):

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.simd.shapes import MOST_ENTRIES, PERMUTES_WORDS, SPAN, WORD_SPAN, XORS_CHUNKS
+from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd.shapes import PERMUTES_WORDS, WORD_SPAN, XORS_CHUNKS
 from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.symmetry import symmetric_trees
 from filbert.model.ensemble import Bools, Ensemble, Offsets
 
 MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
 
-_MOST_SHUFFLED_LEAVES = 5 * SPAN if XORS_CHUNKS else MOST_ENTRIES
+_MOST_SHUFFLED_LEAVES = {target.AVX512_VBMI: 256, target.NEON: 128, target.PORTABLE: 0}.get(target.TARGET, 80)
+"""Past these, plain loads are faster."""
 _CACHED_CONDITIONS = 6144
 """Their bitmaps take 384 KiB."""
 _CONDITIONS_A_COLUMN = 64

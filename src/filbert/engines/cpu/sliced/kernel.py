@@ -61,12 +61,14 @@ def _find_bundle(plan: Sliced, bundle: int, scratch: Any, n_rows: int) -> None:
 @inline
 def _write_leaves(plan: Sliced, bundle: int, indexes: Any, n_rows: int, out: Any) -> None:
     trees, first = plan.trees, plan.bundles.tree_start[bundle]
-    two_bytes = plan.bundles.method[bundle] == BY_TWO_BYTES
-    for row in range(n_rows):
-        for tree in range(first, plan.bundles.tree_start[bundle + 1]):
-            place = (tree - first) * BROAD_ROWS + row
-            leaf = pointer_to(np.uint16, indexes)[place] if two_bytes else indexes[place]
-            out[row * trees.n_trees + trees.number[tree]] = trees.leaf[trees.leaf_start[tree] + leaf]
+    for tree in range(first, plan.bundles.tree_start[bundle + 1]):
+        place, leaves, own = (tree - first) * BROAD_ROWS, trees.leaf + trees.leaf_start[tree], out + trees.number[tree]
+        if plan.bundles.method[bundle] == BY_TWO_BYTES:
+            for row in range(n_rows):
+                own[row * trees.n_trees] = leaves[pointer_to(np.uint16, indexes)[place + row]]
+        else:
+            for row in range(n_rows):
+                own[row * trees.n_trees] = leaves[indexes[place + row]]
 
 
 def sliced_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> int:

@@ -1,1 +1,1 @@
-"""The lockstep walk, for few rows and for very large trees."""
+"""The lockstep walk, for a few wide rows and for large trees."""

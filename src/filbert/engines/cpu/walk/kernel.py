@@ -1,4 +1,4 @@
-"""The lockstep walk, for few rows and for very large trees.
+"""The lockstep walk, for a few wide rows and for large trees.
 
 A group of trees descends together with no branch on any one node, so the processor overlaps their
 cache misses. A leaf leads to itself, and the group stops once every tree has reached one.

@@ -10,6 +10,7 @@ from filbert.engines.cpu.response.plan import ResponsePlan
 KEY_LANES = 8
 TOP_BIT = -(2**63)
 GROUP = 12
+MOST_BLOCK_ROWS = 64
 
 COMPACT, COMPACT_MASKS, WIDE, WIDE_TABLES = range(4)
 """Node layouts. A node holds a payload, the place of the row's key to compare it with, and its left child's distance.

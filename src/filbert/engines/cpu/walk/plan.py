@@ -8,15 +8,14 @@ from numpy.typing import NDArray
 from filbert.engines.cpu.keys import Cells, plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.plans import PackedPlan, carve, round_up
 from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.categories import SETS_A_MASK, Column, categorical_columns
-from filbert.engines.cpu.walk.layout import KEY_LANES, TOP_BIT, RowKeys
+from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT, RowKeys
 from filbert.model.ensemble import Ensemble, Ints, Offsets, starts_of
 
-MOST_BLOCK_ROWS = 64
 BLOCK_KEY_BYTES = 1 << 16
 MOST_COMPACT_FIELD = 0xFFFE
 
@@ -38,7 +37,7 @@ def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     response = plan_response(ensemble, dtype, by_row=ensemble.n_outputs > 1)
     gathered_bytes = 8 * row_keys.run
     keys_bytes = 8 * block_rows * row_keys.n_words
-    sums_bytes = 8 * _round_up(block_rows, SUM_LANES) * response.row_step
+    sums_bytes = 8 * round_up(block_rows, SUM_LANES) * response.row_step
     _, keys_at, sums_at, scratch_bytes = carve(gathered_bytes, keys_bytes, sums_bytes)
 
     values = ensemble.leaves.value[:0] if nodes.hold_values else ensemble.leaves.value
@@ -64,8 +63,8 @@ def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
 def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.Nodes]:
     """Nodes keep their numbers. A spare leaf, whose value is 0, follows them."""
     cells = plan_cells(ensemble, dtype)
-    run = _round_up(cells.n_columns, KEY_LANES)
-    place, distance = _places_and_distances(ensemble, run)
+    run = round_up(cells.n_columns, KEY_LANES)
+    place, distance = _places_and_distances(ensemble)
     columns = categorical_columns(ensemble, cells.wide_keys)
     mask_start = KEY_LANES + 2 * run + starts_of([column.n_masks for column in columns])
     compact = (
@@ -79,7 +78,7 @@ def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.
         nodes = _compact_nodes(ensemble, cells, columns, mask_start, (place, distance), hold_values)
     else:
         nodes = _wide_nodes(ensemble, cells, columns, distance << 32 | place)
-    return _plan_row_keys(ensemble, cells, run, columns, mask_start if compact else mask_start[:1]), nodes
+    return plan_row_keys(ensemble, cells, columns, mask_start if compact else None), nodes
 
 
 def _group_trees(ensemble: Ensemble) -> _Groups:
@@ -99,13 +98,16 @@ def _group_trees(ensemble: Ensemble) -> _Groups:
     return _Groups(np.maximum.reduceat(trees.depth[order], first_tree), output[first_tree], roots, tree_number)
 
 
-def _places_and_distances(ensemble: Ensemble, run: int) -> tuple[Offsets, Offsets]:
-    """Per node and the spare leaf: which of the row's words it reads, and how far on its left child is."""
-    nodes = ensemble.nodes
-    is_leaf = nodes.column < 0
-    place = np.where(is_leaf, 0, KEY_LANES + nodes.column + nodes.missing_right * run)
-    distance = np.where(is_leaf, 0, nodes.child - np.arange(ensemble.n_nodes))
-    return np.append(place, 0), np.append(distance, 0)
+def word_places(ensemble: Ensemble) -> Offsets:
+    """Per node, which of the row's words it reads."""
+    nodes, run = ensemble.nodes, round_up(len(ensemble.columns.feature), KEY_LANES)
+    return np.where(nodes.column < 0, 0, KEY_LANES + nodes.column + nodes.missing_right * run)
+
+
+def _places_and_distances(ensemble: Ensemble) -> tuple[Offsets, Offsets]:
+    """Per node and the spare leaf: its word's place, and how far on its left child is."""
+    distance = np.where(ensemble.nodes.column < 0, 0, ensemble.nodes.child - np.arange(ensemble.n_nodes))
+    return np.append(word_places(ensemble), 0), np.append(distance, 0)
 
 
 def _compact_nodes(
@@ -168,10 +170,15 @@ def _leaf_value_bits(ensemble: Ensemble) -> NDArray[np.int64]:
     return np.append(ensemble.leaves.value, 0).astype(np.float32).view(np.int32).astype(np.int64)
 
 
-def _plan_row_keys(ensemble: Ensemble, cells: Cells, run: int, columns: list[Column], mask_start: Offsets) -> RowKeys:
+def plan_row_keys(
+    ensemble: Ensemble, cells: Cells, columns: list[Column], mask_start: Offsets | None = None
+) -> RowKeys:
+    """With no places for masks of sets, a category's word is its rank."""
+    run = round_up(cells.n_columns, KEY_LANES)
+    mask_start = np.array([KEY_LANES + 2 * run]) if mask_start is None else mask_start
     column_edges, ranks_as_masks = [column.edges for column in columns], len(mask_start) > 1
     # Masks are staged a vector at a time, and so past their end.
-    masks_at = _round_up(mask_start[-1] + (KEY_LANES - 1) * ranks_as_masks, KEY_LANES)
+    masks_at = round_up(mask_start[-1] + (KEY_LANES - 1) * ranks_as_masks, KEY_LANES)
     # Inverted, because a row goes right when its mask leaves nothing of the node's word.
     set_masks = [~column.members(np.uint32).ravel() for column in columns if ranks_as_masks]
     n_leading = np.logical_and.accumulate(cells.feature == np.arange(cells.n_columns)).sum()
@@ -194,7 +201,3 @@ def _plan_row_keys(ensemble: Ensemble, cells: Cells, run: int, columns: list[Col
 def _unsigned(keys: NDArray[np.int64], cells: Cells) -> NDArray[np.int64]:
     """What a row's word is above, unsigned, if and only if its cell reaches the key."""
     return (keys ^ TOP_BIT) - 1 if cells.wide_keys else (keys << 32) ^ TOP_BIT
-
-
-def _round_up(n: int, multiple: int) -> int:
-    return -(-n // multiple) * multiple

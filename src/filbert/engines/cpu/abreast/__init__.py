@@ -1,0 +1,1 @@
+"""Trees abreast, each in a lane of a vector: for few rows and narrow ones."""

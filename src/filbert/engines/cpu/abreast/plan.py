@@ -1,0 +1,157 @@
+"""Packs an Ensemble for the abreast kernel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.cpu.abreast import layout as abreast
+from filbert.engines.cpu.abreast.layout import BIAS, BYTE_STEPS, FAN, MOST_CUTS
+from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, distinct, plan_cells, threshold_keys
+from filbert.engines.cpu.leaves.plan import pack_leaf_values
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, carve, round_up
+from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.response.plan import plan_response
+from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES
+from filbert.engines.cpu.walk.categories import Column, categorical_columns
+from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
+from filbert.engines.cpu.walk.plan import plan_row_keys, word_places
+from filbert.engines.symmetry import symmetric_trees
+from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, starts_of
+
+MOST_LEAVES = 1 << 16
+
+
+class Groups(NamedTuple):
+    order: Offsets
+    is_symmetric: bool
+    step_start: Offsets
+
+
+class Cuts(NamedTuple):
+    """The distinct thresholds of the splits that have a step, in lists of up to MOST_CUTS for one word of the row."""
+
+    list_place: Offsets
+    threshold: Doubles
+    cut_list: Offsets
+    number: Offsets
+    """In its list."""
+    splits: Offsets
+    of_split: Offsets
+
+
+def group_trees(ensemble: Ensemble) -> Groups:
+    n_leaves, is_symmetric = np.diff(ensemble.leaf_start), bool(symmetric_trees(ensemble).all())
+    order = np.lexsort((n_leaves, ensemble.trees.output))
+    n_steps = (ensemble.trees.depth if is_symmetric else n_leaves - 1)[order]
+    return Groups(order, is_symmetric, starts_of(np.maximum.reduceat(n_steps, np.arange(0, len(order), LANES))))
+
+
+def number_nodes(ensemble: Ensemble, groups: Groups) -> tuple[Ints, Ints]:
+    """Each node's slot, and its step in its group or -1."""
+    return _number_levels(ensemble, groups) if groups.is_symmetric else _number_splits(ensemble)
+
+
+def list_cuts(ensemble: Ensemble, step: Ints) -> Cuts:
+    """The kernel can take up to MOST_ENTRIES lists."""
+    splits = np.flatnonzero((step >= 0) & (ensemble.nodes.category_set < 0))
+    place, threshold = word_places(ensemble)[splits], ensemble.nodes.threshold[splits]
+    sample, of_split = distinct(place, threshold_keys(threshold, wide=True))
+    place = place[sample]
+    number = (np.arange(len(place)) - np.searchsorted(place, place)) % MOST_CUTS
+    return Cuts(place[number == 0], threshold[sample], np.cumsum(number == 0) - 1, number, splits, of_split)
+
+
+def abreast_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
+    nodes, cells, groups = ensemble.nodes, plan_cells(ensemble, dtype), group_trees(ensemble)
+    columns, n_steps = categorical_columns(ensemble, cells.wide_keys), np.diff(groups.step_start)
+    slot, step = number_nodes(ensemble, groups)
+    group, lane = (part[ensemble.node_trees()] for part in np.divmod(np.argsort(groups.order), LANES))
+    splits, late, cuts = np.flatnonzero(step >= 0), np.flatnonzero(step >= BYTE_STEPS), list_cuts(ensemble, step)
+    own_step = groups.step_start[group] + step
+
+    steps = np.zeros((groups.step_start[-1], abreast.STEP_FIELDS, LANES), np.uint8)
+    steps[:, abreast.CUT] = MOST_CUTS ^ BIAS
+    steps[own_step[cuts.splits], abreast.CUT_LIST, lane[cuts.splits]] = cuts.cut_list[cuts.of_split]
+    steps[own_step[cuts.splits], abreast.CUT, lane[cuts.splits]] = cuts.number[cuts.of_split] ^ BIAS
+    steps[own_step[splits], abreast.PARENT, lane[splits]] = slot[splits] & 0xFF
+    high_start = starts_of((n_steps - BYTE_STEPS).clip(0))
+    high_parents = np.zeros((high_start[-1], LANES), np.uint8)
+    high_parents[high_start[group[late]] + step[late] - BYTE_STEPS, lane[late]] = slot[late] >> 8
+    sets = _pack_sets(columns, np.where(step < 0, -1, own_step * LANES + lane), len(steps) * LANES)
+
+    is_leaf, leaf = nodes.column < 0, np.empty(len(ensemble.leaves.value), np.int32)
+    leaf[(ensemble.leaf_start[ensemble.node_trees()] + slot)[is_leaf]] = nodes.child[is_leaf]
+    row_keys, n_lanes = plan_row_keys(ensemble, cells, columns), len(n_steps) * LANES
+    response = plan_response(ensemble, dtype, by_row=ensemble.n_outputs > 1)
+    _, keys_at, ranks_at, in_sets_at, found_at, sums_at, scratch_bytes = carve(
+        8 * row_keys.run,
+        8 * row_keys.n_words,
+        MOST_ENTRIES,
+        sets.n_bytes,
+        4 * n_lanes,
+        8 * MOST_BLOCK_ROWS * response.row_step,
+    )
+    plan = abreast.Abreast(
+        row_keys=row_keys,
+        response=response,
+        cuts=abreast.CutLists(len(cuts.list_place), cuts.list_place, _list_keys(cuts, cells.wide_keys)),
+        sets=sets,
+        is_symmetric=groups.is_symmetric,
+        n_trees=ensemble.n_trees,
+        tree_number=groups.order,
+        output_start=np.searchsorted(ensemble.trees.output[groups.order], np.arange(ensemble.n_outputs + 1)),
+        step_start=groups.step_start,
+        steps=steps,
+        high_start=high_start,
+        high_parents=high_parents,
+        slot_start=np.pad(ensemble.leaf_start[groups.order], (0, n_lanes - ensemble.n_trees)),
+        leaf=leaf,
+        spare_slot=len(leaf),
+        leaves=pack_leaf_values(ensemble, ensemble.leaves.value[leaf], dtype),
+        keys_at=keys_at,
+        ranks_at=ranks_at,
+        in_sets_at=in_sets_at,
+        found_at=found_at,
+        sums_at=sums_at,
+    )
+    return Program(kernels.ABREAST, PackedPlan(plan), scratch_bytes)
+
+
+def _number_splits(ensemble: Ensemble) -> tuple[Ints, Ints]:
+    step = np.full(ensemble.n_nodes, -1, np.int32)
+    step[ensemble.nodes.column >= 0] = _counting_up(np.diff(ensemble.leaf_start) - 1)
+    slot = np.zeros(ensemble.n_nodes, np.int32)
+    for parents, left in ensemble.split_levels():
+        slot[left], slot[left + 1] = slot[parents], step[parents] + 1
+    return slot, step
+
+
+def _number_levels(ensemble: Ensemble, groups: Groups) -> tuple[Ints, Ints]:
+    """A slot is a place in a level, and only the first has a step. Shallower trees begin later."""
+    nodes, tree = ensemble.nodes, ensemble.node_trees()
+    slot = _counting_up(np.diff(ensemble.trees.start)) + 1 - (1 << nodes.depth)
+    delay = np.diff(groups.step_start)[np.argsort(groups.order) // LANES] - ensemble.trees.depth
+    return slot, np.where((slot == 0) & (nodes.column >= 0), delay[tree] + nodes.depth, -1)
+
+
+def _counting_up(sizes: Offsets) -> Ints:
+    return (np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)).astype(np.int32)
+
+
+def _list_keys(cuts: Cuts, wide: bool) -> NDArray[np.uint8]:
+    keys = np.full((len(cuts.list_place), FAN * FAN), LAST_KEY64 if wide else LAST_KEY32, "i8" if wide else "i4")
+    keys[cuts.cut_list, cuts.number] = threshold_keys(cuts.threshold, wide) - 1
+    return np.hstack([keys[:, FAN - 1 :: FAN], keys]).ravel().view(np.uint8)
+
+
+def _pack_sets(columns: list[Column], bit_of_node: Offsets, n_bits: int) -> abreast.Sets:
+    n_bytes, bitmaps = round_up(n_bits // 8, CACHE_LINE) * bool(columns), [np.empty(0, np.uint8)]
+    for column in columns:
+        has_step = bit_of_node[column.splits] >= 0
+        members = np.unpackbits(column.members(np.uint8), axis=1, bitorder="little")
+        bits = np.zeros((column.n_ranks, 8 * n_bytes), np.uint8)
+        bits[:, bit_of_node[column.splits[has_step]]] = members[:, column.set_of_split[has_step]]
+        bitmaps.append(np.packbits(bits, bitorder="little"))
+    return abreast.Sets(n_bytes, np.concatenate(bitmaps))

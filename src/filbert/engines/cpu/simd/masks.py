@@ -1,0 +1,52 @@
+"""Between a vector's lanes and the bits of an integer."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd.vectors import Vector, emit_shuffle
+
+
+@intrinsic
+def any_bit(_: Any, vector: Any) -> Any:
+    whole = ir.IntType(vector.lanes * vector.dtype.bitwidth)
+    return types.boolean(vector), lambda _, builder, __, args: builder.icmp_unsigned(
+        "!=", builder.bitcast(args[0], whole), whole(0)
+    )
+
+
+@intrinsic
+def all_lanes(_: Any, mask: Any) -> Any:
+    bits = ir.IntType(mask.lanes)
+    return types.boolean(mask), lambda _, builder, __, args: builder.icmp_signed(
+        "==", builder.bitcast(args[0], bits), bits(-1)
+    )
+
+
+@intrinsic
+def count_lanes(_: Any, mask: Any) -> Any:
+    return types.int64(mask), lambda _, builder, __, args: builder.zext(
+        builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes))), ir.IntType(64)
+    )
+
+
+@intrinsic(prefer_literal=True)
+def load_mask(_: Any, pointer: Any, lanes: Any) -> Any:
+    """From a bit for each lane."""
+    n_lanes, byte = lanes.literal_value, ir.IntType(8)
+    result = Vector(types.boolean, n_lanes)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.load(builder.bitcast(args[0], ir.IntType(n_lanes).as_pointer()), align=1)
+        if "avx512bw" in target.TARGET.features:
+            return builder.bitcast(bits, context.get_value_type(result))
+        # With no registers for masks, LLVM would take the bits apart one by one.
+        octets = builder.bitcast(bits, ir.VectorType(byte, n_lanes // 8))
+        spread = emit_shuffle(builder, octets, octets, [lane // 8 for lane in range(n_lanes)])
+        own_bits = ir.Constant(spread.type, [1 << lane % 8 for lane in range(n_lanes)])
+        return builder.icmp_unsigned("==", builder.and_(spread, own_bits), own_bits)
+
+    return result(pointer, lanes), emit
