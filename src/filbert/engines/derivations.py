@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from filbert.errors import EngineUnusableError
+from filbert.inputs.grids import Gatherer
 from filbert.model import Model
 from filbert.model.categories import Coder
 from filbert.model.counters import Counters
@@ -40,6 +41,15 @@ def with_kernels(model: Model, engine_name: str) -> Model:
         logger.warning("looking up categories with NumPy, not with their kernels: %s", error)
         return model
     return replace(model, features=replace(features, derivation=derivation, categories=categories))
+
+
+def gatherer_for(model: Model, engine_name: str, threads: int | None) -> Gatherer | None:
+    """Its blocks are sized for a processor's cache, and have only the columns that this model's own trees read."""
+    if engine_name != "cpu" or model.features.derivation is not None or model.members:
+        return None
+    from filbert.engines.cpu.gathering.gatherer import CpuGatherer
+
+    return CpuGatherer(model.ensemble, threads)
 
 
 def _has_counters(derivation: Derivation | None) -> bool:

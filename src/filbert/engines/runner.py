@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from filbert.engines import EngineChoice
-from filbert.engines.derivations import with_kernels
+from filbert.engines.derivations import gatherer_for, with_kernels
 from filbert.engines.placement import device_of, is_on_device, to_float64
 from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError
@@ -38,6 +38,7 @@ class Runner:
         self.model, self.choice = model, choice
         self.engine = choice.start(model.ensemble)
         self._compiled_model = with_kernels(model, self.engine.name)
+        self._gatherer = gatherer_for(model, self.engine.name, choice.threads)
         self.direct_shape = (model.features.n_inputs,) if model.features.takes_matrices_as_they_are else None
         """The shape of a row that an engine can read as it is, if any can."""
 
@@ -50,7 +51,7 @@ class Runner:
                 return self._gather(reader.blocks(X), base_margin, partial(function, reader.engine))
             except EngineUnusableError as error:
                 self.give_up_on_sparse_kernels(error)
-        return self._gather(row_blocks(X, self._compiled_model), base_margin, partial(self.attempt, function))
+        return self._gather(self.blocks(X), base_margin, partial(self.attempt, function))
 
     def _gather(self, read: tuple[int, Blocks], base_margin: Any, answer: Callable[[Array, Any], Array]) -> Array:
         n_rows, blocks = read
@@ -62,7 +63,7 @@ class Runner:
 
     def blocks(self, X: Any) -> tuple[int, Iterator[Array]]:
         """The number of rows on the host, and the rows as blocks that an engine can read."""
-        return row_blocks(X, self._compiled_model)
+        return row_blocks(X, self._compiled_model, self._gatherer)
 
     def attempt(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Calls the function with the engine and the arguments, and again with the next if that one is unusable."""
@@ -78,6 +79,7 @@ class Runner:
         with PREPARING:
             if self.engine is failed:
                 self.engine = self.choice.fall_back(self.model.ensemble, failed.name, error)
+                self._gatherer = gatherer_for(self.model, self.engine.name, self.choice.threads)
 
     def widened(self, rows: Array) -> Array:
         """A matrix as float64 that reaches the same leaves, and so gives an answer with all its digits."""

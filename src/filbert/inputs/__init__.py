@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
-from filbert.inputs.matrices import holds_raw_categories, matrix_blocks, read_base_margin, to_matrix
+from filbert.inputs.grids import Gatherer
+from filbert.inputs.matrices import holds_raw_categories, lists_are_numbers, matrix_blocks, read_base_margin, to_matrix
 from filbert.inputs.names import match_columns
 from filbert.inputs.records import record_blocks, records_as_columns
 from filbert.inputs.sparse import is_sparse, sparse_blocks
@@ -25,11 +26,13 @@ _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "T
 _MODULES = Prepared(import_module)
 
 
-def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
+def row_blocks(source: Any, model: Model, gatherer: Gatherer | None = None) -> tuple[int, Blocks]:
     """The number of rows, and the rows as engine-ready blocks of one dtype: at least one, each of bounded size.
 
     A block is good only until the next one is asked for.
     """
+    if gatherer and type(source) in (list, tuple) and lists_are_numbers(model):
+        source = source if (matrix := gatherer.listed(source)) is None else matrix
     if type(source) is np.ndarray and _is_one_ready_block(source, model):
         return len(source), iter((source,))
     if isinstance(source, list | tuple) and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):
@@ -48,9 +51,9 @@ def row_blocks(source: Any, model: Model) -> tuple[int, Blocks]:
             )
         source = to_matrix(source, model)
         if not holds_raw_categories(source, model):
-            return len(source), matrix_blocks(source, model)
+            return len(source), matrix_blocks(source, model, gatherer)
 
-    return _MODULES["filbert.inputs.frames"].frame_blocks(source, model)
+    return _MODULES["filbert.inputs.frames"].frame_blocks(source, model, gatherer)
 
 
 def _is_frame(source: Any) -> bool:

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames, dicts of columns, and matrices with text in them, as engine-ready blocks."""
 
+from collections.abc import Iterator
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -12,17 +13,18 @@ from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.columns import FLOAT32, FLOAT64, Column
 from filbert.inputs.faults import derived, located
+from filbert.inputs.grids import Gatherer, Grid
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
 
 
-def frame_blocks(frame: Any, model: Model) -> tuple[int, Blocks]:
+def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, Blocks]:
     layout = layout_of(frame, model.features)
     coders = _coders(layout, model.features)
     if isinstance(frame, np.ndarray):
         _refuse_numbers_among_text(frame, coders)
-    return layout.n_rows, _blocks(layout, coders, model)
+    return layout.n_rows, _blocks(layout, coders, model, gatherer)
 
 
 def _refuse_numbers_among_text(matrix: NDArray[Any], coders: dict[int, Coder]) -> None:
@@ -49,24 +51,22 @@ def _coders(layout: Layout, features: Features) -> dict[int, Coder]:
     return known
 
 
-def _blocks(layout: Layout, coders: dict[int, Coder], model: Model) -> Blocks:
+def _blocks(layout: Layout, coders: dict[int, Coder], model: Model, gatherer: Gatherer | None) -> Blocks:
     features = model.features
     dtype = FLOAT32 if features.derivation is None and _is_float32(layout) else FLOAT64
     dtypes = None if features.derivation is None else _dtypes(layout, features)
+    # Such a model's float32 cells must be searched for that value as they are widened.
+    gatherer = None if features.has_missing_value and not features.reading.float32 else gatherer
     for rows in block_slices(layout.n_rows, features.widest):
-        grids = [(inputs, _as_read(cells[within, rows], dtype, features)) for inputs, cells, within in layout.grids]
-        if grids and len(grids[0][1]) == features.n_inputs:
-            by_column = grids[0][1]
-        else:
-            by_column = np.zeros((features.n_inputs, rows.stop - rows.start), dtype)
-            for inputs, cells in grids:
-                by_column[inputs] = cells
-        for place, (label, column) in layout.columns.items():
-            try:
-                by_column[place] = _read(column, coders.get(place), place, dtype, model, rows)
-            except InputError as error:
-                read = partial(_read, column, coders.get(place), place, dtype, model)
-                raise located(error, read, rows, label) from None
+        n_rows, grids = rows.stop - rows.start, layout.grids(rows)
+        singles = _singles(layout, coders, dtype, model, rows)
+        if gatherer and gatherer.takes(n_rows) and (layout.columns or not _lies_by_row(grids, dtype)):
+            grids += [Grid(slice(place, place + 1), np.asarray(cells, dtype)[None]) for place, cells in singles]
+            yield from gatherer.blocks(grids, n_rows, dtype, features.reading.float32)
+            continue
+        by_column = _joined(grids, n_rows, dtype, features)
+        for place, cells in singles:
+            by_column[place] = cells
         if features.derivation is None:
             block = np.ascontiguousarray(by_column.T, dtype)
             yield block if block.flags.aligned else block.copy()
@@ -74,9 +74,39 @@ def _blocks(layout: Layout, coders: dict[int, Coder], model: Model) -> Blocks:
             yield derived(features, by_column.T, dtypes, rows.start)
 
 
+def _singles(
+    layout: Layout, coders: dict[int, Coder], dtype: np.dtype[Any], model: Model, rows: slice
+) -> Iterator[tuple[int, Any]]:
+    """The inputs that are in no grid, with their numbers or codes."""
+    for place, (label, column) in layout.columns.items():
+        try:
+            yield place, _read(column, coders.get(place), place, dtype, model, rows)
+        except InputError as error:
+            read = partial(_read, column, coders.get(place), place, dtype, model)
+            raise located(error, read, rows, label) from None
+
+
+def _lies_by_row(grids: list[Grid], dtype: np.dtype[Any]) -> bool:
+    """As in a frame made of a matrix, which needs no copy."""
+    return all(
+        cells.dtype == dtype and len(cells) > 1 and isinstance(within, slice) and cells[within].flags.f_contiguous
+        for _, cells, within in grids
+    )
+
+
+def _joined(grids: list[Grid], n_rows: int, dtype: np.dtype[Any], features: Features) -> NDArray[Any]:
+    """(inputs, rows), with zeros for the inputs that are in none."""
+    read = [(inputs, _as_read(cells[within], dtype, features)) for inputs, cells, within in grids]
+    if read and len(read[0][1]) == features.n_inputs:
+        return read[0][1]
+    by_column = np.zeros((features.n_inputs, n_rows), dtype)
+    for inputs, cells in read:
+        by_column[inputs] = cells
+    return by_column
+
+
 def _is_float32(layout: Layout) -> bool:
-    in_grids = all(cells.dtype == FLOAT32 for _, cells, _ in layout.grids)
-    return in_grids and all(column.is_float32 for _, column in layout.columns.values())
+    return layout.grids_are_float32 and all(column.is_float32 for _, column in layout.columns.values())
 
 
 def _dtypes(layout: Layout, features: Features) -> tuple[np.dtype[Any], ...]:

@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from filbert.errors import InputError
-from filbert.inputs.columns import FLOAT64, Column, Numbers, Raw, column_of
+from filbert.inputs.columns import Column, Numbers, Raw, column_of
+from filbert.inputs.grids import Grid
 from filbert.inputs.names import Keys, match_columns
+from filbert.inputs.pandas_blocks import PandasPlan, blocks_of, grid_dtypes, plan_blocks
+from filbert.inputs.tables import ArrowSchema, TablePlan, plan_table
 from filbert.model import Features
 
 Plan = TypeVar("Plan")
-Selector = slice | NDArray[np.intp]
 
 _MOST_SCHEMAS = 32
-_MANY_COLUMNS, _MOST_COPIED_CELLS = 8, 1 << 20
-_FLOAT_TYPES = ("float", "double", "Float32", "Float64")
-"""As Arrow and Polars name them."""
+_MANY_COLUMNS = 4
 _PLANS: WeakKeyDictionary[Features, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
@@ -31,8 +31,9 @@ class Layout:
     n_rows: int
     columns: dict[int, tuple[Any, Column]]
     """By input, with the frame's label for each."""
-    grids: Sequence[tuple[Selector, NDArray[Any], Selector]] = ()
-    """Plain numbers that lie together: their inputs, a (columns, rows) array, and their places in it."""
+    grids: Callable[[slice], list[Grid]] = lambda _: []
+    """Some rows of the other inputs, which are plain numbers that are read together."""
+    grids_are_float32: bool = True
     grid_dtypes: Sequence[np.dtype[Any]] | None = None
     """For each input; float64 where no grid holds it."""
     is_pandas: bool = False
@@ -72,65 +73,33 @@ def _by_place(
 
 
 def _of_arrow(frame: Any, features: Features) -> Layout:
-    def grid(places: list[int]) -> NDArray[Any]:
-        part = frame.select(places)
-        batch = part.combine_chunks().to_batches()[0] if isinstance(part, pa.Table) else part
-        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
-
     if not _suits_grids(frame, features):
         return _by_place(frame.column_names, frame.column, "arrow", len(frame), features)
-    schema = frame.schema.remove_metadata().serialize().to_pybytes()
-    plan = _remembered(features, schema, lambda: _plan_floats(frame.column_names, frame.schema.types, features))
+    schema = frame.schema
+    plan = _remembered(features, ArrowSchema(schema), lambda: _plan_table(schema.names, schema.types, features))
     columns = {feature: _column(label, frame.column(at), "arrow") for feature, label, at in plan.singles}
-    return Layout(len(frame), columns, [(inputs, grid(places), slice(None)) for inputs, places in plan.grids])
+    return Layout(len(frame), columns, partial(plan.arrow_grids, frame), plan.is_float32)
 
 
 def _of_polars(frame: Any, features: Features) -> Layout:
     def cells_at(place: int) -> Any:
         return frame.to_series(place).to_arrow()
 
-    def grid(places: list[int]) -> NDArray[Any]:
-        # Selecting columns takes Polars longer than handing each over.
-        if len(places) == frame.width:
-            return frame.to_numpy().T[places]
-        series = frame.get_columns()
-        return np.array([series[place].to_numpy() for place in places])
-
     if not _suits_grids(frame, features):
         return _by_place(frame.columns, cells_at, "polars", len(frame), features)
     labels, types = frame.columns, list(map(type, frame.dtypes))
-    plan = _remembered(features, (*labels, *types), lambda: _plan_floats(labels, [t.__name__ for t in types], features))
+    plan = _remembered(features, (*labels, *types), lambda: _plan_table(labels, [t.__name__ for t in types], features))
     columns = {feature: _column(label, cells_at(at), "polars") for feature, label, at in plan.singles}
-    grids = [(inputs, grid(places), slice(None)) for inputs, places in plan.grids]
-    return Layout(len(frame), columns, grids)
+    return Layout(len(frame), columns, partial(plan.polars_grids, frame), plan.is_float32)
 
 
 def _suits_grids(frame: Any, features: Features) -> bool:
-    """Each column costs 13 microseconds on its own. Together they take a copy, so the frame must be small."""
-    return (
-        features.derivation is None
-        and features.n_inputs >= _MANY_COLUMNS
-        and 0 < len(frame) * features.n_inputs <= _MOST_COPIED_CELLS
-    )
+    """Each column costs 13 microseconds on its own."""
+    return features.derivation is None and features.n_inputs >= _MANY_COLUMNS and len(frame) > 0
 
 
-@dataclass(frozen=True)
-class _FloatsPlan:
-    singles: list[tuple[int, Any, int]]
-    """An input, its label and its place."""
-    grids: list[tuple[Selector, list[int]]]
-    """The inputs of one type of float, and their places."""
-
-
-def _plan_floats(labels: Sequence[Any], types: Sequence[Any], features: Features) -> _FloatsPlan:
-    coded, singles = features.coder_of_input or {}, []
-    together: dict[str, dict[int, int]] = {}
-    for feature, place in _needed_places(labels, features).items():
-        if feature in coded or str(types[place]) not in _FLOAT_TYPES:
-            singles.append((feature, labels[place], place))
-        else:
-            together.setdefault(str(types[place]), {})[feature] = place
-    return _FloatsPlan(singles, [(_selector(list(found)), list(found.values())) for found in together.values()])
+def _plan_table(labels: Sequence[Any], types: Sequence[Any], features: Features) -> TablePlan:
+    return plan_table(labels, list(map(str, types)), _needed_places(labels, features), features)
 
 
 def _column(label: Any, cells: Any, holder: str) -> tuple[Any, Column]:
@@ -184,50 +153,16 @@ def _in_dict(label: Any, cells: Any) -> tuple[Any, Column]:
     return label, Raw(cells.tolist() if hasattr(cells, "tolist") else list(cells))
 
 
-@dataclass(frozen=True)
-class _PandasPlan:
-    singles: list[tuple[int, Any, int, int]]
-    """An input, its label, its block and its place in that."""
-    grids: list[tuple[Selector, int, Selector]]
-    dtypes: list[np.dtype[Any]]
-
-
 def _of_pandas(frame: Any, features: Features) -> Layout:
-    """By its blocks, since pandas takes 20 microseconds to hand over each column."""
-    labels = frame.columns.tolist()
-    if hasattr(getattr(frame, "_mgr", None), "blocks"):
-        blocks = [(block.values, block.mgr_locs.as_array) for block in frame._mgr.blocks]
-    else:
-        blocks = [(series.array, np.array([place])) for place, (_, series) in enumerate(frame.items())]
-    schema = (*[(_grid_dtype(cells), places.tobytes()) for cells, places in blocks], tuple(labels))
-    plan = _remembered(features, schema, lambda: _plan_blocks(labels, blocks, features))
+    labels, (blocks, places) = frame.columns.tolist(), blocks_of(frame)
+    schema = (*grid_dtypes(blocks), *[at.tobytes() for at in places], tuple(labels))
+
+    def make() -> PandasPlan:
+        return plan_blocks(blocks, places, _needed_places(labels, features), features)
+
+    plan = _remembered(features, schema, make)
     columns = {
-        feature: _column(label, cells[at] if (cells := blocks[block][0]).ndim == 2 else cells, "pandas")
-        for feature, label, block, at in plan.singles
+        feature: _column(labels[place], cells[at] if (cells := blocks[block]).ndim == 2 else cells, "pandas")
+        for feature, place, block, at in plan.singles
     }
-    grids = [(inputs, blocks[block][0], within) for inputs, block, within in plan.grids]
-    return Layout(len(frame), columns, grids, plan.dtypes, is_pandas=True)
-
-
-def _grid_dtype(cells: Any) -> str | None:
-    return cells.dtype.str if type(cells) is np.ndarray and cells.dtype.kind in "biuf" and cells.ndim == 2 else None
-
-
-def _plan_blocks(labels: list[Any], blocks: list[tuple[Any, NDArray[Any]]], features: Features) -> _PandasPlan:
-    home = {place: (block, at) for block, (_, places) in enumerate(blocks) for at, place in enumerate(places.tolist())}
-    coded, singles, dtypes = features.coder_of_input or {}, [], [FLOAT64] * features.n_inputs
-    together: dict[int, dict[int, int]] = {}
-    for feature, place in _needed_places(labels, features).items():
-        block, at = home[place]
-        if feature in coded or (dtype := _grid_dtype(blocks[block][0])) is None:
-            singles.append((feature, labels[place], block, at))
-        else:
-            together.setdefault(block, {})[feature], dtypes[feature] = at, np.dtype(dtype)
-    grids = [(_selector(list(found)), block, _selector(list(found.values()))) for block, found in together.items()]
-    return _PandasPlan(singles, grids, dtypes)
-
-
-def _selector(places: list[int]) -> Selector:
-    """A slice where one will do, since that copies nothing."""
-    run = range(places[0], places[0] + len(places))
-    return slice(run.start, run.stop) if places == list(run) else np.array(places, np.intp)
+    return Layout(len(frame), columns, partial(plan.grids, blocks), plan.is_float32, plan.dtypes, is_pandas=True)

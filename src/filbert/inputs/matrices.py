@@ -9,8 +9,10 @@ from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.cells import pandas_null
 from filbert.inputs.faults import derived
-from filbert.model import Model
+from filbert.inputs.grids import Gatherer, Grid
+from filbert.model import Features, Model
 from filbert.model.derivation import Dtypes
+from filbert.model.features import FLOATS
 
 REAL_KINDS = "biuf"
 
@@ -42,15 +44,24 @@ def holds_raw_categories(matrix: NDArray[Any], model: Model) -> bool:
     return _has_no_codes(model) or any(issubclass(kind, str | bytes) for kind in set(map(type, matrix.flat)))
 
 
+def lists_are_numbers(model: Model) -> bool:
+    """Whether a list's numbers mean the same to it, be they integers or floats."""
+    return model.features.takes_matrices_as_they_are and not _has_no_codes(model)
+
+
 def _has_no_codes(model: Model) -> bool:
     """Whether it has categories, none of which a number could be the code of."""
     return bool(model.features.coders) and all(coder.is_open for coder in model.features.coders)
 
 
-def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
+def matrix_blocks(matrix: NDArray[Any], model: Model, gatherer: Gatherer | None) -> Blocks:
     dtypes = column_dtypes(matrix, model)
     for rows in block_slices(len(matrix), model.features.widest):
         part = matrix[rows]
+        if gatherer and _needs_only_a_copy(part, model.features) and gatherer.takes(len(part)):
+            dtype = part.dtype if part.dtype in FLOATS else np.dtype(np.float64)
+            yield from gatherer.blocks([Grid(slice(None), part.T)], len(part), dtype, model.features.rounds_integers)
+            continue
         cells = np.asarray(part) if part.dtype != object else _objects_as_numbers(np.asarray(part))
         block = model.features.matrix_as_floats(cells)
         if isinstance(part, np.ma.MaskedArray):
@@ -58,6 +69,12 @@ def matrix_blocks(matrix: NDArray[Any], model: Model) -> Blocks:
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
         block = np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
         yield derived(model.features, block, dtypes, rows.start)
+
+
+def _needs_only_a_copy(part: NDArray[Any], features: Features) -> bool:
+    if type(part) is not np.ndarray or not features.takes_matrices_as_they_are:
+        return False
+    return part.dtype.kind in "biu" or (part.dtype in FLOATS and not part.flags.c_contiguous)
 
 
 def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float64]:

@@ -18,11 +18,6 @@ def is_sparse(source: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
 
 
-def as_csr(matrix: Any, model: Model) -> Any:
-    check_matrix(matrix, model.features.n_inputs, REAL_KINDS)
-    return matrix.tocsr()
-
-
 def absent_value(model: Model) -> float:
     return np.nan if model.features.absent_is_missing else 0.0
 
@@ -40,7 +35,8 @@ def stored_values(data: NDArray[Any], model: Model) -> NDArray[Any]:
 
 def sparse_blocks(matrix: Any, model: Model) -> Blocks:
     """Rows at their full width. `engines/cpu/sparse` reads less, where it can."""
-    matrix, rules, absent = as_csr(matrix, model), model.features, absent_value(model)
+    check_matrix(matrix, model.features.n_inputs, REAL_KINDS)
+    matrix, rules, absent = matrix.tocsr(), model.features, absent_value(model)
     dense, dtypes = None, column_dtypes(matrix, model)
     for rows in block_slices(matrix.shape[0], rules.widest):
         part = matrix[rows]

@@ -88,6 +88,11 @@ class Features:
         return self.derivation is None and (self.categories is None or not self.categories.in_matrices)
 
     @property
+    def rounds_integers(self) -> bool:
+        """Whether a matrix of them is read as float32."""
+        return self.reading.float32 or self.integers_as_float32
+
+    @property
     def looks_up_matrices(self) -> bool:
         """Whether a matrix of numbers holds categories that have yet to be coded."""
         return self.categories is not None and self.categories.in_matrices
@@ -126,7 +131,7 @@ class Features:
             return cells.astype(cells.dtype.newbyteorder("="), copy=False)
         with np.errstate(over="ignore"):
             # Going straight to float32, as the library does, can round otherwise than going by way of float64.
-            if self.reading.float32 or self.integers_as_float32:
+            if self.rounds_integers:
                 cells = cells.astype(np.float32)
             return cells.astype(np.float64, order="C")
 

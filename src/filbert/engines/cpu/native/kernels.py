@@ -14,11 +14,17 @@ DIRECT = "direct.kernel.direct_kernel"
 COUNTERS = "counters.kernel.counters_kernel"
 HASHES = "counters.city_hash.hashes_kernel"
 SELECTING = "sparse.selecting.selecting_kernel"
+BY_COLUMN = "sparse.by_column.by_column_kernel"
 SPARSE = "sparse.kernel.sparse_kernel"
+COLUMNS = "gathering.columns.columns_kernel"
+LISTS = "gathering.lists.lists_kernel"
 SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
-KERNELS = (SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT, COUNTERS, HASHES, SELECTING, SPARSE)
+KERNELS = (
+    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, LINEAR, ANSWERS, DIRECT, COUNTERS, HASHES),
+    *(SELECTING, BY_COLUMN, SPARSE, COLUMNS, LISTS),
+)
 
 _MOST_COMPILERS = 8
 """Each takes about 300 MB."""

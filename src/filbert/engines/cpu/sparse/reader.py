@@ -4,8 +4,9 @@ Where those are few beside the trees' own work, they are spread into a narrow ma
 Where they are many, the sparse walk reads the stored cells alone.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ from filbert.engines.cpu.sparse.plan import can_walk
 from filbert.engines.protocol import Engine
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, rows_per_block
-from filbert.inputs.sparse import absent_value, as_csr, stored_values
+from filbert.inputs.matrices import REAL_KINDS, check_matrix
+from filbert.inputs.sparse import absent_value, stored_values
 from filbert.model import Model
 from filbert.process.cores import usable_cores
 
@@ -30,6 +32,25 @@ CELLS_WORK = 800.0
 """What the walk pays for the cells of a long row, of 200. So a few hundred columns, which may be full, are spread."""
 CACHED_BYTES = 1 << 20
 _MALFORMED = "the rows are a damaged sparse matrix: its indices or index pointers are out of range"
+
+
+class _Rows(NamedTuple):
+    """As much of a CSR matrix as is read here."""
+
+    shape: tuple[int, int]
+    indptr: NDArray[Any]
+    indices: NDArray[Any]
+    data: NDArray[Any]
+    tocsr: Callable[[], Any]
+
+
+def _by_row(matrix: Any) -> Any:
+    """COO cells that are in order already need no copy."""
+    if matrix.format == "coo" and matrix.has_canonical_format and ((rows := matrix.row)[1:] >= rows[:-1]).all():
+        pointers = rows.searchsorted(np.arange(matrix.shape[0] + 1, dtype=rows.dtype))
+        if pointers[-1] - pointers[0] == len(rows):
+            return _Rows(matrix.shape, pointers, matrix.col, matrix.data, matrix.tocsr)
+    return matrix.tocsr()
 
 
 class SparseReader:
@@ -48,12 +69,15 @@ class SparseReader:
         else:
             columns = replace(ensemble.columns, feature=narrow_feature.astype(np.int32))
             self.engine = CpuEngine(replace(ensemble, n_features=len(used), columns=columns, players=None), threads)
+        self._used = used
         self._n_columns, self._column_of = len(used), np.full(ensemble.n_features, len(used), np.int32)
         self._column_of[used] = np.arange(len(used))
 
     def blocks(self, matrix: Any) -> tuple[int, Blocks]:
         """As `inputs.row_blocks`, for `engine`."""
-        return matrix.shape[0], self._blocks(as_csr(matrix, self._model))
+        check_matrix(matrix, len(self._column_of), REAL_KINDS)
+        blocks = self._blocks_by_column(matrix) if matrix.format == "csc" and not self._walks else None
+        return matrix.shape[0], blocks or self._blocks(_by_row(matrix))
 
     def widened(self, rows: NDArray[Any]) -> NDArray[Any]:
         """A block that reaches the same leaves, and gives float64 answers."""
@@ -67,6 +91,23 @@ class SparseReader:
             # The walk's rows hold only the addresses of these cells.
             rows, _cells = self._read(matrix, start, min(start + step, n_rows))
             yield rows
+
+    def _blocks_by_column(self, matrix: Any) -> Blocks | None:
+        """None unless each column's rows are in order."""
+        if matrix.indices.dtype != np.int32 or len(matrix.indptr) != len(self._column_of) + 1:
+            return None
+        spread, n_rows, step = load_kernel(kernels.BY_COLUMN).run, matrix.shape[0], self._block_rows(matrix)
+        rows = np.require(matrix.indices, None, ["C", "A"])
+        values = np.require(stored_values(matrix.data, self._model), None, ["C", "A"])
+        spans = matrix.indptr[self._used[:, None] + (0, 1)].astype(np.int64, order="C")
+        given = spans, self._n_columns, rows, values, min(len(rows), len(values)), values.itemsize == 8
+
+        def block(start: int) -> NDArray[Any]:
+            out = np.full((min(step, n_rows - start), self._n_columns), absent_value(self._model), values.dtype)
+            spread(*given, start, start + len(out), out)
+            return out
+
+        return map(block, range(0, max(1, n_rows), step)) if spread(*given, 0, n_rows, None) else None
 
     def _block_rows(self, matrix: Any) -> int:
         """As many as stay in the processor's cache, in the whole blocks that kernels and threads take."""
@@ -103,7 +144,7 @@ class SparseReader:
         if verdict == MALFORMED:
             raise InputError(_MALFORMED)
         if verdict == REPEATED:
-            part = matrix[start:stop].copy()
+            part = matrix.tocsr()[start:stop].copy()
             part.sum_duplicates()
             return self._read(part, 0, n_rows)
         if spans is None:
