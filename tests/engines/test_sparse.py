@@ -13,7 +13,7 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier, VotingClas
 from sklearn.multioutput import MultiOutputRegressor
 
 import filbert
-from filbert.engines.cpu.sparse import reader
+from filbert.engines.cpu.sparse import jumps, reader
 from filbert.errors import EngineUnusableError
 from filbert.forest import Forest
 from filbert.model import Model
@@ -171,3 +171,41 @@ def test_a_wrapper_explains_whole_rows(way):
     assert_close(forest.shap_values(rows), reference.shap_values(rows))
     assert_close(forest.shap_interaction_values(rows[:1]), reference.shap_interaction_values(rows[:1]))
     assert_array_equal(forest.apply(rows), reference.apply(rows))
+
+
+@pytest.mark.parametrize("kind", ["plain", "binary", "multiclass", "vector_leaves", "missing_zero"])
+@pytest.mark.parametrize("absent_is_missing", [False, True])
+def test_jumps_change_no_bit(kind, absent_is_missing, monkeypatch):
+    monkeypatch.setattr(reader, "COLUMN_WORK", 1e9)
+    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.GROUP_BYTES", 1)
+    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.FEWEST_IN_GROUP", 2)
+    options = KINDS[kind] | {"n_trees": 21, "n_features": 300, "chain": 0.8, "max_depth": 30}
+    ensemble = random_ensemble(0, **options)
+    model = Model.around(ensemble)
+    model = replace(model, features=replace(model.features, absent_is_missing=absent_is_missing))
+    monkeypatch.setattr(jumps, "LEAST_GAIN", -np.inf)
+    monkeypatch.setattr(jumps, "LOOK_COST", 0)
+    for dtype in np.float32, np.float64:
+        rows, answers = thinned(probing_rows(ensemble, 200, dtype)), []
+        for saving in -np.inf, np.inf:
+            monkeypatch.setattr(jumps, "LEAST_SAVING", saving)
+            forest = Forest(model, "cpu", 1)
+            assert_array_equal(forest.apply(rows), Forest(model, "numpy").apply(rows))
+            answers.append(forest.predict_margin(rows))
+        assert_array_equal(*answers)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_columns_and_coordinates_in_any_order(way, dtype):
+    forest, _, _ = wide_pair()
+    dense = np.random.default_rng(0).integers(-2, 3, (1100, 900)).astype(dtype)
+    rows = scipy.sparse.csr_array(dense)
+    by_column, backwards = rows.tocsc(), scipy.sparse.csc_array(dense[::-1])
+    backwards.indices = 1099 - backwards.indices
+    parts = np.stack([by_column.data - 1, np.ones_like(by_column.data)], 1).ravel()
+    twice = scipy.sparse.csc_array((parts, by_column.indices.repeat(2), 2 * by_column.indptr))
+    for held in by_column, backwards, twice, scipy.sparse.coo_array(dense), by_column.tocoo():
+        assert_array_equal(forest.apply(held), forest.apply(rows))
+    for size in 0, 1, 1100:
+        for held in rows[:size].tocsc(), scipy.sparse.coo_array(dense[:size]):
+            assert_array_equal(forest.predict(held), forest.predict(rows[:size]), strict=True)

@@ -2,6 +2,7 @@
 
 A table holds the key of every column. Only a row's own cells are written to it, and wiped after. A group of trees
 descends together, with no branch on any one node. Each drops out at its leaf, since some go far deeper than others.
+Long chains of splits on rare columns are taken in one step (`jumps.py`).
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ from filbert.engines.cpu.simd.blocks import at_address, next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 from filbert.engines.cpu.simd.vectors import choose
-from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, SparseWalk
+from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, TO_THE_END, SparseWalk
 
 
 @inline
@@ -28,23 +29,40 @@ def _write_keys(plan: SparseWalk, cells: Any, n_cells: int, keys: Any) -> None:
         is_missing = (value != value) | (value == plan.cells.missing_value) | (abs(value) <= zero_band)
         bits = as_int(np.float32(value).view(np.int32)) if plan.is_compact else as_int(np.float64(value).view(np.int64))
         key = bits ^ (bits >> 63 & last)
-        keys[column], keys[plan.cells.n_columns + column] = (
-            choose(is_missing, ~last, key),
-            choose(is_missing, last, key),
-        )
+        keys[2 * column], keys[2 * column + 1] = choose(is_missing, ~last, key), choose(is_missing, last, key)
+
+
+@inline
+def _aim_jumps(plan: SparseWalk, cells: Any, n_cells: int, keys: Any, exits: Any, group: int) -> None:
+    """Each is to lead to the first split at which a stored cell goes the other way than an absent one."""
+    jumps, n_columns = plan.jumps, plan.cells.n_columns
+    for jump in range(jumps.start[group], jumps.start[group + 1]):
+        keys[2 * n_columns + 1 + jump] = jumps.whole[jump]
+    for i in range(n_cells):
+        start = jumps.exit_start + (group * n_columns + cells[2 * i])
+        for split in range(start[0], start[1]):
+            own = exits + 4 * split
+            threshold, place, jump, way_out = own[0], own[1], own[2], own[3]
+            is_leaving = as_int(keys[place] >= threshold) == way_out & 1
+            keys[jump] = choose(is_leaving & (way_out < keys[jump]), way_out, keys[jump])
 
 
 @inline
 def _descend(plan: SparseWalk, scratch: Any, keys: Any, thresholds: Any, halves: Any, group: Any, leaves: Any) -> None:
     at, trees = pointer_to(np.int32, scratch + plan.nodes_at), pointer_to(np.int32, scratch + plan.trees_at)
-    n_walking = group[1] - group[0]
+    n_walking, lowest = group[1] - group[0], ~(LAST_KEY32 if plan.is_compact else LAST_KEY64)
     for i in range(n_walking):
         at[i], trees[i] = plan.roots[group[0] + i], group[0] + i
     while n_walking:
         for _ in range(plan.steps_at_once):
-            for i in range(n_walking):
+            for i in range(0 if plan.jumps.n_jumps else n_walking):
                 node = at[i]
                 at[i] = node + halves[4 * node + 3] + as_int(keys[halves[4 * node + 2]] >= thresholds[2 * node])
+            for i in range(n_walking if plan.jumps.n_jumps else 0):
+                node = at[i]
+                key, threshold = keys[halves[4 * node + 2]], thresholds[2 * node]
+                way = choose(threshold == lowest, key & (TO_THE_END - 1), as_int(key >= threshold))
+                at[i] = node + halves[4 * node + 3] + way
         # This is kept out of the steps: where speculation is restricted, loads wait for earlier stores' addresses.
         n_left = 0
         for i in range(n_walking):
@@ -62,22 +80,26 @@ def _find_leaves(plan: SparseWalk, scratch: Any, span: Any, group: Any, leaves: 
     keys, absent, run = pointer_to(key, scratch + plan.keys_at), plan.absent_keys, plan.cells.n_columns
     # Scratch starts as zeros, and is kept from call to call.
     if not keys[2 * run]:
-        for place in range(2 * run + 1):
-            keys[place] = absent[place // run]
+        for place in range(2 * run):
+            keys[place] = absent[place & 1]
+        keys[2 * run] = absent[2]
     _write_keys(plan, cells, n_cells, keys)
+    if plan.jumps.n_jumps:
+        _aim_jumps(plan, cells, n_cells, keys, pointer_to(key, plan.jumps.exits), group[2])
     _descend(plan, scratch, keys, pointer_to(key, plan.nodes), pointer_to(half, plan.nodes), group, leaves)
     for i in range(n_cells):
         column = cells[2 * i]
-        keys[column], keys[run + column] = absent[0], absent[1]
+        keys[2 * column], keys[2 * column + 1] = absent[0], absent[1]
 
 
 @inline
 def _add_leaves(plan: SparseWalk, group: Any, leaves: Any, sums: Any) -> None:
     if plan.response.n_outputs == 1:
-        total = 0.0
-        for tree in range(group[0], group[1]):
-            total += plan.leaf_values[leaves[tree]]
-        sums[0] += total
+        for part in range((group[1] - group[0] + plan.summed_trees - 1) // plan.summed_trees):
+            first, total = group[0] + part * plan.summed_trees, 0.0
+            for tree in range(first, min(first + plan.summed_trees, group[1])):
+                total += plan.leaf_values[leaves[tree]]
+            sums[0] += total
         return
     for tree in range(group[0], group[1]):
         values, own = plan.leaf_values + leaves[tree] * plan.leaf_width, sums + plan.tree_output[tree] * BLOCK_ROWS
@@ -95,7 +117,7 @@ def sparse_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, b
             for row in range(n):
                 sums[output * BLOCK_ROWS + row] = 0
         for i in range((plan.n_trees + plan.group_trees - 1) // plan.group_trees):
-            group = (i * plan.group_trees, min((i + 1) * plan.group_trees, plan.n_trees))
+            group = (i * plan.group_trees, min((i + 1) * plan.group_trees, plan.n_trees), i)
             for row in range(start, start + n):
                 own = out + 4 * row * plan.n_trees if form == LEAVES else scratch + plan.leaves_at
                 leaves = pointer_to(np.int32, own)

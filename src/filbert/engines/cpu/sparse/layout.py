@@ -13,6 +13,25 @@ SOUND, REPEATED, MALFORMED = range(3)
 """What the selecting kernel makes of a matrix."""
 
 BLOCK_ROWS = 512
+TO_THE_END = 1 << 30
+"""Marks the distance of a jump that no cell cuts short, so that any other is less."""
+
+
+class JumpTables(NamedTuple):
+    """A jump's key is how far past its first split's left child it leads."""
+
+    n_jumps: int
+    start: Int32s
+    """Per group of trees, its first jump."""
+    whole: Int32s
+    """Per jump, its key for a row with no cells."""
+    exit_start: Int32s
+    """Per group and column."""
+    exits: Bytes
+    """Four keys for each split in a jump: its threshold, its cell's place, the jump's, and the way out.
+
+    That is the jump's key if a row leaves there, and is odd if leaving is going right.
+    """
 
 
 class SparseWalk(NamedTuple):
@@ -21,19 +40,23 @@ class SparseWalk(NamedTuple):
     is_compact: bool
     """Whether keys have 32 bits and not 64. The walk waits on the processor's cache, so every byte counts."""
     absent_keys: Int64s
-    """What fills the three parts of a row's keys.
+    """What fills a row's keys: the two of each column, and the one after them all.
 
-    Two are runs of all columns: a missing cell has the lowest key in one, and the last in the other. Then comes one
-    lowest key, for leaves.
+    A missing cell has the lowest key in one of its two, and the last in the other. Then comes one lowest key, for
+    leaves. The keys of jumps follow.
     """
     nodes: Bytes
     """Each is its threshold's key and, in half as many bits each, the row's key's place and the left child's distance.
 
     A leaf compares its index in the Ensemble's leaves with the lowest key, and has a distance of 0.
+    A jump stands in for its first split, and has the lowest key for a threshold.
     """
+    jumps: JumpTables
     n_trees: int
     group_trees: int
     """So many take a block's rows before the next do, so that their nodes stay in the cache."""
+    summed_trees: int
+    """So many are added up apart, if there is one output."""
     roots: Int32s
     steps_at_once: int
     """Between two looks for the trees that have reached a leaf."""
