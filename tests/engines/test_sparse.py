@@ -196,6 +196,17 @@ def test_jumps_change_no_bit(kind, absent_is_missing, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_full_rows_among_others(dtype):
+    forest = Forest(Model.around(random_ensemble(0)), "cpu", 1)
+    dense = (5 * np.random.default_rng(0).standard_normal((200, 6))).round().astype(dtype)
+    rows = scipy.sparse.csr_array(dense)
+    backwards = scipy.sparse.csr_array(dense[:, ::-1])
+    backwards.indices = 5 - backwards.indices
+    for held in rows, backwards:
+        assert_array_equal(forest.apply(held), forest.apply(dense))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
 def test_columns_and_coordinates_in_any_order(way, dtype):
     forest, _, _ = wide_pair()
     dense = np.random.default_rng(0).integers(-2, 3, (1100, 900)).astype(dtype)

@@ -10,7 +10,7 @@ import numpy as np
 
 from filbert.model.ensemble import Bools, Ensemble, Offsets
 
-LOOK_COST, JUMP_COST = 1.0, 3.0
+LOOK_COST, JUMP_COST = 0.5, 3.0
 """For a stored cell to look at a split, and for a row to jump. In steps, which mostly stay in one cache line."""
 LEAST_GAIN = 0.05
 """Of each jump, in steps a row, since every row pays for setting it."""

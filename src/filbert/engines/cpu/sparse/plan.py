@@ -14,7 +14,7 @@ from filbert.engines.cpu.sparse.jumps import Jumps, find_jumps
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, TO_THE_END, JumpTables, SparseWalk
 from filbert.model.ensemble import Bools, Ensemble, Offsets, starts_of
 
-MOST_STEPS_AT_ONCE, MOST_STEPS_AMONG_JUMPS = 10, 4
+MOST_STEPS_AT_ONCE, MOST_STEPS_AMONG_JUMPS = 10, 3
 GROUP_BYTES, FEWEST_IN_GROUP = 1 << 18, 20
 GROUPS_AMONG_JUMPS = 4
 """Jumps leave most nodes unread, so this many groups of trees fit in the cache together."""

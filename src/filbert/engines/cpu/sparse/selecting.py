@@ -11,6 +11,9 @@ from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.memory import is_null, pointer_to
 from filbert.engines.cpu.sparse.layout import MALFORMED, REPEATED, SOUND
 
+_FULL = -1
+"""Of a row that has every column in turn, as files of dense data in a sparse format give."""
+
 
 @inline
 def _check(features: Any, n_cells: int, n_features: int, column_of: Any, n_columns: int, seen: Any, mark: int) -> int:
@@ -26,7 +29,7 @@ def _check(features: Any, n_cells: int, n_features: int, column_of: Any, n_colum
         if (seen[column] == mark) & (column < n_columns):
             return REPEATED
         seen[column] = mark
-    return SOUND
+    return _FULL if n_cells == n_features == n_columns and not is_unsorted else SOUND
 
 
 @inline
@@ -84,7 +87,11 @@ def selecting_kernel(
             return MALFORMED
         is_repeated |= verdict == REPEATED
         floats, doubles = pointer_to(np.float32, values) + first, pointer_to(np.float64, values) + first
-        if is_null(spans) and double_values:
+        if is_null(spans) and verdict == _FULL:
+            words = 2 if double_values else 1
+            for i in range(n * words):
+                pointer_to(np.int32, out)[row * n * words + i] = pointer_to(np.int32, values)[first * words + i]
+        elif is_null(spans) and double_values:
             _spread(own, doubles, n, columns, n_columns, absent, pointer_to(np.float64, out) + row * n_columns)
         elif is_null(spans):
             _spread(own, floats, n, columns, n_columns, absent, pointer_to(np.float32, out) + row * n_columns)
