@@ -58,8 +58,7 @@ class TablePlan:
         part, grids = _rows(frame, rows), []
         for dtype, inputs, places, within, _ in self.groups:
             is_whole = self._reads_whole(part, places)
-            batch = part if is_whole else part.select(places)
-            batch = batch.combine_chunks().to_batches()[0] if isinstance(batch, pa.Table) else batch
+            batch = _as_batch(part if is_whole else part.select(places))
             try:
                 cells = batch.to_tensor(null_to_nan=dtype.kind == "f", row_major=False).to_numpy().T
                 grids.append(Grid(inputs, cells, within if is_whole else slice(None)))
@@ -103,6 +102,14 @@ def plan_table(labels: Sequence[Any], types: Sequence[str], needed: dict[int, in
 
 def _rows(frame: Any, rows: slice) -> Any:
     return frame if rows.stop - rows.start == len(frame) else frame.slice(rows.start, rows.stop - rows.start)
+
+
+def _as_batch(part: Any) -> Any:
+    if not isinstance(part, pa.Table):
+        return part
+    # Combining is slow even where there is nothing to combine.
+    batches = part.to_batches() if part.column(0).num_chunks == 1 else []
+    return batches[0] if len(batches) == 1 else part.combine_chunks().to_batches()[0]
 
 
 def _one_by_one(inputs: Selector, columns: Iterable[Any]) -> list[Grid]:
