@@ -60,6 +60,19 @@ def test_vector_leaves_of_every_width(width, n_targets, kernel, dtype):
 
 
 @each_dtype
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("share", [0.5, 1])
+@pytest.mark.parametrize("width", [2, 3, 20])
+def test_leaves_that_vote_for_one_class_among_others(width, share, kernel, dtype):
+    ensemble, rng = random_ensemble(0, n_trees=29, n_outputs=2 * width, leaf_width=width), np.random.default_rng(0)
+    n_leaves = len(ensemble.leaves.value)
+    votes = np.eye(width)[rng.integers(1, width, size=n_leaves)]
+    near_votes = votes * rng.choice([0, 0.5, -1, 1], (n_leaves, 1)) - (rng.random(votes.shape) < 0.05)
+    values = np.where(rng.random((n_leaves, 1)) < share, votes, near_votes)
+    check_kernel(kernel, replace(ensemble, leaves=replace(ensemble.leaves, value=values)), dtype, (1, 70))
+
+
+@each_dtype
 @pytest.mark.parametrize("n_categories", [60, 253, 254, 900])
 def test_many_sets_of_many_categories(n_categories, dtype):
     ensemble, rng = random_ensemble(0, n_trees=90, n_categorical=3), np.random.default_rng(n_categories)

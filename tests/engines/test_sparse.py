@@ -27,6 +27,7 @@ from tests.engines.kernels import assert_close
 def way(request, monkeypatch):
     monkeypatch.setattr(reader, "COLUMN_WORK", 1e9 if request.param == "walk" else 0)
     monkeypatch.setattr(reader, "CACHED_BYTES", 1)
+    monkeypatch.setattr(reader, "WALKED_BYTES", 1)
     monkeypatch.setattr("filbert.engines.cpu.sparse.plan.GROUP_BYTES", 1)
     return request.param
 

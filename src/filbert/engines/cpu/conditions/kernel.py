@@ -11,7 +11,13 @@ from filbert.engines.cpu.conditions.set_tables import meet_tabled_sets
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.masks import any_bit
-from filbert.engines.cpu.simd.vectors import size_of
+from filbert.engines.cpu.simd.shuffles import joined
+from filbert.engines.cpu.simd.vectors import size_of, store
+
+
+@inline
+def _eight_times(bitmap: Any) -> Any:
+    return joined((bitmap, bitmap, bitmap, bitmap, bitmap, bitmap, bitmap, bitmap))
 
 
 @inline
@@ -19,23 +25,15 @@ def _meet_cuts(plan: Conditions, cut_list: int, ranks: Any, met: Any, none: Any)
     """Eight cuts at a time: a row passes all eight, or stands among them and passes by its rank's low bits."""
     bit0, bit1, bit2, bit3, bit4, bit5, bit6, bit7 = transpose(get_eight(ranks, none))
     missing = bit0 & bit1 & bit2 & bit3 & bit4 & bit5 & bit6 & bit7
+    from2, from6 = bit2 | bit1, bit2 & bit1
+    among = joined((from2 | bit0, from2, bit2 | (bit1 & bit0), bit2, from6 | (bit2 & bit0), from6, from6 & bit0, none))
     past, first = missing ^ -1, plan.cut_start[cut_list]
     for cut in range(0, plan.cut_start[cut_list + 1] - first, 8):
         elsewhere = (bit3 ^ -(cut >> 3 & 1)) | (bit4 ^ -(cut >> 4 & 1)) | (bit5 ^ -(cut >> 5 & 1))
         elsewhere |= (bit6 ^ -(cut >> 6 & 1)) | (bit7 ^ -(cut >> 7))
-        at0, at8 = past, past & elsewhere
-        at4 = at8 | (at0 & bit2)
-        at2, at6 = at4 | (at0 & bit1), at8 | (at4 & bit1)
-        out = met + (first + cut) * size_of(none)
-        put(out, 0, at2 | (at0 & bit0))
-        put(out, 1, at2)
-        put(out, 2, at4 | (at2 & bit0))
-        put(out, 3, at4)
-        put(out, 4, at6 | (at4 & bit0))
-        put(out, 5, at6)
-        put(out, 6, at8 | (at6 & bit0))
-        put(out, 7, at8)
-        past = at8
+        beyond = past & elsewhere
+        store(met + (first + cut) * size_of(none), _eight_times(beyond) | (_eight_times(past) & among))
+        past = beyond
     if any_bit(missing):
         for i in range(plan.missing_start[cut_list], plan.missing_start[cut_list + 1]):
             put(met, plan.missing_right[i], get(met, plan.missing_right[i], none) | missing)

@@ -21,6 +21,8 @@ def add_to(sums: Any, part: Any) -> None:
 @inline
 def _add_group(table: LeafValues, leaves: Any, sums: Any, like: Any) -> None:
     values = pointer_to(like, table.values)
+    for tree in range(GROUP if lanes_of(like) >= SUM_LANES else 0):
+        leaves[tree] = table.entry[leaves[tree]]
     for k in range(0, table.width, lanes_of(like)):
         even = odd = like
         for tree in range(0, GROUP, 2):
@@ -31,7 +33,7 @@ def _add_group(table: LeafValues, leaves: Any, sums: Any, like: Any) -> None:
 
 @routine
 def add_vector_leaves(table: LeafValues, leaves: Any, sums: Any) -> None:
-    """A GROUP of leaves, to one row's sums."""
+    """A GROUP of leaves, which it may overwrite, to one row's sums."""
     if table.width == 2 and table.in_float32:
         _add_group(table, leaves, sums, splat(np.float32, 2, 0))
     elif table.width == 2:

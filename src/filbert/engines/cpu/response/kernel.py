@@ -8,6 +8,7 @@ import numpy as np
 from filbert.engines.cpu.response.plan import SUM_LANES, ResponsePlan
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import is_null, pointer_to
+from filbert.engines.cpu.simd.shuffles import load_columns
 from filbert.engines.cpu.simd.vectors import (
     convert,
     greatest,
@@ -104,9 +105,15 @@ def _write(plan: ResponsePlan, out: Any, values: Any, stride: int, n_rows: int, 
             for output in range(whole, n_outputs):
                 own_out[output] = own[output]
     else:
-        for first in range(0, n_rows, SUM_LANES):
-            for output in range(n_outputs):
-                for row in range(first, min(first + SUM_LANES, n_rows)):
+        whole = n_outputs & -SUM_LANES
+        for first in range(0, n_rows, 4):
+            n = min(4, n_rows - first)
+            for output in range(0, whole if n == 4 else 0, SUM_LANES):
+                four = load_columns(values + (output * stride + first), stride, SUM_LANES)
+                for i in range(4):
+                    store(out + ((first + i) * n_outputs + output), convert(out, four[i]))
+            for output in range(whole if n == 4 else 0, n_outputs):
+                for row in range(first, first + n):
                     out[row * n_outputs + output] = values[output * stride + row]
 
 

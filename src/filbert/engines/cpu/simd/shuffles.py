@@ -32,6 +32,15 @@ def _emit_transpose(builder: Any, vectors: list[Any]) -> list[Any]:
 
 
 @intrinsic
+def joined(_: Any, vectors: Any) -> Any:
+    """End to end, as one vector."""
+    result = Vector(vectors.dtype.dtype, vectors.dtype.lanes * len(vectors))
+    return result(vectors), lambda _, builder, __, args: emit_join(
+        builder, [builder.extract_value(args[0], place) for place in range(len(vectors))]
+    )
+
+
+@intrinsic
 def transpose_lanes(_: Any, vectors: Any) -> Any:
     """Lane `j` of vector `i` trades places with lane `i` of vector `j`."""
 

@@ -20,13 +20,17 @@ def _add_vectors(bundles: Bundles, starts: Any, indexes: Any, n_rows: int, sums:
     """Always a whole BUNDLE, whose spare places hold the spare leaf."""
     lanes, values, own = lanes_of(like), pointer_to(like, bundles.leaves.values), local_integers(BUNDLE)
     width = lanes if lanes < WIDE_LANES else bundles.leaves.width
+    at = local_integers(BUNDLE)
     for tree in range(BUNDLE):
-        own[tree] = starts[tree] * width
+        own[tree] = starts[tree]
     for row in range(n_rows):
+        for tree in range(BUNDLE):
+            leaf = own[tree] + indexes[tree * BROAD_ROWS + row]
+            at[tree] = (leaf if lanes < SUM_LANES else bundles.leaves.entry[leaf]) * width
         for k in range(0, width, lanes):
-            part = load_like(values + own[0] + (indexes[row] * width + k), like)
+            part = load_like(values + (at[0] + k), like)
             for tree in range(1, BUNDLE):
-                part += load_like(values + own[tree] + (indexes[tree * BROAD_ROWS + row] * width + k), like)
+                part += load_like(values + (at[tree] + k), like)
             add_to(sums + (row * row_step + k), part)
 
 
@@ -68,7 +72,8 @@ def prefetch_leaves(plan: Sliced, bundle: int, n_rows: int) -> None:
     first, end = bundles.tree_start[bundle], bundles.tree_start[bundle + 1]
     leaf_bytes = bundles.leaves.width * (4 if bundles.leaves.in_float32 else 8)
     start, stop = leaf_start[first] * leaf_bytes, leaf_start[end] * leaf_bytes
-    if bundles.method[bundle] >= BY_BYTE and 3 * (stop - start) <= CACHE_LINE * n_rows * (end - first):
+    is_loaded = bundles.method[bundle] >= BY_BYTE and bundles.leaves.width < SUM_LANES
+    if is_loaded and 3 * (stop - start) <= CACHE_LINE * n_rows * (end - first):
         for at in range(start, stop, CACHE_LINE):
             prefetch(bundles.leaves.values + at)
 

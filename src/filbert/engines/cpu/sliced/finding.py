@@ -132,10 +132,12 @@ def _find_narrow(trees: Trees, span: tuple[int, int], is_symmetric: int, met: An
     put(passed, as_int(0), none ^ -1)
     for lane in range(span[1] - span[0]):
         own, turn = pointer_to(np.int64, passed) + lane, first + lane * n_turns
-        for eight in range(n_turns >> 3):
-            for k in range(8 * eight, 8 * eight + 8):
-                rows = pointer_to(np.int64, met + trees.condition[turn + k])[0]
-                own[BUNDLE * k] = rows if is_symmetric else rows & own[trees.low[turn + k]]
+        for four in range(n_turns >> 2):
+            # Loads are what limits this, so four turns' leaves come in one.
+            lows = pointer_to(np.int64, trees.low + turn)[four]
+            for i in range(4):
+                rows = pointer_to(np.int64, met + trees.condition[turn + 4 * four + i])[0]
+                own[BUNDLE * (4 * four + i)] = rows if is_symmetric else rows & own[lows >> 16 * i & 0xFFFF]
     if not is_symmetric:
         _find(trees, first, n_turns, met, passed, out, n_turns > 256, True)
     for byte in range(n_turns >> 3 if is_symmetric else 0):

@@ -30,7 +30,8 @@ COLUMN_WORK = 2.0
 """About the nanoseconds that each column of a narrow matrix adds to a row."""
 CELLS_WORK = 800.0
 """What the walk pays for the cells of a long row, of 200. So a few hundred columns, which may be full, are spread."""
-CACHED_BYTES = 1 << 20
+CACHED_BYTES, WALKED_BYTES = 1 << 20, 1 << 22
+"""Of a block. Reading one drives the walk's nodes out of the cache, so that is done less often."""
 _MALFORMED = "the rows are a damaged sparse matrix: its indices or index pointers are out of range"
 
 
@@ -112,7 +113,8 @@ class SparseReader:
     def _block_rows(self, matrix: Any) -> int:
         """As many as stay in the processor's cache, in the whole blocks that kernels and threads take."""
         width = 1 + len(matrix.data) // max(1, matrix.shape[0]) + (0 if self._walks else self._n_columns)
-        n_blocks = self._threads * max(1, CACHED_BYTES // (CELL.itemsize * width * BROAD_ROWS))
+        n_bytes = WALKED_BYTES if self._walks else CACHED_BYTES
+        n_blocks = self._threads * max(1, n_bytes // (CELL.itemsize * width * BROAD_ROWS))
         return min(n_blocks * BROAD_ROWS, rows_per_block(width))
 
     def _read(self, matrix: Any, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
