@@ -29,7 +29,7 @@ from filbert.benchmark.peers import TRAINING_LIBRARY
 from filbert.benchmark.timing import time_on_batches
 from qa.benchmarks.models import fitted
 
-TRAINING_ROWS, TIMED_ROWS, WORDS_IN_A_ROW = 2000, 4096, 60
+TIMED_ROWS, WORDS_IN_A_ROW = 4096, 60
 BATCHES = {"shap_values": (1, 64), "shap_interaction_values": (1, 16)}
 USUAL_BATCHES, MOST_BATCHES = (1, 64, TIMED_ROWS), 8
 
@@ -44,12 +44,14 @@ class Shape:
     levels: int = 0
     """Of each of the first three columns, if they are categories."""
     is_text: bool = False
+    training_rows: int = 2000
 
 
 SHAPES = {
     "ordinary": Shape(),
     "regressor": Shape(classes=0),
     "one tree": Shape(rounds=1),
+    "three trees on 40,000 rows": Shape(rounds=3, classes=0, training_rows=40_000),
     "1,000 trees": Shape(rounds=1000),
     "depth 1": Shape(depth=1),
     "depth 12": Shape(rounds=30, depth=12),
@@ -107,7 +109,7 @@ LIBRARIES = {
 
 def data(shape):
     """Rows to train on, their target, and other rows."""
-    rng, n_rows = np.random.default_rng(0), TRAINING_ROWS + TIMED_ROWS
+    rng, n_rows = np.random.default_rng(0), shape.training_rows + TIMED_ROWS
     if shape.is_text:
         words = rng.zipf(1.2, n_rows * WORDS_IN_A_ROW) % shape.width
         places = np.arange(n_rows).repeat(WORDS_IN_A_ROW), words
@@ -119,11 +121,11 @@ def data(shape):
     if shape.levels:
         rows = pd.DataFrame(rows).add_prefix("x")
         for name in rows.columns[:3]:
-            codes = rng.permutation(TRAINING_ROWS)[np.arange(n_rows) % TRAINING_ROWS] % shape.levels
+            codes = rng.permutation(shape.training_rows)[np.arange(n_rows) % shape.training_rows] % shape.levels
             rows[name], target = pd.Categorical(codes), target + np.sin(codes)
     if shape.classes:
         target = target.argsort().argsort() * shape.classes // n_rows
-    return rows[:TRAINING_ROWS], target[:TRAINING_ROWS], rows[TRAINING_ROWS:]
+    return rows[: shape.training_rows], target[: shape.training_rows], rows[shape.training_rows :]
 
 
 def library_calls(library, model):

@@ -2,6 +2,7 @@
 
 A group of trees descends together with no branch on any one node, so the processor overlaps their
 cache misses. A leaf leads to itself, and the group stops once every tree has reached one.
+Where a group has few trees and the block has many rows, a GROUP of rows descends each tree instead.
 """
 
 from typing import Any
@@ -15,26 +16,38 @@ from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import is_null, local_integers, open_plan, pointer_to
 from filbert.engines.cpu.simd.vectors import choose
-from filbert.engines.cpu.walk.layout import COMPACT, COMPACT_MASKS, GROUP, WIDE, WIDE_TABLES, Nodes, Walk
+from filbert.engines.cpu.walk.layout import (
+    COMPACT,
+    COMPACT_MASKS,
+    GROUP,
+    MOST_BLOCK_ROWS,
+    WIDE,
+    WIDE_TABLES,
+    Nodes,
+    Walk,
+)
 from filbert.engines.cpu.walk.row_keys import stage_row
+
+_FEW_TREES, _BLOCK_WALKS = 8, MOST_BLOCK_ROWS * GROUP
 
 
 @inline
-def _descend(nodes: Nodes, layout: int, keys: Any, masks: Any, at: Any) -> bool:
-    """Moves the group one level down, and tells whether any tree was still above its leaf."""
+def _descend(nodes: Nodes, layout: int, first_keys: Any, masks_at: int, row_words: int, at: Any) -> bool:
+    """Moves a GROUP of walks one level down, and tells whether any was still above its leaf."""
     moving = 0
-    for tree in range(GROUP):
-        word = nodes.words[at[tree]]
+    for walk in range(GROUP):
+        word, keys = nodes.words[at[walk]], first_keys + walk * row_words
+        masks = keys + masks_at
         if layout < WIDE:
             place, distance = word & 0xFFFF, (word & 0xFFFFFFFF) >> 16
             key = word & masks[place] if layout == COMPACT_MASKS else word
         else:
-            place, distance, key = word & 0xFFFFFFFF, word >> 32, nodes.wide_keys[at[tree]]
+            place, distance, key = word & 0xFFFFFFFF, word >> 32, nodes.wide_keys[at[walk]]
         right = np.uint64(key) < np.uint64(keys[place])
         if layout == WIDE_TABLES:
             bit = choose(masks[place] < 0, right, key + keys[place])
             right = (nodes.membership[bit >> 3] >> (bit & 7)) & 1 != 0
-        at[tree] += distance + right
+        at[walk] += distance + right
         moving |= distance
     return moving != 0
 
@@ -79,17 +92,37 @@ def _add_leaves(plan: Walk, layout: int, at: Any, sums: Any) -> None:
 
 
 @inline
+def _walk_by_tree(plan: Walk, layout: int, group: int, keys: Any, n_rows: int, ends: Any) -> None:
+    """Fills (rows, GROUP) nodes. The last rows overlap those before, since only staged rows can be read."""
+    at, n_words = local_integers(GROUP), plan.row_keys.n_words
+    for tree in range(GROUP):
+        root = plan.roots[group * GROUP + tree]
+        for nominal in range(0, n_rows, GROUP):
+            first = min(nominal, n_rows - GROUP)
+            for row in range(GROUP):
+                at[row] = root
+            for _ in range(plan.depth[group] if plan.tree_number[group * GROUP + tree] >= 0 else 0):
+                if not _descend(plan.nodes, layout, keys + first * n_words, plan.row_keys.masks_at, n_words, at):
+                    break
+            for row in range(GROUP):
+                ends[(first + row) * GROUP + tree] = at[row]
+
+
+@inline
 def _walk_groups(
     plan: Walk, layout: int, groups: tuple[int, int], keys: Any, n_rows: int, form: int, sums: Any, leaves: Any
 ) -> None:
-    at = local_integers(GROUP)
+    at, ends = local_integers(GROUP), local_integers(_BLOCK_WALKS)
     for group in range(groups[0], groups[1]):
+        is_by_tree = n_rows >= 2 * GROUP and plan.tree_number[group * GROUP + _FEW_TREES] < 0
+        if is_by_tree:
+            _walk_by_tree(plan, layout, group, keys, n_rows, ends)
         for row in range(n_rows):
             row_keys = keys + row * plan.row_keys.n_words
             for tree in range(GROUP):
-                at[tree] = plan.roots[group * GROUP + tree]
-            for _ in range(plan.depth[group]):
-                if not _descend(plan.nodes, layout, row_keys, row_keys + plan.row_keys.masks_at, at):
+                at[tree] = ends[row * GROUP + tree] if is_by_tree else plan.roots[group * GROUP + tree]
+            for _ in range(0 if is_by_tree else plan.depth[group]):
+                if not _descend(plan.nodes, layout, row_keys, plan.row_keys.masks_at, as_int(0), at):
                     break
             if form == LEAVES:
                 _record_leaves(plan.nodes, layout, at, plan.tree_number + group * GROUP, leaves + row * plan.n_trees)
