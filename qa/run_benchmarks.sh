@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Usage: qa/run_benchmarks.sh [engine] [sweep] [compilers] [scaling] [server] [many_models]
+# Usage: qa/run_benchmarks.sh [engine] [sweep] [compilers] [choices] [scaling] [server] [many_models]
 #
 # Installs the peers, trains the models and runs the named benchmarks, or all. Run nothing else meanwhile.
 # The tables (results.md), the chart (speed.svg) and the raw figures go to a new folder in qa/logs.
 #
 # To measure AVX2 on a processor with AVX-512:
-#   NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi2 qa/run_benchmarks.sh engine
+#   NUMBA_CPU_FEATURES=+avx2 qa/run_benchmarks.sh engine
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -13,9 +13,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
 show_help_if_asked "$@"
 cd "$ROOT"
 
-(($#)) || set -- engine sweep compilers scaling server many_models
+(($#)) || set -- engine sweep compilers choices scaling server many_models
 for part in "$@"; do
-  [[ $part =~ ^(engine|sweep|compilers|scaling|server|many_models)$ ]] || die "unknown benchmark '$part' (see --help)"
+  [[ $part =~ ^(engine|sweep|compilers|choices|scaling|server|many_models)$ ]] || die "unknown benchmark '$part' (see --help)"
 done
 
 start_logs
@@ -36,6 +36,8 @@ for part in "$@"; do
     # lleaves needs the pass manager that llvmlite 0.45 dropped.
     "$UV" pip install --quiet --python .venv-compilers lleaves==1.3.0 tl2cgen==1.0.0 'llvmlite<0.45' 'numba<0.62'
     step "$part" env OMP_NUM_THREADS=1 .venv-compilers/bin/python -m qa.benchmarks.compilers "$results/$part.json"
+  elif [[ $part == choices ]]; then
+    step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m qa.benchmarks.choices
   else
     step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part" "$results/$part.json"
   fi

@@ -97,7 +97,7 @@ def report_kernels(cases, times):
         costs = Costs(ensemble, 1)
         chosen = "sliced" if costs.choose(size)[0] else "abreast" if costs.goes_abreast else "walk"
         best = min(("walk", "abreast", "sliced"), key=lambda kernel: times.get((name, kernel, size), np.inf))
-        losses[f"{name}, {size} rows: {chosen}, not {best}"] = times[name, chosen, size] / times[name, best, size]
+        losses[f"{name}, {size} rows: {chosen} for {best}"] = times[name, chosen, size] / times[name, best, size]
     print(f"{TARGET.name}: {len(losses)} choices take {geometric_mean(losses.values()):.3f} times as long as the best")
     for case in sorted(losses, key=losses.get, reverse=True)[:5]:
         print(f"  {losses[case]:.2f}  {case}")

@@ -72,9 +72,13 @@ def sweep_sections(cells):
     summary = (
         f"{len(cells):,} calls. Geometric mean {geometric_mean(ratios):.1f}x; {sum(r < 1 for r in ratios)} slower."
     )
+    yield f"## The sweep, beside the training library\n\n{summary}"
+    for key in ("shape", "holder", "method"):
+        groups = {name: [ratio(c) for c in cells if c[key] == name] for name in dict.fromkeys(c[key] for c in cells)}
+        rows = ([name, f"{geometric_mean(found):.0f}x", f"{min(found):.1f}x"] for name, found in groups.items())
+        yield table([key, "mean", "worst"], rows)
     keys, weakest = ("library", "shape", "holder", "method", "rows"), sorted(cells, key=ratio)[:30]
-    rows = ([*map(cell.get, keys), f"{ratio(cell):.1f}x"] for cell in weakest)
-    yield f"## The weakest calls, beside the training library\n\n{summary}\n\n{table([*keys, 'ratio'], rows)}"
+    yield table([*keys, "ratio"], ([*map(cell.get, keys), f"{ratio(cell):.1f}x"] for cell in weakest))
 
 
 def scaling_sections(results):
