@@ -1,6 +1,7 @@
 import ctypes
 import mmap
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filbert.engines.cpu import CpuEngine
+from filbert.engines.cpu.keys import set_edges
 from filbert.engines.cpu.response.plan import LEAVES, float32_suffices
 from filbert.engines.cpu.simd.shapes import MOST_ENTRIES
 from filbert.engines.cpu.sliced.grouping import MOST_LEAVES, group_trees
@@ -118,6 +120,14 @@ def test_splits_that_share_no_conditions_are_sliced_in_parts(leaf_width, dtype):
     ensemble = random_ensemble(0, n_trees=70, n_leaves=(1, 700), max_depth=30, **options)
     assert len(group_trees(ensemble, True).part_start) > 3
     check_kernel("sliced", ensemble, dtype, (9, 577))
+
+
+def test_category_sets_are_read_once_for_all_parts(monkeypatch):
+    ensemble = random_ensemble(0, n_trees=50, n_leaves=(600, 600), n_categorical=1, n_thresholds=10_000)
+    monkeypatch.setattr("filbert.engines.cpu.conditions.plan.set_edges", counted := Mock(wraps=set_edges))
+    KERNELS["sliced"](ensemble, np.dtype(np.float32))
+    assert len(group_trees(ensemble, True).part_start) > 3
+    assert counted.call_count == 1
 
 
 def test_the_largest_tree_that_is_sliced():

@@ -83,7 +83,7 @@ def test_many_sets_of_many_categories(n_categories, dtype):
     chosen = np.where(nodes.category_set < 0, -1, rng.integers(lowest, n_sets)).astype(np.int32)
     category_sets = CategorySets(starts_of(list(map(len, sets))), np.concatenate(sets).astype(np.int32))
     ensemble = replace(ensemble, nodes=replace(nodes, category_set=chosen), category_sets=category_sets)
-    plan = plan_conditions(ensemble, np.dtype(dtype), np.flatnonzero(ensemble.nodes.column >= 0))[0]
+    [(plan, _)] = plan_conditions(ensemble, np.dtype(dtype), [np.flatnonzero(ensemble.nodes.column >= 0)])
     assert plan.tabled.n_columns == 2
     assert plan.n_listed_sets
     for kernel in KERNELS:

@@ -50,8 +50,9 @@ def in_kernels(monkeypatch):
             return run(*arguments)
         running.add(threading.get_ident())
         try:
-            run(*arguments)
+            result = run(*arguments)
             time.sleep(0.001)
+            return result
         finally:
             running.remove(threading.get_ident())
 
@@ -233,7 +234,7 @@ def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method,
     run = getattr(filbert.load(trained("xgb_binary").source, "cpu", threads=1), method)
     whole, sizes, kernel = run(ROWS), [], program.Program.run
     monkeypatch.setattr(costs, "WORK_BETWEEN_SIGNALS", 1)
-    monkeypatch.setattr(program.Program, "run", lambda *given: (sizes.append(len(given[1])), kernel(*given)))
+    monkeypatch.setattr(program.Program, "run", lambda *given: sizes.append(len(given[1])) or kernel(*given))
     np.testing.assert_array_equal(run(ROWS), whole)
     assert sum(sizes) == len(ROWS) and max(sizes) <= 512
 

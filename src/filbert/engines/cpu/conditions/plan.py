@@ -1,5 +1,6 @@
 """Finds a forest's distinct conditions, and packs them as cut lists."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, SETS
 from filbert.engines.cpu.keys import (
     LAST_KEY32,
     LAST_KEY64,
+    Cells,
     distinct,
     plan_cells,
     set_edges,
@@ -22,6 +24,8 @@ TABLED_SET_EDGES = 10
 """A tabled set takes as long as a listed one with this many edges."""
 _TABLE_BITS_AN_EDGE = 256
 """Keeps tables in proportion to the model, where a column has very many categories."""
+
+_Edges = tuple[Offsets, NDArray[np.int64]]
 
 
 class _Cuts(NamedTuple):
@@ -41,13 +45,21 @@ class _Tables(NamedTuple):
     low_tables: NDArray[np.uint8]
 
 
-def plan_conditions(ensemble: Ensemble, dtype: np.dtype[Any], inner: Offsets) -> tuple[Conditions, Offsets]:
-    """The plan for some inner nodes, and for each of them the condition that sends a row right."""
-    cells, nodes = plan_cells(ensemble, dtype), ensemble.nodes
+def plan_conditions(
+    ensemble: Ensemble, dtype: np.dtype[Any], parts: Iterable[Offsets]
+) -> list[tuple[Conditions, Offsets]]:
+    """For each list of inner nodes: its plan, and for each node the condition that sends a row right."""
+    cells = plan_cells(ensemble, dtype)
+    edges = set_edges(ensemble, cells.wide_keys)
+    return [_plan_part(ensemble, cells, edges, inner) for inner in parts]
+
+
+def _plan_part(ensemble: Ensemble, cells: Cells, edges: _Edges, inner: Offsets) -> tuple[Conditions, Offsets]:
+    nodes = ensemble.nodes
     by_category = nodes.category_set[inner] >= 0
     numeric, categorical = inner[~by_category], inner[by_category]
 
-    edge_cuts, edge_set, n_sets, set_of_split = _sets_as_cuts(ensemble, categorical, cells.wide_keys)
+    edge_cuts, edge_set, n_sets, set_of_split = _sets_as_cuts(ensemble, edges, categorical, cells.wide_keys)
     cuts, cut_of_split, cut_of_edge = _merge_cuts(_threshold_cuts(ensemble, numeric, cells.wide_keys), edge_cuts)
     condition = np.empty(len(inner), np.int64)
     condition[~by_category] = cut_of_split
@@ -86,13 +98,14 @@ def _threshold_cuts(ensemble: Ensemble, splits: Offsets, wide: bool) -> _Cuts:
     return _Cuts(nodes.column[splits], threshold_keys(nodes.threshold[splits], wide), nodes.missing_right[splits])
 
 
-def _sets_as_cuts(ensemble: Ensemble, splits: Offsets, wide: bool) -> tuple[_Cuts, Offsets, int, Offsets]:
+def _sets_as_cuts(
+    ensemble: Ensemble, edges: _Edges, splits: Offsets, wide: bool
+) -> tuple[_Cuts, Offsets, int, Offsets]:
     """For the splits' distinct set conditions: a cut per edge, each edge's set, how many sets, each split's set."""
-    nodes = ensemble.nodes
-    set_start, edge_keys = set_edges(ensemble, wide)
+    nodes, (set_start, edge_keys) = ensemble.nodes, edges
     category_set = nodes.category_set[splits]
     # Sets of like length follow each other, so the loop over their edges predicts well.
-    n_edges = np.diff(set_start)[category_set]
+    n_edges = set_start[category_set + 1] - set_start[category_set]
     sample, set_of_split = distinct(n_edges, nodes.missing_right[splits], nodes.column[splits], category_set)
     split_of_set = splits[sample]
     n_sets = len(split_of_set)

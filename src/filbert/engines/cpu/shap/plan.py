@@ -29,7 +29,7 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     nodes, trees, paths = ensemble.nodes, ensemble.trees, trace_paths(ensemble)
     order = np.argsort(trees.output, kind="stable")
     inner = np.flatnonzero(nodes.column >= 0)
-    conditions_plan, condition = plan_conditions(ensemble, dtype, inner)
+    [(conditions_plan, condition)] = plan_conditions(ensemble, dtype, [inner])
     tree_place = np.argsort(order)[ensemble.node_trees()[inner]]
     # Breadth first order already has parents first among the splits that share a first leaf.
     preorder = np.lexsort((leaf_ranges(ensemble)[0][inner], tree_place))

@@ -1,6 +1,6 @@
 """Packs an Ensemble for the bit-sliced kernel."""
 
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -85,13 +85,14 @@ def _pack_trees(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping) ->
 
     low, condition = np.zeros(turn_start[-1], np.int32), np.full(turn_start[-1], sliced.NEVER, np.int32)
     low[turn], condition[turn_start[:-1][~is_symmetric]] = first_leaf[splits], sliced.ALWAYS
-    parts = []
-    for first, end in pairwise(np.searchsorted(tree, grouping.bundle_start[grouping.part_start])):
-        part, condition[turn[first:end]] = plan_conditions(ensemble, dtype, splits[first:end])
-        parts.append(part)
+    spans = list(starmap(slice, pairwise(np.searchsorted(tree, grouping.bundle_start[grouping.part_start]))))
+    parts = plan_conditions(ensemble, dtype, (splits[span] for span in spans))
+    for span, (_, own_conditions) in zip(spans, parts, strict=True):
+        condition[turn[span]] = own_conditions
     leaf_start = starts_of(n_leaves)
     leaf = _leaves_left_to_right(ensemble, order, leaf_start, first_leaf)
-    return parts, sliced.Trees(ensemble.n_trees, order, turn_start, 8 * low, 8 * condition, leaf_start, leaf)
+    trees = sliced.Trees(ensemble.n_trees, order, turn_start, 8 * low, 8 * condition, leaf_start, leaf)
+    return [part for part, _ in parts], trees
 
 
 def _largest_in_bundle(grouping: Grouping, sizes: Offsets) -> Offsets:

@@ -32,6 +32,8 @@ CELLS_WORK = 800.0
 """What the walk pays for the cells of a long row, of 200. So a few hundred columns, which may be full, are spread."""
 CACHED_BYTES, WALKED_BYTES = 1 << 20, 1 << 22
 """Of a block. Reading one drives the walk's nodes out of the cache, so that is done less often."""
+SEARCHED_CELLS = 10
+"""Searching for a row's start takes as long as copying so many of its cells."""
 _MALFORMED = "the rows are a damaged sparse matrix: its indices or index pointers are out of range"
 
 
@@ -47,7 +49,8 @@ class _Rows(NamedTuple):
 
 def _by_row(matrix: Any) -> Any:
     """COO cells that are in order already need no copy."""
-    if matrix.format == "coo" and matrix.has_canonical_format and ((rows := matrix.row)[1:] >= rows[:-1]).all():
+    has_long_rows = matrix.format == "coo" and matrix.nnz > SEARCHED_CELLS * matrix.shape[0]
+    if has_long_rows and matrix.has_canonical_format and ((rows := matrix.row)[1:] >= rows[:-1]).all():
         pointers = rows.searchsorted(np.arange(matrix.shape[0] + 1, dtype=rows.dtype))
         if pointers[-1] - pointers[0] == len(rows):
             return _Rows(matrix.shape, pointers, matrix.col, matrix.data, matrix.tocsr)

@@ -189,7 +189,7 @@ def plan_row_keys(
         masks_at=masks_at,
         n_words=2 * masks_at if column_edges else masks_at,
         n_categorical=len(column_edges),
-        categorical=np.flatnonzero(ensemble.columns.categorical),
+        categorical=[ensemble.nodes.column[column.splits[0]] for column in columns],
         edge_start=np.cumsum([0, *map(len, column_edges)]),
         edges=_unsigned(np.concatenate([np.empty(0, np.int64), *column_edges]), cells),
         ranks_as_masks=ranks_as_masks,
