@@ -231,7 +231,9 @@ def test_helpers_never_outnumber_the_cores(helpers):
 
 @pytest.mark.parametrize("method", ["predict_value", "shap_values", "shap_interaction_values"])
 def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method, monkeypatch):
-    run = getattr(filbert.load(trained("xgb_binary").source, "cpu", threads=1), method)
+    def run(rows):
+        return getattr(filbert.load(trained("xgb_binary").source, "cpu", threads=1), method)(rows)
+
     whole, sizes, kernel = run(ROWS), [], program.Program.run
     monkeypatch.setattr(costs, "WORK_BETWEEN_SIGNALS", 1)
     monkeypatch.setattr(program.Program, "run", lambda *given: sizes.append(len(given[1])) or kernel(*given))
