@@ -30,7 +30,9 @@ step_aside lint lint
 step_aside types mypy
 step kernels "$PYTHON" -c 'from filbert.engines.cpu import precompile; precompile()'
 step models qa/generate_example_models.sh
-step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --durations 10
+# Reordered, the files with the fewest tests would come last, and those take longest.
+step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder \
+  --durations 10
 step e2e pytest qa/L0_e2e -q -ra --durations 5
 step isolated-configs pytest qa/L0_e2e/test_configs.py -q -ra --isolate
 step sanitized pytest qa/L0_e2e -q -ra --sanitize

@@ -36,6 +36,11 @@ def run_other_target(*args, **environment):
     ],
 )
 def test_other_processors_kernels_are_exact_and_assemble(name, instructions):
+    """What this processor can run needs no emulating."""
+    isa = getattr(target, name)
+    if isa in target.OWN_SETS and set(isa.features) <= set(target.TARGET.features):
+        assert run_other_target(NUMBA_CPU_FEATURES=f"+{isa.signs[0]}" if isa.signs else "").strip() == isa.name
+        return
     assembly = run_other_target(name)
     for instruction in instructions:
         assert re.search(instruction, assembly)
