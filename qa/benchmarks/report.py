@@ -72,7 +72,7 @@ def sweep_sections(cells):
     summary = (
         f"{len(cells):,} calls. Geometric mean {geometric_mean(ratios):.1f}x; {sum(r < 1 for r in ratios)} slower."
     )
-    yield f"## The sweep, beside the training library\n\n{summary}"
+    yield f"## The sweep, beside the training library\n\n{summary}\n"
     for key in ("shape", "holder", "method"):
         groups = {name: [ratio(c) for c in cells if c[key] == name] for name in dict.fromkeys(c[key] for c in cells)}
         rows = ([name, f"{geometric_mean(found):.0f}x", f"{min(found):.1f}x"] for name, found in groups.items())
