@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filbert.engines.cpu import work
+from filbert.engines.cpu.plans import round_up
 from filbert.engines.cpu.prices import PRICES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.target import TARGET
@@ -84,7 +85,7 @@ class Costs:
     def _sliced_time(self, n_rows: int) -> float:
         blocks, rest = divmod(n_rows, BROAD_ROWS)
         last_block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
-        return blocks * self._broad_block + last_block + (n_rows + -n_rows % LANES) * self._sliced_row
+        return blocks * self._broad_block + last_block + round_up(n_rows, LANES) * self._sliced_row
 
     def _threads_for(self, work: float, n_blocks: int) -> int:
         return max(1, min(self._threads, n_blocks, int(work // WORK_PER_THREAD)))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
 CACHE_LINE = 64
+
+Counts = TypeVar("Counts", int, NDArray[Any])
 
 # An array in a plan; inside a kernel, a pointer to its first element.
 Bytes = Annotated[Any, np.uint8]
@@ -48,7 +50,7 @@ def aligned_zeros(size: int, dtype: Any = np.uint8) -> NDArray[Any]:
     return raw[skip : skip + n_bytes].view(dtype)
 
 
-def round_up(n: int, multiple: int) -> int:
+def round_up(n: Counts, multiple: int) -> Counts:
     return -(-n // multiple) * multiple
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from filbert.engines.cpu.abreast import plan as abreast
 from filbert.engines.cpu.conditions.layout import MOST_CUTS
 from filbert.engines.cpu.conditions.plan import TABLED_SET_EDGES
-from filbert.engines.cpu.plans import CACHE_LINE
+from filbert.engines.cpu.plans import CACHE_LINE, round_up
 from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, padded_width
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES, SPAN, WORD_SPAN
 from filbert.engines.cpu.sliced import grouping
@@ -117,7 +117,7 @@ def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[Sliced, Block] 
         other_trees=int((~is_small).sum()),
     )
     n_edges = np.minimum(2 * np.diff(ensemble.category_sets.start), TABLED_SET_EDGES).sum()
-    return row, Block(1, ensemble.n_trees, (n_turns + -n_turns % 8).sum(), n_conditions, n_edges)
+    return row, Block(1, ensemble.n_trees, round_up(n_turns, 8).sum(), n_conditions, n_edges)
 
 
 def _longest_walks(ensemble: Ensemble) -> Doubles:

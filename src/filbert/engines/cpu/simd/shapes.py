@@ -9,6 +9,7 @@ from filbert.engines.cpu.simd.target import TARGET
 
 NARROW_ROWS, BROAD_ROWS = 64, 512
 """The rows in a bitmap."""
+BITMAP_BYTES = BROAD_ROWS // 8
 
 LANES, SPAN = TARGET.lanes, TARGET.span
 CHUNK_BYTES = 4 * SPAN

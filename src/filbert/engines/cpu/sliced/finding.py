@@ -18,12 +18,10 @@ import numpy as np
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
+from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
 from filbert.engines.cpu.simd.vectors import load_like, splat, store
 from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, Trees
-
-_BITMAP_BYTES = BROAD_ROWS // 8
 
 
 @inline
@@ -56,13 +54,13 @@ def _pass_turn(trees: Trees, turn: int, met: Any, passed: Any, own: Any, none: A
 def _pass_eight(trees: Trees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
     return (
         _pass_turn(trees, turn, met, passed, own, none),
-        _pass_turn(trees, turn + 1, met, passed, own + _BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 2, met, passed, own + 2 * _BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 3, met, passed, own + 3 * _BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 4, met, passed, own + 4 * _BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 5, met, passed, own + 5 * _BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 6, met, passed, own + 6 * _BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 7, met, passed, own + 7 * _BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 1, met, passed, own + BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 2, met, passed, own + 2 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 3, met, passed, own + 3 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 4, met, passed, own + 4 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 5, met, passed, own + 5 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 6, met, passed, own + 6 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 7, met, passed, own + 7 * BITMAP_BYTES, none),
     )
 
 
@@ -76,14 +74,14 @@ def _with_bit(bit: Any, rows: Any, number: int) -> Any:
 def _leaf_bits(trees: Trees, first: int, n_leaves: int, met: Any, passed: Any, high_bits: Any, is_narrow: bool) -> Any:
     """The low eight; any higher go to `high_bits`. A narrow block has filled `passed` already."""
     none = splat(np.uint64, BUNDLE, 0)
-    low, middle, bit6, bit7, eights = (none, none, none), (none, none, none), none, none, high_bits + 8 * _BITMAP_BYTES
+    low, middle, bit6, bit7, eights = (none, none, none), (none, none, none), none, none, high_bits + 8 * BITMAP_BYTES
     for page in range((n_leaves + 63) >> 6):
         n_eights = min(8, (n_leaves - 64 * page + 7) >> 3)
         for i in range(8):
             put(eights, i, none)
         for i in range(n_eights):
             leaf = 64 * page + 8 * i
-            own = passed + leaf * _BITMAP_BYTES
+            own = passed + leaf * BITMAP_BYTES
             eight = get_eight(own, none) if is_narrow else _pass_eight(trees, first + leaf, met, passed, own, none)
             low, in_any = _last_of_eight(low, eight)
             put(eights, i, in_any)
@@ -110,14 +108,14 @@ def _put_bytes(out: Any, bits: Any, is_narrow: bool) -> None:
     if is_narrow:
         rows = transpose_lanes(rows)
     for i in range(8):
-        store(out + i * (BROAD_ROWS if is_narrow else _BITMAP_BYTES), rows[i])
+        store(out + i * (BROAD_ROWS if is_narrow else BITMAP_BYTES), rows[i])
 
 
 @inline
 def _find(
     trees: Trees, first: int, n_leaves: int, met: Any, passed: Any, out: Any, two_bytes: bool, is_narrow: bool
 ) -> None:
-    none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * _BITMAP_BYTES
+    none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
     for bit in range(8 if two_bytes else 0):
         put(high_bits, bit, none)
     _put_bytes(out, _leaf_bits(trees, first, n_leaves, met, passed, high_bits, is_narrow), is_narrow)

@@ -14,7 +14,7 @@ from filbert.model.ensemble import Bools, Ensemble, Offsets
 MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
 
 _MOST_SHUFFLED_LEAVES = {target.AVX512_VBMI: 256, target.NEON: 128, target.PORTABLE: 0}.get(target.TARGET, 80)
-"""Past these, plain loads are faster."""
+"""Past these, plain loads are expected to be faster."""
 _CACHED_CONDITIONS = 6144
 """Their bitmaps take 384 KiB."""
 _CONDITIONS_A_COLUMN = 64

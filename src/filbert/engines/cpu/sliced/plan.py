@@ -10,15 +10,13 @@ from filbert.engines.cpu.conditions.layout import SPARE_BITMAPS, TILE_BYTES, Con
 from filbert.engines.cpu.conditions.plan import plan_conditions
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.plans import PackedPlan, carve, round_up
 from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
+from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
 from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.cpu.sliced.grouping import Grouping, group_trees
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
-
-_BITMAP_BYTES = BROAD_ROWS // 8
 
 
 def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
@@ -29,10 +27,10 @@ def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
     _, ranks_at, _, met_at, _, passed_at, indexes_at, sums_at, scratch_bytes = carve(
         TILE_BYTES,
         BROAD_ROWS * max((part.n_cut_lists for part in parts), default=0),
-        _BITMAP_BYTES * -sliced.ALWAYS,
-        _BITMAP_BYTES * (max((part.cut_start[-1] + part.n_sets for part in parts), default=0) + SPARE_BITMAPS),
-        _BITMAP_BYTES * sliced.ENCODER_BITMAPS,
-        _BITMAP_BYTES * np.diff(trees.turn_start).max(initial=0),
+        BITMAP_BYTES * -sliced.ALWAYS,
+        BITMAP_BYTES * (max((part.cut_start[-1] + part.n_sets for part in parts), default=0) + SPARE_BITMAPS),
+        BITMAP_BYTES * sliced.ENCODER_BITMAPS,
+        BITMAP_BYTES * np.diff(trees.turn_start).max(initial=0),
         4 * sliced.BUNDLE * BROAD_ROWS,
         8 * (BROAD_ROWS + SUM_LANES) * max(response.n_outputs, response.row_step),
     )
@@ -73,7 +71,7 @@ def _pack_trees(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping) ->
         leaf_ranges(ensemble)[0],
     )
     n_turns = _largest_in_bundle(grouping, np.where(is_symmetric, depth.clip(1), n_leaves))
-    turn_start = starts_of(n_turns + -n_turns % 8)
+    turn_start = starts_of(round_up(n_turns, 8))
 
     splits = ragged_take(ensemble.trees.start, order)[1]
     splits, tree = splits[nodes.column[splits] >= 0], np.repeat(np.arange(len(order), dtype=np.int32), n_leaves - 1)
@@ -117,7 +115,7 @@ def _pack_bundles(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping, 
     members = np.minimum(first_trees[:, None] + np.arange(sliced.BUNDLE), trees.n_trees)
     most_leaves = _largest_in_bundle(grouping, np.diff(trees.leaf_start))
     permuted = np.maximum(WORD_SPAN, 1 << np.frexp(most_leaves - 1)[1]) * (grouping.method == sliced.BY_PERMUTE)
-    shuffled = (most_leaves + -most_leaves % SPAN) * (grouping.method == sliced.BY_SHUFFLE)
+    shuffled = round_up(most_leaves, SPAN) * (grouping.method == sliced.BY_SHUFFLE)
     word_start, words = _word_tables(values[:, 0], trees.leaf_start, permuted, leaves.in_float32)
     plane_start, planes = _plane_tables(values[:, 0], trees.leaf_start, shuffled)
     return sliced.Bundles(
