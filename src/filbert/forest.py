@@ -35,6 +35,8 @@ class Forest(AsEstimator):
         # Worked out once, since a call with one row takes only microseconds.
         self._scores = self._answering.scores
         self._run, self._labels = self._answering.labelling()
+        if answers.threshold is not None and answers.is_classifier:
+            self._run = self._labels_by_threshold
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output
 
@@ -166,6 +168,14 @@ class Forest(AsEstimator):
         """A `shap.Explanation`, for that package's plots."""
         rows = self._on_host(X)
         return explanation(self.model, rows, self.shap_values(rows, base_margin=base_margin))
+
+    def _labels_by_threshold(self, X: Any, base_margin: Any, _: Any) -> Array:
+        labels = self.model.answers.labels_of(self._on_host(self.predict_class_index(X, base_margin=base_margin)))
+        return (
+            device_of(self._runner.engine).to_device(labels)
+            if is_on_device(X) and labels.dtype.kind in "biuf"
+            else labels
+        )
 
     def _on_host(self, array: Any) -> Any:
         if not is_on_device(array):

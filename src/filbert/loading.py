@@ -18,6 +18,7 @@ def load(
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
     pickle: bool = False,
+    sample: Any = None,
 ) -> Forest:
     """Load a file, folder or archive, a `treelite.Model`, or a fitted booster, estimator, pipeline or wrapper.
 
@@ -28,7 +29,10 @@ def load(
     missing_value: a value that means missing, as NaN always does.
     unseen: whether a category that training never saw is an "error" or "missing"; by default, as the library has it.
     pickle: also open pickle and joblib files, alone or in a folder or archive. That runs the code in them.
+    sample: rows as training saw them. They give each column's dtype, and the model is checked on them.
     """
     source = open_source(source, pickle=pickle)
-    model = read_model(source, iteration_limit=iteration_limit, missing_value=missing_value, unseen=unseen)
+    model = read_model(
+        source, iteration_limit=iteration_limit, missing_value=missing_value, unseen=unseen, sample=sample
+    )
     return Forest(model, engine, threads, device)

@@ -71,6 +71,8 @@ class Answers:
     """What makes the values and classes from those of the Model's members."""
     margin_terms: "tuple[Term, ...] | None" = ()
     """How a wrapper's margins are made from its members'. None if it has no margin."""
+    threshold: float | None = None
+    """The config's, for a model that was read from a Triton repository. It takes the place of `decision`."""
 
     @property
     def come_from_the_ensemble(self) -> bool:
@@ -108,7 +110,7 @@ class Answers:
 
     def decision_for(self, threshold: float | None) -> Decision:
         """The model's own rule, unless a threshold is given and the model has two classes to put it between."""
-        if threshold is None:
+        if threshold is None and (threshold := self.threshold) is None:
             return self.decision
         if not isinstance(threshold, Real) or math.isnan(threshold):
             raise ConfigError(f"threshold is {threshold!r}; expected a number")

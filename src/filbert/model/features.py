@@ -62,6 +62,8 @@ class Features:
     """The caller's rule for categories that training never saw, in place of the library's own."""
     least_width: int = 0
     """Makes the members of a wrapper cut their rows into the same blocks."""
+    dtypes: tuple[np.dtype[Any] | None, ...] | None = None
+    """Each input's dtype in training, or None where that is unknown."""
 
     @property
     def n_features(self) -> int:

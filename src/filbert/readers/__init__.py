@@ -37,9 +37,14 @@ def read_model(
     iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
+    sample: Any = None,
+    as_booster: bool = False,
 ) -> Model:
-    """The Model in a file or a fitted object. Content decides the format; `model_type` must name the same library."""
-    return _read(source, model_type, iteration_limit, missing_value, unseen)[1]
+    """The Model in a file or a fitted object. Content decides the format; `model_type` must name the same library.
+
+    With `as_booster`, a file that an estimator saved is read as FIL and a bare Booster read it.
+    """
+    return _read(source, model_type, iteration_limit, missing_value, unseen, sample, as_booster)[1]
 
 
 def export_model(
@@ -49,9 +54,11 @@ def export_model(
     iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
+    sample: Any = None,
+    as_booster: bool = False,
 ) -> Exported:
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
-    saved = marked(_read(source, None, iteration_limit, missing_value, unseen)[0])
+    saved = marked(_read(source, None, iteration_limit, missing_value, unseen, sample, as_booster)[0])
     path = Path(directory) / MODEL_FILES[saved.model_type]
     files = {} if saved.notes.is_empty() else {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)}
     # The model comes last, so whoever finds it finds its sidecar too.
@@ -71,14 +78,17 @@ def _read(
     iteration_limit: IterationLimit | None,
     missing_value: float | None,
     unseen: UnseenOption | None,
+    sample: Any,
+    as_booster: bool,
 ) -> tuple[Saved, Model]:
     with naming_faults(source) as name:
         saved = wrappers.capture(source, capture)
         check_whole(saved)
         check_model_type(model_type, saved.model_type)
         notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
-        saved = Saved(saved.model_type, saved.data, notes)
-        return saved, _model(saved, name)
+        saved = Saved(saved.model_type, saved.data, replace(notes, as_booster=True) if as_booster else notes)
+        model = _model(saved, name)
+        return saved, replace(model, answers=replace(model.answers, threshold=saved.notes.threshold))
 
 
 def _model(saved: Saved, name: str) -> Model:

@@ -42,12 +42,14 @@ class Draft:
     """Whether a frame must have the features that no split reads."""
     trained_missing_value: float | None = None
     """The estimator's value for missing, which a file may record but which its Booster does not apply."""
+    saved_by_estimator: bool = False
+    """Whether it then answers as that does: up to its best iteration, and with its value for missing."""
     input_thresholds: Mapping[int, Doubles] | None = None
     """With a derivation: for each input that is a number, every `t` of a test `x >= t` that the answer can turn on."""
 
 
 def finish(draft: Draft, saved: Saved, name: str) -> Model:
-    notes = saved.notes
+    notes = _as_estimator(draft, saved.notes)
     draft = _behind_steps(draft, notes)
     require(
         notes.categories is not None or not draft.needs_categories,
@@ -69,6 +71,15 @@ def finish(draft: Draft, saved: Saved, name: str) -> Model:
     _check_answers(answers)
     _check_features(features)
     return Model(features, ensemble, answers, notes.library or draft.library, saved.model_type, n_rounds, best_rounds)
+
+
+def _as_estimator(draft: Draft, notes: Notes) -> Notes:
+    """The caller's options still come first. Behind steps, the Notes already hold all that the estimator knew."""
+    if not draft.saved_by_estimator or notes.as_booster or notes.steps is not None:
+        return notes
+    if notes.iteration_limit is None and draft.best_rounds is not None:
+        notes = replace(notes, iteration_limit="best")
+    return replace(notes, missing_value=draft.trained_missing_value) if notes.missing_value is None else notes
 
 
 def _behind_steps(draft: Draft, notes: Notes) -> Draft:

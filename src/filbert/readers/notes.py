@@ -33,6 +33,10 @@ class Notes:
     iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
     unseen: UnseenOption | None = None
+    as_booster: bool | None = None
+    """Whether to pass over what the file records of the estimator that saved it."""
+    threshold: float | None = None
+    """Of a Triton config, and so never stored."""
     steps: Steps | None = None
     """Of a pipeline. The names and the missing value are then those of its own inputs."""
     wrapper: Part | None = None

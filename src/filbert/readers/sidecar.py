@@ -47,7 +47,7 @@ def encode(notes: Notes, model_data: bytes) -> bytes:
 
 
 def encode_notes(notes: Notes) -> dict[str, Any]:
-    given = {name: value for name, value in vars(notes).items() if value is not None}
+    given = {name: value for name, value in vars(notes).items() if value is not None and name != "threshold"}
     return {name: _ENCODERS[name](value) if name in _ENCODERS else value for name, value in given.items()}
 
 
@@ -127,6 +127,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     ),
     "isolation": lambda stored: Isolation(typed(stored["usual_depth"], float), typed(stored["offset"], float)),
     "answers_margins": lambda stored: typed(stored, bool),
+    "as_booster": lambda stored: typed(stored, bool),
     "wrapper": decode_wrapper,
     "members": lambda stored: decode_members(stored, decode_notes),
     "best_rounds": lambda stored: typed(stored, int),
