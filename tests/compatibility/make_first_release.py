@@ -20,9 +20,9 @@ import pandas as pd
 
 import filbert
 from filbert.cli import main
+from qa.support.releases import FIRST
 from tests.compatibility import surface
 
-RECORD = Path(__file__).parents[1] / "data" / "first_release"
 EVERY_TENSOR = ("--shap", "--margin", "--leaf", "--per-tree", "--label", "--base-margin")
 COLOURS = ["blue", "green", "rouge é"]
 PARAMETER_TEXTS = {
@@ -72,7 +72,7 @@ def store(name, estimator, rows, flags):
 
     with TemporaryDirectory() as scratch:
         (file := Path(scratch) / "estimator.pkl").write_bytes(pickle.dumps(estimator))
-        assert main(["add", str(file), str(RECORD / "repository"), "--pickle", "--name", name, *flags]) == 0
+        assert main(["add", str(file), str(FIRST / "repository"), "--pickle", "--name", name, *flags]) == 0
     rows = rows.head(8)
     methods = ["predict", "predict_proba", "score_samples", "decision_function"][: 4 if name == "isolation" else 2]
     facts = {
@@ -80,28 +80,17 @@ def store(name, estimator, rows, flags):
         "categories": {"colour": COLOURS} if "colour" in rows else {},
         "classes": estimator.classes_.tolist() if hasattr(estimator, "classes_") else None,
         "answers": {each: getattr(estimator, each)(rows).tolist() for each in methods if hasattr(estimator, each)},
-        "config": read_config(RECORD / "repository" / name),
+        "config": read_config(FIRST / "repository" / name),
     }
     facts["rows"] = {column: list(cells.values()) for column, cells in facts["rows"].items()}
-    write(RECORD / "answers" / f"{name}.json", facts)
+    write(FIRST / "answers" / f"{name}.json", facts)
 
 
 def describe():
     from filbert.backend import parameters, tensors
 
-    def meaning(name, text):
-        read = parameters.read_parameters({"parameters": {name: {"string_value": text}}})
-        return getattr(read, "is_classifier" if name == "output_class" else name)
-
     assert PARAMETER_TEXTS.keys() == parameters._PARSERS.keys()
-    errors = [getattr(filbert, name) for name in filbert.__all__ if name.endswith("Error")]
-    return {
-        "names": filbert.__all__,
-        "error_bases": {error.__name__: [base.__name__ for base in error.__bases__] for error in errors},
-        "signatures": surface.signatures(),
-        "properties": surface.properties(),
-        "commands": surface.commands(),
-        "parameters": {name: {text: meaning(name, text) for text in texts} for name, texts in PARAMETER_TEXTS.items()},
+    return surface.describe(PARAMETER_TEXTS) | {
         "ignored_parameters": parameters.IGNORED,
         "inputs": [tensors.INPUT, tensors.BASE_MARGIN],
         "outputs": [tensors.OUTPUT, *tensors.EXTRA_OUTPUTS],
@@ -119,7 +108,7 @@ def write(path, document):
 
 if __name__ == "__main__":
     assert not Path(filbert.__file__).is_relative_to(Path(__file__).parents[2]), "this is today's filbert"
-    write(RECORD / "surface.json", describe())
+    write(FIRST / "surface.json", describe())
     for name, model in models().items():
-        if not (RECORD / "repository" / name).exists():
+        if not (FIRST / "repository" / name).exists():
             store(name, *model)

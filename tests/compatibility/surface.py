@@ -5,6 +5,7 @@ import inspect
 from importlib import import_module
 
 import filbert
+from filbert.backend.parameters import read_parameters
 from filbert.cli import COMMANDS
 
 
@@ -48,3 +49,20 @@ def arguments(command):
 
 def commands():
     return {name: arguments(name) for name in (module.replace("_", "-") for module in COMMANDS)}
+
+
+def meaning(parameter, text):
+    read = read_parameters({"parameters": {parameter: {"string_value": text}}})
+    return getattr(read, "is_classifier" if parameter == "output_class" else parameter)
+
+
+def describe(parameter_texts):
+    errors = [getattr(filbert, name) for name in filbert.__all__ if name.endswith("Error")]
+    return {
+        "names": filbert.__all__,
+        "error_bases": {error.__name__: [base.__name__ for base in error.__bases__] for error in errors},
+        "signatures": signatures(),
+        "properties": properties(),
+        "commands": commands(),
+        "parameters": {name: {text: meaning(name, text) for text in texts} for name, texts in parameter_texts.items()},
+    }

@@ -1,6 +1,5 @@
 """A repository that the first release stored opens whole, is served, and takes further versions."""
 
-import json
 import shutil
 
 import numpy as np
@@ -13,16 +12,13 @@ from filbert.backend.files import find_model_file
 from filbert.cli import main
 from filbert.repository.checking import Verdict, check_repository
 from filbert.repository.folders import read_config
+from qa.support.releases import FIRST, names_in, recorded
 from tests.backend.fake_triton import Served
-from tests.compatibility.make_first_release import RECORD, models
+from tests.compatibility.make_first_release import models
 
-REPOSITORY = RECORD / "repository"
-NAMES = ["catboost", "forest", "histogram", "isolation", "lightgbm", "xgboost"]
+REPOSITORY = FIRST / "repository"
+NAMES = names_in(FIRST)
 each_model = pytest.mark.parametrize("name", NAMES)
-
-
-def recorded(name):
-    return json.loads((RECORD / "answers" / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def frame(facts):
@@ -40,7 +36,7 @@ def check_close(got, expected, is_float32):
 
 
 def check_whole(version, name):
-    forest, facts = opened(version), recorded(name)
+    forest, facts = opened(version), recorded(FIRST, name)
     assert forest.n_trees == 3
     assert forest.feature_names == tuple(facts["rows"])
     assert (None if forest.classes is None else forest.classes.tolist()) == facts["classes"]
@@ -69,7 +65,7 @@ def test_a_version_keeps_its_labels_names_and_answers(name):
 @pytest.mark.parametrize("name", ["histogram", "lightgbm"])
 def test_a_version_keeps_its_categories(name):
     categories = opened(REPOSITORY / name / "1").model.features.categories
-    assert list(map(list, categories.values)) == list(recorded(name)["categories"].values())
+    assert list(map(list, categories.values)) == list(recorded(FIRST, name)["categories"].values())
 
 
 def test_the_repository_passes_its_check():
@@ -79,7 +75,7 @@ def test_the_repository_passes_its_check():
 
 @each_model
 def test_a_config_is_read_and_served_as_it_was_written(name):
-    facts, served = recorded(name), Served(REPOSITORY / name)
+    facts, served = recorded(FIRST, name), Served(REPOSITORY / name)
     config, answers = facts["config"], facts["answers"]
     assert read_config(REPOSITORY / name) == config
     assert {field: served.config[field] for field in config} == config
