@@ -84,8 +84,8 @@ def leaves_nothing(server):
 
 
 def count_loaded(server):
-    """The versions that are serving, or have yet to finish unloading."""
-    signed_in = len(list(Path(server.triton().environ()[roll_call.FOLDER_VARIABLE]).glob("*.restorable")))
+    """The instances that are serving, or have yet to finish unloading."""
+    signed_in = len(list(Path(server.triton().environ()[roll_call.FOLDER_VARIABLE]).glob("*.serving")))
     return max(signed_in, len(server.workers()))
 
 

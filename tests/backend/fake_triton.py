@@ -135,7 +135,7 @@ class Served:
         sys.modules["triton_python_backend_utils"] = sys.modules[__name__]
         from filbert.backend.model import TritonPythonModel
 
-        config = {"max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
+        config = {"name": folder.name, "max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
         model_dir = str((folder / "1" / config.get("default_model_filename", "model.py")).parent)
         log.clear()
         logger = logging.getLogger("filbert")
@@ -148,7 +148,7 @@ class Served:
                     "model_config": json.dumps(self.config),
                     "model_name": folder.name,
                     "model_version": "1",
-                    "model_instance_name": f"{folder.name}_0",
+                    "model_instance_name": f"{folder.name}_0" + "_0" * ("instance_group" in config),
                     "model_instance_kind": kind,
                     "model_instance_device_id": str(device),
                 }

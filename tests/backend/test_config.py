@@ -8,7 +8,6 @@ from filbert import ConfigError, FilbertError, UnsupportedModelError
 from filbert.backend.config import check_config, complete_config, is_whole
 from filbert.backend.contract import MAX_REQUEST_BYTES
 from filbert.backend.files import find_model_file
-from filbert.backend.instance import count_instances, thread_share
 from filbert.backend.parameters import Parameters, read_parameters
 from filbert.model import Model
 from filbert.readers import read_model
@@ -215,19 +214,3 @@ def test_finding_the_model_file(tmp_path, files, text, parameters, outcome):
     else:
         with pytest.raises(FilbertError, match=outcome):
             find_model_file(config(text, **parameters), tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("groups", "cpu_nthread", "threads"),
-    [
-        ("", -1, 8),
-        ("{count: 2 kind: KIND_CPU}", -1, 4),
-        ("{count: 2 kind: KIND_CPU}, {count: 1 kind: KIND_GPU gpus: [0, 1]}", -1, 2),
-        ("{count: 3 kind: KIND_CPU}", 0, 2),
-        ("{count: 20 kind: KIND_CPU}", -1, 1),
-        ("{count: 2 kind: KIND_CPU}", 3, 3),
-        ("", 64, 8),
-    ],
-)
-def test_instances_share_the_cores(groups, cpu_nthread, threads):
-    assert thread_share(cpu_nthread, count_instances(config(f"instance_group [{groups}]")), cores=8) == threads

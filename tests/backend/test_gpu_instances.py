@@ -9,6 +9,7 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 from filbert import FilbertError
+from filbert.backend.instance_groups import Slot
 from filbert.backend.starting import Version
 from qa.support.models import ROWS, tensors, trained, write_model
 from tests.backend.fake_triton import Request, Served, TritonModelException
@@ -161,10 +162,10 @@ def test_a_config_from_the_load_api_demands_the_card_only_if_it_states_instances
     folder = write_model(tmp_path / "model", "multiclass", "")
     received = {"name": "model", "backend": "fil", "max_batch_size": 0, "instance_group": [{"name": group}]}
     received["instance_group"][0] |= {"kind": "KIND_GPU", "count": 1}
-    version = Version(folder / "1", os.getpid())
+    version, slot = Version(folder / "1", os.getpid()), Slot(f"{group}_0", "GPU")
     config = version.completed_config(received)
     if is_demanded:
         with pytest.raises(FilbertError, match="says KIND_GPU"):
-            version.start_instance(config, "GPU", 0)
+            version.start_instance(config, slot)
     else:
-        assert not version.start_instance(config, "GPU", 0).on_gpu
+        assert not version.start_instance(config, slot).on_gpu

@@ -48,11 +48,11 @@ def config_as_stated(received: Mapping[str, Any], path: Path, is_completed: bool
     return stated if stated is not None and _is_part_of(stated, received, is_completed) else None
 
 
-def is_in_repository(completed: Mapping[str, Any], path: Path) -> bool:
-    """Whether the file, or the lack of one, could have given this config."""
+def config_in_repository(completed: Mapping[str, Any], path: Path) -> Config | None:
+    """What the repository states, be that nothing, if it could have given all of this config but its instances."""
     if path.is_file():
-        return config_as_stated(completed, path, is_completed=True) is not None
-    return _is_part_of({}, completed, is_completed=True)
+        return config_as_stated(completed, path, is_completed=True)
+    return {} if _is_part_of({}, completed, is_completed=True) else None
 
 
 def config_path(model_folder: Path, server_pid: int) -> Path:
@@ -85,7 +85,7 @@ def _config_name(server_pid: int) -> str:
 
 
 def _is_part_of(stated: Config, received: Mapping[str, Any], is_completed: bool) -> bool:
-    """Whether Triton's defaults and this backend's completion could have made the one into the other."""
+    """Whether Triton's defaults and this backend's completion could give the one from the other, instances aside."""
 
     def texts(config: Mapping[str, Any]) -> dict[str, str]:
         return {name: value.get("string_value", "") for name, value in config.get("parameters", {}).items()}
@@ -94,21 +94,10 @@ def _is_part_of(stated: Config, received: Mapping[str, Any], is_completed: bool)
         tensors = [*config.get("input", ()), *config.get("output", ())]
         return {tensor.get("name"): list(map(int, tensor["dims"])) for tensor in tensors if tensor.get("dims")}
 
-    kinds = [group.get("kind", "KIND_AUTO") for group in stated.get("instance_group", ())]
-    groups = [] if has_default_instances(received) else received.get("instance_group", ())
     batch_size = int(received.get("max_batch_size", 0))
     return (
         texts(stated) == texts(received)
         and stated.get("max_batch_size", batch_size) == batch_size
         and all(dims(received).get(name) == sizes for name, sizes in dims(stated).items())
         and (is_completed or dims(stated) == dims(received))
-        and len(kinds) == len(groups)
-        and all(
-            kind in ("KIND_AUTO", group.get("kind", "KIND_AUTO")) for kind, group in zip(kinds, groups, strict=True)
-        )
     )
-
-
-def has_default_instances(received: Mapping[str, Any]) -> bool:
-    """Triton names the instance group that it makes up after the model, and numbers those that are stated."""
-    return [group.get("name") for group in received.get("instance_group", ())] == [received.get("name", "")]

@@ -1,8 +1,6 @@
 """One instance of a model: its forests, on the device and threads that Triton's placement gives it."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import numpy as np
 from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.columns import example_record
 from filbert.backend.contract import Contract
+from filbert.backend.instance_groups import Placement
 from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
 from filbert.backend.records import RecordReader
 from filbert.backend.score_buckets import watched_scores
@@ -20,17 +19,6 @@ from filbert.engines.runner import Runner
 from filbert.errors import EngineError, InputError
 from filbert.model import Model
 from filbert.process.cores import usable_cores
-
-
-@dataclass(frozen=True)
-class Placement:
-    kind: str
-    """CPU, GPU or MODEL, which leaves the choice to the backend."""
-    device: int = 0
-    demands_gpu: bool = False
-    """Triton turns KIND_AUTO into GPU wherever it sees a card, whether or not CuPy is there to drive it."""
-    sharers: int = 1
-    """How many instances share the cores."""
 
 
 class Instance:
@@ -96,12 +84,6 @@ class Instance:
             for function in self._functions.values():
                 with suppress(InputError):  # A model may refuse made-up values, as an unseen category say.
                     function(rows, None)
-
-
-def count_instances(config: Mapping[str, Any]) -> int:
-    """How many instances the model has. Those on a GPU need a core to feed it."""
-    groups = config.get("instance_group", ())
-    return max(1, sum(int(group.get("count", 1)) * max(1, len(group.get("gpus", ()))) for group in groups))
 
 
 def thread_share(cpu_nthread: int, instances: int, cores: int) -> int:

@@ -1,47 +1,64 @@
-"""How `filbert serve` knows what is loaded, and that a worker has died: each keeps a file while it serves.
+"""How `filbert serve` knows what is loaded, and what only a restart mends: each instance keeps a file while it serves.
 
-A worker's file is named for its process. Models in Triton's own process are numbered. One that has left keeps a
+A worker's file is named for its process. Instances in Triton's own process are numbered. A model that has left keeps a
 single file, since the server's own list is a second old by the time it crashes.
 """
 
 import hashlib
+import json
 import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
+
+from filbert.backend.config_file import config_in_repository
+from filbert.backend.instance_groups import Slot, gives_instances
 
 FOLDER_VARIABLE = "FILBERT_ROLL_CALL"
-_RESTORABLE, _OTHER_CONFIG, _GONE = ".restorable", ".other-config", ".gone"
+_SERVING, _GONE, _LOST_CARD = ".serving", ".gone", "lost-card"
 _numbers = count()
 
 
-def sign_in(model_name: str, is_restorable: bool, is_worker: bool) -> Path | None:
-    """It is restorable if loading it from the repository would give it the same config."""
-    if not (folder := os.environ.get(FOLDER_VARIABLE)):
-        return None
-    stem = os.getpid() if is_worker else f"model-{next(_numbers)}"
-    entry = Path(folder, f"{stem}{_RESTORABLE if is_restorable else _OTHER_CONFIG}")
-    entry.write_text(model_name, "utf-8")
-    return entry
+def sign_in(config: Mapping[str, Any], config_file: Path, version: str, slot: Slot, is_worker: bool) -> Path | None:
+    stem = os.getpid() if is_worker else f"instance-{next(_numbers)}"
+    entry = {"config": config, "file": os.fspath(config_file), "version": version, "slot": slot}
+    return _write(f"{stem}{_SERVING}", json.dumps(entry))
 
 
 def sign_out(entry: Path | None) -> None:
     if entry is not None:
-        entry.replace(entry.with_name(f"model-{hashlib.sha256(entry.read_bytes()).hexdigest()}{_GONE}"))
+        entry.replace(entry.with_name(f"model-{hashlib.sha256(_model_of(entry).encode()).hexdigest()}{_GONE}"))
+
+
+def report_lost_card(reason: str) -> None:
+    _write(_LOST_CARD, reason)
+
+
+def lost_card(folder: Path) -> str | None:
+    """What an instance has reported, if one has."""
+    with suppress(FileNotFoundError):
+        return (folder / _LOST_CARD).read_text("utf-8")
+    return None
 
 
 def departed(folder: Path) -> set[str]:
     """The models that have signed out, and not in again."""
-    return {entry.read_text("utf-8") for entry in folder.glob(f"*{_GONE}")} - models(folder).keys()
+    return set(map(_model_of, folder.glob(f"*{_GONE}"))) - {entry["config"]["name"] for entry in _serving(folder)}
 
 
 def models(folder: Path) -> dict[str, bool]:
-    """Those that are signed in, and whether each is restorable."""
+    """Those that are signed in, and whether loading each from the repository would give it the same config."""
+    versions = defaultdict(list)
+    for entry in _serving(folder):
+        versions[entry["file"], entry["version"]].append(entry)
     found: dict[str, bool] = {}
-    for entry in folder.iterdir():
-        with suppress(FileNotFoundError):  # It has just signed out.
-            if entry.suffix != _GONE and (name := entry.read_text("utf-8")):
-                found[name] = found.get(name, True) and entry.suffix == _RESTORABLE
+    for (file, _), entries in versions.items():
+        config, slots = entries[0]["config"], [Slot(*entry["slot"]) for entry in entries]
+        filed = config_in_repository(config, Path(file))
+        found[config["name"]] = found.get(config["name"], True) and filed is not None and gives_instances(filed, slots)
     return found
 
 
@@ -53,8 +70,26 @@ def dead_workers(folder: Path) -> dict[int, str]:
         try:
             state = Path("/proc", entry.stem, "stat").read_text().rpartition(")")[2].split()[0]
             if state == "Z":
-                dead[int(entry.stem)] = entry.read_text("utf-8")
+                dead[int(entry.stem)] = _model_of(entry)
         except (FileNotFoundError, ProcessLookupError):
             # It has just signed out, or Triton ended it on purpose and knows.
             entry.unlink(missing_ok=True)
     return dead
+
+
+def _write(name: str, text: str) -> Path | None:
+    """All at once, since the writer may crash. With no `filbert serve` around the server, nothing is written."""
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return None
+    (fresh := Path(folder, f"fresh-{os.getpid()}-{next(_numbers)}")).write_text(text, "utf-8")
+    return fresh.replace(Path(folder, name))
+
+
+def _serving(folder: Path) -> Iterator[dict[str, Any]]:
+    for entry in folder.glob(f"*{_SERVING}"):
+        with suppress(FileNotFoundError):  # It has just signed out.
+            yield json.loads(entry.read_bytes())
+
+
+def _model_of(entry: Path) -> str:
+    return json.loads(entry.read_bytes())["config"]["name"]

@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from filbert.backend import roll_call
 from filbert.backend.changes import VersionReader, breaking_changes, newest_readable
 from filbert.backend.columns import declares_records
 from filbert.backend.config import check_config, complete_config, is_whole, with_dynamic_batching
-from filbert.backend.config_file import config_as_stated, config_path, has_default_instances, is_in_repository
+from filbert.backend.config_file import config_as_stated, config_in_repository, config_path
 from filbert.backend.contract import Contract
 from filbert.backend.files import read_version, versions
+from filbert.backend.instance_groups import Placement, Slot, placement_of
 from filbert.model import Model
 
 if TYPE_CHECKING:
-    from filbert.backend.instance import Instance, Placement
+    from filbert.backend.instance import Instance
 
 logger = logging.getLogger("filbert")
 
@@ -40,8 +42,9 @@ class Version:
             return with_dynamic_batching(config)
         return {"max_batch_size": 0} | complete_config(config, self._read(config))
 
-    def is_in_repository(self, config: Mapping[str, Any]) -> bool:
-        return is_in_repository(config, self._config_file)
+    def sign_in(self, config: Mapping[str, Any], slot: Slot, is_worker: bool) -> Path | None:
+        """Once an instance has started, so that a restart does not bring back a model whose start was the crash."""
+        return roll_call.sign_in(config, self._config_file, self.number, slot, is_worker)
 
     def check(self, config: Mapping[str, Any]) -> Contract:
         """Reads the model, and logs what there is to say of it, once."""
@@ -50,11 +53,11 @@ class Version:
             self._warn_of_changes(config, self._read(config))
         return self._contract
 
-    def start_instance(self, config: Mapping[str, Any], kind: str, device: int) -> "Instance":
+    def start_instance(self, config: Mapping[str, Any], slot: Slot) -> "Instance":
         # This brings in the engines, which a process that only completes a config need not wait for.
-        from filbert.backend.instance import Instance, Placement, count_instances
+        from filbert.backend.instance import Instance
 
-        placement = Placement(kind, device, kind == "GPU" and self._states_kind_gpu(config), count_instances(config))
+        placement = placement_of(slot, config, config_in_repository(config, self._config_file))
         with self._starting:
             if (instance := self._instances.get(placement)) is None:
                 instance = self._instances[placement] = Instance(self._read(config), self.check(config), placement)
@@ -70,13 +73,6 @@ class Version:
         """Triton gives 0 for a field that is left out. With no file to ask, a config with no other gap meant 0."""
         stated = config_as_stated(config, self._config_file, is_completed=False)
         return is_whole(config) if stated is None else "max_batch_size" in stated
-
-    def _states_kind_gpu(self, config: Mapping[str, Any]) -> bool:
-        """Triton gives KIND_GPU for KIND_AUTO too. With no file to ask, a stated instance group meant the card."""
-        stated = config_as_stated(config, self._config_file, is_completed=True)
-        if stated is None:
-            return not has_default_instances(config)
-        return any(group.get("kind") == "KIND_GPU" for group in stated.get("instance_group", ()))
 
     def _warn_of_changes(self, config: Mapping[str, Any], model: Model) -> None:
         folder, version = self._folder.parent, self._folder.name

@@ -41,9 +41,8 @@ def serve(installation: Installation, flags: Flags, isolate: bool = False) -> in
         while True:
             run = _Run(installation, flags, folder, janitor_input)
             try:
-                dead_models = run.watch(signals)
-                if dead_models:
-                    logger.error("a worker of %s has died; restarting the server", ", ".join(dead_models))
+                if fault := run.watch(signals):
+                    logger.error("%s; restarting the server", fault)
                     run.stop(DRAIN_SECONDS, signals)
                 elif signals:
                     run.stop(float(flags.get("exit-timeout-secs", "30")) + DRAIN_SECONDS, signals)
@@ -51,7 +50,7 @@ def serve(installation: Installation, flags: Flags, isolate: bool = False) -> in
                 status = run.finish()
             if signals:
                 return 0
-            if not dead_models and not _restarts_after(status, crashes):
+            if not fault and not _restarts_after(status, crashes):
                 return status
             flags = run.loaded_models.flags_to_restore()
 
@@ -86,20 +85,21 @@ class _Run:
         )
         self._tell_janitor(self._process.pid)
 
-    def watch(self, signals: list[float]) -> list[str]:
-        """Waits for a signal, the server's end or a worker's. Returns the models that lost a worker."""
+    def watch(self, signals: list[float]) -> str | None:
+        """Waits for a signal, the server's end, or a fault that only a restart mends, which it returns."""
         suspects: dict[int, str] = {}
         while not signals and self._is_running():
             time.sleep(POLL_SECONDS)
             # Twice in a row, since a worker that Triton ends on purpose is dead and unnoticed for an instant.
             earlier, suspects = suspects, roll_call.dead_workers(self._workers)
-            if dead := earlier.keys() & suspects.keys():
+            dead = ", ".join(sorted({suspects[worker] for worker in earlier.keys() & suspects.keys()}))
+            if fault := f"a worker of {dead} has died" if dead else roll_call.lost_card(self._workers):
                 self.loaded_models.ask()
                 self.loaded_models.take_roll(self._workers)
-                return sorted({suspects[worker] for worker in dead})
+                return fault
             self.loaded_models.ask_if_due()
         self.loaded_models.take_roll(self._workers)
-        return []
+        return None
 
     def stop(self, patience: float, signals: list[float]) -> None:
         """Asks the server to finish its requests and exit. A later signal cuts the wait short."""

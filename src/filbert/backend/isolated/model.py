@@ -12,6 +12,7 @@ from typing import Any
 import triton_python_backend_utils as pb_utils
 
 from filbert.backend import log, roll_call
+from filbert.backend.instance_groups import Slot
 from filbert.backend.isolated import stub
 from filbert.backend.metrics import Family, Publisher, Report, Series
 from filbert.backend.parameters import parameter_texts
@@ -41,11 +42,11 @@ class TritonPythonModel:
         log.log_to_server(pb_utils.Logger.log_info, pb_utils.Logger.log_warn, pb_utils.Logger.log_error)
         log.speaker.set(args["model_instance_name"])
         config = json.loads(args["model_config"])
-        kind, device = args["model_instance_kind"], int(args["model_instance_device_id"])
+        slot = Slot(args["model_instance_name"], args["model_instance_kind"], int(args["model_instance_device_id"]))
         with _as_load_error():
             new_tensor = stub.choose_tensor_maker(_has_open_dims(config))
             version = _version(config)
-            instance = version.start_instance(_for_file_system(config), kind, device)
+            instance = version.start_instance(_for_file_system(config), slot)
         if (
             instance.on_gpu
             and not instance.record_reader
@@ -57,7 +58,7 @@ class TritonPythonModel:
         if (tally := self._responder.batcher.tally) is not None:
             self._report = Report(tally, instance.model, args["model_name"], version.number, _new_series)
             _publisher().add(self._report)
-        self._entry = roll_call.sign_in(args["model_name"], version.is_in_repository(config), is_worker=True)
+        self._entry = version.sign_in(config, slot, is_worker=True)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return self._responder.respond(requests)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filbert.backend import log, roll_call
 from filbert.backend.files import read_version
+from filbert.backend.instance_groups import Slot
 from filbert.backend.metrics import Publisher, Report
 from filbert.backend.native import structs, triton
 from filbert.backend.native.reading import read_apart
@@ -33,14 +34,20 @@ PUBLISHING_SECONDS = 0.1
 class _Loaded:
     name: str
     version: Version
-    entry: Path | None = None
+
+
+@dataclass
+class _Started:
+    responder: Responder
+    report: Report | None
+    entry: Path | None
 
 
 class _Host:
     def __init__(self, hooks: structs.Hooks) -> None:
         self._library = ctypes.CDLL(os.fspath(find_library()))
         self._models: dict[Handle, _Loaded] = {}
-        self._instances: dict[Handle, tuple[Responder, Report | None]] = {}
+        self._instances: dict[Handle, _Started] = {}
         self._tidier, self._publisher = Tidier(), Publisher(PUBLISHING_SECONDS)
         self._hooks = hooks
         hooks.start_model, hooks.stop_model = self._hook(self._start_model), self._hook(self._stop_model)
@@ -74,29 +81,28 @@ class _Host:
 
     def _stop_model(self, model: Handle) -> None:
         # Triton also stops what failed to start.
-        if loaded := self._models.pop(model, None):
-            roll_call.sign_out(loaded.entry)
+        self._models.pop(model, None)
 
     def _start_instance(self, handle: Handle) -> None:
         log.speaker.set(name := triton.instance_name(handle))
         model = triton.model_of(handle)
         config, loaded = triton.model_config(model), self._models[model]
-        instance = loaded.version.start_instance(config, *triton.kind_and_device(handle))
+        slot = Slot(name, *triton.kind_and_device(handle))
+        instance = loaded.version.start_instance(config, slot)
         responder = Responder(instance, name, int(config["max_batch_size"]) > 0, self._library.filbert_reply)
         triton.set_instance_state(handle, responder.state)
-        # Only now, so that a restart does not bring back a model whose start was the crash.
-        if loaded.entry is None:
-            loaded.entry = roll_call.sign_in(loaded.name, loaded.version.is_in_repository(config), is_worker=False)
         report = None
         if (tally := responder.batcher.tally) is not None:
             self._publisher.add(
                 report := Report(tally, instance.model, loaded.name, loaded.version.number, triton.Series)
             )
-        self._instances[handle] = responder, report
+        self._instances[handle] = _Started(responder, report, loaded.version.sign_in(config, slot, is_worker=False))
 
     def _stop_instance(self, handle: Handle) -> None:
-        if (report := self._instances.pop(handle, (None, None))[1]) is not None:
-            self._publisher.remove(report)
+        if started := self._instances.pop(handle, None):
+            roll_call.sign_out(started.entry)
+            if started.report is not None:
+                self._publisher.remove(started.report)
 
 
 _hosts: list[_Host] = []
