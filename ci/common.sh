@@ -54,9 +54,10 @@ set_up_main_environment() {
   UV=$UV "$ROOT/.venv/bin/python" -m filbert install-server >&2
 }
 
-# .venv-numpy1, with the `serve` extra. Only there can the server run Python models other than filbert.
+# .venv-numpy1. Only under NumPy 1 can the server from `install-server` run Python models other than filbert.
 set_up_numpy1_environment() {
-  PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-numpy1" --extra serve --group test
+  PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-numpy1" --group numpy1 --group test
+  UV=$UV "$ROOT/.venv-numpy1/bin/python" -m filbert install-server >&2
 }
 
 # Triton embeds Python, so it needs the shared library, which Debian packages apart from python3.

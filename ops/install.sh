@@ -14,7 +14,7 @@ export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 UV_COMPIL
 # The test image keeps the NumPy of the server image under it.
 [[ -n ${NUMPY:-} ]] || NUMPY=$("$ENVIRONMENT/bin/python" -I -c 'import numpy; print(numpy.__version__[0])')
 case $NUMPY in
-  1) packages=(--no-editable --extra serve --no-install-package nvidia-pytriton) ;;
+  1) packages=(--no-editable --group numpy1) ;;
   2) packages=(--no-editable --group numpy2) ;;
   *) die "NUMPY is '$NUMPY'; expected 1 or 2" ;;
 esac

@@ -4,10 +4,9 @@
 # Installs filbert outside the checkout as users do, with no lock file. Each install must then serve an example model
 # and give the training library's answer.
 #
-#   wheel  built from the sdist; with pip, into an up-to-date training environment, where no package may change;
-#          wrappers are then held to that scikit-learn
+#   wheel  built from the sdist; with pip, into an up-to-date training environment with the newest NumPy that Numba
+#          takes, where no package may change; wrappers are then held to that scikit-learn
 #   git    as last committed; with uv, on a machine with neither pip nor a C compiler
-#   extra  the wheel with `[serve]`
 #
 # The first takes Python 3.13 if the machine has it, and the second conda's Python if it has micromamba.
 # Run ci/local/build.sh or quickstart.sh first: this uses their environment and example models.
@@ -51,12 +50,15 @@ find_python() {
 }
 
 check_wheel() {
-  local newest
+  local newest numpy
   newest=$(find_python 3.13) || { say "There is no Python 3.13 here, so it is not checked" && newest=$python; }
   say "Installing the wheel with pip, under $("$newest" --version)"
   "$UV" venv --quiet --seed --python "$newest" wheel
   # With those that filbert shares with other tools, so that a cap on any of them shows.
-  "$UV" pip install --quiet --python wheel lightgbm scikit-learn xgboost-cpu pandas pyarrow protobuf ml-dtypes grpcio tqdm
+  # Numba lags behind NumPy, so the environment starts from the newest NumPy that filbert's Numba takes.
+  numpy=$("$UV" pip compile --quiet --python wheel "$ROOT/pyproject.toml" | grep '^numpy==')
+  "$UV" pip install --quiet --python wheel "$numpy" \
+    lightgbm scikit-learn xgboost-cpu pandas pyarrow protobuf ml-dtypes grpcio tqdm
   "$UV" pip freeze --quiet --python wheel > before.txt
   wheel/bin/pip install --quiet --no-compile --disable-pip-version-check "$wheel"
   wheel/bin/filbert install-server
@@ -90,15 +92,6 @@ check_git() {
   check_serves git
 }
 
-check_extra() {
-  local older
-  older=$(find_python '>=3.11,<3.13') || { say "There is no Python 3.11 or 3.12, so [serve] is not checked" && return; }
-  say "Installing the wheel with [serve]"
-  "$UV" venv --quiet --python "$older" extra
-  "$UV" pip install --quiet --python extra "filbert[serve] @ file://$wheel"
-  check_serves extra
-}
-
 CFLAGS=-Werror "$UV" build --quiet --python "$python" --out-dir dist "$ROOT"
 wheel=$(echo "$scratch"/dist/*.whl)
 [[ $wheel =~ -py3-none-manylinux_2_([0-9]+)_ ]] || die "$wheel is not tagged for this platform and any Python"
@@ -107,4 +100,3 @@ wheel=$(echo "$scratch"/dist/*.whl)
 
 check_wheel
 if [[ -e $ROOT/.git ]]; then check_git; else say "This copy has no git history, so a git URL is not checked"; fi
-check_extra

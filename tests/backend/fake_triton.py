@@ -133,7 +133,7 @@ class Served:
         global model_dir, metrics
         self._metrics = metrics = {}
         sys.modules["triton_python_backend_utils"] = sys.modules[__name__]
-        from filbert.backend.model import TritonPythonModel
+        from filbert.backend.isolated.model import TritonPythonModel
 
         config = {"name": folder.name, "max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
         model_dir = str((folder / "1" / config.get("default_model_filename", "model.py")).parent)

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tomllib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -212,13 +211,3 @@ def test_python_models_are_refused_where_tensors_would_be_garbled(wheel, monkeyp
             exec(module, {})
     else:
         exec(module, {})
-
-
-def test_the_pinned_hashes_are_those_that_the_index_gave_the_lock():
-    packages = tomllib.loads((ROOT / "uv.lock").read_text())["package"]
-    (locked,) = [package for package in packages if package["name"] == server_wheel.PROJECT]
-    assert locked["version"] == server_wheel.VERSION
-    assert {wheel["url"].rpartition("manylinux_")[2]: wheel["hash"] for wheel in locked["wheels"]} == {
-        "{}_{}_{}.whl".format(*server_wheel.GLIBC, machine): f"sha256:{digest}"
-        for machine, digest in server_wheel.SHA256.items()
-    }

@@ -53,7 +53,7 @@ def install_backend(backends: Path, replace: bool = False, like_fil: bool | None
         native.replace(folder / f"{NATIVE_LIBRARY}.replaced")
     choice = "" if like_fil is None else f'\nos.environ.setdefault("{LIKE_FIL_VARIABLE}", "{like_fil:d}")\n'
     preamble = _PREAMBLE.format(version=sys.version_info[:2], folders=_package_folders(), choice=choice)
-    files = {"model.py": f"{preamble}from filbert.backend.model import TritonPythonModel\n".encode()}
+    files = {"model.py": f"{preamble}from filbert.backend.isolated.model import TritonPythonModel\n".encode()}
     files |= {} if isolate else _native_files(preamble)
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
