@@ -1,4 +1,4 @@
-"""The build hook: puts `libtriton_fil.so` in the wheel, wherever Triton can run."""
+"""The build hook: puts the C libraries in the wheel, wherever Triton can run."""
 
 import os
 import platform
@@ -12,7 +12,14 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 sys.path.insert(0, str(Path(__file__).parent / "src"))
 
-from filbert.serving.native_library import LIBRARY, build_library, find_compiler, glibc_version, triton_can_run
+from filbert.serving.native_library import (
+    LIBRARY,
+    LISTENERS_LIBRARY,
+    build_library,
+    find_compiler,
+    glibc_version,
+    triton_can_run,
+)
 
 ZIG = "ziglang==0.15.2"
 """A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""
@@ -28,11 +35,13 @@ class NativeLibraryHook(BuildHookInterface):
         self._scratch = tempfile.TemporaryDirectory()
         if not is_of_use():
             return
-        library = LIBRARY if version == "editable" else Path(self._scratch.name, LIBRARY.name)
-        build_library(find_compiler() or self._zig(), library)
-        if version != "editable":
-            build_data["force_include"][str(library)] = f"filbert/backend/native/{library.name}"
-        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag(library)}")
+        compiler, built = find_compiler() or self._zig(), []
+        for library in LIBRARY, LISTENERS_LIBRARY:
+            built.append(library if version == "editable" else Path(self._scratch.name, library.name))
+            build_library(compiler, built[-1], sources=library.parent)
+            if version != "editable":
+                build_data["force_include"][str(built[-1])] = "/".join(library.parts[-4:])
+        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag(*built)}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
@@ -48,7 +57,7 @@ def is_of_use() -> bool:
     return triton_can_run() and glibc_version() >= (2, OLDEST_GLIBC_MINOR)
 
 
-def platform_tag(library: Path) -> str:
-    """Names the newest glibc whose symbols the library uses, which is often far older than the builder's."""
-    minors = map(int, re.findall(rb"\0GLIBC_2\.(\d+)", library.read_bytes()))
+def platform_tag(*libraries: Path) -> str:
+    """Names the newest glibc whose symbols the libraries use, which is often far older than the builder's."""
+    minors = map(int, re.findall(rb"\0GLIBC_2\.(\d+)", b"".join(map(Path.read_bytes, libraries))))
     return f"manylinux_2_{max([OLDEST_GLIBC_MINOR, *minors])}_{platform.machine()}"

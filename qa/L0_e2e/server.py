@@ -46,6 +46,7 @@ def wait_until(condition, what):
 class Server:
     """A context manager. On entry, every model has been loaded or refused. The log is kept if LOG_DIR is set."""
 
+    host = HOST
     isolate = False
     """Whether servers take `--isolate`, unless one is told otherwise."""
     variables = {}  # noqa: RUF012
@@ -93,7 +94,7 @@ class Server:
 
     def call(self, path, body=None):
         """The status and JSON of a GET, or of a POST if there is a body. The status is None if nothing answers."""
-        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE)
         try:
             connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
             response = connection.getresponse()
@@ -104,7 +105,7 @@ class Server:
             connection.close()
 
     def metrics(self):
-        with closing(http.client.HTTPConnection(HOST, self.metrics_port, timeout=PATIENCE)) as connection:
+        with closing(http.client.HTTPConnection(self.host, self.metrics_port, timeout=PATIENCE)) as connection:
             connection.request("GET", "/metrics")
             return connection.getresponse().read().decode()
 

@@ -123,6 +123,7 @@ def test_loading_unloading_and_replacing_under_load_and_then_a_killed_process(ro
         assert (control("regressor", "load")[0], control("binary", "unload")[0]) == (200, 200)
         wait_until(lambda: count_loaded(server) == 1, "the unloaded model to be gone")
         regions = [Path("/dev/shm", worker.cmdline()[2]) for worker in server.workers()]
+        assert all(region.name.startswith("triton_python_backend_shm_region_") for region in regions)
         (victim,) = server.workers() if server.isolate else [server.triton()]
         victim.kill()
         wait_for_start(server, 2)

@@ -10,6 +10,7 @@ import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from numpy.testing import assert_allclose
 
@@ -116,19 +117,29 @@ def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
         assert "successfully unloaded 'forest'" in server.log
 
 
-def test_a_command_line_written_for_vertex_ai(tmp_path):
+@pytest.mark.parametrize(("host", "address"), [("localhost", HOST), ("::1", "::1")])
+def test_a_command_line_written_for_vertex_ai_and_every_endpoint_on_the_host(tmp_path, host, address):
+    if address == "::1" and not any(each.address == "::1" for each in psutil.net_if_addrs()["lo"]):
+        pytest.skip("this machine has no IPv6")
     write_model(tmp_path / "forest", "regressor", tensors([5], [1]))
-    (port,) = free_ports(1)
+    vertex, sagemaker = free_ports(2)
     routes = {"AIP_HEALTH_ROUTE": "/health", "AIP_PREDICT_ROUTE": "/predict"}
-    variables = {"AIP_MODE": "PREDICTION", "AIP_HTTP_PORT": str(port), "AIP_STORAGE_URI": str(tmp_path), **routes}
+    variables = {"AIP_MODE": "PREDICTION", "AIP_HTTP_PORT": str(vertex), "AIP_STORAGE_URI": str(tmp_path), **routes}
+    variables["SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"] = "forest"
     request = {"inputs": [{"name": "input__0", "datatype": "FP32", "shape": [1, 5], "data": ROWS[0].tolist()}]}
     # The shell drops the repository that `Server` names.
     command = ["sh", "-c", 'shift 2; exec "$0" -m filbert serve "$@"', sys.executable]
-    with Server(tmp_path, "--allow-ht=true", "--exit-on=true", command=command, env=os.environ | variables) as server:
-        server.http_port = port
-        status, answer = server.call("/predict", request)
-    assert status == 200
-    assert_allclose(answer["outputs"][0]["data"], trained("regressor").predict(ROWS[:1]), atol=1e-6)
+    flags = ["--allow-ht=true", "--allow-grpc=1", "--exit-on=true", "--allow-sage=on", f"--sagemaker-port={sagemaker}"]
+    server = Server(tmp_path, f"--host={host}", *flags, command=command, env=os.environ | variables)
+    server.host = address
+    with server:
+        ports = {vertex, sagemaker, server.http_port, server.grpc_port, server.metrics_port}
+        listening = [each.laddr for each in server.triton().net_connections() if each.status == psutil.CONN_LISTEN]
+        assert {(ip.removeprefix("::ffff:"), port) for ip, port in listening} == {(address, port) for port in ports}
+        for server.http_port, route in (vertex, "/predict"), (sagemaker, "/invocations"):
+            status, answer = server.call(route, request)
+            assert status == 200
+            assert_allclose(answer["outputs"][0]["data"], trained("regressor").predict(ROWS[:1]), atol=1e-6)
 
 
 def test_configs_from_the_load_api_and_by_name_count_as_files_do(tmp_path):

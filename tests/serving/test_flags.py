@@ -1,27 +1,18 @@
 """Triton's command line, as `filbert serve` reads and checks it."""
 
-import socket
 from functools import cache
 
 import pytest
 
 from filbert import ConfigError
-from filbert.serving.flags import check_ports, link_repositories, parse_flags
+from filbert.serving.flags import link_repositories, parse_flags
 from filbert.serving.installation import find_installation
-from qa.L0_e2e.server import HOST, free_ports
 
 known = cache(lambda: find_installation().flag_names())
 
 
-def flags(line, host=HOST):
-    return parse_flags(line.split(), host, known())
-
-
-def test_everything_listens_on_loopback_unless_told_otherwise():
-    assert flags("models").endpoints() == {"http": (HOST, 8000), "grpc": (HOST, 8001), "metrics": (HOST, 8002)}
-    opened = flags("models --http-address 0.0.0.0 --grpc-port=9 --allow-metrics false")
-    assert opened.endpoints() == {"http": ("0.0.0.0", 8000), "grpc": (HOST, 9)}
-    assert {address for address, _ in flags("models", "::1").endpoints().values()} == {"::1"}
+def flags(line):
+    return parse_flags(line.split(), known())
 
 
 @pytest.mark.parametrize(
@@ -61,29 +52,16 @@ def test_relative_paths_keep_their_meaning(tmp_path, monkeypatch):
         ("m --http-max-input-bytes=1", "not a flag of filbert's or of this Triton server's; a later release"),
         ("m --htp-port=1", "did you mean --http-port"),
         ("m --model-=x", "--model- could be any of --model-store, --model-repository"),
-        ("m --http-port eighty", "--http-port is 'eighty'"),
-        ("m --grpc-port 70000", "--grpc-port is '70000'"),
     ],
 )
 def test_bad_flags(line, message):
     with pytest.raises(ConfigError, match=message):
-        flags(line).endpoints()
-
-
-def test_a_port_that_is_taken_or_given_twice():
-    with socket.create_server((HOST, 0)) as taken:
-        port, (free, other) = taken.getsockname()[1], free_ports(2)
-        line = f"m --http-port {free} --grpc-port {other} --metrics-port {port}"
-        with pytest.raises(ConfigError, match=f"port {port}: address already in use; .* --metrics-port"):
-            check_ports(flags(line))
-        check_ports(flags(f"{line} --allow-metrics=false"))
-        with pytest.raises(ConfigError, match=f"--http-port and --grpc-port are both {free}"):
-            check_ports(flags(f"{line} --grpc-port {free}"))
+        flags(line)
 
 
 def test_a_path_that_a_shell_would_split_goes_by_a_link(tmp_path):
     (awkward := tmp_path / "my models").mkdir()
-    given = parse_flags([str(tmp_path), str(awkward), "s3://bucket/models"], HOST, known())
+    given = parse_flags([str(tmp_path), str(awkward), "s3://bucket/models"], known())
     plain, linked, remote = link_repositories(given, tmp_path).all("model-repository")
     assert (plain, remote) == (str(tmp_path), "s3://bucket/models")
     assert " " not in linked
@@ -103,13 +81,13 @@ def test_a_repository_that_triton_would_hang_on_or_ignore(tmp_path, folder, conf
     (tmp_path / folder).mkdir()
     (tmp_path / folder / "config.pbtxt").write_text(config)
     with pytest.raises(ConfigError, match=message):
-        link_repositories(parse_flags([str(tmp_path / served)], HOST, known()), tmp_path)
+        link_repositories(parse_flags([str(tmp_path / served)], known()), tmp_path)
 
 
 def test_a_hidden_folder_gets_a_warning(tmp_path, caplog):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".DS_Store").touch()
-    link_repositories(parse_flags([str(tmp_path)], HOST, known()), tmp_path)
+    link_repositories(parse_flags([str(tmp_path)], known()), tmp_path)
     (warning,) = caplog.messages
     assert f"{tmp_path}/.git for a model" in warning
 
@@ -118,23 +96,18 @@ def test_abbreviations_mean_what_they_do_to_triton(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = flags("--model-repo=a --model-st b --http-po 9 --disable-auto c --exit-on true --log-fi=x --grpc-addr ::1")
     assert given.all("model-repository") == ["a", "b", "c"]
-    assert (given.endpoints()["http"], given.endpoints()["grpc"]) == ((HOST, 9), ("::1", 8001))
+    assert (given.get("http-port"), given.get("grpc-address")) == ("9", "::1")
     assert (given.all("exit-on-error"), given.get("log-file")) == (["true"], f"{tmp_path}/x")
 
 
 def test_shared_memory_may_be_asked_of_a_server_that_always_allows_it():
     old = [name for name in known() if name != "allow-client-shm"]
-    assert parse_flags(["m", "--allow-client-shm", "true"], HOST, old) == flags("m")
-    assert parse_flags(["m", "--allow-client-shm=1"], HOST, [*old, "allow-client-shm"]).get("allow-client-shm") == "1"
+    assert parse_flags(["m", "--allow-client-shm", "true"], old) == flags("m")
+    assert parse_flags(["m", "--allow-client-shm=1"], [*old, "allow-client-shm"]).get("allow-client-shm") == "1"
     with pytest.raises(ConfigError, match="too old for --allow-client-shm=false"):
-        parse_flags(["m", "--allow-client-shm=false"], HOST, old)
+        parse_flags(["m", "--allow-client-shm=false"], old)
 
 
 def test_vertex_ais_variables(monkeypatch):
     monkeypatch.setenv("AIP_STORAGE_URI", "gs://bucket/models")
-    monkeypatch.setenv("AIP_MODE", "PREDICTION")
     assert (flags("").all("model-repository"), flags("m").all("model-repository")) == (["gs://bucket/models"], ["m"])
-    assert (list(flags("").endpoints()), list(flags("--allow-http=1").endpoints())) == (
-        ["metrics"],
-        ["http", "metrics"],
-    )

@@ -11,21 +11,26 @@ import pytest
 
 from filbert import EngineError
 from filbert.serving import native_library
-from filbert.serving.native_library import find_compiler, find_library
+from filbert.serving.native_library import find_compiler
 
 HOOK = Path(__file__).parents[2] / "hatch_build.py"
 
 
 @pytest.fixture
 def sources(tmp_path, monkeypatch):
-    (folder := tmp_path / "native").mkdir()
+    (folder := tmp_path / "filbert/backend/native").mkdir(parents=True)
     (folder / "answer.h").write_text("#define ANSWER 1\n")
     (folder / "answer.c").write_text(
         '#include "answer.h"\n__attribute__((visibility("default"))) int answer(void) { return ANSWER; }\n'
     )
-    monkeypatch.setattr(native_library, "SOURCES", folder)
+    listeners = shutil.copytree(folder, tmp_path / "filbert/serving/listeners")
+    monkeypatch.setattr(native_library, "LISTENERS_LIBRARY", listeners / "liblisteners.so")
     monkeypatch.setattr(native_library, "LIBRARY", folder / "libtriton_fil.so")
     return folder
+
+
+def find_library():
+    return native_library.find_library(native_library.LIBRARY)
 
 
 def answer_of(library, copy):
@@ -76,7 +81,10 @@ def search_path(monkeypatch):
 def test_a_wheel_gets_the_library_and_the_checkout_does_not(sources):
     dependencies, data = build(sources)
     assert (dependencies, data["tag"]) == ([], f"py3-none-manylinux_2_28_{platform.machine()}")
-    assert list(data["force_include"].values()) == ["filbert/backend/native/libtriton_fil.so"]
+    assert list(data["force_include"].values()) == [
+        "filbert/backend/native/libtriton_fil.so",
+        "filbert/serving/listeners/liblisteners.so",
+    ]
     assert not native_library.LIBRARY.exists()
     assert build(sources, "editable")[1]["force_include"] == {} and native_library.LIBRARY.exists()
 

@@ -1,5 +1,6 @@
-"""Install the Triton server that `filbert serve` runs.
+"""Install a Triton server for `filbert serve` to run on a laptop or in tests.
 
+It is Triton 2.51, whose known faults make it unfit to be reached from other machines.
 It comes from NVIDIA's wheel nvidia-pytriton, which pip or uv fetches from your package index. Only the server
 is unpacked: no Python package is installed or changed.
 """

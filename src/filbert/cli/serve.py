@@ -12,22 +12,26 @@ from filbert.cli.model_flags import add_like_fil_argument
 
 def configure(parser: argparse.ArgumentParser) -> None:
     # The repository is picked out of Triton's flags later: argparse would take some flag's value for it.
-    parser.usage = (
-        "%(prog)s REPOSITORY [--like-fil] [--isolate] [--host ADDRESS] [--tritonserver PROGRAM] [Triton's own flags]"
-    )
+    parser.usage = "%(prog)s REPOSITORY [options] [Triton's own flags]"
     add_like_fil_argument(parser)
     add_isolate_argument(parser)
     parser.add_argument(
         "--host",
         metavar="ADDRESS",
         default="127.0.0.1",
-        help="where HTTP, gRPC and metrics listen (default: %(default)s; 0.0.0.0 is every interface)",
+        help="where every endpoint listens (default: %(default)s; 0.0.0.0 is every interface)",
     )
     parser.add_argument(
         "--tritonserver",
         metavar="PROGRAM",
         type=Path,
-        help="the server to run (default: the one from filbert install-server, else /opt/tritonserver's)",
+        help="the server to run (default: the newest of install-server's, /opt/tritonserver's and those on PATH)",
+    )
+    parser.add_argument(
+        "--accept-server-faults",
+        action="store_true",
+        help="listen beyond loopback even on an old Triton, such as install-server's, that a request can crash "
+        "or take over",
     )
 
 
@@ -44,8 +48,14 @@ def run(args: argparse.Namespace) -> int:
     from filbert.backend.like_fil import choose_for_server
     from filbert.serving.flags import parse_flags
     from filbert.serving.installation import find_installation
+    from filbert.serving.listening import check_exposure, find_endpoints, with_addresses
     from filbert.serving.supervisor import serve
 
     choose_for_server(args.like_fil)
     installation = find_installation(args.tritonserver)
-    return serve(installation, parse_flags(args.triton_flags, args.host, installation.flag_names()), args.isolate)
+    known = installation.flag_names()
+    flags = parse_flags(args.triton_flags, known)
+    endpoints = find_endpoints(flags, args.host)
+    if not args.accept_server_faults:
+        check_exposure(endpoints, installation)
+    return serve(installation, with_addresses(flags, endpoints, known), endpoints, args.isolate)

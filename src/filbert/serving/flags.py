@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -14,7 +13,6 @@ from filbert.errors import ConfigError
 
 logger = logging.getLogger("filbert")
 
-DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 _WITHOUT_VALUE = ("disable-auto-complete-config", "help")
 _CLIENT_SHM = "allow-client-shm"
 _TRUE = ("true", "on", "1")
@@ -58,20 +56,8 @@ class Flags:
     def words(self) -> list[str]:
         return [f"--{name}" if value is None else f"--{name}={value}" for name, value in self.pairs]
 
-    def endpoints(self) -> dict[str, tuple[str, int]]:
-        """The address and port of each service that is on."""
-        found = {}
-        for service, default_port in DEFAULT_PORTS.items():
-            port = self.get(f"{service}-port", str(default_port))
-            if not (port.isdecimal() and int(port) < 1 << 16):
-                raise ConfigError(f"--{service}-port is {port!r}; expected a number from 0 to 65535")
-            # On Vertex AI, Triton's own service for that takes the place of HTTP and gRPC.
-            if self.is_on(f"allow-{service}", service == "metrics" or os.environ.get("AIP_MODE") != "PREDICTION"):
-                found[service] = (self.get(f"{service}-address").strip("[]"), int(port))
-        return found
 
-
-def parse_flags(words: Sequence[str], host: str, known: Sequence[str]) -> Flags:
+def parse_flags(words: Sequence[str], known: Sequence[str]) -> Flags:
     """Triton's flags under their full names, with each bare word as a repository, and filbert's defaults."""
     pairs: list[tuple[str, str | None]] = []
     remaining = iter(words)
@@ -93,9 +79,6 @@ def parse_flags(words: Sequence[str], host: str, known: Sequence[str]) -> Flags:
         flags = flags.with_default("model-repository", vertex_repository)
     if not flags.all("model-repository"):
         raise ConfigError("serve needs a model repository: filbert serve REPOSITORY")
-    for service in DEFAULT_PORTS:
-        # gRPC and the metrics server want an IPv6 address in brackets.
-        flags = flags.with_default(f"{service}-address", f"[{host}]" if ":" in host and service != "http" else host)
     return flags.with_default("exit-on-error", "false")
 
 
@@ -121,22 +104,6 @@ def _anchored(name: str, value: str) -> str:
     if name == "trace-config" and value.startswith(_TRACE_FILE):
         return _TRACE_FILE + str(Path(value.removeprefix(_TRACE_FILE)).absolute())
     return str(Path(value).absolute()) if value and name in _PATH_FLAGS else value
-
-
-def check_ports(flags: Flags) -> None:
-    seen: dict[tuple[str, int], str] = {}
-    for service, (address, port) in flags.endpoints().items():
-        if port and seen.setdefault((address, port), service) != service:
-            raise ConfigError(f"--{seen[address, port]}-port and --{service}-port are both {port}")
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        is_shared = flags.is_on(f"reuse-{service}-port", False)
-        try:
-            socket.create_server((address, port), family=family, reuse_port=is_shared).close()
-        except OSError as error:
-            reason = (error.strerror or str(error)).partition(" (")[0].lower()
-            raise ConfigError(
-                f"cannot listen on {address} port {port}: {reason}; choose another with --{service}-port or --host"
-            ) from None
 
 
 def is_shell_safe(text: object) -> bool:

@@ -8,16 +8,18 @@ import site
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 from filbert.errors import EngineError
-from filbert.serving.server_wheel import LIBRARIES, PROJECT, PYTHONS, SERVER, VERSION
+from filbert.serving.server_wheel import LIBRARIES, PROJECT, PYTHONS, SERVER, TRITON_VERSION, VERSION
 
 NVIDIA_SERVER = Path("/opt/tritonserver/bin/tritonserver")
 DIRECTORY_VARIABLE = "FILBERT_SERVER_DIR"
+SYSTEM_LIBRARIES = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64")
 _WHEEL_PROGRAM = SERVER / "bin" / "tritonserver"
+_STOP_EARLY = ("--model-repository=/dev/null/none", "--allow-http=false", "--allow-grpc=false", "--allow-metrics=false")
 
 
 @dataclass(frozen=True)
@@ -45,33 +47,71 @@ class Installation:
             inherited = environment.get(name) or (os.defpath if name == "PATH" else "")
             if joined := os.pathsep.join(filter(None, [*map(str, folders), inherited])):
                 environment[name] = joined
-        return environment
+        return preloading(environment, _newest_cpp_runtime(environment.get("LD_LIBRARY_PATH", "")))
 
     def flag_names(self) -> list[str]:
         """The flags that this server has, without their dashes."""
-        done = subprocess.run(
-            [self.program, "--help"], env=self.environment(), capture_output=True, text=True, errors="replace"
-        )
-        if not (names := re.findall(r"^ +--([\w-]+)", done.stdout + done.stderr, re.MULTILINE)):
-            raise EngineError(f"{self.program} does not run as a Triton server: {(done.stdout + done.stderr)[-300:]}")
+        if not (names := re.findall(r"^ +--([\w-]+)", printed := self._printed("--help"), re.MULTILINE)):
+            raise EngineError(f"{self.program} does not run as a Triton server: {printed[-300:]}")
         return names
+
+    def version(self) -> tuple[int, ...]:
+        """Empty if the server does not say. It has no flag for that, but logs it, even when it cannot start."""
+        if _is_from_wheel(self.program):
+            return TRITON_VERSION
+        if (file := self.program.parent.parent / "TRITON_VERSION").is_file():
+            found = re.match(r"(\d+)\.(\d+)\.(\d+)", file.read_text(errors="replace"))
+        else:
+            found = re.search(r"server_version\W+(\d+)\.(\d+)\.(\d+)", self._printed(*_STOP_EARLY))
+        return tuple(map(int, found.groups())) if found else ()
+
+    def _printed(self, *flags: str) -> str:
+        environment = self.environment() | {"CUDA_VISIBLE_DEVICES": ""}
+        done = subprocess.run([self.program, *flags], env=environment, capture_output=True, text=True, errors="replace")
+        return done.stdout + done.stderr
+
+
+def preloading(environment: Mapping[str, str], libraries: Sequence[Path]) -> dict[str, str]:
+    joined = ":".join(filter(None, [environment.get("LD_PRELOAD"), *map(str, libraries)]))
+    return dict(environment) | ({"LD_PRELOAD": joined} if joined else {})
+
+
+def _newest_cpp_runtime(library_path: str) -> list[Path]:
+    """What to preload, if the server would otherwise get an older C++ runtime than the system's or this Python's.
+
+    Conda brings one of its own. A process can hold only one, and it must suit both Triton and Python's modules.
+    """
+    searched = [*filter(None, library_path.split(os.pathsep)), *SYSTEM_LIBRARIES]
+    found = [Path(folder, "libstdc++.so.6").absolute() for folder in (*searched, Path(sys.base_prefix, "lib"))]
+    found = [path for path in found if path.is_file()]
+    newest = max(found, key=lambda path: list(map(int, re.findall(r"\d+", path.resolve().name))), default=None)
+    if newest is None or newest == found[0]:
+        return []
+    return [path for path in (newest.with_name("libgcc_s.so.1"), newest) if path.is_file()]
 
 
 def find_installation(program: Path | None = None) -> Installation:
-    """The named server; else that of `install-server`, of the `serve` extra, of NVIDIA's image, or on PATH."""
+    """The named server; else the newest of that from `install-server`, that of NVIDIA's image and those on PATH."""
     if sys.platform != "linux":
         raise EngineError(f"Triton runs only on Linux, and this is {platform.system()}; use the container image")
     if program is not None:
         if (found := shutil.which(program)) is None:
             raise EngineError(f"{program} is not a program that can be run")
         return _around(Path(found).resolve())
-    if server_folder().is_dir() or os.environ.get(DIRECTORY_VARIABLE):
-        return find_in_wheel(server_folder())
-    if (package := find_spec("pytriton")) and package.submodule_search_locations:
-        return find_in_wheel(Path(package.submodule_search_locations[0]).parent)
-    if found := shutil.which(NVIDIA_SERVER) or shutil.which("tritonserver"):
-        return _around(Path(found).resolve())
-    raise EngineError("no Triton server is installed; run: filbert install-server")
+    on_path = (shutil.which("tritonserver", path=folder) for folder in os.get_exec_path())
+    others = [Path(found).resolve() for found in (shutil.which(NVIDIA_SERVER), *on_path) if found]
+    is_installed = server_folder().is_dir() or bool(os.environ.get(DIRECTORY_VARIABLE))
+    programs = [server_folder() / _WHEEL_PROGRAM] * is_installed
+    programs += [other for other in dict.fromkeys(others) if not _runs_filbert(other)]
+    if not programs:
+        raise EngineError("no Triton server is installed; run: filbert install-server")
+    return _around(max(programs, key=lambda each: Installation(each).version()) if programs[1:] else programs[0])
+
+
+def _runs_filbert(program: Path) -> bool:
+    """As the `tritonserver` of filbert's images does, which would look for servers in its turn."""
+    with program.open("rb") as file:
+        return b"filbert serve" in file.read(4096)
 
 
 def server_folder(directory: Path | None = None) -> Path:
@@ -96,10 +136,14 @@ def find_in_wheel(folder: Path) -> Installation:
     return Installation(program, stub, [folder / LIBRARIES, find_libpython().parent])
 
 
+def _is_from_wheel(program: Path) -> bool:
+    return program.match(str(_WHEEL_PROGRAM))
+
+
 def _around(program: Path) -> Installation:
-    depth = len(_WHEEL_PROGRAM.parts)
-    is_from_wheel = program.parts[-depth:] == _WHEEL_PROGRAM.parts
-    return find_in_wheel(program.parents[depth - 1]) if is_from_wheel else Installation(program)
+    if _is_from_wheel(program):
+        return find_in_wheel(program.parents[len(_WHEEL_PROGRAM.parts) - 1])
+    return Installation(program)
 
 
 def find_libpython() -> Path:

@@ -17,7 +17,8 @@ NO_GROUP = 0
 
 
 def region_prefix(run_folder: Path) -> str:
-    return f"triton_{run_folder.name}_"
+    """Triton lets no client register shared memory whose name starts with its own prefix, so this extends that."""
+    return f"triton_python_backend_shm_region_{run_folder.name}_"
 
 
 def kill_group(group: int) -> None:

@@ -4,10 +4,12 @@ import http.client
 import json
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from filbert.backend import roll_call
 from filbert.serving.flags import Flags
+from filbert.serving.listening import Endpoint
 
 logger = logging.getLogger("filbert")
 
@@ -16,9 +18,9 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class LoadedModels:
-    def __init__(self, flags: Flags) -> None:
+    def __init__(self, flags: Flags, endpoints: Sequence[Endpoint]) -> None:
         self._flags, self._is_explicit = flags, flags.get("model-control-mode").lower() == "explicit"
-        self._endpoint = flags.endpoints().get("http") if self._is_explicit else None
+        self._endpoint = next((each for each in endpoints if each.service == "http" and self._is_explicit), None)
         self._names: set[str] | None = None
         self._is_restorable: dict[str, bool] = {}
         self._departed: set[str] = set()
@@ -32,7 +34,7 @@ class LoadedModels:
         """If the server does not answer, as while it starts, the last answer stands."""
         if self._endpoint is None:
             return
-        address, port = self._endpoint
+        address, port = self._endpoint.address, self._endpoint.port
         connection = http.client.HTTPConnection(_LOOPBACK_OF.get(address, address), port, timeout=0.5)
         try:
             # Unlike the index, the statistics list the ready models without reading the repository.

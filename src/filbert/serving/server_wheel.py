@@ -15,6 +15,7 @@ from filbert.errors import EngineError
 from filbert.serving.native_library import glibc_version, triton_can_run
 
 PROJECT, VERSION = "nvidia-pytriton", "0.7.0"
+TRITON_VERSION = (2, 51, 0)
 REQUIREMENT = f"{PROJECT}=={VERSION}"
 SHA256 = {
     "x86_64": "21f063ff93bb426d0c06b7a55e7eb9efcfe62c0dddd9a908e9877e18710128df",

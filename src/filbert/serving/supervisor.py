@@ -2,12 +2,13 @@
 
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -16,9 +17,11 @@ from filbert.backend import roll_call
 from filbert.errors import ConfigError
 from filbert.serving import janitor
 from filbert.serving.backends import lay_out_backends
-from filbert.serving.flags import Flags, check_ports, is_shell_safe, link_repositories
-from filbert.serving.installation import Installation
+from filbert.serving.flags import Flags, is_shell_safe, link_repositories
+from filbert.serving.installation import Installation, preloading
+from filbert.serving.listening import LISTENERS_VARIABLE, Endpoint, check_ports, handing_over
 from filbert.serving.loaded_models import LoadedModels
+from filbert.serving.native_library import LISTENERS_LIBRARY, find_library
 
 logger = logging.getLogger("filbert")
 
@@ -32,14 +35,14 @@ MOST_CRASHES, CRASH_MEMORY_SECONDS = 5, 600.0
 _KILLED_BY = 128
 
 
-def serve(installation: Installation, flags: Flags, isolate: bool = False) -> int:
+def serve(installation: Installation, flags: Flags, endpoints: Sequence[Endpoint], isolate: bool = False) -> int:
     """Serves until a signal says stop or Triton exits, and returns the exit status."""
-    check_ports(flags)
+    check_ports(endpoints, flags)
     with _stop_signals() as signals, _run_folder() as (folder, janitor_input):
         flags = _prepare(installation, flags, folder, isolate)
         crashes: list[float] = []
         while True:
-            run = _Run(installation, flags, folder, janitor_input)
+            run = _Run(installation, flags, endpoints, folder, janitor_input)
             try:
                 if fault := run.watch(signals):
                     logger.error("%s; restarting the server", fault)
@@ -71,18 +74,33 @@ def _restarts_after(status: int, crashes: list[float]) -> bool:
 class _Run:
     """One life of the server, in a process group of its own, so that Ctrl-C reaches only the supervisor."""
 
-    def __init__(self, installation: Installation, flags: Flags, folder: Path, janitor_input: IO[str]) -> None:
+    def __init__(
+        self,
+        installation: Installation,
+        flags: Flags,
+        endpoints: Sequence[Endpoint],
+        folder: Path,
+        janitor_input: IO[str],
+    ) -> None:
         self._folder, self._janitor_input = folder, janitor_input
         self._workers = Path(tempfile.mkdtemp(prefix="workers-", dir=folder))
-        self.loaded_models = LoadedModels(flags)
-        self._process = subprocess.Popen(
-            [installation.program, *flags.words()],
-            env=installation.environment() | {roll_call.FOLDER_VARIABLE: str(self._workers)},
-            # Workers import from their working folder first, where a user's own model.py would replace the backend.
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self.loaded_models = LoadedModels(flags, endpoints)
+        environment = installation.environment() | {roll_call.FOLDER_VARIABLE: str(self._workers)}
+        with handing_over(endpoints, flags) as listeners:
+            if listeners:
+                # A copy, since the list of libraries to preload has no way to quote a space.
+                library = Path(shutil.copy(find_library(LISTENERS_LIBRARY), folder))
+                environment = preloading(environment, [library])
+                environment[LISTENERS_VARIABLE] = " ".join(f"{port} {each}" for port, each in listeners.items())
+            self._process = subprocess.Popen(
+                [installation.program, *flags.words()],
+                env=environment,
+                # Workers import from their working folder first, where a user's own model.py would replace the backend.
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+                pass_fds=list(listeners.values()),
+            )
         self._tell_janitor(self._process.pid)
 
     def watch(self, signals: list[float]) -> str | None:
@@ -153,7 +171,7 @@ def _run_folder() -> Iterator[tuple[Path, IO[str]]]:
 
 
 def _prepare(installation: Installation, flags: Flags, folder: Path, isolate: bool) -> Flags:
-    if not is_shell_safe(folder) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
+    if not is_shell_safe(folder) or ":" in str(folder) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
         raise ConfigError(f"Triton cannot run programs from {folder.parent}; set TMPDIR to a plain path that allows it")
     extra = flags.get("backend-directory")
     is_native = lay_out_backends(installation, Path(extra) if extra else None, folder / "backends", isolate)

@@ -14,7 +14,7 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 from numpy.typing import NDArray
 
-from filbert.backend.isolated.shape_guard import guarding_shapes, misreads_sizes
+from filbert.backend.isolated.shape_guard import EVERY_STUB, OLD_STUBS, guarding_shapes, misreads_sizes
 from filbert.backend.texts import pack_texts
 from filbert.errors import EngineError
 
@@ -29,7 +29,10 @@ def for_file_system(text: str) -> str:
 def choose_tensor_maker(has_open_dims: bool) -> TensorMaker:
     """Call it before any tensor is made."""
     known = np.arange(6, dtype=np.float32).reshape(2, 3)
-    with guarding_shapes() if has_open_dims or not np.__version__.startswith("1.") else nullcontext():
+    is_numpy_2 = not np.__version__.startswith("1.")
+    # The guard costs each tensor a call, so a stub that has no need of it goes without.
+    guarded = EVERY_STUB if has_open_dims and is_numpy_2 else OLD_STUBS
+    with guarding_shapes(guarded) if has_open_dims or is_numpy_2 else nullcontext():
         # The way through a capsule makes the stub build a new array, as it does for a request.
         received = pb_utils.Tensor.from_dlpack("probe", pb_utils.Tensor("probe", known).to_dlpack())
     if not np.array_equal(received.as_numpy(), known):
