@@ -1,10 +1,11 @@
 """From a file or a fitted object to a Forest."""
 
-from typing import Any, Literal
+from typing import Any
 
 from filbert.forest import Forest
 from filbert.model.categories import UnseenOption
 from filbert.readers import read_model
+from filbert.readers.notes import IterationLimit
 from filbert.sources import open_source
 
 
@@ -14,7 +15,7 @@ def load(
     threads: int | None = None,
     *,
     device: int | None = None,
-    iteration_limit: int | Literal["best"] | None = None,
+    iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
     pickle: bool = False,
@@ -25,7 +26,7 @@ def load(
     engine: "gpu", "cpu", "numpy", or "auto" for the first of those that starts. A named one never falls back.
     threads: the most that the CPU engine uses for one call; by default, the cores this process may use.
     device: the GPU engine's card; by default, CuPy's current one.
-    iteration_limit: use only this many boosting rounds, or those up to the "best" one.
+    iteration_limit: use only this many boosting rounds, those up to the "best" one, or "all".
     missing_value: a value that means missing, as NaN always does.
     unseen: whether a category that training never saw is an "error" or "missing"; by default, as the library has it.
     pickle: also open pickle and joblib files, alone or in a folder or archive. That runs the code in them.

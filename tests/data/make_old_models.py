@@ -4,6 +4,7 @@ pip install "numpy<2" "setuptools<70" scikit-learn==1.3.2 treelite{,_runtime}==3
 python tests/data/make_old_models.py tests/data/old_models
 
 The labels need xgboost==1.3.3 and the LightGBM file lightgbm==2.1.0; name `labels` or `lightgbm` after the folder.
+The estimators' files come from `estimator`, under xgboost==1.0.2 and 1.7.6.
 """
 
 import json
@@ -66,6 +67,22 @@ def labels_case():
     model.save_model(keep("xgb13_labels", "xgboost.json", XGBOOST, "a label encoder", "values", X=ROWS, **answers))
 
 
+def estimator_cases():
+    """Stopped early, with a value for missing and two trees to a round. The answers are the reloaded estimator's."""
+    rows, noisy = np.nan_to_num(GAPPY, nan=-9), VALUE + rng.normal(0, 1, len(ROWS)) > 0.5
+    model = xgb.XGBClassifier(n_estimators=9, max_depth=2, learning_rate=1, missing=-9, num_parallel_tree=2)
+    model.fit(rows[:100], noisy[:100].astype(int), eval_set=[(rows[100:], noisy[100:])], early_stopping_rounds=2)
+    release = "".join(xgb.__version__.split(".")[:2])
+    for suffix in ("model", "json", "ubj")[: 2 if release == "10" else 3]:
+        name, about = f"xgb{release}_estimator_{suffix}", "stopped early, with a value for missing"
+        model.save_model(path := keep(name, f"xgboost.{suffix}", XGBOOST, about, "values"))
+        reloaded = xgb.XGBClassifier()
+        reloaded.load_model(path)
+        as_booster = xgb.Booster(model_file=path).predict(xgb.DMatrix(rows))
+        answers = {"value": reloaded.predict_proba(rows)[:, 1], "as_booster": as_booster}
+        keep(name, f"xgboost.{suffix}", XGBOOST, about, "values", X=rows, **answers)
+
+
 def lightgbm_case():
     import lightgbm
 
@@ -87,4 +104,5 @@ def first_cases():
 
 
 if __name__ == "__main__":
-    {"": first_cases, "labels": labels_case, "lightgbm": lightgbm_case}["".join(sys.argv[2:])]()
+    cases = {"": first_cases, "labels": labels_case, "estimator": estimator_cases, "lightgbm": lightgbm_case}
+    cases["".join(sys.argv[2:])]()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert.readers import read_model
+from filbert.readers import export_model, read_model
 
 OLD_MODELS = Path(__file__).parents[1] / "data" / "old_models"
 NAMES = sorted(folder.name for folder in OLD_MODELS.iterdir())
@@ -29,7 +29,7 @@ def test_answers(name, engine):
         "leaf": forest.apply,
         "shap": forest.shap_values,
     }
-    for key in set(stored) - {"X", "label"}:
+    for key in set(stored) - {"X", "label", "as_booster"}:
         got = methods[key](stored["X"])
         np.testing.assert_allclose(got, stored[key].reshape(got.shape), rtol=2e-5, atol=2e-5, err_msg=key)
 
@@ -51,13 +51,22 @@ def test_legacy_gblinear_is_refused_by_name(tmp_path):
         read_model(tmp_path / "linear")
 
 
-def test_labels_stored_by_xgboost_1(caplog):
+def test_labels_stored_by_xgboost_1():
     path, _ = old_model("xgb13_labels")
-    stored, forest = np.load(path.with_name("data.npz")), filbert.load(path, "numpy", missing_value=-9)
+    stored, forest = np.load(path.with_name("data.npz")), filbert.load(path, "numpy")
     np.testing.assert_array_equal(forest.predict(stored["X"]), stored["label"])
-    assert set(stored["label"]) == {"high", "low", "middle"} and not caplog.text
-    filbert.load(path, "numpy")
-    assert "was trained with missing=-9.0" in caplog.text
+    assert set(stored["label"]) == {"high", "low", "middle"}
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if "estimator" in name])
+def test_an_old_estimators_file_can_be_read_and_stored_as_its_booster(name, tmp_path):
+    path, _ = old_model(name)
+    stored = np.load(path.with_name("data.npz"))
+    assert not np.allclose(stored["value"], stored["as_booster"], atol=0.01)
+    exported = export_model(path, tmp_path, iteration_limit="all", missing_value=np.nan).path
+    for model in read_model(path, as_booster=True), read_model(exported):
+        got = filbert.Forest(model, "numpy").predict_value(stored["X"])
+        np.testing.assert_allclose(got.ravel(), stored["as_booster"], atol=2e-5)
 
 
 def test_an_early_lightgbm_2_file_is_refused_wherever_its_trees_are_cut(tmp_path):

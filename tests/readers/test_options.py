@@ -1,7 +1,5 @@
 """`iteration_limit`, `missing_value` and `model_type`."""
 
-import logging
-
 import catboost
 import lightgbm as lgb
 import numpy as np
@@ -12,7 +10,7 @@ import xgboost as xgb
 from numpy.testing import assert_allclose
 
 import filbert
-from filbert.readers import read_model
+from filbert.readers import export_model, read_model
 from qa.support.cases import data, trained
 
 
@@ -24,25 +22,54 @@ def close(got, expected):
     assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.fixture
-def stopped_file(tmp_path):
-    trained("xgb_early_stopping").source.save_model(tmp_path / "model.json")
-    return tmp_path / "model.json"
+@pytest.fixture(params=["json", "ubj"])
+def stopped_file(tmp_path, request):
+    trained("xgb_early_stopping").source.save_model(path := tmp_path / f"model.{request.param}")
+    return path
 
 
-def test_a_file_answers_with_all_trees_and_logs_its_best_iteration(stopped_file, caplog):
-    estimator = trained("xgb_early_stopping").source
-    with caplog.at_level(logging.WARNING, "filbert"):
-        forest = load(stopped_file)
-    close(forest.predict(data.GAPPY), estimator.get_booster().predict(xgb.DMatrix(data.GAPPY)))
-    assert forest.model.best_rounds == estimator.best_iteration + 1 < forest.model.n_rounds
-    assert f"{stopped_file} has a best iteration" in caplog.text
-
-
-def test_best_stops_a_file_where_its_estimator_stops(stopped_file, caplog):
-    forest = load(stopped_file, iteration_limit="best")
-    close(forest.predict(data.GAPPY), trained("xgb_early_stopping").source.predict(data.GAPPY))
+def test_an_estimators_file_stops_at_its_best_iteration(stopped_file, tmp_path, caplog):
+    expected = trained("xgb_early_stopping").source.predict(data.GAPPY)
+    stored = export_model(stopped_file, tmp_path / "stored").path
+    for model in read_model(stopped_file), read_model(stored), read_model(stored, as_booster=True):
+        close(filbert.Forest(model, "numpy").predict(data.GAPPY), expected)
     assert not caplog.text
+
+
+def test_all_rounds_of_an_estimators_file(stopped_file, tmp_path):
+    booster = xgb.Booster(model_file=stopped_file)
+    assert booster.best_iteration + 1 < booster.num_boosted_rounds()
+    for model in (
+        read_model(stopped_file, as_booster=True),
+        read_model(stopped_file, iteration_limit="all"),
+        read_model(trained("xgb_early_stopping").source, iteration_limit="all"),
+        read_model(export_model(stopped_file, tmp_path / "all", iteration_limit="all").path),
+        read_model(export_model(booster, tmp_path / "booster").path),
+    ):
+        close(filbert.Forest(model, "numpy").predict(data.GAPPY), booster.predict(xgb.DMatrix(data.GAPPY)))
+
+
+def test_a_boosters_file_stops_at_its_best_iteration_only_if_asked(tmp_path, caplog):
+    estimator = trained("xgb_early_stopping").source
+    estimator.get_booster().save_model(path := tmp_path / "model.json")
+    close(load(path).predict(data.GAPPY), estimator.get_booster().predict(xgb.DMatrix(data.GAPPY)))
+    close(load(path, iteration_limit="best").predict(data.GAPPY), estimator.predict(data.GAPPY))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "objective", "n_targets"),
+    [
+        (xgb.XGBRegressor, "binary:logistic", 1),
+        (xgb.XGBClassifier, "reg:logistic", 1),
+        (xgb.XGBClassifier, "binary:logistic", 2),
+    ],
+)
+def test_an_estimators_file_gives_labels_or_values_as_its_kind_does(kind, objective, n_targets, tmp_path):
+    target = np.squeeze(data.DENSE[:, :n_targets] > 0).astype(int)
+    kind(n_estimators=3, objective=objective).fit(data.GAPPY, target).save_model(tmp_path / "model.ubj")
+    (reloaded := kind()).load_model(tmp_path / "model.ubj")
+    close(load(tmp_path / "model.ubj").predict(data.GAPPY), reloaded.predict(data.GAPPY))
 
 
 def test_a_limit_overrides_an_estimators_best_iteration():
@@ -100,7 +127,10 @@ def test_a_limit_on_a_forest_averages_its_first_trees():
     [
         ({"iteration_limit": 5}, "asks for 5 rounds, but the model has 4"),
         ({"iteration_limit": "best"}, "records no best iteration"),
-        *(({"iteration_limit": limit}, "expected 'best' or a whole number") for limit in (0, -1, 1.5, True, "2")),
+        *(
+            ({"iteration_limit": limit}, "expected 'all', 'best' or a whole number")
+            for limit in (0, -1, 1.5, True, "2")
+        ),
         ({"missing_value": "0"}, "missing_value is '0'"),
         ({"model_type": "lightgbm"}, "model_type is 'lightgbm', but the model is 'xgboost_ubj'"),
         ({"model_type": "onnx"}, "expected one of xgboost, "),

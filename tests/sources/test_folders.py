@@ -64,10 +64,15 @@ def test_a_folder_answers_as_what_its_library_loads_from_it(name, tmp_path, capl
 
 
 @pytest.mark.parametrize(
+    ("name", "file"), [("mlflow_xgboost_stopped", "model.ubj"), ("mlflow_xgboost_regressor", "model.json")]
+)
+def test_an_estimators_file_answers_the_same_alone(name, file):
+    check(SAVED / name / file, name)
+
+
+@pytest.mark.parametrize(
     ("name", "file"),
     [
-        ("mlflow_xgboost_stopped", "model.ubj"),
-        ("mlflow_xgboost_regressor", "model.json"),
         ("mlflow_catboost_plain", "model.cb"),
         ("spark_missing_zero", "model/part-00000"),
         ("spark_stopped", "model/part-00000"),

@@ -5,6 +5,7 @@ export are read by the very same code.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def read_model(
 ) -> Model:
     """The Model in a file or a fitted object. Content decides the format; `model_type` must name the same library.
 
-    With `as_booster`, a file that an estimator saved is read as FIL and a bare Booster read it.
+    With `as_booster`, an estimator's file that has no sidecar is read as FIL and a bare Booster read it.
     """
     return _read(source, model_type, iteration_limit, missing_value, unseen, sample, as_booster)[1]
 
@@ -81,21 +82,21 @@ def _read(
     sample: Any,
     as_booster: bool,
 ) -> tuple[Saved, Model]:
-    with naming_faults(source) as name:
-        saved = wrappers.capture(source, capture)
+    with naming_faults(source):
+        saved = wrappers.capture(source, partial(capture, as_booster=as_booster))
         check_whole(saved)
         check_model_type(model_type, saved.model_type)
         notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
-        saved = Saved(saved.model_type, saved.data, replace(notes, as_booster=True) if as_booster else notes)
-        model = _model(saved, name)
+        saved = Saved(saved.model_type, saved.data, notes, saved.draft)
+        model = _model(saved)
         return saved, replace(model, answers=replace(model.answers, threshold=saved.notes.threshold))
 
 
-def _model(saved: Saved, name: str) -> Model:
+def _model(saved: Saved) -> Model:
     notes = saved.notes
     if notes.wrapper is None or not notes.members:
         require(notes.wrapper is None and notes.members is None, "it has only one of a wrapper and its members")
-        return finish(parse(saved.model_type, saved.data), saved, name)
+        return finish(saved.draft or parse(saved.model_type, saved.data), saved)
     members = (replace(saved, notes=notes.members[0].notes), *notes.members[1:])
     require(all(member.notes.members is None for member in members), "a member of its wrapper has members")
-    return wrapped([_model(member, name) for member in members], notes.wrapper, notes.classes or ())
+    return wrapped([_model(member) for member in members], notes.wrapper, notes.classes or ())

@@ -1,6 +1,5 @@
 """What a reader makes of a file, and the steps that every format shares from there to a Model."""
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -17,8 +16,6 @@ from filbert.model.links import Link
 from filbert.model.steps.placing import in_front
 from filbert.readers.checks import check_lengths
 from filbert.readers.notes import Notes, Saved
-
-logger = logging.getLogger("filbert")
 
 Stage = TypeVar("Stage", Features, Answers)
 
@@ -40,24 +37,20 @@ class Draft:
     """Whether the splits mean nothing without the categories in the Notes."""
     needs_unused_columns: bool = True
     """Whether a frame must have the features that no split reads."""
-    trained_missing_value: float | None = None
-    """The estimator's value for missing, which a file may record but which its Booster does not apply."""
-    saved_by_estimator: bool = False
-    """Whether it then answers as that does: up to its best iteration, and with its value for missing."""
     input_thresholds: Mapping[int, Doubles] | None = None
     """With a derivation: for each input that is a number, every `t` of a test `x >= t` that the answer can turn on."""
 
 
-def finish(draft: Draft, saved: Saved, name: str) -> Model:
-    notes = _as_estimator(draft, saved.notes)
+def finish(draft: Draft, saved: Saved) -> Model:
+    notes = saved.notes
     draft = _behind_steps(draft, notes)
     require(
         notes.categories is not None or not draft.needs_categories,
         "its categories are kept in a sidecar file, which is not beside it",
     )
     best_rounds = notes.best_rounds or draft.best_rounds
-    table, n_rounds = _limit_rounds(draft, notes, best_rounds, name)
-    features, answers = _features(draft, notes, name), _answers(draft.answers, notes)
+    table, n_rounds = _limit_rounds(draft, notes, best_rounds)
+    features, answers = _features(draft, notes), _answers(draft.answers, notes)
     ensemble = assemble(table, features.n_features, features.split_reading, _response(draft, table, notes))
     if features.derivation is not None:
         ensemble = replace(ensemble, players=features.credits.players(features.n_features))
@@ -73,23 +66,13 @@ def finish(draft: Draft, saved: Saved, name: str) -> Model:
     return Model(features, ensemble, answers, notes.library or draft.library, saved.model_type, n_rounds, best_rounds)
 
 
-def _as_estimator(draft: Draft, notes: Notes) -> Notes:
-    """The caller's options still come first. Behind steps, the Notes already hold all that the estimator knew."""
-    if not draft.saved_by_estimator or notes.as_booster or notes.steps is not None:
-        return notes
-    if notes.iteration_limit is None and draft.best_rounds is not None:
-        notes = replace(notes, iteration_limit="best")
-    return replace(notes, missing_value=draft.trained_missing_value) if notes.missing_value is None else notes
-
-
 def _behind_steps(draft: Draft, notes: Notes) -> Draft:
     if notes.steps is None:
         return draft
     require(notes.categories is None, "its sidecar has categories apart from those of its steps")
     missing_value = math.nan if notes.missing_value is None else notes.missing_value
     features, table = in_front(notes.steps, draft.features, draft.table, missing_value)
-    settled: dict[str, Any] = {"needs_categories": False, "needs_unused_columns": True, "trained_missing_value": None}
-    return replace(draft, features=features, table=table, **settled)
+    return replace(draft, features=features, table=table, needs_categories=False, needs_unused_columns=True)
 
 
 def default_classes(task: Task, n_outputs: int) -> tuple[NDArray[Any], ...]:
@@ -120,20 +103,14 @@ def sets_from_bits(words: NDArray[np.uint32], word_start: NDArray[Any]) -> Categ
     return CategorySets(starts_of(np.bincount(owner[word], minlength=len(word_start) - 1)), members)
 
 
-def _limit_rounds(draft: Draft, notes: Notes, best_rounds: int | None, name: str) -> tuple[NodeTable, int | None]:
+def _limit_rounds(draft: Draft, notes: Notes, best_rounds: int | None) -> tuple[NodeTable, int | None]:
     n_rounds = None if draft.round_ends is None else len(draft.round_ends)
     limit = notes.iteration_limit
     if limit is None:
-        if best_rounds is not None and n_rounds is not None and best_rounds < n_rounds:
-            logger.warning(
-                "%s has a best iteration, after %d of its %d rounds, but answers with all of them; "
-                "set iteration_limit to 'best' to stop there",
-                *(name, best_rounds, n_rounds),
-            )
         return draft.table, n_rounds
     if draft.round_ends is None:
         raise ConfigError("iteration_limit cannot apply, since the model does not say which trees make up a round")
-    rounds = best_rounds if limit == "best" else limit
+    rounds = best_rounds if isinstance(limit, str) else limit
     if rounds is None:
         raise ConfigError("iteration_limit is 'best', but the model records no best iteration")
     if not 1 <= rounds <= len(draft.round_ends):
@@ -172,15 +149,10 @@ def _response(draft: Draft, table: NodeTable, notes: Notes) -> Response:
     return response
 
 
-def _features(draft: Draft, notes: Notes, name: str) -> Features:
+def _features(draft: Draft, notes: Notes) -> Features:
     features = draft.features
     if notes.missing_value is not None:
         features = replace(features, reading=replace(features.reading, missing_value=notes.missing_value))
-    elif draft.trained_missing_value is not None:
-        logger.warning(
-            "%s was trained with missing=%s, but reads that as a number; set missing_value to read it as missing",
-            *(name, draft.trained_missing_value),
-        )
     return _overridden(features, names=notes.feature_names, categories=notes.categories, unseen=notes.unseen)
 
 

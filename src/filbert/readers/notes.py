@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
@@ -13,7 +13,10 @@ from filbert.model.categories import UnseenOption
 from filbert.model.members import Part
 from filbert.model.steps.recipes import Steps
 
-IterationLimit = int | Literal["best"]
+if TYPE_CHECKING:
+    from filbert.readers.draft import Draft
+
+IterationLimit = int | Literal["best", "all"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +36,6 @@ class Notes:
     iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
     unseen: UnseenOption | None = None
-    as_booster: bool | None = None
-    """Whether to pass over what the file records of the estimator that saved it."""
     threshold: float | None = None
     """Of a Triton config, and so never stored."""
     steps: Steps | None = None
@@ -54,6 +55,8 @@ class Saved:
     model_type: str
     data: bytes
     notes: Notes = field(default_factory=Notes)
+    draft: "Draft | None" = None
+    """If the data has been parsed already."""
 
 
 def with_options(notes: Notes, iteration_limit: Any, missing_value: Any, unseen: Any = None) -> Notes:
@@ -65,9 +68,11 @@ def with_options(notes: Notes, iteration_limit: Any, missing_value: Any, unseen:
     if iteration_limit is not None:
         if _is_number(iteration_limit, Integral) and iteration_limit >= 1:
             iteration_limit = int(iteration_limit)
-        elif not (isinstance(iteration_limit, str) and iteration_limit == "best"):
-            raise ConfigError(f"iteration_limit is {iteration_limit!r}; expected 'best' or a whole number from 1 up")
-        notes = replace(notes, iteration_limit=iteration_limit)
+        elif not (isinstance(iteration_limit, str) and iteration_limit in ("best", "all")):
+            raise ConfigError(
+                f"iteration_limit is {iteration_limit!r}; expected 'all', 'best' or a whole number from 1 up"
+            )
+        notes = replace(notes, iteration_limit=None if iteration_limit == "all" else iteration_limit)
     if missing_value is not None:
         if not _is_number(missing_value, Real):
             raise ConfigError(f"missing_value is {missing_value!r}; expected a number")

@@ -127,7 +127,6 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     ),
     "isolation": lambda stored: Isolation(typed(stored["usual_depth"], float), typed(stored["offset"], float)),
     "answers_margins": lambda stored: typed(stored, bool),
-    "as_booster": lambda stored: typed(stored, bool),
     "wrapper": decode_wrapper,
     "members": lambda stored: decode_members(stored, decode_notes),
     "best_rounds": lambda stored: typed(stored, int),

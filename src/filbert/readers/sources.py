@@ -38,11 +38,11 @@ class Opened:
     saved: Saved
 
 
-def capture(source: Any) -> Saved:
+def capture(source: Any, as_booster: bool = False) -> Saved:
     if isinstance(source, Opened):
         return source.saved
     if isinstance(source, str | os.PathLike):
-        return read_file(Path(source))
+        return read_file(Path(source), as_booster)
     if pipeline.is_pipeline(source):
         check_release("sklearn")
         return pipeline.capture(source, capture)
@@ -78,7 +78,7 @@ def naming_faults(source: Any) -> Iterator[str]:
         raise ModelError(f"cannot load {name}: {cause} ({fault})") from error
 
 
-def read_file(path: Path) -> Saved:
+def read_file(path: Path, as_booster: bool = False) -> Saved:
     """A standard model file and its sidecar. The server reads models by this alone, so it runs no code of theirs."""
     check_size(path, "it")
     with path.open("rb", buffering=0) as file:
@@ -88,7 +88,8 @@ def read_file(path: Path) -> Saved:
     beside = sidecar.path_beside(path)
     # An archive's member is no real path, and no link.
     if not (os.path.lexists(beside) if isinstance(beside, os.PathLike) else beside.exists()):
-        return Saved(formats.identify(data), data)
+        bare = Saved(formats.identify(data), data)
+        return bare if as_booster else xgboost.as_reloaded(bare)
     require(beside.exists(), f"its sidecar {beside.name} is a broken link")
     check_size(beside, f"its sidecar {beside.name}")
     return Saved(formats.identify(data), data, sidecar.decode(beside.read_bytes(), data, beside.name))

@@ -41,9 +41,11 @@ def open_model(folder: Path, pickle: bool) -> Any:
     found = open_file(path, pickle)
     if not isinstance(found, Saved):
         return found
-    draft, notes = parse(found.model_type, found.data), found.notes
+    draft, notes = found.draft or parse(found.model_type, found.data), found.notes
     if name == "xgboost" and not (kind := flavours[name].get("model_class", "Booster")).endswith("Booster"):
         notes = estimator_notes(found, draft, is_classifier=kind.endswith("Classifier"))
+    elif name == "xgboost":
+        notes = Notes(library=notes.library)
     elif name == "catboost" and flavours[name].get("model_type") in ("CatBoost", "CatBoostRanker"):
         notes = Notes(task=Task.REGRESSION, answers_margins=True)
     return replace(found, notes=replace(notes, feature_names=_signature_names(description, draft.features)))

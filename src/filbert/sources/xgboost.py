@@ -18,5 +18,5 @@ def estimator_notes(saved: Saved, draft: Draft, is_classifier: bool) -> Notes:
     return Notes(
         task=new_task,
         iteration_limit=None if draft.best_rounds is None else "best",
-        missing_value=draft.trained_missing_value,
+        missing_value=saved.notes.missing_value,
     )

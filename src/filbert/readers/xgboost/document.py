@@ -1,7 +1,6 @@
 """XGBoost's model document, which its JSON, UBJSON and legacy binary files all hold."""
 
 import json
-import math
 from typing import Any
 
 import numpy as np
@@ -19,19 +18,28 @@ from filbert.readers.xgboost.objectives import base_margins, objective_named
 from filbert.readers.xgboost.trees import compact_tree, node_table
 
 Document = dict[str, Any]
+ESTIMATOR_KEY = "scikit_learn"
 
 
 def read_json(data: bytes) -> Draft:
-    return read_document(json.loads(data, object_hook=compact_tree))
+    return read_document(json_document(data))
+
+
+def json_document(data: bytes) -> Any:
+    return json.loads(data, object_hook=compact_tree)
 
 
 def read_ubjson(data: bytes) -> Draft:
     return read_document(ubjson.loads(data))
 
 
+def model_in(document: Document) -> Any:
+    """A memory snapshot holds the model beside its training configuration."""
+    return document.get("Model", document)
+
+
 def read_document(document: Document) -> Draft:
-    # A memory snapshot holds the model beside its training configuration.
-    document = document.get("Model", document)
+    document = model_in(document)
     learner, version = document["learner"], tuple(numbers(document["version"], np.int64, "version").tolist())
     forest, tree_weights = _forest(learner["gradient_booster"])
     parameters = learner["learner_model_param"]
@@ -52,8 +60,9 @@ def read_document(document: Document) -> Draft:
     tree_output = numbers(forest["tree_info"], np.int32, "tree_info")
     table, deleted_nodes = node_table(trees, tree_output, tree_weights, n_features, n_outputs)
     categories = read_categories(forest, version)
-    attributes = learner.get("attributes") or {}
-    estimator = _estimator_state(attributes)
+    estimator = estimator_state(learner) or {}
+    # Before 1.4, only an estimator's own state has the count of trees that tells how many make up a round.
+    attributes = {"best_ntree_limit": str(estimator.get("best_ntree_limit")), **(learner.get("attributes") or {})}
     features = Features(
         n_features,
         Reading(float32=True),
@@ -72,7 +81,6 @@ def read_document(document: Document) -> Draft:
         _round_ends(forest, attributes, tree_output, n_outputs),
         best_rounds=_count(attributes, "best_iteration", plus=1),
         deleted_nodes=deleted_nodes,
-        trained_missing_value=_missing_value(estimator),
     )
 
 
@@ -88,10 +96,12 @@ def _forest(booster: Document) -> tuple[Document, NDArray[np.float32]]:
     return forest, weights
 
 
-def _estimator_state(attributes: Document) -> Document:
-    """What the estimators of release 1.x saved of themselves. Later ones save only their type."""
-    state = json.loads(attributes.get("scikit_learn", "{}"))
-    require(isinstance(state, dict), "its attribute 'scikit_learn' is not an object")
+def estimator_state(learner: Document) -> Document | None:
+    """What an estimator saved of itself: its parameters in release 1.x, and later only its type. None for a Booster."""
+    if (text := (learner.get("attributes") or {}).get(ESTIMATOR_KEY)) is None:
+        return None
+    state: Document = json.loads(text)
+    require(isinstance(state, dict), f"its attribute {ESTIMATOR_KEY!r} is not an object")
     return state
 
 
@@ -102,11 +112,6 @@ def _classes(estimator: Document, task: Task, n_outputs: int) -> tuple[NDArray[A
     require(np.ndim(labels) == 1 and np.array(labels).dtype.kind in "biufU", "its labels are neither numbers nor text")
     # A training set that lacks a class leaves fewer labels than outputs, and XGBoost then has no label to give.
     return (np.array(labels),) if len(labels) == len(indexes[0]) else indexes
-
-
-def _missing_value(estimator: Document) -> float | None:
-    value = estimator.get("missing")
-    return float(value) if isinstance(value, int | float) and not math.isnan(value) else None
 
 
 def _count(attributes: Document, name: str, plus: int = 0) -> int | None:

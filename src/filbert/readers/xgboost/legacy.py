@@ -18,6 +18,10 @@ _LAST_PATCH = 99
 
 
 def read_legacy(data: bytes) -> Draft:
+    return read_document(legacy_document(data))
+
+
+def legacy_document(data: bytes) -> Document:
     cursor = Cursor(data, 4 if data.startswith(b"binf") else 0)
     base, n_features, n_classes, has_attributes, has_metrics, major, minor, n_targets = cursor.unpack("fIiiiIII104x")
     objective, booster_name = cursor.text(), cursor.text()
@@ -43,7 +47,7 @@ def read_legacy(data: bytes) -> Draft:
         "gradient_booster": booster,
         "attributes": attributes,
     }
-    return read_document({"version": [major, minor, _LAST_PATCH], "learner": learner})
+    return {"version": [major, minor, _LAST_PATCH], "learner": learner}
 
 
 def _forest(cursor: Cursor, version: tuple[int, int]) -> Document:
