@@ -9,13 +9,13 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from filbert.backend.config_file import CONFIG_FILE, Config, read_config_file
+from filbert.backend.server_flags import TRUE
 from filbert.errors import ConfigError
 
 logger = logging.getLogger("filbert")
 
 _WITHOUT_VALUE = ("disable-auto-complete-config", "help")
 _CLIENT_SHM = "allow-client-shm"
-_TRUE = ("true", "on", "1")
 _PATH_FLAGS = (
     "log-file",
     "trace-file",
@@ -42,7 +42,7 @@ class Flags:
         return [default, *self.all(name)][-1]
 
     def is_on(self, name: str, default: bool) -> bool:
-        return self.get(name, str(default)).lower() in _TRUE
+        return self.get(name, str(default)).lower() in TRUE
 
     def plus(self, name: str, *values: object) -> "Flags":
         return Flags((*self.pairs, *((name, str(value)) for value in values)))
@@ -72,7 +72,7 @@ def parse_flags(words: Sequence[str], known: Sequence[str]) -> Flags:
             raise ConfigError(f"{word} needs a value")
         elif name in known:
             pairs.append(("model-repository" if name == "model-store" else name, _anchored(name, given)))
-        elif given.lower() not in _TRUE:
+        elif given.lower() not in TRUE:
             raise ConfigError(f"this Triton server is too old for {flag}={given}: it always allows shared memory")
     flags = Flags(tuple(pairs))
     if vertex_repository := os.environ.get("AIP_STORAGE_URI"):
