@@ -43,7 +43,7 @@ def capture(source: Any, capture_forest: Capture) -> Saved:
 
 def _model(forest: Saved) -> Model:
     """With none of the caller's options, which change its answers."""
-    return finish(parse(forest.model_type, forest.data), forest, "it")
+    return finish(parse(forest.model_type, forest.data), forest)
 
 
 def _ancestors(estimator: Any) -> list[str]:
