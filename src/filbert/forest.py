@@ -35,7 +35,7 @@ class Forest(AsEstimator):
         # Worked out once, since a call with one row takes only microseconds.
         self._scores = self._answering.scores
         self._run, self._labels = self._answering.labelling()
-        if answers.threshold is not None and answers.is_classifier:
+        if answers.threshold is not None and answers.classes:
             self._run = self._labels_by_threshold
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output

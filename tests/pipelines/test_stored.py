@@ -51,11 +51,15 @@ def test_it_answers_with_no_training_library(tmp_path):
     np.testing.assert_allclose(json.loads(printed), of_every_operation().predict(FRAME[:5]), atol=3e-6)
 
 
-def test_only_what_needs_it_takes_the_second_version(tmp_path):
+def test_every_sidecar_has_a_checksum(tmp_path):
     forest = RandomForestRegressor(2).fit(FRAME[GAPPY], SCORE)
-    for version, source in (1, forest), (1, make_pipeline("passthrough", forest)), (2, of_every_operation()):
+    for source in forest, make_pipeline("passthrough", forest), of_every_operation():
         path = export_model(source, tmp_path / str(id(source))).path
-        assert json.loads(path_beside(path).read_text())["filbert_sidecar"] == version
+        text = path_beside(path).read_text()
+        assert json.loads(text)["filbert_sidecar"] == 3
+        path_beside(path).write_text(text.replace('"income"', '"outcome"'))
+        with pytest.raises(filbert.ModelError, match=r"damaged .*checksum"):
+            filbert.load(path)
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_a_stored_wrapper_needs_no_training_library(stored):
     )
     output = subprocess.run([sys.executable, "-c", program, path], check=True, capture_output=True).stdout
     assert float(output) == pytest.approx(estimator.predict_proba(np.array([[0, 1, 2, 3]]))[0, 1], abs=1e-6)
-    assert json.loads(sidecar.path_beside(path).read_bytes())["filbert_sidecar"] == 2
+    assert json.loads(sidecar.path_beside(path).read_bytes())["filbert_sidecar"] == 3
 
 
 def places_in(value, trail=()):

@@ -13,7 +13,7 @@ from filbert.inputs.blocks import Blocks, rows_per_block
 from filbert.inputs.grids import Gatherer
 from filbert.inputs.matrices import holds_raw_categories, lists_are_numbers, matrix_blocks, read_base_margin, to_matrix
 from filbert.inputs.names import match_columns
-from filbert.inputs.records import record_blocks, records_as_columns
+from filbert.inputs.records import check_columns, record_blocks, records_as_columns
 from filbert.inputs.sparse import is_sparse, sparse_blocks
 from filbert.model import Model
 from filbert.model.features import FLOATS
@@ -42,6 +42,8 @@ def row_blocks(source: Any, model: Model, gatherer: Gatherer | None = None) -> t
         source = records_as_columns(source, model.features)
     if is_sparse(source):
         return source.shape[0], sparse_blocks(source, model)
+    if isinstance(source, Mapping) and source:
+        check_columns(source, model.features)
     if not _is_frame(source):
         if hasattr(type(source), "columns") and (model.features.names or model.features.categories):
             # As a matrix it would lose its names, and its categories would be taken for codes.

@@ -40,6 +40,8 @@ class Features:
     categories: Categories | None = None
     needed: tuple[int, ...] | None = None
     """The inputs that a frame must have, if not all. The others may be absent, or hold anything."""
+    required: tuple[str, ...] = ()
+    """The columns that a record must have a value for."""
     absent_is_missing: bool = False
     """For sparse matrices. Otherwise an absent cell is zero."""
     integers_as_float32: bool = False

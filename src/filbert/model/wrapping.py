@@ -53,6 +53,12 @@ def forests_in(model: Model) -> tuple[Model, ...]:
     return model.members or (model,)
 
 
+def with_features(model: Model, **changes: Any) -> Model:
+    """Changes those of a wrapper's members too, since each reads the rows itself."""
+    members = tuple(with_features(member, **changes) for member in model.members)
+    return replace(model, features=replace(model.features, **changes), members=members)
+
+
 def count_trees(model: Model) -> int:
     return sum(forest.ensemble.n_trees for forest in forests_in(model))
 

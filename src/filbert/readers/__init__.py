@@ -13,9 +13,9 @@ from filbert.errors import ModelError
 from filbert.model import Model
 from filbert.model.assemble import require
 from filbert.model.categories import UnseenOption
-from filbert.model.wrapping import wrapped
+from filbert.model.wrapping import with_features, wrapped
 from filbert.readers import sidecar
-from filbert.readers.draft import finish
+from filbert.readers.draft import as_configured, finish
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
 from filbert.readers.marks import check_whole, marked
 from filbert.readers.notes import IterationLimit, Saved, with_options
@@ -61,7 +61,7 @@ def export_model(
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
     saved = marked(_read(source, None, iteration_limit, missing_value, unseen, sample, as_booster)[0])
     path = Path(directory) / MODEL_FILES[saved.model_type]
-    files = {} if saved.notes.is_empty() else {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)}
+    files = {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)} if saved.notes.to_store() else {}
     # The model comes last, so whoever finds it finds its sidecar too.
     files[path] = saved.data
     for taken in (path, sidecar.path_beside(path)):
@@ -88,8 +88,8 @@ def _read(
         check_model_type(model_type, saved.model_type)
         notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
         saved = Saved(saved.model_type, saved.data, notes, saved.draft)
-        model = _model(saved)
-        return saved, replace(model, answers=replace(model.answers, threshold=saved.notes.threshold))
+        model = with_features(_model(saved), required=notes.required_columns or ())
+        return saved, replace(model, answers=as_configured(model.answers, notes))
 
 
 def _model(saved: Saved) -> Model:

@@ -164,6 +164,16 @@ def _answers(answers: Answers, notes: Notes) -> Answers:
     return _overridden(answers, classes=notes.classes, decision=notes.decision, isolation=notes.isolation)
 
 
+def as_configured(answers: Answers, notes: Notes) -> Answers:
+    """Only its Triton config knows that a model with a custom objective is a classifier."""
+    if notes.is_classifier and answers.task is Task.REGRESSION:
+        task = Task.BINARY if answers.n_outputs == 1 else Task.MULTICLASS
+        answers = replace(answers, task=task, classes=default_classes(task, answers.n_outputs))
+        if answers.wrapper is not None and notes.threshold is None:
+            return replace(answers, threshold=0.5)
+    return replace(answers, threshold=notes.threshold)
+
+
 def _overridden(stage: Stage, **values: Any) -> Stage:
     return replace(stage, **{field: value for field, value in values.items() if value is not None})
 

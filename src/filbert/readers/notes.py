@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from filbert.readers.draft import Draft
 
 IterationLimit = int | Literal["best", "all"]
+_NEVER_STORED = ("threshold", "is_classifier")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +37,19 @@ class Notes:
     iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
     unseen: UnseenOption | None = None
+    required_columns: tuple[str, ...] | None = None
+    """Those that a record must have a value for."""
     threshold: float | None = None
-    """Of a Triton config, and so never stored."""
+    is_classifier: bool | None = None
+    """Like the threshold, what a Triton config says."""
     steps: Steps | None = None
     """Of a pipeline. The names and the missing value are then those of its own inputs."""
     wrapper: Part | None = None
     members: "tuple[Saved, ...] | None" = None
     """Of the wrapper, each with Notes of its own. The model file is the first one's."""
 
-    def is_empty(self) -> bool:
-        return all(value is None for value in vars(self).values())
+    def to_store(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None and name not in _NEVER_STORED}
 
 
 @dataclass(frozen=True, eq=False)

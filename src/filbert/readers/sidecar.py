@@ -1,7 +1,7 @@
 """Notes as a versioned JSON file beside the one model file they were written for.
 
-Every version ever written must stay readable. A change of meaning, or a new field, takes a new version; Notes that
-need nothing new are written in the old one, for older releases to read.
+Every version ever written must stay readable. A change of meaning, or a new field, takes a new version. Only the
+newest is written.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from filbert.readers.scikit_learn.steps.stored import decode_steps, encode_steps
 from filbert.readers.scikit_learn.wrappers.stored import decode_members, decode_wrapper, encode_members, encode_wrapper
 from filbert.readers.stored import SCALARS, items, storable, typed
 
-VERSION = 2
+VERSION = 3
 SUFFIX = ".filbert.json"
 
 _TASKS = {"regression": Task.REGRESSION, "binary": Task.BINARY, "multiclass": Task.MULTICLASS, "anomaly": Task.ANOMALY}
@@ -40,15 +40,12 @@ def path_beside(model_path: Path) -> Path:
 
 def encode(notes: Notes, model_data: bytes) -> bytes:
     fields = encode_notes(notes)
-    document = {"filbert_sidecar": 1, "model_sha256": hashlib.sha256(model_data).hexdigest(), **fields}
-    if fields.keys() - _FIRST_FIELDS:
-        document |= {"filbert_sidecar": VERSION, "notes_sha256": _digest(fields)}
-    return (json.dumps(document, indent=1) + "\n").encode()
+    checksums = {"model_sha256": hashlib.sha256(model_data).hexdigest(), "notes_sha256": _digest(fields)}
+    return (json.dumps({"filbert_sidecar": VERSION, **checksums, **fields}, indent=1) + "\n").encode()
 
 
 def encode_notes(notes: Notes) -> dict[str, Any]:
-    given = {name: value for name, value in vars(notes).items() if value is not None and name != "threshold"}
-    return {name: _ENCODERS[name](value) if name in _ENCODERS else value for name, value in given.items()}
+    return {name: _ENCODERS[name](value) if name in _ENCODERS else value for name, value in notes.to_store().items()}
 
 
 def decode_notes(fields: dict[str, Any]) -> Notes:
@@ -121,6 +118,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "task": _TASKS.__getitem__,
     "classes": lambda stored: tuple(map(_decode_labels, items(stored, dict))),
     "feature_names": lambda stored: items(stored, str),
+    "required_columns": lambda stored: items(stored, str),
     "categories": _decode_categories,
     "decision": lambda stored: Decision(
         typed(stored["on_margin"], bool), typed(stored["boundary"], float), typed(stored["inclusive"], bool)

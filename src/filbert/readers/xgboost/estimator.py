@@ -61,7 +61,7 @@ def as_reloaded(saved: Saved) -> Saved:
     if draft.best_rounds is not None and (draft.round_ends is None or draft.best_rounds != len(draft.round_ends)):
         notes = replace(notes, iteration_limit="best")
     notes = replace(notes, missing_value=_missing_value(state.get("missing")))
-    return replace(saved, notes=notes if notes.is_empty() else replace(notes, library=_SETTLED.library), draft=draft)
+    return replace(saved, notes=replace(notes, library=_SETTLED.library) if notes.to_store() else notes, draft=draft)
 
 
 def _kind(learner: Document, is_classifier: bool) -> Notes:
