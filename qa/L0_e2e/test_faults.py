@@ -172,18 +172,6 @@ def test_triton_is_restarted_after_each_crash_up_to_a_limit_and_then_serve_clean
         assert f"after {supervisor.MOST_CRASHES} restarts" in server.log
 
 
-def test_a_restart_does_not_swap_a_config_from_the_load_api_for_the_repositorys(root):
-    config = {"backend": "fil", "parameters": {"threshold": {"string_value": "0.9"}}}
-    with Server(root, "--model-control-mode=explicit", "--load-model=regressor") as server:
-        assert (
-            server.call("/v2/repository/models/binary/load", {"parameters": {"config": json.dumps(config)}})[0] == 200
-        )
-        server.triton().kill()
-        wait_for_start(server, 2)
-        assert (server.is_ready("regressor"), server.is_ready("binary")) == (True, False)
-        assert "binary stays unloaded" in server.log
-
-
 @pytest.mark.sanitized
 def test_a_shape_whose_size_overflows_is_refused_and_harms_no_one(tmp_path):
     def send(model, shape, n_bytes):

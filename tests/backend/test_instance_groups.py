@@ -5,7 +5,7 @@ import pytest
 from filbert.backend import roll_call
 from filbert.backend.instance import thread_share
 from filbert.backend.instance_groups import Slot, placement_of
-from qa.support.models import config_text
+from filbert.serving.restorable import difference
 from tests.backend.fake_triton import parse_config
 
 ONE_CPU = '{name: "m_0" kind: KIND_CPU count: 1}'
@@ -61,15 +61,15 @@ def test_an_instance_follows_the_groups_that_it_came_from(shown, filed, slot, de
 
 def test_a_model_is_restorable_while_its_file_gives_the_instances_that_it_has(tmp_path, monkeypatch):
     def is_restorable_with(groups):
-        file.write_text(config_text(f"instance_group [{groups}]"))
-        return roll_call.models(tmp_path)["m"]
+        slots = [Slot(*entry["slot"]) for entry in roll_call.serving(tmp_path)]
+        return difference(tmp_path, config(groups), shown, slots) is None
 
     monkeypatch.setenv(roll_call.FOLDER_VARIABLE, str(tmp_path))
-    file, shown = tmp_path / "config.pbtxt", config(ONE_CPU)
+    file, shown = tmp_path / "config.pbtxt", config(ONE_CPU) | {"backend": "fil"}
     entries = [roll_call.sign_in(shown, file, "1", Slot(f"m_0_{number}", "CPU"), False) for number in range(2)]
     assert [is_restorable_with(groups) for groups in ("", "{count: 2}", "{count: 2 kind: KIND_GPU}")] == [0, 1, 0]
     roll_call.sign_out(entries.pop())
     assert [is_restorable_with(groups) for groups in ("", "{count: 2}")] == [1, 0]
     assert roll_call.departed(tmp_path) == set()
     roll_call.sign_out(entries.pop())
-    assert (roll_call.models(tmp_path), roll_call.departed(tmp_path)) == ({}, {"m"})
+    assert (list(roll_call.serving(tmp_path)), roll_call.departed(tmp_path)) == ([], {"m"})

@@ -7,15 +7,13 @@ single file, since the server's own list is a second old by the time it crashes.
 import hashlib
 import json
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filbert.backend.config_file import config_in_repository
-from filbert.backend.instance_groups import Slot, gives_instances
+from filbert.backend.instance_groups import Slot
 
 FOLDER_VARIABLE = "FILBERT_ROLL_CALL"
 _SERVING, _GONE, _LOST_CARD = ".serving", ".gone", "lost-card"
@@ -46,20 +44,14 @@ def lost_card(folder: Path) -> str | None:
 
 def departed(folder: Path) -> set[str]:
     """The models that have signed out, and not in again."""
-    return set(map(_model_of, folder.glob(f"*{_GONE}"))) - {entry["config"]["name"] for entry in _serving(folder)}
+    return set(map(_model_of, folder.glob(f"*{_GONE}"))) - {entry["config"]["name"] for entry in serving(folder)}
 
 
-def models(folder: Path) -> dict[str, bool]:
-    """Those that are signed in, and whether loading each from the repository would give it the same config."""
-    versions = defaultdict(list)
-    for entry in _serving(folder):
-        versions[entry["file"], entry["version"]].append(entry)
-    found: dict[str, bool] = {}
-    for (file, _), entries in versions.items():
-        config, slots = entries[0]["config"], [Slot(*entry["slot"]) for entry in entries]
-        filed = config_in_repository(config, Path(file))
-        found[config["name"]] = found.get(config["name"], True) and filed is not None and gives_instances(filed, slots)
-    return found
+def serving(folder: Path) -> Iterator[dict[str, Any]]:
+    """What each instance that is signed in said of itself."""
+    for entry in folder.glob(f"*{_SERVING}"):
+        with suppress(FileNotFoundError):  # It has just signed out.
+            yield json.loads(entry.read_bytes())
 
 
 def dead_workers(folder: Path) -> dict[int, str]:
@@ -83,12 +75,6 @@ def _write(name: str, text: str) -> Path | None:
         return None
     (fresh := Path(folder, f"fresh-{os.getpid()}-{next(_numbers)}")).write_text(text, "utf-8")
     return fresh.replace(Path(folder, name))
-
-
-def _serving(folder: Path) -> Iterator[dict[str, Any]]:
-    for entry in folder.glob(f"*{_SERVING}"):
-        with suppress(FileNotFoundError):  # It has just signed out.
-            yield json.loads(entry.read_bytes())
 
 
 def _model_of(entry: Path) -> str:

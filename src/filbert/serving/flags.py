@@ -135,7 +135,7 @@ def _check_repository(path: Path, is_native: bool) -> None:
     for folder in path.glob(".*/"):
         logger.warning("Triton will take %s for a model, and not report ready if it is none", folder)
     for folder in path.glob("*/"):
-        config = _config_of(folder)
+        config = config_in(folder / CONFIG_FILE)
         is_fil = folder.suffix == ".fil" or config.get("backend") == "fil"
         if config.get("backend") == "python" or config.get("runtime") == "model.py" or (is_fil and not is_native):
             for name in filter(None, (folder.name, config.get("default_model_filename"))):
@@ -146,9 +146,9 @@ def _check_repository(path: Path, is_native: bool) -> None:
                     )
 
 
-def _config_of(folder: Path) -> Config:
+def config_in(file: Path) -> Config:
+    """Empty for one that cannot be read. Triton loads no model with that, and says why."""
     try:
-        return read_config_file(folder / CONFIG_FILE, skip_unknown=True)
+        return read_config_file(file, skip_unknown=True)
     except (ConfigError, OSError):
-        # Triton starts no worker for a config that cannot be read, and says why.
         return {}
