@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # One face for Docker, Podman and Buildah. Source it after common.sh.
 
-DEFAULT_CPU_BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
-DEFAULT_TRITON_VERSION=26.06
+SMALL_BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
+DEFAULT_TRITON_VERSION=26.10
 
 # Sets ENGINE to CONTAINER_ENGINE or else to the first that answers. Fails if there is none.
 find_engine() {
@@ -27,12 +27,12 @@ need_engine() {
   find_engine || die "needs a running Docker engine, Podman or Buildah"
 }
 
-# base_image CPU_ONLY
+# base_image SMALL
 base_image() {
   if [[ -n ${BASE_IMAGE:-} ]]; then
     echo "$BASE_IMAGE"
   elif [[ $1 == 1 ]]; then
-    echo "$DEFAULT_CPU_BASE_IMAGE"
+    echo "$SMALL_BASE_IMAGE"
   else
     echo "nvcr.io/nvidia/tritonserver:${TRITON_VERSION:-$DEFAULT_TRITON_VERSION}-py3"
   fi

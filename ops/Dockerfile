@@ -1,16 +1,17 @@
-# Build with ./build.sh, which picks the base image for the mode:
-#   CPU_ONLY=1  a plain Python base, with the Triton server from `filbert install-server`
-#   CPU_ONLY=0  NVIDIA's Triton image, with filbert in place of its fil backend
-ARG BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
+# Build with ./build.sh. The base is NVIDIA's Triton image, and filbert takes the place of its fil backend.
+#   CPU_ONLY=1  leaves out CuPy
+#   SMALL=1     is for a plain Python base instead, and adds the old Triton from `filbert install-server`
+ARG BASE_IMAGE=nvcr.io/nvidia/tritonserver:26.10-py3
 ARG SERVER_IMAGE=server
 
 
 FROM ${BASE_IMAGE} AS server
-ARG CPU_ONLY=1
+ARG CPU_ONLY=0
+ARG SMALL=0
 ARG NUMPY=2
 USER root
 # Triton's Python models take their packages from the first python3 on PATH, which in NVIDIA's image must stay the
-# system's. So /opt/filbert/python leads to filbert's environment only in the CPU image.
+# system's. So /opt/filbert/python leads to filbert's environment only in the small image.
 ENV PATH=/opt/filbert/wrappers:/opt/filbert/python:${PATH} \
     NUMBA_CACHE_DIR=/var/cache/filbert/numba \
     CUPY_CACHE_DIR=/var/cache/filbert/cupy
@@ -35,7 +36,7 @@ CMD ["tritonserver", "--model-repository=/models"]
 
 # The server image plus the tests, so that what is tested is what ships.
 FROM ${SERVER_IMAGE} AS test
-ARG CPU_ONLY=1
+ARG CPU_ONLY=0
 USER root
 WORKDIR /project
 COPY pyproject.toml uv.lock ./

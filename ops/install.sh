@@ -18,15 +18,12 @@ case $NUMPY in
   2) packages=(--no-editable --group numpy2) ;;
   *) die "NUMPY is '$NUMPY'; expected 1 or 2" ;;
 esac
-if [[ ${CPU_ONLY:?set by ops/Dockerfile} != 1 ]]; then
-  [[ -x /opt/tritonserver/bin/tritonserver ]] || die "the GPU image needs a base with Triton in it; or build --cpu-only"
-  packages+=(--extra cuda13)
-fi
+[[ ${CPU_ONLY:?set by ops/Dockerfile} == 1 ]] || packages+=(--extra cuda13)
 
 install_filbert() {
   find_uv
   "$UV" pip install --quiet --python "$ENVIRONMENT" --no-deps "$ROOT"
-  if [[ $CPU_ONLY == 1 ]]; then
+  if [[ $SMALL == 1 ]]; then
     UV=$UV filbert install-server
     ln -s bin "$ENVIRONMENT/python"
   else
@@ -42,9 +39,10 @@ install_filbert() {
 
 case ${1:-} in
   dependencies)
+    [[ $SMALL == 1 || -x /opt/tritonserver/bin/tritonserver ]] || die "the base image has no Triton; or build --small"
     need_system_packages python3-venv libpython
     sync_environment "$ENVIRONMENT" "${packages[@]}" --no-install-project
-    [[ $CPU_ONLY != 1 ]] || "$ROOT/ops/slim.sh" "$ENVIRONMENT"
+    [[ $SMALL != 1 ]] || "$ROOT/ops/slim.sh" "$ENVIRONMENT"
     ;;
   filbert) install_filbert ;;
   tests)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: ops/slim.sh ENVIRONMENT
 #
-# Takes out of the CPU image's packages what filbert never uses, which is about a third of their size.
+# Takes out of the small image's packages what filbert never uses, which is about a third of their size.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh

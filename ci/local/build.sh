@@ -27,8 +27,8 @@ cd "$ROOT"
 use_containers() {
   find_engine || return
   [[ -n ${CONTAINER_ENGINE:-} ]] && return
-  can_get_image "$(base_image 1)" && return
-  say "$ENGINE cannot get $(base_image 1)"
+  can_get_image "$(base_image 0)" && return
+  say "$ENGINE cannot get $(base_image 0)"
   return 1
 }
 

@@ -62,6 +62,19 @@ def test_builds_both_gpu_images_with_the_engine_that_answers(run, engine):
     assert "--target test --tag triton_fil_test --build-arg SERVER_IMAGE=triton_fil " in tests
 
 
+@pytest.mark.parametrize(
+    ("flags", "cpu_only", "small"),
+    [([], 0, 0), (["--cpu-only"], 1, 0), (["--small"], 1, 1)],
+    ids=["gpu", "cpu", "small"],
+)
+def test_only_the_small_image_is_not_built_on_nvidias(run, flags, cpu_only, small):
+    (build,) = run("build.sh", "server", *flags).builds
+    base = build.split("BASE_IMAGE=")[1].split()[0]
+    assert (f"ARG BASE_IMAGE={base}\n" in (ROOT / "ops/Dockerfile").read_text()) == (not small)
+    assert base.startswith("nvcr.io/nvidia/tritonserver:") == (not small)
+    assert f"CPU_ONLY={cpu_only} --build-arg SMALL={small}" in build
+
+
 @pytest.mark.parametrize(("tag", "name"), [("fil", "fil"), ("host:5000/fil", "host:5000/fil"), ("a/fil:v2", "a/fil")])
 def test_build_flags(run, tag, name):
     done = run("build.sh", "server", "--cpu-only", "--no-cache", "--tag-commit", SERVER_TAG=tag, BASE_IMAGE="mine")

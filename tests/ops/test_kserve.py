@@ -20,7 +20,7 @@ def validate(manifest):
     jsonschema.validate(manifest, {"$ref": f"#/$defs/{version.capitalize()}{manifest['kind']}", "$defs": DEFINITIONS})
 
 
-@pytest.mark.parametrize("name", ["serving-runtime.yaml", "inference-service.yaml", "canary.yaml"])
+@pytest.mark.parametrize("name", ["serving-runtime.yaml", "inference-service.yaml", "canary/inference-service.yaml"])
 def test_manifest_fits_its_schema(name):
     validate(read(name))
 
@@ -49,10 +49,16 @@ def test_service_asks_for_what_the_runtime_offers():
 
 
 def test_the_canary_is_the_same_service_with_other_models():
-    service, canary = read("inference-service.yaml"), read("canary.yaml")
+    service, canary = read("inference-service.yaml"), read("canary/inference-service.yaml")
     assert 0 < canary["spec"]["predictor"].pop("canaryTrafficPercent") < 100
     places = [each["spec"]["predictor"]["model"].pop("storageUri") for each in (service, canary)]
     assert canary == service and places[0] != places[1]
+
+
+def test_applying_the_folder_sets_each_object_once_and_starts_no_canary():
+    manifests = [read(path.name) for path in MANIFESTS.glob("*.yaml")]
+    assert sorted(each["kind"] for each in manifests) == ["InferenceService", "ServingRuntime"]
+    assert "canary" not in json.dumps(manifests)
 
 
 def test_probes_reach_the_http_port_and_shared_memory_is_mounted():

@@ -1,4 +1,4 @@
-# Applied over inference-service.yaml, this sends a tenth of the requests to another repository.
+# Applied over ../inference-service.yaml, this sends a tenth of the requests to another repository.
 # Remove canaryTrafficPercent to promote it, or set that to 0 to roll back. KServe splits traffic in Knative mode.
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
