@@ -99,6 +99,7 @@ def test_spark_cuts_a_large_model_into_lines_and_a_search_keeps_its_best(copy, t
     ("params", "message"),
     [
         ({"iteration_range": [1, 2]}, "starts past 0"),
+        ({"base_margin_col": "prior"}, "from its column 'prior'; name the file in"),
         ({"missing": "zero"}, "missing_value is 'zero'"),
         ({"kind": "org.apache.spark.ml.classification.GBTClassificationModel"}, "GBTClassificationModel is not"),
         ({"kind": "ml.dmlc.xgboost4j.scala.spark.XGBoostRegressionModel"}, r"XGBoost4J.*missing value \(0.0\)"),
@@ -164,16 +165,13 @@ def test_a_bad_description_is_named(copy, change, message):
         filbert.load(folder)
 
 
-def test_a_plain_folder_must_hold_one_model(tmp_path, caplog):
+def test_a_plain_folder_must_hold_one_model(tmp_path):
     (tmp_path / "metrics.json").write_text('{"learner": "xgboost", "auc": 0.9}')
     with pytest.raises(filbert.ModelError, match=r"no model file, only 'metrics\.json'"):
         filbert.load(tmp_path)
     shutil.copy(SAVED / "mlflow_xgboost_booster" / "model.ubj", tmp_path / "xgboost-model")
     shutil.copy(tmp_path / "xgboost-model", tmp_path / "._xgboost-model")
-    (tmp_path / "code").mkdir()
-    (tmp_path / "code" / "inference.py").touch()
     check(tmp_path, "mlflow_xgboost_booster")
-    assert "inference.py is not run" in caplog.text
     (tmp_path / "scaler").write_bytes(pickle.dumps({}))
     with pytest.raises(filbert.ModelError, match=r"2 things that could be the model.*'scaler', 'xgboost-model'"):
         filbert.load(tmp_path, pickle=True)

@@ -1,7 +1,6 @@
 """Finds the one model in a folder or an archive."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,7 @@ from filbert.sources import mlflow, skops, spark, triton
 from filbert.sources.archives import check_count, is_archive, read_archive
 from filbert.sources.files import could_be_model, is_model_file, open_file
 from filbert.sources.members import as_folder
-
-logger = logging.getLogger("filbert")
+from filbert.sources.scripts import check_script
 
 _LAYOUTS: tuple[tuple[Callable[[Path], bool], Callable[[Path, bool], Any]], ...] = (
     (triton.is_model, triton.open_model),
@@ -20,6 +18,8 @@ _LAYOUTS: tuple[tuple[Callable[[Path], bool], Callable[[Path, bool], Any]], ...]
 )
 """Folders that say themselves which file is the model and how to read it."""
 _ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
+_DEEPEST_PART = 6
+"""As the trees are in a Spark search that MLflow has saved."""
 
 
 def open_path(path: Path, pickle: bool) -> Any:
@@ -34,6 +34,14 @@ def open_path(path: Path, pickle: bool) -> Any:
     return skops.load(files, pickle) if skops.is_skops(files) else _open_folder(as_folder(files), pickle)
 
 
+def whole_model(path: Path) -> Path:
+    """The folder of the model that a file or a version is a part of, or else the path itself."""
+    folders = [path, *path.parents[:_DEEPEST_PART]]
+    wholes = [folder for folder in folders if mlflow.is_model(folder) or spark.is_model(folder)]
+    wholes += [folder.parent for folder in folders if folder.name.isdecimal() and triton.is_model(folder.parent)]
+    return min(wholes, key=lambda folder: len(folder.parts), default=path)
+
+
 def shows_a_model(folder: Path) -> bool:
     """Whether it has one at its top, so that it cannot be a repository that lacks its configs."""
     if any(is_model(path) for path in (folder, *folder.glob("*/")) for is_model in (mlflow.is_model, spark.is_model)):
@@ -43,7 +51,7 @@ def shows_a_model(folder: Path) -> bool:
 
 
 def _open_folder(root: Path, pickle: bool) -> Any:
-    entries = list(_entries(root))
+    entries = list(_entries(root, [is_model for is_model, _ in _LAYOUTS]))
     found = [path for path in entries if path.is_dir() or could_be_model(path)]
     found = found or [path for path in entries if path.name.endswith(_ARCHIVE_SUFFIXES)]
     names = [str(path.relative_to(root)) for path in found or entries]
@@ -54,8 +62,8 @@ def _open_folder(root: Path, pickle: bool) -> Any:
             f"it holds {len(found)} things that could be the model, or a step before it: {listed(names)}; "
             f"{'name' if isinstance(root, Path) else 'unpack it and name'} the one to load"
         )
-    if any(path.name == "inference.py" for path in entries):
-        logger.warning("inference.py is not run, so rows must be as that script would hand them to the model")
+    for script in _scripts(root):
+        check_script(script, str(script.relative_to(root)), is_unpacked=isinstance(root, Path))
     try:
         return _open_entry(found[0], pickle)
     except FilbertError as error:
@@ -69,11 +77,16 @@ def _open_entry(path: Path, pickle: bool) -> Any:
     return open_path(path, pickle) if is_archive_on_disk else open_file(path, pickle)
 
 
-def _entries(root: Path) -> Iterator[Path]:
+def _scripts(root: Path) -> Iterator[Path]:
+    """Those within a layout too, unless that is a repository's, which holds every version."""
+    return (path for path in _entries(root, [triton.is_model]) if path.suffix == ".py" and path.is_file())
+
+
+def _entries(root: Path, layouts: Sequence[Callable[[Path], bool]]) -> Iterator[Path]:
     """Files, and whole folders that have a layout. Hidden ones are what editors and macOS leave behind."""
     pending, count = [root], 0
     for path in pending:
-        if path.is_file() or (path.is_dir() and any(is_model(path) for is_model, _ in _LAYOUTS)):
+        if path.is_file() or (path.is_dir() and any(is_model(path) for is_model in layouts)):
             yield path
         elif path.is_dir():
             children = []

@@ -74,6 +74,12 @@ def _read_model(model: _Stage, assembler: _Stage | None) -> Saved:
     draft = parse(saved.model_type, saved.data)
     notes = estimator_notes(saved, draft, is_classifier="Classifier" in model.kind)
 
+    if column := params.get("base_margin_col"):
+        raise UnsupportedModelError(
+            f"Spark starts each row from its column {column!r:.60}; name the file in {model.folder / 'model'}, "
+            f"give its missing value ({params.get('missing', 'NaN')!s:.30}) as an option, "
+            "and pass that column as base_margin"
+        )
     first, rounds = params.get("iteration_range") or (0, 0)
     if first or params.get("ntree_limit"):
         raise UnsupportedModelError("Spark's ntree_limit, or an iteration_range that starts past 0, is not supported")
