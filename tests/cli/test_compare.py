@@ -72,6 +72,8 @@ def compare(filbert, tmp_path, monkeypatch):
     """Takes estimators and frames, or paths. Batches are small, so that every tally spans several."""
     monkeypatch.setattr(scoring, "BATCH_CELLS", 1000)
     monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
+    for module in scoring, text:
+        monkeypatch.setattr(module, "FEWEST_ROWS", 8)
 
     def saved(model, name):
         return joblib.dump(model, tmp_path / name)[0] if hasattr(model, "fit") else model
@@ -430,13 +432,12 @@ def test_no_rows_show_the_interface_and_pass_no_gate(compare, facts, tmp_path, s
     assert compare(boosted(3), new, path, "--max-changed", "1%").fails_with("DATA holds no rows")
 
 
-def test_rows_never_slip_out_of_step(compare, facts, tmp_path):
+def test_rows_never_slip_out_of_step(facts, tmp_path):
     old, new = (forest().fit(ROWS[[name]], IS_BAD) for name in ("income", "age"))
     (path := tmp_path / "rows.csv").write_text("income,age\n1,2\n,\n3,4\n")
     assert facts(old, new, path, "--empty-rows", "skip")["rows"] == 2
     path.write_text("income,age\nNA,\n1,2\n,NA\n")
-    outcome = compare(old, new, path, "--empty-rows", "skip")
-    assert outcome.fails_with("empty to one model", "--empty-rows score")
+    assert facts(old, new, path, "--empty-rows", "skip")["rows"] == 3
 
 
 def test_the_text_says_what_the_json_does(compare, facts):

@@ -39,7 +39,7 @@ def test_only_serve_takes_unknown_flags_and_keeps_their_order(filbert):
         ([], "COMMAND"),
         (["inspect", "no such\nfile"], "no such"),
         (["inspect", "x", "--threads", "0"], "'0' is not a whole number"),
-        (["inspect", "x", "--iteration-limit", "all"], "--iteration-limit"),
+        (["inspect", "x", "--iteration-limit", "most"], "--iteration-limit"),
         (["inspect", "nowhere", "--pickle"], "nowhere: No such file"),
         (["inspect", os.devnull, "--pickle"], "not a readable pickle"),
         (["predict", "x", "y", "--encoding", "hex"], "not a text encoding"),

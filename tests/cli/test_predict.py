@@ -22,6 +22,7 @@ def predict(filbert, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Small batches, so that every test crosses their boundaries.
     monkeypatch.setattr(scoring, "BATCH_CELLS", 600)
+    monkeypatch.setattr(scoring, "FEWEST_ROWS", 1)
     np.save("wine.npy", ROWS)
     return lambda *arguments: filbert("predict", *arguments, "--engine", "numpy")
 

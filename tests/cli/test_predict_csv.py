@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from filbert.cli.tables import text
+from filbert.cli.tables import records, text
 from tests.cli.conftest import Trained
 
 
@@ -49,6 +49,7 @@ HARMLESS = {
     "trailing delimiter": lambda rows: saved(rows).replace("\n", ",\n"),
     "pandas index": lambda rows: saved(rows, index=True),
     "pandas index saved twice": lambda rows: saved(rows.rename_axis("Unnamed: 0").reset_index(), index=True),
+    "spaces before quotes": lambda rows: saved(rows).replace(",DE", ', "DE"'),
     "NULL": lambda rows: saved(rows, na_rep="NULL"),
     "nan": lambda rows: saved(rows, na_rep="nan"),
     "decomposed accents": lambda rows: saved(rows).replace("ô", "o\u0302"),
@@ -116,11 +117,11 @@ def test_an_index_does_not_stand_in_for_a_feature(predict, nameless):
     assert predict(nameless, "Unnamed: 0,a,b\n0,1,2\n").fails_with("2 columns", "3 features")
 
 
-@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("n_rows", [5000, 200_000], ids=["first block", "later block"])
-def test_a_ragged_row_that_is_not_text_is_one_line(predict, nameless, n_rows):
-    content = b"a,b,c\n" + b"1,2,3\n" * n_rows + b"1,\xe9\n"
-    assert predict(nameless, content).fails_with(f"Row #{n_rows + 2}", "Expected 3 columns, got 2")
+def test_a_ragged_row_is_named_and_so_is_one_that_is_not_text(predict, nameless, n_rows):
+    content = b"a,b,c\n\n" + b"1,2,3\n" * n_rows
+    assert predict(nameless, content + b"1,2\n").fails_with(f"Row #{n_rows + 3}", "Expected 3 columns, got 2")
+    assert predict(nameless, content + b"1,\xe9\n").fails_with("0xe9", "--encoding")
 
 
 def test_empty_rows_can_be_scored(predict, nameless):
@@ -131,11 +132,13 @@ def test_empty_rows_can_be_scored(predict, nameless):
 
 def test_later_blocks_can_differ_from_the_first(predict, nameless, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text, "FEWEST_ROWS", 4)
+    monkeypatch.setattr(records, "MAX_ROW_CHARACTERS", 64)
     table = predict(nameless, "a,b,c\n" + "1,2,\n" * 50 + "700.5,2,0.25\n").table
     truth = nameless.estimator.predict([[1, 2, np.nan]] * 50 + [[700.5, 2, 0.25]])
     np.testing.assert_allclose(table["margin"], truth, rtol=1e-5)
     assert predict(nameless, "a,b,c\n" + "1,2,\n" * 50 + "1,x,3\n").fails_with("row 52, column 'b'", "'x'")
-    assert predict(nameless, "a,b,c\n1,2,3\n" + "1" * 200 + ",2,3\n").fails_with("longer than 64 bytes")
+    assert predict(nameless, "a,b,c\n1,2,3\n" + "1" * 200 + ",2,3\n").fails_with("longer than 64 characters")
 
 
 def test_an_unseen_category_is_missing_with_a_warning(predict, named):
@@ -146,8 +149,19 @@ def test_an_unseen_category_is_missing_with_a_warning(predict, named):
     assert "'country'" in outcome.warnings and "'de'" in outcome.warnings
 
 
-def test_a_quote_that_swallows_rows_is_reported(predict, nameless):
-    assert "never closed" in predict(nameless, 'a,b,c,note\n1,2,3,"x\n4,5,6,y\n', "--drop", "note").warnings
+@pytest.mark.parametrize("name", ["rows.csv", "rows.tsv"])
+@pytest.mark.parametrize("other", ["amount, EUR", "a, b, c, d, e, f, g, h", "this|that", "it's"])
+def test_a_name_may_hold_another_delimiter(predict, model, name, other):
+    content = saved(model.rows.assign(**{other: 1}), sep="\t" if name.endswith("tsv") else ";")
+    assert_right(predict(model, content, "--drop", other, name=name), model)
+
+
+def test_booleans_may_start_late_and_mix_with_numbers(predict, named, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text, "FEWEST_ROWS", 4)
+    written = named.rows.assign(online=[""] * 28 + ["True", "false", "1.0", "0", " TRUE", "NA"] * 2)
+    meant = named.rows.assign(online=[np.nan] * 28 + [1, 0, 1, 0, 1, np.nan] * 2)
+    assert_right(predict(named, saved(written)), Trained(named.path, named.estimator, meant))
 
 
 def test_no_rows_give_just_the_header(predict, named):
@@ -166,7 +180,7 @@ def test_no_rows_give_just_the_header(predict, named):
         (saved, ["--drop", "delta"], ["'delta', which the model needs"]),
         (saved, ["--keep", "key"], ["no column 'key'"]),
         (lambda rows: saved(rows.assign(margin=1)), ["--keep", "margin"], ["2 columns named 'margin'"]),
-        (lambda rows: saved(rows.iloc[[1] * 999]).encode() + b"1,2,\xe9,0,3\n", [], ["row 1001", "--encoding"]),
+        (lambda rows: saved(rows.iloc[[1] * 999]).encode() + b"1,2,\xe9,0,3\n", [], ["0xe9", "--encoding"]),
     ],
 )
 def test_faults_are_named(predict, named, spoil, flags, fragments):

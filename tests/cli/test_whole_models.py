@@ -17,6 +17,7 @@ from sklearn import calibration, compose, impute, pipeline, preprocessing
 import filbert as library
 from filbert.backend.files import read_version
 from filbert.cli import parse_arguments
+from filbert.cli.tables.records import Dialect
 from filbert.repository.folders import read_config
 from tests.backend.fake_triton import Served
 from tests.sources.test_folders import SAVED
@@ -205,7 +206,7 @@ def test_the_function_stores_what_the_command_does(filbert):
     assert stored[0] == stored[1] and read_version({}, Path("b/m/1")).features.unseen == "error"
 
     flags = vars(parse_arguments(["add", "model", "repository", "--name=m"])).keys()
-    others = {"command", "version", "run", "model", "extra_outputs", "ignore_column"}
+    others = {"command", "version", "run", "model", "extra_outputs", "ignore_column", *vars(Dialect())}
     assert flags - others <= signature(library.add).parameters.keys()
     for wrong in ({"answer": "label"}, {"kind": "tpu"}, {"unseen": "ignore"}):
         with pytest.raises(library.ConfigError, match="expected"):

@@ -7,13 +7,8 @@ import argparse
 import os
 from pathlib import Path
 
-from filbert.cli.model_flags import (
-    add_engine_arguments,
-    add_model_arguments,
-    model_source,
-    positive_int,
-    reading_options,
-)
+from filbert.cli.csv_flags import dialect_of
+from filbert.cli.model_flags import add_engine_arguments, add_model_arguments, load_model, model_source, positive_int
 from filbert.errors import InputError
 
 MOST_CELLS = 1 << 26
@@ -23,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add_engine_arguments(parser)
     add = parser.add_argument_group("what to time").add_argument
-    add("--data", metavar="FILE", type=Path, help="real rows, in any file that predict reads with no flags")
+    add("--data", metavar="FILE", type=Path, help="real rows, in any file that predict reads")
     add("--rows", metavar="N", type=positive_int, action="append", help="rows a call (repeatable; default: 1 to 8192)")
     add("--shap", action="store_true", help="time SHAP values instead of predictions")
     add("--no-peers", action="store_true", help="time filbert alone")
@@ -37,16 +32,19 @@ def run(args: argparse.Namespace) -> int:
     from filbert.benchmark.peers import Peers, own_predictor
     from filbert.benchmark.timing import time_in_turns
     from filbert.cli.tables.samples import made_up_rows, real_rows
-    from filbert.loading import load
+    from filbert.forest import Forest
     from filbert.process.cores import usable_cores
 
     source, threads = model_source(args), args.threads or usable_cores()
-    forest = load(source, args.engine, threads, **reading_options(args))
+    forest = Forest(load_model(args), args.engine, threads)
     most_rows = max(1, MOST_CELLS // (forest.n_features * (forest.n_outputs if args.shap else 1)))
     sizes = args.rows or [size for size in ([1, 128] if args.shap else [1, 64, 1024, 8192]) if size <= most_rows]
     if max(sizes) > 16 * most_rows:
         raise InputError(f"--rows is {max(sizes):,}; the limit for this model is {16 * most_rows:,}")
-    rows = real_rows(args.data, forest.model, most_rows) if args.data else made_up_rows(forest.model, most_rows)
+    if args.data:
+        rows = real_rows(args.data, forest.model, dialect_of(args), most_rows)
+    else:
+        rows = made_up_rows(forest.model, most_rows)
     predictors = {"filbert": own_predictor(forest, args.shap)}
     sample = rows[: 16 if args.shap else 1024]
     predictors["filbert"](sample)

@@ -14,14 +14,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filbert.cli.csv_flags import dialect_of
 from filbert.cli.model_flags import (
+    ANY_DATA,
     ANY_MODEL,
     add_engine_arguments,
     add_reading_arguments,
+    load_model,
     positive_int,
-    reading_options,
 )
-from filbert.cli.predict import ANY_DATA, add_csv_arguments, dialect_of
 from filbert.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -65,19 +66,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--drop", metavar="COLUMN", action="append", default=[], help="a column that is not a feature (repeatable)")
     for side in _SIDES:
         add(f"--{side}-drop", metavar="COLUMN", action="append", default=[], help=f"the same, for {side.upper()} alone")
+    for side in _SIDES:
+        add(f"--{side}-sample", metavar="FILE", type=Path, help=f"as --sample, for {side.upper()} alone")
 
     add_reading_arguments(parser)
     add_engine_arguments(parser)
-    add_csv_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.description import as_json
+    from filbert.cli.tables.overwriting import check_spares
     from filbert.comparing.comparison import Comparison
     from filbert.comparing.reading import compare_on_file
     from filbert.comparing.report import as_lines
 
     limits = _limits(args)
+    check_spares(args.chart, [args.old, args.new], [args.data, args.sample, args.old_sample, args.new_sample])
     with _charting(args.chart) as draw:
         alignment = _aligned(args)
         limits.check_fit(alignment)
@@ -121,14 +125,16 @@ def _aligned(args: argparse.Namespace) -> "Alignment":
 
 
 def _contender(args: argparse.Namespace, side: str) -> "Contender":
+    from filbert.cli.tables.scoring import reading
     from filbert.comparing.contender import Contender
     from filbert.forest import Forest
-    from filbert.readers import read_model
     from filbert.sources import open_configured
 
-    path, threshold = getattr(args, side), getattr(args, f"{side}_threshold")
+    path, threshold, sample = (getattr(args, side + flag) for flag in ("", "_threshold", "_sample"))
     source, config = open_configured(path, args.pickle)
-    forest = Forest(read_model(source, **reading_options(args)), args.engine, args.threads)
+    own = argparse.Namespace(**vars(args) | {"source": source, "sample": sample or args.sample})
+    selection = _selection(args, side)
+    forest = Forest(reading(args.data, load_model(own, [*selection.keep, *selection.drop])), args.engine, args.threads)
     return Contender(side.upper(), str(path), forest, config, args.threshold if threshold is None else threshold)
 
 

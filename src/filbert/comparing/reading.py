@@ -1,7 +1,7 @@
 """Takes both models through a file side by side. Each reads it for itself, since a cell's meaning is the model's."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
 
@@ -19,17 +19,14 @@ def compare_on_file(comparison: Comparison, path: Path, selections: list[Selecti
     """The old model's selection comes first. What it keeps, if anything, is the rows' id."""
     old, new = contenders = comparison.old, comparison.new
     width = sum(each.forest.n_features + each.forest.n_outputs for each in contenders)
-    step = max(1, scoring.BATCH_CELLS // width)
-    with ExitStack() as cleanup:
-        tables = []
-        for contender, selection in zip(contenders, selections, strict=True):
-            with _naming_faults(path, contender):
-                tables.append(
-                    cleanup.enter_context(scoring.read_table(path, contender.model, selection, dialect, step))
-                )
-        progress = cleanup.enter_context(scoring.progress_bar(tables[0]))
+    step, tables = scoring.rows_per_batch(width), []
+    for contender, selection in zip(contenders, selections, strict=True):
+        with _naming_faults(path, contender):
+            tables.append(scoring.read_table(path, contender.model, selection, dialect, step))
+    with scoring.progress_bar(tables[0]) as progress:
         for before, after in zip_longest(_batches(path, old, tables[0]), _batches(path, new, tables[1])):
-            _check_same_rows(path, before, after)
+            if not (before and after and len(before.rows) == len(after.rows)):
+                raise InputError(f"{path}: the two models were given different rows; did it change as it was read?")
             for start in range(0, max(1, len(before.rows)), step):
                 rows = slice(start, start + step)
                 old_rows, new_rows = before.rows[rows], after.rows[rows]
@@ -46,16 +43,6 @@ def compare_on_file(comparison: Comparison, path: Path, selections: list[Selecti
 def _batches(path: Path, contender: Contender, table: Table) -> Iterator[Batch]:
     with _naming_faults(path, contender):
         yield from table.batches
-
-
-def _check_same_rows(path: Path, before: Batch | None, after: Batch | None) -> None:
-    if before and after and before.skipped != after.skipped:
-        raise InputError(
-            f"{path}: a row of nothing but words for missing, such as NA, is empty to one model and not to the other; "
-            "pass --empty-rows score, or take such rows out"
-        )
-    if not (before and after and len(before.rows) == len(after.rows)):
-        raise InputError(f"{path}: the two models were given different rows; did it change as it was read?")
 
 
 @contextmanager

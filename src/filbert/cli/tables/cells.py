@@ -1,60 +1,137 @@
-"""What the cells of a CSV file mean to a model."""
+"""What text means to a model: the cells of a CSV file, and the names of a Parquet file's folders."""
 
 import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from filbert.cli.tables.categories import is_read_as_text
-from filbert.cli.tables.columns import Places
+from filbert.cli.tables.records import Dialect
+from filbert.errors import InputError
+from filbert.inputs.faults import RowError, located
 from filbert.model import Model
+from filbert.model.categories import Coder
+from filbert.model.hashing import HashCoder
 
-# Arrow reads "nan" as a number, which leaves a plain way to write a row with every value missing.
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
-_VALUE = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf|infinity)|true|false", re.IGNORECASE)
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "nan", "NaN")
 
+_TRUTHS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
+_NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"^\+?(-?\d+)(?:\.0*)?$")
+_PADDING = re.compile(r'^\s+"(.*)"\s*$')
+_EXACT_INTEGERS = 2**53
 
-def spellings(*words: str) -> list[str]:
-    """Arrow trims numbers, but not the words that it looks up."""
-    return [f"{before}{word}{after}" for word in words for before in ("", " ") for after in ("", " ")]
-
-
-TRUE, FALSE = spellings("1", "true", "True", "TRUE"), spellings("0", "false", "False", "FALSE")
-
-
-def is_cell(text: str) -> bool:
-    """Whether a column's name could as well be its first value."""
-    return text in MISSING or _VALUE.fullmatch(text) is not None
+Named = tuple[str, pa.Array]
 
 
-def column_types(guessed: pa.Schema, places: Places, model: Model) -> dict[str, pa.DataType]:
-    """Arrow's guess from the first rows would turn the id 007 into 7, and fail on a later fraction."""
-    types = dict.fromkeys(guessed.names, pa.binary()) | {guessed[place].name: pa.string() for place in places.kept}
-    for feature, place in enumerate(places.features):
-        if place is not None and feature in model.features.needed_inputs:
-            types[guessed[place].name] = feature_type(feature, guessed[place].type, model)
-    return types
+class TextCells:
+    """A category that training saw stays as it is, even "NA". All else is trimmed, and may be missing."""
+
+    def __init__(self, model: Model, dialect: Dialect) -> None:
+        self._features, self._decimal = model.features, dialect.decimal
+        self._missing = {*MISSING, *(text.strip() for text in dialect.na)}
+        words = _TRUTHS | dict.fromkeys(self._missing)
+        self._words, self._meanings = pa.array(words), pa.array(words.values(), pa.string())
+        self._coders = model.features.coder_of_input
+        self._texts = {feature for feature, coder in (self._coders or {}).items() if _is_read_as_text(coder)}
+        self._known = cache(self._spellings)
+
+    def is_value(self, text: str) -> bool:
+        """Whether a column's name could as well be its first cell."""
+        return text in self._missing or text in _TRUTHS or text in self._known(None) or bool(_NUMBER.fullmatch(text))
+
+    def read(self, columns: Mapping[int, Named]) -> dict[int, pa.Array]:
+        """By feature. One that the model never reads may hold anything, and is numbers only if all its cells are."""
+        read, numbers = {}, {}
+        for feature, (name, cells) in columns.items():
+            if self._coders is None and not self._known(None).keys().isdisjoint(cells.unique().to_pylist()):
+                self._texts.add(feature)
+            if feature in self._texts:
+                read[feature] = self._categories(feature, name, cells)
+            elif feature in self._features.needed_inputs:
+                numbers[feature] = name, cells
+            else:
+                read[feature] = cells
+                with suppress(InputError):
+                    read[feature] = self._numbers(cells)
+        return read | dict(zip(numbers, self._columns_of_numbers(list(numbers.values())), strict=True))
+
+    def _columns_of_numbers(self, columns: Sequence[Named]) -> list[pa.Array]:
+        """All at once, since a wide file has more columns than a block has rows."""
+        if not columns:
+            return []
+        cells, n_rows = pa.concat_arrays([cells for _, cells in columns]), len(columns[0][1])
+        try:
+            numbers = self._numbers(cells)
+        except InputError as error:
+            fault: Any = located(error, lambda some: self._numbers(cells[some]), slice(0, len(cells)))
+            place, row = divmod(fault.row, n_rows)
+            raise RowError(row, f"column {columns[place][0]!r}: {fault.fault}") from None
+        return [numbers.slice(place * n_rows, n_rows) for place in range(len(columns))]
+
+    def _numbers(self, cells: pa.Array) -> pa.Array:
+        texts = pc.ascii_trim_whitespace(cells)
+        if (word := pc.index_in(texts, self._words)).null_count < len(texts):
+            texts = pc.if_else(word.is_null(), texts, self._meanings.take(word))
+        if self._decimal == ",":
+            # A point would then be a thousands separator, so it is made into something that no number has.
+            texts = pc.replace_substring(pc.replace_substring(texts, ".", " "), ",", ".")
+        try:
+            return texts.cast(pa.float64())
+        except pa.ArrowInvalid:
+            raise InputError(
+                f"invalid value {cells[0].as_py()!r:.60}; expected a plain number, such as -1234{self._decimal}5; "
+                "--decimal sets the decimal mark, and --na names a text that means missing"
+            ) from None
+
+    def _categories(self, feature: int, name: str, cells: pa.Array) -> pa.Array:
+        coder, encoded = (self._coders or {}).get(feature), cells.dictionary_encode()
+        texts: list[str] = encoded.dictionary.to_pylist()
+        trimmed = [_PADDING.sub(r"\1", text).strip() for text in texts]
+        values: list[Any] = [None if text in self._missing else text for text in trimmed]
+        if isinstance(coder, HashCoder):
+            values = _as_hashed(texts, trimmed, values, coder)
+        elif coder is None or coder.is_text:
+            known = self._known(coder)
+            values = [
+                known.get(text, known.get(bare, value))
+                for text, bare, value in zip(texts, trimmed, values, strict=True)
+            ]
+        else:
+            integers = pa.array([text and _as_integer(text) for text in values], pa.string())
+            is_signed = pc.any(pc.starts_with(integers, "-")).as_py()
+            try:
+                return integers.cast(pa.int64() if is_signed else pa.uint64()).take(encoded.indices)
+            except pa.ArrowInvalid as error:
+                raise InputError(f"column {name!r} has whole numbers for categories: {error!s:.200}") from error
+        return pa.array(values, pa.string()).take(encoded.indices)
+
+    def _spellings(self, coder: Coder | None) -> dict[str, str]:
+        """Of one column's categories, or of all. macOS may write a text with its accents decomposed."""
+        texts = [text for each in ([coder] if coder else self._features.coders) for text in each.spellings]
+        return {unicodedata.normalize("NFD", text): text for text in texts} | {text: text for text in texts}
 
 
-def feature_type(feature: int, guessed: pa.DataType, model: Model) -> pa.DataType:
-    """What to read its text as."""
-    if (coders := model.features.coder_of_input) is None:
-        return guessed if guessed in (pa.string(), pa.bool_()) else pa.float64()
-    if (coder := coders.get(feature)) and is_read_as_text(coder):
-        return pa.string()
-    # The first rows of a column of booleans may all be empty.
-    has_truths = coder is not None and guessed == pa.null() and any(isinstance(value, bool) for value in coder.known)
-    return pa.bool_() if has_truths or guessed == pa.bool_() else pa.float64()
+def _is_read_as_text(coder: Coder) -> bool:
+    """Large integers are, too: as floats they would merge with their neighbours."""
+    return coder.is_text or any(type(value) is int and abs(value) >= _EXACT_INTEGERS for value in coder.known)
 
 
-def is_empty_row(batch: pa.RecordBatch) -> NDArray[np.bool_]:
-    empty = np.ones(len(batch), np.bool_)
-    for column in batch.columns:
-        is_text = column.type in (pa.string(), pa.binary())
-        cells = pc.equal(pc.binary_length(column), 0) if is_text else column.is_null()
-        empty &= cells.to_numpy(zero_copy_only=False)
-        if not empty.any():
-            break
-    return empty
+def _as_integer(text: str) -> str:
+    return _TRUTHS.get(text) or _WHOLE_NUMBER.sub(r"\1", text)
+
+
+def _as_hashed(texts: list[str], trimmed: list[str], values: list[Any], coder: HashCoder) -> list[Any]:
+    """CatBoost knows the integer 3 as "3" and True as "1", which a file may spell otherwise."""
+    integers = list(map(_as_integer, trimmed))
+    if coder.holds_small_integers:
+        return [value and integer for value, integer in zip(values, integers, strict=True)]
+    # Of the spellings that training saw, the last here is the nearest to the file's.
+    for spelt in (integers, [unicodedata.normalize("NFC", text) for text in trimmed], trimmed, texts):
+        unseen = coder.is_unseen(coder.code_values(spelt))
+        values = [before if is_unseen else text for before, text, is_unseen in zip(values, spelt, unseen, strict=True)]
+    return values

@@ -12,6 +12,9 @@ from filbert.errors import InputError, listed
 from filbert.inputs import match_columns
 from filbert.model import Model
 
+FEWEST_ROWS = 512
+"""In a batch. Each costs time for every column, so wider files must not come in more of them."""
+
 _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
 """A frame's index, under the names that pandas makes up for it, or what a delimiter at the end of each line leaves."""
 
@@ -21,8 +24,6 @@ class Batch:
     rows: Any
     """Anything that a Forest takes."""
     kept: Sequence[pa.Array] = ()
-    skipped: Sequence[int] = ()
-    """The places of the rows that were left out as empty."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Selection:
 
     keep: Sequence[str] = ()
     drop: Sequence[str] = ()
+    may_lack: bool = False
+    """Whether those to drop were named for another file, as the data's are for a sample."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,17 @@ class Places:
 
 
 def find_places(names: Sequence[str], model: Model, selection: Selection, by_position: bool = False) -> Places:
+    if selection.may_lack:
+        held = () if model.features.names and not by_position else {name.casefold() for name in names}
+        selection = replace(selection, drop=[name for name in selection.drop if name.casefold() in held])
     keep, drop = ([_as_in_file(name, names) for name in given] for given in (selection.keep, selection.drop))
     if repeated := [name for name in keep if names.count(name) > 1]:
         raise InputError(f"{names.count(repeated[0])} columns are named {repeated[0]!r}")
     kept = [names.index(name) for name in keep]
     if model.features.names and not by_position:
         features = _match_names(names, model)
-        if needed := [
-            name for feature in model.features.needed_inputs if (name := names[features[feature] or 0]) in drop
-        ]:
+        read = {names[features[feature] or 0] for feature in model.features.needed_inputs}
+        if needed := [name for name in drop if name in read]:
             raise InputError(f"--drop names {listed(needed)}, which the model needs")
         return Places(features, kept)
 
@@ -101,8 +106,3 @@ def as_features(columns: Sequence[pa.Array], model: Model) -> pa.RecordBatch:
     """Columns in the model's order, under the model's own names."""
     names = model.features.names or [f"feature {number}" for number in range(1, len(columns) + 1)]
     return pa.RecordBatch.from_arrays(columns, names=names)
-
-
-def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
-    """A file without rows still gets an answer with the right columns."""
-    return pa.RecordBatch.from_pylist([], schema)

@@ -1,6 +1,7 @@
 """A folder of Parquet files, as Spark, Hive and pandas write it: the names of its folders may hold columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -8,48 +9,88 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from filbert.cli.tables.binary import read_parquet
+from filbert.cli.tables.cells import Named, TextCells
 from filbert.cli.tables.columns import Batch, Selection, Table
+from filbert.cli.tables.records import Dialect
 from filbert.errors import InputError
 from filbert.model import Model
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
+_SUMMARIES = ("_metadata", "_common_metadata")
 
 
 def read_partitioned(folder: Path, model: Model, selection: Selection, batch_rows: int) -> Table:
     """Each file is matched to the model by itself, so one that lacks a column is refused, and not read as missing."""
-    for log, kind in _TABLE_LOGS.items():
-        if (folder / log).exists():
-            raise InputError(f"it is a {kind} table, whose folder keeps deleted rows too; export it as Parquet")
-    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    names = [name for name in names if not any(part.startswith((".", "_")) and "=" not in part for part in name.parts)]
+    names = [path.relative_to(folder) for path in _files(folder, is_hidden=False, above=[])]
     if not names:
         raise InputError("the folder holds no Parquet files")
-    n_rows, orders = 0, set()
+    n_rows, schemas = 0, {}
     for name in names:
         try:
             metadata = parquet.read_metadata(folder / name)
         except pa.ArrowInvalid as error:
             raise InputError(f"a folder must hold only Parquet files, and {name} is none ({error!s:.200})") from error
         n_rows += metadata.num_rows
-        orders.add(tuple(metadata.schema.names))
-    if len(orders) > 1 and not model.features.names:
+        schema = metadata.schema.to_arrow_schema()
+        schemas[tuple(schema)] = schema
+    if len({tuple(schema.names) for schema in schemas.values()}) > 1 and not model.features.names:
         raise InputError("its files differ in their columns, and the model has no names to match them by")
-    return Table(_batches(folder, names, model, selection, batch_rows), n_rows)
+    kept_types = [_common_type(list(schemas.values()), kept) for kept in selection.keep]
+    cells = TextCells(model, Dialect())
+
+    def read_keys(keys: Mapping[int, Named]) -> dict[int, pa.Array]:
+        read = cells.read({feature: (name, text.fill_null("")) for feature, (name, text) in keys.items()})
+        return {feature: _as_trained(value, feature, model) for feature, value in read.items()}
+
+    def batches() -> Iterator[Batch]:
+        for name in names:
+            pairs = (part.split("=", 1) for part in name.parent.parts if "=" in part)
+            keys = {unquote(key): None if text == _NULL else unquote(text) for key, text in pairs}
+            try:
+                for batch in read_parquet(folder / name, model, selection, batch_rows, keys, read_keys).batches:
+                    kept = zip(batch.kept, kept_types, strict=True)
+                    yield Batch(batch.rows, [column.cast(kind) for column, kind in kept])
+            except (InputError, pa.ArrowException, OSError) as error:
+                raise InputError(f"{name}: {error}") from error
+
+    return Table(batches(), n_rows)
 
 
-def _batches(folder: Path, names: list[Path], model: Model, selection: Selection, batch_rows: int) -> Iterator[Batch]:
-    schemas = [parquet.read_schema(folder / name) for name in names if selection.keep]
-    kept_types = [_common_type(schemas, kept) for kept in selection.keep]
-    for name in names:
-        pairs = (part.split("=", 1) for part in name.parent.parts if "=" in part)
-        keys = {unquote(key): None if text == _NULL else unquote(text) for key, text in pairs}
-        try:
-            for batch in read_parquet(folder / name, model, selection, batch_rows, keys).batches:
-                kept = zip(batch.kept, kept_types, strict=True)
-                yield Batch(batch.rows, [cells.cast(kind) for cells, kind in kept])
-        except (InputError, pa.ArrowException) as error:
-            raise InputError(f"{name}: {error}") from error
+def _files(folder: Path, is_hidden: bool, above: list[Path]) -> Iterator[Path]:
+    """In order, by way of links too. Whatever could hold rows is either read or refused."""
+    if (real := folder.resolve()) in above:
+        raise InputError(f"{folder} is a link to a folder that holds it")
+    for path in sorted(folder.iterdir()):
+        if path.name in _TABLE_LOGS:
+            kind = _TABLE_LOGS[path.name]
+            raise InputError(f"{folder} is a {kind} table, whose folder keeps discarded rows too; export it as Parquet")
+        hides = is_hidden or (path.name.startswith((".", "_")) and not (path.is_dir() and "=" in path.name))
+        if path.is_dir():
+            yield from _files(path, hides, [*above, real])
+        elif not path.is_file():
+            raise InputError(f"{path} is {'neither a file nor a folder' if path.exists() else 'a broken link'}")
+        elif not hides:
+            yield path
+        elif path.name not in _SUMMARIES and _is_parquet(path):
+            raise InputError(
+                f"{path} holds rows, but a name that starts with . or _ marks it as unfinished or left over; "
+                "rename it, or move it out of the folder"
+            )
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _as_trained(value: pa.Array, feature: int, model: Model) -> pa.Array:
+    """A folder's name has no dtype, though the columns in its files do."""
+    dtype = model.features.dtypes[feature] if model.features.dtypes else None
+    if dtype is not None and dtype.kind in "iuf" and value.type == pa.float64():
+        with suppress(pa.ArrowException):
+            return value.cast(pa.from_numpy_dtype(dtype))
+    return value
 
 
 def _common_type(schemas: list[pa.Schema], kept: str) -> pa.DataType:

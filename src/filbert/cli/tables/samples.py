@@ -1,5 +1,6 @@
-"""Rows for `filbert bench`: a matrix for a bare forest, and otherwise a frame, as its library takes."""
+"""Rows that are held whole: those of `--sample`, and those that `filbert bench` times."""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from filbert.cli.tables.columns import Selection, as_features
 from filbert.cli.tables.records import Dialect
-from filbert.cli.tables.scoring import read_table
+from filbert.cli.tables.scoring import is_csv, read_table
 from filbert.errors import InputError
 from filbert.model import Model
 from filbert.model.made_up_rows import plausible_rows
@@ -17,23 +18,38 @@ from filbert.repository.schema import Input, inputs_of
 
 MADE_UP_ROWS = 16384
 _MADE_UP_CATEGORIES = 100
+_BATCH_ROWS = 1 << 20
 
 
-def real_rows(path: Path, model: Model, most_rows: int) -> Any:
-    parts: list[Any] = []
+def sample_rows(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Any:
+    """Those of a CSV file come as lists, which say nothing of training's dtypes."""
+    rows = _first_rows(path, model, selection, dialect, sys.maxsize)
+    if isinstance(rows, np.ndarray):
+        return rows
+    if not model.features.names:
+        rows = rows.rename_columns(list(map(str, range(rows.num_columns))))
+    return rows.to_pydict() if is_csv(path) else _as_frame(rows)
+
+
+def real_rows(path: Path, model: Model, dialect: Dialect, most_rows: int) -> Any:
+    """A matrix or a frame, as the training library takes."""
+    rows = _first_rows(path, model, Selection(), dialect, most_rows)
+    return rows if isinstance(rows, np.ndarray) else _as_frame(rows)
+
+
+def _first_rows(path: Path, model: Model, selection: Selection, dialect: Dialect, most_rows: int) -> Any:
+    parts, n_rows = [], 0
     try:
-        with read_table(path, model, Selection(), Dialect(None, ".", "utf-8", 0, None, (), None), most_rows) as table:
-            for batch in filter(lambda batch: len(batch.rows), table.batches):
-                parts.append(batch.rows)
-                if sum(map(len, parts)) >= most_rows:
-                    break
+        for batch in read_table(path, model, selection, dialect, min(most_rows, _BATCH_ROWS)).batches:
+            parts += [batch.rows] if len(batch.rows) else []
+            if (n_rows := n_rows + len(batch.rows)) >= most_rows:
+                break
         if not parts:
             raise InputError("it holds no rows")
         if isinstance(parts[0], np.ndarray):
-            return np.array(parts[0], order="C")
-        tables = [pa.table(part) for part in parts]
-        return _as_frame(pa.concat_tables(tables, promote_options="permissive")[:most_rows])
-    except (InputError, pa.ArrowException) as error:
+            return np.concatenate(parts)[:most_rows].copy("C")
+        return pa.concat_tables(map(pa.table, parts), promote_options="permissive").slice(0, min(n_rows, most_rows))
+    except (InputError, pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: {error}") from error
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from filbert.cli.tables.binary import read_npy, read_parquet
-from filbert.cli.tables.columns import Selection, Table
+from filbert.cli.tables.columns import FEWEST_ROWS, Selection, Table
 from filbert.cli.tables.partitioned import read_partitioned
 from filbert.cli.tables.records import Dialect
 from filbert.cli.tables.text import read_csv
@@ -22,6 +21,7 @@ from filbert.errors import InputError
 from filbert.forest import Forest
 from filbert.inputs.faults import RowError
 from filbert.model import Model
+from filbert.model.untyped import untyped
 
 BATCH_CELLS = 1 << 20
 QUIET_SECONDS = 1.0
@@ -45,10 +45,11 @@ def score_file(
         if extras.shap
         else forest.n_features + forest.n_outputs
     )
-    step = max(1, BATCH_CELLS // cells_per_row)
+    step = rows_per_batch(cells_per_row)
     unseen, done = UnseenCells(forest.model), 0
     try:
-        with read_table(path, forest.model, selection, dialect, step) as table, progress_bar(table) as progress:
+        table = read_table(path, forest.model, selection, dialect, step)
+        with progress_bar(table) as progress:
             for batch in table.batches:
                 for start in range(0, max(1, len(batch.rows)), step):
                     rows, kept = batch.rows[start : start + step], (cells[start : start + step] for cells in batch.kept)
@@ -70,21 +71,31 @@ def progress_bar(table: Table) -> Any:
     return tqdm(total=table.n_rows, unit=" rows", unit_scale=True, delay=QUIET_SECONDS, disable=None, leave=False)
 
 
-def read_table(
-    path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int
-) -> AbstractContextManager[Table]:
+def rows_per_batch(cells_per_row: int) -> int:
+    return max(1, BATCH_CELLS // cells_per_row, min(FEWEST_ROWS, 32 * BATCH_CELLS // cells_per_row))
+
+
+def is_csv(path: Path) -> bool:
+    return not path.is_dir() and path.suffix.lower() not in (*PARQUET_SUFFIXES, ".npy", *FOREIGN_SUFFIXES)
+
+
+def reading(path: Path, model: Model) -> Model:
+    """The model for this file's rows. Text has no dtypes, so it is read in those of training."""
+    return untyped(model) if is_csv(path) else model
+
+
+def read_table(path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int) -> Table:
     if path.is_dir():
-        return nullcontext(read_partitioned(path, model, selection, batch_rows))
+        return read_partitioned(path, model, selection, batch_rows)
     if not path.is_file():
         raise InputError("expected a file or a folder, not a pipe" if path.exists() else "there is no such file")
-    suffix = path.suffix.lower()
-    if suffix in PARQUET_SUFFIXES:
-        return nullcontext(read_parquet(path, model, selection, batch_rows))
-    if suffix == ".npy":
-        return nullcontext(read_npy(path, selection, batch_rows))
-    if suffix in FOREIGN_SUFFIXES:
+    if is_csv(path):
+        return read_csv(path, model, selection, dialect)
+    if (suffix := path.suffix.lower()) in FOREIGN_SUFFIXES:
         raise InputError(f"{suffix} files are not read; save the rows as CSV, Parquet or .npy")
-    return read_csv(path, model, selection, dialect)
+    return (
+        read_npy(path, selection, batch_rows) if suffix == ".npy" else read_parquet(path, model, selection, batch_rows)
+    )
 
 
 def _answers(forest: Forest, rows: Any, predictions: Any, extras: Extras) -> Columns:

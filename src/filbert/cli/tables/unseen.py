@@ -40,8 +40,7 @@ class UnseenCells:
         coder = (self._features.coder_of_input or {}).get(place)
         if coder is None or isinstance(rows, np.ndarray):
             return None
-        values = [
-            value for value in rows.column(place).to_pylist() if value is not None and value not in coder.spellings
-        ]
+        cells = rows.column(place).drop_null().to_pylist()
+        values = [value for value in cells if value not in coder.spellings]
         unseen = np.flatnonzero(coder.is_unseen(coder.code_values(values)))
         return values[unseen[0]] if len(unseen) else None

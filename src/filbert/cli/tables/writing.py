@@ -74,7 +74,7 @@ def _as_text(cells: pa.Array) -> pa.Array:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     if path.is_dir():
         raise ConfigError(f"the output {path} is a folder")
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
     partial = target.with_name(f".filbert-{uuid.uuid4().hex}.partial")
     try:
         file = partial.open("xb")
