@@ -99,7 +99,7 @@ def find_installation(program: Path | None = None) -> Installation:
             raise EngineError(f"{program} is not a program that can be run")
         return _around(Path(found).resolve())
     on_path = (shutil.which("tritonserver", path=folder) for folder in os.get_exec_path())
-    others = [Path(found).resolve() for found in (shutil.which(NVIDIA_SERVER), *on_path) if found]
+    others = [Path(found).resolve() for found in (shutil.which(str(NVIDIA_SERVER)), *on_path) if found]
     is_installed = server_folder().is_dir() or bool(os.environ.get(DIRECTORY_VARIABLE))
     programs = [server_folder() / _WHEEL_PROGRAM] * is_installed
     programs += [other for other in dict.fromkeys(others) if not _runs_filbert(other)]

@@ -37,7 +37,7 @@ def is_forest(config: Mapping[str, Any]) -> bool:
 def versions_to_load(folder: Path, config: Mapping[str, Any]) -> set[int]:
     from filbert.backend.files import versions
 
-    policy = config.get("version_policy") or _LATEST
+    policy: dict[str, Any] = config.get("version_policy") or _LATEST
     if "specific" in policy:
         return set(map(int, policy["specific"].get("versions", ())))
     return set(versions(folder)[-int(policy.get("latest", {}).get("num_versions", 0)) :])
