@@ -105,8 +105,9 @@ def write_repository(root):
     write_model(root / "plain", "binary", any_width + on_cpu)
     extras = 'input {name: "base_margin"} output [{name: "treeshap_output"}, {name: "label_output"}]'
     write_model(root / "explained", "multiclass", extras + on_cpu)
+    singles = 'input {name: "input__0" data_type: TYPE_FP32}'
     for name in LARGE_MODELS:
-        write_model(root / name, None, on_cpu, cpu_nthread=4, is_classifier="true", predict_proba="true")
+        write_model(root / name, None, singles + on_cpu, cpu_nthread=4, is_classifier="true", predict_proba="true")
         save(large_model(name), root / name / "1")
 
 

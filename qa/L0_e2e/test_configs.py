@@ -71,6 +71,8 @@ def server(tmp_path_factory):
     versions = write_model(root / "versions", "multiclass", 'version_policy {all {}} output {name: "label_output"}')
     (versions / "2").mkdir()
     export_model(NAMER, versions / "2")
+    for name, text in ("fils", tensors([5], [1], 512)), ("completed", ""):
+        write_model(root / name, "forest", text, model_type="treelite_checkpoint", is_classifier="true", threshold=0.8)
     write_model(root / "too_narrow", "binary", tensors([4], [1]))
     cut = write_model(root / "cut_short", "lightgbm") / "1" / "model.txt"
     cut.write_bytes(cut.read_bytes()[:1500])
@@ -98,6 +100,15 @@ def test_a_folder_named_for_the_backend_needs_no_config(server):
     assert (config["max_batch_size"], "dynamic_batching" in config) == (65536, True)
     with connect(server) as client:
         assert_allclose(client.predict("bare.fil", ROWS), trained("binary").predict_proba(ROWS)[:, 1:], atol=1e-6)
+
+
+@both_protocols
+def test_only_a_config_that_fil_would_load_as_written_is_answered_as_fil_does(server, protocol):
+    with connect(server, protocol) as client:
+        fils, completed = client.predict("fils", ROWS), client.predict("completed", ROWS)
+    assert (fils.shape, completed.shape) == ((len(ROWS),), (len(ROWS), 1))
+    assert_array_equal(fils, trained("forest").predict(ROWS))
+    assert_array_equal(completed, trained("forest").predict_proba(ROWS)[:, 1:] > 0.8)
 
 
 @both_protocols

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from tritonclient.utils import InferenceServerException, shared_memory
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
 from qa.examples import EXAMPLES, RECORD_EXAMPLES, load_estimator, load_example
 from qa.examples.raw_columns import make_loans
@@ -23,6 +23,8 @@ from qa.support.loans import records_of
 every_example = pytest.mark.parametrize("name", EXAMPLES)
 both_protocols = pytest.mark.parametrize("protocol", PROTOCOLS)
 example = cache(load_example)
+COMPLETED = "minimal"
+"""The one example whose config is not FIL's. Its model compares doubles."""
 
 
 def draw_rows(name, count, seed):
@@ -30,14 +32,22 @@ def draw_rows(name, count, seed):
     random, known = np.random.default_rng(seed), example(name).rows
     rows = np.take_along_axis(known, random.integers(len(known), size=(count, known.shape[1])), axis=0)
     rows[random.random(rows.shape) < 0.03] = np.nan
-    return rows
+    return rows.astype(np.float64 if name == COMPLETED else np.float32)
+
+
+def expected_of(name, rows):
+    """FIL drops an axis of length 1."""
+    return {
+        output: values[:, 0] if values.shape[1:] == (1,) and name != COMPLETED else values
+        for output, values in example(name).expected(rows).items()
+    }
 
 
 def assert_right(name, rows, answers):
-    expected = example(name).expected(rows)
+    expected = expected_of(name, rows)
     assert answers.keys() == expected.keys()
     for output, values in expected.items():
-        assert (answers[output].dtype, answers[output].shape) == (np.float32, values.shape)
+        assert (answers[output].dtype, answers[output].shape) == (rows.dtype, values.shape)
         assert_allclose(answers[output], values, rtol=1e-5, atol=1e-5)
 
 
@@ -57,7 +67,7 @@ def test_the_largest_batch_and_one_row_more(example_server, name):
     assert largest == (example(name).max_batch_size or 65536)
     pool = draw_rows(name, 512, 0)
     order = np.random.default_rng(0).integers(len(pool), size=largest + 1)
-    expected = example(name).expected(pool)
+    expected = expected_of(name, pool)
     for protocol in PROTOCOLS:
         with connect(example_server, protocol) as client:
             with pytest.raises(InferenceServerException, match=f"batch-size must be <= {largest}"):
@@ -103,19 +113,19 @@ def shared_region(client, name, size):
 @both_protocols
 def test_system_shared_memory(example_server, name, protocol):
     rows = draw_rows(name, 100, 1)
-    expected = example(name).expected(rows)["output__0"].astype(np.float32)
+    expected = expected_of(name, rows)["output__0"].astype(rows.dtype)
     with (
         connect(example_server, protocol) as client,
         shared_region(client, "rows", rows.nbytes) as rows_region,
         shared_region(client, "answers", expected.nbytes) as answers_region,
     ):
         shared_memory.set_shared_memory_region(rows_region, [rows])
-        given = client.api.InferInput("input__0", list(rows.shape), "FP32")
+        given = client.api.InferInput("input__0", list(rows.shape), np_to_triton_dtype(rows.dtype))
         given.set_shared_memory("rows", rows.nbytes)
         wanted = client.api.InferRequestedOutput("output__0")
         wanted.set_shared_memory("answers", expected.nbytes)
         client.triton.infer(name, [given], outputs=[wanted])
-        answers = shared_memory.get_contents_as_numpy(answers_region, np.float32, expected.shape).copy()
+        answers = shared_memory.get_contents_as_numpy(answers_region, rows.dtype, expected.shape).copy()
     assert_allclose(answers, expected, rtol=1e-5, atol=1e-5)
 
 

@@ -16,7 +16,7 @@ from tritonclient.utils import InferenceServerException
 
 import filbert
 from qa.examples import ROOT
-from qa.L0_e2e.client import PROTOCOLS, connect
+from qa.L0_e2e.client import PROTOCOLS, as_inputs, connect
 from qa.L0_e2e.server import FILBERT, Server, wait_until
 from qa.support.loans import fit_pipeline, loans, records_of, trained_catboost, trained_pipeline
 from qa.support.models import ROWS, write_model
@@ -31,6 +31,14 @@ FLAT = RECORD | {"branch": str(RECORD["branch"])}
 RETRAINED = fit_pipeline(*loans(300, jobs=("baker", "nurse", "pilot")))
 WITH_ID = pd.DataFrame(ROWS.astype(float), columns=["id", "records", "c", "d", "e"])
 BY_ID = RandomForestRegressor(3, max_depth=5, random_state=0).fit(WITH_ID, WITH_ID.id + WITH_ID.records)
+ENSEMBLE = """
+    platform: "ensemble"
+    max_batch_size: 8
+    input {name: "json" data_type: TYPE_STRING dims: [1]}
+    output {name: "score" data_type: TYPE_FP64 dims: [1]}
+    ensemble_scheduling {step {model_name: "by_id" model_version: -1
+        input_map {key: "records" value: "json"} output_map {key: "output__0" value: "score"}}}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +55,10 @@ def server(tmp_path_factory):
     printed = subprocess.check_output(
         [*FILBERT, "add", pickled, root, "--name=by_id", "--pickle", "--records"], text=True
     )
-    with Server(root, "--exit-on-error=true", "--model-control-mode=explicit", "--load-model=*") as server:
+    (root / "in_ensemble" / "1").mkdir(parents=True)
+    (root / "in_ensemble" / "config.pbtxt").write_text(ENSEMBLE)
+    forwarding = [f"--{protocol}-header-forward-pattern=^X-|traceparent" for protocol in PROTOCOLS]
+    with Server(root, "--exit-on-error=true", "--model-control-mode=explicit", "--load-model=*", *forwarding) as server:
         server.printed_by_add = printed
         yield server
 
@@ -106,6 +117,19 @@ def test_a_mistake_is_a_400_that_names_the_column(server, change, message):
     body = {name: value for name, value in FLAT.items() if name != "income"} | change
     status, answer = server.call("/v2/models/loans/generate", body)
     assert (status, answer["error"][: len(message)]) == (400, message)
+
+
+@both_protocols
+def test_forwarded_headers_and_an_ensembles_parameters_are_no_columns(server, protocol):
+    expected = BY_ID.predict(WITH_ID[:1] * np.array([np.nan, np.nan, 0, np.nan, np.nan]) + 1)
+    with connect(server, protocol) as client:
+        named, headers = as_inputs(client.api, {"c": np.ones((1, 1))}), {"x-request-id": "7", "traceparent": "00"}
+        assert_allclose(client.triton.infer("by_id", named, headers=headers).as_numpy("output__0")[0], expected)
+        with pytest.raises(InferenceServerException, match="no column 'salary'"):
+            client.triton.infer("by_id", named, headers=headers, parameters={"salary": 1})
+        inputs = as_inputs(client.api, {"json": as_records([{"c": 1}])})
+        result = client.triton.infer("in_ensemble", inputs, parameters={"tenant": "eu"})
+        assert_allclose(result.as_numpy("score")[0], expected)
 
 
 def test_bad_records_fail_alone_among_many(server):

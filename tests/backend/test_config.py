@@ -98,7 +98,7 @@ def test_a_sequence_scheduler_is_left_alone():
 
 def test_the_default_batch_of_a_very_wide_model_stays_within_the_request_limit():
     completed = complete_config({}, Model.around(random_ensemble(0, n_features=100_000)))
-    assert completed["max_batch_size"] == MAX_REQUEST_BYTES // (4 * 100_001)
+    assert completed["max_batch_size"] == MAX_REQUEST_BYTES // (8 * 100_001)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A large model is read in a process of its own, with the same result, warnings and errors."""
+"""A large model is read in a process of its own, with the same result and errors."""
 
 import io
 import sys
@@ -19,13 +19,12 @@ def every_model_is_large(monkeypatch):
     monkeypatch.setattr(reading, "LARGE_BYTES", 0)
 
 
-def test_the_model_and_its_warnings_come_back(tmp_path, caplog):
+def test_the_model_comes_back(tmp_path):
     stopped = xgboost.XGBRegressor(n_estimators=50, early_stopping_rounds=3)
     stopped.fit(ROWS[:100], ROWS[100:200, 0], eval_set=[(ROWS[100:], ROWS[100:, 1])], verbose=False)
     save(stopped, folder := tmp_path / "modèle", "é.json")
     model = reading.read_apart({"default_model_filename": "é.json"}, folder)
     assert_allclose(Forest(model, "numpy").predict(ROWS), stopped.get_booster().inplace_predict(ROWS), atol=1e-6)
-    assert "modèle/é.json has a best iteration" in caplog.text
 
 
 def test_a_refusal_keeps_its_kind_and_words(tmp_path):

@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
 
 import filbert
 from filbert import ConfigError, Forest
@@ -108,7 +109,9 @@ def test_only_models_that_no_matrix_can_feed_take_records_unasked(tmp_path):
         ]
 
     coded = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1).fit(TABLE[["job"]].astype("category"), TABLE.term)
-    assert inputs(coded, "coded") == inputs(trained_pipeline(), "declined", records=False) == ["input__0"]
+    encoded = make_pipeline(OrdinalEncoder(), RandomForestRegressor(2)).fit(TABLE[["job"]], TABLE.term)
+    assert inputs(encoded, "raw") == ["records", "job"]
+    assert inputs(coded, "coded") == inputs(encoded, "declined", records=False) == ["input__0"]
     assert inputs(coded, "asked", records=True) == ["records", "job"]
     assert inputs(trained("regressor"), "unnamed", records=True) == ["records", *"01234"]
 
@@ -212,8 +215,10 @@ def test_a_version_may_have_other_categories_and_fewer_columns_but_no_new_one(tm
     filbert.add(fit_pipeline(table.iloc[:, ::-1], labels), tmp_path, name="loans")
     small = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1)
     filbert.add(small.fit(table[["income"]], labels), tmp_path, name="loans")
+    assert filbert.add(tmp_path / "loans" / "1", tmp_path, name="loans").name == "4"
+    filbert.add(small.fit(table[["income"]], labels), tmp_path, name="narrow", records=True)
     with pytest.raises(ConfigError, match="it also reads 'term', which would always be missing"):
-        filbert.add(small.fit(table[["income", "term"]], labels), tmp_path, name="loans")
+        filbert.add(small.fit(table[["income", "term"]], labels), tmp_path, name="narrow")
     with pytest.raises(ConfigError, match=r"job has data_type TYPE_STRING; .* since that column holds numbers"):
         filbert.add(small.fit(table[["income"]].assign(job=1.0), labels), tmp_path, name="loans")
 
@@ -261,9 +266,64 @@ def test_the_requests_own_id_does_not_pass_for_a_column(tmp_path):
     assert "1,001 unknown columns" in crowded.error.message
 
 
-def test_the_response_cache_is_refused(tmp_path):
-    with pytest.raises(TritonModelException, match="records cannot use response_cache"):
-        Served(write_model(tmp_path, "regressor", 'input {name: "records"} response_cache {enable: true}'))
+@pytest.mark.parametrize("record", [{}, {"note": "x"}, {"trace": 1}])
+def test_a_record_with_none_of_the_models_columns_is_refused(served, record):
+    whole, empty = served.execute(in_records(RECORD), in_records(RECORD, record))
+    assert whole.error is None and empty.error.message.startswith("row 1: it has none of the model's columns")
+
+
+def test_a_required_column_must_have_a_value_by_either_route(tmp_path):
+    served = added(tmp_path, trained_pipeline(), required_columns=["income"])
+    row, lacking = TABLE.dropna()[:1], {name: value for name, value in RECORD.items() if name != "income"}
+    assert_allclose(answer(served, in_columns(served, row)), trained_pipeline().predict_proba(row), atol=1e-6)
+    assert answer(served, in_records(lacking, income=np.ones((1, 1)))).shape == (1, 2)
+    for response in served.execute(
+        in_records(lacking),
+        in_records(RECORD | {"income": None}),
+        in_columns(served, row.drop(columns="income")),
+        in_columns(served, row.assign(income=np.nan)),
+    ):
+        assert response.error.message.startswith("row 0: it has no value for 'income'")
+
+
+def test_a_column_declared_fp32_is_rounded_by_either_route(tmp_path):
+    table = pd.DataFrame({"moment": 1.7e9 + np.arange(300.0)})
+    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1).fit(table.mask(table > 1.7e9 + 270), np.arange(300))
+    config = filbert.add(model, tmp_path, name="m", records=True, missing_value=-0.1).with_name("config.pbtxt")
+    config.write_text(config.read_text().replace('"moment"\n  data_type: TYPE_FP64', '"moment" data_type: TYPE_FP32'))
+    served, sent = Served(config.parent), [*table.moment[::7], 1_700_000_100, -0.1, 1e300]
+    with np.errstate(over="ignore"):
+        singles = np.array(sent, np.float32)[:, None]
+    expected = model.predict(pd.DataFrame({"moment": np.where(singles < 0, np.nan, singles)[:, 0]}))
+    assert_allclose(answer(served, Request(None, moment=singles))[:, 0], expected)
+    assert_allclose(answer(served, in_records(*({"moment": value} for value in sent)))[:, 0], expected)
+
+
+def test_a_requests_parameter_is_taken_for_a_column_only_where_it_could_be_one(served):
+    row, others = TABLE.dropna()[:1], {"tenant": "eu", "job": "audit"}
+    lacking = {name: value for name, value in RECORD.items() if name != "income"}
+    whole, in_json, misspelt, renamed = served.execute(
+        in_columns(served, row, parameters=others),
+        in_records(lacking, parameters=others),
+        in_records(lacking, parameters={"incme": 1}),
+        in_columns(served, row.drop(columns="income"), parameters={"salary": 1}),
+    )
+    assert_allclose(whole.outputs["output__0"], trained_pipeline().predict_proba(row), atol=1e-6)
+    assert_array_equal(in_json.outputs["output__0"], answer(served, in_records(lacking)))
+    assert "did you mean 'income'" in misspelt.error.message and "no column 'salary'" in renamed.error.message
+
+
+def test_ids_that_no_float_tells_apart_never_go_in_a_matrix(tmp_path):
+    table = pd.DataFrame({"merchant": 10**17 + np.arange(60) % 3})
+    model = make_pipeline(OrdinalEncoder(), RandomForestRegressor(2)).fit(table, table.merchant % 3)
+    served = added(tmp_path, model)
+    assert_allclose(answer(served, in_columns(served, table))[:, 0], model.predict(table))
+    (tmp_path / "loans" / "config.pbtxt").write_text('backend: "fil"')
+    assert Served(tmp_path / "loans").config["input"] == served.config["input"]
+    write_model(tmp_path / "matrix", None, 'input {name: "input__0"}')
+    for options in {"name": "matrix"}, {"name": "declined", "records": False}:
+        with pytest.raises(ConfigError, match="no float tells the categories of 'merchant' apart"):
+            filbert.add(model, tmp_path, **options)
 
 
 def test_a_misspelt_input_in_a_config_is_refused(tmp_path):

@@ -115,13 +115,6 @@ def test_shapes(serve, text, sent, received):
     assert_allclose(answer.ravel(), probabilities("multiclass").ravel()[: answer.size], atol=1e-6)
 
 
-def test_the_environment_can_ask_for_fils_squeezed_shapes(serve, monkeypatch):
-    monkeypatch.setenv("FILBERT_SQUEEZE_OUTPUTS", "1")
-    served = serve("binary", tensors([5], [1]) + 'output {name: "treeshap_output" dims: [1, 6]}')
-    assert served.infer(ROWS[:1]).shape == (1,)
-    assert served.infer(ROWS[:4], "treeshap_output").shape == (4, 6)
-
-
 def test_a_model_file_in_a_subfolder(tmp_path):
     save(trained("regressor"), tmp_path / "1" / "best", "trees.json")
     served = Served(write_model(tmp_path, None, 'default_model_filename: "best/trees.json"'))

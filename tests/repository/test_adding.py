@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,11 +15,13 @@ import xgboost
 from sklearn.datasets import load_wine
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
+import filbert
 from filbert import Forest
 from filbert.backend.files import read_version
 from filbert.repository import adding, publishing
 from filbert.repository.folders import read_config
 from filbert.repository.interface import Interface
+from tests.backend.fake_triton import Served
 from tests.cli.running import run_filbert
 
 ROWS, CLASSES = load_wine(return_X_y=True)
@@ -228,21 +232,56 @@ def test_a_model_is_compared_with_the_version_that_answers(add, folder):
 
 @pytest.mark.parametrize("kind", [lightgbm.LGBMClassifier, HistGradientBoostingClassifier])
 @pytest.mark.parametrize(("offset", "spread"), [(1.7e9, 600), (52.52, 1e-3)], ids=["epoch time", "latitude"])
-def test_says_when_float32_is_too_coarse(add, capfd, caplog, kind, offset, spread):
+def test_a_model_that_compares_doubles_gets_them(add, folder, capfd, caplog, kind, offset, spread):
     frame = FRAME.assign(hue=offset + spread * np.random.default_rng(0).random(len(FRAME)))
-    estimator = kind().fit(frame, np.random.default_rng(1).permutation(CLASSES))
+    estimator = kind(max_depth=2).fit(frame, np.random.default_rng(1).permutation(CLASSES))
     assert (estimator.predict_proba(frame) != estimator.predict_proba(frame.astype(np.float32))).any()
-    for said in (add(estimator), add(estimator), run_filbert(capfd, caplog, "inspect", "models")):
-        assert "too coarse for this model's feature(s) 'hue'," in said.warnings and "--fp64" in said.warnings
-    exact = add(estimator, "--fp64", name="exact")
-    assert exact.warnings + exact.notes == ""
-
-
-def test_says_that_a_model_compares_doubles_only_if_it_does(add):
-    outcome = add(lightgbm.LGBMClassifier(n_estimators=4, verbose=-1).fit(ROWS, CLASSES))
-    assert (outcome.warnings, "compares doubles" in outcome.notes, "--fp64" in outcome.notes) == ("", True, True)
-    outcome = add(boosted(rows=ROWS * 1e9), name="rounds")
+    outcome = add(estimator)
     assert outcome.warnings + outcome.notes == ""
+    for config in (folder / "config.pbtxt").read_text(), parameter("predict_proba", "true"):
+        (folder / "config.pbtxt").write_text(config)
+        served = Served(folder)
+        assert served.config["input"][0]["data_type"] == "TYPE_FP64"
+        np.testing.assert_allclose(
+            served.infer(np.ascontiguousarray(frame)), estimator.predict_proba(frame), atol=1e-12
+        )
+
+    add(boosted(rows=frame), name="single")
+    assert add(estimator, name="single").fails_with("too coarse for this model's feature(s) 'hue',", "TYPE_FP64")
+    assert add(estimator, "--force", name="single").status == 0
+    assert "too coarse" in run_filbert(capfd, caplog, "inspect", "models").warnings
+
+
+def test_an_fp32_config_takes_a_model_that_rounding_seldom_changes(add):
+    outcome = add(boosted(rows=ROWS * 1e9))
+    assert outcome.warnings + outcome.notes == ""
+    outcome = add(lightgbm.LGBMClassifier(n_estimators=4, verbose=-1).fit(ROWS, CLASSES))
+    assert (outcome.status, outcome.warnings, "compares doubles" in outcome.notes) == (0, "", True)
+
+
+def test_a_version_may_not_change_the_type_that_a_config_is_completed_with(add, folder):
+    configure(folder, 'backend: "fil"')
+    add(boosted())
+    doubles = lightgbm.LGBMClassifier(n_estimators=4, verbose=-1).fit(ROWS, CLASSES)
+    assert add(doubles).fails_with("its input is TYPE_FP64, not TYPE_FP32")
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_what_a_killed_add_left_goes_with_the_next_one_but_not_what_a_live_one_has(folder, monkeypatch, exists):
+    if exists:
+        filbert.add(boosted(), folder.parent, name="wine")
+    with monkeypatch.context() as killed:
+        killed.setattr(shutil, "rmtree", lambda *_, **__: None)
+        killed.setattr(publishing, "_claim", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            filbert.add(boosted(), folder.parent, name="wine")
+    (left,) = folder.parent.rglob(".adding-*")
+    filbert.add(boosted(), folder.parent, name="other")
+    assert not left.exists()
+    with publishing.publishing_in(folder.parent):
+        left.mkdir()
+        filbert.add(boosted(), folder.parent, name="other")
+        assert left.exists()
 
 
 def test_a_version_folder_is_no_repository(add, capfd, caplog, folder):

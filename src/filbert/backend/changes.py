@@ -1,40 +1,21 @@
 """What a new version changes that clients cannot notice: tensors carry no names, categories or labels."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterator
 
 from filbert.backend.columns import column_kinds, needed_columns
-from filbert.backend.files import read_version
-from filbert.errors import FilbertError, listed
+from filbert.errors import listed
 from filbert.model import Model
 from filbert.model.hashing import HashCoder
 
-logger = logging.getLogger("filbert")
 
-VersionReader = Callable[[Mapping[str, Any], Path], Model]
-
-
-def newest_readable(
-    config: Mapping[str, Any], folder: Path, numbers: Iterable[int], read: VersionReader = read_version
-) -> tuple[int, Model] | None:
-    """A damaged version has answered no client, and is a good reason to add the next."""
-    for number in sorted(numbers, reverse=True):
-        try:
-            return number, read(config, folder / str(number))
-        except FilbertError as error:
-            logger.warning("not comparing with version %d: %s", number, error)
-    return None
-
-
-def breaking_changes(before: Model, after: Model, by_name: bool = False) -> list[str]:
+def breaking_changes(before: Model, after: Model, inputs: Collection[str] | None = None) -> list[str]:
     """Why a client that was written for one model would be answered wrongly by the other.
 
-    Records go `by_name`, so that the order of columns and the codes of categories are each version's own affair.
+    `inputs` are those that a config for records declares. Records go by name, so the order of columns and the codes
+    of categories are each version's own affair.
     """
-    if by_name:
-        return [*_in_columns(before, after), *_in_answers(before, after)]
+    if inputs is not None:
+        return [*_in_columns(before, after, inputs), *_in_answers(before, after)]
     return [
         *_in_features(before, after),
         *_in_codes(before, after),
@@ -43,13 +24,27 @@ def breaking_changes(before: Model, after: Model, by_name: bool = False) -> list
     ]
 
 
-def _in_columns(before: Model, after: Model) -> Iterator[str]:
+def lost_guards(before: Model, after: Model) -> Iterator[str]:
+    """What the one was told to refuse, and the other would score."""
+    if before.features.unseen == "error" and after.features.unseen != "error" and after.features.coders:
+        yield "it scores unseen categories, which that one was added to refuse"
+    unguarded = {_spelt(name) for name in needed_columns(after)} - set(map(_spelt, after.features.required))
+    if lost := [name for name in before.features.required if _spelt(name) in unguarded]:
+        yield f"it does not require {listed(lost)}"
+
+
+def _spelt(name: str) -> str:
+    """LightGBM stores a space as an underscore."""
+    return name.replace(" ", "_")
+
+
+def _in_columns(before: Model, after: Model, inputs: Collection[str]) -> Iterator[str]:
     if not (before.features.names and after.features.names):
         yield from _in_features(before, after)
         return
-    old, new = ({name.replace(" ", "_"): kind for name, kind in column_kinds(each).items()} for each in (before, after))
-    read = [name.replace(" ", "_") for name in needed_columns(after)]
-    if added := [name for name in read if name not in old]:
+    old, new = ({_spelt(name): kind for name, kind in column_kinds(each).items()} for each in (before, after))
+    read, sent = list(map(_spelt, needed_columns(after))), {*old, *map(_spelt, inputs)}
+    if added := [name for name in read if name not in sent]:
         yield f"it also reads {listed(added)}, which would always be missing"
     for name in read:
         if old.get(name, new[name]) != new[name] and "either" not in (old[name], new[name]):
@@ -64,8 +59,7 @@ def _in_features(before: Model, after: Model) -> Iterator[str]:
         for feature, (old, new) in enumerate(zip(before.features.names, after.features.names, strict=True)):
             if _is_dropped(before, feature, old) or _is_dropped(after, feature, new):
                 continue
-            # LightGBM stores a space as an underscore.
-            if old.replace(" ", "_") != new.replace(" ", "_"):
+            if _spelt(old) != _spelt(new):
                 yield f"the features or their order differ: feature {feature} is {new!r}, not {old!r}"
                 break
     yield from _in_missing_value(before, after)
@@ -110,8 +104,12 @@ def _in_hashes(before: Model, after: Model) -> Iterator[str]:
 
 
 def _beyond_tensors(model: Model) -> list[int]:
-    coders = (model.features.coder_of_input or {}).items()
-    return [place for place, coder in coders if isinstance(coder, HashCoder) and not coder.holds_small_integers]
+    coders, needed = (model.features.coder_of_input or {}).items(), model.features.needed_inputs
+    return [
+        place
+        for place, coder in coders
+        if place in needed and isinstance(coder, HashCoder) and not coder.holds_small_integers
+    ]
 
 
 def _in_answers(before: Model, after: Model) -> Iterator[str]:

@@ -41,6 +41,17 @@ def needed_columns(model: Model) -> list[str]:
     return [names[place] for place in model.features.needed_inputs]
 
 
+def columns_beyond_doubles(model: Model) -> list[str]:
+    """Those whose categories a matrix gives by value, and are integers that no float64 tells apart."""
+    features, names = model.features, column_names(model.features)
+    coders = (features.coder_of_input or {}).items() if features.looks_up_matrices else ()
+    return [
+        names[place]
+        for place, coder in coders
+        if place in features.needed_inputs and not coder.is_text and _has_large_integers(coder)
+    ]
+
+
 def coders_by_column(model: Model) -> dict[str, Coder]:
     if (coders := model.features.coder_of_input) is None:
         raise ConfigError(
@@ -53,7 +64,7 @@ def coders_by_column(model: Model) -> dict[str, Coder]:
 
 def declare_columns(inputs: list[Declaration], model: Model, parameters: Parameters) -> list[Declaration]:
     """Adds the columns that the list lacks, and returns all that it then has."""
-    names, needed = column_names(model.features), needed_columns(model)
+    names, needed = column_names(model.features), dict.fromkeys(needed_columns(model))
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name in needed]:
         raise ConfigError(f"this model cannot take records, since several of its columns are named {repeated[0]!r}")
     if ignored := [name for name in needed if name in parameters.ignored_columns]:
@@ -88,14 +99,18 @@ def column_offers(model: Model) -> dict[str, Offer]:
 
 def column_kinds(model: Model) -> dict[str, str]:
     """Whether clients send "text", "numbers" or "either" for each column that has an input."""
-    coders = coders_by_column(model)
+    coders, needed = coders_by_column(model), set(needed_columns(model))
 
-    def kind(coder: Coder | None) -> str:
+    def kind(name: str) -> str:
+        coder = coders.get(name)
+        if isinstance(coder, HashCoder) and name not in needed:
+            # Only the hashes in splits show what a column held.
+            return "either"
         if coder is None or not coder.is_text or (isinstance(coder, HashCoder) and coder.holds_small_integers):
             return "numbers"
         return "either" if coder.is_mixed else "text"
 
-    return {name: kind(coders.get(name)) for name in _columns_of_known_type(model)}
+    return {name: kind(name) for name in _columns_of_known_type(model)}
 
 
 def warn_of_doubtful_categories(model: Model) -> None:
@@ -133,6 +148,10 @@ def _columns_of_known_type(model: Model) -> list[str]:
     ]
 
 
+def _has_large_integers(coder: Coder) -> bool:
+    return any(isinstance(value, Integral) and abs(int(value)) >= EXACT_INTEGERS for value in coder.known)
+
+
 def _types_for(coder: Coder | None) -> tuple[tuple[str, ...], str]:
     """The first is the default."""
     if coder is None:
@@ -146,6 +165,6 @@ def _types_for(coder: Coder | None) -> tuple[tuple[str, ...], str]:
         return (STRING,), "that column's categories are text"
     if known and all(isinstance(value, bool | np.bool_) for value in known):
         return (BOOL, _FP64, *INTEGERS), "that column's categories are true and false"
-    if any(isinstance(value, Integral) and abs(int(value)) >= EXACT_INTEGERS for value in known):
+    if _has_large_integers(coder):
         return (STRING, INTEGERS[1]), "that column's categories are integers that no float64 holds exactly"
     return (_FP64, *INTEGERS, STRING), "that column's categories are numbers"

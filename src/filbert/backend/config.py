@@ -6,16 +6,22 @@ and numbers may be strings, as protobuf writes them.
 
 import copy
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from filbert.backend.columns import column_offers, declare_columns, declares_records, warn_of_doubtful_categories
+from filbert.backend.columns import (
+    column_offers,
+    columns_beyond_doubles,
+    declare_columns,
+    declares_records,
+    warn_of_doubtful_categories,
+)
 from filbert.backend.contract import MAX_REQUEST_BYTES, Contract, Tensor
-from filbert.backend.fil_differences import differences_from_fil
-from filbert.backend.like_fil import HOW_TO_CHOOSE
 from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS, base_margin_offer, reasons_offer
 from filbert.backend.parameters import Parameters, read_parameters, warn_of_unknown_parameters
+from filbert.backend.response_cache import check_response_cache
 from filbert.backend.tensors import (
     BASE_MARGIN,
     COLUMN,
@@ -32,10 +38,12 @@ from filbert.backend.tensors import (
 from filbert.errors import ConfigError
 from filbert.model import Model
 from filbert.model.precision import float32_risk
+from filbert.model.wrapping import forests_in
 
 logger = logging.getLogger("filbert")
 
 DEFAULT_MAX_BATCH_SIZE = 65_536
+HOW_TO_TAKE_DOUBLES = "to keep every digit, declare the input TYPE_FP64 and have its clients send that"
 
 
 def complete_config(config: Mapping[str, Any], model: Model) -> dict[str, Any]:
@@ -69,7 +77,8 @@ def with_dynamic_batching(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     """The contract of a config that agrees with its model. Logs what is legal but probably not meant."""
-    _, contract = _settle(config, model)
+    completed, contract = _settle(config, model)
+    check_response_cache(completed, contract, model)
     warn_of_unknown_parameters(config)
     parameters = contract.parameters
     decides_by_largest = (
@@ -81,14 +90,8 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
     if contract.takes_records:
         warn_of_doubtful_categories(model)
-    if _caches_responses(config) and len(contract.outputs) > 1:
-        logger.warning(
-            "Triton's response cache goes by the inputs alone, and can give other outputs than were asked for"
-        )
-    if differences := " and ".join(differences_from_fil(config, contract, model)):
-        logger.warning("FIL would answer this config differently: it %s. %s", differences, HOW_TO_CHOOSE)
     if contract.input.data_type == FLOATS[0] and (risk := float32_risk(model)):
-        logger.log(logging.WARNING if risk.is_grave else logging.INFO, "%s", risk.message)
+        logger.log(logging.WARNING if risk.is_grave else logging.INFO, "%s; %s", risk.message, HOW_TO_TAKE_DOUBLES)
     return contract
 
 
@@ -98,11 +101,9 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
     if config.get("model_transaction_policy", {}).get("decoupled"):
         raise ConfigError("model_transaction_policy says decoupled; this backend gives one response per request")
     declared_inputs = completed.setdefault("input", [])
+    if all(declared.get("name") == BASE_MARGIN for declared in declared_inputs) and columns_beyond_doubles(model):
+        declared_inputs.insert(0, {"name": RECORDS})
     main = RECORDS if declares_records(declared_inputs) else INPUT
-    if main == RECORDS and _caches_responses(config):
-        raise ConfigError(
-            "records cannot use response_cache: Triton would answer a misspelt column from it, as if missing"
-        )
     columns = declare_columns(declared_inputs, model, parameters) if main == RECORDS else []
     names = {column["name"] for column in columns}
     rest = [declared for declared in declared_inputs if declared.get("name") not in names] if names else declared_inputs
@@ -119,14 +120,12 @@ def _settle(config: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], Co
     declares_rows = not _is_batched(config) and (input_dims is None or len(input_dims) > 1)
     row_axis = (input_dims or [-1])[0] if declares_rows else None
     tensors: dict[str, Tensor] = {}
+    precision = FLOATS[1] if main == RECORDS else _matrix_type(inputs[INPUT], model)
     for role, declared in (inputs | outputs).items():
-        precision = FLOATS[1] if main == RECORDS else tensors[INPUT].data_type if tensors else FLOATS[0]
         tensors[role] = _settle_tensor(role, declared, _offer(role, model, parameters), precision, row_axis)
     offers = column_offers(model) if columns else {}
-    if parameters.like_fil and model.answers.has_two_columns:
-        parameters = replace(parameters, threshold=None)
     return completed, Contract(
-        parameters=parameters,
+        parameters=replace(parameters, threshold=parameters.threshold_for(model.answers)),
         input=tensors[main],
         columns=tuple(_settle_tensor(COLUMN, each, offers[each["name"]], "", row_axis) for each in columns),
         base_margin=tensors.get(BASE_MARGIN),
@@ -154,8 +153,12 @@ def _offer(role: str, model: Model, parameters: Parameters) -> Offer:
     return Offer(((n_outputs,),), FLOATS, f"is_classifier is false, which gives the model's {n_outputs} output(s)")
 
 
-def _caches_responses(config: Mapping[str, Any]) -> bool:
-    return bool(config.get("response_cache", {}).get("enable"))
+def _matrix_type(declared: Declaration, model: Model) -> str:
+    """Unless it is stated, FP32 only for a model whose library would round the rows to that itself."""
+    if _has_data_type(declared):
+        return str(declared["data_type"])
+    rounds = all(forest.features.reading.float32 for forest in forests_in(model)) and float32_risk(model) is None
+    return FLOATS[0] if rounds else FLOATS[1]
 
 
 def _is_batched(config: Mapping[str, Any]) -> bool:
@@ -166,8 +169,8 @@ def _is_batched(config: Mapping[str, Any]) -> bool:
 
 def _by_role(declarations: list[Declaration], main: str, extras: Sequence[str]) -> dict[str, Declaration]:
     """The main tensor, added to the list if it was not there, and then the extras."""
-    names = [declared.get("name", "") for declared in declarations]
-    if repeated := {name for name in names if names.count(name) > 1}:
+    names = Counter(declared.get("name", "") for declared in declarations)
+    if repeated := [name for name, count in names.items() if count > 1]:
         raise ConfigError(f"the config declares {min(repeated)!r} twice")
     others = [declared for declared in declarations if declared.get("name") not in extras]
     for declared in others:

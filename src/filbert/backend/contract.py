@@ -1,6 +1,7 @@
 """What a config promises its clients, once it is known to agree with its model."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from filbert.backend.parameters import Parameters
@@ -37,6 +38,8 @@ class Contract:
     outputs: tuple[Tensor, ...]
     has_row_axis: bool
     """False where `max_batch_size` is 0 and the input's dims describe a single row."""
+    forwarded_headers: tuple[re.Pattern[str], ...] = ()
+    """The server's patterns for the headers that it turns into a request's parameters."""
 
     @property
     def takes_records(self) -> bool:
@@ -56,4 +59,4 @@ class Contract:
         return sum(tensor.row_bytes for tensor in (self.input, *self.columns))
 
     def response_shape(self, tensor: Tensor) -> Shape:
-        return squeezed(tensor.row_shape) if self.parameters.squeezes else tensor.row_shape
+        return squeezed(tensor.row_shape) if self.parameters.like_fil else tensor.row_shape

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from filbert.backend.config_file import CONFIG_FILE
 from filbert.backend.parameters import read_parameters
+from filbert.backend.receipts import RECEIPT_FILE, read_receipt
 from filbert.errors import ConfigError, ModelError
 from filbert.model import Model
 from filbert.readers import read_model, sidecar
@@ -14,6 +16,8 @@ from filbert.readers.formats import MODEL_FILES
 _FIL_DEFAULT_FILE = MODEL_FILES["xgboost"]
 _NAME_FROM_TRITON = "model.fil"
 """The `default_model_filename` that Triton makes up for a folder NAME.fil with no config."""
+_OPENING_FROM_ADD = re.compile(r'^name: ".*"\nbackend: "fil"\nmax_batch_size: \d+\ninput \{$', re.MULTILINE)
+"""Every release has laid a config out so. People write lists in brackets, and other tools put `backend` last."""
 
 
 def read_version(config: Mapping[str, Any], version_folder: Path) -> Model:
@@ -24,7 +28,27 @@ def read_version(config: Mapping[str, Any], version_folder: Path) -> Model:
         model_type=parameters.model_type,
         iteration_limit=parameters.iteration_limit,
         missing_value=parameters.missing_value,
+        as_booster=reads_as_booster(config, version_folder.parent, version_folder),
     )
+
+
+def reads_as_booster(config: Mapping[str, Any], folder: Path, version: Path) -> bool:
+    """Whether a file with no sidecar answers as its Booster does, even if an estimator saved it.
+
+    It does for FIL, and where `add` stored it, since that writes down all else in a sidecar.
+    """
+    if read_parameters(config).like_fil or read_receipt(find_model_file(config, version)):
+        return True
+    # Earlier releases left no receipts, but none of them can have added a version after one that has.
+    earlier = (
+        folder / str(number) for number in versions(folder) if version.name.isdecimal() and number <= int(version.name)
+    )
+    return has_config_from_add(folder) and not any((each / RECEIPT_FILE).is_file() for each in earlier)
+
+
+def has_config_from_add(folder: Path) -> bool:
+    path = folder / CONFIG_FILE
+    return path.is_file() and bool(_OPENING_FROM_ADD.search(path.read_text("utf-8", "replace")))
 
 
 def versions(folder: Path) -> list[int]:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 from filbert.backend import like_fil
 from filbert.errors import ConfigError
+from filbert.model import Answers
 from filbert.readers.formats import MODEL_FILES
+from filbert.readers.notes import IterationLimit
 
 logger = logging.getLogger("filbert")
 
@@ -44,12 +46,10 @@ class Parameters:
     """Unset, the training library's own rule decides: for most, strictly above 0.5."""
     cpu_nthread: int = -1
     transfer_threshold: int | None = None
-    iteration_limit: int | Literal["best"] | None = None
+    iteration_limit: IterationLimit | None = None
     missing_value: float | None = None
-    like_fil: bool | None = None
-    """The model's own choice or else the server's. None if nobody has chosen."""
-    squeezes: bool | None = None
-    """Likewise, whether responses drop their axes of length 1."""
+    like_fil: bool = False
+    """The config's own choice or else the server's."""
     ignored_columns: frozenset[str] = frozenset()
     reason_direction: str = "up"
     reason_class: str | None = None
@@ -58,6 +58,10 @@ class Parameters:
     """Not a parameter: the dims of the reasons' tensors say it."""
     metrics: bool = True
     score_buckets: tuple[float, ...] | None = None
+
+    def threshold_for(self, answers: Answers) -> float | None:
+        """Of two output columns FIL takes the larger, whatever its config says."""
+        return None if self.like_fil and answers.has_two_columns else self.threshold
 
 
 def parameter_texts(config: Mapping[str, Any]) -> dict[str, str]:
@@ -68,18 +72,17 @@ def parameter_texts(config: Mapping[str, Any]) -> dict[str, str]:
 
 def read_parameters(config: Mapping[str, Any]) -> Parameters:
     texts = parameter_texts(config)
-    for_model = _parse("like_fil", texts["like_fil"]) if "like_fil" in texts else None
-    is_like_fil = like_fil.chosen_by_server() if for_model is None else for_model
-    if is_like_fil and fil_ignores_output_class(config):
+    is_like_fil = _parse("like_fil", texts["like_fil"]) if "like_fil" in texts else bool(like_fil.chosen_by_server())
+    if is_like_fil and _fil_ignores_output_class(config):
         del texts["output_class"]
     values = {name: _parse(name, text) for name, text in texts.items() if name in _PARSERS}
     if "output_class" in values:
         values["is_classifier"] = values.pop("output_class")
-    values.update(like_fil=is_like_fil, squeezes=like_fil.squeezes(for_model))
+    values["like_fil"] = is_like_fil
     return Parameters(**values)
 
 
-def fil_ignores_output_class(config: Mapping[str, Any]) -> bool:
+def _fil_ignores_output_class(config: Mapping[str, Any]) -> bool:
     """It does unless that is spelt exactly `true` or `false`."""
     is_set = "output_class" in parameter_texts(config)
     return is_set and config["parameters"]["output_class"]["string_value"] not in ("true", "false")
@@ -144,7 +147,10 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "threshold": (_finite, "a number"),
     "cpu_nthread": (int, "a whole number, or -1 for all cores"),
     "transfer_threshold": (lambda text: _at_least(0, text), "a number of rows, from 0 up"),
-    "iteration_limit": (lambda text: text if text == "best" else _at_least(1, text), "best, or a number from 1 up"),
+    "iteration_limit": (
+        lambda text: text if text in ("best", "all") else _at_least(1, text),
+        "best, all, or a number from 1 up",
+    ),
     "missing_value": (float, "a number"),
     "ignored_columns": (_names, 'a JSON list of names, such as ["user", "time"], or * for any'),
     "reason_direction": ({"up": "up", "down": "down"}.__getitem__, "up or down"),

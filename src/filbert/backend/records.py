@@ -6,9 +6,12 @@ What a value means is the Forest's to say. Here it is only made sure that each h
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from filbert.backend.columns import EXACT_INTEGERS, coders_by_column, needed_columns
 from filbert.backend.contract import Contract, Tensor
@@ -37,17 +40,22 @@ _LIKENESS = 0.8
 
 class RecordReader:
     def __init__(self, model: Model, contract: Contract) -> None:
-        self._needed, coders = dict.fromkeys(needed_columns(model)), coders_by_column(model)
-        self._read_cells = {
-            tensor.name: _cell_reader(tensor, coders.get(tensor.name))
-            for tensor in contract.columns
-            if tensor.name in self._needed
-        }
+        self._needed, coders = (
+            dict.fromkeys([*needed_columns(model), *model.features.required]),
+            coders_by_column(model),
+        )
+        columns = [tensor for tensor in contract.columns if tensor.name in self._needed]
+        self._read_cells = {tensor.name: _cell_reader(tensor, coders.get(tensor.name)) for tensor in columns}
+        self._singles = [tensor.name for tensor in columns if tensor.data_type == FLOATS[0]]
+        self._missing_value, self._headers = model.features.reading.missing_value, contract.forwarded_headers
         ignored = contract.parameters.ignored_columns
         self._unread = {*column_names(model.features), *(tensor.name for tensor in contract.columns), *ignored} - {
             *self._needed
         }
         self._ignores_any, self._has_underscores = ANY_COLUMN in ignored, model.features.underscores_in_names
+        self._by_letters: dict[str, list[str]] = {}
+        for name in self._needed:
+            self._by_letters.setdefault(_letters(name), []).append(name)
         self._resembling = lru_cache(4 * MAX_UNKNOWN_COLUMNS)(self._columns_like)
 
     def read(self, tensors: Mapping[str, list[Any]], parameters: Collection[str]) -> list[Record]:
@@ -75,17 +83,37 @@ class RecordReader:
                     raise InputError(f"column {name!r} is given both on its own and in {RECORDS}")
                 read_cell = self._read_cells[name]
                 record[name] = cells[row] if read_cell is None else read_cell(cells[row])
+        # A header, or an ensemble's parameter, can have been meant for a column only where one is left out.
+        strays = self._sort_parameters(parameters, record) if parameters and len(record) < len(self._needed) else []
+        if (n_unknown := len(unknown) + len(strays)) > MAX_UNKNOWN_COLUMNS:
+            raise InputError(f"it has {n_unknown:,} unknown columns; the limit is {MAX_UNKNOWN_COLUMNS}")
+        for key in unknown:
+            self._refuse_unless_ignored(key, record, False)
+        for key in strays:
+            is_header = any(pattern.search(key) for pattern in self._headers)
+            self._refuse_unless_ignored(key, record, is_header or key == _REQUEST_ID or tensors.keys() == {RECORDS})
+        for name in self._singles:
+            if type(cell := record.get(name)) in (int, float):
+                record[name] = self._as_single(cell)
+        return record
+
+    def _sort_parameters(self, parameters: Collection[str], record: Record) -> list[str]:
+        """Those that nothing accounts for."""
+        strays = []
         for key in parameters:
-            if (name := self._name_of(key)) in self._needed:
+            if (name := self._name_of(key)) in self._needed and name not in record:
                 way = f"as {name!r}" if name in self._read_cells and name != key else f"inside {RECORDS}"
                 raise InputError(f"column {key!r} came as a parameter, not as an input; send it {way}")
-            if name not in self._unread:
-                unknown.append(key)
-        if len(unknown) > MAX_UNKNOWN_COLUMNS:
-            raise InputError(f"it has {len(unknown):,} unknown columns; the limit is {MAX_UNKNOWN_COLUMNS}")
-        for key in unknown:
-            self._refuse_unless_ignored(key, record, key == _REQUEST_ID and key in parameters)
-        return record
+            if name not in self._unread and name not in record:
+                strays.append(key)
+        return strays
+
+    def _as_single(self, cell: Any) -> Any:
+        """As the column's own FP32 input would hold it, in which the value for missing is rounded too."""
+        with np.errstate(over="ignore"), suppress(OverflowError):
+            single = np.float32(cell)
+            return self._missing_value if single == np.float32(self._missing_value) else float(single)
+        return cell
 
     def _sort_keys(self, given: Record) -> tuple[Record, list[str]]:
         """The columns that the model reads, and the keys that nothing accounts for."""
@@ -103,24 +131,20 @@ class RecordReader:
         """LightGBM stores a space as an underscore."""
         return key.replace(" ", "_") if self._has_underscores and key not in self._unread else key
 
-    def _refuse_unless_ignored(self, key: str, record: Record, is_request_id: bool) -> None:
+    def _refuse_unless_ignored(self, key: str, record: Record, may_be_no_column: bool) -> None:
         similar = self._resembling(key[:100]) if len(record) < len(self._needed) else ()
         meant = next((name for name in similar if name not in record), None)
         if meant is not None:
             raise InputError(f"the model has no column {key!r:.100}; did you mean {meant!r}?")
-        if not (self._ignores_any or is_request_id):
+        if not (self._ignores_any or may_be_no_column):
             raise InputError(
                 f"the model has no column {key!r:.100}; it reads {listed(list(self._needed))}, "
                 "and the config's ignored_columns can list others"
             )
 
     def _columns_like(self, key: str) -> list[str]:
-        by_letters: dict[str, list[str]] = {}
-        for name in self._needed:
-            by_letters.setdefault(_letters(name), []).append(name)
-        return [
-            name for like in get_close_matches(_letters(key), by_letters, 8, _LIKENESS) for name in by_letters[like]
-        ]
+        alike = get_close_matches(_letters(key), self._by_letters, 8, _LIKENESS)
+        return [name for like in alike for name in self._by_letters[like]]
 
 
 def _letters(name: str) -> str:

@@ -2,7 +2,7 @@
 
 The first version gets a config. Later ones must fit the config that is there, which is never changed, and must
 give the same labels as the version before. A matrix must keep its features and category codes; records need only
-hold no new column.
+hold no new column. The options and guards of the version before carry over.
 """
 
 import argparse
@@ -18,6 +18,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", required=True, help="the name that clients call the model by")
     parser.add_argument(
         "--force", action="store_true", help="add it even if the features, category codes or labels have changed"
+    )
+    parser.add_argument(
+        "--require",
+        dest="required_columns",
+        metavar="COLUMN",
+        action="append",
+        default=[],
+        help="take records, and refuse one that has no value in this column; may be repeated",
+    )
+    parser.add_argument(
+        "--no-carry-over",
+        dest="carry_over",
+        action="store_false",
+        help="do not take over --unseen, --require, --missing-value and --iteration-limit from the version before",
     )
     group = parser.add_argument_group("the config")
     group.add_argument(
@@ -60,7 +74,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         )
     group.add_argument("--base-margin", action="store_true", help="declare the optional input base_margin")
     group.add_argument(
-        "--fp64", action="store_true", help="take and give FP64 tensors, not FP32, as a pipeline does anyway"
+        "--fp64", action="store_true", help="take and give FP64 tensors, even if the model rounds its rows to float32"
     )
     group.add_argument("--kind", choices=("cpu", "gpu"), help="where instances run (default: Triton chooses)")
 
@@ -83,7 +97,8 @@ def run(args: argparse.Namespace) -> int:
         instance_kind=args.kind and f"KIND_{args.kind.upper()}",
     )
     source = model_source(args)
-    version = add_model(source, args.repository, args.name, interface, force=args.force, **reading_options(args))
+    choices = {"required_columns": args.required_columns, "carry_over": args.carry_over, "force": args.force}
+    version = add_model(source, args.repository, args.name, interface, **choices, **reading_options(args))
     print(f"added {version}")
     if command := example_request(version):
         print(f"once it is served, try:\n{command}")

@@ -1,24 +1,35 @@
 """Adds a model to a repository as its next version. All is prepared and checked elsewhere, and then published."""
 
 import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
-from filbert.backend.changes import breaking_changes, newest_readable
-from filbert.backend.columns import declares_records
-from filbert.backend.config import check_config
+from filbert.backend.columns import columns_beyond_doubles
+from filbert.backend.config import HOW_TO_TAKE_DOUBLES, check_config, complete_config
 from filbert.backend.config_file import config_text
 from filbert.backend.contract import Contract
+from filbert.backend.fil_configs import as_answered
 from filbert.backend.files import read_version, versions
 from filbert.backend.parameters import Parameters, read_parameters
+from filbert.backend.receipts import write_receipt
+from filbert.backend.succession import Stored, misreadings, newest_digests, predecessor, read_stored
+from filbert.backend.tensors import BASE_MARGIN
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
 from filbert.model.categories import UnseenOption
-from filbert.readers import Exported, export_model
-from filbert.readers.formats import MODEL_FILES, check_model_type
+from filbert.model.precision import float32_risk
+from filbert.model.untyped import require_dtypes
+from filbert.readers import export_model, read_model
+from filbert.readers.formats import MODEL_FILES
+from filbert.readers.notes import IterationLimit, Notes, with_options
 from filbert.readers.sidecar import path_beside
+from filbert.readers.sources import Opened
+from filbert.repository.carrying import REQUIRED, Options, as_flags, carried_options, require_columns
 from filbert.repository.folders import (
     BACKEND,
     CONFIG_FILE,
@@ -29,11 +40,23 @@ from filbert.repository.folders import (
     read_config,
     served_versions,
 )
-from filbert.repository.interface import FP64, Interface, check_interface, needs_fp64, new_config
-from filbert.repository.publishing import publish_file, publish_folder
+from filbert.repository.interface import FP64, Interface, check_interface, new_config
+from filbert.repository.publishing import publish_file, publish_folder, publishing_in
 from filbert.repository.schema import inputs_of, is_compound
 
 logger = logging.getLogger("filbert")
+
+_MOST_FOLLOWED = 10
+"""The earlier versions that a receipt names."""
+
+
+@dataclass(frozen=True)
+class _Addition:
+    source: Any
+    sample: Any
+    options: Options
+    interface: Interface
+    folder: Path
 
 
 def add_model(
@@ -42,9 +65,12 @@ def add_model(
     name: str,
     interface: Interface,
     *,
-    iteration_limit: int | Literal["best"] | None = None,
+    iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
+    sample: Any = None,
+    required_columns: Iterable[str] = (),
+    carry_over: bool = True,
     force: bool = False,
 ) -> Path:
     """Returns the new version's folder. An existing config is never changed: the model must fit it.
@@ -56,45 +82,118 @@ def add_model(
         raise ConfigError(f"{repository} is one model's folder; name the repository that holds it")
     if repository.name.isdecimal() and is_model_folder(repository.parent):
         raise ConfigError(f"{repository} is a version of one model; name the repository, {repository.parent.parent}")
-    folder = repository / name
+    options = _checked(iteration_limit, missing_value, unseen, list(required_columns))
+    if REQUIRED in options:
+        if interface.records is False:
+            raise ConfigError("only a model that takes records can require columns; leave out --no-records")
+        interface = replace(interface, records=True)
+    addition = _Addition(source, sample, options, interface, repository / name)
     with TemporaryDirectory(prefix="filbert-") as scratch:
-        prepared = Path(scratch)
-        version = prepared / "1"
-        options: dict[str, Any] = {"iteration_limit": iteration_limit, "missing_value": missing_value}
-        exported = export_model(source, version, unseen=unseen, **options)
-        if read_config(folder) is None:
-            model = read_version({}, version)
-            fresh = new_config(name, model, interface)
-            (prepared / CONFIG_FILE).write_text(config_text(fresh), encoding="utf-8")
-            if publish_folder(prepared, repository, [name]):
-                _explain_tensors(model, check_config(fresh, model))
-                return folder / version.name
-            publish_file(prepared / CONFIG_FILE, folder)
-        config = read_config(folder) or {}
-        try:
-            model, contract = _fit_to_config(folder, config, exported, interface, options)
-        except ConfigError as error:
-            raise ConfigError(
-                f"the model does not fit {folder / CONFIG_FILE}: {error}; edit that file, or choose another --name"
-            ) from error
-        _check_changes(folder, config, model, force)
-        _explain_tensors(model, contract)
-        return _publish_version(version, folder, config)
+        first = _add_first(addition, Path(scratch, "first")) if read_config(addition.folder) is None else None
+        return first or _add_next(addition, Path(scratch, "next"), carry_over, force)
 
 
-def _fit_to_config(
-    folder: Path, config: Config, exported: Exported, interface: Interface, options: dict[str, Any]
-) -> tuple[Model, Contract]:
+def _checked(iteration_limit: Any, missing_value: Any, unseen: Any, required: list[str]) -> Options:
+    """Those that are set, as JSON can hold them."""
+    notes = with_options(Notes(), iteration_limit, missing_value, unseen)
+    options = {
+        "iteration_limit": notes.iteration_limit or iteration_limit,
+        "missing_value": None if missing_value is None else float(missing_value),
+        "unseen": unseen,
+        REQUIRED: required or None,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _add_first(addition: _Addition, prepared: Path) -> Path | None:
+    """None if the model's folder turns out to be there. It has a config by then."""
+    folder, source = addition.folder, addition.source
+    model = read_version({}, _export(addition, {}, {}, prepared / "1").parent)
+    require_dtypes(model)
+    threshold = source.saved.notes.threshold if isinstance(source, Opened) else None
+    config = new_config(folder.name, model, addition.interface, threshold)
+    (prepared / CONFIG_FILE).write_text(config_text(config), encoding="utf-8")
+    with publishing_in(folder.parent):
+        if publish_folder(prepared, folder.parent, [folder.name]):
+            _explain_tensors(model, check_config(config, model))
+            return folder / "1"
+        publish_file(prepared / CONFIG_FILE, folder)
+    return None
+
+
+def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool) -> Path:
+    folder, source, config = addition.folder, addition.source, read_config(addition.folder) or {}
+    with _fitting(folder):
+        _check_config_alone(folder, config)
+        before = predecessor(config, folder, _in_service(folder, config))
+    # What has served here before goes back as it was.
+    is_rollback = isinstance(source, Opened) and Path(source.name).resolve().is_relative_to(folder.resolve())
+    carried = {}
+    if before is not None and carry_over:
+        carried = carried_options(before, addition.options, source, addition.sample, is_rollback)
+    note = f"{as_flags(carried)} from version {before and before.folder.name}; --no-carry-over starts afresh"
+    try:
+        _export(addition, carried, before.config if before else as_answered(config, folder, version), version)
+    except ConfigError as error:
+        raise ConfigError(f"{error}. It carries over {note}") if carried else error from None
+    with _fitting(folder):
+        after = read_stored(config, folder, version)
+        contract = check_config(after.config, after.model)
+        check_interface(config, contract, addition.interface)
+        _check_options(contract.parameters, addition.options)
+    if not is_rollback:
+        require_dtypes(after.model)
+        _refuse_unless_forced(force, *_in_rounding(after.model, contract))
+    if before is not None:
+        _refuse_unless_forced(force, *_in_changes(before, after, contract))
+    if carried:
+        logger.info("carrying over %s", note)
+    _explain_tensors(after.model, contract)
+    return _publish_version(version, folder, config)
+
+
+@contextmanager
+def _fitting(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(
+            f"the model does not fit {folder / CONFIG_FILE}: {error}; edit that file, or choose another --name"
+        ) from error
+
+
+def _check_config_alone(folder: Path, config: Config) -> None:
     if config.get("backend") != BACKEND:
         raise ConfigError(f"its backend is {config.get('backend', '')!r}, not {BACKEND!r}")
+    if "/" in (name := config.get("default_model_filename", "")):
+        raise ConfigError(f"default_model_filename is {name!r}; expected a name with no folder in it")
     check_names(folder, config)
-    check_model_type(read_parameters(config).model_type, exported.model_type)
-    _rename_for_config(exported.path, config)
-    model = read_version(config, exported.path.parent)
-    contract = check_config(config, model)
-    check_interface(config, contract, interface)
-    _check_options(contract.parameters, options)
-    return model, contract
+
+
+def _in_service(folder: Path, config: Config) -> Iterable[int]:
+    """The versions that clients may be being answered by."""
+    present = versions(folder)
+    is_pinned = "specific" in config.get("version_policy", {})
+    return (is_pinned and set(served_versions(folder, config)) & set(present)) or present
+
+
+def _export(addition: _Addition, carried: Options, config: Mapping[str, Any], version: Path) -> Path:
+    """Fills the version's folder, and returns its model file."""
+    parameters, options = read_parameters(config), carried | addition.options
+    given, kept = addition.options.get(REQUIRED, []), carried.get(REQUIRED, [])
+    reading = {name: value for name, value in options.items() if name != REQUIRED}
+    # With no config, a choice for the whole server has no say in what is stored.
+    as_booster = bool(config) and parameters.like_fil
+    file = export_model(addition.source, version, sample=addition.sample, as_booster=as_booster, **reading).path
+    if given or kept:
+        require_columns(file, read_model(file, as_booster=True), given, kept)
+        options[REQUIRED] = [*kept, *given]
+    name = config.get("default_model_filename") or MODEL_FILES.get(parameters.model_type or "", file.name)
+    if path_beside(file).exists():
+        path_beside(file).rename(path_beside(file.with_name(name)))
+    file = file.rename(file.with_name(name))
+    write_receipt(file, newest_digests(config, addition.folder, versions(addition.folder), _MOST_FOLLOWED), options)
+    return file
 
 
 def _explain_tensors(model: Model, contract: Contract) -> None:
@@ -115,51 +214,55 @@ def _explain_tensors(model: Model, contract: Contract) -> None:
             "the categories of %s. A model added with --records takes the categories themselves",
             *(contract.input.name, listed(uncoded)),
         )
-    if needs_fp64(model) and contract.input.data_type != FP64:
-        logger.warning(
-            "the config's input is %s, whose rounding can change this model's answers", contract.input.data_type
-        )
 
 
-def _rename_for_config(file: Path, config: Config) -> None:
-    name = config.get("default_model_filename") or MODEL_FILES.get(read_parameters(config).model_type or "", file.name)
-    if "/" in name:
-        raise ConfigError(f"default_model_filename is {name!r}; expected a name with no folder in it")
-    file.rename(file.with_name(name))
-    if path_beside(file).exists():
-        path_beside(file).rename(path_beside(file.with_name(name)))
-
-
-def _check_options(parameters: Parameters, options: dict[str, Any]) -> None:
+def _check_options(parameters: Parameters, options: Options) -> None:
     """A config's parameters override what is stored beside the model."""
-    for option, given in options.items():
-        configured = getattr(parameters, option)
+    for option in "iteration_limit", "missing_value":
+        configured, given = getattr(parameters, option), options.get(option)
         if configured is not None and given is None:
             logger.warning("the config sets %s to %s, which applies to this version too", option, configured)
         elif configured is not None and str(configured) != str(given):
             raise ConfigError(f"it sets {option} to {configured}, not {given}")
 
 
-def _check_changes(folder: Path, config: Config, model: Model, force: bool) -> None:
-    """Against the version that clients are being answered by."""
-    present = versions(folder)
-    pinned = (
-        set(served_versions(folder, config)) & set(present) if "specific" in config.get("version_policy", {}) else ()
-    )
-    if (found := newest_readable(config, folder, pinned or present)) is None:
-        return
-    number, before = found
-    if bool(before.features.names) != bool(model.features.names):
-        logger.warning("of this model and version %d, only one names its features, so their order is unchecked", number)
-    if changes := "; ".join(breaking_changes(before, model, declares_records(config.get("input", ())))):
-        fault = f"clients of version {number} would be answered wrongly by this model: {changes}"
-        if not force:
-            raise ConfigError(f"{fault}. Choose another --name, or pass --force if its clients change with it")
+def _in_rounding(model: Model, contract: Contract) -> tuple[str, str]:
+    """How a config's matrix would change many answers, if it would, and the way on."""
+    if contract.takes_records:
+        return "", ""
+    if merged := columns_beyond_doubles(model):
+        return f"no float tells the categories of {listed(merged)} apart", "Add it under another --name, with --records"
+    if contract.input.data_type != FP64 and (risk := float32_risk(model)) and risk.is_grave:
+        return risk.message, f"Pass --force if its clients' values are float32 anyway; or, {HOW_TO_TAKE_DOUBLES}"
+    return "", ""
+
+
+def _in_changes(before: Stored, after: Stored, contract: Contract) -> tuple[str, str]:
+    number, changes = before.folder.name, misreadings(before, after)
+    if bool(before.model.features.names) != bool(after.model.features.names):
+        logger.warning("of this model and version %s, only one names its features, so their order is unchecked", number)
+    with suppress(ConfigError):
+        was = next(
+            each for each in complete_config(before.config, before.model)["input"] if each["name"] != BASE_MARGIN
+        )
+        if was["name"] == contract.input.name and was["data_type"] != contract.input.data_type:
+            changes.append(
+                f"its input is {contract.input.data_type}, not {was['data_type']}, unless the config states one"
+            )
+    fault = f"clients of version {number} would be answered wrongly by this model: {'; '.join(changes)}"
+    return fault if changes else "", "Choose another --name, or pass --force if its clients change with it"
+
+
+def _refuse_unless_forced(force: bool, fault: str, way_on: str) -> None:
+    if fault and not force:
+        raise ConfigError(f"{fault}. {way_on}")
+    if fault:
         logger.warning("%s", fault)
 
 
 def _publish_version(prepared: Path, folder: Path, config: Config) -> Path:
-    version = publish_folder(prepared, folder, map(str, count(max(versions(folder), default=0) + 1)))
+    with publishing_in(folder.parent):
+        version = publish_folder(prepared, folder, map(str, count(max(versions(folder), default=0) + 1)))
     assert version is not None
     if "specific" in config.get("version_policy", {}) and int(version.name) not in served_versions(folder, config):
         logger.warning("the config's version_policy does not list version %s, so Triton will not load it", version.name)

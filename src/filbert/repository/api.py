@@ -9,6 +9,7 @@ from typing import Any, Literal
 from filbert.backend.outputs import FURTHER_OUTPUTS
 from filbert.errors import ConfigError
 from filbert.model.categories import UnseenOption
+from filbert.readers.notes import IterationLimit
 from filbert.repository.adding import add_model
 from filbert.repository.interface import Interface
 from filbert.sources import open_source
@@ -19,9 +20,11 @@ def add(
     repository: str | os.PathLike[str],
     *,
     name: str,
+    sample: Any = None,
     answer: Literal["proba", "class", "value"] | None = None,
     records: bool | None = None,
     ignored_columns: Iterable[str] = (),
+    required_columns: Iterable[str] = (),
     reasons: int | None = None,
     reason_direction: Literal["up", "down"] | None = None,
     reason_class: Any = None,
@@ -33,10 +36,11 @@ def add(
     base_margin: bool = False,
     fp64: bool = False,
     kind: Literal["cpu", "gpu"] | None = None,
-    iteration_limit: int | Literal["best"] | None = None,
+    iteration_limit: IterationLimit | None = None,
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
     pickle: bool = False,
+    carry_over: bool = True,
     force: bool = False,
 ) -> Path:
     """Store anything that `load` takes as the next version of the model `name`, and return that version's folder.
@@ -54,14 +58,29 @@ def add(
         base_margin=base_margin,
         fp64=fp64,
         records=records,
-        ignored_columns=(ignored_columns,) if isinstance(ignored_columns, str) else tuple(map(str, ignored_columns)),
+        ignored_columns=_names(ignored_columns),
         n_reasons=None if reasons is None else int(reasons),
         reason_direction=_one_of("reason_direction", reason_direction, ("up", "down")),
         reason_class=None if reason_class is None else str(reason_class),
         instance_kind=_one_of("kind", kind, ("cpu", "gpu")) and f"KIND_{str(kind).upper()}",
     )
-    options: dict[str, Any] = {"iteration_limit": iteration_limit, "missing_value": missing_value, "unseen": unseen}
-    return add_model(open_source(source, pickle=pickle), Path(repository), name, interface, force=force, **options)
+    return add_model(
+        open_source(source, pickle=pickle),
+        Path(repository),
+        name,
+        interface,
+        iteration_limit=iteration_limit,
+        missing_value=missing_value,
+        unseen=unseen,
+        sample=sample,
+        required_columns=_names(required_columns),
+        carry_over=carry_over,
+        force=force,
+    )
+
+
+def _names(given: Iterable[Any]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 def _one_of(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:

@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 
 from filbert.backend.config import check_config
-from filbert.backend.files import read_version
+from filbert.backend.succession import check_succession, read_stored
 from filbert.errors import ConfigError, FilbertError
 from filbert.model.wrapping import count_trees
 from filbert.repository.folders import (
@@ -77,8 +77,9 @@ def _check_version(folder: Path, number: int, config: Config) -> Finding:
     subject = f"{folder.name}/{number}"
     try:
         with _warning_of(subject):
-            model = read_version(config, folder / str(number))
-            contract = check_config(config, model)
+            stored = read_stored(config, folder, folder / str(number))
+            contract = check_config(stored.config, model := stored.model)
+            check_succession(config, stored)
     except (FilbertError, OSError) as error:
         return Finding(subject, Verdict.FAULTY, str(error))
     outputs = ", ".join(f"{tensor.name} {list(tensor.row_shape)}" for tensor in contract.outputs)

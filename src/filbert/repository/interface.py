@@ -3,13 +3,13 @@
 import json
 from dataclasses import dataclass
 
+from filbert.backend.columns import columns_beyond_doubles
 from filbert.backend.config import complete_config
 from filbert.backend.contract import Contract
 from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
 from filbert.backend.tensors import BASE_MARGIN, INPUT, RECORDS
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
-from filbert.model.wrapping import forests_in
 from filbert.repository.folders import BACKEND, Config
 from filbert.repository.schema import is_compound
 
@@ -39,26 +39,27 @@ class Interface:
             raise ConfigError("a direction or class for reasons needs their number too: --reasons K")
 
 
-def new_config(name: str, model: Model, interface: Interface) -> Config:
+def new_config(name: str, model: Model, interface: Interface, threshold: float | None = None) -> Config:
     """It names no `model_type`, so that a later version can come in another format."""
     is_classifier = model.answers.is_classifier
     answer = interface.answer or ("proba" if is_classifier else "value")
     if answer != "value" and not is_classifier:
         raise ConfigError(f"--answer {answer} needs a classifier; this model is for {model.answers.task.value}")
     parameters = dict(zip(("is_classifier", "predict_proba"), _ANSWER_PARAMETERS[answer], strict=True))
-    takes_records = needs_records(model) if interface.records is None else interface.records
+    takes_records = _takes_records(model, interface.records)
     if interface.ignored_columns and not takes_records:
         raise ConfigError("only a model that takes records can ignore columns; pass --records")
     if interface.instance_kind == "KIND_GPU" and not takes_records:
         # Otherwise Triton copies tensors in CUDA shared memory to the host before an isolated instance sees them.
         parameters["FORCE_CPU_ONLY_INPUT_TENSORS"] = "no"
     chosen = {
+        "threshold": None if threshold is None else repr(threshold),
         "reason_direction": interface.reason_direction,
         "reason_class": interface.reason_class,
         "ignored_columns": interface.ignored_columns and json.dumps(interface.ignored_columns, ensure_ascii=False),
     }
     parameters |= {key: text for key, text in chosen.items() if text}
-    matrix = {"name": INPUT, "data_type": FP64} if interface.fp64 or needs_fp64(model) else {"name": INPUT}
+    matrix = {"name": INPUT, "data_type": FP64} if interface.fp64 else {"name": INPUT}
     reasons = [] if interface.n_reasons is None else [{"name": each, "dims": [interface.n_reasons]} for each in REASONS]
     config: Config = {
         "name": name,
@@ -75,17 +76,15 @@ def new_config(name: str, model: Model, interface: Interface) -> Config:
     return config
 
 
-def needs_records(model: Model) -> bool:
-    """A bare forest's categories have always gone in a matrix, as codes."""
-    coders = (model.features.coder_of_input or {}).items()
-    return is_compound(model) and any(
-        coder.is_text and place in model.features.needed_inputs for place, coder in coders
-    )
-
-
-def needs_fp64(model: Model) -> bool:
-    """A bare forest keeps FP32, which is what FIL's clients send."""
-    return is_compound(model) and not all(forest.features.reading.float32 for forest in forests_in(model))
+def _takes_records(model: Model, asked: bool | None) -> bool:
+    """Unless they are asked for, a bare forest's categories go in a matrix, if they have codes."""
+    if merged := columns_beyond_doubles(model):
+        if asked is False:
+            raise ConfigError(f"no float tells the categories of {listed(merged)} apart; leave out --no-records")
+        return True
+    coders, needed = (model.features.coder_of_input or {}).items(), model.features.needed_inputs
+    is_raw = (coder.is_open or (coder.is_text and place in needed and is_compound(model)) for place, coder in coders)
+    return any(is_raw) if asked is None else asked
 
 
 def check_interface(config: Config, contract: Contract, interface: Interface) -> None:

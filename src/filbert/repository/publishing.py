@@ -1,4 +1,4 @@
-"""Makes a prepared folder or file appear in a repository all at once, with no lock.
+"""Makes a prepared folder or file appear in a repository all at once, and with no waiting.
 
 A rename onto a folder that holds anything fails, so of two writers who pick the same name exactly one wins.
 """
@@ -6,12 +6,35 @@ A rename onto a folder that holds anything fails, so of two writers who pick the
 import errno
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filbert.errors import ConfigError
+
+if sys.platform != "win32":
+    import fcntl
+
+_PREFIX = ".adding-"
+
+
+@contextmanager
+def publishing_in(repository: Path) -> Iterator[None]:
+    """Writers share a lock, which ends with their process. One that is alone removes what killed ones left."""
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            # A file system that cannot lock a folder, such as NFS, cannot tell that no writer is at work.
+            with suppress(OSError):
+                repository.mkdir(parents=True, exist_ok=True)
+                held.callback(os.close, lock := os.open(repository, os.O_RDONLY))
+                with suppress(OSError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    for path in [*repository.glob(f"{_PREFIX}*"), *repository.glob(f"[!.]*/{_PREFIX}*")]:
+                        shutil.rmtree(path) if path.is_dir() else path.unlink()
+                fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
 
 
 def publish_folder(prepared: Path, parent: Path, names: Iterable[str]) -> Path | None:
@@ -47,7 +70,7 @@ def _claim(staged: Path, target: Path) -> bool:
 
 
 def _hidden_name(folder: Path) -> Path:
-    return folder / f".adding-{uuid.uuid4().hex}"
+    return folder / f"{_PREFIX}{uuid.uuid4().hex}"
 
 
 @contextmanager

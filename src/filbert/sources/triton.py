@@ -1,14 +1,16 @@
 """A model's folder in a Triton repository, or one of its versions, read as its config says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filbert.backend.files import find_model_file
+from filbert.backend.fil_configs import as_answered
+from filbert.backend.files import find_model_file, reads_as_booster
 from filbert.backend.parameters import Parameters, read_parameters
 from filbert.errors import ModelError, UnsupportedModelError, listed
-from filbert.readers.formats import check_model_type
+from filbert.readers import read_model
+from filbert.readers.formats import check_model_type, parse
 from filbert.readers.notes import Saved, with_options
-from filbert.readers.sources import read_file
+from filbert.readers.sources import Opened, read_file
 from filbert.repository.folders import BACKEND, Config, is_model_folder, read_config, served_versions
 
 is_model = is_model_folder
@@ -26,7 +28,7 @@ def is_version(folder: Path) -> bool:
 
 
 def open_version(folder: Path) -> Saved:
-    return _read(_config(_named(folder).parent), folder)
+    return _read(_config(_named(folder).parent), _named(folder).parent, _named(folder))
 
 
 def open_model(folder: Path, pickle: bool) -> Saved:
@@ -35,7 +37,7 @@ def open_model(folder: Path, pickle: bool) -> Saved:
         raise ModelError(
             f"it serves the versions {listed(numbers)}; name one" if numbers else "it has no version folder"
         )
-    return _read(config, folder / str(numbers[0]))
+    return _read(config, folder, folder / str(numbers[0]))
 
 
 def _named(folder: Path) -> Path:
@@ -50,8 +52,15 @@ def _config(folder: Path) -> Config:
     return config
 
 
-def _read(config: Config, version: Path) -> Saved:
-    parameters, saved = read_parameters(config), read_file(find_model_file(config, version))
+def _read(stated: Config, folder: Path, version: Path) -> Saved:
+    config = as_answered(stated, folder, version)
+    parameters = read_parameters(config)
+    saved = read_file(find_model_file(config, version), reads_as_booster(config, folder, version))
     check_model_type(parameters.model_type, saved.model_type)
-    notes = with_options(saved.notes, parameters.iteration_limit, parameters.missing_value)
-    return Configured(saved.model_type, saved.data, notes, parameters=parameters)
+    saved = replace(saved, notes=with_options(saved.notes, parameters.iteration_limit, parameters.missing_value))
+    threshold = parameters.threshold
+    if threshold is not None and parameters.like_fil:
+        saved = replace(saved, draft=saved.draft or parse(saved.model_type, saved.data))
+        threshold = parameters.threshold_for(read_model(Opened(str(version), saved)).answers)
+    notes = replace(saved.notes, threshold=threshold, is_classifier=parameters.is_classifier or None)
+    return Configured(saved.model_type, saved.data, notes, saved.draft, parameters=parameters)
