@@ -15,6 +15,7 @@ from filbert.backend.receipts import RECEIPT_FILE
 from filbert.backend.starting import Version
 from filbert.repository.checking import Verdict, check_repository
 from filbert.repository.folders import read_config
+from qa.support.models import save, tensors, trained, write_model
 
 OLD, SHIFTED, LONGER = ("Lima", "Oslo"), ("Bern", "Lima", "Oslo"), ("Lima", "Oslo", "Rome")
 REFUSAL = "clients of version 1 would be answered wrongly by version .*0 means 'Bern', not 'Lima'"
@@ -104,6 +105,15 @@ def test_with_no_receipts_only_what_this_server_has_served_has_clients(folder, t
     monkeypatch.setenv(roll_call.FOLDER_VARIABLE, str(tmp_path / "second run"))
     with pytest.raises(ConfigError, match="clients of version 2"):
         load(folder, 3)
+
+
+def test_a_version_may_be_as_wide_as_a_config_that_was_rewritten_for_it(folder):
+    add(folder, OLD)
+    save(trained("regressor"), folder / "2")
+    write_model(folder, None)
+    with pytest.raises(ConfigError, match="it has 5 features, not 1"):
+        load(folder, 2)
+    load(write_model(folder, None, tensors([5], [1])), 2)
 
 
 def test_a_version_that_lacks_a_guard_is_refused_unless_add_lifted_it(folder):

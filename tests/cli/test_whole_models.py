@@ -177,21 +177,24 @@ def test_catboost_is_served_only_where_numbers_can_stand_for_its_categories(capl
 
 @pytest.mark.parametrize("kind", ["pipeline", "calibrated"])
 def test_a_retrained_pipeline_must_keep_its_codes(kind):
-    library.add(fitted(kind)[0], "models", name="m", records=False)
-    assert (
-        library.add(MODELS[kind][0]().fit(ROWS[::-1].replace({"grade": {30: 5}}), LABELS), "models", name="m").name
-        == "2"
-    )
+    with pytest.raises(library.ConfigError, match="no float tells the categories of 'shop' apart"):
+        library.add(fitted(kind)[0], "models", name="m", records=False)
+
+    def add(rows):
+        return library.add(MODELS[kind][0]().fit(rows, LABELS), "models", name="m", records=False, sample=rows)
+
+    add(rows := ROWS.assign(shop=ROWS.shop % 3))
+    assert add(rows[::-1].replace({"grade": {30: 5}})).name == "2"
     with pytest.raises(library.ConfigError, match="in feature 'branch', 0 means '0', not '007'"):
-        library.add(MODELS[kind][0]().fit(ROWS.replace({"branch": {"NA": "0"}}), LABELS), "models", name="m")
+        add(rows.replace({"branch": {"NA": "0"}}))
 
 
-def test_a_pipeline_under_a_config_for_float32_is_warned_of(caplog):
+def test_a_pipeline_of_doubles_is_refused_under_a_config_for_float32():
     rows = ROWS[["time"]]
     library.add(xgboost.XGBClassifier(n_estimators=2).fit(rows, LABELS), "models", name="m")
     scaled = pipeline.make_pipeline(preprocessing.StandardScaler(), xgboost.XGBClassifier(n_estimators=2))
-    library.add(scaled.fit(rows, LABELS), "models", name="m")
-    assert "TYPE_FP32, whose rounding can change this model's answers" in caplog.text
+    with pytest.raises(library.ConfigError, match="declare the input TYPE_FP64"):
+        library.add(scaled.fit(rows, LABELS), "models", name="m", sample=rows)
 
 
 def test_the_function_stores_what_the_command_does(filbert):

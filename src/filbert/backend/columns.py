@@ -133,7 +133,7 @@ def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:
         known = (value for value in coder.known if value is not None and value == value) if coder else iter(())
         return value.item() if isinstance(value := next(known, number), np.generic) else value
 
-    return {name: example(coders.get(name)) for name in needed_columns(model)}
+    return {name: example(coders.get(name)) for name in (*needed_columns(model), *model.features.required)}
 
 
 def _columns_of_known_type(model: Model) -> list[str]:

@@ -17,6 +17,7 @@ from typing import Any
 from filbert.backend import roll_call
 from filbert.backend.changes import breaking_changes, lost_guards
 from filbert.backend.columns import declares_records
+from filbert.backend.config import complete_config
 from filbert.backend.fil_configs import as_answered
 from filbert.backend.files import find_model_file, read_version, versions
 from filbert.backend.parameters import read_parameters
@@ -81,7 +82,9 @@ def check_succession(stated: Mapping[str, Any], after: Stored, read: VersionRead
     if not earlier or _has_had_clients(stated, after.folder):
         return
     before = predecessor(stated, folder, earlier, read)
-    if before is None or not (changes := [*misreadings(before, after), *lost_guards(before.model, after.model)]):
+    if before is None or not _still_fits(before):
+        return
+    if not (changes := [*misreadings(before, after), *lost_guards(before.model, after.model)]):
         return
     fault = (
         f"clients of version {before.folder.name} would be answered wrongly by version {number}: {'; '.join(changes)}"
@@ -110,6 +113,15 @@ def newest_digests(config: Mapping[str, Any], folder: Path, numbers: Iterable[in
         if len(digests) == count:
             break
     return digests
+
+
+def _still_fits(before: Stored) -> bool:
+    """If not, the config has been rewritten for the new version, and Triton holds every client to that."""
+    try:
+        complete_config(before.config, before.model)
+    except ConfigError:
+        return False
+    return True
 
 
 def _in_fils_habits(before: Stored, after: Stored) -> Iterator[str]:

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         facts = facts_of(forest)
         print(as_json(facts) if args.json else "\n".join(as_lines(facts)))
         return 0
-    if args.pickle or any(option is not None for option in reading_options(args).values()):
+    if args.pickle or args.sample or any(option is not None for option in reading_options(args).values()):
         raise ConfigError(f"{args.model} is in a repository's form, so its configs say how to read it, not flags")
     choose_for_server(args.like_fil)
     return _report(args.model, args.json)
