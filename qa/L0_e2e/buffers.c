@@ -1,7 +1,7 @@
 // Preloaded into Triton, this hands the backend buffers of kinds that no client can make on a machine with no GPU.
 // The file named by BUFFER_KIND says which, by one letter:
 //   s  each input in three pieces, cut inside its numbers
-//   d  inputs and outputs on GPU 1, at addresses that only cudaMemcpy can use
+//   d  inputs and outputs on GPU 1, at addresses that only cudaMemcpyAsync can use
 //   v  the same at their true addresses, as the host shim for CuPy needs
 //   c  as d, but copies of 40 bytes fail
 //   o  there is no memory for an output of 8 bytes
@@ -14,7 +14,7 @@
 
 #define NEXT(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
-enum { GPU = 2, CARD = 1, INVALID_VALUE = 1 };
+enum { GPU = 2, CARD = 1, INVALID_VALUE = 1, NON_BLOCKING = 1, BY_ADDRESS = 4 };
 static const uintptr_t HIDDEN = (uintptr_t)1 << 54;
 static _Thread_local int current_card;
 
@@ -61,10 +61,35 @@ int cudaSetDevice(int card) {
   return 0;
 }
 
-int cudaStreamSynchronize(void *stream) { return stream != NULL; }
+// A copy arrives only when its stream is waited for, and only a non-blocking stream on the tensor's card will do.
+typedef struct {
+  uintptr_t target, source;
+  size_t n_bytes;
+} Stream;
 
-int cudaMemcpy(uintptr_t target, uintptr_t source, size_t n_bytes, int direction) {
-  if (current_card != CARD || direction != 4 || (kind() == 'c' && n_bytes == 40)) return INVALID_VALUE;
-  memcpy((void *)(target & ~HIDDEN), (void *)(source & ~HIDDEN), n_bytes);
+int cudaStreamCreateWithFlags(Stream **stream, unsigned flags) {
+  if (current_card != CARD || flags != NON_BLOCKING) return INVALID_VALUE;
+  *stream = calloc(1, sizeof **stream);
   return 0;
 }
+
+int cudaStreamDestroy(Stream *stream) {
+  free(stream);
+  return 0;
+}
+
+int cudaMemcpyAsync(uintptr_t target, uintptr_t source, size_t n_bytes, int direction, Stream *stream) {
+  if (!stream || current_card != CARD || direction != BY_ADDRESS) return INVALID_VALUE;
+  if (kind() == 'c' && n_bytes == 40) return INVALID_VALUE;
+  *stream = (Stream){target & ~HIDDEN, source & ~HIDDEN, n_bytes};
+  return 0;
+}
+
+int cudaStreamSynchronize(Stream *stream) {
+  if (!stream) return INVALID_VALUE;
+  if (stream->n_bytes) memcpy((void *)stream->target, (void *)stream->source, stream->n_bytes);
+  stream->n_bytes = 0;
+  return 0;
+}
+
+const char *cudaGetErrorString(int error) { return error == INVALID_VALUE ? "invalid argument" : "another error"; }

@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tritonclient.utils import InferenceServerException
 
+from qa.gpu.cards import SHIM
 from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import Server
-from qa.L0_e2e.test_gpu import SHIM
 from qa.support.models import ROWS, tensors, trained, write_model
 
 pytestmark = [pytest.mark.in_process, pytest.mark.sanitized]
@@ -31,6 +31,7 @@ def server(tmp_path_factory):
     )
     (kind := root / "kind").touch()
     variables = {"LD_PRELOAD": str(library), "BUFFER_KIND": str(kind), "PYTHONPATH": str(SHIM)}
+    variables["FAKE_CUPY_NON_BLOCKING"] = "1"
     with Server(root / "models", "--exit-on-error=true", env=os.environ | variables) as server:
         server.use_buffers = kind.write_text
         yield server

@@ -111,6 +111,11 @@ class Request:
             for name, array in (other_inputs | {name: rows}).items()
             if array is not None
         ]
+        # The server hands a tensor over only once it is filled.
+        for tensor in self._inputs:
+            if not tensor.is_cpu():
+                with tensor.array.device as card:
+                    card.synchronize()
 
     def inputs(self):
         return self._inputs

@@ -12,7 +12,7 @@ from filbert import FilbertError
 from filbert.backend.instance_groups import Slot
 from filbert.backend.starting import Version
 from qa.support.models import ROWS, tensors, trained, write_model
-from tests.backend.fake_triton import Request, Served, TritonModelException
+from tests.backend.fake_triton import Request, Served, TritonModelException, parse_config
 from tests.gpu.fake import fake_cupy
 
 ON_GPU = "instance_group [{kind: KIND_GPU}]"
@@ -169,3 +169,32 @@ def test_a_config_from_the_load_api_demands_the_card_only_if_it_states_instances
             version.start_instance(config, slot)
     else:
         assert not version.start_instance(config, slot).on_gpu
+
+
+def test_each_instance_works_on_a_non_blocking_stream_of_its_own(serve, cupy, monkeypatch):
+    def note(stream, work, real=cupy.cuda.Stream.enqueue):
+        streams[-1].add(stream.ptr)
+        real(stream, work)
+
+    rows, streams = cupy.asarray(ROWS), []
+    request = Request(rows)
+    monkeypatch.setenv("FAKE_CUPY_NON_BLOCKING", "1")
+    instances = [serve("multiclass", **IN_PLACE) for _ in range(2)]
+    for served in instances:
+        served.infer(ROWS[:1])
+    monkeypatch.setattr(cupy.cuda.Stream, "enqueue", note)
+    monkeypatch.setattr(cupy.ndarray, "__dlpack__", lambda array, stream: array)
+    for served in instances * 2:
+        streams.append(set())
+        assert served.execute(request)[0].error is None
+    assert streams[:2] == streams[2:] and list(map(len, streams)) == [1] * 4 and streams[0] != streams[1]
+
+
+@pytest.mark.parametrize(("text", "threshold", "most_rows"), [("", "", 64), (ON_GPU, 5, 5), (ON_GPU, "", None)])
+def test_compiled_code_alone_answers_the_batches_that_stay_on_the_cpu(tmp_path, cupy, text, threshold, most_rows):
+    folder = write_model(tmp_path / "model", "multiclass", text, transfer_threshold=threshold)
+    version = Version(folder / "1", os.getpid())
+    received = {"name": "model", "max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
+    slot = Slot("model_0_0" if text else "model_0", "GPU")
+    instance = version.start_instance(version.completed_config(received), slot)
+    assert instance.on_gpu and getattr(instance.direct_call(), "most_rows", None) == most_rows

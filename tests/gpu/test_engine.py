@@ -137,7 +137,7 @@ def test_a_host_batch_larger_than_the_card_goes_in_pieces(cupy, monkeypatch):
     forest, rows = Forest(model, "gpu"), np.tile(probing_rows(model.ensemble, 101), (10, 1))
     base = np.random.default_rng(0).standard_normal((len(rows), 2))
     monkeypatch.setattr(launching, "LARGEST_PIECE", 1 << 18)
-    monkeypatch.setenv("FAKE_CUPY_MEMORY", str(sum(cupy.arrays.memory.live.values()) + rows.nbytes // 4))
+    monkeypatch.setenv("FAKE_CUPY_MEMORY", str(sum(cupy.memory.live.values()) + rows.nbytes // 4))
     assert_right(forest.predict_value(rows, base_margin=base), rows, model, base_margin=base)
 
 
@@ -151,12 +151,14 @@ def test_a_batch_takes_several_launches_when_scratch_is_short(cupy, monkeypatch)
 
 
 def test_repeated_host_calls_allocate_nothing(cupy, monkeypatch):
+    gc.collect()
     forest = Forest(MODEL, "gpu")
+    forest.warm_up(shap=True)
     for repeated in (False, True):
-        before = cupy.arrays.memory.allocations
+        before = cupy.memory.allocations
         for rows in (ROWS[:1], np.tile(ROWS, (20, 1)), ROWS):
             forest.predict_value(rows), forest.shap_values(rows[:100])
-        assert not repeated or cupy.arrays.memory.allocations == before
+        assert not repeated or cupy.memory.allocations == before
         monkeypatch.setattr(cupy.cuda, "alloc_pinned_memory", None)
 
 
@@ -172,16 +174,22 @@ def test_out_of_memory_fails_one_call(cupy, monkeypatch, on_device):
     assert_right(cupy.asnumpy(forest.shap_values(rows)), method="shap_values")
 
 
-def test_dropping_a_forest_frees_its_tables_at_once(cupy):
-    Forest(MODEL, "gpu").shap_values(ROWS)
+def test_dropping_a_forest_gives_the_card_its_memory_back_at_once(cupy):
+    Forest(MODEL, "gpu")
     gc.collect()
-    before = dict(cupy.arrays.memory.live)
+    before = cupy.memory.taken()
     gc.disable()
     try:
-        Forest(MODEL, "gpu").shap_values(ROWS)
-        assert cupy.arrays.memory.live == before
+        Forest(MODEL, "gpu").shap_values(np.tile(ROWS, (3, 1)))
+        assert cupy.memory.taken() == before
     finally:
         gc.enable()
+
+
+def test_what_cupy_keeps_for_later_gives_way_to_a_forest(cupy, monkeypatch):
+    monkeypatch.setenv("FAKE_CUPY_MEMORY", str(sum(cupy.memory.live.values()) + (1 << 22)))
+    cupy.empty(1 << 22, np.uint8)
+    assert_right(Forest(MODEL, "gpu").predict_value(ROWS))
 
 
 @pytest.mark.parametrize("method", ["predict_value", "apply"])

@@ -1,5 +1,6 @@
 """The engine proves itself and tunes itself on the card before it answers anyone."""
 
+import gc
 import logging
 import sys
 import threading
@@ -159,6 +160,25 @@ def test_the_fastest_variant_for_each_size_is_used_and_remembered(cupy, timed, m
         for rows, kernel in ((ROWS[:2], "direct"), (ROWS, "classes")):
             assert launched(cupy, lambda: forest.predict_value(rows)) == {kernel: 1}  # noqa: B023
             assert_allclose(forest.predict_value(rows), REFERENCE.predict_value(rows), atol=1e-6)
+
+
+def test_tuning_uses_no_default_stream_and_leaves_only_the_tables(cupy, timed, monkeypatch):
+    def held_by_a_forest():
+        gc.collect()
+        before, forest = cupy.memory.taken(), Forest(MODEL)
+        forest.warm_up(np.float64, shap=True)
+        held = cupy.memory.taken() - before
+        assert (forest.predict(ROWS) == REFERENCE.predict(ROWS)).all() and forest.engine == "gpu"
+        return held
+
+    monkeypatch.setenv("FAKE_CUPY_NON_BLOCKING", "1")
+    monkeypatch.setattr(tuning, "TUNING_SECONDS", 0.1)
+    monkeypatch.setattr(tuning, "CROSSOVER_SECONDS", 0.1)
+    Forest(MODEL, "cpu").warm_up(np.float64, shap=True)
+    launching.launchers_of(cuda.open_card(0)).shed()
+    tuned = held_by_a_forest()
+    monkeypatch.setenv("FILBERT_GPU_TUNE", "0")
+    assert tuned == held_by_a_forest() < 1 << 19
 
 
 def test_timing_stops_when_its_time_is_up(cupy, timed, monkeypatch):

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.class_rule import ClassRule
 from filbert.engines.placement import like, to_host
-from filbert.engines.protocol import MARGIN, PAIR, Array, Engine, RowCall
+from filbert.engines.protocol import MARGIN, PAIR, Array, Engine, RowCall, row_call_of
 from filbert.engines.runner import Runner
 from filbert.engines.ties import TieBreaker
 from filbert.errors import EngineUnusableError
@@ -104,7 +103,7 @@ class Answering:
             return None
         if (call := self._row_calls.get((asked, X.dtype))) is None:
             what = self._tie_breaker.rule(self.model.answers.decision, X.dtype) if asked == _LABELS else asked
-            call = self._row_calls[asked, X.dtype] = self._runner.attempt(_row_call, X.dtype, what) or _no_answer
+            call = self._row_calls[asked, X.dtype] = self._runner.attempt(row_call_of, X.dtype, what) or _no_answer
         self._latest_row_call[asked] = call
         return call(X)
 
@@ -121,10 +120,6 @@ class Answering:
             # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
             values[:, :, -1] += base - like(engine, rows, np.where(np.isfinite(own), own, 0))
         return values
-
-
-def _row_call(engine: Any, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
-    return engine.row_call(dtype, asked) if hasattr(engine, "row_call") else None
 
 
 def _no_answer(_: Any) -> None:

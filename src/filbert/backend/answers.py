@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from filbert.backend.contract import Contract, Tensor
 from filbert.backend.outputs import FURTHER_OUTPUTS, REASON_NAMES, REASON_VALUES, REASONS, reason_options
 from filbert.backend.tensors import OUTPUT
 from filbert.engines.placement import to_host
-from filbert.engines.protocol import Array, DirectCall, Engine, NativeEngine, Recipe, Step
+from filbert.engines.protocol import Array, DirectCall, Recipe, Step, direct_call_of
 from filbert.engines.rounding import RoundingBound
 from filbert.engines.runner import Runner
 from filbert.forest import Forest
@@ -70,7 +70,7 @@ class Predictor:
         if step is Step.CLASSES:
             rule = RoundingBound(model).class_rule(model.answers.decision_for(contract.parameters.threshold), works_in)
         recipe = Recipe(step, DTYPES[contract.input.data_type], works_in, DTYPES[tensor.data_type], rule)
-        return self._runner.attempt(_direct_call, recipe)
+        return self._runner.attempt(direct_call_of, recipe)
 
     def works_in(self, tensor: Tensor) -> np.dtype[np.generic]:
         """An FP64 output gets all its digits, even from FP32 rows."""
@@ -119,7 +119,3 @@ class Predictor:
 
     def _class_indexes(self, rows: Array, base: Array | None) -> Array:
         return self.forest.predict_class_index(rows, threshold=self._contract.parameters.threshold, base_margin=base)
-
-
-def _direct_call(engine: Engine, recipe: Recipe) -> DirectCall | None:
-    return cast(NativeEngine, engine).direct_call(recipe) if engine.name == "cpu" else None

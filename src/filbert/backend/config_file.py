@@ -94,10 +94,10 @@ def _is_part_of(stated: Config, received: Mapping[str, Any], is_completed: bool)
         tensors = [*config.get("input", ()), *config.get("output", ())]
         return {tensor.get("name"): list(map(int, tensor["dims"])) for tensor in tensors if tensor.get("dims")}
 
-    batch_size = int(received.get("max_batch_size", 0))
+    batch_size, stated_dims, received_dims = int(received.get("max_batch_size", 0)), dims(stated), dims(received)
     return (
         texts(stated) == texts(received)
         and stated.get("max_batch_size", batch_size) == batch_size
-        and all(dims(received).get(name) == sizes for name, sizes in dims(stated).items())
-        and (is_completed or dims(stated) == dims(received))
+        and all(received_dims.get(name) == sizes for name, sizes in stated_dims.items())
+        and (is_completed or stated_dims == received_dims)
     )

@@ -1,11 +1,13 @@
 """One instance of a model: its forests, on the device and threads that Triton's placement gives it."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
+from ctypes import c_bool
 from typing import Any
 
 import numpy as np
 
 from filbert.backend.answers import DTYPES, Predictor
+from filbert.backend.card_watch import LOSS_FLAGS
 from filbert.backend.columns import example_record
 from filbert.backend.contract import Contract
 from filbert.backend.instance_groups import Placement
@@ -14,11 +16,16 @@ from filbert.backend.records import RecordReader
 from filbert.backend.score_buckets import watched_scores
 from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
 from filbert.engines.placement import device_of
-from filbert.engines.protocol import Array, DirectCall
+from filbert.engines.protocol import Array, DirectCall, Stream
 from filbert.engines.runner import Runner
 from filbert.errors import EngineError, InputError
 from filbert.model import Model
 from filbert.process.cores import usable_cores
+
+
+class _NoStream:
+    def current(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 class Instance:
@@ -33,6 +40,7 @@ class Instance:
         self._predictor = predictor
         self.scores = watched_scores(self._runner, contract) if contract.parameters.metrics else None
         hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
+        self.card_is_lost = LOSS_FLAGS[device_of(self._runner.engine).card] if self.on_gpu else c_bool()
         self.description = f"{predictor.forest!r}, using {hardware}"
 
     @property
@@ -55,9 +63,9 @@ class Instance:
             )
         return device_of(self._runner.engine).adopt(tensor)
 
-    def activate(self) -> AbstractContextManager[Any]:
-        """Within this, operations on device arrays run on the instance's own card."""
-        return device_of(self._runner.engine).activate() if self.on_gpu else nullcontext()
+    def new_stream(self) -> Stream:
+        """Each of Triton's instances takes one, for all its work on device arrays."""
+        return device_of(self._runner.engine).new_stream() if self.on_gpu else _NoStream()
 
     def wait_for_device(self) -> None:
         """Until the arrays that it has given are filled, so that others may read them."""
@@ -74,16 +82,20 @@ class Instance:
             # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
             predictor.forest.warm_up(np.float64)
         # What is prepared on first use would wait behind any other model that is loading.
-        with self.activate():
-            if contract.takes_records:
-                rows: Any = [example_record(model)]
-            else:
-                rows = np.zeros((1, model.features.n_inputs), DTYPES[contract.precision])
-                # CuPy compiles its own operators, for joining and casting say, when they are first used.
-                rows = np.concatenate([device_of(self._runner.engine).to_device(rows) if self.on_gpu else rows] * 2)
-            for function in self._functions.values():
-                with suppress(InputError):  # A model may refuse made-up values, as an unseen category say.
-                    function(rows, None)
+        with self.new_stream().current():
+            self._answer_made_up_rows()
+
+    def _answer_made_up_rows(self) -> None:
+        contract, model = self.contract, self._runner.model
+        if contract.takes_records:
+            rows: Any = [example_record(model)]
+        else:
+            rows = np.zeros((1, model.features.n_inputs), DTYPES[contract.precision])
+            # CuPy compiles its own operators, for joining and casting say, when they are first used.
+            rows = np.concatenate([device_of(self._runner.engine).to_device(rows) if self.on_gpu else rows] * 2)
+        for function in self._functions.values():
+            with suppress(InputError):  # A model may refuse made-up values, as an unseen category say.
+                function(rows, None)
 
 
 def thread_share(cpu_nthread: int, instances: int, cores: int) -> int:

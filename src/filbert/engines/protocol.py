@@ -103,15 +103,40 @@ class Engine(Protocol):
 class NativeEngine(Engine, Protocol):
     """An engine whose kernels a host can call by itself."""
 
-    def direct_call(self, recipe: Recipe) -> DirectCall:
+    def direct_call(self, recipe: Recipe) -> DirectCall | None:
         """Its answers are the engine's own for the same batch, bit for bit."""
 
     def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
         """`scores` in a form, or the (targets,) `classes` by a rule, if a lone row has a shorter way to them."""
 
 
+def direct_call_of(engine: Any, recipe: Recipe) -> DirectCall | None:
+    return engine.direct_call(recipe) if hasattr(engine, "direct_call") else None
+
+
+def row_call_of(engine: Any, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
+    return engine.row_call(dtype, asked) if hasattr(engine, "row_call") else None
+
+
+class Device(Protocol):
+    id: int
+
+    def fault(self) -> str | None:
+        """Why the process can no longer use it, if so."""
+
+
+class Stream(Protocol):
+    def current(self) -> AbstractContextManager[None]:
+        """Within this, the engine's work on device arrays, and array operations, run on this stream."""
+
+
 class DeviceEngine(Engine, Protocol):
     """An engine that also reads rows in GPU memory."""
+
+    card: Device
+
+    def new_stream(self) -> Stream:
+        """One that waits for no other. Dropping it frees what its arrays took."""
 
     def labels(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: NDArray[Any]) -> Classes:
         """As `classes`, but each index is looked up in its target's row of a table of numbers."""

@@ -53,6 +53,7 @@ class TritonPythonModel:
             and "FORCE_CPU_ONLY_INPUT_TENSORS" not in parameter_texts(config)
         ):
             logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
+        self._card_is_lost = instance.card_is_lost
         self._responder = Responder(instance, new_tensor)
         self._report = None
         if (tally := self._responder.batcher.tally) is not None:
@@ -62,6 +63,10 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return self._responder.respond(requests)
+
+    def is_ready(self) -> bool:
+        """Triton 2.51 does not ask."""
+        return not self._card_is_lost.value
 
     def finalize(self) -> None:
         roll_call.sign_out(self._entry)

@@ -22,6 +22,7 @@ Response = Any
 class Responder:
     def __init__(self, instance: Instance, new_tensor: TensorMaker) -> None:
         self._instance, self.batcher, self._new_tensor = instance, Batcher(instance), new_tensor
+        self._stream = instance.new_stream()
 
     def respond(self, requests: list[Request]) -> list[Response]:
         if self.batcher.is_plain:
@@ -30,7 +31,7 @@ class Responder:
             except Exception:
                 # Rows in GPU memory, or a fault. The general path handles the first and pins the second on its request.
                 logger.debug("leaving the plain path", exc_info=True)
-        with self._instance.activate():
+        with self._stream.current():
             return list(map(self._response, self.batcher.answer(list(map(self._read, requests)))))
 
     def _respond_plainly(self, requests: list[Request]) -> list[Response]:

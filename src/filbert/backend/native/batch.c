@@ -41,6 +41,7 @@ typedef struct {
   void (*answer_plainly)(const void *rows, int64_t n_rows, void *out, bool *is_answered);
   void (*answer)(Request *requests, uint32_t count);
   Tally tally;
+  const bool *card_is_lost;
   bool has_row_axis, is_batched, reads_device_memory;
 } Instance;
 
@@ -51,9 +52,6 @@ static uint64_t now(void) {
 }
 
 enum { GIL_WAS_HELD, GIL_WAS_FREE };
-
-// Unlike a key's destructor, this runs while Python can still find the thread's state.
-EXPORT int __cxa_thread_atexit_impl(void (*function)(void *), void *argument, void *in_library);
 
 static void drop_thread_state(void *unused) {
   (void)unused;
@@ -67,14 +65,13 @@ static void drop_thread_state(void *unused) {
 // Otherwise each call into Python would make and destroy a thread state, and CuPy's per-thread objects with it.
 static void keep_thread_state(void) {
   static _Thread_local bool is_kept;
-  static char in_library;
   if (is_kept) return;
   int (*ensure)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Ensure");
   void *(*save)(void) = dlsym(RTLD_DEFAULT, "PyEval_SaveThread");
   ensure();
   save();
   is_kept = true;
-  __cxa_thread_atexit_impl(drop_thread_state, NULL, &in_library);
+  at_thread_exit(drop_thread_state, NULL);
 }
 
 // Python meets the same error again, and words it for that request alone.
@@ -229,12 +226,16 @@ static void report_and_release(Handle owner, bool is_batched, const Request *req
       TRITONBACKEND_ModelInstanceReportBatchStatistics(owner, batch_size, began, compute_began, compute_ended, ended));
 }
 
-// If this returns an error, Triton answers and releases the requests itself.
+// If this returns an error, Triton answers and releases the requests itself. An empty batch asks if it is ready.
 EXPORT Error filbert_execute(Handle owner, Handle *handles, uint32_t count) {
   uint64_t began = now(), compute_began, n_rows = 0;
   void *state;
   TRY(TRITONBACKEND_ModelInstanceState(owner, &state));
   const Instance *instance = state;
+  if (!count) {
+    bool is_lost = __atomic_load_n(instance->card_is_lost, __ATOMIC_RELAXED);
+    return is_lost ? TRITONSERVER_ErrorNew(INTERNAL, "its card's CUDA context is lost") : NULL;
+  }
   Request *requests = calloc(count, sizeof *requests);
   if (!requests) return out_of_memory();
 

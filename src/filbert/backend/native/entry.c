@@ -123,3 +123,6 @@ EXPORT Error TRITONBACKEND_ModelInstanceFinalize(Handle instance) { return hooks
 EXPORT Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle *requests, uint32_t count) {
   return hooks.execute(instance, requests, count);
 }
+
+// Triton 2.51 does not ask.
+EXPORT Error TRITONBACKEND_ModelInstanceReady(Handle instance) { return hooks.execute(instance, NULL, 0); }

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,6 +38,8 @@ class Responder:
         self._input, self._output = contract.input, contract.outputs[0]
         self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
         self._outputs = {tensor.name: tensor for tensor in contract.outputs}
+        self._stream = instance.new_stream()
+        self._reads_device_memory = instance.on_gpu and not contract.takes_records
         row_axis = (1,) if contract.has_row_axis else ()
         output = _describe(self._output, (*row_axis, *contract.response_shape(self._output)) or (1,))
         self.state = structs.Instance(
@@ -46,9 +49,10 @@ class Responder:
             most_plain_rows=0 if contract.takes_records else self.batcher.most_plain_rows,
             answer_plainly=structs.AnswerPlainly(self._answer_plainly),
             answer=structs.Answer(self._answer),
+            card_is_lost=ctypes.addressof(instance.card_is_lost),
             has_row_axis=contract.has_row_axis,
             is_batched=is_batched,
-            reads_device_memory=instance.on_gpu and not contract.takes_records,
+            reads_device_memory=self._reads_device_memory,
         )
         if (tally := self.batcher.tally) is not None:
             counts, self._bounds = tally.native, tally.scores.padded_bounds
@@ -76,10 +80,13 @@ class Responder:
         log.speaker.set(self._name)
         requests = [request for request in table[:count] if not request.is_answered]
         kept: list[Any] = []
-        with self._instance.activate():
+        # Rows on the host need no call into CUDA, unless the engine sends them to the card.
+        is_on_card = self._reads_device_memory and any(map(_has_device_input, requests))
+        with self._stream.current() if is_on_card else nullcontext():
             for request, outcome in zip(requests, self.batcher.answer(list(map(self._read, requests))), strict=True):
                 self._write(request, outcome, kept)
-            self._instance.wait_for_device()
+            if is_on_card:
+                self._instance.wait_for_device()
             self._reply(table, count)
 
     def _read(self, request: structs.Request) -> SoundRequest | Exception:
@@ -125,6 +132,10 @@ class Responder:
         kept.append(reason := ctypes.create_string_buffer(reason_for_client(outcome).encode()))
         request.failure = ctypes.addressof(reason)
         request.failure_code = triton.INVALID_ARGUMENT if isinstance(outcome, InputError) else triton.INTERNAL
+
+
+def _has_device_input(request: structs.Request) -> bool:
+    return any(tensor.device != structs.ON_HOST for tensor in request.inputs[: request.n_inputs])
 
 
 def _matrix_at(address: int, n_rows: int, tensor: Tensor) -> NDArray[Any]:

@@ -85,6 +85,7 @@ class Instance(Structure):
         ("answer_plainly", AnswerPlainly),
         ("answer", Answer),
         ("tally", Tally),
+        ("card_is_lost", c_void_p),
         ("has_row_axis", c_bool),
         ("is_batched", c_bool),
         ("reads_device_memory", c_bool),

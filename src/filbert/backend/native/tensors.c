@@ -5,21 +5,33 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { LOG_ERROR = 2, COPY_BY_ADDRESS = 4 };
+enum { LOG_ERROR = 2, COPY_BY_ADDRESS = 4, NON_BLOCKING = 1, MOST_CARDS = 64 };
 
 // The server's own CUDA runtime, since CUDA shared memory can also reach an instance that has no CuPy.
 static struct {
   int (*set_device)(int);
-  int (*copy)(void *, const void *, size_t, int);
+  int (*new_stream)(void **stream, unsigned flags);
+  int (*drop_stream)(void *stream);
+  int (*copy)(void *, const void *, size_t, int, void *stream);
   int (*synchronize)(void *stream);
   const char *(*explain)(int);
+  bool is_found;
 } cuda;
 
+// By card. Each instance has a thread, and so these, to itself. The default stream would wait for every other model.
+static _Thread_local void *streams[MOST_CARDS];
+
+static void drop_stream(void *card) {
+  if (!cuda.set_device((int)(intptr_t)card)) cuda.drop_stream(streams[(intptr_t)card]);
+}
+
 static void find_cuda(void) {
-  cuda.set_device = dlsym(RTLD_DEFAULT, "cudaSetDevice");
-  cuda.copy = dlsym(RTLD_DEFAULT, "cudaMemcpy");
-  cuda.synchronize = dlsym(RTLD_DEFAULT, "cudaStreamSynchronize");
-  cuda.explain = dlsym(RTLD_DEFAULT, "cudaGetErrorString");
+  cuda.is_found = (cuda.set_device = dlsym(RTLD_DEFAULT, "cudaSetDevice")) &&
+                  (cuda.new_stream = dlsym(RTLD_DEFAULT, "cudaStreamCreateWithFlags")) &&
+                  (cuda.drop_stream = dlsym(RTLD_DEFAULT, "cudaStreamDestroy")) &&
+                  (cuda.copy = dlsym(RTLD_DEFAULT, "cudaMemcpyAsync")) &&
+                  (cuda.synchronize = dlsym(RTLD_DEFAULT, "cudaStreamSynchronize")) &&
+                  (cuda.explain = dlsym(RTLD_DEFAULT, "cudaGetErrorString"));
 }
 
 // `device` is the card that holds either end, or ON_HOST.
@@ -31,13 +43,15 @@ static Error copy(void *target, const void *source, uint64_t n_bytes, int64_t de
     return NULL;
   }
   pthread_once(&once, find_cuda);
-  if (!cuda.set_device || !cuda.copy || !cuda.synchronize || !cuda.explain) {
-    return TRITONSERVER_ErrorNew(INTERNAL, "a tensor is in GPU memory, but the server has no CUDA runtime to copy it");
+  if (!cuda.is_found || (uint64_t)device >= MOST_CARDS) {
+    return TRITONSERVER_ErrorNew(INTERNAL, "a tensor is in GPU memory that the server's CUDA runtime cannot copy");
   }
   int status = cuda.set_device((int)device);
-  if (!status) status = cuda.copy(target, source, n_bytes, COPY_BY_ADDRESS);
-  // A copy to a card can return before it has arrived.
-  if (!status) status = cuda.synchronize(NULL);
+  if (!status && !streams[device] && !(status = cuda.new_stream(streams + device, NON_BLOCKING))) {
+    at_thread_exit(drop_stream, (void *)(intptr_t)device);
+  }
+  if (!status) status = cuda.copy(target, source, n_bytes, COPY_BY_ADDRESS, streams[device]);
+  if (!status) status = cuda.synchronize(streams[device]);
   return status ? TRITONSERVER_ErrorNew(INTERNAL, cuda.explain(status)) : NULL;
 }
 
@@ -93,6 +107,13 @@ bool send_response(Handle request, const Tensor *outputs, uint32_t n_outputs, Er
   }
   if (error) TRITONSERVER_ErrorDelete(error);
   return is_sent && !error;
+}
+
+EXPORT int __cxa_thread_atexit_impl(void (*function)(void *), void *argument, void *in_library);
+
+void at_thread_exit(void (*function)(void *), void *argument) {
+  static char in_library;
+  __cxa_thread_atexit_impl(function, argument, &in_library);
 }
 
 Error out_of_memory(void) { return TRITONSERVER_ErrorNew(INTERNAL, "out of memory"); }

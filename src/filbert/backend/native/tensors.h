@@ -26,6 +26,9 @@ Error gather_input(const Tensor *tensor, char *target);
 // Sends the outputs or, if there is one, the error, which it takes over. Tells whether the client got its outputs.
 bool send_response(Handle request, const Tensor *outputs, uint32_t n_outputs, Error error);
 
+// Unlike a key's destructor, the function runs while Python and CUDA can still find the thread's state.
+void at_thread_exit(void (*function)(void *), void *argument);
+
 Error out_of_memory(void);
 
 // For an error that no client can be told of. Tells whether there was one.

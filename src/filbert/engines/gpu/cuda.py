@@ -87,7 +87,7 @@ class _Activation:
 
 
 class Card:
-    """All methods but `activate`, `is_ready` and `failure` need the card to be the thread's current device."""
+    """All methods but `activate`, `is_ready`, `fault` and `failure` need the card to be the thread's current device."""
 
     def __init__(self, cupy: Any, device: int) -> None:
         self._cupy, self._runtime, self._current_context = cupy, cupy.cuda.runtime, cupy.cuda.driver.ctxGetCurrent
@@ -95,6 +95,7 @@ class Card:
         with self.activate():
             self._context = self._current_context()
             attributes, name = cupy.cuda.Device(device).attributes, self._runtime.getDeviceProperties(device)["name"]
+            self.upload_stream = self.new_stream()
         self.capacity = Capacity(
             attributes["MultiProcessorCount"],
             attributes["MaxSharedMemoryPerBlockOptin"],
@@ -109,6 +110,15 @@ class Card:
         # Leaving a thread on the card that it would get anyway spares its later calls the switch.
         is_default = not previous and self._runtime.getDevice() == self.id and self._context != -1
         return _Activation(self._cupy, self.id, self._context if is_default else previous)
+
+    def fault(self) -> str | None:
+        """The error that every call gets once the context is lost. Asking waits for no stream."""
+        try:
+            with self.activate():
+                self._runtime.memGetInfo()
+        except FAILURES as error:
+            return None if _is_out_of_memory(error) else _one_line(error)
+        return None
 
     def failure(self, error: BaseException) -> EngineError:
         if _is_out_of_memory(error):
@@ -140,12 +150,21 @@ class Card:
         """An array for use on the current stream."""
         return self._cupy.empty(shape, dtype)
 
-    def allocate(self, n_bytes: int) -> Array:
-        """Bytes for use on any stream."""
-        buffer = self._cupy.empty(n_bytes, np.uint8)
-        # The pool hands out memory that work queued on the current stream may still be using.
-        self.current_stream().synchronize()
-        return buffer
+    def allocate(self, n_bytes: int) -> int:
+        """The address of bytes that stay until `free`."""
+        try:
+            return self._runtime.malloc(n_bytes)
+        except self._runtime.CUDARuntimeError:
+            # The pool does the same when it runs short.
+            self.empty_pool(None)
+            return self._runtime.malloc(n_bytes)
+
+    def free(self, address: int) -> None:
+        self._runtime.free(address)
+
+    def empty_pool(self, stream: Any) -> None:
+        """Gives back what CuPy keeps for later arrays on that stream, or on any if it is None."""
+        self._cupy.get_default_memory_pool().free_all_blocks(stream)
 
     def allocate_pinned(self, n_bytes: int) -> tuple[NDArray[np.uint8], int]:
         """Host bytes, and their address, which under unified addressing holds in kernels too."""
@@ -176,10 +195,15 @@ class Card:
         array = given if isinstance(given, self._cupy.ndarray) else self._view(given)
         if array.dtype.kind not in "biuf":
             raise InputError(f"the array holds {array.dtype}; expected real numbers")
-        if array.device.id != self.id:
-            array = self._fetch(array)
-        if array.data.ptr % array.itemsize:
-            array = self._realign(array)
+        is_elsewhere = array.device.id != self.id
+        # By the array interface, unlike by DLPack, CuPy has already waited for the producer.
+        if is_elsewhere and (hasattr(given, "__dlpack__") or not array.flags.c_contiguous):
+            with array.device:
+                array = array.astype(array.dtype, order="C", copy=False)
+                self.current_stream().synchronize()
+        # A tensor may start anywhere in a shared region, and one misaligned load would end the CUDA context.
+        if is_elsewhere or array.data.ptr % array.itemsize:
+            array = self._copied(array)
         return array.astype(array.dtype, order="C", copy=False)
 
     def to_float64(self, array: Array) -> Array:
@@ -200,16 +224,7 @@ class Card:
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"CuPy cannot read this {type(given).__name__}: {_one_line(error)}") from error
 
-    def _fetch(self, array: Array) -> Array:
-        with array.device:
-            array = array.astype(array.dtype, order="C", copy=False)
-            self.current_stream().synchronize()
-        copy = array.copy()
-        self.current_stream().synchronize()
-        return copy
-
-    def _realign(self, array: Array) -> Array:
-        """A tensor may start anywhere in a shared region, and one misaligned load would end the CUDA context."""
+    def _copied(self, array: Array) -> Array:
         if not array.flags.c_contiguous:
             raise InputError("the array is neither contiguous nor aligned to its element size")
         copy, stream = self.empty(array.shape, array.dtype), self.current_stream()

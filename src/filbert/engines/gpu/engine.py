@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from filbert.engines import HOST_ENGINES, EngineChoice
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import self_check, tuning
 from filbert.engines.gpu.cuda import FAILURES, open_card
+from filbert.engines.gpu.holdings import OwnStream
 from filbert.engines.gpu.launching import LaunchFor, Question, launchers_of
 from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, LaunchTable, Scorer
 from filbert.engines.gpu.structs import CLASS_RULE
@@ -37,6 +38,7 @@ class GpuEngine:
         self._ensemble, self._threads = ensemble, threads or usable_cores()
         self.card = open_card(device)
         self._launchers = launchers_of(self.card)
+        finalize(self, self._launchers.shed).atexit = False
         self._host: Engine | None = None
         self._scorers: dict[np.dtype[Any], Scorer] = {}
         self._explainers: dict[np.dtype[Any], Explainer] = {}
@@ -49,7 +51,7 @@ class GpuEngine:
         self._checked_classes: set[tuple[Any, ...]] = set()
         # Only a launch shows that NVRTC, the driver and the card work together, and `auto` must know now.
         self.scorer(np.dtype(np.float32))
-        self._on_card(self_check.check_operator, self.card)
+        self._apart(partial(self_check.check_operator, self.card))
 
     def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
         dtype = rows.dtype
@@ -62,7 +64,7 @@ class GpuEngine:
         """A rule goes with one dtype of rows, and one table."""
         questions = self._class_questions.get(rule) or self._class_questions.setdefault(rule, {})
         question = questions.get(table is None) or self._build(
-            questions, table is None, partial(self._new_class_question, rows.dtype, rule, table)
+            questions, table is None, partial(self._new_class_question, rows.dtype, rule, table), is_timed=False
         )
         return Classes(*self._ask(self.scorer(rows.dtype).scores, question, rows, base_margin))
 
@@ -87,6 +89,9 @@ class GpuEngine:
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.card.activate()
+
+    def new_stream(self) -> OwnStream:
+        return self._on_card(OwnStream, self.card)
 
     def adopt(self, rows: Any) -> Array:
         return rows if self.card.is_ready(rows) else self._on_card(self.card.adopt, rows)
@@ -126,6 +131,14 @@ class GpuEngine:
         except FAILURES as error:
             raise self.card.failure(error) from error
 
+    def _apart(self, function: Callable[[], Result]) -> Result:
+        """For timings and checks: on a stream of their own, and leaving nothing on the card but what they return."""
+        try:
+            with self.new_stream().current():
+                return self._on_card(function)
+        finally:
+            self._launchers.shed()
+
     def _on_host(self, function: Callable[[Engine], Result]) -> Result:
         """With the first host engine that can do it, started when first needed."""
         choice = EngineChoice(HOST_ENGINES, self._threads)
@@ -139,11 +152,11 @@ class GpuEngine:
             self._host = choice.fall_back(self._ensemble, host.name, error)
         return self._on_host(function)
 
-    def _build(self, built: dict[Any, Result], key: Any, new: Callable[[], Result]) -> Result:
+    def _build(self, built: dict[Any, Result], key: Any, new: Callable[[], Result], is_timed: bool = True) -> Result:
         with PREPARING:
             if key not in built:
                 try:
-                    built[key] = self._on_card(new)
+                    built[key] = self._apart(new) if is_timed else self._on_card(new)
                 except EngineUnusableError:
                     raise
                 except EngineError as error:

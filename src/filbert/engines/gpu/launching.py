@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.gpu.cuda import Card
+from filbert.engines.gpu.holdings import Buffer
 from filbert.engines.gpu.launch_configs import TICKETS, LaunchConfig
 from filbert.engines.gpu.structs import BATCH, by_value
 from filbert.engines.gpu.tables import Tables
@@ -52,11 +53,11 @@ class Launcher:
 
     def __init__(self, card: Card) -> None:
         self._card, self._stream = card, card.new_stream()
-        self._tickets = card.upload(np.zeros(TICKETS, np.uint32))
+        self._tickets = Buffer.copy_of(card, np.zeros(TICKETS, np.uint32))
         self._batch = bytearray(BATCH.size)
         self._batch_argument = by_value(self._batch)
-        self._fields: dict[str, Any] = {"tickets": self._tickets.data.ptr, "scratch": 0, "near_ties": 0}
-        self._scratch = self._mirror = card.allocate(0)
+        self._fields: dict[str, Any] = {"tickets": self._tickets.address, "scratch": 0, "near_ties": 0}
+        self._scratch = self._mirror = Buffer(card, 0)
         self._pinned, self._pinned_address, self._flags = np.empty(0, np.uint8), 0, np.empty(0, np.uint8)
 
     def run_on_device(
@@ -84,7 +85,7 @@ class Launcher:
         if base is not None:
             np.ndarray(base.shape, base.dtype, pinned, base_at)[...] = base
 
-        host, mirror = self._pinned_address, self._mirror.data.ptr
+        host, mirror = self._pinned_address, self._mirror.address
         source = host if out_at * launch.config.row_reads <= IN_PLACE_BYTES else mirror
         target = host if out.nbytes <= IN_PLACE_BYTES else mirror
         try:
@@ -106,8 +107,8 @@ class Launcher:
         n_groups = -(-n_rows // config.tile_rows) * config.groups_per_tile
         step = min(n_groups, config.groups_per_launch)
         if step * config.group_scratch > self._scratch.size:
-            self._scratch = self._card.allocate(_roomy(step * config.group_scratch))
-            fields["scratch"] = self._scratch.data.ptr
+            self._scratch = Buffer(self._card, _roomy(step * config.group_scratch))
+            fields["scratch"] = self._scratch.address
         if rule is not None and n_rows >= len(self._flags):
             self._flags, fields["near_ties"] = self._card.allocate_pinned(_roomy(n_rows + 1))
             self._flags[:] = 0
@@ -131,7 +132,7 @@ class Launcher:
 
     def _grow(self, n_bytes: int) -> None:
         size = _roomy(n_bytes)
-        self._mirror = self._card.allocate(size)
+        self._mirror = Buffer(self._card, size)
         self._pinned, self._pinned_address = self._card.allocate_pinned(size)
 
 
@@ -167,6 +168,10 @@ class LauncherPool:
         return out, self._borrow(
             Launcher.run_on_host if on_host else Launcher.run_on_device, launch_for(n_rows), question, rows, base, out
         )
+
+    def shed(self) -> None:
+        """Drops the idle launchers, whose buffers may have grown for work that will not come again."""
+        self._idle = []
 
     def _borrow(self, method: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
         """A launcher whose call was cut short is dropped, since its flags and tickets may not be clear."""

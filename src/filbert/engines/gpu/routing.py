@@ -1,5 +1,6 @@
 """The GPU engine, with host batches that are too small to repay the trip left to the CPU."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import tuning
 from filbert.engines.gpu.engine import GpuEngine
-from filbert.engines.protocol import VALUE, Array, Engine
+from filbert.engines.protocol import VALUE, Array, DirectCall, Engine, Recipe, RowCall, direct_call_of, row_call_of
 from filbert.model.ensemble import Ensemble
 from filbert.model.made_up_rows import plausible_rows
 
@@ -42,6 +43,15 @@ class RoutingEngine(GpuEngine):
     def shap(self, rows: Array) -> Array:
         stays = self._stays_on_host(rows, shap=True)
         return self._on_host(lambda host: host.shap(rows)) if stays else super().shap(rows)
+
+    def direct_call(self, recipe: Recipe) -> DirectCall | None:
+        most_rows = self.transfer_threshold(recipe.works_in, shap=False)
+        call = self._on_host(lambda host: direct_call_of(host, recipe))
+        return call and replace(call, most_rows=min(call.most_rows, most_rows))
+
+    def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
+        stays = self.transfer_threshold(dtype, shap=False) > 0
+        return self._on_host(lambda host: row_call_of(host, dtype, asked)) if stays else None
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         self.transfer_threshold(dtype, shap=False)

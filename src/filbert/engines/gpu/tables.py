@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.gpu.cuda import Card
+from filbert.engines.gpu.holdings import Buffer
 from filbert.engines.gpu.structs import POINTER, Struct, by_value
 
 Fields = Mapping[str, NDArray[Any] | np.generic | None]
@@ -36,11 +37,11 @@ class Tables:
     """Keeps the tables alive that the packed struct points to."""
 
     def __init__(self, card: Card, struct: Struct, fields: Mapping[str, Any]) -> None:
-        self._arrays = {
-            name: card.upload(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        self._buffers = {
+            name: Buffer.copy_of(card, np.ascontiguousarray(value))
             for name, value in fields.items()
             if isinstance(value, np.ndarray)
         }
         values = {name: 0 if value is None else value for name, value in fields.items()}
-        self.packed = struct.pack(values | {name: array.data.ptr for name, array in self._arrays.items()})
+        self.packed = struct.pack(values | {name: buffer.address for name, buffer in self._buffers.items()})
         self.argument = by_value(self.packed)

@@ -3,14 +3,16 @@
 It is stricter than the real one wherever that exposes a fault: queued work waits until its stream is
 synchronised, fresh memory is poisoned, and an array may only be used on its own device.
 
-    FAKE_CUPY_DEVICES    how many GPUs there are (2)
-    FAKE_CUPY_MEMORY     bytes of device memory (4e9)
-    FAKE_CUPY_SANITIZE   1 builds kernels with the address and undefined-behaviour sanitizers
+    FAKE_CUPY_DEVICES       how many GPUs there are (2)
+    FAKE_CUPY_MEMORY        bytes of device memory (4e9)
+    FAKE_CUPY_SANITIZE      1 builds kernels with the address and undefined-behaviour sanitizers
+    FAKE_CUPY_NON_BLOCKING  1 refuses work on any stream that is not non-blocking, the default one included
+    FAKE_CUPY_CARD          a folder through which processes see each other's memory, and a test can end a context
 """
 
 import os
 
-from . import cuda
+from . import cuda, memory
 from .arrays import asarray, asnumpy, empty, from_dlpack, ndarray
 from .kernels import RawModule
 
@@ -18,4 +20,8 @@ from .kernels import RawModule
 os.environ.setdefault("FILBERT_GPU_TUNE", "0")
 
 __version__ = "host shim"
-__all__ = ["RawModule", "asarray", "asnumpy", "cuda", "empty", "from_dlpack", "ndarray"]
+__all__ = ["RawModule", "asarray", "asnumpy", "cuda", "empty", "from_dlpack", "get_default_memory_pool", "ndarray"]
+
+
+def get_default_memory_pool():
+    return memory

@@ -1,24 +1,17 @@
 """Device arrays: NumPy's, kept out of the host's reach."""
 
 import math
-import os
 import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
-from . import cuda
+from . import cuda, memory
 
 _FACTS = {"shape", "dtype", "size", "ndim", "itemsize", "nbytes", "flags", "strides"}
 _METHODS = {"all", "any", "argmax", "astype", "max", "min", "nonzero", "ravel", "reshape", "sum", "view"}
 _MAY_VIEW = (np.ndarray.__getitem__, np.ndarray.astype, np.ndarray.ravel, np.ndarray.reshape, np.ndarray.view)
 _COPYING = (*set(_MAY_VIEW) - {np.ndarray.astype}, np.ndarray.__setitem__, np.concatenate, np.where)
-
-memory = SimpleNamespace(allocations=0, live={})
-
-
-class OutOfMemoryError(MemoryError):
-    pass
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
@@ -127,17 +120,12 @@ def _flushed(value):
 def empty(shape, dtype=float):
     shape = shape if isinstance(shape, tuple) else (shape,)
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    if n_bytes + sum(memory.live.copy().values()) > float(os.environ.get("FAKE_CUPY_MEMORY", "4e9")):
-        raise OutOfMemoryError(f"Out of memory allocating {n_bytes:,} bytes")
-    block = np.full(n_bytes, cuda.POISON, np.uint8)
-    memory.allocations += 1
-    memory.live[id(block)] = n_bytes
-    weakref.finalize(block, memory.live.pop, id(block))
+    block = memory.from_pool(n_bytes, cuda.get_current_stream().ptr)
 
     # As in CuPy's pool, the block's last owner may still have a write queued on this stream.
     def late_write(alive=weakref.ref(block)):  # noqa: B008
         if (reused := alive()) is not None:
-            reused.fill(cuda.POISON)
+            reused.fill(memory.POISON)
 
     cuda.get_current_stream().enqueue(late_write)
     return ndarray(block.view(dtype).reshape(shape))

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-POISON = 0xFF
-"""NaN as a float, and far out of range as an index."""
+from . import memory
+from .memory import POISON, CUDARuntimeError
 
 # A small card, so that small batches fill it.
 ATTRIBUTES = {
@@ -19,10 +19,6 @@ ATTRIBUTES = {
     "MaxSharedMemoryPerBlockOptin": 99 << 10,
     "MaxSharedMemoryPerMultiprocessor": 100 << 10,
 }
-
-
-class CUDARuntimeError(RuntimeError):
-    pass
 
 
 class CUDADriverError(RuntimeError):
@@ -77,7 +73,7 @@ class Stream:
     """Nothing queued here happens before `synchronize`."""
 
     def __init__(self, non_blocking=False):
-        self.ptr, self.device_id = next(_addresses), Device().id
+        self.ptr, self.device_id, self._blocks_others = next(_addresses), Device().id, not non_blocking
         self._queue, self._lock = deque(), threading.RLock()
         _streams[self.ptr] = self
 
@@ -89,14 +85,21 @@ class Stream:
         _current.streams[self.device_id].pop()
 
     def enqueue(self, work):
+        self._check()
         if self.device_id != Device().id:
             raise CUDARuntimeError("cudaErrorInvalidResourceHandle: the stream belongs to another device")
         self._queue.append(work)
 
     def synchronize(self):
+        self._check()
         with self._lock:
             while self._queue:
                 self._queue.popleft()()
+
+    def _check(self):
+        memory.check_context()
+        if self._blocks_others and os.environ.get("FAKE_CUPY_NON_BLOCKING") == "1":
+            raise AssertionError("the default stream, or one that waits for it, is in use")
 
 
 def get_current_stream():
@@ -143,6 +146,9 @@ runtime = SimpleNamespace(
     getDeviceProperties=lambda device: {"name": b"host shim"},
     memcpyAsync=_memcpy_async,
     memcpyDefault=4,
+    malloc=memory.malloc,
+    free=memory.free,
+    memGetInfo=memory.mem_get_info,
 )
 driver = SimpleNamespace(
     ctxGetCurrent=lambda: _current.context,
