@@ -38,6 +38,13 @@ find_uv() {
   "$ROOT/.venv-uv/bin/pip" install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
 }
 
+# find_python VERSIONS: pyenv's are looked at too, since its shims hide all but one.
+find_python() {
+  local folders
+  folders=$(printf ':%s' "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.*/bin)
+  PATH=$PATH$folders "$UV" python find --no-project --system "$1" 2> /dev/null
+}
+
 # sync_environment FOLDER UV_SYNC_FLAGS...: installs the locked packages in FOLDER, removing none.
 # A new environment takes a Python that PYTHONS allows.
 sync_environment() {

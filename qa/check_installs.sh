@@ -42,13 +42,6 @@ check_serves() {
   stop_server
 }
 
-# find_python VERSIONS: pyenv's are looked at too, since its shims hide all but one.
-find_python() {
-  local folders
-  folders=$(printf ':%s' "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.*/bin)
-  PATH=$PATH$folders "$UV" python find --no-project --system "$1" 2> /dev/null
-}
-
 check_wheel() {
   local newest numpy
   newest=$(find_python 3.13) || { say "There is no Python 3.13 here, so it is not checked" && newest=$python; }

@@ -182,7 +182,7 @@ def main():
         f"Copy rate: {pinned_rate / 1e9:.1f} GB/s from pinned memory, {ordinary_rate / 1e9:.1f} from ordinary memory."
     )
     print(line)
-    return 0 if met or (args.rehearsal and peer.is_installed()) else 1 if peer.is_installed() else NO_PEER
+    return 0 if met or args.rehearsal else 1 if peer.is_installed() else NO_PEER
 
 
 if __name__ == "__main__":

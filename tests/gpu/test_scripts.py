@@ -59,12 +59,19 @@ def test_run_script_does_every_step_and_reports_the_one_that_fails(tmp_path):
         "memcheck",
         "synccheck",
         "initcheck",
-        *["speed"] * peer.is_installed(),
+        "triton",
+        "speed",
     }
-    assert ("speed (status 3)" in output) != peer.is_installed()
+    assert output.count("\npassed: ") >= 6 and "One row under KIND_AUTO takes at worst" in output
     assert all(f"{name:14} SHAP" in output for name in SHAPES)
     assert "of the copy rate" in output and "variants at 1 rows: " in output and " classes " in output
     assert ("Against nvForest" if peer.is_installed() else "nvForest is not installed") in output
+
+
+def test_with_no_peer_no_speed_target_is_met(cupy):
+    from qa.gpu import speed
+
+    assert [speed.verdict([speed.Cell("forest", 1, "host", 1.0, theirs, "")])[1] for theirs in (None, 2.0)] == [0, 1]
 
 
 @pytest.mark.parametrize("name", SHAPES)
