@@ -177,8 +177,16 @@ def test_fils_hints_pass_quietly_and_unknown_parameters_get_a_warning(caplog):
         "use_experimental_optimizations": "true",
         "xgboost_allow_unknown_field": "true",
     }
-    check_config(config(**hints, treshold=0.2), read_model(trained("binary")))
+    check_config(config(**hints, like_fil="true", treshold=0.2), read_model(trained("binary")))
     assert caplog.messages == ["ignoring the unknown parameter 'treshold'; did you mean threshold?"]
+
+
+@pytest.mark.parametrize("name", ["treshold", "Threshold", "missing-value", "predict_probas"])
+def test_outside_fils_configs_a_misspelt_parameter_is_refused_but_not_a_note(name):
+    model = read_model(trained("binary"))
+    with pytest.raises(ConfigError, match=f"there is no parameter '{name}'; did you mean"):
+        check_config(config(**{name: 1}), model)
+    assert check_config(config(threshold_source="risk team", owner="me"), model).parameters == Parameters()
 
 
 @pytest.mark.parametrize(

@@ -42,3 +42,13 @@ def test_it_is_refused_for_a_model_that_refuses_values(tmp_path):
     config.write_text(config.read_text() + CACHE)
     with pytest.raises(TritonModelException, match="refused by this model for one of its values"):
         Served(config.parent)
+
+
+def test_a_version_that_has_used_it_cannot_change_until_a_restart(tmp_path):
+    for _ in range(2):
+        Served(write_model(tmp_path, "binary", CACHE, is_classifier="true"))
+    for kind, threshold in ("binary", 0.9), ("regressor", ""):
+        parameters = {"is_classifier": "true"} | ({"threshold": threshold} if threshold else {})
+        with pytest.raises(TritonModelException, match="still holds the old answers"):
+            Served(write_model(tmp_path, kind, CACHE, **parameters))
+    assert Served(write_model(tmp_path, "binary", is_classifier="true", threshold=0.6)).infer(ROWS).any()

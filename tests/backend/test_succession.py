@@ -101,7 +101,6 @@ def test_with_no_receipts_only_what_this_server_has_served_has_clients(folder, t
     assert "any clients of version 1" in caplog.text
     put(folder, 3, OLD)
     # As after a crash.
-    monkeypatch.setattr(succession, "_served", set())
     monkeypatch.setenv(roll_call.FOLDER_VARIABLE, str(tmp_path / "second run"))
     with pytest.raises(ConfigError, match="clients of version 2"):
         load(folder, 3)

@@ -20,7 +20,12 @@ from filbert.backend.columns import (
 )
 from filbert.backend.contract import MAX_REQUEST_BYTES, Contract, Tensor
 from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS, base_margin_offer, reasons_offer
-from filbert.backend.parameters import Parameters, read_parameters, warn_of_unknown_parameters
+from filbert.backend.parameters import (
+    Parameters,
+    read_parameters,
+    refuse_misspelt_parameters,
+    warn_of_unknown_parameters,
+)
 from filbert.backend.response_cache import check_response_cache
 from filbert.backend.tensors import (
     BASE_MARGIN,
@@ -79,12 +84,14 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     """The contract of a config that agrees with its model. Logs what is legal but probably not meant."""
     completed, contract = _settle(config, model)
     check_response_cache(completed, contract, model)
+    parameters = read_parameters(config)
+    if not parameters.like_fil:
+        refuse_misspelt_parameters(config)
     warn_of_unknown_parameters(config)
-    parameters = contract.parameters
     decides_by_largest = (
         parameters.is_classifier
         and contract.outputs[0].row_size < model.answers.n_outputs
-        and not model.answers.is_binary
+        and (parameters.like_fil or not model.answers.is_binary)
     )
     if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")

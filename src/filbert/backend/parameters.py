@@ -19,6 +19,11 @@ logger = logging.getLogger("filbert")
 
 ANY_COLUMN = "*"
 MOST_BOUNDS = 31
+_CHANGE_ANSWERS = (
+    *("is_classifier", "output_class", "predict_proba", "threshold", "iteration_limit", "missing_value", "like_fil"),
+    *("reason_direction", "reason_class", "reason_target"),
+)
+_LIKENESS = 0.85
 
 IGNORED = (
     # FIL's tuning hints, current and retired. None changes an answer, and the engines tune themselves.
@@ -97,11 +102,19 @@ def _parse(name: str, text: str) -> Any:
 
 
 def warn_of_unknown_parameters(config: Mapping[str, Any]) -> None:
-    """They cannot be refused: FIL lets them pass, and people keep notes in them."""
+    """Most cannot be refused: FIL lets them pass, and people keep notes in them."""
     known = [*_PARSERS, *IGNORED]
     for name in sorted(parameter_texts(config).keys() - known):
         hint = "".join(f"; did you mean {match}?" for match in get_close_matches(name, known, 1))
         logger.warning("ignoring the unknown parameter %r%s", name, hint)
+
+
+def refuse_misspelt_parameters(config: Mapping[str, Any]) -> None:
+    texts = parameter_texts(config)
+    unset = [name for name in _CHANGE_ANSWERS if name not in texts]
+    for name in sorted(texts.keys() - {*_PARSERS, *IGNORED}):
+        for meant in get_close_matches(name.lower(), unset, 1, _LIKENESS):
+            raise ConfigError(f"there is no parameter {name!r}; did you mean {meant}? If not, rename it")
 
 
 def _model_type(text: str) -> str:

@@ -15,6 +15,7 @@ from filbert.backend.contract import Contract
 from filbert.backend.files import read_version
 from filbert.backend.forwarding import forwarded_headers
 from filbert.backend.instance_groups import Placement, Slot, placement_of
+from filbert.backend.response_cache import check_cached_answers
 from filbert.backend.succession import Stored, VersionReader, check_succession, note_served, read_stored
 
 if TYPE_CHECKING:
@@ -52,8 +53,10 @@ class Version:
         """Reads the model, holds it to its config and to earlier versions, and logs what there is to say, once."""
         if self._contract is None:
             stored = self._read(config)
-            contract = check_config({**config, "parameters": stored.config.get("parameters", {})}, stored.model)
+            answered = {**config, "parameters": stored.config.get("parameters", {})}
+            contract = check_config(answered, stored.model)
             check_succession(self._as_stated(config), stored, self._reader)
+            check_cached_answers(answered, self._folder)
             note_served(stored)
             self._contract = replace(contract, forwarded_headers=self._headers)
         return self._contract

@@ -5,21 +5,19 @@ against the newest version that it knows to have had clients: one with a receipt
 Behind no such version, one could as well have been forced by a release that left no receipts, and must be served.
 """
 
-import hashlib
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filbert.backend import roll_call
 from filbert.backend.changes import breaking_changes, lost_guards
 from filbert.backend.columns import declares_records
 from filbert.backend.config import complete_config
 from filbert.backend.fil_configs import as_answered
 from filbert.backend.files import find_model_file, read_version, versions
+from filbert.backend.memory import recall, remember
 from filbert.backend.parameters import read_parameters
 from filbert.backend.receipts import digest_of, read_receipt
 from filbert.errors import ConfigError, FilbertError
@@ -29,9 +27,6 @@ from filbert.model.untyped import untyped
 logger = logging.getLogger("filbert")
 
 VersionReader = Callable[[Mapping[str, Any], Path], Model]
-
-_served: set[str] = set()
-"""For a server with no `filbert serve` around it, and so no folder that outlasts a process."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +95,7 @@ def check_succession(stated: Mapping[str, Any], after: Stored, read: VersionRead
 def note_served(version: Stored) -> None:
     """Only the newest, since those after it were there before this server knew of any clients."""
     if int(version.folder.name) == max(versions(version.folder.parent), default=0):
-        _served.add(mark := _mark_of(find_model_file(version.config, version.folder)))
-        if (path := _path_of(mark)) is not None:
-            path.touch()
+        remember(_identity(find_model_file(version.config, version.folder)), "yes", past_restarts=True)
 
 
 def newest_digests(config: Mapping[str, Any], folder: Path, numbers: Iterable[int], count: int) -> list[str]:
@@ -137,8 +130,7 @@ def _in_fils_habits(before: Stored, after: Stored) -> Iterator[str]:
 def _has_had_clients(stated: Mapping[str, Any], version: Path) -> bool:
     with suppress(FilbertError, OSError):
         config = as_answered(stated, version.parent, version)
-        mark = _mark_of(file := find_model_file(config, version))
-        if mark in _served or ((path := _path_of(mark)) is not None and path.exists()):
+        if recall(_identity(file := find_model_file(config, version)), past_restarts=True):
             return True
         if (receipt := read_receipt(file)) is not None:
             earlier = (number for number in versions(version.parent) if number < int(version.name))
@@ -146,12 +138,5 @@ def _has_had_clients(stated: Mapping[str, Any], version: Path) -> bool:
     return False
 
 
-def _mark_of(model_file: Path) -> str:
-    identity = os.fsencode(model_file.resolve()) + b"\0%d" % model_file.stat().st_ctime_ns
-    return hashlib.sha256(identity).hexdigest()
-
-
-def _path_of(mark: str) -> Path | None:
-    """Beside the roll call, which starts afresh with each restart."""
-    folder = os.environ.get(roll_call.FOLDER_VARIABLE)
-    return Path(folder).with_name(f"served-{mark}") if folder else None
+def _identity(model_file: Path) -> str:
+    return f"served {model_file.resolve()} {model_file.stat().st_ctime_ns}"

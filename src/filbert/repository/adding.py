@@ -2,27 +2,22 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from filbert.backend.columns import columns_beyond_doubles
-from filbert.backend.config import HOW_TO_TAKE_DOUBLES, check_config, complete_config
+from filbert.backend.config import check_config
 from filbert.backend.config_file import config_text
-from filbert.backend.contract import Contract
 from filbert.backend.fil_configs import as_answered
 from filbert.backend.files import read_version, versions
-from filbert.backend.parameters import Parameters, read_parameters
+from filbert.backend.parameters import read_parameters
 from filbert.backend.receipts import write_receipt
-from filbert.backend.succession import Stored, misreadings, newest_digests, predecessor, read_stored
-from filbert.backend.tensors import BASE_MARGIN
-from filbert.errors import ConfigError, listed
-from filbert.model import Model
+from filbert.backend.succession import newest_digests, predecessor, read_stored
+from filbert.errors import ConfigError
 from filbert.model.categories import UnseenOption
-from filbert.model.precision import float32_risk
 from filbert.model.untyped import require_dtypes
 from filbert.readers import export_model, read_model
 from filbert.readers.formats import MODEL_FILES
@@ -40,9 +35,9 @@ from filbert.repository.folders import (
     read_config,
     served_versions,
 )
-from filbert.repository.interface import FP64, Interface, check_interface, new_config
+from filbert.repository.interface import Interface, check_interface, new_config
 from filbert.repository.publishing import publish_file, publish_folder, publishing_in
-from filbert.repository.schema import inputs_of, is_compound
+from filbert.repository.vetting import check_changes, check_options, check_rounding, explain_tensors
 
 logger = logging.getLogger("filbert")
 
@@ -115,7 +110,7 @@ def _add_first(addition: _Addition, prepared: Path) -> Path | None:
     (prepared / CONFIG_FILE).write_text(config_text(config), encoding="utf-8")
     with publishing_in(folder.parent):
         if publish_folder(prepared, folder.parent, [folder.name]):
-            _explain_tensors(model, check_config(config, model))
+            explain_tensors(model, check_config(config, model))
             return folder / "1"
         publish_file(prepared / CONFIG_FILE, folder)
     return None
@@ -140,15 +135,15 @@ def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool)
         after = read_stored(config, folder, version)
         contract = check_config(after.config, after.model)
         check_interface(config, contract, addition.interface)
-        _check_options(contract.parameters, addition.options)
+        check_options(contract.parameters, addition.options)
     if not is_rollback:
         require_dtypes(after.model)
-        _refuse_unless_forced(force, *_in_rounding(after.model, contract))
+        check_rounding(after.model, contract, force)
     if before is not None:
-        _refuse_unless_forced(force, *_in_changes(before, after, contract))
+        check_changes(before, after, contract, force)
     if carried:
         logger.info("carrying over %s", note)
-    _explain_tensors(after.model, contract)
+    explain_tensors(after.model, contract)
     return _publish_version(version, folder, config)
 
 
@@ -194,70 +189,6 @@ def _export(addition: _Addition, carried: Options, config: Mapping[str, Any], ve
     file = file.rename(file.with_name(name))
     write_receipt(file, newest_digests(config, addition.folder, versions(addition.folder), _MOST_FOLLOWED), options)
     return file
-
-
-def _explain_tensors(model: Model, contract: Contract) -> None:
-    """What the trained object takes as it comes, but a tensor of numbers does not."""
-    if contract.takes_records:
-        return
-    inputs = [(each.name or place, each) for place, each in enumerate(inputs_of(model)) if each.needed]
-    if coded := [name for name, each in inputs if each.tensor == "code"]:
-        logger.log(
-            logging.WARNING if is_compound(model) else logging.INFO,
-            "%s holds only numbers, so clients must send each category of %s as its code, which "
-            "filbert inspect --json lists",
-            *(contract.input.name, listed(coded)),
-        )
-    if uncoded := [name for name, each in inputs if each.tensor is None]:
-        logger.warning(
-            "the server will refuse this model's requests: %s holds only numbers, and CatBoost keeps no codes for "
-            "the categories of %s. A model added with --records takes the categories themselves",
-            *(contract.input.name, listed(uncoded)),
-        )
-
-
-def _check_options(parameters: Parameters, options: Options) -> None:
-    """A config's parameters override what is stored beside the model."""
-    for option in "iteration_limit", "missing_value":
-        configured, given = getattr(parameters, option), options.get(option)
-        if configured is not None and given is None:
-            logger.warning("the config sets %s to %s, which applies to this version too", option, configured)
-        elif configured is not None and str(configured) != str(given):
-            raise ConfigError(f"it sets {option} to {configured}, not {given}")
-
-
-def _in_rounding(model: Model, contract: Contract) -> tuple[str, str]:
-    """How a config's matrix would change many answers, if it would, and the way on."""
-    if contract.takes_records:
-        return "", ""
-    if merged := columns_beyond_doubles(model):
-        return f"no float tells the categories of {listed(merged)} apart", "Add it under another --name, with --records"
-    if contract.input.data_type != FP64 and (risk := float32_risk(model)) and risk.is_grave:
-        return risk.message, f"Pass --force if its clients' values are float32 anyway; or, {HOW_TO_TAKE_DOUBLES}"
-    return "", ""
-
-
-def _in_changes(before: Stored, after: Stored, contract: Contract) -> tuple[str, str]:
-    number, changes = before.folder.name, misreadings(before, after)
-    if bool(before.model.features.names) != bool(after.model.features.names):
-        logger.warning("of this model and version %s, only one names its features, so their order is unchecked", number)
-    with suppress(ConfigError):
-        was = next(
-            each for each in complete_config(before.config, before.model)["input"] if each["name"] != BASE_MARGIN
-        )
-        if was["name"] == contract.input.name and was["data_type"] != contract.input.data_type:
-            changes.append(
-                f"its input is {contract.input.data_type}, not {was['data_type']}, unless the config states one"
-            )
-    fault = f"clients of version {number} would be answered wrongly by this model: {'; '.join(changes)}"
-    return fault if changes else "", "Choose another --name, or pass --force if its clients change with it"
-
-
-def _refuse_unless_forced(force: bool, fault: str, way_on: str) -> None:
-    if fault and not force:
-        raise ConfigError(f"{fault}. {way_on}")
-    if fault:
-        logger.warning("%s", fault)
 
 
 def _publish_version(prepared: Path, folder: Path, config: Config) -> Path:
