@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from filbert.cli.tables.records import Dialect
 from filbert.errors import InputError
-from filbert.inputs.faults import RowError, located
+from filbert.inputs.faults import located
 from filbert.model import Model
 from filbert.model.categories import Coder
 from filbert.model.hashing import HashCoder
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "nan", "NaN")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
 
 _TRUTHS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
 _NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
@@ -33,12 +33,14 @@ class TextCells:
 
     def __init__(self, model: Model, dialect: Dialect) -> None:
         self._features, self._decimal = model.features, dialect.decimal
-        self._missing = {*MISSING, *(text.strip() for text in dialect.na)}
-        words = _TRUTHS | dict.fromkeys(self._missing)
+        words = _TRUTHS | dict.fromkeys([*MISSING, *(text.strip() for text in dialect.na)])
+        self._missing = {"nan", "NaN", *(word for word, meaning in words.items() if meaning is None)}
         self._words, self._meanings = pa.array(words), pa.array(words.values(), pa.string())
         self._coders = model.features.coder_of_input
         self._texts = {feature for feature, coder in (self._coders or {}).items() if _is_read_as_text(coder)}
         self._known = cache(self._spellings)
+        self._untidy = set(range(model.features.n_inputs) if dialect.na or dialect.decimal != "." else ())
+        """The columns of numbers that Arrow cannot be given as they are."""
 
     def is_value(self, text: str) -> bool:
         """Whether a column's name could as well be its first cell."""
@@ -46,32 +48,23 @@ class TextCells:
 
     def read(self, columns: Mapping[int, Named]) -> dict[int, pa.Array]:
         """By feature. One that the model never reads may hold anything, and is numbers only if all its cells are."""
-        read, numbers = {}, {}
-        for feature, (name, cells) in columns.items():
-            if self._coders is None and not self._known(None).keys().isdisjoint(cells.unique().to_pylist()):
-                self._texts.add(feature)
-            if feature in self._texts:
-                read[feature] = self._categories(feature, name, cells)
-            elif feature in self._features.needed_inputs:
-                numbers[feature] = name, cells
-            else:
-                read[feature] = cells
-                with suppress(InputError):
-                    read[feature] = self._numbers(cells)
-        return read | dict(zip(numbers, self._columns_of_numbers(list(numbers.values())), strict=True))
+        return {feature: self._column(feature, name, cells) for feature, (name, cells) in columns.items()}
 
-    def _columns_of_numbers(self, columns: Sequence[Named]) -> list[pa.Array]:
-        """All at once, since a wide file has more columns than a block has rows."""
-        if not columns:
-            return []
-        cells, n_rows = pa.concat_arrays([cells for _, cells in columns]), len(columns[0][1])
+    def _column(self, feature: int, name: str, cells: pa.Array) -> pa.Array:
+        if self._coders is None and not self._known(None).keys().isdisjoint(cells.unique().to_pylist()):
+            self._texts.add(feature)
+        if feature in self._texts:
+            return self._categories(feature, name, cells.fill_null(""))
+        if feature not in self._untidy:
+            with suppress(pa.ArrowInvalid):
+                return cells.cast(pa.float64())
+            self._untidy.add(feature)
         try:
-            numbers = self._numbers(cells)
+            return self._numbers(cells)
         except InputError as error:
-            fault: Any = located(error, lambda some: self._numbers(cells[some]), slice(0, len(cells)))
-            place, row = divmod(fault.row, n_rows)
-            raise RowError(row, f"column {columns[place][0]!r}: {fault.fault}") from None
-        return [numbers.slice(place * n_rows, n_rows) for place in range(len(columns))]
+            if feature not in self._features.needed_inputs:
+                return cells
+            raise located(error, lambda some: self._numbers(cells[some]), slice(0, len(cells)), name) from None
 
     def _numbers(self, cells: pa.Array) -> pa.Array:
         texts = pc.ascii_trim_whitespace(cells)
@@ -84,7 +77,7 @@ class TextCells:
             return texts.cast(pa.float64())
         except pa.ArrowInvalid:
             raise InputError(
-                f"invalid value {cells[0].as_py()!r:.60}; expected a plain number, such as -1234{self._decimal}5; "
+                f"holds {cells[0].as_py()!r:.60}; expected a plain number, such as -1234{self._decimal}5; "
                 "--decimal sets the decimal mark, and --na names a text that means missing"
             ) from None
 

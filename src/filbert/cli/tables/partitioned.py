@@ -40,8 +40,7 @@ def read_partitioned(folder: Path, model: Model, selection: Selection, batch_row
     cells = TextCells(model, Dialect())
 
     def read_keys(keys: Mapping[int, Named]) -> dict[int, pa.Array]:
-        read = cells.read({feature: (name, text.fill_null("")) for feature, (name, text) in keys.items()})
-        return {feature: _as_trained(value, feature, model) for feature, value in read.items()}
+        return {feature: _as_trained(value, feature, model) for feature, value in cells.read(keys).items()}
 
     def batches() -> Iterator[Batch]:
         for name in names:

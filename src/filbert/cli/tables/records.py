@@ -1,13 +1,14 @@
-"""Where each row of a CSV file ends. Arrow lets a stray quote swallow rows, so `csv` judges the lines that have one."""
+"""Where each row of a CSV file ends. Arrow lets a stray quote swallow rows, so `csv` judges any such row."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
@@ -35,12 +36,13 @@ class Dialect:
     quotes: str | None = None
 
 
-def lines_of(path: Path, dialect: Dialect) -> Iterator[Row]:
+@contextmanager
+def opened(path: Path, dialect: Dialect) -> Iterator["Rows"]:
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_CHARACTERS))
     encoding = "utf-8-sig" if dialect.encoding == "utf-8" else dialect.encoding
     with io.TextIOWrapper(pa.input_stream(path, _CODECS.get(path.suffix.lower())), encoding, newline="") as file:
         try:
-            lines = enumerate(iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), ""), 1)
-            yield from islice(lines, dialect.skip_rows, None)
+            yield Rows(file, dialect)
         except UnicodeError as error:
             raise InputError(
                 f"it is not CSV in {dialect.encoding} ({error}); pass the file's --encoding, such as cp1252 or "
@@ -48,15 +50,36 @@ def lines_of(path: Path, dialect: Dialect) -> Iterator[Row]:
             ) from error
 
 
-def rows_of(lines: Iterator[Row], dialect: Dialect) -> Iterator[Row]:
-    """With the lines of a quoted cell joined."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARACTERS))
-    for number, text in lines:
-        if '"' in text and dialect.quotes != "plain":
-            text = _whole_row(number, text, lines, dialect)
-        if len(text) > MAX_ROW_CHARACTERS:
-            raise InputError(f"row {number} is longer than {MAX_ROW_CHARACTERS:,} characters")
-        yield number, text
+class Rows:
+    def __init__(self, file: IO[str], dialect: Dialect) -> None:
+        self._file, self._dialect = file, dialect
+        self.number = 1
+        """That of the first line which has yet to be made a row."""
+        while self.number <= dialect.skip_rows and self.lines(0):
+            self.number += 1
+
+    def lines(self, size: int) -> str:
+        """At least that many characters, up to the end of a line. Empty at the end of the file."""
+        start, end = self._file.read(size), self._file.readline(MAX_ROW_CHARACTERS + 1)
+        if len(end) > MAX_ROW_CHARACTERS:
+            raise InputError(f"a row is longer than {MAX_ROW_CHARACTERS:,} characters")
+        return start + end
+
+    def first(self) -> Row:
+        while line := self.lines(0):
+            if (row := next(self.split(line)))[1].strip():
+                return row
+        raise InputError("it holds no rows")
+
+    def split(self, text: str) -> Iterator[Row]:
+        """The rows that start in these lines. The last may go on in the file."""
+        lines, has_quotes = io.StringIO(text, newline=""), self._dialect.quotes != "plain"
+        for line in lines:
+            number, taken = self.number, [line]
+            if has_quotes and '"' in line:
+                taken = _whole_row(number, line, chain(lines, iter(lambda: self.lines(0), "")), self._dialect)
+            self.number += len(taken)
+            yield number, "".join(taken)
 
 
 def cells_of(text: str, dialect: Dialect) -> list[str]:
@@ -64,21 +87,21 @@ def cells_of(text: str, dialect: Dialect) -> list[str]:
     return next(csv.reader([text], delimiter=dialect.delimiter or ",", quoting=quoting))
 
 
-def _whole_row(number: int, first: str, rest: Iterator[Row], dialect: Dialect) -> str:
+def _whole_row(number: int, first: str, rest: Iterator[str], dialect: Dialect) -> list[str]:
     taken, delimiter = [first], dialect.delimiter or ","
 
     def further_lines() -> Iterator[str]:
         length = len(first)
-        while length <= MAX_ROW_CHARACTERS and (row := next(rest, None)):
-            taken.append(row[1])
-            length += len(row[1])
-            yield row[1]
+        while length <= MAX_ROW_CHARACTERS and (line := next(rest, "")):
+            taken.append(line)
+            length += len(line)
+            yield line
         fault = "is never closed" if length <= MAX_ROW_CHARACTERS else f"runs past {MAX_ROW_CHARACTERS:,} characters"
         raise InputError(f"row {number} opens a quote that {fault}; {_QUOTE_ADVICE}")
 
     width = len(next(csv.reader(chain([first], further_lines()), delimiter=delimiter)))
     if len(taken) == 1:
-        return first
+        return taken
     span = f"row {number} opens a quote that runs on to row {number + len(taken) - 1}"
     try:
         next(csv.reader(taken, delimiter=delimiter, strict=True))
@@ -88,7 +111,7 @@ def _whole_row(number: int, first: str, rest: Iterator[Row], dialect: Dialect) -
         raise InputError(
             f"{span}, over lines that look like rows; {_QUOTE_ADVICE}, or --quotes multiline if they are one cell"
         )
-    return "".join(taken)
+    return taken
 
 
 def _are_rows(lines: list[list[str]], width: int) -> bool:
