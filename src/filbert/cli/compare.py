@@ -128,14 +128,12 @@ def _contender(args: argparse.Namespace, side: str) -> "Contender":
     from filbert.cli.tables.scoring import reading
     from filbert.comparing.contender import Contender
     from filbert.forest import Forest
-    from filbert.sources import open_configured
 
     path, threshold, sample = (getattr(args, side + flag) for flag in ("", "_threshold", "_sample"))
-    source, config = open_configured(path, args.pickle)
-    own = argparse.Namespace(**vars(args) | {"source": source, "sample": sample or args.sample})
+    own = argparse.Namespace(**vars(args) | {"model": path, "sample": sample or args.sample})
     selection = _selection(args, side)
     forest = Forest(reading(args.data, load_model(own, [*selection.keep, *selection.drop])), args.engine, args.threads)
-    return Contender(side.upper(), str(path), forest, config, args.threshold if threshold is None else threshold)
+    return Contender(side.upper(), str(path), forest, args.threshold if threshold is None else threshold)
 
 
 def _selection(args: argparse.Namespace, side: str) -> "Selection":

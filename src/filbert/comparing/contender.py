@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.backend.parameters import Parameters
 from filbert.comparing.refusals import Refusal, sift
 from filbert.errors import ConfigError
 from filbert.forest import Forest
@@ -28,7 +27,7 @@ class Outcome:
 
 
 class Contender:
-    def __init__(self, side: str, source: str, forest: Forest, config: Parameters, threshold: float | None) -> None:
+    def __init__(self, side: str, source: str, forest: Forest, threshold: float | None) -> None:
         """`threshold` overrides the config's."""
         self.side, self.source, self.forest, self.model = side, source, forest, forest.model
         answers = self.model.answers
@@ -36,12 +35,12 @@ class Contender:
         if threshold is not None and not takes_threshold:
             raise ConfigError(f"a threshold lies between two classes, and {side} has {answers.n_outputs} outputs")
         self.labels: list[list[Any]] = [labels.tolist() for labels in answers.classes]
-        """For each target. A regressor has them only if a threshold or its config makes it decide."""
-        if not self.labels and (threshold is not None or config.is_classifier):
-            self.labels = [list(range(max(2, answers.n_outputs)))]
-        heeds_config = bool(self.labels) and takes_threshold and not (config.like_fil and answers.has_two_columns)
-        self.is_configured = threshold is None and heeds_config and config.threshold is not None
-        self.threshold = config.threshold if self.is_configured else threshold
+        """For each target. A regressor has them only if a threshold makes it decide."""
+        if not self.labels and threshold is not None:
+            self.labels = [[0, 1]]
+        configured = answers.threshold if self.labels and takes_threshold else None
+        self.is_configured = threshold is None and configured is not None
+        self.threshold = configured if threshold is None else threshold
 
     def outcome(self, rows: Any) -> Outcome:
         values = np.full((len(rows), self.forest.n_outputs), np.nan)
