@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from filbert.errors import ConfigError, listed
 from filbert.inputs import match_columns
+from filbert.ir.operations import join, pick, ranking, total
+from filbert.ir.values import Cells
 from filbert.model import Features, Model
 
 MAX_REASONS = 10_000
@@ -41,8 +43,8 @@ class ReasonPicker:
             expected = f"expected one of {listed(labels)}" if labels else "but this model has no classes"
             raise ConfigError(f"toward is {toward!r:.60}; {expected}")
 
-        self._names = np.array([*column_names(model.features), ""], object)
-        self._k, self._target, self._way = k, target, 1.0 if direction == "up" else -1.0
+        self.names = np.array([*column_names(model.features), ""], object)
+        self.count, self._target, self._way = k, target, 1.0 if direction == "up" else -1.0
         run = answers.n_outputs // n_targets
         self._first, self._sign = target * run, 1.0
         self._place: int | None = 0
@@ -55,25 +57,28 @@ class ReasonPicker:
             self._place = min(run - 1, 1)
             self._sign = math.copysign(1, model.ensemble.response.link_scale) * (1 if wanted else -1)
 
-    def pick(self, shap: NDArray[Any], predicted: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        """(rows, 2 * k): the columns, or -1, and then their values. A float32 holds the number of any column."""
-        place = predicted()[:, self._target] if self._place is None else self._place
-        shares = shap[np.arange(len(shap)), self._first + place]
+    def pick(self, shap: Cells, predicted: Callable[[], Cells]) -> Cells:
+        """The strongest columns, or -1, and then their values. A float32 holds the number of any column."""
+        width = len(self.names)
+        if self._place is None:
+            shares = pick(shap, (predicted()[:, [self._target]] + self._first) * width + np.arange(width))
+        else:
+            shares = shap[:, (self._first + self._place) * width :][:, :width]
         values = shares[:, :-1] * self._sign
         # A split whose two sides agree gives its column a share of zero, give or take rounding.
-        size = np.abs(shares).sum(axis=1, keepdims=True, where=np.isfinite(shares))
-        rounding = _ROUNDINGS * np.finfo(shap.dtype).eps * size
-        columns = np.argsort(-self._way * values, axis=1, kind="stable")[:, : self._k]
-        strongest = np.take_along_axis(values, columns, axis=1)
-        pushes = self._way * strongest > rounding
-        picked = np.zeros((len(shap), 2, self._k), shap.dtype)
-        picked[:, 0] = -1
-        picked[:, 0, : columns.shape[1]] = np.where(pushes, columns, -1)
-        picked[:, 1, : columns.shape[1]] = np.where(pushes, strongest, 0)
-        return picked.reshape(len(shap), 2 * self._k)
+        size = total(np.where(np.isfinite(shares), np.abs(shares), 0))
+        places = ranking(values * -self._way, count=self.count)
+        strongest = pick(values, places)
+        pushes = strongest * self._way > size * (_ROUNDINGS * np.finfo(shap.dtype).eps)
+        return join(np.where(pushes, places, -1).astype(shap.dtype), np.where(pushes, strongest, 0))
 
     def named(self, picked: NDArray[Any]) -> Reasons:
-        return Reasons(self._names[picked[:, : self._k].astype(np.intp)], picked[:, self._k :].copy())
+        count = picked.shape[1] // 2
+        places, values = picked[:, :count].astype(np.intp), picked[:, count:].copy()
+        if count < self.count:
+            padding = (0, 0), (0, self.count - count)
+            places, values = np.pad(places, padding, constant_values=-1), np.pad(values, padding)
+        return Reasons(self.names[places], values)
 
 
 def column_names(features: Features) -> list[str]:

@@ -1,1 +1,1 @@
-"""How a Forest's calls are answered: by one engine, or by a wrapper's members."""
+"""From a question about some rows, by way of a Program, to its answer."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum
+from itertools import accumulate
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import ConfigError
+from filbert.ir.operations import first_largest, join, pick, ranking
+from filbert.ir.values import Cells
 
 if TYPE_CHECKING:
     from filbert.model.members import Part, Term
@@ -75,11 +78,6 @@ class Answers:
     """The config's, for a model that was read from a Triton repository. It takes the place of `decision`."""
 
     @property
-    def come_from_the_ensemble(self) -> bool:
-        """Whether an engine's values, and classes picked by `decision`, are final."""
-        return self.adjustment is None and self.wrapper is None
-
-    @property
     def is_classifier(self) -> bool:
         return self.task in (Task.BINARY, Task.MULTICLASS)
 
@@ -116,11 +114,12 @@ class Answers:
             raise ConfigError(f"threshold is {threshold!r}; expected a number")
         return Threshold(boundary=float(threshold)) if self.has_lone_scores or self.has_two_columns else self.decision
 
-    def class_indexes(self, scores: NDArray[Any], decision: Decision) -> NDArray[np.int64]:
+    def class_indexes(self, scores: Cells, decision: Decision) -> Cells:
         """(rows, targets) class indexes for the training library's own scores."""
         if not self.has_lone_scores:
             if not isinstance(decision, Threshold):
-                return scores.reshape(len(scores), self.n_targets, -1).argmax(axis=2)
+                run = self.n_outputs // self.n_targets
+                return join(*(first_largest(scores[:, at : at + run]) for at in range(0, self.n_outputs, run)))
             scores = scores[:, 1:]
         with np.errstate(over="ignore"):
             boundary = scores.dtype.type(decision.boundary)
@@ -136,15 +135,13 @@ class Answers:
         run = self.n_outputs // len(self.classes)
         return [values[:, target * run :][:, : len(labels)] for target, labels in enumerate(self.classes)]
 
-    def adjusted(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Changes (rows, outputs) values in place, and returns them."""
-        with np.errstate(over="ignore"):
-            match self.adjustment:
-                case Adjustment.SORT:
-                    values.sort(axis=1)
-                case Adjustment.ACCUMULATE:
-                    values[:, 1:] = np.logaddexp(0, values[:, 1:]) + _LEAST_GAP
-                    values.cumsum(axis=1, out=values)
-                case Adjustment.VARIANCE:
-                    values[:, 1] = np.exp(2 * values[:, 1])
+    def adjusted(self, values: Cells) -> Cells:
+        match self.adjustment:
+            case Adjustment.SORT:
+                return pick(values, ranking(values, count=self.n_outputs))
+            case Adjustment.ACCUMULATE:
+                gaps = (np.logaddexp(0, values[:, at : at + 1]) + _LEAST_GAP for at in range(1, self.n_outputs))
+                return join(*accumulate(gaps, initial=values[:, :1]))
+            case Adjustment.VARIANCE:
+                return join(values[:, :1], np.exp(2 * values[:, 1:]))
         return values

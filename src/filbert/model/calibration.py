@@ -4,56 +4,46 @@ Each also says how far an error in the scores can move the probabilities, so tha
 their scores to the last bit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from filbert.ir.operations import Lists, Weights, clip, join, largest, look_up, search, spread, total
+from filbert.ir.values import Cells
 from filbert.model.assemble import require
 from filbert.model.ensemble import Doubles
-from filbert.process.preparing import prepared_property
-
-Floats = NDArray[np.floating[Any]]
+from filbert.model.links import Link, apply_link
 
 _LEAST_PROBABILITY = 1e-12
 
 
 class Estimate(NamedTuple):
-    values: Floats
+    values: Cells
     """(rows, columns), in the precision that the trained object gives them in."""
     error: Any = None
     """The most that each differs from the trained object's, as anything that broadcasts. None if they are exact."""
 
     def column(self, place: int) -> "Estimate":
         values, error = self
-        return Estimate(values[:, place, None], error[:, place, None] if np.shape(error)[1:] > (1,) else error)
+        has_own = getattr(error, "shape", ())[1:] > (1,)
+        return Estimate(values[:, [place]], error[:, [place]] if has_own else error)
 
 
-def c_exp(x: Floats) -> Floats:
-    """The C library's `exp` or `expf`, to the last bit. NumPy calls them only for complex numbers."""
-    return np.exp(x.astype(np.complex64 if x.itemsize == 4 else np.complex128)).real
+def largest_error(error: Any) -> Any:
+    return largest(error) if getattr(error, "shape", ()) else error
 
 
-def sigmoid(x: Floats, is_exact: bool) -> Floats:
-    return 1 / (1 + (c_exp if is_exact else np.exp)(-x))
-
-
-def largest_in_rows(x: Any) -> Any:
-    """As a column. Along so short an axis, NumPy's own reduction is many times slower than along the other."""
-    return np.asfortranarray(x).max(axis=1, keepdims=True) if np.ndim(x) else x
-
-
-def numpy_softmax(x: Floats) -> Floats:
+def numpy_softmax(x: Cells) -> Cells:
     """As scikit-learn and SciPy compute it."""
-    powers = np.exp(x - largest_in_rows(x))
-    return powers / powers.sum(axis=1, keepdims=True)
+    return apply_link(Link.SOFTMAX, 1, x)
 
 
-def _moved_by_odds(probabilities: Floats, log_factor: Any) -> Floats:
+def _moved_by_odds(probabilities: Cells, log_factor: Any) -> Cells:
     """How far probabilities can move if their odds change by at most a factor."""
     # Rounding can make a probability 0 or 1 that is not, and a vast factor must not hide behind that.
-    return np.where(log_factor < 1, probabilities * (1 - probabilities) * np.expm1(log_factor), np.inf)
+    return probabilities * (1 - probabilities) * np.expm1(log_factor) + np.where(log_factor < 1, 0, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +66,9 @@ class Platt:
 
     def apply(self, scores: Estimate) -> Estimate:
         (x, error), dtype = scores, np.float64 if self.widens else scores.values.dtype
-        values = sigmoid(-(self.slopes.astype(dtype) * x + self.intercepts.astype(dtype)), error is None)
-        return Estimate(values, None if error is None else _moved_by_odds(values, np.abs(self.slopes) * error))
+        line = x * self.slopes.astype(dtype) + self.intercepts.astype(dtype)
+        values = apply_link(Link.SIGMOID, 1, -line, error is None)
+        return Estimate(values, None if error is None else _moved_by_odds(values, error * np.abs(self.slopes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,37 +90,36 @@ class Isotonic:
         return np.ones(len(self.knots))
 
     def apply(self, scores: Estimate) -> Estimate:
-        values = np.empty(scores.values.shape)
-        errors = None if scores.error is None else np.empty(values.shape)
-        interpolate = self._float32_lines if errors is None and self.in_float32 else np.interp
-        for place, (knots, heights) in enumerate(zip(self.knots, self.heights, strict=True)):
-            x, error = scores.column(place)
-            values[:, place, None] = interpolate(x.astype(np.float64), knots, heights)
-            if errors is not None:
-                line, (ends, slopes) = knots.searchsorted(x), self._lines[place]
-                # Beside a knot, the last bit decides whether a row ties with all those on the level stretch.
-                is_clear = np.minimum(x - ends[line], ends[1:][line] - x) > error
-                errors[:, place, None] = np.where(is_clear, slopes[line] * error, np.inf)
-        return Estimate(values, errors)
+        x, error = scores.values.astype(np.float64), scores.error
+        if error is None and self.in_float32:
+            return Estimate(self._float32_lines(x).astype(np.float64))
 
-    @prepared_property
-    def _lines(self) -> list[tuple[Doubles, Doubles]]:
-        """For each column, the ends and slopes of its lines, with the two that lie beyond the knots."""
-        return [
-            (np.pad(knots, 1, constant_values=(-np.inf, np.inf)), np.pad(np.diff(heights) / np.diff(knots), 1))
-            for knots, heights in zip(self.knots, self.heights, strict=True)
-        ]
+        def at_line(of: Callable[[Doubles, Doubles], Doubles]) -> Cells:
+            return look_up(line, lists=Lists(list(map(of, self.knots, self.heights))))
 
-    def _float32_lines(self, x: Doubles, knots: Doubles, heights: Doubles) -> Floats:
+        # As `np.interp` computes it. The first and the last line lie beyond the knots.
+        line = search(x, lists=Lists(self.knots), side="right")
+        start = at_line(lambda knots, _: np.pad(knots, (1, 0), "edge"))
+        slope = at_line(lambda knots, heights: np.pad(np.diff(heights) / np.diff(knots), 1))
+        inside = clip(x, *np.array([knots[[0, -1]] for knots in self.knots]).T)
+        values = slope * (inside - start) + at_line(lambda _, heights: np.pad(heights, (1, 0), "edge"))
+        if error is None:
+            return Estimate(values)
+        # Beside a knot, the last bit decides whether a row ties with all those on the level stretch.
+        room = np.minimum(np.abs(x - start), at_line(lambda knots, _: np.append(knots, np.inf)) - x)
+        return Estimate(values, np.where(room > error, slope * error, np.inf))
+
+    def _float32_lines(self, x: Cells) -> Cells:
         """SciPy leaves doubles to `np.interp`, but in float32 it reaches a knot by way of the line that ends there."""
-        if len(knots) == 1:
-            return np.full(x.shape, heights[0])
-        xs, ys = knots.astype(np.float32), heights.astype(np.float32)
-        at = np.minimum(np.maximum(x.astype(np.float32), xs[0]), xs[-1])
-        start = xs[1:].searchsorted(at)
-        return self._on_line(at, xs[start], xs[1:][start], ys[start], ys[1:][start])
+        # A lone knot has a level line to anywhere.
+        xs = [np.append(own, [np.abs(own[0]) * 2 + 1] * (len(own) == 1)).astype(np.float32) for own in self.knots]
+        ys = [np.resize(own, max(2, len(own))).astype(np.float32) for own in self.heights]
+        at = clip(x.astype(np.float32), *np.array([own[[0, -1]] for own in self.knots], np.float32).T)
+        line = search(at, lists=Lists([own[1:-1] for own in xs]), side="left")
+        ends = (Lists([own[side] for own in each]) for each in (xs, ys) for side in (slice(-1), slice(1, None)))
+        return self._on_line(at, *(look_up(line, lists=each) for each in ends))
 
-    def _on_line(self, x: Floats, left: Floats, right: Floats, low: Floats, high: Floats) -> Floats:
+    def _on_line(self, x: Cells, left: Cells, right: Cells, low: Cells, high: Cells) -> Cells:
         return (high - low) / (right - left) * (x - left) + low
 
 
@@ -137,7 +127,7 @@ class Isotonic:
 class IsotonicByWeights(Isotonic):
     """From release 1.18 on, SciPy weighs the two ends of a float32 line, which rounds otherwise."""
 
-    def _on_line(self, x: Floats, left: Floats, right: Floats, low: Floats, high: Floats) -> Floats:
+    def _on_line(self, x: Cells, left: Cells, right: Cells, low: Cells, high: Cells) -> Cells:
         return (x - left) / (right - left) * high + (right - x) / (right - left) * low
 
 
@@ -161,17 +151,16 @@ class OneVsRest:
 
     def calibrate(self, scores: Estimate) -> Estimate:
         values, error = self.curves.apply(scores)
-        shares = np.zeros((len(values), self.n_classes))
+        values = values.astype(np.float64)
         if self.n_classes == 2:
-            shares[:, 1:] = values
-            shares[:, 0] = 1 - shares[:, 1]
+            shares = join(1 - values, values)
         else:
-            shares[:, self.classes] = values
-            total = shares.sum(axis=1, keepdims=True)
-            shares = np.where(total == 0, 1 / self.n_classes, shares / total)
+            shares = spread(values, weights=Weights.moving(self.classes, self.n_classes))
+            whole = total(shares)
+            shares = np.where(whole == 0, 1 / self.n_classes, shares / whole)
             if error is not None:
-                moved = error.sum(axis=1, keepdims=True)
-                error = np.where(moved < total, moved / (total - moved), np.where(moved == 0, 0, np.inf))
+                moved = total(error)
+                error = np.where(moved < whole, moved / (whole - moved), np.where(moved == 0, 0, np.inf))
         # Rounding can carry a line past its end.
         return Estimate(np.minimum(shares, 1), error)
 
@@ -191,7 +180,7 @@ class Temperature:
     def logits(self, scores: Estimate) -> Estimate:
         x, error = scores
         if x.shape[1] == 1:
-            x = np.concatenate([1 - x if self.takes_logarithms else -x, x], axis=1)
+            x = join(1 - x if self.takes_logarithms else -x, x)
         if not self.takes_logarithms:
             return Estimate(x, error)
         if error is not None:
@@ -203,4 +192,4 @@ class Temperature:
         values = numpy_softmax(logits.dtype.type(self.scale) * logits)
         if error is None:
             return Estimate(values)
-        return Estimate(values, largest_in_rows(_moved_by_odds(values, 2 * self.scale * largest_in_rows(error))))
+        return Estimate(values, largest(_moved_by_odds(values, 2 * self.scale * largest_error(error))))

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.ir.program import COUNTERS
+from filbert.ir.values import Cells, Value
 from filbert.model.derivation import Credits, Dtypes
-from filbert.model.ensemble import Doubles, Reading
+from filbert.model.ensemble import Reading
 
 Keys = NDArray[np.uint64]
 
@@ -101,7 +103,9 @@ class Counters:
     def needed(self) -> tuple[int, ...]:
         return tuple(sorted({*self.numbers, *(part.input for lookup in self.lookups for part in lookup.elements)}))
 
-    def derive(self, rows: Doubles, dtypes: Dtypes) -> NDArray[Any]:
+    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
+        if isinstance(rows, Value):
+            return Value.of(COUNTERS, self.n_features, np.float64, rows, counters=self)
         features = np.zeros((self.n_features, len(rows)), np.float32)
         with np.errstate(over="ignore"):
             features[: len(self.numbers)] = rows[:, self.numbers].T

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.ir.operations import Weights, spread
+from filbert.ir.values import Cells
 from filbert.model.ensemble import Doubles, Reading
 
 Dtypes = tuple[np.dtype[Any], ...] | None
@@ -45,14 +47,19 @@ class Credits:
         numbers: dict[frozenset[int], int] = {}
         return np.array([numbers.setdefault(frozenset(own), len(numbers)) for own in inputs], np.int32)
 
-    def gather(self, values: NDArray[Any], n_inputs: int, axis: int) -> NDArray[Any]:
-        """Along the axis, from features and then the bias to inputs and then the bias."""
-        by_feature = np.ascontiguousarray(np.moveaxis(values, axis, 0))
-        by_input = np.zeros((n_inputs + 1, *by_feature.shape[1:]), values.dtype)
-        for feature, place, share in zip(self.feature.tolist(), self.input.tolist(), self.share.tolist(), strict=True):
-            by_input[place] += share * by_feature[feature]
-        by_input[-1] = by_feature[-1]
-        return np.ascontiguousarray(np.moveaxis(by_input, 0, axis))
+    def gather(self, values: Cells, n_features: int, n_inputs: int, inner: int = 1) -> Cells:
+        """Along an axis of each row, from features and then the bias to inputs and then the bias.
+
+        The row is flat, and `inner` cells lie between two steps along that axis.
+        """
+        outer = np.arange(values.shape[1] // ((n_features + 1) * inner))[:, None, None]
+
+        def flat(places: NDArray[Any], length: int) -> NDArray[Any]:
+            return ((outer * (length + 1) + np.append(places, length)[:, None]) * inner + np.arange(inner)).ravel()
+
+        shares = np.tile(np.repeat(np.append(self.share, 1), inner), len(outer))
+        width = len(outer) * (n_inputs + 1) * inner
+        return spread(values, weights=Weights(flat(self.feature, n_features), flat(self.input, n_inputs), shares, width))
 
 
 class Derivation(Protocol):
@@ -70,10 +77,9 @@ class Derivation(Protocol):
     def credits(self) -> Credits:
         """Also says which inputs it has a use for."""
 
-    def derive(self, rows: Doubles, dtypes: Dtypes) -> NDArray[Any]:
-        """A new C-ordered matrix for rows of numbers and codes, in any memory order, which it must not change.
+    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
+        """Doubles, for doubles that are numbers and codes. Given a Value, it gives the operations that do so.
 
-        It may be float32 if the Ensemble reads that, but answers have the dtype of what engines are given.
         Missing cells are NaN. Numbers may not have been rounded to float32 yet. Raises CellError for a refused cell.
         """
 
@@ -105,5 +111,5 @@ class Chain:
     def credits(self) -> Credits:
         return self.second.credits.after(self.first.credits)
 
-    def derive(self, rows: Doubles, dtypes: Dtypes) -> NDArray[Any]:
+    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
         return self.second.derive(self.first.derive(rows, dtypes), None)

@@ -1,10 +1,12 @@
 """Link functions, which turn a margin into the model's value."""
 
 from enum import IntEnum
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+
+from filbert.ir.operations import in_c, largest, total
+from filbert.ir.values import Cells
 
 
 class Link(IntEnum):
@@ -19,20 +21,22 @@ class Link(IntEnum):
     STEP = 6
 
 
-def apply_link(link: Link, scale: float, margins: NDArray[Any]) -> NDArray[Any]:
-    """The values for (rows, outputs) margins, computed in the margins' own precision."""
-    x = margins * margins.dtype.type(scale)
+def apply_link(link: Link, scale: float, margins: Cells, is_exact: bool = False) -> Cells:
+    """The values for (rows, outputs) margins, in the margins' own precision. If exact, as a library in C has them."""
+    x = margins if scale == 1 else margins * margins.dtype.type(scale)
+    exp = partial(in_c, name="exp") if is_exact else np.exp
     with np.errstate(over="ignore", invalid="ignore"):
         match link:
             case Link.IDENTITY:
                 return x
             case Link.SIGMOID:
-                return 1 / (1 + np.exp(-x))
+                return 1 / (1 + exp(-x))
             case Link.SOFTMAX:
-                powers = np.exp(x - x.max(axis=1, keepdims=True))
-                return powers / powers.sum(axis=1, keepdims=True)
+                powers = exp(x - largest(x))
+                sums = total(powers.astype(np.float64), in_order=True).astype(x.dtype) if is_exact else total(powers)
+                return powers / sums
             case Link.EXP:
-                return np.exp(x)
+                return exp(x)
             case Link.SOFTPLUS:
                 return np.logaddexp(0, x)
             case Link.SIGNED_SQUARE:

@@ -1,15 +1,13 @@
 """Calibrators that first turn probabilities into logits, as scikit-learn's do from release 1.10 on."""
 
-import ctypes
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from filbert.model.calibration import Estimate, Floats, Platt, Temperature
+from filbert.ir.operations import clip, in_c, join, total
+from filbert.ir.values import Cells
+from filbert.model.calibration import Estimate, Platt, Temperature
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,36 +30,23 @@ class TemperatureOnLogits(Temperature):
     def logits(self, scores: Estimate) -> Estimate:
         p, error = _clipped(scores.values), scores.error
         if p.shape[1] == 1:
-            p = np.concatenate([1 - p, p], axis=1)
-        logits = np.log(p / np.exp(np.log(p).mean(axis=1, keepdims=True)))
+            p = join(1 - p, p)
+        logits = np.log(p / np.exp(total(np.log(p)) / p.shape[1]))
         # The mean moves all of a row's logits alike, which a softmax ignores.
         return Estimate(logits, None if error is None else _moved_log(p, error))
 
 
-def _clipped(p: Floats) -> Floats:
+def _clipped(p: Cells) -> Cells:
     least = np.finfo(p.dtype).eps
-    return np.minimum(np.maximum(p, least), p.dtype.type(1) - least)
+    return clip(p, least, p.dtype.type(1) - least)
 
 
-def _moved_log(p: Floats, error: Any) -> Floats:
+def _moved_log(p: Cells, error: Any) -> Cells:
     """How far an error can move the logarithm of a clipped probability."""
     return np.log1p(error / np.maximum(p - error, np.finfo(p.dtype).eps))
 
 
-def _exact_logit(p: Floats) -> Floats:
+def _exact_logit(p: Cells) -> Cells:
     """SciPy's, to the last bit. Near a half it takes a form that loses no digits."""
-    log, log1p = _in_c("log", p.itemsize), _in_c("log1p", p.itemsize)
-    logits, is_near = np.empty_like(p), (p.astype(np.float64) >= 0.3) & (p.astype(np.float64) <= 0.65)
-    far, offsets = p[~is_near], 2 * (p[is_near] - 0.5)
-    logits[~is_near] = log(far / (1 - far))
-    logits[is_near] = log1p(offsets) - log1p(-offsets)
-    return logits
-
-
-@cache
-def _in_c(name: str, itemsize: int) -> Callable[[Floats], Floats]:
-    """A function of the C library, for flat arrays. NumPy's own logarithms round otherwise."""
-    kind, suffix = (ctypes.c_float, "f") if itemsize == 4 else (ctypes.c_double, "")
-    library = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
-    function = ctypes.PYFUNCTYPE(kind, kind)((name + suffix, library))
-    return lambda x: np.fromiter(map(function, x.tolist()), x.dtype, len(x))
+    is_near, offsets = (p.astype(np.float64) >= 0.3) & (p.astype(np.float64) <= 0.65), 2 * (p - 0.5)
+    return np.where(is_near, in_c(offsets, name="log1p") - in_c(-offsets, name="log1p"), in_c(p / (1 - p), name="log"))

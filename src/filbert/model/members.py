@@ -4,20 +4,19 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
+from filbert.ir.operations import doubt, first_largest, join, largest, total
+from filbert.ir.values import Cells
 from filbert.model.answers import Task
 from filbert.model.assemble import require
-from filbert.model.calibration import Estimate, Floats, c_exp, largest_in_rows, numpy_softmax, sigmoid
-from filbert.model.ensemble import Doubles, Ensemble
+from filbert.model.calibration import Estimate, largest_error, numpy_softmax
+from filbert.model.ensemble import Doubles
 from filbert.model.features import Features
 from filbert.model.links import Link, apply_link
 
 if TYPE_CHECKING:
     from filbert.model.model import Model
-
-Indexes = NDArray[np.int64]
 
 _ROUNDINGS = 32
 """More than a link function or a calibrator takes."""
@@ -25,13 +24,13 @@ _HEADROOM = 1 / 8
 """Toward 1 a probability's rounding outgrows what its margin can move it by, and a calibrator may magnify that too."""
 
 
-def rounding_in(values: Floats) -> float:
+def rounding_in(values: Cells) -> float:
     """The most that the last steps toward a probability can err, in the precision of these values."""
     return _ROUNDINGS * 2.0 ** (-24 if values.itemsize == 4 else -53)
 
 
 class Block(Protocol):
-    """Some rows, as the members' engines answer them."""
+    """The rows, as the members' trees answer them: within a bound, or in the exact Program to the last bit."""
 
     @property
     def models(self) -> tuple["Model", ...]: ...
@@ -43,10 +42,7 @@ class Block(Protocol):
     def totals(self, member: "Member") -> Estimate:
         """The member's margins, before a forest that averages its trees has divided them."""
 
-    def class_indexes(self, member: "Member") -> Indexes: ...
-
-    def exactly(self, rows: NDArray[Any]) -> "Block":
-        """The rows with these numbers, whose trees are added in their library's own order and precision: slowly."""
+    def class_indexes(self, member: "Member") -> Cells: ...
 
 
 class Term(NamedTuple):
@@ -90,15 +86,13 @@ class Part:
         """Its `decision_function`: one column for two classes."""
         raise NotImplementedError
 
-    def class_indexes(self, block: Block) -> Indexes:
+    def class_indexes(self, block: Block) -> Cells:
         """(rows, targets). Unless a part knows better, each row's first largest probability."""
         values, error = self.values(block)
-        chosen = values.argmax(axis=1)[:, None]
-        if error is not None:
-            contenders = values >= largest_in_rows(values).astype(np.float64) - 2 * largest_in_rows(error)
-            if len(near_ties := np.flatnonzero(np.asfortranarray(contenders).sum(axis=1) != 1)):
-                chosen[near_ties] = self.class_indexes(block.exactly(near_ties))
-        return chosen
+        if error is None:
+            return first_largest(values)
+        contenders = values >= largest(values).astype(np.float64) - 2 * largest_error(error)
+        return doubt(first_largest(values), total(contenders.astype(np.float64)) != 1)
 
 
 @dataclass(frozen=True)
@@ -155,45 +149,19 @@ class Member(Part):
                 own = values[:, -1:] if is_lone else values
                 error = own * (1 - own + _HEADROOM) * odds
             error = error + rounding_in(values)
-        return Estimate(
-            np.concatenate([1 - values, values], axis=1) if is_lone and values.shape[1] == 1 else values, error
-        )
+        return Estimate(join(1 - values, values) if is_lone and values.shape[1] == 1 else values, error)
 
     def decisions(self, block: Block) -> Estimate:
         return block.totals(self) if self.decision_is_total else self._margins(block)
 
-    def class_indexes(self, block: Block) -> Indexes:
+    def class_indexes(self, block: Block) -> Cells:
         return block.class_indexes(self)
-
-    def added_in_order(self, ensemble: Ensemble, leaves: Floats) -> Floats:
-        """The library's own totals, for (rows, trees, width) leaves."""
-        response = ensemble.response
-        base, dtype = response.base * response.divisor, np.float32 if response.sums_in_float32 else np.float64
-        start = (0 * response.divisor if self.adds_base_last else base).astype(dtype)
-        if ensemble.leaf_width == ensemble.n_outputs and ensemble.n_trees:
-            terms = leaves.transpose(1, 0, 2).astype(dtype, "C")
-            terms[0] += start
-            # NumPy adds one term at a time, except along the axis that is fastest in memory.
-            totals = terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
-        else:
-            totals = np.tile(start, (len(leaves), 1))
-            outputs = (ensemble.trees.output[:, None] + np.arange(ensemble.leaf_width)).ravel()
-            places = np.arange(0, totals.size, ensemble.n_outputs)[:, None] + outputs
-            np.add.at(totals.ravel(), places.ravel(), leaves.astype(dtype, copy=False).ravel())
-        return totals + base if self.adds_base_last else totals
 
     def _margins(self, block: Block) -> Estimate:
         (totals, error), divisor = block.totals(self), block.models[self.index].ensemble.response.divisor
         return Estimate(totals / divisor.astype(totals.dtype), None if error is None else error / divisor.min())
 
-    def _linked(self, link: Link, x: Floats, is_exact: bool) -> Floats:
-        if link is Link.IDENTITY:
-            return x
-        if self.uses_numpy_softmax:
-            return numpy_softmax(np.concatenate([-x, x], axis=1) / 2 if x.shape[1] == 1 else x)
-        if link is Link.SIGMOID:
-            return sigmoid(x, is_exact)
-        if not is_exact:
-            return numpy_softmax(x)
-        powers = c_exp(x - largest_in_rows(x))
-        return powers / powers.cumsum(axis=1, dtype=np.float64)[:, -1:].astype(x.dtype)
+    def _linked(self, link: Link, x: Cells, is_exact: bool) -> Cells:
+        if self.uses_numpy_softmax and link is not Link.IDENTITY:
+            return numpy_softmax(join(-x, x) / 2 if x.shape[1] == 1 else x)
+        return apply_link(link, 1, x, is_exact)

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
+from filbert.ir.operations import Weights, doubt, join, spread
+from filbert.ir.values import Cells
 from filbert.model.assemble import require
 from filbert.model.calibration import Estimate, OneVsRest, Temperature
-from filbert.model.members import Block, Indexes, Outline, Part, rounding_in
+from filbert.model.members import Block, Outline, Part, rounding_in
 
 if TYPE_CHECKING:
     from filbert.model.model import Model
@@ -75,9 +77,7 @@ class Calibrated(Part):
         values, error = self.calibrator.calibrate(scores.column(1) if scores.values.shape[1] == 2 else scores)
         if error is None:
             return Estimate(values)
-        if len(magnified := np.flatnonzero(~(error <= block.tolerance))):
-            values[magnified], error[magnified] = self.values(block.exactly(magnified)).values, 0
-        return Estimate(values, error + rounding_in(scores.values))
+        return Estimate(doubt(values, ~(error <= block.tolerance)), error + rounding_in(scores.values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +121,11 @@ class Mean(Part):
         return self._mean([part.decisions(block) for part in self.parts])
 
     def _mean(self, estimates: list[Estimate]) -> Estimate:
-        stack = np.array([each.values for each in estimates], np.float64 if self.widens else None)
-        weights, dtype = self.weights or (1.0,) * len(stack), stack.dtype.type
+        dtype = np.dtype(float) if self.widens else np.result_type(*(each.values.dtype for each in estimates))
+        weights, stack = self.weights or (1.0,) * len(estimates), [each.values.astype(dtype) for each in estimates]
         if self.weights is not None:
-            stack *= np.array(weights, dtype)[:, None, None]
-        divisor = dtype(len(stack)) if self.weights is None else np.array(weights, dtype).sum()
-        # Unlike a sum, this keeps its order whatever the shape.
+            stack = [values * dtype.type(weight) for values, weight in zip(stack, weights, strict=True)]
+        divisor = np.array(weights, dtype).sum()
         values = reduce(np.add, stack) / divisor
         if estimates[0].error is None:
             return Estimate(values)
@@ -161,16 +160,14 @@ class Thresholded(Part):
     def decisions(self, block: Block) -> Estimate:
         return self.part.decisions(block)
 
-    def class_indexes(self, block: Block) -> Indexes:
+    def class_indexes(self, block: Block) -> Cells:
         estimate = _scores(self.part, block, self.on_decision)
         scores, error = estimate if self.on_decision else estimate.column(self.positive)
         scores = -scores if self.on_decision and not self.positive else scores
         threshold = self.threshold if self.widens else float(scores.dtype.type(self.threshold))
         gap = scores.astype(np.float64) - threshold
-        chosen = ((gap >= 0) == bool(self.positive)).astype(np.int64)
-        if error is not None and len(near_ties := np.flatnonzero(~(np.abs(gap) > error))):
-            chosen[near_ties] = self.class_indexes(block.exactly(near_ties))
-        return chosen
+        chosen = (gap >= 0 if self.positive else ~(gap >= 0)).astype(np.int64)
+        return chosen if error is None else doubt(chosen, ~(np.abs(gap) > error))
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,11 +199,11 @@ class Targets(Part):
 
     def values(self, block: Block) -> Estimate:
         estimates = [part.values(block) for part in self.parts]
-        n_rows, run = len(estimates[0].values), max(each.values.shape[1] for each in estimates)
-        values = np.zeros((n_rows, run * len(estimates)))
-        for target, each in enumerate(estimates):
-            values[:, target * run :][:, : each.values.shape[1]] = each.values
+        widths = [each.values.shape[1] for each in estimates]
+        places = np.concatenate([target * max(widths) + np.arange(width) for target, width in enumerate(widths)])
+        joined = join(*(each.values.astype(np.float64) for each in estimates))
+        values = spread(joined, weights=Weights.moving(places, max(widths) * len(widths)))
         return Estimate(values, None if estimates[0].error is None else np.inf)
 
-    def class_indexes(self, block: Block) -> Indexes:
-        return np.concatenate([part.class_indexes(block) for part in self.parts], axis=1)
+    def class_indexes(self, block: Block) -> Cells:
+        return join(*(part.class_indexes(block) for part in self.parts))

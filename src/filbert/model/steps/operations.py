@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.ir.operations import Lists, clip, guard, in_numpy, look_up, search
+from filbert.ir.values import Cells
 from filbert.model.derivation import FOREIGN_FLOAT32, CellError
 from filbert.model.ensemble import Bools, Doubles
 from filbert.model.steps.dtypes import FLOAT32, FLOAT64, PRECISIONS, UNKNOWN, Dtype, precision_of
-
-Pass = Callable[[Doubles], Doubles]
-"""Takes (columns, rows) cells, which it may overwrite."""
 
 SIZES = {
     **dict.fromkeys(("add", "subtract", "multiply", "divide"), (1, 0)),
@@ -67,39 +66,38 @@ class Operation:
 
 
 class RefusedCellsError(CellError):
-    """Also says which of the (inputs, rows) cells of a pass were refused."""
+    """Also says which of the (inputs, rows) cells were refused."""
 
     def __init__(self, place: int, message: str, inputs: Sequence[int], refused: Bools) -> None:
         super().__init__(place, message)
         self.inputs, self.refused = inputs, refused
 
 
-def bind(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int]) -> list[Pass]:
-    """The passes for one operation of each of several columns, which differ only in their numbers and arrays."""
+def apply(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int], given: Cells) -> Cells:
+    """One operation for each of several columns, which differ only in their numbers and arrays."""
     first, precision = alike[0], FLOAT32 if dtype == FOREIGN_FLOAT32 else precision_of(dtype)
-    numbers = np.array([operation.numbers for operation in alike]).T[:, :, None]
+    numbers = np.array([operation.numbers for operation in alike]).T
     if dtype == UNKNOWN and not _ignores_precision(first.kind, numbers):
         fault = f"is a narrow column that NumPy does not hold, and {first.step} may round it or not"
         raise CellError(inputs[0], f"{fault}; pass float64, or a pandas column with a NumPy dtype")
     if first.rounds_numbers:
         numbers = numbers.astype(precision).astype(np.float64)
 
-    def refuse(refused: Bools, what: str) -> None:
-        if np.count_nonzero(refused):
-            column = int(refused.any(axis=1).argmax())
-            raise RefusedCellsError(inputs[column], f"gives {alike[column].step} {what}", inputs, refused)
+    def refuse(cells: Cells, is_refused: Cells, what: str) -> Cells:
+        def fault(refused: Bools) -> CellError:
+            column = int(refused.any(axis=0).argmax())
+            return RefusedCellsError(inputs[column], f"gives {alike[column].step} {what}", inputs, refused.T)
 
-    def as_integers(cells: Doubles) -> Doubles:
-        refuse((cells < np.iinfo(dtype).min) | (cells > np.iinfo(dtype).max), f"a value that overflows {dtype}")
-        return np.trunc(cells)
+        return guard(cells, is_refused, fault=fault)
 
-    is_idle = first.kind == "round" or (first.kind == "refuse rounded" and precision == FLOAT64)
-    passes = [] if is_idle else [_work(alike, numbers, precision, refuse)]
-    if precision != FLOAT64:
-        passes.append(lambda cells: cells.astype(precision).astype(np.float64))
-    elif dtype.kind in "iu":
-        passes.append(as_integers)
-    return [_on_stored(passes)] if first.skips_absent and passes else passes
+    cells = _result(alike, numbers, precision, refuse, given).astype(precision, copy=False)
+    cells = cells.astype(np.float64, copy=False)
+    if dtype.kind in "iu":
+        overflows = (cells < float(np.iinfo(dtype).min)) | (cells > float(np.iinfo(dtype).max))
+        cells = np.trunc(refuse(cells, overflows, f"a value that overflows {dtype}"))
+    if first.skips_absent and cells is not given:
+        return np.where(is_absent(given), 0.0, np.where(cells == 0, -0.0, cells))
+    return cells
 
 
 def _ignores_precision(kind: str, numbers: Doubles) -> bool:
@@ -107,57 +105,60 @@ def _ignores_precision(kind: str, numbers: Doubles) -> bool:
     return is_exact and kind in ("replace", "equals", "round", "refuse infinite", "refuse up to")
 
 
-def _work(alike: Sequence[Operation], numbers: Doubles, precision: Dtype, refuse: Callable[[Bools, str], None]) -> Pass:
-    def checking(is_refused: Callable[[Doubles], Bools], what: str) -> Pass:
-        def check(cells: Doubles) -> Doubles:
-            refuse(is_refused(cells), f"{what}, which it refuses")
-            return cells
+def _result(
+    alike: Sequence[Operation], numbers: Doubles, precision: Dtype, refuse: Callable[..., Cells], cells: Cells
+) -> Cells:
+    def lists(place: int) -> Lists:
+        return Lists([operation.arrays[place] for operation in alike])
 
-        return check
-
-    def by_column(work: Callable[[Operation, Doubles], Any]) -> Pass:
-        return lambda cells: np.array([work(*pair) for pair in zip(alike, cells, strict=True)], np.float64)
-
-    def look_up(cells: Doubles) -> Doubles:
-        values, is_other = np.array([_look_up(*pair) for pair in zip(alike, cells, strict=True)]).swapaxes(0, 1)
-        refuse(is_other * numbers[1] != 0, "a value that it refuses since training never saw it")
-        return np.where(is_other, numbers[0], values)
-
-    number = numbers[0] if len(numbers) else None
     match kind := alike[0].kind:
+        case "round":
+            return cells
         case "add" | "subtract" | "multiply" | "divide":
-            arithmetic = getattr(np, kind)
-            return lambda cells: arithmetic(cells, number, cells)
+            return getattr(np, kind)(cells, numbers[0])
         case "clip":
-            return lambda cells: np.clip(cells, numbers[0], numbers[1], out=cells)
+            return clip(cells, *numbers)
         case "replace":
-            is_old, new = _equality(numbers[0]), numbers[1]
-            return lambda cells: np.where(is_old(cells), new, cells)
+            return np.where(_equals(cells, numbers[0]), numbers[1], cells)
         case "equals" | "one hot":
-            is_equal = _equality(numbers[0])
-            return lambda cells: is_equal(cells).astype(np.float64)
+            return _equals(cells, numbers[0])
         case "above":
-            return lambda cells: (cells > numbers[0]).astype(np.float64)
+            return cells > numbers[0]
         case "absent as missing":
-            return lambda cells: np.where(is_absent(cells), np.nan, cells)
+            return np.where(is_absent(cells), np.nan, cells)
         case "refuse infinite":
-            return checking(np.isinf, "an infinite value")
+            return refuse(cells, np.isinf(cells), "an infinite value, which it refuses")
         case "refuse missing":
-            return checking(np.isnan, "a missing value")
+            return refuse(cells, np.isnan(cells), "a missing value, which it refuses")
         case "refuse up to":
-            return checking(lambda cells: cells <= numbers[0], "a value that is too low")
+            return refuse(cells, cells <= numbers[0], "a value that is too low, which it refuses")
+        case "refuse rounded" if precision == FLOAT64:
+            return cells
         case "refuse rounded":
-            is_rounded = by_column(lambda operation, cells: np.isin(cells, rounded(operation.arrays[0], precision)))
-            return checking(lambda cells: is_rounded(cells) > 0, f"a category rounded to {precision}")
+            keys = [np.append(rounded(operation.arrays[0], precision), np.nan) for operation in alike]
+            is_rounded = look_up(search(cells, lists=Lists(keys), side="left"), lists=Lists(keys)) == cells
+            return refuse(cells, is_rounded, f"a category rounded to {precision}, which it refuses")
         case "bins":
-            return by_column(lambda operation, cells: operation.arrays[0].searchsorted(cells, "right"))
+            return search(cells, lists=lists(0), side="right")
         case "table":
-            return _tables([operation.arrays[0] for operation in alike])
+            # The larger of NaN and -2 is -2, just before the code of an unseen value.
+            return look_up(np.fmax(cells, -2.0) + 2, lists=lists(0))
         case "look up":
-            return look_up
+            places = search(cells, lists=Lists([operation.arrays[0][:-1] for operation in alike]), side="left")
+            keys = look_up(places, lists=lists(0))
+            is_other = (keys != cells) & ~(np.isnan(cells) & np.isnan(keys))
+            values = np.where(is_other, numbers[0], look_up(places, lists=lists(1)))
+            what = "a value that it refuses since training never saw it"
+            return refuse(values, is_other & (numbers[1] != 0), what) if numbers[1].any() else values
+        case "stairs" if alike[0].curve is not None:
+            return _measured(alike, cells.astype(precision))
         case "stairs":
-            return by_column(lambda operation, cells: _climb(operation, cells, precision))
-    return lambda cells: getattr(np, kind)(cells.astype(precision)).astype(np.float64)
+            at = 2 * PRECISIONS.index(precision)
+            values = look_up(search(cells, lists=lists(at), side="right"), lists=lists(at + 1))
+            return np.where(np.isnan(cells), np.nan, values)
+    function = getattr(np, kind)
+    cells = cells.astype(precision)
+    return function(cells) if kind in EXACT_FUNCTIONS else in_numpy(cells, function=function)
 
 
 def rounded(values: Doubles, precision: Dtype) -> Doubles:
@@ -165,42 +166,17 @@ def rounded(values: Doubles, precision: Dtype) -> Doubles:
     return np.setdiff1d(values.astype(precision).astype(np.float64), values)
 
 
-def is_absent(cells: Doubles) -> Bools:
-    return cells.view(np.int64) == 0
+def is_absent(cells: Cells) -> Cells:
+    return (cells == 0) & ~np.signbit(cells)
 
 
-def _equality(values: Doubles) -> Callable[[Doubles], Bools]:
+def _equals(cells: Cells, values: Doubles) -> Cells:
     is_nan = np.isnan(values)
     if is_nan.all():
-        return np.isnan
-    return (lambda cells: (cells == values) | (is_nan & np.isnan(cells))) if is_nan.any() else values.__eq__
+        return np.isnan(cells)
+    return (cells == values) | (np.isnan(cells) & is_nan) if is_nan.any() else cells == values
 
 
-def _tables(tables: list[Doubles]) -> Pass:
-    joined = np.concatenate(tables)
-    first_code = np.cumsum([2.0, *map(len, tables[:-1])])[:, None]
-    # The larger of NaN and -2 is -2, just before the code of an unseen value.
-    return lambda codes: joined.take(np.add(np.fmax(codes, -2.0, codes), first_code, codes).astype(np.intp))
-
-
-def _look_up(operation: Operation, cells: Doubles) -> tuple[Doubles, Bools]:
-    keys, values = operation.arrays
-    place = keys.searchsorted(cells).clip(max=len(keys) - 1)
-    return values[place], (keys[place] != cells) & ~(np.isnan(cells) & np.isnan(keys[place]))
-
-
-def _climb(stairs: Operation, cells: Doubles, precision: Dtype) -> NDArray[Any]:
-    if stairs.curve is not None:
-        return stairs.curve(cells.astype(precision))
-    cuts, values = stairs.arrays[2 * PRECISIONS.index(precision) :][:2]
-    return np.where(np.isnan(cells), np.nan, values.take(cuts.searchsorted(cells, "right")))
-
-
-def _on_stored(passes: list[Pass]) -> Pass:
-    def on_stored(cells: Doubles) -> Doubles:
-        absent = is_absent(cells)
-        for one in passes:
-            cells = one(cells)
-        return np.where(absent, 0.0, np.where(cells == 0, -0.0, cells))
-
-    return on_stored
+def _measured(alike: Sequence[Operation], cells: NDArray[Any]) -> Doubles:
+    """By the fitted steps themselves, while a pipeline is being read."""
+    return np.array([each.curve(own.copy()) for each, own in zip(alike, cells.T, strict=True) if each.curve], float).T

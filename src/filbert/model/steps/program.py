@@ -9,19 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.ir.operations import Weights, join, spread
+from filbert.ir.values import Cells, columns
 from filbert.model.derivation import CellError, Credits, Dtypes
 from filbert.model.ensemble import Doubles, Reading
 from filbert.model.steps.dtypes import FLOAT64, Dtype, Promotion, resolve
-from filbert.model.steps.operations import Operation, Pass, bind
+from filbert.model.steps.operations import Operation, apply
 from filbert.model.steps.recipes import Recipe
-
-_KEPT_PLANS = 16
-
-
-class Group(NamedTuple):
-    inputs: NDArray[np.intp]
-    passes: list[Pass]
-    features: NDArray[np.intp] | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +24,6 @@ class Program:
     promotions: Sequence[Promotion]
     recipes: Sequence[Recipe]
     reading: Reading = field(default_factory=Reading)
-    _plans: dict[Dtypes, list[Group]] = field(default_factory=dict, init=False, repr=False)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.n_inputs, self.promotions, self.recipes, self.reading)
 
     @property
     def n_features(self) -> int:
@@ -44,28 +34,19 @@ class Program:
     def credits(self) -> Credits:
         return Credits.evenly([[recipe.input] for recipe in self.recipes])
 
-    def derive(self, rows: Doubles, dtypes: Dtypes) -> Doubles:
-        if (plan := self._plans.get(dtypes)) is None:
-            if len(self._plans) >= _KEPT_PLANS:
-                self._plans.clear()
-            with np.errstate(over="ignore"):
-                plan = self._plans[dtypes] = self._plan(resolve(self.promotions, dtypes or [FLOAT64] * self.n_inputs))
-        by_input, derived = rows.T, np.zeros((len(rows), self.n_features))
-        with np.errstate(all="ignore"):
-            for inputs, passes, features in plan:
-                cells = by_input[inputs]
-                for one in passes:
-                    cells = one(cells)
-                derived.T[features] = cells
-        return derived
-
-    def _plan(self, dtypes: list[Dtype]) -> list[Group]:
+    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
+        computed_in = resolve(self.promotions, dtypes or [FLOAT64] * self.n_inputs)
         alike: dict[Any, dict[int, Recipe]] = defaultdict(dict)
         for feature, recipe in enumerate(self.recipes):
-            recipe = _folded(recipe, dtypes)
-            kinds = ((op.kind, dtype_of(op, dtypes), op.rounds_numbers, op.skips_absent) for op in recipe.operations)
-            alike[tuple(kinds)][feature] = recipe
-        return [_group(recipes, dtypes) for recipes in alike.values()]
+            recipe = _folded(recipe, computed_in)
+            alike[tuple(_form(operation, computed_in) for operation in recipe.operations)][feature] = recipe
+        if not alike:
+            return spread(rows, weights=Weights([], [], [], 1))
+        parts = []
+        for recipes in alike.values():
+            inputs = [recipe.input for recipe in recipes.values()]
+            parts.append(_through(list(recipes.values()), computed_in, columns(rows, inputs)))
+        return columns(join(*parts), np.argsort([feature for recipes in alike.values() for feature in recipes]))
 
 
 def dtype_of(operation: Operation, dtypes: Sequence[Dtype] | Mapping[int, Dtype]) -> Dtype:
@@ -74,12 +55,7 @@ def dtype_of(operation: Operation, dtypes: Sequence[Dtype] | Mapping[int, Dtype]
 
 def follow(recipe: Recipe, cells: Any, dtypes: Sequence[Dtype] | Mapping[int, Dtype]) -> Doubles:
     """What one recipe makes of a list of cells."""
-    column = np.array([cells], np.float64)
-    with np.errstate(all="ignore"):
-        for operation in recipe.operations:
-            for one in bind([operation], dtype_of(operation, dtypes), [recipe.input]):
-                column = one(column)
-    return column[0]
+    return _through([recipe], dtypes, np.array([cells], np.float64).T)[:, 0]
 
 
 def _folded(recipe: Recipe, dtypes: list[Dtype]) -> Recipe:
@@ -91,9 +67,14 @@ def _folded(recipe: Recipe, dtypes: list[Dtype]) -> Recipe:
     return recipe
 
 
-def _group(recipes: dict[int, Recipe], dtypes: list[Dtype]) -> Group:
-    inputs, features = [recipe.input for recipe in recipes.values()], list(recipes)
-    in_step = zip(*(recipe.operations for recipe in recipes.values()), strict=True)
-    passes = [one for alike in in_step for one in bind(alike, dtype_of(alike[0], dtypes), inputs)]
-    run = range(features[0], features[0] + len(features))
-    return Group(np.array(inputs), passes, slice(run.start, run.stop) if features == list(run) else np.array(features))
+def _form(operation: Operation, dtypes: list[Dtype]) -> tuple[Any, ...]:
+    is_measured = operation.curve is None
+    return operation.kind, dtype_of(operation, dtypes), operation.rounds_numbers, operation.skips_absent, is_measured
+
+
+def _through(recipes: list[Recipe], dtypes: Sequence[Dtype] | Mapping[int, Dtype], cells: Cells) -> Cells:
+    inputs = [recipe.input for recipe in recipes]
+    with np.errstate(all="ignore"):
+        for alike in zip(*(recipe.operations for recipe in recipes), strict=True):
+            cells = apply(alike, dtype_of(alike[0], dtypes), inputs, cells)
+    return cells

@@ -1,0 +1,58 @@
+"""One Program on one set of engines: in the native runtime where that can run it, and otherwise by NumPy."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from filbert.engines.interpreter import interpret
+from filbert.engines.placement import like
+from filbert.engines.protocol import Array, Engine
+from filbert.ir import program as ir
+from filbert.model.counters import Counters
+from filbert.model.ensemble import Doubles
+from filbert.process.preparing import Prepared
+
+if TYPE_CHECKING:
+    from filbert.engines.cpu.execution import NativePrograms
+
+logger = logging.getLogger("filbert")
+
+
+class Execution:
+    """So many `few_rows` go to the exact Program at once, which for them costs less than the bounds do."""
+
+    def __init__(self, program: ir.Program, engines: Sequence[Engine], few_rows: int) -> None:
+        self.program, self._engines, self._few_rows = program, engines, few_rows
+        self._has_kernels = all(engine.name != "numpy" for engine in engines)
+        self.natives: NativePrograms | None = None
+        if all(hasattr(engine, "on_cpu") for engine in engines):
+            from filbert.engines.cpu.execution import NativePrograms
+
+            self.natives = NativePrograms.of(program, engines, few_rows)
+
+    def run(self, inputs: Sequence[Array]) -> Array:
+        """Raises what a guard raises."""
+        n_rows, is_on_host = len(inputs[0]), isinstance(inputs[0], np.ndarray)
+        answered = self.natives.run(inputs) if self.natives and is_on_host else None
+        if answered is None:
+            answered = self._interpret(self.program.exact if n_rows <= self._few_rows else self.program, inputs)
+        answer, doubts = answered
+        if len(doubts):
+            doubts = like(self._engines[0], answer, doubts)
+            answer[doubts] = self._interpret(self.program.exact, [rows[doubts] for rows in inputs])[0]
+        return answer
+
+    def _interpret(self, program: ir.Program, inputs: Sequence[Array]) -> tuple[Array, Any]:
+        return interpret(program, inputs, self._engines, _counted if self._has_kernels else _counted_by_numpy)
+
+
+def _counted(counters: Counters, rows: Doubles) -> Doubles:
+    from filbert.engines.cpu.counters.plan import derive
+
+    return derive(counters, rows)
+
+
+def _counted_by_numpy(counters: Counters, rows: Doubles) -> Doubles:
+    return counters.derive(rows, None)

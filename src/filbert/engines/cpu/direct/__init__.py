@@ -1,1 +1,0 @@
-"""The entry that a native host calls: it picks the kernel as the engine would."""

@@ -1,0 +1,114 @@
+"""A Program in the native runtime: its table of steps, its scratch, and the threads that share a batch."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.cpu.costs import Costs
+from filbert.engines.cpu.engine import CpuEngine
+from filbert.engines.cpu.plans import PackedPlan, aligned_zeros, carve
+from filbert.engines.cpu.program import Program as BoundKernel
+from filbert.engines.cpu.steps import NeedsNumpyError, Table
+from filbert.ir import program as ir
+from filbert.process.threads import share
+from filbert.runtime import library
+
+_EXACT_BLOCK_ROWS = 16
+_NO_ROWS = np.empty(0, np.intp)
+
+
+class Plan(NamedTuple):
+    """As in `runtime/program.h`."""
+
+    n_steps: int
+    steps: int
+    n_inputs: int
+    block_rows: int
+    out_row_bytes: int
+    doubts_at: int
+    values_at: int
+    exact: int = 0
+    exact_at: int = 0
+    few_rows: int = 0
+
+
+class NativeProgram:
+    """Raises NeedsNumpyError for a Program that it cannot run. So many `few_rows` go to the exact Program at once."""
+
+    def __init__(
+        self,
+        program: ir.Program,
+        engines: Sequence[CpuEngine],
+        counters: Callable[[Any], BoundKernel],
+        slices: bool,
+        few_rows: int,
+    ) -> None:
+        self.dtype, self.width = program.answer.dtype, program.answer.shape[1]
+        self._kept: list[Any] = []
+        self._read_in_place: set[int] = set()
+        self._spare_scratch: list[NDArray[np.uint8]] = []
+        plan, self.scratch_bytes = self._planned(Table(program, engines, slices, counters), program)
+        if program.has_doubts or few_rows:
+            with suppress(NeedsNumpyError):
+                table = Table(program.exact, engines, False, counters)
+                exact, exact_bytes = self._planned(table, program, _EXACT_BLOCK_ROWS)
+                plan = plan._replace(exact=self._address_of(exact), exact_at=self.scratch_bytes, few_rows=few_rows)
+                self.scratch_bytes += exact_bytes
+        self._leaves_doubts, self.address = program.has_doubts and not plan.exact, self._address_of(plan)
+
+    def run(
+        self, inputs: Sequence[NDArray[Any]], block_rows: int, n_threads: int, rows_per_call: int
+    ) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """The answer and the rows that it leaves in doubt; or None if a cell is refused."""
+        inputs = [self._readable(number, rows) for number, rows in enumerate(inputs)]
+        n_rows, failures = len(inputs[0]), list[bool]()
+        out, doubts = np.empty((n_rows, self.width), self.dtype), np.zeros(n_rows, bool) if self._leaves_doubts else None
+        for part in (slice(start, start + rows_per_call) for start in range(0, n_rows, rows_per_call)):
+            arguments = tuple(rows[part] for rows in inputs), out[part], None if doubts is None else doubts[part]
+            if n_threads > 1:
+                share(partial(self._run, failures, *arguments, np.zeros(1, np.int64), block_rows), n_threads)
+            else:
+                self._run(failures, *arguments, None, block_rows)
+            if any(failures):
+                return None
+        return out, _NO_ROWS if doubts is None else doubts.nonzero()[0]
+
+    def _run(self, failures: list[bool], *arguments: Any) -> None:
+        try:
+            scratch = self._spare_scratch.pop()
+        except IndexError:
+            scratch = aligned_zeros(self.scratch_bytes)
+        failures.append(library().run_plan(self.address, scratch, *arguments))
+        self._spare_scratch.append(scratch)
+
+    def _readable(self, number: int, rows: NDArray[Any]) -> NDArray[Any]:
+        flags = rows.flags
+        return rows if flags.aligned and (flags.c_contiguous or number not in self._read_in_place) else rows.copy()
+
+    def _planned(self, table: Table, program: ir.Program, most_rows: int | None = None) -> tuple[Plan, int]:
+        self._kept.append(table)
+        self._read_in_place |= table.read_in_place
+        block_rows = min(table.block_rows, most_rows or table.block_rows)
+        _, doubts_at, values_at, size = carve(table.kernel_bytes, block_rows, block_rows * table.row_bytes)
+        n_inputs = 1 + max(value.attributes["number"] for value in program.values if value.kind == ir.INPUT)
+        row_bytes = self.width * self.dtype.itemsize
+        return Plan(table.n_steps, table.address, n_inputs, block_rows, row_bytes, doubts_at, values_at), size
+
+    def _address_of(self, plan: Plan) -> int:
+        self._kept.append(packed := PackedPlan(plan))
+        return packed.words.ctypes.data
+
+
+def costs_of(program: ir.Program, engines: Sequence[CpuEngine]) -> Costs:
+    """Of all its operations together."""
+    scored, explained, cells = [], [], 0
+    for value in program.values:
+        if "forest" in value.attributes:
+            (explained if value.kind == ir.SHAP else scored).append(engines[value.attributes["forest"]].costs)
+        elif value.kind != ir.INPUT:
+            cells += value.shape[1]
+    return Costs.together(scored, explained, cells)

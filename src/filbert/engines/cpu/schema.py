@@ -1,0 +1,151 @@
+"""The tables by which `runtime/cells.c` reads a record. They are filled by asking each reader about each value."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.native.loading import load_kernel, runtime
+from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, PackedPlan
+from filbert.errors import InputError
+from filbert.inputs.cells import raw_codes
+from filbert.model import Model
+from filbert.model.categories import Coder, counting_unseen
+from filbert.model.ensemble import starts_of
+from filbert.model.hashing import HashCoder
+
+MISSING, NUMBER, INTEGER, BOOLEAN, TEXT = range(5)
+UNREAD, NUMBERS, LISTED, HASHED = range(4)
+IS_DECLINED, IS_UNSEEN, IS_MISSING = 1, 2, 4
+
+
+class NoSchemaError(Exception):
+    """Only Python can read this model's records."""
+
+
+class Keys(NamedTuple):
+    count: int
+    n_slots: int
+    starts: int
+    bytes: int
+    slots: int
+
+
+class Field(NamedTuple):
+    kind: int
+    is_required: bool
+    texts: Keys
+    integers: Keys
+    fractions: Keys
+    unseen_kinds: int
+    codes: Float64s
+    notes: Bytes
+    n_seen: int
+    seen: Int32s
+
+
+class Fields(NamedTuple):
+    n_fields: int
+    n_readers: int
+    fields: Int64s
+    names: Keys
+    missing_value: float
+    hash_texts: int
+
+
+class Schema:
+    """`readers` are the models that each take a matrix of their own. Raises NoSchemaError."""
+
+    def __init__(self, whole: Model, readers: Sequence[Model]) -> None:
+        self._readers, self._kept, features = readers, list[Any](), whole.features
+        self._no_keys = self._keys([])
+        self.names, self.takes_other_keys = features.column_names, not features.underscores_in_names
+        if len(set(self.names)) < len(self.names) or any(each.features.coder_of_input is None for each in readers):
+            raise NoSchemaError
+        fields = [PackedPlan(self._field(at, name in features.required)) for at, name in enumerate(self.names)]
+        words = np.concatenate([field.words for field in fields])
+        names, hashing = self._keys(list(map(_utf8, self.names))), load_kernel(kernels.HASHES).address
+        packed = PackedPlan(Fields(len(fields), len(readers), words, names, features.reading.missing_value, hashing))
+        self._kept += [*fields, packed]
+        self.address = packed.words.ctypes.data
+
+    def _field(self, place: int, is_required: bool) -> Field:
+        readers = [each for each in self._readers if place in each.features.needed_inputs]
+        coders = [(each.features.coder_of_input or {}).get(place) for each in readers]
+        plain = Field(NUMBERS if readers else UNREAD, is_required, *[self._no_keys] * 3, 0, [], [], 0, [])
+        if all(coder is None for coder in coders):
+            return plain
+        if all(isinstance(coder, HashCoder) for coder in coders):
+            return self._hashed(plain, readers, [coder for coder in coders if isinstance(coder, HashCoder)])
+        if any(coder is None or isinstance(coder, HashCoder) for coder in coders):
+            raise NoSchemaError
+        return self._listed(plain, place, [coder for coder in coders if coder is not None])
+
+    def _hashed(self, plain: Field, readers: list[Model], coders: list[HashCoder]) -> Field:
+        """An option for unseen values is left to Python, and with it any value that some reader never saw."""
+        has_option = any(each.features.unseen or coder.rule.unseen_is_error for each, coder in zip(readers, coders, strict=True))
+        lists = [seen for coder in (coders if has_option else coders[:1]) for seen in coder.seen_hashes]
+        hashes, counts = np.unique(np.concatenate([np.empty(0, np.int32), *lists]), return_counts=True)
+        seen = hashes[counts == len(lists)]
+        notes = [0, IS_DECLINED if has_option else IS_UNSEEN]
+        return plain._replace(kind=HASHED, notes=notes, n_seen=len(seen) if lists else -1, seen=seen)
+
+    def _listed(self, plain: Field, place: int, coders: list[Coder]) -> Field:
+        known = dict.fromkeys(value for coder in coders for value in (*coder.known, coder.missing_value))
+        texts = [value for value in known if isinstance(value, str)]
+        numbers = [value for value in known if isinstance(value, Real | np.bool_) and math.isfinite(value)]
+        integers = [int(value) for value in numbers if value == int(value) and abs(int(value)) < 2**63]
+        fractions = [*(float(value) for value in numbers if value != int(value)), math.nan]
+        strange_text = "?" * (1 + max(map(len, texts), default=0))
+        strange_number = min(set(range(2, len(integers) + 3)) - set(integers))
+        values = [*texts, *integers, *fractions, None]
+        codes, notes = self._asked(place, values)
+        notes[-2:] |= IS_MISSING
+        notes[[at for at, value in enumerate(values) if value == coders[0].missing_value]] |= IS_MISSING
+
+        # One entry stands for all the unseen values that are read as it is. An open-ended coder reads each otherwise.
+        unseen, unseen_notes = self._asked(place, [strange_text, strange_number])
+        first = int(bool(unseen_notes[0] & IS_DECLINED))
+        is_alike = np.array_equal(unseen[0], unseen[1], equal_nan=True) and unseen_notes[0] == unseen_notes[1]
+        kinds = (not first) << TEXT | (1 << NUMBER | 1 << INTEGER | 1 << BOOLEAN) * bool(first or is_alike)
+        return plain._replace(
+            kind=LISTED,
+            texts=self._keys(list(map(_utf8, texts))),
+            integers=self._keys([np.int64(value).tobytes() for value in integers]),
+            fractions=self._keys([np.float64(value).tobytes() for value in fractions]),
+            unseen_kinds=0 if any(coder.is_open or coder.has_cut_names for coder in coders) else kinds,
+            codes=np.concatenate([codes, unseen[[first]]]),
+            notes=np.append(notes, unseen_notes[first]),
+        )
+
+    def _asked(self, place: int, values: list[Any]) -> tuple[Any, Any]:
+        """Each reader's code for each value, and the notes on it. Halving finds those that are not as usual."""
+        codes = np.zeros((len(values), len(self._readers)))
+        try:
+            with counting_unseen() as unseen:
+                for number, reader in enumerate(self._readers):
+                    if place in reader.features.needed_inputs:
+                        codes[:, number] = raw_codes(values, (reader.features.coder_of_input or {})[place], place, reader)
+            note, is_settled = IS_UNSEEN * bool(unseen[place]), unseen[place] in (0, len(values))
+        except InputError:
+            note, is_settled = IS_DECLINED, len(values) == 1
+        if is_settled:
+            return codes, np.full(len(values), note, np.uint8)
+        halves = self._asked(place, values[: len(values) // 2]), self._asked(place, values[len(values) // 2 :])
+        return np.concatenate([halves[0][0], halves[1][0]]), np.concatenate([halves[0][1], halves[1][1]])
+
+    def _keys(self, keys: list[bytes]) -> Keys:
+        slots = np.zeros(2 << len(keys).bit_length(), np.int32)
+        arrays = starts_of(list(map(len, keys))).astype(np.int64), np.frombuffer(b"".join(keys) + b"\0", np.uint8), slots
+        self._kept.append(arrays)
+        table = Keys(len(keys), len(slots), *(array.ctypes.data for array in arrays))
+        runtime().fill_slots(np.array(table, np.int64))
+        return table
+
+
+def _utf8(text: str) -> bytes:
+    """What is no Unicode becomes bytes that no cell can be."""
+    return text.encode(errors="surrogatepass")

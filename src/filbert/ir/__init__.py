@@ -1,0 +1,1 @@
+"""The Program: the one form in which every model is run."""

@@ -1,0 +1,57 @@
+// From a record's cells to the rows that a Program reads. It holds no rule about categories: `inputs/schema.py` fills
+// its tables by asking the model what it makes of each value. Whatever they do not settle is left to Python.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MISSING, NUMBER, INTEGER, BOOLEAN, TEXT };
+
+typedef struct {
+  int kind;
+  double number;  // of a NUMBER, an INTEGER or a BOOLEAN
+  int64_t integer;  // of the last two
+  const char *text;  // UTF-8
+  int64_t length;
+} Cell;
+
+// Entry `i` is `bytes[starts[i]]` to `bytes[starts[i + 1]]`. `slots` has a power of two of places, each 0 or `i + 1`.
+typedef struct {
+  int64_t count, n_slots;
+  const int64_t *starts;
+  const char *bytes;
+  int32_t *slots;
+} Keys;
+
+enum { UNREAD, NUMBERS, LISTED, HASHED };
+
+typedef struct {
+  int64_t kind, is_required;
+  // A key is a text, or the bytes of an int64 or of a double that is no whole number. They are numbered in this order,
+  // and after them come a gap and an unseen value.
+  Keys texts, integers, fractions;
+  int64_t unseen_kinds;  // a bit for each kind of cell whose unseen values are all read alike
+  const double *codes;  // for each key, the code of each reader
+  const uint8_t *notes;  // for each key
+  int64_t n_seen;  // of HASHED: the hashes that training saw, ascending, or -1 if the model does not tell
+  const int32_t *seen;
+} Field;
+
+enum { IS_DECLINED = 1, IS_UNSEEN = 2, IS_MISSING = 4 };
+
+// Each reader takes a matrix of `n_fields` columns. The matrices follow one another.
+typedef struct {
+  int64_t n_fields, n_readers;
+  const Field *fields;
+  Keys names;
+  double missing_value;
+  int64_t (*hash_texts)(const int64_t *starts, const char *bytes, int64_t count, double *codes);
+} Schema;
+
+void fill_slots(const Keys *keys);
+
+// Its number, or -1.
+int64_t find_key(const Keys *keys, const char *bytes, int64_t length);
+
+// Writes the cell of each reader, `reader_stride` doubles apart, and returns the notes on it.
+int read_cell(const Schema *schema, const Field *field, const Cell *cell, double *out, int64_t reader_stride);
