@@ -1,4 +1,4 @@
-"""The build hook: puts the C libraries in the wheel, wherever Triton can run."""
+"""The build hook: compiles the kernels and the C, and puts the libraries in the wheel."""
 
 import os
 import platform
@@ -12,36 +12,37 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 sys.path.insert(0, str(Path(__file__).parent / "src"))
 
-from filbert.serving.native_library import (
-    LIBRARY,
-    LISTENERS_LIBRARY,
-    build_library,
-    find_compiler,
-    glibc_version,
-    triton_can_run,
-)
+from filbert.runtime.toolchain import OLDEST_GLIBC_MINOR, find_compiler, has_native_code
+from filbert.serving.native_library import LIBRARY, LISTENERS_LIBRARY, build_library
 
+KERNEL_TOOLS = ["numba>=0.68,<0.69", "numpy>=2"]
+"""Kernels extend Numba's compiler, and so are held to the release that they were tested with."""
 ZIG = "ziglang==0.15.2"
 """A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""
-OLDEST_GLIBC_MINOR = 28
-"""That of RHEL 8. On an older system, the wheel is plain Python."""
 
 
 class NativeLibraryHook(BuildHookInterface):
     def dependencies(self) -> list[str]:
-        return [ZIG] if is_of_use() and find_compiler() is None else []
+        return [*KERNEL_TOOLS, *([] if find_compiler() else [ZIG])] if has_native_code() else []
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        if not is_of_use():
+        if not has_native_code():
+            self.app.display_warning("filbert has no native code for this platform, so the NumPy engine will answer")
             return
-        compiler, built = find_compiler() or self._zig(), []
+        # These need what `dependencies` names.
+        from filbert.engines.cpu.native import building, sources
+
+        compiler, scratch, is_editable = find_compiler() or self._zig(), Path(self._scratch.name), version == "editable"
+        built = {
+            path: path if is_editable else scratch / path.name for path in (LIBRARY, LISTENERS_LIBRARY, sources.LIBRARY)
+        }
         for library in LIBRARY, LISTENERS_LIBRARY:
-            built.append(library if version == "editable" else Path(self._scratch.name, library.name))
-            build_library(compiler, built[-1], sources=library.parent)
-            if version != "editable":
-                build_data["force_include"][str(built[-1])] = "/".join(library.parts[-4:])
-        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag(*built)}")
+            build_library(compiler, built[library], sources=library.parent)
+        building.build_runtime(compiler, built[sources.LIBRARY], building.CHECKOUT_CACHE if is_editable else scratch)
+        if not is_editable:
+            build_data["force_include"] |= {str(file): place_in_wheel(library) for library, file in built.items()}
+        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform_tag(*built.values())}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
@@ -53,8 +54,8 @@ class NativeLibraryHook(BuildHookInterface):
         return [sys.executable, "-m", "ziglang", "cc", "-target", target]
 
 
-def is_of_use() -> bool:
-    return triton_can_run() and glibc_version() >= (2, OLDEST_GLIBC_MINOR)
+def place_in_wheel(library: Path) -> str:
+    return "filbert/" + library.as_posix().rpartition("/filbert/")[2]
 
 
 def platform_tag(*libraries: Path) -> str:

@@ -1,23 +1,22 @@
-"""Runs servers on a copy of the package whose library is built with the address and undefined-behaviour sanitizers."""
+"""Runs processes on a copy of the package whose C is built with the address and undefined-behaviour sanitizers."""
 
 import shutil
 import subprocess
 from pathlib import Path
 
 import filbert
-from filbert.engines.cpu import precompile
+from filbert.engines.cpu.native import building, sources
 from filbert.serving import native_library
 
 FLAGS = ("-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
 
 
 def prepare(folder):
-    """The variables that a server needs for that."""
-    # The copy takes the kernel cache with it, and compiling under the sanitizer would take minutes.
-    precompile()
+    """The variables that a process needs for that."""
     package = Path(filbert.__file__).parent
     copy = shutil.copytree(package, folder / package.name)
     native_library.build_library(["gcc"], copy / native_library.LIBRARY.relative_to(package), FLAGS)
+    building.build_runtime(["gcc"], copy / sources.LIBRARY.relative_to(package), building.CHECKOUT_CACHE, FLAGS)
     # The sanitizer must come first in a program that was built without it, and find C++'s exceptions there.
     preloaded = [_path_of("libasan.so"), _path_of("libstdc++.so.6"), _early_start(folder)]
     return {

@@ -1,6 +1,7 @@
 """The cost model's choices beside the best ones: python -m qa.benchmarks.choices [--fit] [--threads N]
 
-Run it on an idle machine, once for each instruction set (NUMBA_CPU_FEATURES). Kernels take turns, on rows that differ.
+Run it on an idle machine, once for each instruction set (FILBERT_INSTRUCTION_SET).
+Kernels take turns, on rows that differ.
 """
 
 import argparse

@@ -18,7 +18,6 @@ from filbert.process.cores import usable_cores
 
 SHORT_NAMES = {TRAINING_LIBRARY: "library", "ONNX Runtime": "ONNX"}
 PACKAGES = (
-    "numba",
     "xgboost-cpu",
     "lightgbm",
     "catboost",
@@ -83,7 +82,7 @@ def sweep_sections(cells):
 
 def scaling_sections(results):
     yield "## Two threads over one\n\n" + grid(results["threads"], lambda cell: f"{cell['gain']:.2f}x")
-    runs = [("cold kernel cache", results["cold"]), ("cached", results["cached"])]
+    runs = [("typical", results["typical"])]
     runs += [("large", run) for run in results["large"]]
     yield "## Loading\n\n" + table(
         ["case", "nodes", "import s", "load s", "peak MB"],

@@ -1,7 +1,6 @@
 """Threads, load time and memory: python -m qa.benchmarks.scaling OUTPUT.json"""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ def peak():
 """
 LOAD = """
 began = time.perf_counter()
-import filbert.engines.cpu, filbert.loading
+import filbert.engines.cpu.engine, filbert.loading
 imported, before = time.perf_counter(), peak()
 forest = filbert.load(sys.argv[1], "cpu")
 forest.warm_up()
@@ -41,9 +40,9 @@ print(json.dumps({"rows": len(rows), "bytes": peak() - before - answer.nbytes}))
 """
 
 
-def in_new_process(script, *args, **environment):
+def in_new_process(script, *args):
     command = [sys.executable, "-c", PEAK + script, *map(str, args)]
-    return json.loads(subprocess.check_output(command, env=os.environ | environment))
+    return json.loads(subprocess.check_output(command))
 
 
 def thread_gains():
@@ -68,9 +67,8 @@ def main(output):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         path = export_model(typical, folder).path
-        results["cold"] = in_new_process(LOAD, path, NUMBA_CACHE_DIR=str(folder / "cache"))
-        cached = [in_new_process(LOAD, path, NUMBA_CACHE_DIR=str(folder / "cache")) for _ in range(5)]
-        results["cached"] = sorted(cached, key=lambda run: run["load"])[2]
+        loads = [in_new_process(LOAD, path) for _ in range(5)]
+        results["typical"] = sorted(loads, key=lambda run: run["load"])[2]
         nodes = filbert.load(deep, "numpy").model.ensemble.n_nodes
         results["large"] = [
             in_new_process(LOAD, repeated_model(deep, -(-wanted // nodes), folder / "large.tl"))

@@ -65,13 +65,8 @@ export PYTHONPATH=$pack/checkout/src:$pack/checkout
 UV=$UV .venv/bin/python -m filbert install-server --directory "$pack/server" > /dev/null
 .venv/bin/python -c 'from filbert.serving.native_library import find_library; find_library()'
 # They take minutes to compile, so the next pack finds them again.
-kernels=${NUMBA_CACHE_DIR:-$ROOT/.benchmark_cache/kernels}
-fingerprint=$(NUMBA_CACHE_DIR=$kernels .venv/bin/python -c '
-from filbert.engines.cpu import precompile
-from filbert.engines.cpu.native.objects import FINGERPRINT
-precompile(every_instruction_set=True)
-print(FINGERPRINT)')
-install -D -m 644 -t "$pack/kernels/filbert" "$kernels"/filbert/*-"$fingerprint"
+FILBERT_BUILD_SETS=all FILBERT_BUILD_CACHE=${FILBERT_BUILD_CACHE:-$ROOT/.kernel_cache} \
+  .venv/bin/python -m filbert.engines.cpu.native.building
 OMP_NUM_THREADS=1 .venv/bin/python -m qa.gpu.cases "$pack/cases"
 
 tar c -C "$scratch" --owner 0 --group 0 filbert-gpu | gzip | split --bytes 56M --numeric-suffixes - "$folder/part-"

@@ -2,7 +2,7 @@
 # What qa/gpu/pack.sh packs as run.sh. It takes the arguments of qa/gpu/run.sh.
 #
 #   PYTHON    the machine's Python that has CuPy (default: python3)
-#   CHECKOUT  a checkout to run instead of the packed one
+#   CHECKOUT  a checkout to run instead of the packed one; it must hold a library that was built for this processor
 set -euo pipefail
 
 pack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -22,5 +22,5 @@ export LD_LIBRARY_PATH=$pack/python/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 echo "$search_path" > "$(echo "$pack"/environment/lib/python3.*/site-packages)/packed.pth"
 
 export PYTHON=$pack/environment/bin/python CASES=$pack/cases
-export FILBERT_SERVER_DIR=$pack/server NUMBA_CACHE_DIR=$pack/kernels
+export FILBERT_SERVER_DIR=$pack/server FILBERT_CACHE_DIR=$pack/timings
 exec "${CHECKOUT:-$pack/checkout}/qa/gpu/run.sh" "$@"

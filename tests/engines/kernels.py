@@ -3,7 +3,7 @@
 import numpy as np
 
 from filbert.engines.cpu.abreast.plan import abreast_program
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.plan import walk_program
 from filbert.engines.cpu.work import count_abreast

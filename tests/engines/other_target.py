@@ -1,24 +1,36 @@
 """Checks the kernels for another instruction set. A program, since the set is fixed when kernels are imported.
 
-With no argument, it runs them as Numba's settings have it. Given the name of an instruction set, it
-runs that set's very IR with the look-ups that are its own emulated, then assembles the IR for
-the real processor and prints the assembly.
+Usage: python -m tests.engines.other_target built|emulated SET FOLDER
+
+A set that this processor has is built into a library of its own. For any other, that set's very IR is run with the
+look-ups that are its own emulated; it is also assembled for the real processor, and the assembly is printed.
 """
 
+import ctypes
 import itertools
+import os
 import re
 import sys
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from filbert.engines.cpu.native import compiler, kernels, loading
-from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.native import building, compiler, kernels, loading, sources
+from filbert.engines.cpu.simd import instruction_sets, target
+from filbert.runtime.toolchain import compile_library, find_compiler
 
 X86 = "x86_64-unknown-linux-gnu"
 TRIPLES = {"AVX512_VBMI": X86, "AVX512": X86, "NEON": "aarch64-unknown-linux-gnu"}
 BYTE, INDEX = ir.IntType(8), ir.IntType(32)
+WAY_IN = """
+void the_kernel(void);
+extern const char the_kernel_parameters[];
+#pragma GCC visibility push(default)
+void (*address)(void) = the_kernel;
+const char *parameters = the_kernel_parameters;
+"""
 
 
 def source_lane(builder, name, index, lane):
@@ -56,14 +68,14 @@ def emit_emulated_call(builder, name, result, args):
 
 
 def real_machine(name):
-    return compiler.machine_for(getattr(target, name), TRIPLES[name])
+    return compiler.machine_for(getattr(instruction_sets, name), TRIPLES[name])
 
 
-def assemble(text, are_integers, name):
+def assemble(text, name):
     text = re.sub(r"define internal (.*)@emulated_([^(]*\(.*?\)).*\{\n(?:.*\n)*?\}", r"declare \1@\2", text)
     machine, module = real_machine(name), llvm.parse_assembly(text.replace("@emulated_", "@"))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return machine.emit_assembly(compiler.finish(module, are_integers, machine))
+    return machine.emit_assembly(compiler.optimised(module, machine))
 
 
 def check_kernels():
@@ -79,31 +91,47 @@ def check_kernels():
     print(target.TARGET.name)
 
 
-def emulate(name):
+def link(code, folder):
+    folder.mkdir()
+    (folder / "kernel.o").write_bytes(code)
+    (folder / "way_in.c").write_text(WAY_IN)
+    compile_library(find_compiler(), folder / "kernel.so", [folder / "way_in.c", folder / "kernel.o"], b"id", ["-lm"])
+    library = ctypes.CDLL(folder / "kernel.so")
+    address = ctypes.c_void_p.in_dll(library, "address").value
+    parameters = ctypes.c_char_p.in_dll(library, "parameters").value.decode()
+    return loading.Kernel(loading.runtime().kernel_function(address, parameters), address)
+
+
+def emulated(name, folder):
     machine = compiler.machine_for(target.TARGET, llvm.get_process_triple())
     compiler.aim_at(target.TARGET)
-    target.TARGET = getattr(target, name)
+    target.TARGET = getattr(instruction_sets, name)
 
     from filbert.engines.cpu import program
     from filbert.engines.cpu.simd import planes, words
 
     planes.emit_call = words.emit_call = emit_emulated_call
-    emulated = {}
+    linked = {}
     for kernel in (kernels.SLICED, kernels.ABREAST):
-        module, are_integers = compiler.translate(kernel)
-        print(assemble(str(module), are_integers, name))
-        emulated[kernel] = loading.link(machine.emit_object(compiler.finish(module, are_integers, machine)))
-    program.load_kernel = emulated.get
+        module = compiler.translate(kernel, "the_kernel")
+        print(assemble(str(module), name))
+        linked[kernel] = link(machine.emit_object(compiler.optimised(module, machine)), folder / kernel)
+    program.load_kernel = linked.get
     for kernel in (kernels.WALK, kernels.SHAP_FLOAT32) if name == "NEON" else ():
-        module, are_integers = compiler.translate(kernel)
-        print(assemble(str(module), are_integers, name))
+        print(assemble(str(compiler.translate(kernel, "the_kernel")), name))
 
 
-def main(name=None):
-    if name:
-        emulate(name)
-    check_kernels()
+def built(name, folder):
+    """Beside this processor's own set, so that the variable has to choose."""
+    wanted, library = getattr(instruction_sets, name).name, folder / sources.LIBRARY.name
+    os.environ[building.SETS_VARIABLE] = ",".join([wanted, *building.sets_to_build()])
+    os.environ[loading.SET_VARIABLE] = wanted
+    building.KERNELS = kernels.SLICED, kernels.ABREAST
+    building.build_runtime(find_compiler(), library, building.CHECKOUT_CACHE)
+    sources.LIBRARY = library
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    way, name, folder = sys.argv[1:]
+    {"built": built, "emulated": emulated}[way](name, Path(folder))
+    check_kernels()

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from filbert.engines.cpu import CpuEngine
 from filbert.engines.cpu.keys import set_edges
-from filbert.engines.cpu.response.plan import LEAVES, float32_suffices
+from filbert.engines.cpu.response.layout import LEAVES
+from filbert.engines.cpu.response.plan import float32_suffices
 from filbert.engines.cpu.simd.shapes import MOST_ENTRIES
 from filbert.engines.cpu.sliced.grouping import MOST_LEAVES, group_trees
 from filbert.engines.cpu.walk import layout as walk

@@ -1,4 +1,3 @@
-import os
 import platform
 import re
 import subprocess
@@ -10,16 +9,19 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from filbert.engines.cpu.simd import target
+from filbert import EngineError
+from filbert.engines.cpu.native import building, loading
+from filbert.engines.cpu.simd import instruction_sets
 from filbert.engines.cpu.simd.planes import emit_pick
 from tests.engines.other_target import BYTE, real_machine
 
+only_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86's instruction sets")
 
-def run_other_target(*args, **environment):
+
+def run_other_target(*args):
     done = subprocess.run(
         [sys.executable, "-m", "tests.engines.other_target", *args],
         cwd=Path(__file__).parents[2],
-        env={**os.environ, **environment},
         capture_output=True,
         text=True,
     )
@@ -35,56 +37,78 @@ def run_other_target(*args, **environment):
         ("NEON", [r"tbl\s+v\d+\.16b"]),
     ],
 )
-def test_other_processors_kernels_are_exact_and_assemble(name, instructions):
+def test_other_processors_kernels_are_exact_and_assemble(name, instructions, tmp_path):
     """What this processor can run needs no emulating."""
-    isa = getattr(target, name)
-    if isa in target.OWN_SETS and set(isa.features) <= set(target.TARGET.features):
-        assert run_other_target(NUMBA_CPU_FEATURES=f"+{isa.signs[0]}" if isa.signs else "").strip() == isa.name
+    if (isa := getattr(instruction_sets, name)) in instruction_sets.sets_within(loading.runtime().features()):
+        assert run_other_target("built", name, tmp_path).strip() == isa.name
         return
-    assembly = run_other_target(name)
+    assembly = run_other_target("emulated", name, tmp_path)
     for instruction in instructions:
         assert re.search(instruction, assembly)
     assert "emulated" not in assembly
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="restricts x86 features")
-@pytest.mark.parametrize(
-    ("features", "name"), [("+avx,+avx2,+fma,+bmi2", "AVX2"), ("+ssse3", "SSSE3"), ("", "portable")]
-)
-def test_kernels_are_exact_with_numbas_features_restricted(features, name):
-    assert run_other_target(NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features).strip() == name
+@only_x86
+@pytest.mark.parametrize("name", ["AVX2", "SSSE3", "PORTABLE"])
+def test_kernels_are_exact_with_a_lesser_set(name, tmp_path):
+    assert run_other_target("built", name, tmp_path).strip() == name.lower()
 
 
+def features_of(name, lacking=""):
+    return set(instruction_sets.OWN_SETS[name].features) - {lacking}
+
+
+@only_x86
 @pytest.mark.parametrize(
-    ("best", "lacking", "variables", "chosen"),
+    ("best", "lacking", "allowed", "chosen"),
     [
-        ("AVX512_VBMI", "", {}, "AVX512_VBMI"),
-        ("AVX512_VBMI", "avx512vl", {}, "AVX2"),
-        ("AVX2", "fma", {}, "SSSE3"),
-        ("AVX2", "", {"NUMBA_CPU_FEATURES": "+avx512vbmi"}, "AVX2"),
-        ("AVX2", "", {"NUMBA_CPU_NAME": "skylake-avx512"}, "AVX2"),
-        ("PORTABLE", "", {"NUMBA_CPU_FEATURES": "+avx2"}, "PORTABLE"),
-        ("AVX512_VBMI", "", {"NUMBA_CPU_FEATURES": "+avx512bw,-avx512vbmi"}, "AVX512"),
-        ("AVX512_VBMI", "", {"NUMBA_CPU_FEATURES": "+avx2,-fma"}, "SSSE3"),
-        ("AVX512_VBMI", "", {"NUMBA_CPU_FEATURES": "+sse4.2,+avx"}, "SSSE3"),
-        ("AVX512_VBMI", "", {"NUMBA_CPU_NAME": "generic"}, "PORTABLE"),
-        ("AVX512_VBMI", "", {"NUMBA_ENABLE_AVX": "0"}, "SSSE3"),
+        ("avx512vbmi", "", None, "avx512vbmi"),
+        ("avx512vbmi", "avx512vl", None, "avx2"),
+        ("avx2", "fma", "", "ssse3"),
+        ("avx2", "", "avx512vbmi", "avx2"),
+        ("portable", "", "avx2", "portable"),
+        ("avx512vbmi", "", "avx512", "avx512"),
+        ("avx512vbmi", "", "ssse3", "ssse3"),
+        ("avx512vbmi", "", "portable", "portable"),
     ],
 )
-def test_no_setting_chooses_instructions_that_the_processor_lacks(best, lacking, variables, chosen):
-    present = {feature: feature != lacking for feature in getattr(target, best).features}
-    assert target.best_x86_set(present, variables) is getattr(target, chosen)
+def test_no_setting_chooses_instructions_that_the_processor_lacks(best, lacking, allowed, chosen):
+    assert loading.choose_set(set(instruction_sets.OWN_SETS), features_of(best, lacking), allowed).name == chosen
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="asks for x86 features")
-def test_llvm_knows_every_feature_by_the_name_that_is_asked_for():
-    assert set(target.AVX512_VBMI.features) <= set(llvm.get_host_cpu_features())
+@only_x86
+def test_a_build_serves_better_processors_and_is_refused_on_lesser_ones():
+    assert loading.choose_set({"avx2"}, features_of("avx512"), None).name == "avx2"
+    with pytest.raises(EngineError, match=r"built for processors with avx512, .* nothing above avx2; install it"):
+        loading.choose_set({"avx512"}, features_of("avx2"), None)
+    with pytest.raises(EngineError, match="FILBERT_INSTRUCTION_SET and this one allow nothing above ssse3"):
+        loading.choose_set({"avx2"}, features_of("avx2"), "ssse3")
+    with pytest.raises(EngineError, match="FILBERT_INSTRUCTION_SET is 'AVX3'; expected"):
+        loading.choose_set({"avx2"}, features_of("avx2"), "AVX3")
+
+
+@only_x86
+def test_the_runtime_finds_the_features_that_llvm_does():
+    present = llvm.get_host_cpu_features()
+    assert loading.runtime().features() == {name for name in features_of("avx512vbmi") if present[name]}
+
+
+@only_x86
+def test_a_build_is_for_this_processor_unless_sets_are_named(monkeypatch):
+    monkeypatch.delenv(building.SETS_VARIABLE, raising=False)
+    assert building.sets_to_build() == [instruction_sets.sets_within(loading.runtime().features())[0].name]
+    for named, sets in ("all", list(instruction_sets.OWN_SETS)), ("ssse3,avx512", ["avx512", "ssse3"]):
+        monkeypatch.setenv(building.SETS_VARIABLE, named)
+        assert building.sets_to_build() == sets
+    monkeypatch.setenv(building.SETS_VARIABLE, "avx2,neon")
+    with pytest.raises(EngineError, match="FILBERT_BUILD_SETS is 'avx2,neon'; expected"):
+        building.sets_to_build()
 
 
 @pytest.mark.parametrize("name", ["AVX512_VBMI", "AVX512"])
 def test_llvms_own_model_of_the_avx512_look_ups_agrees(name):
     """On constants, LLVM works the instruction out itself, which checks it where no such processor is at hand."""
-    isa, rng, vector = getattr(target, name), np.random.default_rng(0), ir.VectorType(BYTE, 64)
+    isa, rng, vector = getattr(instruction_sets, name), np.random.default_rng(0), ir.VectorType(BYTE, 64)
     table, index = rng.integers(1, 128, 64), rng.integers(-128, 128, 64)
     module = ir.Module()
     builder = ir.IRBuilder(ir.Function(module, ir.FunctionType(vector, []), "pick").append_basic_block())

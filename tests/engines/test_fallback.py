@@ -7,8 +7,7 @@ import pytest
 
 import filbert
 from filbert import EngineError, Forest
-from filbert.engines.cpu.costs import Costs
-from filbert.engines.cpu.native import loading, objects
+from filbert.errors import EngineUnusableError
 from filbert.model import Model
 from qa.support.random_forests import probing_rows, random_ensemble
 
@@ -23,17 +22,11 @@ def without_cupy(monkeypatch):
 
 
 @pytest.fixture
-def break_kernel(monkeypatch):
-    def break_kernel(name):
-        def compile_or_fail(kernel, isa):
-            if kernel.endswith(name):
-                raise objects.CompileError(f"{kernel} does not compile: LLVM cannot select an instruction")
-            return objects.object_code(kernel, isa)
+def refuse_plan(monkeypatch):
+    def refuse(*_):
+        raise EngineUnusableError("the model is too large for this kernel")
 
-        monkeypatch.setattr(loading, "_loader", loading._Loader())
-        monkeypatch.setattr(loading, "object_code", compile_or_fail)
-
-    return break_kernel
+    return lambda *names: [monkeypatch.setattr(f"filbert.engines.cpu.engine.{name}_program", refuse) for name in names]
 
 
 def test_a_machine_without_a_card_gets_no_warning(caplog):
@@ -58,19 +51,19 @@ def test_cupy_that_fails_as_it_is_imported(monkeypatch, tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "method"),
+    ("kernels", "method", "n_rows"),
     [
-        ("abreast_kernel" if Costs(MODEL.ensemble, 1).goes_abreast else "walk_kernel", "predict"),
-        ("lone_row_kernel", "predict"),
-        ("sliced_kernel", "predict"),
-        ("sliced_kernel", "apply"),
-        ("float64_kernel", "shap_values"),
+        (("abreast", "walk"), "predict", 1),
+        (("abreast", "walk"), "predict", 2),
+        (("sliced",), "predict", 600),
+        (("sliced",), "apply", 600),
+        (("shap",), "shap_values", 3),
     ],
 )
-def test_a_kernel_that_does_not_compile(break_kernel, kernel, method, caplog):
-    break_kernel(kernel)
-    rows = ROWS[: {"lone_row_kernel": 1, "float64_kernel": 3}.get(kernel)]
-    with pytest.raises(EngineError, match=f"{kernel} does not compile.*LLVM"):
+def test_a_kernel_that_cannot_take_the_model(refuse_plan, kernels, method, n_rows, caplog):
+    refuse_plan(*kernels)
+    rows = ROWS[:n_rows]
+    with pytest.raises(EngineError, match="too large for this kernel"):
         getattr(Forest(MODEL, "cpu"), method)(rows)
     forest = Forest(MODEL)
     np.testing.assert_array_equal(getattr(forest, method)(rows), getattr(Forest(MODEL, "numpy"), method)(rows))
@@ -78,8 +71,8 @@ def test_a_kernel_that_does_not_compile(break_kernel, kernel, method, caplog):
     assert caplog.text.count("not the cpu engine") == 1
 
 
-def test_warming_up_falls_back_too(break_kernel):
-    break_kernel("sliced_kernel")
+def test_warming_up_falls_back_too(refuse_plan):
+    refuse_plan("sliced")
     forest = Forest(MODEL)
     forest.warm_up()
     assert forest.engine == "numpy"

@@ -142,7 +142,7 @@ def timed(cupy, monkeypatch, tmp_path):
     """Turns timing on, with a cache of its own and no time limit."""
     Forest(MODEL, "cpu").warm_up(np.float32, shap=True)
     monkeypatch.setenv("FILBERT_GPU_TUNE", "1")
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("FILBERT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(tuning, "TIMED_SIZES", (1, 64))
     monkeypatch.setattr(tuning, "TUNING_SECONDS", 1e9)
     monkeypatch.setattr(tuning, "CROSSOVER_SECONDS", 1e9)

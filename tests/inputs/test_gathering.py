@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 
 import filbert
 from filbert.engines.cpu.gathering import gatherer
-from filbert.errors import EngineUnusableError
 from filbert.forest import Forest
 from filbert.inputs import blocks, layouts, pandas_blocks
 from filbert.model import Model
@@ -148,14 +147,3 @@ def test_threads_callers_base_margins_and_explanations():
         for found in pool.map(lambda _: forest.predict_margin(rows, base_margin=base), range(6)):
             assert_array_equal(found, plain.predict_margin(rows, base_margin=base))
     assert_array_equal(forest.shap_values(rows), plain.shap_values(rows))
-
-
-def test_a_kernel_that_does_not_compile_costs_only_speed(monkeypatch, caplog):
-    def refuse(_):
-        raise EngineUnusableError("no compiler")
-
-    monkeypatch.setattr(gatherer, "load_kernel", refuse)
-    pair = pair_of()
-    for rows in cells("i8"), cells("f8").tolist():
-        assert_same(pair, rows)
-    assert caplog.text.count("not with their kernel: no compiler") == 2

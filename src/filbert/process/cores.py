@@ -1,7 +1,8 @@
-"""How many cores the process may really use."""
+"""How many cores the process may really use, and of what kind they are."""
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,12 @@ def usable_cores(root: Path = Path("/")) -> int:
     """The cores in the process's affinity mask, cut down to its cgroups' CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, math.floor(min([cores, *_quotas(root)])))
+
+
+def processor_model() -> str:
+    """As Linux names it, on x86-64 or on aarch64."""
+    found = re.search(r"^(?:model name|CPU part)\s*: (.*)", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    return found[1] if found else ""
 
 
 def _quotas(root: Path) -> Iterator[float]:

@@ -14,12 +14,10 @@ from filbert.engines.cpu.answers.layout import UNSETTLED
 from filbert.engines.cpu.answers.plan import answers_program
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.direct.plan import plan_direct_call
-from filbert.engines.cpu.linear.plan import PER_TREE, linear_program
-from filbert.engines.cpu.lone_row.plan import row_call
-from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.native.loading import load_kernel
-from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.linear.layout import PER_TREE
+from filbert.engines.cpu.linear.plan import linear_program
+from filbert.engines.cpu.program import Program, row_call
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.plan import shap_program
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
@@ -56,8 +54,6 @@ class CpuEngine:
         self._shap = _programs(shap_program, ensemble)
         self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], Program]] = WeakKeyDictionary()
         self._decider_scratch: dict[tuple[int, bool], list[NDArray[np.uint8]]] = {}
-        # Only loading a kernel shows that the engine works here.
-        load_kernel(kernels.ABREAST if self._costs.goes_abreast else kernels.WALK)
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         out = np.empty((len(rows), 2 if form == PAIR else self._n_outputs), rows.dtype)
@@ -128,8 +124,6 @@ class CpuEngine:
         needed = [(self._by_row, True), (self._sliced, self._costs.ever_slices), (self._linear, self._is_linear)]
         for programs in (programs for programs, is_needed in needed if is_needed):
             programs[dtype.itemsize]
-        load_kernel(kernels.ANSWERS)
-        load_kernel(kernels.LONE_ROW)
         if shap:
             self.shap(np.empty((0, self._ensemble.n_features), dtype))
 

@@ -5,28 +5,13 @@ which no value reaches, is the largest key. A set of categories is a list of thr
 a value is in the set if it reaches an odd number of them.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.plans import Float32s, Int32s
+from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64, Cells
 from filbert.model.ensemble import ZERO_BAND, Bools, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
-
-LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
-
-
-class Cells(NamedTuple):
-    """How to read rows of one dtype."""
-
-    n_features: int
-    n_columns: int
-    feature: Int32s
-    zero_band: Float32s
-    """Per column, the magnitude up to which a cell is missing, or -1."""
-    missing_value: float
-    double_rows: bool
-    wide_keys: bool
 
 
 def plan_cells(ensemble: Ensemble, dtype: np.dtype[Any]) -> Cells:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,14 @@ Int32s = Annotated[Any, np.int32]
 Int64s = Annotated[Any, np.int64]
 Float32s = Annotated[Any, np.float32]
 Float64s = Annotated[Any, np.float64]
+
+
+class Callee(NamedTuple):
+    """A program, in the plan of another that calls it."""
+
+    function: int
+    plan: int
+    scratch_at: int
 
 
 class PackedPlan:

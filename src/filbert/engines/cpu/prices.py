@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd import instruction_sets
 from filbert.engines.cpu.work import Abreast, Block, Sliced, Walked
 
 
@@ -15,35 +15,35 @@ class Prices(NamedTuple):
 
 
 PRICES = {
-    target.AVX512_VBMI: Prices(
+    instruction_sets.AVX512_VBMI: Prices(
         Walked(33, 1.1, 1.1, 1.2, 0.51, 0.87, 0.056),
         Abreast(22, 6.1, 6, 1.2, 0.37, 0.14, 0, 2.1, 0, 1.9),
         Sliced(0.14, 1.3, 0, 0.02, 0.53),
         Block(750, 0.24, 0.98, 1, 0.4),
         Block(1100, 0, 2.4, 1.5, 0.88),
     ),
-    target.AVX512: Prices(
+    instruction_sets.AVX512: Prices(
         Walked(31, 1.2, 2.2, 1.1, 0.19, 0.95, 0.046),
         Abreast(55, 5.4, 6.3, 1.2, 0.39, 0.16, 0, 1.7, 0.26, 2),
         Sliced(0.13, 1.2, 0.15, 0.031, 0.52),
         Block(570, 0.8, 0.97, 1.2, 0.42),
         Block(780, 0, 2.5, 1.7, 0.75),
     ),
-    target.AVX2: Prices(
+    instruction_sets.AVX2: Prices(
         Walked(28, 1.2, 2.3, 0.81, 0.44, 0.82, 0.046),
         Abreast(83, 0, 6.1, 0.78, 0.44, 0.18, 4.1, 0.94, 0.3, 3.6),
         Sliced(0.24, 2.8, 0.17, 0.07, 0.41),
         Block(720, 0.47, 1.2, 1.1, 0.34),
         Block(1000, 6.4, 2.9, 1.8, 0.85),
     ),
-    target.SSSE3: Prices(
+    instruction_sets.SSSE3: Prices(
         Walked(32, 1.5, 3.3, 0.95, 0.41, 0.83, 0.044),
         Abreast(61, 0, 9.2, 0.6, 0.5, 0.17, 10, 1.1, 0.34, 5.7),
         Sliced(0.41, 6.4, 0.27, 0.13, 0.42),
         Block(870, 3.1, 1.2, 1.7, 0.26),
         Block(1900, 15, 6.5, 2.7, 1.4),
     ),
-    target.PORTABLE: Prices(
+    instruction_sets.PORTABLE: Prices(
         Walked(30, 2, 3.1, 1.1, 0.48, 0.88, 0.058),
         Abreast(0, 4.3, 8.9, 1.5, 0.7, 0.18, 8.3, 3.2, 7.4, 7.8),
         Sliced(2.2, 9.5, 0, 0, 0.21),
@@ -51,4 +51,4 @@ PRICES = {
         Block(3900, 2.3, 7.3, 3.6, 0),
     ),
 }
-PRICES[target.NEON] = PRICES[target.SSSE3]
+PRICES[instruction_sets.NEON] = PRICES[instruction_sets.SSSE3]

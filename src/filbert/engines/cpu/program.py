@@ -5,23 +5,15 @@ int64 kernel(plan, scratch, rows, n_rows, form, base margins or null, out, share
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.native.loading import load_kernel
-from filbert.engines.cpu.plans import PackedPlan, aligned_zeros
+from filbert.engines.cpu.native.loading import load_kernel, runtime
+from filbert.engines.cpu.plans import Callee, PackedPlan, aligned_zeros
+from filbert.engines.protocol import RowCall
 from filbert.process.threads import share
-
-
-class Callee(NamedTuple):
-    """A program, in the plan of another that calls it."""
-
-    function: int
-    plan: int
-    scratch_at: int
-
 
 NO_CALLEE = Callee(0, 0, 0)
 
@@ -64,3 +56,9 @@ class Program:
 
     def _run_and_note(self, results: list[int], arguments: tuple[Any, ...]) -> None:
         results.append(self.run(*arguments))
+
+
+def row_call(program: Program, form: int, row: NDArray[Any], answer: NDArray[Any], releases_gil: bool) -> RowCall:
+    """`row` and `answer` are arrays like those that it is to take and give."""
+    (function, plan, _), scratch = program.as_callee(0), aligned_zeros(program.scratch_bytes)
+    return runtime().row_function(function, plan, scratch, form, row, answer, releases_gil, (program, scratch))

@@ -8,7 +8,8 @@ from filbert.engines.cpu.abreast import plan as abreast
 from filbert.engines.cpu.conditions.layout import MOST_CUTS
 from filbert.engines.cpu.conditions.plan import TABLED_SET_EDGES
 from filbert.engines.cpu.plans import CACHE_LINE, round_up
-from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, padded_width
+from filbert.engines.cpu.response.layout import SUM_LANES
+from filbert.engines.cpu.response.plan import float32_suffices, padded_width
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES, SPAN, WORD_SPAN
 from filbert.engines.cpu.sliced import grouping
 from filbert.engines.cpu.sliced.layout import BY_BYTE

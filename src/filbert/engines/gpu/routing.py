@@ -11,6 +11,7 @@ from filbert.engines.gpu.engine import GpuEngine
 from filbert.engines.protocol import VALUE, Array, DirectCall, Engine, Recipe, RowCall, direct_call_of, row_call_of
 from filbert.model.ensemble import Ensemble
 from filbert.model.made_up_rows import plausible_rows
+from filbert.process.cores import processor_model
 
 _MOST_TIMED_BYTES = 16 << 20
 
@@ -91,6 +92,6 @@ class RoutingEngine(GpuEngine):
 def _describe(host: Engine) -> str:
     if host.name != "cpu":
         return host.name
-    from llvmlite.binding import get_host_cpu_name
+    from filbert.engines.cpu.simd.target import TARGET
 
-    return get_host_cpu_name()
+    return f"{processor_model()}, {TARGET.name}"

@@ -27,7 +27,7 @@ from filbert.engines.cpu.abreast.layout import (
 from filbert.engines.cpu.leaves.kernel import add_vector_leaves
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.response.kernel import clear_sums, respond
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.masks import count_lanes, load_mask

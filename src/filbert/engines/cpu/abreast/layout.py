@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.leaves.plan import LeafValues
+from filbert.engines.cpu.leaves.layout import LeafValues
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
-from filbert.engines.cpu.response.plan import ResponsePlan
+from filbert.engines.cpu.response.layout import ResponsePlan
 from filbert.engines.cpu.walk.layout import RowKeys
 
 FAN = 16

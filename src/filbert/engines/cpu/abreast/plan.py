@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.abreast import layout as abreast
 from filbert.engines.cpu.abreast.layout import BIAS, BYTE_STEPS, FAN, MOST_CUTS
-from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64, distinct, plan_cells, threshold_keys
+from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64
+from filbert.engines.cpu.keys import distinct, plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, carve, round_up

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.class_rule import Comparison
 from filbert.engines.cpu.answers.layout import UNSETTLED, Answers, LibrarySums, Rule
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.codes import Comparison
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import at_address, call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.masks import all_lanes

@@ -7,11 +7,11 @@ import numpy as np
 
 from filbert.engines.cpu.answers.classes import decide
 from filbert.engines.cpu.answers.layout import FLOAT32, FLOAT64, INT32, Answers
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.codes import MARGIN, PAIR, VALUE, Step
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import at_address, call, next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import is_null, open_plan, pointer_to
-from filbert.engines.protocol import MARGIN, PAIR, VALUE, Step
 
 _PAIRS, _SECOND, _COMPLEMENT, _CLASSES = int(Step.PAIRS), int(Step.SECOND), int(Step.COMPLEMENT), int(Step.CLASSES)
 

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.plans import Float64s, Int32s
-from filbert.engines.cpu.program import Callee
+from filbert.engines.cpu.plans import Callee, Float64s, Int32s
 
 FLOAT32, FLOAT64, INT32, INT64 = range(4)
 

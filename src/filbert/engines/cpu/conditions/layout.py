@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.keys import Cells
+from filbert.engines.cpu.cell_layout import Cells
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
 from filbert.engines.cpu.simd.shapes import PERMUTES_WORDS
 

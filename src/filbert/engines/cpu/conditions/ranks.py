@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from filbert.engines.cpu.cell_layout import Cells
 from filbert.engines.cpu.conditions.layout import TILE_FEATURES, TILE_ROWS, Conditions
 from filbert.engines.cpu.conditions.searches import as_searched, search
-from filbert.engines.cpu.keys import Cells
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.simd.cells import is_missing, narrow_keys, wide_keys
 from filbert.engines.cpu.simd.jit import inline, routine

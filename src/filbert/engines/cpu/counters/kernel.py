@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.counters.plan import ABOVE, BLOCK_ROWS, BY_ROW, HASH, Elements, Lookups
+from filbert.engines.cpu.counters.layout import ABOVE, BLOCK_ROWS, BY_ROW, HASH, Elements, Lookups
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 from filbert.engines.cpu.simd.shuffles import load_columns

@@ -1,74 +1,27 @@
 """Packs Counters for their kernel, and binds the kernel that hashes their categories."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.cpu.counters.layout import ABOVE, BLOCK_ROWS, BY_COLUMN, BY_ROW, EQUALS, HASH, Elements, Lookups
 from filbert.engines.cpu.counters.searches import Search, arrange
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.loading import load_kernel
-from filbert.engines.cpu.plans import Float32s, Int32s, Int64s, PackedPlan, carve
+from filbert.engines.cpu.plans import PackedPlan, carve
 from filbert.engines.cpu.program import Program
 from filbert.model.counters import NO_HASH, Above, Counters, Equals, Hash, Keys
 from filbert.model.ensemble import Doubles, starts_of
 
-BLOCK_ROWS = 128
-BY_ROW, BY_COLUMN = 0, 1
-HASH, EQUALS, ABOVE = range(3)
 _KINDS = {Hash: HASH, Equals: EQUALS, Above: ABOVE}
 _MOST_ROOMY_KEYS = 1 << 15
 """A table of no more keys gets a directory four times the size, which saves branches."""
 
 
-class Elements(NamedTuple):
-    """Those of all searches, then those of all tables."""
-
-    kind: Int32s
-    column: Int32s
-    """Among the block's floats for ABOVE, or else among its hashes."""
-    weight: Int64s
-    code: Int64s
-    border: Float32s
-
-
-class Lookups(NamedTuple):
-    n_inputs: int
-    n_features: int
-    n_numbers: int
-    number_input: Int32s
-    n_floats: int
-    float_input: Int32s
-    float_if_missing: Float32s
-    n_hashes: int
-    hash_input: Int32s
-    no_hash: int
-    elements: Elements
-    n_searches: int
-    element_start: Int64s
-    shift: Int32s
-    directory_middle: Int64s
-    """Keys are signed here, so their top bits count from the middle of a directory."""
-    directory: Int32s
-    key_start: Int64s
-    keys: Int64s
-    table_start: Int64s
-    test_start: Int64s
-    """Per table, as are the next three."""
-    value_start: Int64s
-    feature_start: Int64s
-    values: Float32s
-    feature: Int32s
-    hashes_at: int
-    keys_at: int
-    places_at: int
-    entries_at: int
-    features_at: int
-
-
 def compiled_derive(counters: Counters, n_inputs: int) -> Callable[[Doubles], Doubles]:
-    """For float64 rows of that width. Raises EngineUnusableError if the kernel does not compile."""
+    """For float64 rows of that width."""
     plan, scratch_bytes = _pack(counters, n_inputs, arrange(counters))
     program = Program(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
 
@@ -85,7 +38,7 @@ def compiled_derive(counters: Counters, n_inputs: int) -> Callable[[Doubles], Do
 
 
 def compiled_hashing() -> Callable[[Any], Doubles | None]:
-    """A `HashCoder.code_texts`. Raises EngineUnusableError if the kernel does not compile."""
+    """A `HashCoder.code_texts`."""
     run = load_kernel(kernels.HASHES).run
 
     def code_texts(texts: Any) -> Doubles | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from filbert.engines.cpu.direct.plan import Direct
+from filbert.engines.cpu.direct.layout import Direct
 from filbert.engines.cpu.simd.blocks import at_address, call
 from filbert.engines.cpu.simd.jit import as_int
 from filbert.engines.cpu.simd.memory import open_plan

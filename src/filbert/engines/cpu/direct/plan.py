@@ -1,13 +1,13 @@
 """Tabulates the engine's choice of kernel for every batch that a host may run by itself."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from filbert.engines.cpu.costs import Costs
+from filbert.engines.cpu.direct.layout import Direct
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.loading import load_kernel
-from filbert.engines.cpu.plans import Bytes, PackedPlan, carve
-from filbert.engines.cpu.program import Callee, Program
+from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.protocol import DirectCall
 
@@ -15,14 +15,6 @@ MOST_ROWS = 4096
 """Beside a larger batch, a call into Python costs next to nothing."""
 MOST_STAGED_BYTES = 1 << 20
 """For a block's widened rows and linear leaves. Where that is less than a whole block, it limits the batch."""
-
-
-class Direct(NamedTuple):
-    by_row: Callee
-    sliced: Callee
-    most_rows: int
-    is_sliced: Bytes
-    """By the number of rows."""
 
 
 def plan_direct_call(costs: Costs, staged_row_bytes: int, program_for: Callable[[bool, int], Program]) -> DirectCall:

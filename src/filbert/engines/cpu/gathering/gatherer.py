@@ -1,9 +1,6 @@
-"""Gives `inputs` the gathering kernels. Each is loaded by the first call that is large enough to gain by it."""
+"""Gives `inputs` the native ways to read large frames, arrays and lists."""
 
-import ctypes
-import logging
-import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +10,8 @@ from numpy.typing import NDArray
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.gathering import layout
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.native.loading import Kernel, load_kernel, python_address
-from filbert.engines.cpu.plans import PackedPlan
+from filbert.engines.cpu.native.loading import load_kernel, runtime
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
-from filbert.errors import EngineUnusableError
 from filbert.inputs.blocks import Blocks
 from filbert.inputs.grids import Grid
 from filbert.model.ensemble import Doubles, Ensemble
@@ -35,26 +30,6 @@ _KINDS = {
     np.dtype(np.int32): layout.INT32,
     np.dtype(np.int64): layout.INT64,
 }
-_HEADER = object.__basicsize__
-_KNOWS_OBJECTS = (float.__basicsize__, list.__basicsize__) == (_HEADER + 8, _HEADER + 24)
-_INTERPRETER = PackedPlan(
-    layout.Interpreter(
-        header_words=_HEADER // 8,
-        tuple_words=tuple.__basicsize__ // 8,
-        list_type=id(list),
-        tuple_type=id(tuple),
-        float_type=id(float),
-        int_type=id(int),
-        none=id(None),
-        read_int=python_address("PyLong_AsLongLongAndOverflow"),
-    )
-)
-_INTERPRETER_AT = _INTERPRETER.words.ctypes.data
-_WITH_THE_GIL = ctypes.PYFUNCTYPE(
-    ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-)
-
-logger = logging.getLogger("filbert")
 
 
 class CpuGatherer:
@@ -67,13 +42,12 @@ class CpuGatherer:
         self._unread = np.flatnonzero(~is_read)
 
     def takes(self, n_rows: int) -> bool:
-        return self._width >= layout.BAND and n_rows * self._width >= FEWEST_CELLS and self._columns_kernel is not None
+        return self._width >= layout.BAND and n_rows * self._width >= FEWEST_CELLS
 
     def blocks(self, grids: Sequence[Grid], n_rows: int, dtype: np.dtype[Any], rounds: bool) -> Blocks:
-        assert self._columns_kernel is not None
         # The table holds only the addresses of these.
         grids = [_readable(grid, dtype, rounds) for grid in grids]
-        table, width, run = self._table(grids, n_rows * self._width), self._width, self._columns_kernel.run
+        table, width, run = self._table(grids, n_rows * self._width), self._width, load_kernel(kernels.COLUMNS).run
         step = self._step(n_rows, dtype)
         starts = range(0, n_rows - step + 1, step)
         out = (np.zeros if _skips_bands(table) else np.empty)((n_rows - starts[-1], width), dtype)
@@ -90,10 +64,7 @@ class CpuGatherer:
     def listed(self, rows: Sequence[Any]) -> Doubles | None:
         if len(rows) * self._width < FEWEST_LISTED_CELLS or type(rows[0]) not in (list, tuple):
             return None
-        if len(rows[0]) != self._width or (read := self._read_lists) is None:
-            return None
-        matrix = np.empty((len(rows), self._width))
-        return matrix if read(_INTERPRETER_AT, rows, *matrix.shape, matrix.ctypes.data) else None
+        return runtime().read_lists(rows, len(rows), self._width) if len(rows[0]) == self._width else None
 
     def _step(self, n_rows: int, dtype: np.dtype[Any]) -> int:
         """The rows of a block that stays in the cache. The last takes the odd rows too."""
@@ -125,26 +96,9 @@ class CpuGatherer:
     def _costs(self) -> Costs:
         return Costs(self._ensemble, self._threads)
 
-    @prepared_property
-    def _columns_kernel(self) -> Kernel | None:
-        return _loaded(kernels.COLUMNS)
-
-    @prepared_property
-    def _read_lists(self) -> Callable[..., int] | None:
-        is_safe = _KNOWS_OBJECTS and not sysconfig.get_config_var("Py_GIL_DISABLED")
-        return _WITH_THE_GIL(kernel.address) if is_safe and (kernel := _loaded(kernels.LISTS)) else None
-
 
 def _skips_bands(table: NDArray[np.int64]) -> bool:
     return bytes([layout.UNREAD] * layout.BAND) in table[:, layout.KIND].astype(np.uint8).tobytes()
-
-
-def _loaded(name: str) -> Kernel | None:
-    try:
-        return load_kernel(name)
-    except EngineUnusableError as error:
-        logger.warning("reading rows with NumPy, not with their kernel: %s", error)
-        return None
 
 
 def _readable(grid: Grid, dtype: np.dtype[Any], rounds: bool) -> Grid:

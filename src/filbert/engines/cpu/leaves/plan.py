@@ -1,22 +1,13 @@
 """Packs leaf values in the precision that they are added in."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.plans import Bytes, Int32s
-from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, padded_width
+from filbert.engines.cpu.leaves.layout import LeafValues
+from filbert.engines.cpu.response.layout import SUM_LANES
+from filbert.engines.cpu.response.plan import float32_suffices, padded_width
 from filbert.model.ensemble import Doubles, Ensemble
-
-
-class LeafValues(NamedTuple):
-    width: int
-    """Padded with zeros."""
-    in_float32: bool
-    values: Bytes
-    """(entries, width) floats or doubles."""
-    entry: Int32s
-    """Each leaf's, from a width of SUM_LANES on: those that vote for one class share one. Else it is the leaf."""
 
 
 def pack_leaf_values(ensemble: Ensemble, values: Doubles, dtype: np.dtype[Any]) -> LeafValues:

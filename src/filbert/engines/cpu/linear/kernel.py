@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.linear.plan import PER_TREE, Linear
+from filbert.engines.cpu.linear.layout import PER_TREE, Linear
 from filbert.engines.cpu.response.kernel import respond
-from filbert.engines.cpu.response.plan import SUM_LANES
+from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 

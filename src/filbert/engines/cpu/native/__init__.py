@@ -1,1 +1,1 @@
-"""From a kernel's source to its machine code in this process, by way of a compiler in another and the cache."""
+"""From the sources of the kernels to the one library that holds them, and from that library into this process."""

@@ -1,80 +1,59 @@
-"""The child process that compiles one kernel for one instruction set, and runs none of it.
+"""Compiles one kernel for one instruction set to an object file, and runs none of it.
 
-Numba only translates the kernel and its pieces to LLVM IR. Left to optimise, it would do so for every piece again at
-each level of nesting; here the whole is optimised once.
+Usage: python -m filbert.engines.cpu.native.compiler KERNEL SET SYMBOL OUTPUT
+
+It is a program because kernels take their shapes from the set as they are imported. Numba only translates the kernel
+and its pieces to LLVM IR. Left to optimise, it would do so for every piece again at each level of nesting; here the
+whole is optimised once.
 """
 
 import gc
 import os
 import sys
-import traceback
 from importlib import import_module
+from pathlib import Path
 from typing import Any, get_type_hints
 
 import llvmlite.binding as llvm
 
-from filbert.engines.cpu.native.entry import KERNEL_SYMBOL, entry_ir
-from filbert.engines.cpu.native.objects import CODE, FINGERPRINT, REFUSAL
 from filbert.engines.cpu.simd import target
-from filbert.process import cache
+from filbert.engines.cpu.simd.instruction_sets import OWN_SETS, InstructionSet
 
 _RUNTIME_PREFIXES = ("numba", "NRT_", "Py", "ZN")
 """Of the symbols that Numba's code needs in order to allocate or raise, and that are absent where kernels run."""
 
 
-def main() -> None:
-    kernel, isa_name, fingerprint = sys.argv[1:4]
-    # Whatever a library prints must not mix with the answer.
-    out = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+def main(kernel: str, set_name: str, symbol: str, output: str) -> None:
     gc.disable()
-    try:
-        if fingerprint != FINGERPRINT:
-            raise RuntimeError("filbert or Numba has changed on disk since the process started; restart it")
-        isa = next(isa for isa in target.OWN_SETS if isa.name == isa_name)
-        aim_at(isa)
-        machine = machine_for(isa, llvm.get_process_triple())
-        answer = cache.sealed(CODE, machine.emit_object(finish(*translate(kernel), machine)))
-    except Exception as error:  # Numba and LLVM raise many kinds.
-        traceback.print_exc()
-        answer = cache.sealed(REFUSAL, repr(error).encode())
-    with out:
-        out.write(answer)
-    # Taking LLVM's modules apart would only keep the parent waiting.
+    aim_at(OWN_SETS[set_name])
+    machine = machine_for(OWN_SETS[set_name], llvm.get_process_triple())
+    Path(output).write_bytes(machine.emit_object(optimised(translate(kernel, symbol), machine)))
+    # Taking LLVM's modules apart would only keep the build waiting.
     os._exit(0)
 
 
-def aim_at(isa: target.InstructionSet) -> None:
+def aim_at(isa: InstructionSet) -> None:
     """Before Numba or any kernel is imported."""
     target.TARGET = isa
     # Labels are named after pieces and all their types. Cut short, two would be one once the IR is read back.
     llvm.set_option("filbert", f"-non-global-value-max-name-size={1 << 24}")
+    # A user's settings would change the code, but not the name that it is cached under.
+    for name in [name for name in os.environ if name.startswith("NUMBA_")]:
+        del os.environ[name]
     os.environ.update(NUMBA_OPT="0", NUMBA_CPU_NAME=isa.cpu, NUMBA_CPU_FEATURES=_flags(isa))
     os.environ.update(NUMBA_DISABLE_JIT="0", NUMBA_DISABLE_INTEL_SVML="1")
 
 
-def machine_for(isa: target.InstructionSet, triple: str) -> Any:
-    """Its code can lie anywhere in memory, as Numba's own can."""
+def machine_for(isa: InstructionSet, triple: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    relocation = "static" if triple.startswith("x86") else "pic" if triple.startswith("p") else "default"
     return llvm.Target.from_triple(triple).create_target_machine(
-        isa.cpu, _flags(isa), opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+        isa.cpu, _flags(isa), opt=3, reloc="pic", codemodel="small"
     )
 
 
-def finish(module: Any, are_integers: list[bool], machine: Any) -> Any:
-    """The module optimised, and with a way in from Python."""
-    _optimise(module, machine)
-    entry = llvm.parse_assembly(entry_ir(are_integers))
-    entry.triple, entry.data_layout = module.triple, module.data_layout
-    module.link_in(entry)
-    module.verify()
-    return module
-
-
-def translate(kernel: str) -> tuple[Any, list[bool]]:
-    """A module that exports the kernel alone, as a C function; and which of its arguments are not pointers."""
+def translate(kernel: str, symbol: str) -> Any:
+    """A module with the kernel as a C function, and the kinds of its parameters as `runtime/kernels.h` spells them."""
     import numba
 
     from filbert.engines.cpu.simd.jit import OPTIONS
@@ -82,19 +61,21 @@ def translate(kernel: str) -> tuple[Any, list[bool]]:
 
     module_name, _, function_name = kernel.rpartition(".")
     function = getattr(import_module(f"filbert.engines.cpu.{module_name}"), function_name)
-    are_integers = [hint is int for name, hint in get_type_hints(function).items() if name != "return"]
-    signature = numba.int64(*(numba.int64 if is_integer else DATA for is_integer in are_integers))
+    kinds = "".join("i" if hint is int else "p" for name, hint in get_type_hints(function).items() if name != "return")
+    signature = numba.int64(*(numba.int64 if kind == "i" else DATA for kind in kinds))
     compiled = numba.cfunc(signature, **OPTIONS)(function)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
+    parameters = f'@{symbol}_parameters = hidden constant [{len(kinds) + 1} x i8] c"{kinds}\\00"'
+    module = llvm.parse_assembly(f"{compiled.inspect_llvm()}\n{parameters}")
     module.verify()
-    module.get_function(compiled.native_name).name = KERNEL_SYMBOL
+    entry = module.get_function(compiled.native_name)
+    entry.name, entry.visibility = symbol, "hidden"
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != KERNEL_SYMBOL and not value.name.startswith("llvm."):
+        if not value.is_declaration and not value.name.startswith((symbol, "llvm.")):
             value.linkage = "internal"
-    return module, are_integers
+    return module
 
 
-def _optimise(module: Any, machine: Any) -> None:
+def optimised(module: Any, machine: Any) -> Any:
     # Only a further round sees, once all is inlined, that no piece returns an error, and drops Numba's handler.
     for level in (3, 1, 2, 3):
         options = llvm.create_pipeline_tuning_options(speed_level=level)
@@ -104,9 +85,13 @@ def _optimise(module: Any, machine: Any) -> None:
         builder.getModulePassManager().run(module, builder)
         needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
         if not (foreign := [name for name in needed if name.lstrip("_").startswith(_RUNTIME_PREFIXES)]):
-            return
+            return module
     raise RuntimeError(f"a kernel may neither allocate nor raise, but this one needs {', '.join(foreign)}")
 
 
-def _flags(isa: target.InstructionSet) -> str:
+def _flags(isa: InstructionSet) -> str:
     return ",".join(f"+{feature}" for feature in isa.features)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

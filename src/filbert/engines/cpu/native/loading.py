@@ -1,93 +1,98 @@
-"""Links a kernel's object code into this process, once. LLVM copies it to memory, so the cache may be `noexec`."""
+"""Loads the library, once, and only if it was built from the very sources that plans are made by."""
 
-import ctypes
+import logging
 import os
-import threading
+import platform
+import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
+from filbert.engines.cpu.native import sources
+from filbert.engines.cpu.native.kernels import short_name
+from filbert.engines.cpu.simd.instruction_sets import OWN_SETS, InstructionSet, sets_within
+from filbert.errors import EngineError, EngineUnusableError, listed
+from filbert.process.preparing import PREPARING
+from filbert.runtime.toolchain import has_native_code
 
-from filbert.engines.cpu.native.entry import KERNEL_SYMBOL, METHOD_SYMBOL, PYTHON_FUNCTIONS
-from filbert.engines.cpu.native.objects import CompileError, object_code
-from filbert.engines.cpu.simd import target
-from filbert.errors import EngineUnusableError
-from filbert.process.preparing import PREPARING, standing_aside
+SET_VARIABLE = "FILBERT_INSTRUCTION_SET"
 
-new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+logger = logging.getLogger("filbert")
 
 
 class Kernel(NamedTuple):
     run: Callable[..., int]
-    """Takes contiguous arrays or None for pointers, and releases the GIL. It does not check the arrays."""
+    """Takes contiguous arrays or None for pointers, and releases the GIL. It does not check the arrays' sizes."""
     address: int
     """Of the same function, for C's calling convention."""
 
 
-class _Loader:
-    def __init__(self) -> None:
-        self._kernels: dict[str, Kernel] = {}
-        self._code: dict[str, bytes] = {}
-        self._refusals: dict[str, str] = {}
-        self.forget_other_threads()
-
-    def forget_other_threads(self) -> None:
-        self._fetching: dict[str, threading.Lock] = {}
-
-    def load(self, name: str) -> Kernel:
-        if name not in self._kernels:
-            with standing_aside(), self._fetching.setdefault(name, threading.Lock()):
-                self._fetch(name)
-            with PREPARING:
-                if name not in self._kernels:
-                    self._kernels[name] = link(self._code[name])
-        return self._kernels[name]
-
-    def _fetch(self, name: str) -> None:
-        if name in self._refusals:
-            raise EngineUnusableError(self._refusals[name])
+@cache
+def runtime() -> Any:
+    """The Python module that `runtime/module.c` defines."""
+    with PREPARING:
+        if not _is_current():
+            _build_again()
+        loader = ExtensionFileLoader("filbert.runtime.libruntime", str(sources.LIBRARY))
         try:
-            if name not in self._code:
-                self._code[name] = object_code(name, target.TARGET)
-        except CompileError as error:
-            self._refusals[name] = str(error)
-            raise
+            module = module_from_spec(ModuleSpec(loader.name, loader, origin=loader.path))
+            loader.exec_module(module)
+        except ImportError as error:
+            raise EngineUnusableError(f"the compiled kernels cannot be loaded: {error}") from error
+        return module
 
 
-_loader = _Loader()
+@cache
+def running_set() -> InstructionSet:
+    return choose_set({name for name, _ in runtime().kernels()}, runtime().features(), os.environ.get(SET_VARIABLE))
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loader.forget_other_threads)
 
-
+@cache
 def load_kernel(name: str) -> Kernel:
-    """One of `kernels.py`. It stays for the life of the process."""
-    return _loader.load(name)
+    """One of `kernels.py`."""
+    address, parameters = runtime().kernels()[running_set().name, short_name(name)]
+    return Kernel(runtime().kernel_function(address, parameters), address)
 
 
-def python_address(name: str) -> int:
-    """Of a function in Python's C API."""
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+def choose_set(built: set[str], features: set[str], best_allowed: str | None) -> InstructionSet:
+    """The variable can only take features away, so no setting runs code that the processor lacks."""
+    if best_allowed:
+        if best_allowed not in OWN_SETS:
+            raise EngineUnusableError(f"{SET_VARIABLE} is {best_allowed!r}; expected one of {listed([*OWN_SETS])}")
+        features = features.intersection(OWN_SETS[best_allowed].features)
+    usable = sets_within(features)
+    for isa in usable:
+        if isa.name in built:
+            return isa
+    raise EngineUnusableError(
+        f"filbert was built for processors with {' or '.join(name for name in OWN_SETS if name in built)}, but "
+        f"{f'{SET_VARIABLE} and this one allow' if best_allowed else 'this one has'} nothing above {usable[0].name}; "
+        "install it from source on this machine, or build it with FILBERT_BUILD_SETS=all"
+    )
 
 
-def link(code: bytes) -> Kernel:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    for name in PYTHON_FUNCTIONS:
-        llvm.add_symbol(name, python_address(name))
+def _is_current() -> bool:
+    return sources.LIBRARY.is_file() and sources.library_digest() in sources.LIBRARY.read_bytes()
+
+
+def _build_again() -> None:
+    """Only a checkout does, and only if it has the tools."""
+    if not has_native_code():
+        raise EngineUnusableError(
+            f"filbert has no compiled kernels for {sys.platform} on {platform.machine()} (they need 64-bit Linux with "
+            "glibc 2.28), so only the NumPy engine answers here"
+        )
+    stale = f"{sources.LIBRARY} is missing or was built from other sources"
+    if not (sources.PACKAGE.parents[1] / "hatch_build.py").exists() or find_spec("numba") is None:
+        raise EngineUnusableError(f"{stale}; install filbert again")
+    from filbert.engines.cpu.native.building import build_in_place
+
+    logger.warning("%s, so it is being built now", stale)
     try:
-        # Where the system forbids new code, this raises and linking would abort.
-        llvm.check_jit_execution()
-    except OSError as error:
-        raise EngineUnusableError(f"this process may not run compiled kernels: {error}") from error
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    memory = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    memory.add_object_file(llvm.ObjectFileRef.from_data(code))
-    memory.finalize_object()
-    run = new_function(memory.get_global_value_address(METHOD_SYMBOL), None, None)
-    kernel = Kernel(run, memory.get_function_address(KERNEL_SYMBOL))
-    # Never freed: a host's threads may hold its address, even while the interpreter exits.
-    memory.detach()
-    return kernel
+        build_in_place()
+    except (EngineError, OSError) as error:
+        raise EngineUnusableError(f"{stale}, and cannot be built: {error}") from error
+    if not _is_current():
+        raise EngineUnusableError(f"{stale}, which changed while it was being built")

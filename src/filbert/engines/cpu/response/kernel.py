@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.response.plan import SUM_LANES, ResponsePlan
+from filbert.engines.cpu.codes import MARGIN, PAIR, Link
+from filbert.engines.cpu.response.layout import SUM_LANES, ResponsePlan
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import is_null, pointer_to
 from filbert.engines.cpu.simd.shuffles import load_columns
@@ -20,8 +21,6 @@ from filbert.engines.cpu.simd.vectors import (
     total,
     where,
 )
-from filbert.engines.protocol import MARGIN, PAIR
-from filbert.model.links import Link
 
 _IDENTITY, _SIGMOID, _SOFTMAX, _EXP = int(Link.IDENTITY), int(Link.SIGMOID), int(Link.SOFTMAX), int(Link.EXP)
 _SOFTPLUS, _SIGNED_SQUARE, _STEP = int(Link.SOFTPLUS), int(Link.SIGNED_SQUARE), int(Link.STEP)

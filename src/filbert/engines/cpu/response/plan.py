@@ -1,32 +1,13 @@
 """What a scoring kernel needs to finish its sums, and the precision that they may take."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.plans import Float64s
+from filbert.engines.cpu.response.layout import SUM_LANES, WIDE_LANES, ResponsePlan
 from filbert.model.ensemble import Ensemble
 
-LEAVES = 3
-"""A further form for the kernels: (rows, trees) int32 indexes into the Ensemble's leaves."""
-
-SUM_LANES = 8
-"""Sums are read this many at a time."""
-WIDE_LANES = 16
-
 FLOAT32_ERROR_BUDGET = 1e-6
-
-
-class ResponsePlan(NamedTuple):
-    n_outputs: int
-    base: Float64s
-    divisor: Float64s
-    """Zeros follow the last output's."""
-    link: int
-    link_scale: float
-    double_out: bool
-    row_step: int
-    """From a row's sums to the next row's: 1 where an output's sums lie together, and more where a row's do."""
 
 
 def padded_width(ensemble: Ensemble) -> int:

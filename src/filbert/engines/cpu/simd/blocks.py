@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from filbert.engines.cpu.program import Callee
+from filbert.engines.cpu.plans import Callee
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.memory import DATA, fetch_add, is_null, pointer_to
 

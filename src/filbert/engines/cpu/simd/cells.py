@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64
+from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.vectors import reinterpret, where
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd import instruction_sets, target
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, SPAN, XORS_CHUNKS
 from filbert.engines.cpu.simd.shuffles import emit_join
@@ -18,13 +18,13 @@ from filbert.engines.cpu.simd.vectors import Vector, emit_call, emit_shuffle, re
 
 _BYTE = ir.IntType(8)
 _PSHUFB = {
-    target.AVX512: "llvm.x86.avx512.pshuf.b.512",
-    target.AVX2: "llvm.x86.avx2.pshuf.b",
-    target.SSSE3: "llvm.x86.ssse3.pshuf.b.128",
+    instruction_sets.AVX512: "llvm.x86.avx512.pshuf.b.512",
+    instruction_sets.AVX2: "llvm.x86.avx2.pshuf.b",
+    instruction_sets.SSSE3: "llvm.x86.ssse3.pshuf.b.128",
 }
 
 
-def emit_pick(isa: target.InstructionSet, builder: Any, table: Any, index: Any) -> Any:
+def emit_pick(isa: instruction_sets.InstructionSet, builder: Any, table: Any, index: Any) -> Any:
     """Per lane, `table[index % span]`; but where the span is 16, 0 for a negative index."""
 
     def load(start: int, size: int) -> Any:
@@ -38,10 +38,10 @@ def emit_pick(isa: target.InstructionSet, builder: Any, table: Any, index: Any) 
         entries = load(0, 16)
         repeated = emit_shuffle(builder, entries, entries, [lane % 16 for lane in range(isa.lanes)])
         return emit_call(builder, _PSHUFB[isa], index.type, [repeated, index])
-    if isa == target.AVX512_VBMI:
+    if isa == instruction_sets.AVX512_VBMI:
         return emit_call(builder, "llvm.x86.avx512.permvar.qi.512", index.type, [load(0, 64), index])
     picked, places = constant(0), builder.and_(index, constant(isa.span - 1))
-    if isa == target.NEON:
+    if isa == instruction_sets.NEON:
         args = [*(load(start, 16) for start in range(0, 64, 16)), places]
         return emit_call(builder, "llvm.aarch64.neon.tbl4.v16i8", index.type, args)
     for lane in map(ir.IntType(32), range(isa.lanes)):

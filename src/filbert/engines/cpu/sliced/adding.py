@@ -6,7 +6,7 @@ import numpy as np
 
 from filbert.engines.cpu.leaves.kernel import add_to
 from filbert.engines.cpu.plans import CACHE_LINE
-from filbert.engines.cpu.response.plan import SUM_LANES, WIDE_LANES
+from filbert.engines.cpu.response.layout import SUM_LANES, WIDE_LANES
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import local_integers, pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd import instruction_sets, target
 from filbert.engines.cpu.simd.shapes import PERMUTES_WORDS, WORD_SPAN, XORS_CHUNKS
 from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.symmetry import symmetric_trees
@@ -13,7 +13,11 @@ from filbert.model.ensemble import Bools, Ensemble, Offsets
 
 MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
 
-_MOST_SHUFFLED_LEAVES = {target.AVX512_VBMI: 256, target.NEON: 128, target.PORTABLE: 0}.get(target.TARGET, 80)
+_MOST_SHUFFLED_LEAVES = {
+    instruction_sets.AVX512_VBMI: 256,
+    instruction_sets.NEON: 128,
+    instruction_sets.PORTABLE: 0,
+}.get(target.TARGET, 80)
 """Past these, plain loads are expected to be faster."""
 _CACHED_CONDITIONS = 6144
 """Their bitmaps take 384 KiB."""

@@ -12,7 +12,7 @@ from filbert.engines.cpu.conditions.kernel import meet_conditions
 from filbert.engines.cpu.conditions.layout import Conditions
 from filbert.engines.cpu.conditions.ranks import rank_rows
 from filbert.engines.cpu.response.kernel import clear_sums, respond
-from filbert.engines.cpu.response.plan import LEAVES, SUM_LANES
+from filbert.engines.cpu.response.layout import LEAVES, SUM_LANES
 from filbert.engines.cpu.simd.bitmaps import put
 from filbert.engines.cpu.simd.blocks import at_address, next_block
 from filbert.engines.cpu.simd.jit import as_int, inline

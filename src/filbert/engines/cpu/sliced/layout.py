@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.leaves.plan import LeafValues
+from filbert.engines.cpu.leaves.layout import LeafValues
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s, Shorts
-from filbert.engines.cpu.response.plan import ResponsePlan
+from filbert.engines.cpu.response.layout import ResponsePlan
 
 BUNDLE = 8
 """The most trees whose leaves are added to the sums in one pass."""

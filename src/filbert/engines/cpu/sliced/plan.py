@@ -12,7 +12,8 @@ from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve, round_up
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
+from filbert.engines.cpu.response.layout import SUM_LANES
+from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
 from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.cpu.sliced.grouping import Grouping, group_trees

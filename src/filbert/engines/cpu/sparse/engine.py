@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.cpu.costs import WORK_BETWEEN_SIGNALS, WORK_PER_THREAD
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS
 from filbert.engines.cpu.sparse.plan import sparse_program
 from filbert.engines.protocol import MARGIN, PAIR

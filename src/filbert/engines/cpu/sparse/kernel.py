@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.keys import LAST_KEY32, LAST_KEY64
+from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64
 from filbert.engines.cpu.response.kernel import respond
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import at_address, next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.keys import Cells
+from filbert.engines.cpu.cell_layout import Cells
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
-from filbert.engines.cpu.response.plan import ResponsePlan
+from filbert.engines.cpu.response.layout import ResponsePlan
 
 CELL = np.dtype([("column", np.int64), ("value", np.float64)])
 SOUND, REPEATED, MALFORMED = range(3)

@@ -11,7 +11,7 @@ import numpy as np
 
 from filbert.engines.cpu.leaves.kernel import add_vector_leaves
 from filbert.engines.cpu.response.kernel import clear_sums, respond
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import is_null, local_integers, open_plan, pointer_to

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.keys import Cells
-from filbert.engines.cpu.leaves.plan import LeafValues
+from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.leaves.layout import LeafValues
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
-from filbert.engines.cpu.response.plan import ResponsePlan
+from filbert.engines.cpu.response.layout import ResponsePlan
 
 KEY_LANES = 8
 TOP_BIT = -(2**63)

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.keys import Cells, plan_cells, threshold_keys
+from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.keys import plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve, round_up
 from filbert.engines.cpu.program import Program
-from filbert.engines.cpu.response.plan import SUM_LANES, float32_suffices, plan_response
+from filbert.engines.cpu.response.layout import SUM_LANES
+from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.categories import SETS_A_MASK, Column, categorical_columns
 from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT, RowKeys

@@ -1,1 +1,0 @@
-"""The shortest way from Python to a kernel and back, for one row of a matrix."""

@@ -1,0 +1,22 @@
+// The Python module, which engines/cpu/native/loading.py loads.
+#define IMPORTS_NUMPY
+#include "module.h"
+
+#define METHOD(name, function, doc) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, doc}
+
+static PyMethodDef methods[] = {
+    METHOD("features", list_features, "features(): the set of the processor's features that a program may use."),
+    METHOD("kernels", list_kernels, "kernels(): {(instruction set, name): (address, parameters)}."),
+    METHOD("kernel_function", new_kernel_function,
+           "kernel_function(address, parameters): a function that runs the kernel without the GIL."),
+    METHOD("row_function", new_row_function,
+           "row_function(kernel, plan, scratch, form, row, answer, releases_gil, owner): see row_function.c."),
+    METHOD("read_lists", read_lists, "read_lists(rows, n_rows, width): a float64 matrix, or None; see lists.c."),
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "filbert.runtime.libruntime", .m_methods = methods};
+
+__attribute__((visibility("default"))) PyObject *PyInit_libruntime(void) {
+  return PyArray_ImportNumPyAPI() < 0 ? NULL : PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,10 @@
+// The functions of the Python module. The table in module.c says what each does.
+#pragma once
+
+#include "python_api.h"
+
+MODULE_FUNCTION(list_features);
+MODULE_FUNCTION(list_kernels);
+MODULE_FUNCTION(new_kernel_function);
+MODULE_FUNCTION(new_row_function);
+MODULE_FUNCTION(read_lists);
