@@ -1,5 +1,7 @@
 """`predict` and `compare` score every row of their data, or fail."""
 
+import csv
+import io
 import os
 from pathlib import Path
 
@@ -163,3 +165,23 @@ def test_a_partition_that_cannot_be_listed(run, folder, monkeypatch):
 
     monkeypatch.setattr(Path, "iterdir", refusing)
     assert run(folder).fails_with("Permission denied", "day=1")
+
+
+def test_random_quoting_gives_the_rows_that_the_csv_module_reads(filbert, version, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(text, "FEWEST_ROWS", 1)
+    monkeypatch.chdir(tmp_path)
+    random, n_read = np.random.default_rng(0), 0
+    for _ in range(150):
+        notes = ["".join(random.choice([*'xxxx"" ,', "\n", "\r"], random.integers(4))) for _ in range(6)]
+        notes = ['"{}"'.format(note.replace('"', '""')) if random.random() < 0.8 else note for note in notes]
+        end = str(random.choice(["\n", "\r\n", "\r"]))
+        content = end.join(["a,day,note", *(f"{a},0,{note}" for a, note in enumerate(notes))])
+        Path("rows.csv").write_bytes(content.encode())
+        flags = "--keep", "a", "--keep", "note", "-o", "out.parquet", "--engine", "numpy"
+        if filbert("predict", version, "rows.csv", *flags).status == 0:
+            expected = [cells for cells in csv.reader(io.StringIO(content, newline="")) if len(cells) == 3][1:]
+            assert pd.read_parquet("out.parquet")[["a", "note"]].to_numpy().tolist() == [row[::2] for row in expected]
+            assert len(expected) == 6
+            n_read += 1
+    assert n_read > 90
