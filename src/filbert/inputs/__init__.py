@@ -19,7 +19,7 @@ from filbert.model import Model
 from filbert.model.features import FLOATS
 from filbert.process.preparing import Prepared
 
-__all__ = ["match_columns", "read_base_margin", "row_blocks"]
+__all__ = ["is_untyped", "match_columns", "read_base_margin", "row_blocks"]
 
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 # Frames need Arrow, which takes a while to import.
@@ -31,8 +31,26 @@ def row_blocks(source: Any, model: Model, gatherer: Gatherer | None = None) -> t
 
     A block is good only until the next one is asked for.
     """
+    reader = model.for_untyped_rows if is_untyped(source) else model
     if gatherer and type(source) in (list, tuple) and lists_are_numbers(model):
         source = source if (matrix := gatherer.listed(source)) is None else matrix
+    features = reader.features
+    if features.cast is not None and features.unknown_dtypes:
+        raise InputError(f"the rows carry no dtypes, and {features.unknown_dtypes}")
+    n_rows, blocks = _blocks(source, reader, gatherer)
+    return n_rows, map(features.cast.rounded, blocks) if features.cast and features.derivation is None else blocks
+
+
+def is_untyped(source: Any) -> bool:
+    """Whether the rows are Python's own numbers, whose width says nothing of training's."""
+    if isinstance(source, list | tuple):
+        return not source or not hasattr(source[0], "dtype")
+    if type(source) is np.ndarray or not isinstance(source, Mapping) or is_sparse(source):
+        return False
+    return not all(hasattr(cells, "dtype") or hasattr(cells, "type") for cells in source.values())
+
+
+def _blocks(source: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, Blocks]:
     if type(source) is np.ndarray and _is_one_ready_block(source, model):
         return len(source), iter((source,))
     if isinstance(source, list | tuple) and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):

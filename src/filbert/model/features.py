@@ -6,13 +6,13 @@ stated here, once for all of them. For most models the splits read that matrix; 
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.errors import InputError
+from filbert.errors import InputError, listed
 from filbert.model.categories import (
     SEEN_BY_OTHERS,
     UNSEEN,
@@ -24,6 +24,9 @@ from filbert.model.categories import (
 )
 from filbert.model.derivation import CellError, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Reading
+from filbert.model.steps.program import program_in
+from filbert.model.steps.recipes import NumberCoder
+from filbert.model.training.casting import Cast, rounding_first, rounding_of
 from filbert.process.preparing import prepared_property
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -65,7 +68,9 @@ class Features:
     least_width: int = 0
     """Makes the members of a wrapper cut their rows into the same blocks."""
     dtypes: tuple[np.dtype[Any] | None, ...] | None = None
-    """Each input's dtype in training, or None where that is unknown."""
+    """Each input's dtype in training, or one that gives the same answers. None where it matters and is unknown."""
+    cast: Cast | None = None
+    """Set where all rows are to be read in those dtypes, whatever their own."""
 
     @property
     def n_features(self) -> int:
@@ -89,7 +94,33 @@ class Features:
     @property
     def takes_matrices_as_they_are(self) -> bool:
         """Whether a float matrix of the right width is already what the splits read."""
-        return self.derivation is None and (self.categories is None or not self.categories.in_matrices)
+        return self.derivation is None and self.cast is None and not self.looks_up_matrices
+
+    @prepared_property
+    def unknown_dtypes(self) -> str:
+        """Why rows with no dtypes of their own cannot be read, if they cannot."""
+        if not (unknown := [place for place, dtype in enumerate(self.dtypes or ()) if dtype is None]):
+            return ""
+        return (
+            f"the model's answers depend on the dtype that {self.named(unknown)} had in training, which it does not "
+            "show. Give a sample of the training rows in their own dtypes: a frame or an array as sample=, or a "
+            "Parquet file as --sample"
+        )
+
+    def for_untyped_rows(self) -> "Features":
+        if self.cast is not None:
+            return self
+        dtypes = [FLOATS[1] if dtype is None else dtype for dtype in self.dtypes or [None] * self.n_inputs]
+        coders, has_steps = self.coder_of_input or {}, program_in(self.derivation) is not None
+        numbers = [at for at in self.needed_inputs if at not in coders or isinstance(coders[at], NumberCoder)]
+        if self.reading.float32:
+            numbers = [at for at in numbers if rounding_of(dtypes[at]) != FLOATS[0]]
+        cast = Cast(dtypes, numbers, self.derivation, self.reading.missing_value)
+        features = replace(self, cast=cast) if has_steps or cast.rounded_inputs or self.unknown_dtypes else self
+        rounding = tuple(rounding_first(coder, dtypes[place]) for place, coder in coders.items())
+        if self.categories is None or rounding == tuple(coders.values()):
+            return features
+        return replace(features, categories=replace(self.categories, coders=rounding))
 
     @property
     def rounds_integers(self) -> bool:
@@ -221,7 +252,8 @@ class Features:
             is_missing[:, list(self.coder_of_input or ())] = False
             rows = np.where(is_missing, np.nan, rows)
         try:
-            return derivation.derive(rows.astype(np.float64, copy=False), dtypes)
+            rows = rows.astype(np.float64, copy=False)
+            return derivation.derive(rows, dtypes) if self.cast is None else self.cast.derived(derivation, rows)
         except CellError as error:
             raise self.fault_in(error.place, error) from None
 
@@ -237,6 +269,9 @@ class Features:
         if self.derivation is None:
             return Credits(np.arange(self.n_inputs), np.arange(self.n_inputs), np.ones(self.n_inputs))
         return self.derivation.credits
+
+    def named(self, places: Sequence[int]) -> str:
+        return f"column{'s' * (len(places) > 1)} {listed([self.names[at] if self.names else at for at in places])}"
 
     def fault_in(self, place: int, fault: Exception) -> InputError:
         return InputError(f"column {self.names[place] if self.names else place!r} {fault}")

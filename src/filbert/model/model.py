@@ -3,12 +3,13 @@
 rows -> features -> the matrix that splits read -> Ensemble -> margins and values -> answers -> classes and labels
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from filbert.model.answers import Answers
 from filbert.model.ensemble import Ensemble
 from filbert.model.features import Features
+from filbert.process.preparing import prepared_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,11 @@ class Model:
     """The number of rounds that early stopping found best."""
     members: tuple["Model", ...] = ()
     """Of a wrapper: the models whose answers it combines. `ensemble` is then the first one's."""
+
+    @prepared_property
+    def for_untyped_rows(self) -> "Model":
+        """Reads all rows in the dtypes of training, for the same engine. A wrapper's members are not changed."""
+        return replace(self, features=self.features.for_untyped_rows())
 
     @classmethod
     def around(cls, ensemble: Ensemble, **answers: Any) -> "Model":

@@ -4,6 +4,7 @@ Every source is first reduced to the bytes of a standard model file plus Notes, 
 export are read by the very same code.
 """
 
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +17,18 @@ from filbert.model.categories import UnseenOption
 from filbert.model.wrapping import with_features, wrapped
 from filbert.readers import sidecar
 from filbert.readers.draft import as_configured, finish
+from filbert.readers.dtypes import with_dtypes
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
 from filbert.readers.marks import check_whole, marked
 from filbert.readers.notes import IterationLimit, Saved, with_options
+from filbert.readers.sample import check_sample
 from filbert.readers.scikit_learn.wrappers import estimator as wrappers
-from filbert.readers.sources import capture, naming_faults
+from filbert.readers.sources import Signed, capture, is_stored, naming_faults
+from filbert.readers.vetting import check_readable, vet
 
-__all__ = ["Exported", "export_model", "read_model"]
+__all__ = ["Exported", "export_model", "read_model", "read_unchecked"]
+
+logger = logging.getLogger("filbert")
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,12 @@ def read_model(
 
     With `as_booster`, an estimator's file that has no sidecar is read as FIL and a bare Booster read it.
     """
-    return _read(source, model_type, iteration_limit, missing_value, unseen, sample, as_booster)[1]
+    return _read(source, model_type, (iteration_limit, missing_value, unseen), sample, as_booster)[1]
+
+
+def read_unchecked(source: Any) -> Model:
+    """Only to learn which columns a sample must have. Its answers have not been checked."""
+    return _read(source, None, (None, None, None), None, False, is_checked=False)[1]
 
 
 def export_model(
@@ -59,7 +70,7 @@ def export_model(
     as_booster: bool = False,
 ) -> Exported:
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
-    saved = marked(_read(source, None, iteration_limit, missing_value, unseen, sample, as_booster)[0])
+    saved = marked(_read(source, None, (iteration_limit, missing_value, unseen), sample, as_booster)[0])
     path = Path(directory) / MODEL_FILES[saved.model_type]
     files = {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)} if saved.notes.to_store() else {}
     # The model comes last, so whoever finds it finds its sidecar too.
@@ -76,20 +87,29 @@ def export_model(
 def _read(
     source: Any,
     model_type: str | None,
-    iteration_limit: IterationLimit | None,
-    missing_value: float | None,
-    unseen: UnseenOption | None,
+    options: tuple[IterationLimit | None, float | None, UnseenOption | None],
     sample: Any,
     as_booster: bool,
+    is_checked: bool = True,
 ) -> tuple[Saved, Model]:
-    with naming_faults(source):
-        saved = wrappers.capture(source, partial(capture, as_booster=as_booster))
-        check_whole(saved)
-        check_model_type(model_type, saved.model_type)
-        notes = with_options(saved.notes, iteration_limit, missing_value, unseen)
-        saved = Saved(saved.model_type, saved.data, notes, saved.draft)
-        model = with_features(_model(saved), required=notes.required_columns or ())
-        return saved, replace(model, answers=as_configured(model.answers, notes))
+    source, signature = source if isinstance(source, Signed) else (source, None)
+    with naming_faults(source) as name:
+        check_sample(sample)
+        plain = wrappers.capture(source, partial(capture, as_booster=as_booster))
+        check_whole(plain)
+        check_model_type(model_type, plain.model_type)
+        plain = replace(plain, notes=replace(plain.notes, signature=signature)) if signature else plain
+        saved = Saved(plain.model_type, plain.data, with_options(plain.notes, *options), plain.draft)
+        model, notes = with_dtypes(_model(saved), saved.notes, sample, as_booster or bool(plain.notes.predates_dtypes))
+        if sample is not None and is_stored(source):
+            check_readable(model, sample)
+            logger.warning("%s is a model file, so there are no answers of its own to check on the sample", name)
+        elif is_checked and (sample is not None or wrappers.is_composite(source)):
+            # The caller's options change its answers.
+            is_plain = all(option is None for option in options)
+            vet(source, model if is_plain else with_features(_model(plain), dtypes=model.features.dtypes), sample)
+        model = with_features(model, required=notes.required_columns or ())
+        return replace(saved, notes=notes), replace(model, answers=as_configured(model.answers, notes))
 
 
 def _model(saved: Saved) -> Model:

@@ -11,13 +11,17 @@ from filbert.errors import ConfigError
 from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.categories import UnseenOption
 from filbert.model.members import Part
+from filbert.model.steps.dtypes import Dtype
 from filbert.model.steps.recipes import Steps
+from filbert.model.training.inference import Clues
 
 if TYPE_CHECKING:
     from filbert.readers.draft import Draft
 
 IterationLimit = int | Literal["best", "all"]
-_NEVER_STORED = ("threshold", "is_classifier")
+Signature = tuple[tuple[Any, str], ...]
+"""The name and the type of each input, as MLflow has them."""
+_NEVER_STORED = ("threshold", "is_classifier", "clues", "signature", "predates_dtypes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,12 @@ class Notes:
     threshold: float | None = None
     is_classifier: bool | None = None
     """Like the threshold, what a Triton config says."""
+    dtypes: tuple[Dtype | None, ...] | None = None
+    """Of each input in training. They are worked out from the next two, and from the model."""
+    clues: Clues | None = None
+    signature: Signature | None = None
+    predates_dtypes: bool | None = None
+    """Whether these come from a sidecar of a version that could hold none."""
     steps: Steps | None = None
     """Of a pipeline. The names and the missing value are then those of its own inputs."""
     wrapper: Part | None = None

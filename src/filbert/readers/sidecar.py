@@ -7,7 +7,7 @@ newest is written.
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assemble import require
 from filbert.readers.checks import PARSING_FAULTS
+from filbert.readers.dtypes import decode_dtypes, encode_dtypes
 from filbert.readers.notes import Notes, with_options
 from filbert.readers.scikit_learn.steps.stored import decode_steps, encode_steps
 from filbert.readers.scikit_learn.wrappers.stored import decode_members, decode_wrapper, encode_members, encode_wrapper
@@ -67,7 +68,7 @@ def decode(text: bytes, model_data: bytes, name: str) -> Notes:
                 require(document.keys() <= _FIRST_FIELDS, "it has a field that version 1 does not")
             else:
                 require(document.pop("notes_sha256") == _digest(document), "its content does not match its checksum")
-            notes = decode_notes(document)
+            notes = replace(decode_notes(document), predates_dtypes=version < 3)
     except PARSING_FAULTS as error:
         raise ModelError(f"its sidecar {name} is damaged ({type(error).__name__}: {error})") from error
     if not 1 <= version <= VERSION:
@@ -109,6 +110,7 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "categories": _encode_categories,
     "decision": asdict,
     "isolation": asdict,
+    "dtypes": encode_dtypes,
     "steps": encode_steps,
     "wrapper": encode_wrapper,
     "members": lambda members: encode_members(members, encode_notes),
@@ -131,5 +133,6 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "iteration_limit": lambda stored: with_options(Notes(), stored, None).iteration_limit,
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,
     "unseen": lambda stored: with_options(Notes(), None, None, stored).unseen,
+    "dtypes": decode_dtypes,
     "steps": decode_steps,
 }

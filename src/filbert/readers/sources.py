@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model import limits
@@ -16,7 +16,7 @@ from filbert.readers.catboost import estimator as catboost
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.estimators import check_release
 from filbert.readers.lightgbm import estimator as lightgbm
-from filbert.readers.notes import Saved
+from filbert.readers.notes import Saved, Signature
 from filbert.readers.scikit_learn import estimator as scikit_learn
 from filbert.readers.scikit_learn.steps import pipeline
 from filbert.readers.xgboost import estimator as xgboost
@@ -36,6 +36,18 @@ class Opened:
 
     name: str
     saved: Saved
+
+
+class Signed(NamedTuple):
+    """A fitted object that was stored with a signature."""
+
+    estimator: Any
+    signature: Signature
+
+
+def is_stored(source: Any) -> bool:
+    """Whether it is a model file, and no object that could be asked for its own answers."""
+    return isinstance(source, Opened | str | os.PathLike)
 
 
 def capture(source: Any, as_booster: bool = False) -> Saved:

@@ -63,6 +63,11 @@ def resolve(promotions: Sequence[Promotion], inputs: Sequence[Dtype]) -> list[Dt
     return dtypes
 
 
+def is_fixed(number: int, n_inputs: int, promotions: Sequence[Promotion]) -> bool:
+    """Whether that dtype is the same for any rows."""
+    return number >= n_inputs and not promotions[number - n_inputs].of
+
+
 def precision_of(dtype: Dtype) -> Dtype:
     """What results are rounded to. Integers and objects lose nothing that a double holds."""
     return dtype if dtype in PRECISIONS else FLOAT64

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model.derivation import CellError, Credits, Dtypes
+from filbert.model.derivation import CellError, Chain, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Doubles, Reading
 from filbert.model.steps.dtypes import FLOAT64, Dtype, Promotion, resolve
 from filbert.model.steps.operations import Operation, Pass, bind
@@ -44,6 +44,11 @@ class Program:
     def credits(self) -> Credits:
         return Credits.evenly([[recipe.input] for recipe in self.recipes])
 
+    def depends_on(self, dtypes: Sequence[Dtype]) -> bool:
+        """Whether any operation computes otherwise for inputs of these dtypes than for doubles."""
+        own, usual = (resolve(self.promotions, inputs) for inputs in (dtypes, [FLOAT64] * self.n_inputs))
+        return any(dtype_of(op, own) != dtype_of(op, usual) for recipe in self.recipes for op in recipe.operations)
+
     def derive(self, rows: Doubles, dtypes: Dtypes) -> Doubles:
         if (plan := self._plans.get(dtypes)) is None:
             if len(self._plans) >= _KEPT_PLANS:
@@ -66,6 +71,11 @@ class Program:
             kinds = ((op.kind, dtype_of(op, dtypes), op.rounds_numbers, op.skips_absent) for op in recipe.operations)
             alike[tuple(kinds)][feature] = recipe
         return [_group(recipes, dtypes) for recipes in alike.values()]
+
+
+def program_in(derivation: Derivation | None) -> Program | None:
+    first = derivation.first if isinstance(derivation, Chain) else derivation
+    return first if isinstance(first, Program) else None
 
 
 def dtype_of(operation: Operation, dtypes: Sequence[Dtype] | Mapping[int, Dtype]) -> Dtype:

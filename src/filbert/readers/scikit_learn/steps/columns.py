@@ -12,6 +12,7 @@ import numpy as np
 from filbert.errors import UnsupportedModelError
 from filbert.model.steps.dtypes import FLOAT64, Promotion
 from filbert.model.steps.operations import Operation
+from filbert.model.training.lattices import Evidence
 from filbert.readers.scikit_learn.steps.valuewise import AsText, Encode, Flag, Refuse, Valuewise, plain_number
 
 AS_SPARSE = Operation("add", (0.0,))
@@ -71,6 +72,8 @@ class Trace:
     promotions: dict[Promotion, int] = field(default_factory=dict)
     checked: list[Column] = field(default_factory=list)
     """Each column at a step that can raise an error, even if it goes no further."""
+    evidence: list[tuple[int, Evidence]] = field(default_factory=list)
+    """Of the dtypes in training, by their numbers."""
     _floats: set[int] = field(default_factory=set)
 
     def promoted(self, rule: str, dtypes: Iterable[int | None]) -> int | None:

@@ -10,6 +10,7 @@ from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model.steps.operations import Operation
 from filbert.readers.estimators import installed_release
 from filbert.readers.scikit_learn.steps import encoders, imputers
+from filbert.readers.scikit_learn.steps.clues import clues_in
 from filbert.readers.scikit_learn.steps.columns import (
     Holder,
     Sheet,
@@ -46,7 +47,9 @@ def through(step: Any, sheet: Sheet, path: str, trace: Trace) -> Sheet:
         _check_fitted(step, name)
     if (n_fitted := getattr(step, "n_features_in_", len(sheet.columns))) != len(sheet.columns):
         raise ModelError(f"{name} was fitted on {n_fitted} columns, but the steps before it give {len(sheet.columns)}")
-    return _STEPS[kind](step, sheet, name, trace)
+    made = _STEPS[kind](step, sheet, name, trace)
+    trace.evidence += clues_in(step, kind, sheet, made)
+    return made
 
 
 def is_idle(step: Any) -> bool:

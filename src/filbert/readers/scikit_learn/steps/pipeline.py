@@ -11,9 +11,11 @@ import numpy as np
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.recipes import Recipe, Steps
+from filbert.model.training.inference import Clues
 from filbert.readers.estimators import is_a
 from filbert.readers.formats import parse
 from filbert.readers.notes import Saved
+from filbert.readers.scikit_learn.steps.clues import splits_of
 from filbert.readers.scikit_learn.steps.coding import Coding
 from filbert.readers.scikit_learn.steps.columns import Column, Holder, Sheet, Trace
 from filbert.readers.scikit_learn.steps.composites import Named, active_steps, check_not_changed, kind_of, through_all
@@ -41,13 +43,14 @@ def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved]) -> Saved:
     trace = Trace(n_inputs)
     with _quietly():
         steps = _compiled(fitted, names, last, trace, Holder.ARRAY if names is None else Holder.FRAME)
+        clues = Clues(tuple(trace.evidence), splits_of(estimator))
         if names is None and not steps.coded and not last.features.categories:
             # Many steps take no sparse matrix. Such rows are then refused as they come.
             with suppress(ValueError, TypeError):
                 trace.checked.clear()
                 sparse = _compiled(fitted, names, last, trace, Holder.SPARSE)
                 steps = replace(steps, promotions=sparse.promotions, sparse_recipes=sparse.recipes)
-    notes = replace(saved.notes, steps=steps, feature_names=names, categories=None, missing_value=None)
+    notes = replace(saved.notes, steps=steps, clues=clues, feature_names=names, categories=None, missing_value=None)
     return replace(saved, notes=notes)
 
 

@@ -11,17 +11,12 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
-from filbert.model import Model
 from filbert.model.members import Member, Part
 from filbert.model.wrappers import Calibrated, Mean, Targets, Thresholded
-from filbert.model.wrapping import wrapped
-from filbert.readers.draft import finish
 from filbert.readers.estimators import check_not_overridden, check_release, installed_release, is_a
-from filbert.readers.formats import parse
 from filbert.readers.notes import Notes, Saved
 from filbert.readers.scikit_learn.committees import is_plain_tree, members_of
 from filbert.readers.scikit_learn.wrappers.calibrators import calibrator_of, widens
-from filbert.readers.scikit_learn.wrappers.vetting import vet
 
 Capture = Callable[[Any], Saved]
 
@@ -31,19 +26,15 @@ def capture(source: Any, capture_forest: Capture) -> Saved:
     members: list[Saved] = []
     wrapper = _Walk(capture_forest, members).part(source)
     if isinstance(wrapper, Member):
-        if any(name == "Pipeline" or name in _WRAPPERS for name in _ancestors(source)):
-            vet(source, _model(members[0]))
         return members[0]
     classes = getattr(source, "classes_", None)
     if classes is not None:
         classes = tuple(map(np.array, classes if isinstance(classes, list) else [classes]))
-    vet(source, wrapped(list(map(_model, members)), wrapper, classes or ()))
     return replace(members[0], notes=Notes(classes=classes, wrapper=wrapper, members=tuple(members)))
 
 
-def _model(forest: Saved) -> Model:
-    """With none of the caller's options, which change its answers."""
-    return finish(parse(forest.model_type, forest.data), forest)
+def is_composite(source: Any) -> bool:
+    return any(name == "Pipeline" or name in _WRAPPERS for name in _ancestors(source))
 
 
 def _ancestors(estimator: Any) -> list[str]:

@@ -1,0 +1,105 @@
+"""What a number's last bits say of the precision that it was once held in.
+
+Evidence is counted in bits against each precision: 10 more against one than another makes it 1,000 times less likely.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filbert.model.ensemble import Doubles
+
+Evidence = Doubles
+"""Bits against float16, float32 and float64, along the last axis."""
+
+HALF, SINGLE, DOUBLE = range(3)
+DECISIVE = 12.0
+SUSPICIOUS = 7.0
+"""Too little to act on, and too much to ignore."""
+PROOF = 1e6
+LARGEST = 1e30
+"""Libraries write larger thresholds to mean infinity, and ones below its inverse to mean zero."""
+
+
+class _Lattice(NamedTuple):
+    digits: int
+    least_exponent: int
+    largest: float
+    slack: int
+    """Midway between values of different sizes, a number may take this many more digits."""
+    spare: int
+    """One that leaves more of its last digits unused could as well be a round number in any dtype."""
+    chance: float
+    """The bits that a number is worth if it fits."""
+
+
+_LATTICES = {HALF: _Lattice(11, -13, 65504.0, 4, 1, 3.0), SINGLE: _Lattice(24, -125, LARGEST, 8, 4, 20.0)}
+_ROUND_FRACTION = 1 / 16
+
+
+def proof_of(precision: int) -> Evidence:
+    return np.where(np.arange(3) == precision, 0.0, PROOF)
+
+
+def spacing(numbers: Doubles, precision: int) -> Doubles:
+    """The gap between the floats of that precision, around each number."""
+    digits, least_exponent = _LATTICES[precision][:2] if precision in _LATTICES else (53, -1021)
+    return np.ldexp(1.0, np.maximum(np.frexp(numbers)[1], least_exponent) - digits)
+
+
+def last_bit(numbers: Doubles, noise: Any = 0.0) -> tuple[Doubles, Doubles]:
+    """The value of each number's lowest bit, and the least that this could be once its noise is rounded off."""
+    least = np.ldexp(4.0, np.frexp(np.maximum(noise, spacing(numbers, DOUBLE)))[1])
+    counts = np.rint(np.abs(numbers) / least).astype(np.int64)
+    return (counts & -counts) * least, least
+
+
+def on_lattices(numbers: Doubles, noise: Any = 0.0, are_computed: bool = False) -> Evidence:
+    """For each number that is a column's value, or lies midway between two.
+
+    Raw data is often round, and so fits a narrow dtype by nature. What a logarithm has computed is not.
+    """
+    evidence, size = np.zeros((len(numbers), 3)), np.abs(numbers)
+    is_usable = (size > 1 / LARGEST) & (size < LARGEST) & np.isfinite(noise)
+    size = np.where(is_usable, size, 1.0)
+    bit, least = last_bit(size, np.where(is_usable, noise, 0.0))
+    for precision, lattice in _LATTICES.items():
+        step = spacing(size, precision)
+        # Noise must leave room to tell.
+        room = np.log2(step / least)
+        can_tell = is_usable & (bit > 0) & (room >= lattice.slack + 4)
+        fits, nearly = (size <= lattice.largest) & (2 * bit >= step), bit * 2**lattice.slack >= step
+        evidence[:, precision] += can_tell * np.where(fits, 0, np.where(nearly, 3, DECISIVE + 1))
+        if are_computed:
+            worth = fits * (bit < _ROUND_FRACTION) * np.minimum(room - 1, DECISIVE + 1)
+        else:
+            is_fraction = (nearly if precision == SINGLE else fits) & (bit < _ROUND_FRACTION)
+            # Integers fit wherever the dtype counts in ones or less.
+            is_coarse = fits & ((bit < 0.5) | (step > 1)) & (np.fmod(np.rint(size / least) * least, 50) != 0)
+            worth = np.where(is_fraction, np.minimum(lattice.chance, room + np.log2(bit / step)), is_coarse * 2.0)
+            worth = worth * (bit <= step * 2**lattice.spare)
+        evidence[:, precision + 1 :] += (can_tell * worth)[:, None]
+    return evidence
+
+
+def in_a_mean(mean: float, deviation: float, counts: Doubles) -> Evidence:
+    """For a mean that was taken in doubles, over one of these numbers of values. Their sum keeps their last bits."""
+    evidence, sums = np.zeros(3), mean * counts
+    if not (1 / LARGEST < abs(mean) < LARGEST and deviation < LARGEST):
+        return evidence
+    noise = spacing(np.abs(sums) + deviation * np.sqrt(counts), DOUBLE)
+    bit, least = last_bit(sums, noise)
+    if (bit >= _ROUND_FRACTION).any():
+        return evidence
+    # Each addition of a decimal fraction rounds.
+    tolerance, tries = noise * (4 + np.sqrt(counts)), np.log2(len(counts)) + 2
+    for places in range(1, 7):
+        is_decimal = np.abs(sums - np.round(sums, places)) <= tolerance
+        # Rounding each value to float32 would have moved the sum by about this much.
+        drift = spacing(np.array(abs(mean) + deviation), SINGLE) * np.sqrt(counts) / 4
+        if is_decimal.any():
+            evidence[:DOUBLE] = max(0, np.log2(np.minimum(drift, 10.0**-places) / tolerance).min() - tries + 2)
+            return evidence
+    uses_last_bits = bit <= 4 * spacing(np.array(abs(mean) + deviation), SINGLE)
+    evidence[DOUBLE] = max(0, (np.log2(np.maximum(bit, least) / least) * uses_last_bits).max() - tries + 2)
+    return evidence

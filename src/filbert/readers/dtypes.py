@@ -1,0 +1,90 @@
+"""Settles each input's training dtype: by the sample, by what is stored, or by what the model itself shows."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from filbert.errors import ConfigError, listed
+from filbert.model import Features, Model
+from filbert.model.assemble import require
+from filbert.model.derivation import FOREIGN_FLOAT32
+from filbert.model.steps.dtypes import FIXED, Dtype
+from filbert.model.training.inference import Clues, Inference
+from filbert.model.training.lattices import PROOF, Evidence
+from filbert.model.wrapping import with_features
+from filbert.readers.notes import Notes, Signature
+from filbert.readers.sample import dtypes_in
+from filbert.readers.stored import items
+
+logger = logging.getLogger("filbert")
+
+_FOREIGN = "float32, not NumPy's"
+_AGAINST = {
+    **dict.fromkeys(("double", "long", "float64", "int64"), (PROOF, PROOF, 0)),
+    # MLflow calls float16 a float too, and any integer of up to 32 bits an integer.
+    "float": (0, 0, PROOF),
+    "float32": (PROOF, 0, PROOF),
+}
+
+
+def with_dtypes(model: Model, notes: Notes, sample: Any, must_answer: bool) -> tuple[Model, Notes]:
+    """The Notes get what the model file could not show again.
+
+    With `must_answer`, the model was stored before dtypes were, and takes the likeliest rather than refuse.
+    """
+    features = model.features
+    given = None if sample is None else dtypes_in(sample, features)
+    if given is None and notes.dtypes is not None:
+        require(len(notes.dtypes) == features.n_inputs, "its dtypes do not fit its inputs")
+        return with_features(model, dtypes=notes.dtypes), notes
+
+    clues = [each.clues or Clues() for each in ([member.notes for member in notes.members or ()] or [notes])]
+    if given is not None:
+        if wrong := Inference(model, clues).contradicted(*given):
+            found = dict.fromkeys(_name_of(given[0][place]) for place in wrong)
+            raise ConfigError(
+                f"the sample has {features.named(wrong)} as {listed(list(found))}, but the model shows that it was "
+                "trained on other dtypes. Give the rows as training had them, or no sample"
+            )
+        return with_features(model, dtypes=given[0]), replace(notes, dtypes=given[0])
+
+    signed = _in_signature(notes.signature or (), features)
+    inferred = Inference(model, clues, signed).result()
+    dtypes = tuple(None if place in inferred.doubtful else dtype for place, dtype in enumerate(inferred.dtypes))
+    if signed or any(each.splits for each in clues):
+        notes = replace(notes, dtypes=dtypes)
+    if must_answer and inferred.doubtful:
+        logger.warning(
+            "this model was stored without the dtypes of training, and does not show that of %s; add it again with "
+            "a sample",
+            features.named(sorted(inferred.doubtful)),
+        )
+        dtypes = inferred.dtypes
+    return with_features(model, dtypes=dtypes), notes
+
+
+def encode_dtypes(dtypes: Sequence[Dtype | None]) -> list[str | None]:
+    return [None if dtype is None else _name_of(dtype) for dtype in dtypes]
+
+
+def decode_dtypes(stored: Any) -> tuple[Dtype | None, ...]:
+    names = items(stored, str, type(None))
+    require(FIXED.issuperset(set(names) - {None, _FOREIGN}), "an input's dtype is not one that columns have")
+    return tuple(None if name is None else FOREIGN_FLOAT32 if name == _FOREIGN else np.dtype(name) for name in names)
+
+
+def _name_of(dtype: Dtype) -> str:
+    return _FOREIGN if dtype == FOREIGN_FLOAT32 else dtype.name if dtype.name in FIXED else "float64"
+
+
+def _in_signature(signature: Signature, features: Features) -> dict[int, Evidence]:
+    """A tensor has one type for all its columns. Others go by name, or else in order."""
+    types = [kind for _, kind in signature] * (features.n_inputs if len(signature) == 1 else 1)
+    by_name = {str(name).replace(" ", "_"): kind for name, kind in signature}
+    if features.names and by_name.keys() & (names := [name.replace(" ", "_") for name in features.names]):
+        types = [by_name.get(name, "") for name in names]
+    found = enumerate(types if len(types) == features.n_inputs else ())
+    return {place: np.array(_AGAINST[kind], float) for place, kind in found if kind in _AGAINST}
