@@ -125,6 +125,10 @@ class _Forest:
             found.update(self.promotions[unknown - self.n_inputs].of if unknown in found else ())
         return {unknown for unknown in found if unknown < self.n_inputs}
 
+    def unforeseeable(self, dtypes: Sequence[Dtype]) -> set[int]:
+        resolved = resolve(self.promotions, dtypes)
+        return self.inputs_of([unknown for unknown in self.steps if resolved[unknown] == UNKNOWN])
+
     def refuted(self, dtypes: Sequence[Dtype], bits: float = DECISIVE) -> set[int]:
         """The inputs of the steps that did not compute as these dtypes would have them."""
         resolved, precisions = resolve(self.promotions, dtypes), self.precisions(dtypes)
@@ -167,11 +171,13 @@ class Inference:
             np.flatnonzero((widest < DOUBLE) & (against[:, SINGLE] - against[:, DOUBLE] > DECISIVE)).tolist()
         )
         dtypes = [PRECISIONS[precision] for precision in widest]
-        # A narrow column that a step read as float64 held integers, or was not NumPy's.
+        # A narrow column that a step read as float64 held integers, was not NumPy's, or had been widened.
         for place in set().union(*(forest.refuted(dtypes) for forest in self._forests)):
             if widest[place] < DOUBLE:
                 is_whole = own_widest[place] == DOUBLE
                 dtypes[place] = np.dtype(("u1", "i2")[widest[place]]) if is_whole else FOREIGN_FLOAT32
+        for place in set().union(*(forest.unforeseeable(dtypes) for forest in self._forests)):
+            dtypes[place] = PRECISIONS[DOUBLE] if dtypes[place] == FOREIGN_FLOAT32 else dtypes[place]
         doubtful.update(*(forest.refuted(dtypes) for forest in self._forests))
 
         has_narrow = (widest < DOUBLE).any()

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from filbert.model.ensemble import Doubles
+from filbert.model.ensemble import Bools, Doubles
 from filbert.model.steps.dtypes import PRECISIONS, Dtype, Promotion, is_fixed
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.program import follow
@@ -74,16 +74,19 @@ class Track:
         """Steps that compute in doubles can be undone exactly enough to show the precision before them."""
         if self._splits == "anywhere" or not len(asked := self._telling()):
             return
+        seen, was_rounded = set(), False
         for stage in self._stages(asked, self._widest):
+            if stage.unknown in seen:
+                continue
+            seen.add(stage.unknown)
             evidence = on_lattices(stage.numbers, stage.noise, stage.is_computed)
-            if not stage.keeps_midpoints and self._splits != "on values":
-                # Then only the few thresholds that were values show anything.
-                evidence = evidence * (evidence[:, DOUBLE] > evidence[:, SINGLE])[:, None] * (not self._reads_float32)
+            if was_rounded or (not stage.keeps_midpoints and self._splits != "on values"):
+                # Few thresholds, if any, still fit. Those that do not say nothing.
+                evidence = evidence[(evidence[:, DOUBLE] > DECISIVE) & (not self._reads_float32)]
             evidence = evidence.sum(axis=0)
             if stage.unknown in self.unknowns:
                 yield stage.unknown, evidence
-            if stage.unknown in self._fixed or evidence[DOUBLE] > evidence.min():
-                return
+            was_rounded |= stage.unknown in self._fixed or evidence[DOUBLE] > evidence.min()
 
     def by_trial(self, options: Mapping[int, Sequence[int]]) -> Iterator[tuple[int, Evidence]]:
         """For trees that read float32, whose thresholds have no bits to spare: which guesses can give them at all."""
@@ -101,25 +104,30 @@ class Track:
     def differs(self, chosen: Guess, rivals: Sequence[Guess], counts_chance: bool) -> bool:
         """Whether one of them sends another way a value that whole groups of rows may have.
 
-        Without `counts_chance`, a last bit of float32 counts only where the library puts thresholds on such values.
+        Without `counts_chance`, a last bit of float32 counts only where thresholds seek such values out.
         """
         raw = self._raw(self._finite, chosen)
         cuts = self._cuts(chosen) if raw is None else raw.numbers
-        is_aimed = raw is None or self._splits == "on values" or (self._splits != "anywhere" and raw.keeps_midpoints)
+        reach = 4 * spacing(cuts, SINGLE) if raw is None else _reach(raw, self._finite, SINGLE)
+        decimals, is_short = _short_decimals(cuts, reach)
+        is_sought = raw is None or self._splits == "on values" or 3 * is_short.sum() > len(cuts)
         could_be_bytes = not ((cuts < -129) | (cuts > 256)).any()
 
         def matters(rival: Guess) -> bool:
             if not any(rival[at] == HALF != chosen[at] for at in self.unknowns):
-                return is_aimed or counts_chance
+                return is_sought or counts_chance
             return rival[self.input] == HALF or could_be_bytes
 
-        if not (rivals := list(filter(matters, rivals))):
-            return False
-        cells = self._usual_cells(cuts, raw)
-        if any(rival[self.input] == HALF != chosen[self.input] for rival in rivals) and self._n_codes is None:
-            cells = np.concatenate([cells, cuts * (1 - 2**-13), cuts * (1 + 2**-13)])
-        ranks = [self._thresholds.searchsorted(self._follow(cells, guess), "right") for guess in (chosen, *rivals)]
-        return any((own != ranks[0]).any() for own in ranks[1:])
+        small = cuts[np.abs(cuts) < 2**24]
+        cells = [decimals[is_short], np.floor(small), np.ceil(small), [np.nan]]
+        if self._splits == "on values" and raw is not None:
+            cells.append((cuts[~is_short, None] + reach[~is_short, None] * _WINDOW).ravel())
+        if any(rival[self.input] == HALF != chosen[self.input] for rival in rivals):
+            cells += [cuts * (1 - 2**-13), cuts * (1 + 2**-13)]
+        tried = np.concatenate(cells) if self._n_codes is None else np.append(np.arange(-1.0, self._n_codes), np.nan)
+        guesses = (chosen, *filter(matters, rivals))
+        own, *others = (self._thresholds.searchsorted(self._follow(tried, guess), "right") for guess in guesses)
+        return any((ranks != own).any() for ranks in others)
 
     def _worth_on_values(self, asked: Doubles, raw: Stage, guesses: list[Guess]) -> Doubles:
         """Some value must give each threshold exactly. The fewer such values there are, the more a hit is worth."""
@@ -142,11 +150,8 @@ class Track:
 
     def _worth_between(self, asked: Doubles, raw: Stage, guesses: list[Guess]) -> Doubles:
         """Where values lie on a grid with few gaps, the true guess gives nearly every threshold between neighbours."""
-        decimals, bits = _decimals(raw.numbers, _reach(raw, asked, SINGLE))
-        is_near = (np.abs(decimals - raw.numbers[:, None]) <= 3 * _reach(raw, asked, SINGLE)[:, None]) & (
-            bits >= _SHORT
-        )
-        middles = np.unique(decimals[np.arange(len(asked)), is_near.argmax(axis=1)][is_near.any(axis=1)])
+        decimals, is_short = _short_decimals(raw.numbers, _reach(raw, asked, SINGLE))
+        middles = np.unique(decimals[is_short])
         places = next((n for n in range(1, 8) if np.array_equal(np.round(middles, n), middles)), 8)
         middles = middles[np.rint(middles * 10**places) % 10 == 5]
         if len(middles) < 6 or not raw.keeps_midpoints:
@@ -156,18 +161,6 @@ class Track:
         means = [self._follow(pairs, guess).mean(axis=1) for guess in guesses]
         counts = np.array([np.sum(np.isin(own, marks) | np.isin(own.astype(np.float32), marks)) for own in means])
         return counts * (_MISS if counts.max() == len(middles) else 2.0 * (counts.max() >= 0.9 * len(middles)))
-
-    def _usual_cells(self, cuts: Doubles, raw: Stage | None) -> Doubles:
-        """Codes, and the integers and short decimals beside each threshold. Also its own value, if that is neither."""
-        if self._n_codes is not None:
-            return np.append(np.arange(-1.0, self._n_codes), np.nan)
-        reach = 4 * spacing(cuts, SINGLE) if raw is None else _reach(raw, self._finite, SINGLE)
-        decimals, bits = _decimals(cuts, reach)
-        is_short = (bits >= _SHORT) & (np.abs(decimals - cuts[:, None]) <= 3 * reach[:, None])
-        lone = ~is_short.any(axis=1) & (self._splits == "on values") & (raw is not None)
-        small = cuts[np.abs(cuts) < 2**24]
-        windows = cuts[lone, None] + reach[lone, None] * _WINDOW
-        return np.concatenate([decimals[is_short], np.floor(small), np.ceil(small), windows.ravel(), [np.nan]])
 
     def _cuts(self, chosen: Guess) -> Doubles:
         """For operations that cannot be undone: where the first of them steps, as raw values."""
@@ -280,3 +273,10 @@ def _decimals(numbers: Doubles, reach: Doubles) -> tuple[Doubles, Doubles]:
     scale, numbers = 10.0 ** np.abs(places), numbers[:, None]
     decimals = np.where(places >= 0, np.rint(numbers * scale) / scale, np.rint(numbers / scale) * scale)
     return decimals, np.log2(10.0**-places / reach[:, None])
+
+
+def _short_decimals(numbers: Doubles, reach: Doubles) -> tuple[Doubles, Bools]:
+    """The shortest decimal within rounding of each number, and whether there is one."""
+    decimals, bits = _decimals(numbers, reach)
+    is_near = (np.abs(decimals - numbers[:, None]) <= 3 * reach[:, None]) & (bits >= _SHORT)
+    return decimals[np.arange(len(numbers)), is_near.argmax(axis=1)], is_near.any(axis=1)

@@ -8,8 +8,12 @@ from numpy.typing import NDArray
 from filbert.model import Model
 from filbert.model.ensemble import Doubles
 from filbert.model.made_up_rows import plausible_rows
+from filbert.model.steps.dtypes import FLOAT64, resolve
 from filbert.model.steps.operations import RefusedCellsError
+from filbert.model.steps.program import follow, program_in
+from filbert.model.steps.recipes import Recipe
 from filbert.model.wrapping import forests_in
+from filbert.readers.scikit_learn.steps.stairs import cuts_before
 
 _ROWS = 64
 _MAGNITUDES = np.geomspace(1e-3, 1e9, _ROWS // 2 - 1)
@@ -29,7 +33,24 @@ def made_up_columns(model: Model) -> list[NDArray[Any]]:
     numbers = plausible_rows(forests[0].ensemble, _ROWS, np.float64)
     if forests[0].features.derivation is not None:
         numbers = _inputs_that_give(numbers, forests[0], chosen)
+    chosen = _looked_up(forests[0]) | chosen
     return [chosen.get(place, cells) for place, cells in enumerate(numbers.astype(np.float32).astype(np.float64).T)]
+
+
+def _looked_up(forest: Model) -> dict[int, Doubles]:
+    """For each number that an encoder reads after other steps: values that come to its categories."""
+    if (program := program_in(forest.features.derivation)) is None:
+        return {}
+    found, dtypes = {}, resolve(program.promotions, [FLOAT64] * program.n_inputs)
+    for place, operations in program.recipes:
+        refusing = [at for at, op in enumerate(operations) if op.kind == "look up" and op.numbers[1]]
+        if refusing and place not in (forest.features.coder_of_input or {}):
+            before, keys = operations[: refusing[0]], operations[refusing[0]].arrays[0]
+            cells = cuts_before(before, keys, dtypes)
+            lenient = Recipe(place, tuple(op for op in before if not op.kind.startswith("refuse")))
+            if len(cells := cells[np.isfinite(cells) & np.isin(follow(lenient, cells, dtypes), keys)]):
+                found[place] = np.resize(cells, _ROWS)
+    return found
 
 
 def _inputs_that_give(wanted: Doubles, forest: Model, categories: dict[int, NDArray[Any]]) -> Doubles:
