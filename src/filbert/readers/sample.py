@@ -86,10 +86,10 @@ def forms_of_columns(columns: Sequence[NDArray[Any]], features: Features) -> Ite
 
 
 def _forms(frame: Any, features: Features) -> Iterator[Form]:
-    """With pandas' categories, with their values, and last as a matrix."""
-    if features.coder_of_input and frame.shape[1] == features.n_inputs:
-        yield frame.astype({frame.columns[place]: "category" for place in features.coder_of_input}), False
-    yield frame, False
+    """With pandas' categories, with their values, with those as objects, and last as a matrix."""
+    coded = list(frame.columns[list(features.coder_of_input or ())]) if frame.shape[1] == features.n_inputs else []
+    for dtype in ("category", None, object) if coded else (None,):
+        yield frame if dtype is None else frame.astype(dict.fromkeys(coded, dtype)), False
     yield frame.to_numpy(), False
 
 

@@ -15,7 +15,7 @@ from filbert.model.steps.dtypes import PRECISIONS, Dtype, Promotion, is_fixed
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.program import follow
 from filbert.model.steps.recipes import Recipe
-from filbert.model.training.lattices import DOUBLE, HALF, LARGEST, SINGLE, Evidence, on_lattices, spacing
+from filbert.model.training.lattices import DECISIVE, DOUBLE, HALF, LARGEST, SINGLE, Evidence, on_lattices, spacing
 
 Splits = Literal["on values", "between values", "anywhere"]
 """Where a library puts its thresholds among the values of training."""

@@ -33,7 +33,11 @@ def made_up_columns(model: Model) -> list[NDArray[Any]]:
     numbers = plausible_rows(forests[0].ensemble, _ROWS, np.float64)
     if forests[0].features.derivation is not None:
         numbers = _inputs_that_give(numbers, forests[0], chosen)
-    chosen = _looked_up(forests[0]) | chosen
+    # CatBoost refuses a float for a category, even one that it never reads.
+    unread = {
+        place: np.ones(_ROWS, int) for place in range(numbers.shape[1]) if place not in model.features.needed_inputs
+    }
+    chosen = unread | _looked_up(forests[0]) | chosen
     return [chosen.get(place, cells) for place, cells in enumerate(numbers.astype(np.float32).astype(np.float64).T)]
 
 
