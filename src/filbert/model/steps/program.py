@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from filbert.ir.operations import Weights, join, spread
 from filbert.ir.values import Cells, columns
-from filbert.model.derivation import CellError, Credits, Dtypes
+from filbert.model.derivation import CellError, Chain, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Doubles, Reading
 from filbert.model.steps.dtypes import FLOAT64, Dtype, Promotion, resolve
 from filbert.model.steps.operations import Operation, apply
@@ -34,6 +34,11 @@ class Program:
     def credits(self) -> Credits:
         return Credits.evenly([[recipe.input] for recipe in self.recipes])
 
+    def depends_on(self, dtypes: Sequence[Dtype]) -> bool:
+        """Whether any operation computes otherwise for inputs of these dtypes than for doubles."""
+        own, usual = (resolve(self.promotions, inputs) for inputs in (dtypes, [FLOAT64] * self.n_inputs))
+        return any(dtype_of(op, own) != dtype_of(op, usual) for recipe in self.recipes for op in recipe.operations)
+
     def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
         computed_in = resolve(self.promotions, dtypes or [FLOAT64] * self.n_inputs)
         alike: dict[Any, dict[int, Recipe]] = defaultdict(dict)
@@ -47,6 +52,11 @@ class Program:
             inputs = [recipe.input for recipe in recipes.values()]
             parts.append(_through(list(recipes.values()), computed_in, columns(rows, inputs)))
         return columns(join(*parts), np.argsort([feature for recipes in alike.values() for feature in recipes]))
+
+
+def program_in(derivation: Derivation | None) -> Program | None:
+    first = derivation.first if isinstance(derivation, Chain) else derivation
+    return first if isinstance(first, Program) else None
 
 
 def dtype_of(operation: Operation, dtypes: Sequence[Dtype] | Mapping[int, Dtype]) -> Dtype:
