@@ -1,7 +1,6 @@
 """One Program on one set of engines: in the native runtime where that can run it, and otherwise by NumPy."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,25 +11,23 @@ from filbert.engines.protocol import Array, Engine
 from filbert.ir import program as ir
 from filbert.model.counters import Counters
 from filbert.model.ensemble import Doubles
-from filbert.process.preparing import Prepared
 
 if TYPE_CHECKING:
     from filbert.engines.cpu.execution import NativePrograms
-
-logger = logging.getLogger("filbert")
 
 
 class Execution:
     """So many `few_rows` go to the exact Program at once, which for them costs less than the bounds do."""
 
-    def __init__(self, program: ir.Program, engines: Sequence[Engine], few_rows: int) -> None:
+    def __init__(self, program: ir.Program, engines: Sequence[Engine], few_rows: int, has_library: bool) -> None:
         self.program, self._engines, self._few_rows = program, engines, few_rows
-        self._has_kernels = all(engine.name != "numpy" for engine in engines)
+        self._count: Callable[[Counters, Doubles], Doubles] = lambda counters, rows: counters.derive(rows, None)
         self.natives: NativePrograms | None = None
-        if all(hasattr(engine, "on_cpu") for engine in engines):
-            from filbert.engines.cpu.execution import NativePrograms
+        if has_library:
+            from filbert.engines.cpu.counters.plan import derive
+            from filbert.engines.cpu.execution import native_programs
 
-            self.natives = NativePrograms.of(program, engines, few_rows)
+            self._count, self.natives = derive, native_programs(program, engines, few_rows)
 
     def run(self, inputs: Sequence[Array]) -> Array:
         """Raises what a guard raises."""
@@ -45,14 +42,4 @@ class Execution:
         return answer
 
     def _interpret(self, program: ir.Program, inputs: Sequence[Array]) -> tuple[Array, Any]:
-        return interpret(program, inputs, self._engines, _counted if self._has_kernels else _counted_by_numpy)
-
-
-def _counted(counters: Counters, rows: Doubles) -> Doubles:
-    from filbert.engines.cpu.counters.plan import derive
-
-    return derive(counters, rows)
-
-
-def _counted_by_numpy(counters: Counters, rows: Doubles) -> Doubles:
-    return counters.derive(rows, None)
+        return interpret(program, inputs, self._engines, self._count)

@@ -39,8 +39,6 @@ def program_for(
     has_base: bool,
 ) -> ir.Program:
     """Its inputs are the sources, and then any base margins. Each forest has a bound, and the number of its source."""
-    if has_base and model.members:
-        raise InputError("base_margin cannot be given to a model inside a calibrator or another wrapper")
     derived = [_derived(source, number, question.widens) for number, source in enumerate(sources)]
     base = Value.of(ir.INPUT, model.answers.n_outputs, np.float64, number=len(sources)) if has_base else None
 
@@ -57,9 +55,9 @@ def program_for(
 def _derived(source: Source, number: int, widens: bool) -> Value:
     features = source.features
     rows = Value.of(ir.INPUT, features.n_inputs, source.dtype, number=number)
-    if widens and rows.dtype != np.float64:
-        rows = features.keep_missing(rows.astype(np.float64), rows.dtype)
-    return features.derived(rows, source.column_dtypes, source.is_sparse)
+    if widens and rows.dtype != np.float64 and features.derivation is None:
+        rows = features.reading.keep_missing(rows.astype(np.float64), rows.dtype)
+    return features.derived(rows, source.column_dtypes, source.is_sparse, source.widened)
 
 
 class _Answerer:

@@ -39,3 +39,5 @@ class Source(NamedTuple):
     dtype: np.dtype[Any]
     column_dtypes: Dtypes = None
     is_sparse: bool = False
+    widened: frozenset[int] = frozenset()
+    """The inputs that hold values which the dtypes of training cannot."""

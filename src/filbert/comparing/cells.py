@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from filbert.cli.tables.unseen import UnseenCells
 from filbert.comparing.refusals import Refusal, sift
-from filbert.inputs import row_blocks
+from filbert.inputs import read_rows
 from filbert.model import Model
 
 
@@ -53,7 +53,7 @@ class Cells:
 
     def _count_unseen(self, rows: Any) -> None:
         with self._unseen.counting(rows):
-            for _ in row_blocks(rows, self._lenient)[1]:
+            for _ in read_rows(rows, self._lenient).blocks:
                 pass
 
     def _missing_in_column(self, cells: pa.Array) -> int:
@@ -67,5 +67,5 @@ class Cells:
     def _missing_among(self, numbers: NDArray[Any]) -> Any:
         """For each column: NaN, and the model's own value for missing."""
         numbers = self._features.column_as_read(numbers)
-        numbers = self._features.keep_missing(numbers.astype(np.float64), np.result_type(numbers, np.float32))
+        numbers = self._features.reading.keep_missing(numbers.astype(np.float64), np.result_type(numbers, np.float32))
         return np.count_nonzero(np.isnan(numbers), axis=0)

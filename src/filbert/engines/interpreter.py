@@ -93,7 +93,7 @@ def _totals(engine: Engine, rows: Array, totals: NDArray[Any]) -> NDArray[Any]:
     """Adds each row's leaves to its start, in the order of the trees and in the precision of that start."""
     ensemble, totals = engine.ensemble, np.ascontiguousarray(totals)
     outputs = (ensemble.trees.output[:, None] + np.arange(ensemble.leaf_width)).ravel()
-    step = max(1, _BLOCK_CELLS // (len(outputs) + ensemble.n_features))
+    step = max(1, _BLOCK_CELLS // (1 + len(outputs) + ensemble.n_features * (ensemble.leaves.linear is not None)))
     for start in range(0, len(rows), step):
         leaves, own = _leaf_values(engine, rows[start : start + step]), totals[start : start + step]
         places = np.arange(0, own.size, ensemble.n_outputs)[:, None] + outputs

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.class_rule import Classes, ClassRule
+from filbert.model.ensemble import Ensemble
 
 Array = Any
 """A NumPy array or, for the GPU engine, also a CuPy array. Results live where the rows do."""
@@ -19,9 +20,6 @@ MARGIN: Final = 0
 VALUE: Final = 1
 PAIR: Final = 2
 """`(1 - value, value)`, for a model with one output."""
-
-RowCall = Callable[[Any], NDArray[Any] | None]
-"""Answers one engine-ready row of one dtype. It gives None for anything else, and whenever it cannot answer."""
 
 
 class Step(IntEnum):
@@ -49,25 +47,6 @@ class Recipe:
     """For CLASSES, and for margins of the dtype that it works in."""
 
 
-@dataclass(frozen=True)
-class DirectCall:
-    """One answer of one forest, as machine code that a host calls without the GIL.
-
-    `int64_t function(const void *plan, void *scratch, const void *rows, int64_t n_rows, void *out)` returns 0 if `out`
-    is complete, and anything else if Python must answer the batch instead. Rows and `out` are contiguous, need only
-    their elements' alignment, and are not touched past their ends.
-    """
-
-    function: int
-    plan: int
-    scratch_bytes: int
-    """The caller gives zeroed scratch on a 64-byte line, and keeps it between calls, one call at a time."""
-    most_rows: int
-    """Larger batches go to Python: they would use threads, or run long."""
-    owner: object
-    """Keeps the plan and the code alive. Any number of threads may share them, each with its own scratch."""
-
-
 class Engine(Protocol):
     """Runs one Ensemble, from any number of threads at once.
 
@@ -77,6 +56,7 @@ class Engine(Protocol):
     """
 
     name: str
+    ensemble: Ensemble
 
     def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
         """(rows, outputs), or (rows, 2) for PAIR. A C-contiguous float64 `base_margin` replaces the model's base."""
@@ -98,24 +78,6 @@ class Engine(Protocol):
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         """Compile and pack all that rows of this dtype can need, so that no later call waits."""
-
-
-class NativeEngine(Engine, Protocol):
-    """An engine whose kernels a host can call by itself."""
-
-    def direct_call(self, recipe: Recipe) -> DirectCall | None:
-        """Its answers are the engine's own for the same batch, bit for bit."""
-
-    def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
-        """`scores` in a form, or the (targets,) `classes` by a rule, if a lone row has a shorter way to them."""
-
-
-def direct_call_of(engine: Any, recipe: Recipe) -> DirectCall | None:
-    return engine.direct_call(recipe) if hasattr(engine, "direct_call") else None
-
-
-def row_call_of(engine: Any, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
-    return engine.row_call(dtype, asked) if hasattr(engine, "row_call") else None
 
 
 class Device(Protocol):

@@ -32,20 +32,6 @@ def located(error: InputError, read: Callable[[slice], Any], rows: slice, column
     return RowError(start, fault) if stop > start else InputError(fault)
 
 
-def derived(
-    features: Features, block: NDArray[Any], dtypes: Dtypes, first_row: int, is_sparse: bool = False
-) -> NDArray[Any]:
-    """What the splits read, for a block of numbers and codes."""
-    try:
-        return features.derived(block, dtypes, is_sparse)
-    except InputError as error:
-
-        def derive(rows: slice) -> NDArray[Any]:
-            return features.derived(block[rows.start - first_row : rows.stop - first_row], dtypes, is_sparse)
-
-        raise located(error, derive, slice(first_row, first_row + len(block))) from None
-
-
 def _fault_in(read: Callable[[slice], Any], rows: slice) -> InputError | None:
     try:
         read(rows)

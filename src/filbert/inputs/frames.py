@@ -10,9 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from filbert.errors import InputError
-from filbert.inputs.blocks import Blocks, block_slices
+from filbert.inputs.blocks import Blocks, Rows, block_slices
 from filbert.inputs.columns import FLOAT32, FLOAT64, Column, usual_dtypes
-from filbert.inputs.faults import derived, located
+from filbert.inputs.faults import located
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.inputs.pairing import coders_for
@@ -20,12 +20,13 @@ from filbert.model import Features, Model
 from filbert.model.categories import Coder
 
 
-def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: bool = False) -> tuple[int, Blocks]:
+def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: bool = False) -> Rows:
     layout = layout_of(frame, model.features, is_list)
     coders = coders_for(layout, model.features)
     if isinstance(frame, np.ndarray):
         _refuse_numbers_among_text(frame, coders)
-    return layout.n_rows, _blocks(layout, coders, model, gatherer)
+    dtypes = None if model.features.derivation is None else _dtypes(layout, model.features)
+    return Rows(layout.n_rows, _blocks(layout, coders, model, gatherer), model.features, dtypes)
 
 
 def _refuse_numbers_among_text(matrix: NDArray[Any], coders: dict[int, Coder]) -> None:
@@ -42,7 +43,6 @@ def _refuse_numbers_among_text(matrix: NDArray[Any], coders: dict[int, Coder]) -
 def _blocks(layout: Layout, coders: dict[int, Coder], model: Model, gatherer: Gatherer | None) -> Blocks:
     features = model.features
     dtype = FLOAT32 if features.derivation is None and _is_float32(layout) else FLOAT64
-    dtypes = None if features.derivation is None else _dtypes(layout, features)
     # Such a model's float32 cells must be searched for that value as they are widened.
     gatherer = None if features.has_missing_value and not features.reading.float32 else gatherer
     for rows in block_slices(layout.n_rows, features.widest):
@@ -59,7 +59,7 @@ def _blocks(layout: Layout, coders: dict[int, Coder], model: Model, gatherer: Ga
             block = np.ascontiguousarray(by_column.T, dtype)
             yield block if block.flags.aligned else block.copy()
         else:
-            yield derived(features, by_column.T, dtypes, rows.start)
+            yield by_column.T
 
 
 def _singles(

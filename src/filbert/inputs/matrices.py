@@ -77,7 +77,6 @@ def _has_no_codes(model: Model) -> bool:
 
 
 def matrix_blocks(matrix: NDArray[Any], model: Model, gatherer: Gatherer | None) -> Blocks:
-    dtypes = column_dtypes(matrix, model)
     for rows in block_slices(len(matrix), model.features.widest):
         part = matrix[rows]
         if gatherer and _needs_only_a_copy(part, model.features) and gatherer.takes(len(part)):
@@ -89,8 +88,7 @@ def matrix_blocks(matrix: NDArray[Any], model: Model, gatherer: Gatherer | None)
         if isinstance(part, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(part)
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
-        block = np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
-        yield derived(model.features, block, dtypes, rows.start)
+        yield np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
 
 
 def _needs_only_a_copy(part: NDArray[Any], features: Features) -> bool:

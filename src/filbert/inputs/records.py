@@ -10,7 +10,7 @@ import numpy as np
 from filbert.errors import InputError, listed
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.cells import as_numbers, is_gap, raw_codes
-from filbert.inputs.faults import RowError, derived, located
+from filbert.inputs.faults import RowError, located
 from filbert.inputs.names import Keys
 from filbert.model import Features, Model
 
@@ -61,7 +61,7 @@ def record_blocks(records: Sequence[Record], model: Model) -> Blocks:
                 block[:, place] = raw_codes([record.get(key) for record in part], coder, place, model)
         except InputError as error:
             raise located(error, partial(_read_by_column, part, rows.start, schema, model), rows) from None
-        yield derived(features, block, None, rows.start)
+        yield block
 
 
 def records_as_columns(records: Sequence[Record], features: Features) -> dict[str, list[Any]]:

@@ -37,7 +37,7 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
     """Rows at their full width. `engines/cpu/sparse` reads less, where it can."""
     check_matrix(matrix, model.features.n_inputs, REAL_KINDS)
     matrix, rules, absent = matrix.tocsr(), model.features, absent_value(model)
-    dense, dtypes = None, column_dtypes(matrix, model)
+    dense = None
     for rows in block_slices(matrix.shape[0], rules.widest):
         part = matrix[rows]
         part.sum_duplicates()
@@ -50,6 +50,6 @@ def sparse_blocks(matrix: Any, model: Model) -> Blocks:
         block = dense[: part.shape[0]]
         stored = np.repeat(np.arange(len(block)), np.diff(part.indptr)), part.indices
         block[stored] = values
-        yield derived(rules, rules.matrix_with_codes(block, block), dtypes, rows.start, is_sparse=True)
+        yield rules.matrix_with_codes(block, block)
         # Wiping only what was written keeps the cost of wide, empty rows low.
         block[stored] = absent

@@ -36,6 +36,14 @@ class Reading:
     missing_value: float = float("nan")
     category_floor: float = 0.0
 
+    def keep_missing(self, wide: Any, dtype: np.dtype[Any]) -> Any:
+        """For cells just widened from `dtype`: with NaN where one was missing in its own precision."""
+        if self.missing_value != self.missing_value:
+            return wide
+        # The float32 nearest to 0.1, say, stops being equal to 0.1 once it is a float64.
+        with np.errstate(over="ignore"):
+            return np.where(wide == float(dtype.type(self.missing_value)), np.nan, wide)
+
 
 @dataclass(frozen=True, eq=False)
 class Response:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import InputError, listed
+from filbert.ir.values import Cells
 from filbert.model.categories import (
     SEEN_BY_OTHERS,
     UNSEEN,
@@ -178,21 +179,13 @@ class Features:
             with np.errstate(over="ignore"):
                 return cells.astype(np.float32, copy=False)
         if cells.dtype == np.float32 and self.has_missing_value:
-            return self.keep_missing(cells.astype(np.float64), cells.dtype)
+            return self.reading.keep_missing(cells.astype(np.float64), cells.dtype)
         return cells
 
     @property
     def has_missing_value(self) -> bool:
         """Besides NaN."""
         return not math.isnan(self.reading.missing_value)
-
-    def keep_missing(self, wide: Any, dtype: np.dtype[Any]) -> Any:
-        """For NumPy or CuPy cells just widened from `dtype`: sets NaN where one was missing in its own precision."""
-        if self.has_missing_value:
-            # The float32 nearest to 0.1, say, stops being equal to 0.1 once it is a float64.
-            with np.errstate(over="ignore"):
-                wide[wide == float(dtype.type(self.reading.missing_value))] = np.nan
-        return wide
 
     def matrix_with_codes(self, floats: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any]:
         """The floats, with codes for the categories in `cells` if the training library looks them up in a matrix."""
@@ -237,34 +230,41 @@ class Features:
             codes = np.where(strange, UNSEEN if rule.keeps_unseen else np.nan, codes)
         return codes
 
-    def derived(self, rows: NDArray[Any], dtypes: Dtypes = None, is_sparse: bool = False) -> NDArray[Any]:
+    def derived(
+        self, rows: Cells, dtypes: Dtypes = None, is_sparse: bool = False, widened: Collection[int] = ()
+    ) -> Cells:
         """What the splits read, for a float matrix of numbers and codes.
 
-        If the rows came in a sparse matrix, the zeros that it stored are -0.0.
+        If the rows came in a sparse matrix, the zeros that it stored are -0.0. A cast leaves the `widened` inputs be.
         """
         derivation = self.sparse_derivation if is_sparse and self.sparse_derivation else self.derivation
         if derivation is None:
-            return rows
+            return rows if self.cast is None else self.cast.rounded(rows).astype(rows.dtype)
         if is_sparse and not self.takes_sparse:
             raise InputError("the rows are a sparse matrix, which a step of this pipeline does not take; pass an array")
         if self.has_missing_value:
             with np.errstate(over="ignore"):
                 cells = rows.astype(np.float32) if self.reading.float32 else rows
-                is_missing = cells == cells.dtype.type(self.reading.missing_value)
-            is_missing[:, list(self.coder_of_input or ())] = False
-            rows = np.where(is_missing, np.nan, rows)
+                missing = np.full(self.n_inputs, self.reading.missing_value).astype(cells.dtype)
+            missing[list(self.coder_of_input or ())] = np.nan
+            rows = np.where(cells == missing, np.nan, rows)
+        rows = rows.astype(np.float64, copy=False)
         try:
-            rows = rows.astype(np.float64, copy=False)
-            return derivation.derive(rows, dtypes) if self.cast is None else self.cast.derived(derivation, rows)
+            return derivation.derive(*(self.cast.read(rows, widened) if self.cast else (rows, dtypes)))
         except CellError as error:
             raise self.fault_in(error.place, error) from None
 
-    def credited(self, values: NDArray[Any], pairs: bool = False) -> NDArray[Any]:
-        """An engine's SHAP values, or its interaction values, by input."""
+    def credited(self, values: Cells, pairs: bool = False) -> Cells:
+        """An engine's SHAP values, or its interaction values, by input. Each row is flat."""
         if self.derivation is None:
             return values
-        values = self.credits.gather(values, self.n_inputs, -1)
-        return self.credits.gather(values, self.n_inputs, -2) if pairs else values
+        values = self.credits.gather(values, self.n_features, self.n_inputs)
+        return self.credits.gather(values, self.n_features, self.n_inputs, self.n_inputs + 1) if pairs else values
+
+    @prepared_property
+    def column_names(self) -> tuple[str, ...]:
+        """Columns that have no names go by their numbers."""
+        return self.names or tuple(map(str, range(self.n_inputs)))
 
     @prepared_property
     def credits(self) -> Credits:

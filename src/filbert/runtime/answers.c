@@ -123,11 +123,12 @@ static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *lis
   return answer;
 }
 
-// Takes an int64 array with the address of a Shortcut, or 0, for each form of rows; the columns' names; and the rows.
+// Takes an int64 array with the address of a Shortcut, or 0, for each form of rows; the columns' names; what keeps
+// those alive; and the rows.
 MODULE_FUNCTION(answer_at_once) {
-  if (!has_arguments(count, 3)) return NULL;
+  if (!has_arguments(count, 4)) return NULL;
   Shortcut **shortcuts = PyArray_DATA((PyArrayObject *)arguments[0]);
-  PyObject *given = arguments[2];
+  PyObject *given = arguments[3];
   if (PyList_CheckExact(given) && shortcuts[DICTS]) return answer_dicts(shortcuts[DICTS], arguments[1], given);
   PyArrayObject *floats = plain_array(given, NPY_FLOAT32, 2), *rows = floats ? floats : plain_array(given, NPY_FLOAT64, 2);
   Shortcut *shortcut = rows ? shortcuts[floats ? FLOAT32_ROWS : FLOAT64_ROWS] : NULL;
@@ -135,5 +136,9 @@ MODULE_FUNCTION(answer_at_once) {
     return Py_NewRef(Py_None);
   }
   int64_t size = floats ? 4 : 8;
-  return answer_of(shortcut, &(Matrix){PyArray_DATA(rows), size * shortcut->n_columns, size}, PyArray_DIM(rows, 0));
+  Matrix inputs[shortcut->plan->n_inputs];
+  for (int64_t place = 0; place < shortcut->plan->n_inputs; ++place) {
+    inputs[place] = (Matrix){PyArray_DATA(rows), size * shortcut->n_columns, size};
+  }
+  return answer_of(shortcut, inputs, PyArray_DIM(rows, 0));
 }

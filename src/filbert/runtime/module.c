@@ -9,8 +9,10 @@ static PyMethodDef methods[] = {
     METHOD("kernels", list_kernels, "kernels(): {(instruction set, name): (address, parameters)}."),
     METHOD("kernel_function", new_kernel_function,
            "kernel_function(address, parameters): a function that runs the kernel without the GIL."),
-    METHOD("row_function", new_row_function,
-           "row_function(kernel, plan, scratch, form, row, answer, releases_gil, owner): see row_function.c."),
+    METHOD("run_plan", run_plan_on_arrays,
+           "run_plan(plan, scratch, inputs, out, doubts, cursor, block_rows): whether it declines; see program.h."),
+    METHOD("answer_at_once", answer_at_once, "answer_at_once(shortcuts, names, owner, rows): an array, or None."),
+    METHOD("fill_slots", fill_key_slots, "fill_slots(keys): see cells.h."),
     METHOD("read_lists", read_lists, "read_lists(rows, n_rows, width): a float64 matrix, or None; see lists.c."),
     {0},
 };

@@ -3,8 +3,10 @@
 
 #include "python_api.h"
 
+MODULE_FUNCTION(answer_at_once);
+MODULE_FUNCTION(fill_key_slots);
 MODULE_FUNCTION(list_features);
 MODULE_FUNCTION(list_kernels);
 MODULE_FUNCTION(new_kernel_function);
-MODULE_FUNCTION(new_row_function);
 MODULE_FUNCTION(read_lists);
+MODULE_FUNCTION(run_plan_on_arrays);

@@ -3,7 +3,10 @@
 Only ratios matter, and near a crossing point either choice costs about the same.
 """
 
+import copy
 import math
+from bisect import bisect_left
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +19,8 @@ from filbert.engines.cpu.simd.shapes import BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.target import TARGET
 from filbert.engines.cpu.sliced.grouping import count_conditions
 from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
-from filbert.model.ensemble import Ensemble
+from filbert.model.ensemble import Bools, Ensemble
+from filbert.process.preparing import prepared_property
 
 WORK_PER_THREAD = 250_000
 """Less work than this does not repay waking a thread."""
@@ -24,12 +28,17 @@ WORK_BETWEEN_SIGNALS = 100_000_000
 """Python sees Ctrl-C only between kernel calls, so a thread gets about this much work a call."""
 WORK_UNDER_THE_GIL = 5_000
 """Less is done before another thread could have woken to take the GIL."""
+MOST_SHORT_ROWS = 4096
+"""Beside a larger batch, a call into Python costs next to nothing."""
+CELL_WORK = 1.0
+"""What an operation that is not on a forest takes for each cell."""
 _KEPT_CHOICES = 64
 
 
 class Schedule(NamedTuple):
     n_threads: int
     rows_per_call: int
+    block_rows: int
 
 
 class Costs:
@@ -42,11 +51,11 @@ class Costs:
         abreast_row = float(np.dot(abreast, prices.abreast)) if abreast else math.inf
         self.goes_abreast = abreast_row < walked_row
         self._threads, self._lone_row = threads, min(abreast_row, walked_row)
-        self.row_is_slow = self._lone_row > WORK_UNDER_THE_GIL
         self._sliced_row = float(np.dot(sliced[0], prices.sliced)) if sliced else math.inf
         self._narrow_block = float(np.dot(sliced[1], prices.narrow)) if sliced else 0.0
         self._broad_block = float(np.dot(sliced[1], prices.broad)) if sliced else 0.0
         self._shap_row = float(ensemble.n_nodes - ensemble.n_trees) * ensemble.leaf_width
+        self._explains = False
         self.choose = lru_cache(_KEPT_CHOICES)(self._choose)
         """Whether to use the bit-sliced kernel for so many rows, and how to run it or the other."""
 
@@ -54,15 +63,43 @@ class Costs:
     def ever_slices(self) -> bool:
         return any(self._sliced_time(n_rows) < n_rows * self._lone_row for n_rows in (NARROW_ROWS, BROAD_ROWS))
 
-    def short_choices(self, most_rows: int) -> list[bool]:
-        """Whether each batch size from 0 on is sliced, for as long as a batch is one call on one thread."""
-        choices = [False]
-        for n_rows in range(1, most_rows + 1):
-            is_sliced, schedule = self._choose(n_rows)
-            if schedule.n_threads > 1 or n_rows > schedule.rows_per_call:
-                break
-            choices.append(is_sliced)
-        return choices
+    @prepared_property
+    def slicing(self) -> Bools:
+        """Whether a block is sliced, by its number of rows."""
+        return np.array([n > 1 and self._sliced_time(n) < n * self._lone_row for n in range(BROAD_ROWS + 1)])
+
+    @property
+    def rows_under_gil(self) -> int:
+        return int(WORK_UNDER_THE_GIL / (1 + self._lone_row))
+
+    @staticmethod
+    def together(scored: Sequence["Costs"], explained: Sequence["Costs"], n_cells: int) -> "Costs":
+        """Of a Program that scores some forests, explains some, and works out so many further cells a row."""
+        if len(scored) == 1 and not explained and not n_cells:
+            return scored[0]
+        whole, others = copy.copy([*scored, *explained][0]), n_cells * CELL_WORK
+        vars(whole).pop("slicing", None)
+        whole._explains, whole._shap_row = bool(explained), others + sum(each._shap_row for each in explained)
+        whole._lone_row = whole._shap_row + sum(each._lone_row for each in scored)
+        sliced = [each for each in scored if each.ever_slices and not explained]
+        whole._sliced_row = whole._lone_row + sum(each._sliced_row - each._lone_row for each in sliced)
+        whole._narrow_block = sum(each._narrow_block for each in sliced)
+        whole._broad_block = sum(each._broad_block for each in sliced)
+        whole.choose = lru_cache(_KEPT_CHOICES)(whole._choose)
+        return whole
+
+    def most_short_rows(self, slices: bool) -> int:
+        """The most rows that are best answered by one call on one thread, with or without the bit-sliced kernel."""
+        most_work = 2 * WORK_PER_THREAD if self._threads > 1 else WORK_BETWEEN_SIGNALS
+
+        def is_long(n_rows: int) -> bool:
+            sliced, by_row = self._sliced_time(n_rows), n_rows * self._lone_row
+            return min(sliced, by_row) >= most_work if slices else by_row >= most_work or sliced < by_row
+
+        sizes = range(2, MOST_SHORT_ROWS + 1)
+        if not slices and self.ever_slices:
+            return next((n_rows for n_rows in sizes if is_long(n_rows)), sizes.stop) - 1
+        return 1 + bisect_left(sizes, True, key=is_long)
 
     def shap_schedule(self, n_rows: int) -> Schedule:
         n_threads = self._threads_for(n_rows * self._shap_row, -(-n_rows // NARROW_ROWS))
@@ -73,6 +110,8 @@ class Costs:
         return _schedule(self._threads_for(n_rows * row, n_rows), row, 1)
 
     def _choose(self, n_rows: int) -> tuple[bool, Schedule]:
+        if self._explains:
+            return False, self.shap_schedule(n_rows)
         sliced, by_row = self._sliced_time(n_rows), n_rows * self._lone_row
         by_row_threads = self._threads_for(by_row, -(-n_rows // MOST_BLOCK_ROWS))
         if n_rows > 1 and sliced < by_row:
@@ -93,4 +132,4 @@ class Costs:
 
 def _schedule(n_threads: int, row_work: float, block_rows: int) -> Schedule:
     """Calls take whole blocks, so where they begin and end changes no bit of an answer."""
-    return Schedule(n_threads, n_threads * block_rows * (1 + int(WORK_BETWEEN_SIGNALS / (1 + row_work * block_rows))))
+    return Schedule(n_threads, n_threads * block_rows * (1 + int(WORK_BETWEEN_SIGNALS / (1 + row_work * block_rows))), block_rows)

@@ -1,5 +1,6 @@
 """The compiled CPU engine: picks a kernel and threads for each batch."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,10 +14,9 @@ from filbert.engines.cpu.abreast.plan import abreast_program
 from filbert.engines.cpu.answers.layout import UNSETTLED
 from filbert.engines.cpu.answers.plan import answers_program
 from filbert.engines.cpu.costs import Costs
-from filbert.engines.cpu.direct.plan import plan_direct_call
 from filbert.engines.cpu.linear.layout import PER_TREE
 from filbert.engines.cpu.linear.plan import linear_program
-from filbert.engines.cpu.program import Program, row_call
+from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.plan import shap_program
@@ -24,7 +24,7 @@ from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
 from filbert.engines.cpu.walk.plan import walk_program
-from filbert.engines.protocol import PAIR, DirectCall, Recipe, RowCall, Step
+from filbert.engines.protocol import PAIR, Recipe, Step
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.model.shapley import complete_interactions
 from filbert.process.cores import usable_cores
@@ -45,10 +45,10 @@ class CpuEngine:
     name = "cpu"
 
     def __init__(self, ensemble: Ensemble, threads: int | None) -> None:
-        self._ensemble, self._n_outputs = ensemble, ensemble.n_outputs
-        self._costs = Costs(ensemble, threads or usable_cores())
+        self.ensemble, self._n_outputs = ensemble, ensemble.n_outputs
+        self.costs = Costs(ensemble, threads or usable_cores())
         self._is_linear = ensemble.leaves.linear is not None
-        self._by_row = _programs(abreast_program if self._costs.goes_abreast else walk_program, ensemble)
+        self._by_row = _programs(abreast_program if self.costs.goes_abreast else walk_program, ensemble)
         self._sliced = _programs(sliced_program, ensemble)
         self._linear = _programs(linear_program, ensemble)
         self._shap = _programs(shap_program, ensemble)
@@ -66,39 +66,36 @@ class CpuEngine:
         return out
 
     def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
-        out, (is_sliced, schedule) = np.empty((len(rows), rule.n_targets), _INDEXES), self._costs.choose(len(rows))
-        if not self._decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule):
+        out, (is_sliced, schedule) = np.empty((len(rows), rule.n_targets), _INDEXES), self.costs.choose(len(rows))
+        if not self.decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule):
             return Classes(out, _NO_ROWS)
         return Classes(out, (out[:, 0] == UNSETTLED).nonzero()[0])
 
-    def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
-        if self._is_linear:
-            return None
-        row, releases_gil = np.empty((1, self._ensemble.n_features), dtype), self._costs.row_is_slow
-        if isinstance(asked, ClassRule):
-            return row_call(
-                self._decider(asked, dtype, False), 0, row, np.empty(asked.n_targets, _INDEXES), releases_gil
-            )
-        scores = np.empty((1, 2 if asked == PAIR else self._n_outputs), dtype)
-        return row_call(self._by_row[dtype.itemsize], asked, row, scores, releases_gil)
+    def on_cpu(self, dtype: np.dtype[Any], shap: bool) -> tuple["CpuEngine", int]:
+        """The engine that a Program's steps call, and the most rows that they may take."""
+        return self, sys.maxsize
 
-    def direct_call(self, recipe: Recipe) -> DirectCall:
-        widened_bytes = 8 * self._ensemble.n_features * (recipe.given != recipe.works_in)
-        leaves_bytes = 4 * self._ensemble.n_trees * self._is_linear
-        return plan_direct_call(self._costs, widened_bytes + leaves_bytes, partial(self._answers_program, recipe))
+    def scorer(self, dtype: np.dtype[Any], is_sliced: bool) -> Program:
+        return (self._sliced if is_sliced else self._by_row)[dtype.itemsize]
+
+    def linear(self, dtype: np.dtype[Any]) -> Program:
+        return self._linear[dtype.itemsize]
+
+    def explainer(self, dtype: np.dtype[Any]) -> Program:
+        return self._shap[dtype.itemsize]
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
-        out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
+        out = np.empty((len(rows), self.ensemble.n_trees), np.int32)
         self._run(rows, LEAVES, None, out)
         for start in range(0, out.size, _CACHED_CELLS):
             leaves = out.reshape(-1)[start : start + _CACHED_CELLS]
-            self._ensemble.leaves.number.take(leaves.astype(np.intp), out=leaves, mode="clip")
+            self.ensemble.leaves.number.take(leaves.astype(np.intp), out=leaves, mode="clip")
         return out
 
     def per_tree(self, rows: NDArray[Any]) -> NDArray[Any]:
-        out = np.empty((len(rows), self._ensemble.n_trees, self._ensemble.leaf_width), rows.dtype)
+        out = np.empty((len(rows), self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
         for block, leaves in self._leaf_blocks(rows):
-            values = self._ensemble.leaves.value.take(leaves, axis=0)
+            values = self.ensemble.leaves.value.take(leaves, axis=0)
             if self._is_linear:
                 self._linear[rows.itemsize].run(rows[block], PER_TREE, None, values, leaves)
             out[block] = values
@@ -106,28 +103,28 @@ class CpuEngine:
 
     def shap(self, rows: NDArray[Any]) -> NDArray[Any]:
         program = self._shap[rows.itemsize]
-        out = np.zeros((len(rows), self._n_outputs, self._ensemble.n_features + 1), rows.dtype)
-        program.run_scheduled(rows, shap.VALUES, None, out, *self._costs.shap_schedule(len(rows)))
+        out = np.zeros((len(rows), self._n_outputs, self.ensemble.n_features + 1), rows.dtype)
+        program.run_scheduled(rows, shap.VALUES, None, out, *self.costs.shap_schedule(len(rows)))
         return out
 
     def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
-        program, width = self._shap[rows.itemsize], self._ensemble.n_features + 1
+        program, width = self._shap[rows.itemsize], self.ensemble.n_features + 1
         out = np.empty((len(rows), self._n_outputs, width, width), rows.dtype)
         for block in _blocks(len(rows), self._n_outputs * width * width):
             pairs = np.zeros(out[block].shape)
-            schedule = self._costs.interaction_schedule(len(pairs))
+            schedule = self.costs.interaction_schedule(len(pairs))
             program.run_scheduled(rows[block], shap.INTERACTIONS, None, pairs, *schedule)
             out[block] = complete_interactions(pairs)
         return out
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
-        needed = [(self._by_row, True), (self._sliced, self._costs.ever_slices), (self._linear, self._is_linear)]
+        needed = [(self._by_row, True), (self._sliced, self.costs.ever_slices), (self._linear, self._is_linear)]
         for programs in (programs for programs, is_needed in needed if is_needed):
             programs[dtype.itemsize]
         if shap:
-            self.shap(np.empty((0, self._ensemble.n_features), dtype))
+            self.shap(np.empty((0, self.ensemble.n_features), dtype))
 
-    def _decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> Program:
+    def decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> Program:
         """Takes no lock of its own, so that another model's load holds up no warm forest."""
         kind = dtype.itemsize, is_sliced
         try:
@@ -144,17 +141,17 @@ class CpuEngine:
         scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._by_row, MOST_BLOCK_ROWS)
         linear = self._linear[itemsize] if self._is_linear else None
         return answers_program(
-            self._ensemble, recipe, min(block_rows, most_rows), scorer[itemsize], linear, self._by_row[itemsize]
+            self.ensemble, recipe, min(block_rows, most_rows), scorer[itemsize], linear, self._by_row[itemsize]
         )
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
-        is_sliced, schedule = self._costs.choose(len(rows))
+        is_sliced, schedule = self.costs.choose(len(rows))
         (self._sliced if is_sliced else self._by_row)[rows.itemsize].run_scheduled(rows, form, base, out, *schedule)
 
     def _leaf_blocks(self, rows: NDArray[Any]) -> Iterator[tuple[slice, Ints]]:
         """Blocks of rows with their (rows, trees) indexes into the Ensemble's leaves."""
-        for block in _blocks(len(rows), self._ensemble.n_trees * self._ensemble.leaf_width):
-            leaves = np.empty((len(rows[block]), self._ensemble.n_trees), np.int32)
+        for block in _blocks(len(rows), self.ensemble.n_trees * self.ensemble.leaf_width):
+            leaves = np.empty((len(rows[block]), self.ensemble.n_trees), np.int32)
             self._run(rows[block], LEAVES, None, leaves)
             yield block, leaves
 

@@ -1,6 +1,7 @@
 """A Program in the native runtime: its table of steps, its scratch, and the threads that share a batch."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +12,11 @@ from numpy.typing import NDArray
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.engine import CpuEngine
 from filbert.engines.cpu.plans import PackedPlan, aligned_zeros, carve
-from filbert.engines.cpu.program import Program as BoundKernel
+from filbert.engines.cpu.native.loading import runtime
 from filbert.engines.cpu.steps import NeedsNumpyError, Table
 from filbert.ir import program as ir
 from filbert.process.threads import share
-from filbert.runtime import library
+from filbert.process.preparing import Prepared
 
 _EXACT_BLOCK_ROWS = 16
 _NO_ROWS = np.empty(0, np.intp)
@@ -40,21 +41,18 @@ class NativeProgram:
     """Raises NeedsNumpyError for a Program that it cannot run. So many `few_rows` go to the exact Program at once."""
 
     def __init__(
-        self,
-        program: ir.Program,
-        engines: Sequence[CpuEngine],
-        counters: Callable[[Any], BoundKernel],
-        slices: bool,
-        few_rows: int,
+        self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool, few_rows: int, limits: tuple[int, int]
     ) -> None:
+        self.most_rows, self.rows_under_gil = limits
+        """The most that are worth one call on one thread, and the most that are not worth releasing the GIL for."""
         self.dtype, self.width = program.answer.dtype, program.answer.shape[1]
         self._kept: list[Any] = []
         self._read_in_place: set[int] = set()
         self._spare_scratch: list[NDArray[np.uint8]] = []
-        plan, self.scratch_bytes = self._planned(Table(program, engines, slices, counters), program)
+        plan, self.scratch_bytes = self._planned(Table(program, engines, slices), program)
         if program.has_doubts or few_rows:
             with suppress(NeedsNumpyError):
-                table = Table(program.exact, engines, False, counters)
+                table = Table(program.exact, engines, False)
                 exact, exact_bytes = self._planned(table, program, _EXACT_BLOCK_ROWS)
                 plan = plan._replace(exact=self._address_of(exact), exact_at=self.scratch_bytes, few_rows=few_rows)
                 self.scratch_bytes += exact_bytes
@@ -82,7 +80,7 @@ class NativeProgram:
             scratch = self._spare_scratch.pop()
         except IndexError:
             scratch = aligned_zeros(self.scratch_bytes)
-        failures.append(library().run_plan(self.address, scratch, *arguments))
+        failures.append(runtime().run_plan(self.address, scratch, *arguments))
         self._spare_scratch.append(scratch)
 
     def _readable(self, number: int, rows: NDArray[Any]) -> NDArray[Any]:
@@ -103,12 +101,45 @@ class NativeProgram:
         return packed.words.ctypes.data
 
 
-def costs_of(program: ir.Program, engines: Sequence[CpuEngine]) -> Costs:
-    """Of all its operations together."""
-    scored, explained, cells = [], [], 0
-    for value in program.values:
-        if "forest" in value.attributes:
-            (explained if value.kind == ir.SHAP else scored).append(engines[value.attributes["forest"]].costs)
-        elif value.kind != ir.INPUT:
-            cells += value.shape[1]
-    return Costs.together(scored, explained, cells)
+class NativePrograms:
+    """One Program, with and without the bit-sliced kernels, which take long to pack. It takes up to `limit` rows."""
+
+    def __init__(self, program: ir.Program, engines: Sequence[CpuEngine], few_rows: int, limit: int) -> None:
+        scored, explained, cells = list[Costs](), list[Costs](), 0
+        for value in program.values:
+            if "forest" in value.attributes:
+                (explained if value.kind == ir.SHAP else scored).append(engines[value.attributes["forest"]].costs)
+            elif value.kind != ir.INPUT:
+                cells += value.shape[1]
+        self._costs = costs = Costs.together(scored, explained, cells)
+
+        def made(slices: bool) -> NativeProgram | None:
+            with suppress(NeedsNumpyError):
+                limits = min(limit, costs.most_short_rows(slices)), costs.rows_under_gil
+                return NativeProgram(program, engines, slices, few_rows, limits)
+            return None
+
+        self._made, self._limit = Prepared(made), limit
+
+    def for_rows(self, n_rows: int) -> NativeProgram | None:
+        return self._made[self._costs.choose(n_rows)[0]] if n_rows <= self._limit else None
+
+    def for_any_rows(self) -> NativeProgram | None:
+        return self._made[self._costs.ever_slices]
+
+    def run(self, inputs: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        native, (_, schedule) = self.for_rows(len(inputs[0])), self._costs.choose(len(inputs[0]))
+        return native and native.run(inputs, schedule.block_rows, schedule.n_threads, schedule.rows_per_call)
+
+
+def native_programs(program: ir.Program, engines: Sequence[Any], few_rows: int) -> NativePrograms | None:
+    """None unless each engine is the CPU's, or leaves small batches to that."""
+    if not all(hasattr(engine, "on_cpu") for engine in engines):
+        return None
+    asked = [value for value in program.values if "forest" in value.attributes]
+    explains, hosts, limit = any(value.kind == ir.SHAP for value in asked), list(engines), sys.maxsize
+    for value in asked:
+        number = value.attributes["forest"]
+        hosts[number], most_rows = engines[number].on_cpu(value.operands[0].dtype, explains)
+        limit = min(limit, most_rows)
+    return NativePrograms(program, hosts, few_rows, limit) if limit else None

@@ -43,7 +43,7 @@ class Program:
         return result
 
     def run_scheduled(
-        self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int
+        self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int, *_: int
     ) -> int:
         """The sum of what the kernel's calls return."""
         if len(rows) <= rows_per_call and n_threads < 2:
@@ -56,9 +56,3 @@ class Program:
 
     def _run_and_note(self, results: list[int], arguments: tuple[Any, ...]) -> None:
         results.append(self.run(*arguments))
-
-
-def row_call(program: Program, form: int, row: NDArray[Any], answer: NDArray[Any], releases_gil: bool) -> RowCall:
-    """`row` and `answer` are arrays like those that it is to take and give."""
-    (function, plan, _), scratch = program.as_callee(0), aligned_zeros(program.scratch_bytes)
-    return runtime().row_function(function, plan, scratch, form, row, answer, releases_gil, (program, scratch))

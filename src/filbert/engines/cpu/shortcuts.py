@@ -36,12 +36,9 @@ class Shortcuts:
         self._programs: dict[int, NativeProgram] = {}
         self._kept: list[Any] = []
         """Also those that were replaced, which another thread may still be running."""
-        self._answer = partial(runtime().answer_at_once, self._addresses, names)
+        self.answer = partial(runtime().answer_at_once, self._addresses, names, self._kept)
 
-    def answer(self, rows: Any) -> Any:
-        return self._answer(rows)
-
-    def offer(self, form: int, native: NativeProgram, schema: Schema | None, most_rows: int) -> None:
+    def offer(self, form: int, native: NativeProgram, schema: Schema | None) -> None:
         """It is taken if it serves more rows than the one before."""
         if (known := self._programs.get(form)) is not None and known.most_rows >= native.most_rows:
             return
@@ -50,7 +47,7 @@ class Shortcuts:
             plan=native.address,
             schema=schema.address if schema else 0,
             scratch=scratch.ctypes.data,
-            most_rows=min(most_rows, native.most_rows),
+            most_rows=native.most_rows,
             rows_under_gil=native.rows_under_gil,
             n_columns=self._n_columns,
             takes_other_keys=bool(schema and schema.takes_other_keys),

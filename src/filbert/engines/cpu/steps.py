@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.counters.plan import BY_COLUMN as COUNTERS_BY_COLUMN
+from filbert.engines.cpu.counters.layout import BY_COLUMN as COUNTERS_BY_COLUMN
+from filbert.engines.cpu.counters.plan import counters_kernel
 from filbert.engines.cpu.engine import CpuEngine
-from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, round_up
-from filbert.engines.cpu.program import Callee
+from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, round_up
 from filbert.engines.cpu.program import Program as BoundKernel
-from filbert.engines.cpu.response.plan import LEAVES
+from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap.layout import VALUES as SHAP_VALUES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.ir import program as ir
@@ -75,10 +75,8 @@ class Kernel(NamedTuple):
 class Table:
     """With `slices`, each block goes to whichever kernel suits its size. Otherwise the bit-sliced one is not packed."""
 
-    def __init__(
-        self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool, counters: Callable[[Any], BoundKernel]
-    ) -> None:
-        self._engines, self._slices, self._counters, self._is_exact = engines, slices, counters, program.is_exact
+    def __init__(self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool) -> None:
+        self._engines, self._slices, self._is_exact = engines, slices, program.is_exact
         self._steps: list[Step] = []
         self._made: dict[Value, Place] = {}
         self._copies: dict[tuple[Place, int, np.dtype[Any]], Place] = {}
@@ -94,7 +92,6 @@ class Table:
         answer.space = ANSWER
         self.row_bytes = self._allocate()
         self.block_rows = max(1, min(BROAD_ROWS, MOST_VALUE_BYTES // max(1, self.row_bytes)))
-        self.cells = sum(step.places[0].width for step in self._steps if step.kind != "kernel")
         self.n_steps, self.address = len(self._steps), self._keep([step.words() for step in self._steps], np.int64)
 
     def _add(self, value: Value) -> Place:
@@ -105,7 +102,7 @@ class Table:
             case ir.SCORES | ir.CLASSES | ir.TOTALS | ir.SHAP:
                 return self._add_forest(value, self._engines[facts["forest"]])
             case ir.COUNTERS:
-                kernel = self._counters(facts["counters"])
+                kernel = counters_kernel(facts["counters"], first.shape[1])
                 return self._call(lambda _: kernel, None, COUNTERS_BY_COLUMN, value, self._by_column(first))
             case "columns":
                 places = self._keep(np.arange(first.shape[1])[facts["places"]], np.int64)
@@ -178,7 +175,7 @@ class Table:
         self, kernel: Callable[[bool], BoundKernel], engine: CpuEngine | None, form: int, value: Value, *given: Place
     ) -> Place:
         """Given an engine, the kernel also has a bit-sliced form."""
-        is_sliced = engine.costs.slices(BROAD_ROWS) if engine and self._slices else np.zeros(1, bool)
+        is_sliced = engine.costs.slicing if engine and self._slices else np.zeros(1, bool)
         by_row, sliced = (self._callee(kernel(each)) for each in (False, bool(is_sliced.any())))
         choices = self._keep(is_sliced, np.uint8) if is_sliced.any() else 0
         call = PackedPlan(Kernel(by_row, sliced, choices, form, value.kind == ir.SHAP, value.kind == ir.CLASSES))

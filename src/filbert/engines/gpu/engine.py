@@ -35,7 +35,7 @@ class GpuEngine:
     name = "gpu"
 
     def __init__(self, ensemble: Ensemble, device: int | None = None, threads: int | None = None) -> None:
-        self._ensemble, self._threads = ensemble, threads or usable_cores()
+        self.ensemble, self._threads = ensemble, threads or usable_cores()
         self.card = open_card(device)
         self._launchers = launchers_of(self.card)
         finalize(self, self._launchers.shed).atexit = False
@@ -69,11 +69,11 @@ class GpuEngine:
         return Classes(*self._ask(self.scorer(rows.dtype).scores, question, rows, base_margin))
 
     def leaves(self, rows: Array) -> Array:
-        question = Question(LEAF_NUMBERS, (self._ensemble.n_trees,), np.int32)
+        question = Question(LEAF_NUMBERS, (self.ensemble.n_trees,), np.int32)
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def per_tree(self, rows: Array) -> Array:
-        question = Question(LEAF_VALUES, (self._ensemble.n_trees, self._ensemble.leaf_width), rows.dtype)
+        question = Question(LEAF_VALUES, (self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def shap(self, rows: Array) -> Array:
@@ -115,7 +115,7 @@ class GpuEngine:
         return self._explainers.get(dtype) or self._build(self._explainers, dtype, partial(self._new_explainer, dtype))
 
     def shap_question(self, dtype: np.dtype[Any]) -> Question:
-        return Question(0, (self._ensemble.n_outputs, self._ensemble.n_features + 1), dtype)
+        return Question(0, (self.ensemble.n_outputs, self.ensemble.n_features + 1), dtype)
 
     def _ask(
         self, launch_for: LaunchFor, question: Question, rows: Array, base: Array | None
@@ -144,12 +144,12 @@ class GpuEngine:
         choice = EngineChoice(HOST_ENGINES, self._threads)
         if self._host is None:
             with PREPARING:
-                self._host = self._host or choice.start(self._ensemble)
+                self._host = self._host or choice.start(self.ensemble)
         host = self._host
         try:
             return function(host)
         except EngineUnusableError as error:
-            self._host = choice.fall_back(self._ensemble, host.name, error)
+            self._host = choice.fall_back(self.ensemble, host.name, error)
         return self._on_host(function)
 
     def _build(self, built: dict[Any, Result], key: Any, new: Callable[[], Result], is_timed: bool = True) -> Result:
@@ -165,23 +165,23 @@ class GpuEngine:
             return built[key]
 
     def _new_scorer(self, dtype: np.dtype[Any]) -> Scorer:
-        scorer = Scorer(self.card, self._ensemble, dtype)
+        scorer = Scorer(self.card, self.ensemble, dtype)
         self._tune("scoring variants", scorer.identity, scorer.scores, self._score_questions[VALUE, dtype])
-        self_check.ScoreCheck(self.card, self._ensemble, dtype).check(scorer)
+        self_check.ScoreCheck(self.card, self.ensemble, dtype).check(scorer)
         return scorer
 
     def _new_explainer(self, dtype: np.dtype[Any]) -> Explainer:
-        explainer, question = Explainer(self.card, self._ensemble, dtype), self.shap_question(dtype)
+        explainer, question = Explainer(self.card, self.ensemble, dtype), self.shap_question(dtype)
         self._tune("SHAP variants", explainer.identity, explainer.shap, question)
         self_check.check_shap(
-            self.card, self._ensemble, explainer, question, lambda rows: self._on_host(lambda host: host.shap(rows))
+            self.card, self.ensemble, explainer, question, lambda rows: self._on_host(lambda host: host.shap(rows))
         )
         return explainer
 
     def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Question) -> None:
         def measure() -> dict[int, str]:
-            n_rows = tuning.timing_rows(question, self._ensemble.n_features, question.dtype)
-            rows = self.card.upload(plausible_rows(self._ensemble, n_rows, question.dtype))
+            n_rows = tuning.timing_rows(question, self.ensemble.n_features, question.dtype)
+            rows = self.card.upload(plausible_rows(self.ensemble, n_rows, question.dtype))
             return tuning.fastest_variants(self.card, variants, question, rows)
 
         fastest = tuning.remembered(kind, (self.card.description, self.card.capacity, *identity), measure) or {}
@@ -199,7 +199,7 @@ class GpuEngine:
         )
         # A caller may bring a new threshold with every call, but the kernels take only a few paths.
         if (path := (dtype, rule.comparison, table is None)) not in self._checked_classes:
-            check = self_check.ScoreCheck(self.card, self._ensemble, dtype)
+            check = self_check.ScoreCheck(self.card, self.ensemble, dtype)
             check.check_classes(self.scorer(dtype), question, rule, table)
             self._checked_classes.add(path)
         return question

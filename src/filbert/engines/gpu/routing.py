@@ -8,7 +8,7 @@ import numpy as np
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import tuning
 from filbert.engines.gpu.engine import GpuEngine
-from filbert.engines.protocol import VALUE, Array, DirectCall, Engine, Recipe, RowCall, direct_call_of, row_call_of
+from filbert.engines.protocol import VALUE, Array, Engine
 from filbert.model.ensemble import Ensemble
 from filbert.model.made_up_rows import plausible_rows
 from filbert.process.cores import processor_model
@@ -45,14 +45,9 @@ class RoutingEngine(GpuEngine):
         stays = self._stays_on_host(rows, shap=True)
         return self._on_host(lambda host: host.shap(rows)) if stays else super().shap(rows)
 
-    def direct_call(self, recipe: Recipe) -> DirectCall | None:
-        most_rows = self.transfer_threshold(recipe.works_in, shap=False)
-        call = self._on_host(lambda host: direct_call_of(host, recipe))
-        return call and replace(call, most_rows=min(call.most_rows, most_rows))
-
-    def row_call(self, dtype: np.dtype[Any], asked: int | ClassRule) -> RowCall | None:
-        stays = self.transfer_threshold(dtype, shap=False) > 0
-        return self._on_host(lambda host: row_call_of(host, dtype, asked)) if stays else None
+    def on_cpu(self, dtype: np.dtype[Any], shap: bool) -> tuple[Engine, int]:
+        most_rows = self.transfer_threshold(dtype, shap)
+        return self._on_host(lambda host: (host, most_rows if host.name == "cpu" else 0))
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         self.transfer_threshold(dtype, shap=False)
@@ -73,9 +68,9 @@ class RoutingEngine(GpuEngine):
             return self._given_threshold
 
         def measure() -> int:
-            n_features, n_outputs = self._ensemble.n_features, self._ensemble.n_outputs
+            n_features, n_outputs = self.ensemble.n_features, self.ensemble.n_outputs
             row_bytes = dtype.itemsize * (n_features * (1 + shap * n_outputs) + n_outputs)
-            rows = plausible_rows(self._ensemble, max(1, _MOST_TIMED_BYTES // row_bytes), dtype)
+            rows = plausible_rows(self.ensemble, max(1, _MOST_TIMED_BYTES // row_bytes), dtype)
             return tuning.crossover(on_cpu, on_gpu, rows)
 
         def on_cpu(rows: Array) -> Array:

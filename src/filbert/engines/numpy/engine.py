@@ -21,11 +21,11 @@ class NumpyEngine:
     name = "numpy"
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
+        self.ensemble = ensemble
         self._splits = Splits(ensemble)
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
-        ensemble, response = self._ensemble, self._ensemble.response
+        ensemble, response = self.ensemble, self.ensemble.response
         out = np.empty((len(rows), 2 if form == PAIR else ensemble.n_outputs), rows.dtype)
         for block in self._blocks(rows):
             values = self._leaf_values(rows[block])
@@ -43,13 +43,13 @@ class NumpyEngine:
         return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
-        out = np.empty((len(rows), self._ensemble.n_trees), np.int32)
+        out = np.empty((len(rows), self.ensemble.n_trees), np.int32)
         for block in self._blocks(rows):
-            out[block] = self._ensemble.leaves.number[self._walk(rows[block])]
+            out[block] = self.ensemble.leaves.number[self._walk(rows[block])]
         return out
 
     def per_tree(self, rows: NDArray[Any]) -> NDArray[Any]:
-        out = np.empty((len(rows), self._ensemble.n_trees, self._ensemble.leaf_width), rows.dtype)
+        out = np.empty((len(rows), self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
         for block in self._blocks(rows):
             out[block] = self._leaf_values(rows[block])
         return out
@@ -62,23 +62,23 @@ class NumpyEngine:
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         if shap:
-            self.shap(np.empty((0, self._ensemble.n_features), dtype))
+            self.shap(np.empty((0, self.ensemble.n_features), dtype))
 
     @prepared_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._ensemble, self._splits)
+        return Explainer(self.ensemble, self._splits)
 
     def _blocks(self, rows: NDArray[Any]) -> Iterator[slice]:
-        ensemble = self._ensemble
+        ensemble = self.ensemble
         cells = ensemble.n_trees * ensemble.leaf_width + len(ensemble.columns.feature) + ensemble.n_outputs
         step = max(1, BLOCK_CELLS // cells)
         return (slice(start, start + step) for start in range(0, len(rows), step))
 
     def _walk(self, rows: NDArray[Any]) -> Ints:
         """(rows, trees) indexes into the leaf table."""
-        nodes, n_trees = self._ensemble.nodes, self._ensemble.n_trees
+        nodes, n_trees = self.ensemble.nodes, self.ensemble.n_trees
         values = self._splits.read_columns(rows)
-        at = np.tile(self._ensemble.trees.start[:-1], len(rows))
+        at = np.tile(self.ensemble.trees.start[:-1], len(rows))
         walking = np.arange(len(at))
         while len(walking := walking[nodes.column[at[walking]] >= 0]):
             node = at[walking]
@@ -89,13 +89,13 @@ class NumpyEngine:
 
     def _leaf_values(self, rows: NDArray[Any]) -> Doubles:
         leaf = self._walk(rows)
-        values = self._ensemble.leaves.value[leaf]
-        linear = self._ensemble.leaves.linear
+        values = self.ensemble.leaves.value[leaf]
+        linear = self.ensemble.leaves.linear
         if linear is None:
             return values
         start, term = ragged_take(linear.start, leaf.ravel())
         owner = np.repeat(np.arange(leaf.size), np.diff(start))
-        cells = read_cells(self._ensemble.reading, rows[owner // self._ensemble.n_trees, linear.feature[term]])
+        cells = read_cells(self.ensemble.reading, rows[owner // self.ensemble.n_trees, linear.feature[term]])
         fitted = linear.constant[leaf.ravel()]
         with np.errstate(over="ignore", invalid="ignore"):
             # In LightGBM's order, the constant first, since ties are settled from these values.

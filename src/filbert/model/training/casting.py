@@ -5,16 +5,19 @@ is read as if the column were float64, whatever its neighbours hold.
 """
 
 import copy
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.ir.operations import clip, guard
+from filbert.ir.values import Cells
 from filbert.model.categories import Coder
-from filbert.model.derivation import FOREIGN_FLOAT32, Derivation
-from filbert.model.ensemble import Bools, Doubles
+from filbert.model.derivation import FOREIGN_FLOAT32, Derivation, Dtypes
+from filbert.model.ensemble import Bools, Doubles, Reading
 from filbert.model.steps.dtypes import FLOAT16, FLOAT32, FLOAT64, Dtype, precision_of
 from filbert.model.steps.program import program_in
 
@@ -46,6 +49,13 @@ def _code_cells(coder: Coder, precision: Dtype, cells: NDArray[Any]) -> Doubles:
         return coder.code_cells(cells.astype(precision).astype(np.float64))
 
 
+class MisfitError(Exception):
+    """Says which of the (rows, inputs) cells their column's dtype cannot hold."""
+
+    def __init__(self, misfits: Bools) -> None:
+        self.misfits = misfits
+
+
 class Cast:
     """`numbers` are the inputs whose cells are numbers, and not codes."""
 
@@ -55,49 +65,39 @@ class Cast:
         numbers, program = list(numbers), program_in(derivation)
         places = ((own, [at for at in numbers if rounding_of(dtypes[at]) == own]) for own in (FLOAT16, FLOAT32))
         self.rounded_inputs = [(precision, np.array(own)) for precision, own in places if own]
-        self._missing_value = missing_value
+        self._reading = Reading(missing_value=missing_value)
         self._dtypes = tuple(dtypes) if program and program.depends_on(dtypes) else None
-        integers = [at for at in numbers if dtypes[at].kind in "biu"] if self._dtypes else []
-        self._integers = np.array(integers, np.intp)
-        ranges = [(0, 1) if dtypes[at].kind == "b" else _range_of(dtypes[at]) for at in integers]
-        self._lowest, self._highest = np.array(ranges, np.float64).reshape(-1, 2).T
+        self._is_integer = np.zeros(len(dtypes), bool)
+        self._is_integer[[at for at in numbers if self._dtypes and dtypes[at].kind in "biu"]] = True
+        self._lowest, self._highest = np.array(list(map(_range_of, dtypes)), np.float64).T
 
-    def rounded(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return self._rounded(rows)[0]
+    def rounded(self, rows: Cells) -> Cells:
+        return self._rounded(rows.astype(np.float64))[0]
 
-    def derived(self, derivation: Derivation, rows: Doubles) -> NDArray[Any]:
+    def read(self, rows: Cells, widened: Collection[int]) -> tuple[Cells, Dtypes]:
+        """The rounded doubles, and the dtypes that steps compute by. A MisfitError names further inputs to widen."""
         rows, misfits = self._rounded(rows)
-        if len(self._integers):
-            cells = rows[:, self._integers]
-            if np.count_nonzero(is_other := np.clip(np.trunc(cells), self._lowest, self._highest) != cells):
-                misfits = np.zeros(rows.shape, bool) if misfits is None else misfits
-                misfits[:, self._integers] = is_other
-        if misfits is None or self._dtypes is None:
-            return derivation.derive(rows, self._dtypes)
-        derived = np.empty((len(rows), derivation.n_features))
-        patterns, pattern_of_row = np.unique(misfits, axis=0, return_inverse=True)
-        for number, pattern in enumerate(patterns):
-            alike = pattern_of_row.ravel() == number
-            dtypes = tuple(FLOAT64 if widens else own for widens, own in zip(pattern, self._dtypes, strict=True))
-            derived[alike] = derivation.derive(rows[alike], dtypes)
-        return derived
+        if self._dtypes is None:
+            return rows, None
+        if self._is_integer.any():
+            misfits.append((clip(np.trunc(rows), self._lowest, self._highest) != rows) & self._is_integer)
+        is_cast = ~np.isin(np.arange(len(self._dtypes)), list(widened))
+        dtypes = tuple(own if stays else FLOAT64 for stays, own in zip(is_cast, self._dtypes, strict=True))
+        return guard(rows, reduce(or_, misfits) & is_cast, fault=MisfitError) if misfits else rows, dtypes
 
-    def _rounded(self, rows: NDArray[Any]) -> tuple[NDArray[Any], Bools | None]:
-        """Also says which cells are too large to round, if any are."""
-        misfits, rounded = None, rows.copy() if self.rounded_inputs else rows
+    def _rounded(self, rows: Cells) -> tuple[Cells, list[Cells]]:
+        """Also says which cells are too large to round."""
+        misfits = []
         for precision, places in self.rounded_inputs:
-            cells = rows[:, places]
+            is_own = np.isin(np.arange(rows.shape[1]), places)
             with np.errstate(over="ignore"):
-                narrow = cells.astype(precision)
-                if precision == FLOAT32 and self._missing_value == self._missing_value:
-                    narrow[narrow == np.float32(self._missing_value)] = np.nan
-            if np.count_nonzero(overflows := np.isinf(narrow)):
-                misfits = np.zeros(rows.shape, bool) if misfits is None else misfits
-                misfits[:, places] = overflows & np.isfinite(cells)
-                narrow = np.where(overflows, cells, narrow)
-            rounded[:, places] = narrow
-        return rounded, misfits
+                narrow = rows.astype(precision).astype(np.float64)
+            if precision == FLOAT32:
+                narrow = self._reading.keep_missing(narrow, precision)
+            misfits.append(np.isinf(narrow) & np.isfinite(rows) & is_own)
+            rows = np.where(~misfits[-1] & is_own, narrow, rows)
+        return rows, misfits
 
 
 def _range_of(dtype: Dtype) -> tuple[int, int]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,25 +17,25 @@ from filbert.model.counters import NO_HASH, Above, Counters, Equals, Hash, Keys
 from filbert.model.ensemble import Doubles, starts_of
 
 _KINDS = {Hash: HASH, Equals: EQUALS, Above: ABOVE}
+_PACKED: WeakKeyDictionary[Counters, Program] = WeakKeyDictionary()
 _MOST_ROOMY_KEYS = 1 << 15
 """A table of no more keys gets a directory four times the size, which saves branches."""
 
 
-def compiled_derive(counters: Counters, n_inputs: int) -> Callable[[Doubles], Doubles]:
+def counters_kernel(counters: Counters, n_inputs: int) -> Program:
     """For float64 rows of that width."""
-    plan, scratch_bytes = _pack(counters, n_inputs, arrange(counters))
-    program = Program(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
+    if counters not in _PACKED:
+        plan, scratch_bytes = _pack(counters, n_inputs, arrange(counters))
+        _PACKED[counters] = Program(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
+    return _PACKED[counters]
 
-    def derive(rows: Doubles) -> Doubles:
-        if rows.shape[1:] != (n_inputs,) or rows.dtype != np.float64:
-            raise ValueError(f"expected float64 rows of {n_inputs} inputs")
-        if not (rows.flags.aligned and rows.flags.forc):
-            rows = rows.copy()
-        out = np.empty((len(rows), counters.n_features))
-        program.run(rows, BY_ROW if rows.flags.c_contiguous else BY_COLUMN, None, out)
-        return out
 
-    return derive
+def derive(counters: Counters, rows: Doubles) -> Doubles:
+    if not (rows.flags.aligned and rows.flags.forc):
+        rows = rows.copy()
+    out = np.empty((len(rows), counters.n_features))
+    counters_kernel(counters, rows.shape[1]).run(rows, BY_ROW if rows.flags.c_contiguous else BY_COLUMN, None, out)
+    return out
 
 
 def compiled_hashing() -> Callable[[Any], Doubles | None]:

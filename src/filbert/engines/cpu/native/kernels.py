@@ -5,7 +5,6 @@ ABREAST = "abreast.kernel.abreast_kernel"
 SLICED = "sliced.kernel.sliced_kernel"
 LINEAR = "linear.kernel.linear_kernel"
 ANSWERS = "answers.kernel.answers_kernel"
-DIRECT = "direct.kernel.direct_kernel"
 COUNTERS = "counters.kernel.counters_kernel"
 HASHES = "counters.city_hash.hashes_kernel"
 SELECTING = "sparse.selecting.selecting_kernel"
@@ -16,7 +15,7 @@ SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
 KERNELS = (
-    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, ANSWERS, DIRECT, COUNTERS, HASHES),
+    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, ANSWERS, COUNTERS, HASHES),
     *(SELECTING, BY_COLUMN, SPARSE, COLUMNS),
 )
 """The slowest to compile come first."""

@@ -31,26 +31,26 @@ class SparseEngine:
     name = "cpu"
 
     def __init__(self, ensemble: Ensemble, absent: float, threads: int) -> None:
-        self._ensemble, self._threads, self._row_work = ensemble, threads, walk_work(ensemble)
+        self.ensemble, self._threads, self._row_work = ensemble, threads, walk_work(ensemble)
         self._programs: Prepared[np.dtype[Any], Program] = Prepared(
             lambda dtype: sparse_program(ensemble, absent, dtype)
         )
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
-        out = np.empty((len(rows), 2 if form == PAIR else self._ensemble.n_outputs), rows.dtype)
+        out = np.empty((len(rows), 2 if form == PAIR else self.ensemble.n_outputs), rows.dtype)
         return self._run(rows, form, base_margin, out)
 
     def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
         return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
-        return self._ensemble.leaves.number.take(self._leaf_indexes(rows))
+        return self.ensemble.leaves.number.take(self._leaf_indexes(rows))
 
     def per_tree(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return self._ensemble.leaves.value.take(self._leaf_indexes(rows), axis=0).astype(rows.dtype, copy=False)
+        return self.ensemble.leaves.value.take(self._leaf_indexes(rows), axis=0).astype(rows.dtype, copy=False)
 
     def _leaf_indexes(self, rows: NDArray[Any]) -> Ints:
-        return self._run(rows, LEAVES, None, np.empty((len(rows), self._ensemble.n_trees), np.int32))
+        return self._run(rows, LEAVES, None, np.empty((len(rows), self.ensemble.n_trees), np.int32))
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> NDArray[Any]:
         n_threads = max(

@@ -20,7 +20,7 @@ from filbert.engines.cpu.sparse.layout import CELL, MALFORMED, REPEATED
 from filbert.engines.cpu.sparse.plan import can_walk
 from filbert.engines.protocol import Engine
 from filbert.errors import InputError
-from filbert.inputs.blocks import Blocks, rows_per_block
+from filbert.inputs.blocks import Blocks, Rows, rows_per_block
 from filbert.inputs.matrices import REAL_KINDS, check_matrix
 from filbert.inputs.sparse import absent_value, stored_values
 from filbert.model import Model
@@ -58,7 +58,10 @@ def _by_row(matrix: Any) -> Any:
 
 
 class SparseReader:
-    """For a model that takes matrices as they are, and has splits but no linear leaves."""
+    @staticmethod
+    def can_read_for(model: Model) -> bool:
+        ensemble = model.ensemble
+        return model.features.takes_matrices_as_they_are and ensemble.leaves.linear is None and ensemble.max_depth > 0
 
     def __init__(self, model: Model, engine: Engine, threads: int | None) -> None:
         ensemble = model.ensemble
