@@ -43,7 +43,7 @@ class ReasonPicker:
             expected = f"expected one of {listed(labels)}" if labels else "but this model has no classes"
             raise ConfigError(f"toward is {toward!r:.60}; {expected}")
 
-        self.names = np.array([*column_names(model.features), ""], object)
+        self.names = np.array([*model.features.column_names, ""], object)
         self.count, self._target, self._way = k, target, 1.0 if direction == "up" else -1.0
         run = answers.n_outputs // n_targets
         self._first, self._sign = target * run, 1.0
@@ -81,11 +81,6 @@ class ReasonPicker:
         return Reasons(self.names[places], values)
 
 
-def column_names(features: Features) -> list[str]:
-    """Columns that have no names go by their numbers."""
-    return list(features.names or map(str, range(features.n_inputs)))
-
-
 def explanation(model: Model, X: Any, values: NDArray[Any]) -> Any:
     """For rows on the host and their SHAP values, in the shapes that shap's own TreeExplainer gives."""
     import shap
@@ -96,7 +91,7 @@ def explanation(model: Model, X: Any, values: NDArray[Any]) -> Any:
         values[:, :-1],
         base_values=values[:, -1],
         data=_cells(X, model.features),
-        feature_names=column_names(model.features),
+        feature_names=list(model.features.column_names),
         output_names=list(map(str, answers.classes[0])) if answers.has_score_per_class else None,
     )
 
@@ -111,7 +106,7 @@ def _cells(X: Any, features: Features) -> NDArray[Any]:
         # Unlike a frame, dicts may leave columns out.
         space = "_" if features.underscores_in_names else " "
         frame = pd.DataFrame(X).rename(columns=lambda key: str(key).replace(" ", space))
-        return frame.reindex(columns=column_names(features)).to_numpy()
+        return frame.reindex(columns=list(features.column_names)).to_numpy()
     frame = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not isinstance(frame, pd.DataFrame):
         return pd.DataFrame(X).to_numpy()

@@ -1,21 +1,26 @@
 """The public face of a loaded model."""
 
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from filbert.answering.plain import Answering
-from filbert.answering.wrapped import WrappedAnswering
+from filbert.answering.lowering import label_table
+from filbert.answering.questions import Question
+from filbert.answering.runner import Runner
 from filbert.as_estimator import AsEstimator, DecisionFunction
 from filbert.engines import EngineChoice, choose_engines
 from filbert.engines.placement import device_of, is_on_device
-from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array
-from filbert.engines.runner import Runner
-from filbert.engines.ties import TieBreaker
+from filbert.engines.protocol import Array
 from filbert.errors import ConfigError, UnsupportedModelError
 from filbert.explaining import ReasonPicker, Reasons, explanation
 from filbert.model import Model, Task
-from filbert.model.wrapping import count_trees
+from filbert.model.wrapping import count_trees, leaf_width
+
+_MARGINS, _VALUES, _PAIRS = Question("margins"), Question("values"), Question("pairs")
+_LEAVES, _PER_TREE = Question("leaves"), Question("per tree")
+_SHAP, _INTERACTIONS = Question("shap"), Question("interactions")
+_question = lru_cache(Question)
 
 
 class Forest(AsEstimator):
@@ -30,13 +35,9 @@ class Forest(AsEstimator):
     ):
         self.model, answers = model, model.answers
         self._runner = engine if isinstance(engine, Runner) else Runner(model, choose_engines(engine, threads, device))
-        self._tie_breaker = TieBreaker(model)
-        self._answering = (WrappedAnswering if model.members else Answering)(self._runner, self._tie_breaker)
         # Worked out once, since a call with one row takes only microseconds.
-        self._scores = self._answering.scores
-        self._run, self._labels = self._answering.labelling()
-        if answers.threshold is not None and answers.classes:
-            self._run = self._labels_by_threshold
+        self._answer, self._classes = self._runner.answer, _question("classes", answers.decision_for(None))
+        self._reasons = lru_cache(typed=True)(partial(_reasons_question, model))
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output
 
@@ -82,14 +83,19 @@ class Forest(AsEstimator):
             dtype = np.dtype(np.float32 if np.dtype(dtype).type is np.float32 else np.float64)
         except TypeError as error:
             raise ConfigError(f"dtype is {dtype!r}; expected a NumPy dtype") from error
-        self._answering.warm_up(dtype, shap)
+        self._runner.warm_up(dtype, shap)
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Labels for a classifier; else values, (rows,) or (rows, targets)."""
         if self._is_regressor:
-            values = self._scores(X, VALUE, base_margin)
+            values = self._answer(_VALUES, X, base_margin)
             return values.ravel() if self._one_output else values
-        return self._run(X, base_margin, self._labels)
+        if type(X) is np.ndarray or not is_on_device(X):
+            return self.model.answers.labels_of(self._answer(self._classes, X, base_margin))
+        if label_table(self.model) is None:
+            return self.model.answers.labels_of(self._on_host(self._answer(self._classes, X, base_margin)))
+        labels = self._answer(_question("labels", self._classes.detail), X, base_margin)
+        return labels.ravel() if labels.shape[1] == 1 else labels
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, classes) probabilities; two columns for a binary model.
@@ -97,20 +103,20 @@ class Forest(AsEstimator):
         A multi-label model gives one column a label, and a forest with several targets a list of arrays.
         """
         if self._gives_pairs:
-            return self._scores(X, PAIR, base_margin)
+            return self._answer(_PAIRS, X, base_margin)
         answers = self.model.answers
         if not answers.is_classifier:
             raise UnsupportedModelError(f"predict_proba needs a classifier; this model is for {answers.task.value}")
-        values = self._scores(X, VALUE, base_margin)
+        values = self._answer(_VALUES, X, base_margin)
         return values if len(answers.classes) == 1 or answers.has_lone_scores else answers.by_target(values)
 
     def predict_value(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs) values after the link function, whatever the task."""
-        return self._scores(X, VALUE, base_margin)
+        return self._answer(_VALUES, X, base_margin)
 
     def predict_margin(self, X: Any, *, base_margin: Any = None) -> Array:
         """Values before the link function, (rows,) or (rows, outputs)."""
-        margins = self._scores(X, MARGIN, base_margin)
+        margins = self._answer(_MARGINS, X, base_margin)
         return margins.ravel() if self._one_output else margins
 
     def predict_class_index(self, X: Any, *, threshold: float | None = None, base_margin: Any = None) -> Array:
@@ -118,7 +124,7 @@ class Forest(AsEstimator):
 
         With a `threshold`, a binary model's index is 1 where its value is strictly above that.
         """
-        return self._answering.class_indexes(X, self.model.answers.decision_for(threshold), base_margin)
+        return self._answer(_question("classes", self.model.answers.decision_for(threshold)), X, base_margin)
 
     def score_samples(self, X: Any) -> Array:
         """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""
@@ -131,20 +137,22 @@ class Forest(AsEstimator):
 
     def apply(self, X: Any) -> Array:
         """(rows, trees) leaves, numbered as the training library numbers them."""
-        return self._answering.leaves(X)
+        return self._answer(_LEAVES, X)
 
     def predict_per_tree(self, X: Any) -> Array:
         """Each tree's leaf value before any averaging: (rows, trees), or (rows, trees, width) for vector leaves."""
-        values = self._answering.per_tree(X)
-        return values[:, :, 0] if values.shape[2] == 1 else values
+        values, width = self._answer(_PER_TREE, X), leaf_width(self.model)
+        return values if width == 1 else values.reshape(len(values), self.n_trees, width)
 
     def shap_values(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs, features + 1) contributions that sum to the margin, bias last."""
-        return self._answering.explained(X, base_margin, None)
+        values = self._answer(_SHAP, X, base_margin)
+        return values.reshape(len(values), self.n_outputs, values.shape[1] // self.n_outputs)
 
     def shap_interaction_values(self, X: Any) -> Array:
         """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
-        return self._answering.interactions(X)
+        values, width = self._answer(_INTERACTIONS, X), self.model.features.n_explained + 1
+        return values.reshape(len(values), self.n_outputs, width, width)
 
     def reasons(
         self,
@@ -161,21 +169,16 @@ class Forest(AsEstimator):
         The score is that of the label `toward`: by default the second of two, or each row's own among more.
         A model with several targets needs the number of one.
         """
-        picker = ReasonPicker(self.model, k, direction, toward, target)
-        return picker.named(self._on_host(self._answering.explained(X, base_margin, picker.pick)))
+        try:
+            question = self._reasons(k, direction, toward, target)
+        except TypeError:  # One of them cannot be hashed.
+            question = _reasons_question(self.model, k, direction, toward, target)
+        return question.detail.named(self._on_host(self._answer(question, X, base_margin)))
 
     def explain(self, X: Any, *, base_margin: Any = None) -> Any:
         """A `shap.Explanation`, for that package's plots."""
         rows = self._on_host(X)
         return explanation(self.model, rows, self.shap_values(rows, base_margin=base_margin))
-
-    def _labels_by_threshold(self, X: Any, base_margin: Any, _: Any) -> Array:
-        labels = self.model.answers.labels_of(self._on_host(self.predict_class_index(X, base_margin=base_margin)))
-        return (
-            device_of(self._runner.engine).to_device(labels)
-            if is_on_device(X) and labels.dtype.kind in "biuf"
-            else labels
-        )
 
     def _on_host(self, array: Any) -> Any:
         if not is_on_device(array):
@@ -190,8 +193,11 @@ class Forest(AsEstimator):
             raise UnsupportedModelError(
                 f"score_samples needs an isolation forest; this is for {self.model.answers.task.value}"
             )
-        offset = isolation.offset if shifted else 0.0
-        return self._runner.run(X, None, lambda engine, rows, _: self._tie_breaker.anomaly_scores(engine, rows, offset))
+        return self._answer(_question("anomaly scores", isolation.offset if shifted else 0.0), X).ravel()
+
+
+def _reasons_question(model: Model, *options: Any) -> Question:
+    return Question("reasons", ReasonPicker(model, *options))
 
 
 def _restarted(model: Model, choice: EngineChoice) -> Forest:

@@ -1,9 +1,6 @@
 """Writes the Program that answers a question: features, then trees, then what the training library makes of them."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +9,6 @@ from numpy.typing import NDArray
 from filbert.answering.questions import Question, Source
 from filbert.answering.rounding import RoundingBound
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
-from filbert.errors import InputError
 from filbert.ir import program as ir
 from filbert.ir.operations import Lists, Weights, doubt, join, look_up, spread, total
 from filbert.ir.values import Cells, Value
@@ -216,7 +212,9 @@ class _Wrapper(_Answerer):
         estimate = self._part.values(self)
         chosen = answers.class_indexes(estimate.values[:, -answers.n_outputs :], decision)
         last, error = estimate.column(-1)
-        return chosen if error is None else doubt(chosen, ~(np.abs(last.astype(np.float64) - decision.boundary) > error))
+        return (
+            chosen if error is None else doubt(chosen, ~(np.abs(last.astype(np.float64) - decision.boundary) > error))
+        )
 
     def of_each_tree(self, numbers: bool) -> Cells:
         if not numbers:
@@ -235,7 +233,9 @@ class _Wrapper(_Answerer):
         joined = join(*(parts[term.member].astype(self._dtype) for term in terms))
         if len(terms) == 1 and (shares == 1).all() and len(targets) == self.model.answers.n_outputs * run:
             return joined
-        return spread(joined, weights=Weights(np.arange(len(shares)), targets, shares, self.model.answers.n_outputs * run))
+        return spread(
+            joined, weights=Weights(np.arange(len(shares)), targets, shares, self.model.answers.n_outputs * run)
+        )
 
 
 def label_table(model: Model) -> NDArray[Any] | None:

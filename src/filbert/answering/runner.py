@@ -39,6 +39,8 @@ Sources = tuple[Source, ...]
 class Runner:
     """A model, with each of its forests on the first engine of a choice that works."""
 
+    cpu: "CpuReading | None"
+
     def __init__(self, model: Model, choice: EngineChoice) -> None:
         self.model, self.choice, self._forests = model, choice, forests_in(model)
         self._bounds = list(map(RoundingBound, self._forests))
@@ -82,7 +84,9 @@ class Runner:
 
         self.attempt(warm_up)
 
-    def execution(self, question: Question, sources: Sources, has_base: bool = False, is_narrow: bool = False) -> Execution:
+    def execution(
+        self, question: Question, sources: Sources, has_base: bool = False, is_narrow: bool = False
+    ) -> Execution:
         """`is_narrow` is for the rows of the sparse readers, which only their own engines can read."""
         executions, key = self._executions, (question, sources, has_base, is_narrow)
         if (execution := executions.get(key)) is None:
@@ -101,14 +105,16 @@ class Runner:
         """None if categories must first be looked up in them."""
         if any(reader.features.looks_up_matrices for reader in self._readers):
             return None
-        return self._sources(self._read(np.empty((0, self.model.features.n_inputs), dtype)), [dtype] * len(self._readers))
+        return self._sources(
+            self._read(np.empty((0, self.model.features.n_inputs), dtype)), [dtype] * len(self._readers)
+        )
 
     def sources_of_records(self) -> Sources:
         readers = self.cpu.readers if self.cpu else self._readers
         return tuple(Source(reader.for_untyped_rows.features, FLOATS[1]) for reader in readers)
 
     def _start(self, engines: list[Engine]) -> None:
-        self.cpu: CpuReading | None = None
+        self.cpu = None
         if all(engine.name != "numpy" for engine in engines):
             # A GPU engine also runs where there is no library.
             with suppress(EngineUnusableError):
@@ -124,7 +130,9 @@ class Runner:
         return [read_rows(X, reader, self.cpu.gatherer) for reader in self.cpu.readers]
 
     def _sources(self, read: Sequence[Rows], dtypes: Sequence[np.dtype[Any]]) -> Sources:
-        return tuple(Source(rows.features, own, rows.dtypes, rows.is_sparse) for rows, own in zip(read, dtypes, strict=True))
+        return tuple(
+            Source(rows.features, own, rows.dtypes, rows.is_sparse) for rows, own in zip(read, dtypes, strict=True)
+        )
 
     def _answer(self, question: Question, X: Any, base_margin: Any) -> Array:
         is_narrow = bool(self.cpu and not question.explains and is_sparse(X) and self.cpu.sparse_readers)
@@ -186,11 +194,18 @@ class Runner:
         with engine.activate():
             rows, features = engine.adopt(X), self.model.features
             is_ready = all(reader.features.takes_matrices_as_they_are for reader in self._readers)
-            if rows.shape[1:] != (features.n_inputs,) or not is_ready or (rows.dtype not in FLOATS and self.model.members):
+            if (
+                rows.shape[1:] != (features.n_inputs,)
+                or not is_ready
+                or (rows.dtype not in FLOATS and self.model.members)
+            ):
                 # The host codes categories, or words the error for a wrong shape.
                 return engine.to_device(self._answer(question, engine.to_host(rows), base_margin))
             rows = rows if rows.dtype in FLOATS else features.matrix_as_floats(rows)
-            sources, inputs = tuple(Source(each.features, rows.dtype) for each in self._readers), [rows] * len(self._readers)
+            sources, inputs = (
+                tuple(Source(each.features, rows.dtype) for each in self._readers),
+                [rows] * len(self._readers),
+            )
             if base_margin is not None:
                 inputs.append(engine.to_device(self._read_base_margin(base_margin, len(rows))))
             return self.execution(question, sources, base_margin is not None).run(inputs)

@@ -1,19 +1,16 @@
 """How each output is computed from a block of rows. Every operation here also works on CuPy's arrays."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from filbert.answering.questions import Question
+from filbert.answering.runner import Runner
 from filbert.backend.contract import Contract, Tensor
-from filbert.backend.outputs import FURTHER_OUTPUTS, REASON_NAMES, REASON_VALUES, REASONS, reason_options
-from filbert.backend.tensors import OUTPUT
+from filbert.backend.outputs import FURTHER_OUTPUTS, LABELS, REASON_NAMES, REASON_VALUES, REASONS, reason_options
 from filbert.engines.placement import to_host
-from filbert.engines.protocol import Array, DirectCall, Recipe, Step, direct_call_of
-from filbert.engines.rounding import RoundingBound
-from filbert.engines.runner import Runner
-from filbert.forest import Forest
+from filbert.engines.protocol import Array
+from filbert.explaining import ReasonPicker
 
 DTYPES: dict[str, np.dtype[np.generic]] = {
     "TYPE_FP32": np.dtype(np.float32),
@@ -24,53 +21,42 @@ DTYPES: dict[str, np.dtype[np.generic]] = {
     "TYPE_STRING": np.dtype(object),
 }
 
-Compute = Callable[[Array, Array | None], Array]
-"""From rows and their base margins to a tensor's values."""
 
+class Extract(NamedTuple):
+    """How one output comes from the answer to a question."""
 
-class TensorFunction(Protocol):
-    def __call__(self, rows: Array, base_margin: Array | None, shared: dict[str, Any] | None = None) -> Array:
-        """Tensors that come from one computation leave it in `shared`, which goes with these rows."""
+    question: Question
+    dtype: np.dtype[np.generic]
+    row_shape: tuple[int, ...]
+    columns: slice = slice(None)
+    padding: int = 0
+    """Columns to add, of 0 or of no text, where more reasons are asked for than the model has columns."""
+    texts: Any = None
+    """Of a STRING output: for each column, the bytes that each number stands for. The last stands for -1."""
 
 
 class Predictor:
     """A forest, answering as one config says."""
 
     def __init__(self, runner: Runner, contract: Contract) -> None:
-        self.forest: Forest = Forest(runner.model, runner)
-        self._runner, self._contract = runner, contract
-        self._reason_options = reason_options(runner.model, contract.parameters)
+        self._runner, self._contract, self._model = runner, contract, runner.model
+        self._questions: dict[tuple[Any, ...], Question] = {}
+        if any(tensor.role in REASONS for tensor in contract.outputs):
+            self._picker = ReasonPicker(runner.model, **reason_options(runner.model, contract.parameters))
+        self.extracts = {tensor.name: self._extract(tensor) for tensor in contract.outputs}
 
-    def function_for(self, tensor: Tensor) -> TensorFunction:
-        """It gives the tensor in its declared type and shape."""
-        contract, further = self._contract, FURTHER_OUTPUTS.get(tensor.role)
-        compute = self._main_output(tensor.row_size) if further is None else partial(further.compute, self)
-        dtype, row_shape = DTYPES[tensor.data_type], contract.response_shape(tensor)
-        widens, widened = self.works_in(tensor) != DTYPES[contract.precision], self._runner.widened
-
-        def function(rows: Array, base_margin: Array | None, shared: dict[str, Any] | None = None) -> Array:
-            if tensor.role not in REASONS:
-                values = compute(widened(rows) if widens else rows, base_margin)
-            else:
-                shared = {} if shared is None else shared
-                if tensor.role not in shared:
-                    shared |= self._reasons(widened(rows) if widens else rows, base_margin)
-                values = shared[tensor.role]
-            return values.astype(dtype, copy=False).reshape((len(rows), *row_shape))
-
-        return function
-
-    def direct_call(self, tensor: Tensor) -> DirectCall | None:
-        """What `function_for` gives for rows with no base margin, bit for bit, where machine code alone can give it."""
-        model, contract = self.forest.model, self._contract
-        is_direct = self._runner.direct_shape is not None and model.answers.come_from_the_ensemble
-        if tensor.role != OUTPUT or contract.takes_records or not is_direct:
-            return None
-        step, works_in, rule = self._main_step(tensor.row_size), self.works_in(tensor), None
-        if step is Step.CLASSES:
-            rule = RoundingBound(model).class_rule(model.answers.decision_for(contract.parameters.threshold), works_in)
-        recipe = Recipe(step, DTYPES[contract.input.data_type], works_in, DTYPES[tensor.data_type], rule)
-        return self._runner.attempt(direct_call_of, recipe)
+    def answer(self, name: str, rows: Array, base_margin: Array | None, shared: dict[Any, Any] | None = None) -> Array:
+        """In its declared type and shape. Outputs of one question leave its answer in `shared`, which goes with the rows."""
+        extract, shared = self.extracts[name], {} if shared is None else shared
+        if extract.question not in shared:
+            shared[extract.question] = self._runner.answer(extract.question, rows, base_margin)
+        values = shared[extract.question][:, extract.columns]
+        if extract.texts is not None or extract.padding:
+            values = to_host(self._runner.engine, values)
+            values = np.pad(values, ((0, 0), (0, extract.padding)), constant_values=-(extract.texts is not None))
+        if extract.texts is not None:
+            values = np.stack([own[at.astype(np.intp)] for own, at in zip(extract.texts, values.T, strict=True)], 1)
+        return values.astype(extract.dtype, copy=False).reshape((len(values), *extract.row_shape))
 
     def works_in(self, tensor: Tensor) -> np.dtype[np.generic]:
         """An FP64 output gets all its digits, even from FP32 rows."""
@@ -78,44 +64,34 @@ class Predictor:
             tensor = next((each for each in self._contract.outputs if each.role == REASON_VALUES), tensor)
         return DTYPES["TYPE_FP64" if tensor.data_type == "TYPE_FP64" else self._contract.precision]
 
-    def label_texts(self, rows: Array, base: Array | None) -> Array:
-        labels = self.forest.model.answers.labels_of(to_host(self._runner.engine, self._class_indexes(rows, base)))
-        return np.array([label if isinstance(label, bytes) else str(label).encode() for label in labels.flat], object)
+    def _extract(self, tensor: Tensor) -> Extract:
+        contract, answers = self._contract, self._model.answers
+        dtype, shape = DTYPES[tensor.data_type], contract.response_shape(tensor)
+        widens = self.works_in(tensor) != DTYPES[contract.precision]
 
-    def _reasons(self, rows: Array, base: Array | None) -> dict[str, Array]:
-        names, values = self.forest.reasons(rows, base_margin=base, **self._reason_options)
-        texts = np.array([name.encode(errors="replace") for name in names.flat], object)
-        return {REASON_NAMES: texts, REASON_VALUES: values}
+        def asking(subject: Any, detail: Any = None, gives: Any = None) -> Extract:
+            key = subject, detail, widens, gives
+            return Extract(self._questions.setdefault(key, Question(*key)), dtype, shape)
 
-    def _main_step(self, width: int) -> Step:
-        parameters, answers = self._contract.parameters, self.forest.model.answers
-        if not parameters.predict_proba:
-            return Step.CLASSES if parameters.is_classifier else Step.VALUES
-        if width == answers.n_outputs:
-            return Step.VALUES
-        if width == 1:
-            return Step.SECOND
+        if tensor.role in REASONS:
+            count = min(self._picker.count, len(self._picker.names) - 1)
+            extract = asking("reasons", self._picker)._replace(padding=self._picker.count - count)
+            if tensor.role == REASON_VALUES:
+                return extract._replace(columns=slice(count, None))
+            names = np.array([name.encode(errors="replace") for name in self._picker.names], object)
+            return extract._replace(columns=slice(count), texts=[names] * self._picker.count)
+        if tensor.role == LABELS:
+            texts = [
+                [each if isinstance(each, bytes) else str(each).encode() for each in own] for own in answers.classes
+            ]
+            extract = asking("classes", answers.decision_for(contract.parameters.threshold))
+            return extract._replace(texts=[np.array(own, object) for own in texts])
+        if tensor.role in FURTHER_OUTPUTS:
+            return asking(FURTHER_OUTPUTS[tensor.role].subject, gives=dtype)
+        if contract.parameters.is_classifier and not contract.parameters.predict_proba:
+            return asking("classes", answers.decision_for(contract.parameters.threshold), dtype)
+        if not contract.parameters.predict_proba or tensor.row_size == answers.n_outputs:
+            return asking("values", gives=dtype)
         # A model with a custom objective calls itself a regressor, and only its config knows better.
-        return Step.PAIRS if answers.is_classifier else Step.COMPLEMENT
-
-    def _main_output(self, width: int) -> Compute:
-        return {
-            Step.VALUES: self._values,
-            Step.PAIRS: self._probabilities,
-            Step.SECOND: lambda rows, base: self._values(rows, base)[:, 1].copy(),
-            Step.COMPLEMENT: self._complement_and_value,
-            Step.CLASSES: self._class_indexes,
-        }[self._main_step(width)]
-
-    def _values(self, rows: Array, base: Array | None) -> Array:
-        return self.forest.predict_value(rows, base_margin=base)
-
-    def _probabilities(self, rows: Array, base: Array | None) -> Array:
-        return self.forest.predict_proba(rows, base_margin=base)
-
-    def _complement_and_value(self, rows: Array, base: Array | None) -> Array:
-        values = self._values(rows, base)
-        return np.concatenate([1 - values, values], axis=1)
-
-    def _class_indexes(self, rows: Array, base: Array | None) -> Array:
-        return self.forest.predict_class_index(rows, threshold=self._contract.parameters.threshold, base_margin=base)
+        subject = "second value" if tensor.row_size == 1 else "pairs" if answers.is_classifier else "complement"
+        return asking(subject, gives=dtype)

@@ -2,25 +2,28 @@
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from ctypes import c_bool
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from filbert.answering.runner import Runner
 from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.card_watch import LOSS_FLAGS
 from filbert.backend.columns import example_record
 from filbert.backend.contract import Contract
 from filbert.backend.instance_groups import Placement
-from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
 from filbert.backend.records import RecordReader
 from filbert.backend.score_buckets import watched_scores
 from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
 from filbert.engines.placement import device_of
-from filbert.engines.protocol import Array, DirectCall, Stream
-from filbert.engines.runner import Runner
+from filbert.engines.protocol import Array, Stream
 from filbert.errors import EngineError, InputError
+from filbert.forest import Forest
 from filbert.model import Model
 from filbert.process.cores import usable_cores
+
+if TYPE_CHECKING:
+    from filbert.engines.cpu.execution import NativeProgram
 
 
 class _NoStream:
@@ -34,25 +37,26 @@ class Instance:
         self.record_reader = RecordReader(model, contract) if contract.takes_records else None
         threads = thread_share(contract.parameters.cpu_nthread, placement.sharers, usable_cores())
         self._runner = _start_runner(model, placement, threads, contract.parameters.transfer_threshold)
-        predictor = Predictor(self._runner, contract)
-        self._functions = {tensor.name: predictor.function_for(tensor) for tensor in contract.outputs}
-        self._warm_up(predictor)
-        self._predictor = predictor
+        self.predictor = Predictor(self._runner, contract)
+        self.answer = self.predictor.answer
+        self._warm_up()
         self.scores = watched_scores(self._runner, contract) if contract.parameters.metrics else None
         hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
         self.card_is_lost = LOSS_FLAGS[device_of(self._runner.engine).card] if self.on_gpu else c_bool()
-        self.description = f"{predictor.forest!r}, using {hardware}"
+        self.description = f"{Forest(model, self._runner)!r}, using {hardware}"
 
     @property
     def on_gpu(self) -> bool:
         return self._runner.engine.name == "gpu"
 
-    def answer(self, name: str, rows: Array, base_margin: Array | None, shared: dict[str, Any] | None = None) -> Array:
-        return self._functions[name](rows, base_margin, shared)
-
-    def direct_call(self) -> DirectCall | None:
-        """For the main output, if compiled code alone can give it."""
-        return self._predictor.direct_call(self.contract.outputs[0])
+    def native_program(self) -> "NativeProgram | None":
+        """For the main output of a matrix, if the runtime alone can give it."""
+        if self.contract.takes_records:
+            return None
+        sources = self._runner.sources_of_matrices(DTYPES[self.contract.input.data_type])
+        question = self.predictor.extracts[self.contract.outputs[0].name].question
+        natives = sources and self._runner.execution(question, sources).natives
+        return natives.for_any_rows() if natives else None
 
     def adopt(self, tensor: Any) -> Array:
         """A view of a tensor that is in GPU memory, or its copy if that is another card's."""
@@ -72,15 +76,12 @@ class Instance:
         if self.on_gpu:
             device_of(self._runner.engine).synchronize()
 
-    def _warm_up(self, predictor: Predictor) -> None:
+    def _warm_up(self) -> None:
         """Compiles all that a request could otherwise wait for."""
-        contract, model = self.contract, self._runner.model
-        explained = {name for name, output in FURTHER_OUTPUTS.items() if output.needs_shap} | {*REASONS}
-        for dtype, shap in {(predictor.works_in(tensor), tensor.role in explained) for tensor in contract.outputs}:
-            predictor.forest.warm_up(dtype, shap=shap)
-        if contract.parameters.is_classifier and model.ensemble.leaves.linear is not None:
-            # Linear leaves settle near ties in float64, and the config may be alone in knowing that there are classes.
-            predictor.forest.warm_up(np.float64)
+        for tensor in self.contract.outputs:
+            self._runner.warm_up(
+                self.predictor.works_in(tensor), self.predictor.extracts[tensor.name].question.explains
+            )
         # What is prepared on first use would wait behind any other model that is loading.
         with self.new_stream().current():
             self._answer_made_up_rows()
@@ -93,9 +94,9 @@ class Instance:
             rows = np.zeros((1, model.features.n_inputs), DTYPES[contract.precision])
             # CuPy compiles its own operators, for joining and casting say, when they are first used.
             rows = np.concatenate([device_of(self._runner.engine).to_device(rows) if self.on_gpu else rows] * 2)
-        for function in self._functions.values():
+        for name in self.predictor.extracts:
             with suppress(InputError):  # A model may refuse made-up values, as an unseen category say.
-                function(rows, None)
+                self.answer(name, rows, None)
 
 
 def thread_share(cpu_nthread: int, instances: int, cores: int) -> int:

@@ -11,11 +11,11 @@ from filbert.backend.tensors import FLOATS, INTEGERS, STRING, Offer
 from filbert.errors import ConfigError
 
 if TYPE_CHECKING:
-    from filbert.backend.answers import Predictor
+    from filbert.answering.questions import Subject
     from filbert.backend.parameters import Parameters
     from filbert.model import Model
 
-SHAP = "treeshap_output"
+SHAP, LABELS = "treeshap_output", "label_output"
 REASON_NAMES, REASON_VALUES = REASONS = ("reason_names", "reason_values")
 """These two come from one computation, and `--reasons K` declares both."""
 
@@ -27,9 +27,7 @@ class Output:
     meaning: str
     offer: Callable[["Model"], Offer]
     """Raises if the model cannot give it."""
-    compute: Callable[["Predictor", Any, Any], Any]
-    """From (rows, features) and their base margins or None, on the host or a device."""
-    needs_shap: bool = False
+    subject: "Subject"
     is_per_tree: bool = False
     """Whether its first dim counts the trees, of which the next version will hardly have as many."""
 
@@ -96,37 +94,9 @@ def reason_options(model: "Model", parameters: "Parameters") -> dict[str, Any]:
 
 
 FURTHER_OUTPUTS = {
-    SHAP: Output(
-        "--shap",
-        "SHAP values, bias last",
-        _shap_offer,
-        lambda predictor, rows, base: predictor.forest.shap_values(rows, base_margin=base),
-        needs_shap=True,
-    ),
-    "margin_output": Output(
-        "--margin",
-        "values before the link function",
-        margins_offer,
-        lambda predictor, rows, base: predictor.forest.predict_margin(rows, base_margin=base),
-    ),
-    "leaf_output": Output(
-        "--leaf",
-        "each tree's leaf number",
-        _leaves_offer,
-        lambda predictor, rows, _: predictor.forest.apply(rows),
-        is_per_tree=True,
-    ),
-    "per_tree_output": Output(
-        "--per-tree",
-        "each tree's leaf value",
-        _per_tree_offer,
-        lambda predictor, rows, _: predictor.forest.predict_per_tree(rows),
-        is_per_tree=True,
-    ),
-    "label_output": Output(
-        "--label",
-        "the class label, as text",
-        _labels_offer,
-        lambda predictor, rows, base: predictor.label_texts(rows, base),
-    ),
+    SHAP: Output("--shap", "SHAP values, bias last", _shap_offer, "shap"),
+    "margin_output": Output("--margin", "values before the link function", margins_offer, "margins"),
+    "leaf_output": Output("--leaf", "each tree's leaf number", _leaves_offer, "leaves", is_per_tree=True),
+    "per_tree_output": Output("--per-tree", "each tree's leaf value", _per_tree_offer, "per tree", is_per_tree=True),
+    LABELS: Output("--label", "the class label, as text", _labels_offer, "classes"),
 }

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from filbert.answering.runner import Runner
 from filbert.backend.contract import Contract
 from filbert.backend.parameters import MOST_BOUNDS
 from filbert.backend.tally import MOST_SCORES, Scores
 from filbert.engines.protocol import VALUE
-from filbert.engines.runner import Runner
 from filbert.model.made_up_rows import plausible_rows
 
 PROBABILITIES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -36,8 +36,8 @@ def _round_numbers(runner: Runner, dtype: np.dtype[np.floating]) -> tuple[float,
     """Evenly spaced over what the trees give for made-up rows. Being round, they tend to outlast a retraining."""
     ensemble = runner.model.ensemble
     n_rows = max(2, min(_MADE_UP_ROWS, _MOST_MADE_UP_CELLS // ensemble.n_features))
-    rows = plausible_rows(ensemble, n_rows, dtype if runner.direct_shape else np.float64)
-    values = runner.attempt(lambda engine: engine.scores(rows, VALUE, None))[:, :MOST_SCORES]
+    rows = plausible_rows(ensemble, n_rows, dtype if runner.model.features.derivation is None else np.float64)
+    values = runner.attempt(lambda: runner.engine.scores(rows, VALUE, None))[:, :MOST_SCORES]
     values = values[np.abs(values) < 1e30]
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
     spread = max(high - low, abs(high) / 1e4, 1e-30) if high > low else abs(high) or 1.0

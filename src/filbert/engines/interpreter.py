@@ -83,7 +83,9 @@ def _of_forest(value: Value, engine: Engine, rows: Array, further: Array | None 
         case ir.SCORES:
             return engine.scores(rows, value.attributes["form"], further)
         case ir.TOTALS:
-            return _totals(engine, rows, np.array(np.broadcast_to(to_host(engine, further), (len(rows), value.shape[1]))))
+            return _totals(
+                engine, rows, np.array(np.broadcast_to(to_host(engine, further), (len(rows), value.shape[1])))
+            )
         case ir.INTERACTIONS:
             rows = to_host(engine, rows)
     return getattr(engine, value.kind)(rows).reshape(len(rows), value.shape[1])

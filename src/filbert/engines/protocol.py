@@ -1,9 +1,6 @@
 """What a Forest asks of an engine."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, Final, Protocol
 
 import numpy as np
@@ -20,31 +17,6 @@ MARGIN: Final = 0
 VALUE: Final = 1
 PAIR: Final = 2
 """`(1 - value, value)`, for a model with one output."""
-
-
-class Step(IntEnum):
-    """What is made of a model's scores. Kernels switch on these numbers."""
-
-    VALUES = 0
-    PAIRS = 1
-    """The form PAIR."""
-    SECOND = 2
-    """The second of two values."""
-    COMPLEMENT = 3
-    """As PAIRS, but the value is rounded before it is taken from 1."""
-    CLASSES = 4
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """One answer, from the rows' dtype through that of the arithmetic to its own."""
-
-    step: Step
-    given: np.dtype[Any]
-    works_in: np.dtype[Any]
-    gives: np.dtype[Any]
-    rule: ClassRule | None = None
-    """For CLASSES, and for margins of the dtype that it works in."""
 
 
 class Engine(Protocol):

@@ -9,9 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import InputError
-from filbert.inputs.blocks import Blocks, rows_per_block
+from filbert.inputs.blocks import Rows, rows_per_block
 from filbert.inputs.grids import Gatherer
-from filbert.inputs.matrices import holds_raw_categories, lists_are_numbers, matrix_blocks, read_base_margin, to_matrix
+from filbert.inputs.matrices import (
+    column_dtypes,
+    holds_raw_categories,
+    lists_are_numbers,
+    matrix_blocks,
+    read_base_margin,
+    to_matrix,
+)
 from filbert.inputs.names import match_columns
 from filbert.inputs.records import check_columns, record_blocks, records_as_columns
 from filbert.inputs.sparse import is_sparse, sparse_blocks
@@ -19,26 +26,21 @@ from filbert.model import Model
 from filbert.model.features import FLOATS
 from filbert.process.preparing import Prepared
 
-__all__ = ["is_untyped", "match_columns", "read_base_margin", "row_blocks"]
+__all__ = ["Rows", "is_untyped", "match_columns", "read_base_margin", "read_rows"]
 
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 # Frames need Arrow, which takes a while to import.
 _MODULES = Prepared(import_module)
 
 
-def row_blocks(source: Any, model: Model, gatherer: Gatherer | None = None) -> tuple[int, Blocks]:
-    """The number of rows, and the rows as engine-ready blocks of one dtype: at least one, each of bounded size.
-
-    A block is good only until the next one is asked for.
-    """
+def read_rows(source: Any, model: Model, gatherer: Gatherer | None = None) -> Rows:
     reader = model.for_untyped_rows if is_untyped(source) else model
     if gatherer and type(source) in (list, tuple) and lists_are_numbers(model):
         source = source if (matrix := gatherer.listed(source)) is None else matrix
     features = reader.features
     if features.cast is not None and features.unknown_dtypes:
         raise InputError(f"the rows carry no dtypes, and {features.unknown_dtypes}")
-    n_rows, blocks = _blocks(source, reader, gatherer)
-    return n_rows, map(features.cast.rounded, blocks) if features.cast and features.derivation is None else blocks
+    return _rows(source, reader, gatherer)
 
 
 def is_untyped(source: Any) -> bool:
@@ -50,16 +52,17 @@ def is_untyped(source: Any) -> bool:
     return not all(hasattr(cells, "dtype") or hasattr(cells, "type") for cells in source.values())
 
 
-def _blocks(source: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, Blocks]:
+def _rows(source: Any, model: Model, gatherer: Gatherer | None) -> Rows:
     if type(source) is np.ndarray and _is_one_ready_block(source, model):
-        return len(source), iter((source,))
+        return Rows(len(source), iter((source,)), model.features)
     if isinstance(source, list | tuple) and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):
         if model.features.coder_of_input is not None:
-            return len(source), record_blocks(source, model)
+            return Rows(len(source), record_blocks(source, model), model.features)
         # Only whole columns can show which of them have categories.
         source = records_as_columns(source, model.features)
     if is_sparse(source):
-        return source.shape[0], sparse_blocks(source, model)
+        blocks = sparse_blocks(source, model)
+        return Rows(source.shape[0], blocks, model.features, column_dtypes(source, model), is_sparse=True)
     if isinstance(source, Mapping) and source:
         check_columns(source, model.features)
     is_list = isinstance(source, list | tuple)
@@ -72,7 +75,9 @@ def _blocks(source: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, 
             )
         source = to_matrix(source, model)
         if not holds_raw_categories(source, model, is_list):
-            return len(source), matrix_blocks(source, model, gatherer)
+            return Rows(
+                len(source), matrix_blocks(source, model, gatherer), model.features, column_dtypes(source, model)
+            )
 
     return _MODULES["filbert.inputs.frames"].frame_blocks(source, model, gatherer, is_list)
 

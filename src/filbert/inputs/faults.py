@@ -3,11 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from numpy.typing import NDArray
-
 from filbert.errors import InputError
-from filbert.model import Features
-from filbert.model.derivation import Dtypes
 
 
 class RowError(InputError):

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.cells import is_gap, is_number, pandas_null
-from filbert.inputs.faults import derived
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.model import Features, Model
 from filbert.model.derivation import Dtypes

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.inputs.blocks import Blocks, block_slices
-from filbert.inputs.faults import derived
-from filbert.inputs.matrices import REAL_KINDS, check_matrix, column_dtypes
+from filbert.inputs.matrices import REAL_KINDS, check_matrix
 from filbert.model import Model
 from filbert.model.ensemble import ZERO_BAND
 

@@ -59,7 +59,9 @@ class Credits:
 
         shares = np.tile(np.repeat(np.append(self.share, 1), inner), len(outer))
         width = len(outer) * (n_inputs + 1) * inner
-        return spread(values, weights=Weights(flat(self.feature, n_features), flat(self.input, n_inputs), shares, width))
+        return spread(
+            values, weights=Weights(flat(self.feature, n_features), flat(self.input, n_inputs), shares, width)
+        )
 
 
 class Derivation(Protocol):

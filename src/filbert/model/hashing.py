@@ -53,6 +53,12 @@ class HashCoder(Coder):
             unseen &= keys[np.searchsorted(keys, wanted)] != wanted
         return unseen
 
+    @property
+    def seen_hashes(self) -> NDArray[np.int32] | None:
+        """In ascending order, or None if the model does not tell."""
+        hashes = [hashes_of_keys(keys[:-1]) for keys in self._counted]
+        return np.unique(np.concatenate(hashes).astype(np.int32)) if hashes else None
+
     @prepared_property
     def holds_small_integers(self) -> bool:
         """Whether the hashes in the model show that training's categories were SMALL_INTEGERS."""

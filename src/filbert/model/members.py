@@ -1,7 +1,7 @@
 """What a wrapper is made of: the forests inside it, which are its members, and what it may ask of them."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 

@@ -5,7 +5,6 @@ Any release of scikit-learn may change how a wrapper combines its parts, and no 
 
 import sys
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,10 +12,8 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import ConfigError, InputError, UnsupportedModelError
-from filbert.inputs import row_blocks
 from filbert.model import Model
 from filbert.model.untyped import untyped
-from filbert.model.wrapping import forests_in
 from filbert.readers.estimators import is_a
 from filbert.readers.sample import forms_of_columns, forms_of_sample
 from filbert.readers.scikit_learn.wrappers.made_up_inputs import made_up_columns
@@ -54,9 +51,10 @@ def vet(source: Any, model: Model, sample: Any) -> None:
 
 def check_readable(model: Model, sample: Any) -> None:
     """All that can be asked of a model file, which has no answers of its own."""
+    from filbert.forest import Forest
+
     try:
-        for forest in forests_in(model):
-            deque(row_blocks(sample, forest)[1], 0)
+        Forest(model, "numpy").predict_value(sample)
     except InputError as error:
         raise ConfigError(f"it cannot read the sample: {error}") from None
 

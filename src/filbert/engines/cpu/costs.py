@@ -132,4 +132,6 @@ class Costs:
 
 def _schedule(n_threads: int, row_work: float, block_rows: int) -> Schedule:
     """Calls take whole blocks, so where they begin and end changes no bit of an answer."""
-    return Schedule(n_threads, n_threads * block_rows * (1 + int(WORK_BETWEEN_SIGNALS / (1 + row_work * block_rows))), block_rows)
+    return Schedule(
+        n_threads, n_threads * block_rows * (1 + int(WORK_BETWEEN_SIGNALS / (1 + row_work * block_rows))), block_rows
+    )

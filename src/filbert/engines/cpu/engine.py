@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,7 +23,7 @@ from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sliced.plan import sliced_program
 from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
 from filbert.engines.cpu.walk.plan import walk_program
-from filbert.engines.protocol import PAIR, Recipe, Step
+from filbert.engines.protocol import PAIR
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.model.shapley import complete_interactions
 from filbert.process.cores import usable_cores
@@ -131,17 +130,16 @@ class CpuEngine:
             return self._deciders[rule][kind]
         except KeyError:
             pass
-        program = self._answers_program(Recipe(Step.CLASSES, dtype, dtype, _INDEXES, rule), is_sliced, BROAD_ROWS)
+        program = self._answers_program(rule, dtype.itemsize, is_sliced)
         # Each threshold has a rule of its own, and must not also have its own scratch.
         program.share_scratch(self._decider_scratch.setdefault(kind, []))
         return self._deciders.setdefault(rule, {}).setdefault(kind, program)
 
-    def _answers_program(self, recipe: Recipe, is_sliced: bool, most_rows: int) -> Program:
-        itemsize = recipe.works_in.itemsize
+    def _answers_program(self, rule: ClassRule, itemsize: int, is_sliced: bool) -> Program:
         scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._by_row, MOST_BLOCK_ROWS)
         linear = self._linear[itemsize] if self._is_linear else None
         return answers_program(
-            self.ensemble, recipe, min(block_rows, most_rows), scorer[itemsize], linear, self._by_row[itemsize]
+            self.ensemble, rule, itemsize, block_rows, scorer[itemsize], linear, self._by_row[itemsize]
         )
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.engine import CpuEngine
-from filbert.engines.cpu.plans import PackedPlan, aligned_zeros, carve
 from filbert.engines.cpu.native.loading import runtime
+from filbert.engines.cpu.plans import PackedPlan, aligned_zeros, carve
 from filbert.engines.cpu.steps import NeedsNumpyError, Table
 from filbert.ir import program as ir
-from filbert.process.threads import share
 from filbert.process.preparing import Prepared
+from filbert.process.threads import share
 
 _EXACT_BLOCK_ROWS = 16
 _NO_ROWS = np.empty(0, np.intp)
@@ -64,7 +64,10 @@ class NativeProgram:
         """The answer and the rows that it leaves in doubt; or None if a cell is refused."""
         inputs = [self._readable(number, rows) for number, rows in enumerate(inputs)]
         n_rows, failures = len(inputs[0]), list[bool]()
-        out, doubts = np.empty((n_rows, self.width), self.dtype), np.zeros(n_rows, bool) if self._leaves_doubts else None
+        out, doubts = (
+            np.empty((n_rows, self.width), self.dtype),
+            np.zeros(n_rows, bool) if self._leaves_doubts else None,
+        )
         for part in (slice(start, start + rows_per_call) for start in range(0, n_rows, rows_per_call)):
             arguments = tuple(rows[part] for rows in inputs), out[part], None if doubts is None else doubts[part]
             if n_threads > 1:

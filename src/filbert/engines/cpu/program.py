@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.native.loading import load_kernel, runtime
+from filbert.engines.cpu.native.loading import load_kernel
 from filbert.engines.cpu.plans import Callee, PackedPlan, aligned_zeros
-from filbert.engines.protocol import RowCall
 from filbert.process.threads import share
 
 NO_CALLEE = Callee(0, 0, 0)

@@ -86,8 +86,10 @@ class Schema:
 
     def _hashed(self, plain: Field, readers: list[Model], coders: list[HashCoder]) -> Field:
         """An option for unseen values is left to Python, and with it any value that some reader never saw."""
-        has_option = any(each.features.unseen or coder.rule.unseen_is_error for each, coder in zip(readers, coders, strict=True))
-        lists = [seen for coder in (coders if has_option else coders[:1]) for seen in coder.seen_hashes]
+        has_option = any(
+            each.features.unseen or coder.rule.unseen_is_error for each, coder in zip(readers, coders, strict=True)
+        )
+        lists = [seen for coder in (coders if has_option else coders[:1]) if (seen := coder.seen_hashes) is not None]
         hashes, counts = np.unique(np.concatenate([np.empty(0, np.int32), *lists]), return_counts=True)
         seen = hashes[counts == len(lists)]
         notes = [0, IS_DECLINED if has_option else IS_UNSEEN]
@@ -128,7 +130,9 @@ class Schema:
             with counting_unseen() as unseen:
                 for number, reader in enumerate(self._readers):
                     if place in reader.features.needed_inputs:
-                        codes[:, number] = raw_codes(values, (reader.features.coder_of_input or {})[place], place, reader)
+                        codes[:, number] = raw_codes(
+                            values, (reader.features.coder_of_input or {})[place], place, reader
+                        )
             note, is_settled = IS_UNSEEN * bool(unseen[place]), unseen[place] in (0, len(values))
         except InputError:
             note, is_settled = IS_DECLINED, len(values) == 1
@@ -139,7 +143,11 @@ class Schema:
 
     def _keys(self, keys: list[bytes]) -> Keys:
         slots = np.zeros(2 << len(keys).bit_length(), np.int32)
-        arrays = starts_of(list(map(len, keys))).astype(np.int64), np.frombuffer(b"".join(keys) + b"\0", np.uint8), slots
+        arrays = (
+            starts_of(list(map(len, keys))).astype(np.int64),
+            np.frombuffer(b"".join(keys) + b"\0", np.uint8),
+            slots,
+        )
         self._kept.append(arrays)
         table = Keys(len(keys), len(slots), *(array.ctypes.data for array in arrays))
         runtime().fill_slots(np.array(table, np.int64))

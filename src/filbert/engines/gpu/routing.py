@@ -1,6 +1,5 @@
 """The GPU engine, with host batches that are too small to repay the trip left to the CPU."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from filbert.engines.cpu.plans import Callee, Float64s, Int32s
 
-FLOAT32, FLOAT64, INT32, INT64 = range(4)
-
 UNSETTLED = -1
 """The class index of a near tie that only the link function's own rounding can settle."""
 
@@ -51,24 +49,15 @@ class LibrarySums(NamedTuple):
 
 
 class Answers(NamedTuple):
-    step: int
     scorer: Callee
     linear: Callee
     """For linear leaves, which the scorer then only finds."""
     n_features: int
     n_outputs: int
-    widens: bool
-    """Whether float32 rows are made float64 first."""
-    missing_value: float
     double_rows: bool
-    """As the scorer gets them. Its scores are of the same type."""
-    out_type: int
-    width: int
-    """Of a row of `out`."""
+    """Its margins are of the same type."""
     rule: Rule
     library: LibrarySums
     block_rows: int
-    widened_at: int
     leaves_at: int
     scores_at: int
-    indexes_at: int

@@ -5,35 +5,31 @@ import numpy as np
 from filbert.engines.class_rule import ClassRule
 from filbert.engines.cpu.answers import layout
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, carve
 from filbert.engines.cpu.program import NO_CALLEE, Program
-from filbert.engines.protocol import Recipe, Step
 from filbert.model.ensemble import Ensemble, starts_of
-
-_OUT_TYPES = {"float32": layout.FLOAT32, "float64": layout.FLOAT64, "int32": layout.INT32, "int64": layout.INT64}
-_NO_RULE = layout.Rule(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, [], False)
 
 
 def answers_program(
-    ensemble: Ensemble, recipe: Recipe, block_rows: int, scorer: Program, linear: Program | None, by_row: Program
+    ensemble: Ensemble,
+    rule: ClassRule,
+    itemsize: int,
+    block_rows: int,
+    scorer: Program,
+    linear: Program | None,
+    by_row: Program,
 ) -> Program:
     """`scorer` takes a block at a time. `by_row` finds the leaves of single rows that are near ties."""
-    rule, n_outputs, response = recipe.rule, ensemble.n_outputs, ensemble.response
-    width = rule.n_targets if rule else {Step.VALUES: n_outputs, Step.SECOND: 1}.get(recipe.step, 2)
-    widens, adds_again = recipe.works_in != recipe.given, rule is not None and linear is None
-    scorer_at, linear_at, lone_at, widened_at, leaves_at, scores_at, indexes_at, tied_at, totals_at, listed_at, size = (
-        carve(
-            scorer.scratch_bytes,
-            linear.scratch_bytes if linear else 0,
-            by_row.scratch_bytes if adds_again and by_row is not scorer else 0,
-            8 * block_rows * ensemble.n_features if widens else 0,
-            4 * block_rows * ensemble.n_trees if linear else 0,
-            recipe.works_in.itemsize * block_rows * max(2, n_outputs),
-            8 * block_rows * width if rule else 0,
-            4 * ensemble.n_trees,
-            8 * n_outputs,
-            8 * (n_outputs + 2),
-        )
+    n_outputs, response, adds_again = ensemble.n_outputs, ensemble.response, linear is None
+    scorer_at, linear_at, lone_at, leaves_at, scores_at, tied_at, totals_at, listed_at, size = carve(
+        scorer.scratch_bytes,
+        linear.scratch_bytes if linear else 0,
+        by_row.scratch_bytes if adds_again and by_row is not scorer else 0,
+        4 * block_rows * ensemble.n_trees if linear else 0,
+        itemsize * block_rows * max(2, n_outputs) + CACHE_LINE,
+        4 * ensemble.n_trees,
+        8 * n_outputs,
+        8 * (n_outputs + 2),
     )
     leaf_values = np.require(ensemble.leaves.value, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
     library = layout.LibrarySums(
@@ -52,26 +48,17 @@ def answers_program(
         totals_at=totals_at,
         contenders_at=listed_at,
     )
-    with np.errstate(over="ignore"):
-        missing_value = float(recipe.given.type(ensemble.reading.missing_value))
     plan = layout.Answers(
-        step=recipe.step,
         scorer=scorer.as_callee(scorer_at),
         linear=linear.as_callee(linear_at) if linear else NO_CALLEE,
         n_features=ensemble.n_features,
         n_outputs=n_outputs,
-        widens=widens,
-        missing_value=missing_value,
-        double_rows=recipe.works_in == np.float64,
-        out_type=_OUT_TYPES[recipe.gives.name],
-        width=width,
-        rule=_plan_rule(rule, n_outputs) if rule else _NO_RULE,
+        double_rows=itemsize == 8,
+        rule=_plan_rule(rule, n_outputs),
         library=library,
         block_rows=block_rows,
-        widened_at=widened_at,
         leaves_at=leaves_at,
         scores_at=scores_at,
-        indexes_at=indexes_at,
     )
     return Program(kernels.ANSWERS, PackedPlan(plan), size, borrowed=(scorer, linear, by_row, leaf_values))
 

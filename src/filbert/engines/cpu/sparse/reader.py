@@ -80,17 +80,11 @@ class SparseReader:
         self._n_columns, self._column_of = len(used), np.full(ensemble.n_features, len(used), np.int32)
         self._column_of[used] = np.arange(len(used))
 
-    def blocks(self, matrix: Any) -> tuple[int, Blocks]:
-        """As `inputs.row_blocks`, for `engine`."""
+    def read(self, matrix: Any) -> Rows:
+        """For `engine`."""
         check_matrix(matrix, len(self._column_of), REAL_KINDS)
         blocks = self._blocks_by_column(matrix) if matrix.format == "csc" and not self._walks else None
-        return matrix.shape[0], blocks or self._blocks(_by_row(matrix))
-
-    def widened(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """A block that reaches the same leaves, and gives float64 answers."""
-        if self._walks:
-            return rows.view(np.float64)
-        return self._model.features.keep_missing(rows.astype(np.float64), rows.dtype)
+        return Rows(matrix.shape[0], blocks or self._blocks(_by_row(matrix)), self._model.features)
 
     def _blocks(self, matrix: Any) -> Blocks:
         n_rows, step = matrix.shape[0], self._block_rows(matrix)
