@@ -141,18 +141,18 @@ def test_a_damaged_matrix_is_refused(part, place, value):
 
 
 @pytest.mark.parametrize("module", ["reader", "engine"])
-def test_a_kernel_that_does_not_compile_costs_only_speed(module, monkeypatch, caplog):
+def test_a_kernel_that_cannot_be_used_costs_only_speed(module, monkeypatch, caplog):
     monkeypatch.setattr(reader, "CELLS_WORK", 0)
 
     def refuse(*_):
-        raise EngineUnusableError("no compiler")
+        raise EngineUnusableError("too large")
 
     name = "load_kernel" if module == "reader" else "sparse_program"
     monkeypatch.setattr(f"filbert.engines.cpu.sparse.{module}.{name}", refuse)
     forest, reference, rows = wide_pair()
     for _ in range(2):
         assert_allclose(forest.predict(rows), reference.predict(rows), atol=1e-6)
-    assert caplog.text.count("at their full width: no compiler") == 1
+    assert caplog.text.count("at their full width: too large") == 1
 
 
 def test_a_forest_too_large_for_compact_nodes(monkeypatch):

@@ -2,7 +2,9 @@
 // A file that touches Python's objects includes this first.
 #pragma once
 
+#ifndef CHECKS_PYTHONS_VERSION
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <Python.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION

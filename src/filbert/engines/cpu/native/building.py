@@ -46,7 +46,7 @@ def build_runtime(compiler: Sequence[str], library: Path, default_cache: Path, f
     cache = Path(os.environ.get(CACHE_VARIABLE) or default_cache).absolute()
     cache.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(min(usable_cores(), _MOST_COMPILERS)) as pool:
-        objects = list(pool.map(lambda pair: object_file(*pair, cache), wanted))
+        objects = list(pool.map(lambda pair: object_file(pair[0], pair[1], cache), wanted))
     # NumPy's and Python's headers are not held to our warnings.
     headers = [f"-I{sources.RUNTIME}", "-isystem", np.get_include(), "-isystem", str(python_headers())]
     with tempfile.TemporaryDirectory() as scratch:
