@@ -6,8 +6,8 @@ import numpy as np
 
 from filbert.errors import listed
 from filbert.model import Model
-from filbert.model.derivation import Chain, Derivation
-from filbert.model.steps.program import Program
+from filbert.model.derivation import FOREIGN_FLOAT32
+from filbert.model.steps.program import program_in
 
 _EXACT_INTEGERS = 2.0**24
 _LARGEST_THRESHOLD = 1e30
@@ -38,30 +38,40 @@ def _risk(model: Model) -> Float32Risk | None:
                 numbers = np.array([value for value in values if value is not None], np.float64)
                 with np.errstate(over="ignore"):
                     coarse.update([feature] * bool((numbers.astype(np.float32) != numbers).any()))
-    remedy = "filbert add --fp64 declares TYPE_FP64, which keeps every digit"
-    if coarse:
-        names = [model.features.names[feature] if model.features.names else feature for feature in sorted(coarse)]
+    dtypes = model.features.dtypes or ()
+    narrow = {place for place, dtype in enumerate(dtypes) if dtype is not None and _fits_float32(dtype)}
+    if too_fine := sorted(coarse - narrow):
+        names = [model.features.names[place] if model.features.names else place for place in too_fine]
         fault = f"float32 is too coarse for this model's feature(s) {listed(names)}"
-        return Float32Risk(f"{fault}, so an FP32 input will change answers; {remedy}", is_grave=True)
-    if _computes(model.features.derivation):
+        return Float32Risk(f"{fault}, so an FP32 input will change answers", is_grave=True)
+    whole = {place for place, dtype in enumerate(dtypes) if dtype is not None and dtype.kind in "iu"}
+    if computed := sorted(_computed_inputs(model) - narrow - whole):
         # Thresholds lie on what training's values became, so a last bit moves every row that has such a value.
-        fault = "this pipeline's steps compute in the dtype of the rows, so an FP32 input can change many answers"
-        return Float32Risk(f"{fault} unless it was trained on float32; {remedy}", is_grave=True)
-    reads_doubles = not ensemble.columns.categorical.all() or ensemble.leaves.linear is not None
-    if ensemble.reading.float32 or not reads_doubles:
+        fault = f"this pipeline's steps compute with {model.features.named(computed)} as doubles"
+        return Float32Risk(f"{fault}, so an FP32 input can change many answers", is_grave=True)
+    numeric = ensemble.columns.feature[~ensemble.columns.categorical]
+    if ensemble.leaves.linear is not None:
+        numeric = np.append(numeric, ensemble.leaves.linear.feature)
+    if ensemble.reading.float32 or (narrow | whole).issuperset(
+        credits.input[np.isin(credits.feature, numeric)].tolist()
+    ):
         return None
     fault = "this model compares doubles, so rounding to float32 can change the answer of a row beside a threshold"
-    return Float32Risk(f"{fault}; {remedy}", is_grave=False)
+    return Float32Risk(fault, is_grave=False)
 
 
-def _computes(derivation: Derivation | None) -> bool:
-    """Whether it does arithmetic on an input, or compares one with a number of its own."""
-    program = derivation.first if isinstance(derivation, Chain) else derivation
-    if not isinstance(program, Program):
-        return False
-    by_number = (recipe.operations for recipe in program.recipes if not recipe.starts_with_table)
-    harmless = ("refuse", "replace", "equals", "round", "absent")
-    return any(not operation.kind.startswith(harmless) for operations in by_number for operation in operations)
+def _fits_float32(dtype: np.dtype[Any]) -> bool:
+    return dtype == FOREIGN_FLOAT32 or bool(np.can_cast(dtype, np.float32))
+
+
+def _computed_inputs(model: Model) -> set[int]:
+    """Those that a step does arithmetic on, or compares with a number of its own."""
+    program, harmless = program_in(model.features.derivation), ("refuse", "replace", "equals", "round", "absent")
+    return {
+        recipe.input
+        for recipe in (program.recipes if program else ())
+        if not recipe.starts_with_table and any(not op.kind.startswith(harmless) for op in recipe.operations)
+    }
 
 
 def _coarse_features(model: Model) -> set[int]:

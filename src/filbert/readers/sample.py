@@ -87,9 +87,14 @@ def forms_of_columns(columns: Sequence[NDArray[Any]], features: Features) -> Ite
 
 def _forms(frame: Any, features: Features) -> Iterator[Form]:
     """With pandas' categories, with their values, with those as objects, and last as a matrix."""
-    coded = list(frame.columns[list(features.coder_of_input or ())]) if frame.shape[1] == features.n_inputs else []
-    for dtype in ("category", None, object) if coded else (None,):
-        yield frame if dtype is None else frame.astype(dict.fromkeys(coded, dtype)), False
+    labels = dict(enumerate(frame.columns)) if frame.shape[1] == features.n_inputs else {}
+    coded = [label for place, label in labels.items() if place in (features.coder_of_input or ())]
+    unread = [label for place, label in labels.items() if place not in features.needed_inputs]
+    if coded:
+        yield frame.astype(dict.fromkeys(coded, "category")), False
+    yield frame, False
+    if coded or unread:
+        yield frame.astype(dict.fromkeys(coded + unread, object)), False
     yield frame.to_numpy(), False
 
 

@@ -180,8 +180,8 @@ class Inference:
             dtypes[place] = PRECISIONS[DOUBLE] if dtypes[place] == FOREIGN_FLOAT32 else dtypes[place]
         doubtful.update(*(forest.refuted(dtypes) for forest in self._forests))
 
-        has_narrow = (widest < DOUBLE).any()
-        has_wide = (against[:, SINGLE] - against[:, DOUBLE] > DECISIVE).any()
+        has_narrow = bool((widest < DOUBLE).any())
+        has_wide = bool((against[:, SINGLE] - against[:, DOUBLE] > DECISIVE).any())
         lean = against[:, DOUBLE] - against[:, SINGLE]
         reads_doubles = any(forest.is_bare_and_reads_doubles for forest in self._forests)
         if reads_doubles:

@@ -4,7 +4,7 @@ The unknowns are precisions, numbered as `Promotion`s are: that of the input, an
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -66,7 +66,7 @@ class Track:
         self._thresholds, self._widest = thresholds, dict.fromkeys(self.unknowns, DOUBLE)
         self._finite = thresholds[np.abs(thresholds) < LARGEST]
 
-    def guesses(self, options: Mapping[int, Sequence[int]]) -> Iterator[Guess]:
+    def guesses(self, options: Mapping[int, Iterable[int]]) -> Iterator[Guess]:
         for chosen in itertools.product(*(options[unknown] for unknown in self.unknowns)):
             yield dict(zip(self.unknowns, chosen, strict=True))
 
@@ -119,7 +119,7 @@ class Track:
             return rival[self.input] == HALF or could_be_bytes
 
         small = cuts[np.abs(cuts) < 2**24]
-        cells = [decimals[is_short], np.floor(small), np.ceil(small), [np.nan]]
+        cells: list[Any] = [decimals[is_short], np.floor(small), np.ceil(small), [np.nan]]
         if self._splits == "on values" and raw is not None:
             cells.append((cuts[~is_short, None] + reach[~is_short, None] * _WINDOW).ravel())
         if any(rival[self.input] == HALF != chosen[self.input] for rival in rivals):
@@ -244,7 +244,7 @@ def _undone(operation: Operation, results: Doubles, precision: int) -> tuple[Dou
         case "sqrt":
             return results**2, 2 * np.abs(results)
         case "stairs":
-            return _down_the_stairs(*operation.arrays[2 * precision :][:2], results)
+            return _down_the_stairs(operation.arrays[2 * precision], operation.arrays[2 * precision + 1], results)
     return (results, 1.0) if operation.kind in _KEEPING else None
 
 
@@ -279,4 +279,4 @@ def _short_decimals(numbers: Doubles, reach: Doubles) -> tuple[Doubles, Bools]:
     """The shortest decimal within rounding of each number, and whether there is one."""
     decimals, bits = _decimals(numbers, reach)
     is_near = (np.abs(decimals - numbers[:, None]) <= 3 * reach[:, None]) & (bits >= _SHORT)
-    return decimals[np.arange(len(numbers)), is_near.argmax(axis=1)], is_near.any(axis=1)
+    return decimals[np.arange(len(numbers)), is_near.argmax(axis=1)], is_near.sum(axis=1) > 0
