@@ -244,14 +244,16 @@ def test_what_else_a_version_may_not_change_unforced(tmp_path):
     change("unnamed", trained("regressor"), narrow, "it has 4 features, not 5")
 
 
-def test_lightgbm_categories_that_may_be_another_columns_get_a_warning(tmp_path, caplog):
+def test_lightgbm_categories_that_may_be_another_columns_need_a_sample(tmp_path):
     codes = (ROWS[:, :2] > 0).astype(int) + (ROWS[:, :2] > 0.5)
     table = pd.DataFrame({"k": pd.Categorical(10 * codes[:, 0]), "j": codes[:, 1]})
     model = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1)
     filbert.add(model.fit(table[["k"]], ROWS[:, 0]), tmp_path, name="sure", records=True)
-    assert not caplog.records
-    filbert.add(model.fit(table, ROWS[:, 0], categorical_feature=["j"]), tmp_path, name="doubtful", records=True)
-    assert "taking 0, 10, 20 for the categories of 'j'" in caplog.text
+    model.fit(table, ROWS[:, 0], categorical_feature=["j"])
+    with pytest.raises(filbert.ConfigError, match="--sample"):
+        filbert.add(model, tmp_path, name="doubtful", records=True)
+    version = filbert.add(model, tmp_path, name="doubtful", records=True, sample=table)
+    assert list(filbert.load(version, "numpy").model.features.coder_of_input) == [0]
 
 
 def test_the_requests_own_id_does_not_pass_for_a_column(tmp_path):

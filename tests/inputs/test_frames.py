@@ -17,6 +17,7 @@ from sklearn import ensemble
 
 import filbert
 from filbert.inputs import blocks
+from filbert.model.pairing import taking_codes
 from filbert.readers import export_model
 from filbert.readers.xgboost.categories import read_categories
 from qa.support.cases import data, of_xgboost, trained
@@ -168,12 +169,16 @@ def test_an_unseen_category_is_refused_as_xgboost_refuses_it():
 
 
 @pytest.mark.parametrize("library", WITH_CATEGORIES)
-def test_a_matrix_holds_codes_except_for_scikit_learns_numeric_categories(library):
+def test_a_matrix_holds_codes_only_where_the_library_takes_them(library):
     model, frame = fitted(library)
     coded = on_categoricals(lambda column: column.cat.codes.replace(-1, np.nan))(frame)
+    forest = filbert.load(model, "numpy")
     if library == "histogram":
         coded["shop"] = frame.shop.astype(int)
-    check(model, coded.to_numpy(float), model.predict(frame))
+        with pytest.raises(filbert.InputError, match=r"'city' holds numbers, .* not taken for codes"):
+            forest.predict(coded.to_numpy(float))
+        forest = filbert.Forest(taking_codes(forest.model), "numpy")
+    assert_allclose(forest.predict(coded.to_numpy(float)), model.predict(frame), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["xgb_partitioned_categories", "lgb_categorical"])
@@ -289,8 +294,8 @@ def test_results_are_float32_only_for_a_frame_of_float32():
         (FRAME.assign(loan_amount=1), "'loan_amount' stands for more than one"),
         (pd.DataFrame(np.zeros((1, 5))), r"has 5 columns .*; expected 6"),
         (FRAME.assign(visits="many"), "column 'visits' holds text"),
-        (FRAME.assign(visits=pd.Timestamp(0)), "column 'visits' has type timestamp"),
-        (FRAME.assign(visits=1j), "column 'visits' cannot be read"),
+        (FRAME.assign(visits=pd.Timestamp(0)), "column 'visits' has type datetime64"),
+        (FRAME.assign(visits=1j), "column 'visits' has type complex128"),
         (FRAME.assign(visits=[1, "two"] * (len(FRAME) // 2)), "column 'visits' holds text"),
         (FRAME.assign(city=1), "column 'city' holds numbers, but its categories in training were '01', "),
         (FRAME.assign(shop="5"), "column 'shop' holds text, but its categories in training were -5, "),

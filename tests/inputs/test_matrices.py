@@ -137,7 +137,7 @@ def test_zero_rows(rows):
         (scipy.sparse.csr_array((1, 6), dtype=complex), "dtype complex128"),
         (np.zeros((1, 6), "datetime64[s]"), "dtype datetime64"),
         ([[0, 0, "seven", 0, 0, 0]], "column 2 holds text"),
-        ([[0, 0, {}, 0, 0, 0]], "must hold real numbers"),
+        ([[0, 0, {}, 0, 0, 0]], "column 2 holds the dict"),
         ([[0, 0, 10**400, 0, 0, 0]], "must hold real numbers"),
         ({"a": 1}, "are a dict"),
         (None, "are a NoneType"),

@@ -89,7 +89,10 @@ def test_numbers_keep_float64_and_integer_categories_stay_exact(form):
 def test_decimals_and_a_record_of_nothing():
     model, frame = fitted("lightgbm")
     check(model, [{**records(frame[:1])[0], "visits": Decimal(int(frame.visits[0]))}], model.predict(frame[:1]))
-    check(model, [{}], model.booster_.predict(np.full((1, 6), np.nan)))
+    check(model, [dict.fromkeys(frame)], model.booster_.predict(np.full((1, 6), np.nan)))
+    for nothing in [{}], [{"id": 1}], {"id": [1]}, pd.DataFrame({"id": [1]}), pd.DataFrame(index=[0]):
+        with pytest.raises(filbert.InputError, match=r"none of the model's|no column 'id'|lacks 6|has 0 columns"):
+            check(model, nothing, None)
     check(model, {name: [] for name in frame}, [])
 
 

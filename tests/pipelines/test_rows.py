@@ -16,6 +16,7 @@ from xgboost import XGBRegressor
 
 import filbert
 from filbert.model.categories import counting_unseen
+from filbert.model.pairing import taking_codes
 from filbert.model.precision import float32_risk
 from tests.gpu.fake import fake_cupy
 from tests.pipelines.asking import assert_same, with_cell
@@ -154,6 +155,9 @@ def test_dicts_and_codes_give_what_a_frame_does():
     coded = FRAME.assign(grade=0.0)
     for place, known in forest.model.features.tensor_codes:
         coded.isetitem(place, FRAME.iloc[:, place].map({value: code for code, value in enumerate(known)}))
+    with pytest.raises(filbert.InputError, match="'state' holds numbers, but its categories in training were"):
+        forest.predict(coded.to_numpy(float))
+    forest = filbert.Forest(taking_codes(forest.model), "numpy")
     assert not forest.model.features.takes_matrices_as_they_are
     assert_same(forest, pipeline, FRAME, coded.to_numpy(float))
     with fake_cupy() as cupy:

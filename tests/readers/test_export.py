@@ -90,7 +90,7 @@ def test_a_checkpoint_of_category_codes_needs_its_sidecar(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"filbert_sidecar": 3, "a_later_field": 1}, "format version 3.*upgrade filbert"),
+        ({"filbert_sidecar": 4, "a_later_field": 1}, "format version 4.*upgrade filbert"),
         ({"a_later_field": 1}, "sidecar .* is damaged"),
         ({"missing_value": "zero"}, "sidecar .* is damaged"),
         ({"classes": [{"dtype": "<i8", "values": [1, 2]}]}, "labels do not fit"),
@@ -99,7 +99,9 @@ def test_a_checkpoint_of_category_codes_needs_its_sidecar(tmp_path):
 )
 def test_unusable_sidecars(changes, message, tmp_path):
     path = export_model(trained("lgb_multiclass").source, tmp_path).path
-    path_beside(path).write_text(json.dumps(json.loads(path_beside(path).read_text()) | changes))
+    # Version 1 has no checksum to refuse the changes first.
+    first = {"filbert_sidecar": 1, "model_sha256": json.loads(path_beside(path).read_text())["model_sha256"]}
+    path_beside(path).write_text(json.dumps(first | changes))
     with pytest.raises(filbert.ModelError, match=message):
         read_model(path)
 

@@ -17,6 +17,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, S
 import filbert
 from filbert.inputs import blocks
 from filbert.model.categories import counting_unseen
+from filbert.model.pairing import taking_codes
 from filbert.readers import export_model, read_model
 from qa.support.models import handed_over
 from tests.wrappers.training import CLASSIFIERS, check, fit, table
@@ -91,7 +92,10 @@ def test_folds_share_one_list_of_codes_and_count_an_unseen_cell_once():
     forest = filbert.load(estimator)
     ((place, states),) = forest.model.features.tensor_codes
     assert place == 3 and sorted(states) == sorted(set(STATES))
-    check(forest, estimator, LOANS, given=LOANS.assign(state=LOANS.state.map(states.index)).to_numpy(float))
+    coded = LOANS.assign(state=LOANS.state.map(states.index)).to_numpy(float)
+    check(filbert.Forest(taking_codes(forest.model)), estimator, LOANS, given=coded)
+    with pytest.raises(filbert.InputError, match="'state' holds numbers"):
+        forest.predict(coded)
     with counting_unseen() as counts:
         forest.predict(ASKED)
     assert counts == {3: 20, 4: 20}

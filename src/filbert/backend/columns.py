@@ -55,8 +55,8 @@ def columns_beyond_doubles(model: Model) -> list[str]:
 def coders_by_column(model: Model) -> dict[str, Coder]:
     if (coders := model.features.coder_of_input) is None:
         raise ConfigError(
-            "this model cannot take records: LightGBM lists its categories, but not which columns they belong to. "
-            "Train it with categorical columns that are all unordered, and with categorical_feature left unset"
+            "this model cannot take records, since its file does not say which categories each column had in training. "
+            "Add it with a sample of the training rows (--sample)"
         )
     names = column_names(model.features)
     return {names[place]: coder for place, coder in coders.items()}
@@ -111,16 +111,6 @@ def column_kinds(model: Model) -> dict[str, str]:
         return "either" if coder.is_mixed else "text"
 
     return {name: kind(name) for name in _columns_of_known_type(model)}
-
-
-def warn_of_doubtful_categories(model: Model) -> None:
-    features, names = model.features, column_names(model.features)
-    for place in features.doubtful_categories:
-        logger.warning(
-            "taking %s for the categories of %r. LightGBM's file does not say whose they are, so records will be "
-            "misread if training had them in an ordered column, or in one that categorical_feature left out",
-            *(listed(coders_by_column(model)[names[place]].known), names[place]),
-        )
 
 
 def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from filbert.backend.columns import (
     columns_beyond_doubles,
     declare_columns,
     declares_records,
-    warn_of_doubtful_categories,
 )
 from filbert.backend.contract import MAX_REQUEST_BYTES, Contract, Tensor
 from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS, base_margin_offer, reasons_offer
@@ -95,8 +94,6 @@ def check_config(config: Mapping[str, Any], model: Model) -> Contract:
     )
     if decides_by_largest and not parameters.predict_proba and parameters.threshold not in (None, 0.5):
         logger.warning("threshold has no effect: the model gives each class a probability, and the largest wins")
-    if contract.takes_records:
-        warn_of_doubtful_categories(model)
     if contract.input.data_type == FLOATS[0] and (risk := float32_risk(model)):
         logger.log(logging.WARNING if risk.is_grave else logging.INFO, "%s; %s", risk.message, HOW_TO_TAKE_DOUBLES)
     return contract

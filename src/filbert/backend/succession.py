@@ -16,12 +16,13 @@ from filbert.backend.changes import breaking_changes, lost_guards
 from filbert.backend.columns import declares_records
 from filbert.backend.config import complete_config
 from filbert.backend.fil_configs import as_answered
-from filbert.backend.files import find_model_file, read_version, versions
+from filbert.backend.files import find_model_file, has_config_from_add, read_version, versions
 from filbert.backend.memory import recall, remember
 from filbert.backend.parameters import read_parameters
 from filbert.backend.receipts import digest_of, read_receipt
 from filbert.errors import ConfigError, FilbertError
 from filbert.model import Model
+from filbert.model.pairing import as_declared, taking_codes
 from filbert.model.untyped import untyped
 
 logger = logging.getLogger("filbert")
@@ -41,6 +42,10 @@ class Stored:
 def read_stored(stated: Mapping[str, Any], folder: Path, version: Path, read: VersionReader = read_version) -> Stored:
     config = as_answered(stated, folder, version)
     model = read(config, version)
+    if not declares_records(config.get("input", ())):
+        model = taking_codes(model)
+    elif has_config_from_add(folder) and not read_receipt(find_model_file(config, version)):
+        model = as_declared(model)
     # FIL gives a bare forest the rows as they come.
     is_fils = read_parameters(config).like_fil and not model.members and model.features.derivation is None
     return Stored(version, config, model if is_fils else untyped(model))

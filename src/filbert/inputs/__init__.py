@@ -62,6 +62,7 @@ def _blocks(source: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, 
         return source.shape[0], sparse_blocks(source, model)
     if isinstance(source, Mapping) and source:
         check_columns(source, model.features)
+    is_list = isinstance(source, list | tuple)
     if not _is_frame(source):
         if hasattr(type(source), "columns") and (model.features.names or model.features.categories):
             # As a matrix it would lose its names, and its categories would be taken for codes.
@@ -70,10 +71,10 @@ def _blocks(source: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, 
                 "matched to the model's; expected a pandas, Polars or Arrow frame, or an array"
             )
         source = to_matrix(source, model)
-        if not holds_raw_categories(source, model):
+        if not holds_raw_categories(source, model, is_list):
             return len(source), matrix_blocks(source, model, gatherer)
 
-    return _MODULES["filbert.inputs.frames"].frame_blocks(source, model, gatherer)
+    return _MODULES["filbert.inputs.frames"].frame_blocks(source, model, gatherer, is_list)
 
 
 def _is_frame(source: Any) -> bool:

@@ -24,7 +24,7 @@ def pandas_null() -> Any:
 
 
 def is_gap(cell: Any) -> bool:
-    return cell is None or cell is pandas_null() or (isinstance(cell, _NUMBERS) and cell != cell)
+    return cell is None or cell is pandas_null() or (is_number(type(cell)) and cell != cell)
 
 
 def as_numbers(cells: Sequence[Any]) -> NDArray[np.float64]:
@@ -35,8 +35,28 @@ def as_numbers(cells: Sequence[Any]) -> NDArray[np.float64]:
         raise InputError("holds a number too large for a float64") from None
 
 
+def is_number(kind: type) -> bool:
+    """NumPy counts its durations among the integers."""
+    return issubclass(kind, _NUMBERS) and kind is not np.timedelta64
+
+
+def check_kinds(values: Sequence[Any], coder: Coder) -> set[type]:
+    """Refuses what no category can be, and gives the types that there are."""
+    kinds = set(map(type, values))
+    for kind in kinds - _USUAL - {type(pandas_null())}:
+        if not (is_number(kind) or issubclass(kind, str) or (issubclass(kind, bytes) and takes_bytes(coder))):
+            came = _described(next(value for value in values if type(value) is kind))
+            raise InputError(f"holds {came}; expected text or numbers")
+    return kinds
+
+
+def takes_bytes(coder: Coder) -> bool:
+    """As CatBoost does."""
+    return coder.is_open and coder.is_text
+
+
 def _as_number(cell: Any) -> float | None:
-    if isinstance(cell, _NUMBERS):
+    if is_number(type(cell)):
         return float(cell)
     if is_gap(cell):
         return None
@@ -50,6 +70,7 @@ def raw_codes(cells: Sequence[Any], coder: Coder, place: int, model: Model) -> S
     kinds = set(map(type, cells))
     if kinds <= _USUAL and None not in (codes := list(map(coder.usual_codes.get, cells))):
         return codes
+    check_kinds(cells, coder)
     null = pandas_null()
     values = [coder.null if cell is None or cell is null else cell for cell in cells]
     if others := {kind for kind in kinds if not issubclass(kind, _kinds_taken(coder))}:
@@ -78,3 +99,7 @@ def _kinds_taken(coder: Coder) -> tuple[type, ...]:
 
 def _described(cell: Any) -> str:
     return f"the {type(cell).__name__} {cell!r:.60}"
+
+
+def wrong_type(kind: Any) -> InputError:
+    return InputError(f"has type {kind!s:.100}; expected numbers, text or categories of those")

@@ -1,7 +1,7 @@
 """One column of a frame as numbers or as codes, in each of the ways that columns are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from filbert.errors import InputError
-from filbert.inputs.cells import as_numbers, is_gap, pandas_null, raw_codes, takes_one_kind, wrong_kind
+from filbert.inputs.cells import (
+    as_numbers,
+    check_kinds,
+    is_gap,
+    pandas_null,
+    raw_codes,
+    takes_bytes,
+    takes_one_kind,
+    wrong_kind,
+    wrong_type,
+)
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
 from filbert.model.derivation import FOREIGN_FLOAT32
@@ -20,6 +30,7 @@ OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.f
 _FEW_ROWS = 48
 """Looking each of these up costs less than finding the distinct ones."""
 _TEXT_TYPES = (pa.large_string(), pa.string(), pa.string_view())
+_BYTES_TYPES = (pa.large_binary(), pa.binary(), pa.binary_view())
 _NARROW_TYPES = {pa.float32(), pa.float16(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16()}
 """NumPy computes with these in float32 at most."""
 
@@ -36,8 +47,18 @@ class Column(ABC):
     is_coded = False
     """Whether it is categorical, with codes of its own."""
 
+    def __init__(self, cells: Any) -> None:
+        self._cells = cells
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
     @property
     def is_text(self) -> bool:
+        return False
+
+    def has_null_objects(self, rows: slice) -> bool:
+        """Whether scikit-learn would find None or `pandas.NA` among the cells, and not just NaN."""
         return False
 
     @abstractmethod
@@ -56,10 +77,15 @@ class Column(ABC):
             if (texts := _as_texts(cells)) is not None and (codes := coder.code_texts(texts)) is not None:
                 return model.features.settled(place, coder, codes, lambda row: cells[row].as_py(), model.library)
         values, places = self.values(rows, coder)
+        kinds, na = check_kinds(values, coder), pandas_null()
         if takes_one_kind(coder) and self.is_text != coder.is_text:
             used = values if places is None else map(values.__getitem__, np.unique(places))
             if not all(map(is_gap, used)):
                 raise wrong_kind("text" if self.is_text else "numbers", coder)
+        if na is not None and type(na) in kinds:
+            if coder.rule.refuses_na and self.has_null_objects(rows):
+                raise InputError("holds pandas.NA, which only some of its steps take for a gap; use NaN")
+            values = [coder.na if value is na else value for value in values]
         if places is None:
             return model.features.settled(place, coder, coder.code_values(values), values.__getitem__, model.library)
         return model.features.code_column(coder, values, places, model.library, place)
@@ -82,10 +108,10 @@ class Numbers(Column):
 
 
 class Objects(Column):
-    """With `spells`, text may stand for a number among mixed categories, as in a file."""
+    """In a "numpy" matrix or a "list" of rows, text may stand for a number among mixed categories, as in a file."""
 
-    def __init__(self, cells: Any, spells: bool = False) -> None:
-        self._cells, self._spells = cells, spells
+    def __init__(self, cells: Any, holder: str = "list") -> None:
+        self._cells, self._holder = cells, holder
         self._is_text: bool | None = None
 
     @property
@@ -98,10 +124,14 @@ class Objects(Column):
         return as_numbers(self._cells[rows].tolist())
 
     def values(self, rows: slice, coder: Coder) -> Values:
-        values, null = self._cells[rows].tolist(), pandas_null()
-        if null is not None and type(null) in set(map(type, values)):
-            values = [coder.null if value is null else value for value in values]
-        return _spelt_out(values, coder) if self._spells else values, None
+        values = self._cells[rows].tolist()
+        if self._holder == "list" and not coder.is_text:
+            values = [coder.null if value is None else value for value in values]
+        return values if self._holder in ("pandas", "polars") else _spelt_out(values, coder), None
+
+    def has_null_objects(self, rows: slice) -> bool:
+        kinds = set(map(type, self._cells[rows]))
+        return self._holder != "list" and not kinds.isdisjoint((type(None), type(pandas_null())))
 
     def in_arrow(self, rows: slice) -> Any:
         try:
@@ -118,6 +148,9 @@ class Raw(Objects):
     def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
         return as_numbers(self._cells[rows])
 
+    def values(self, rows: slice, coder: Coder) -> Values:
+        return self._cells[rows], None
+
     def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
         return raw_codes(self._cells[rows], coder, place, model)
 
@@ -128,49 +161,65 @@ class Categorical(Column):
     is_coded = True
 
     def __init__(self, cells: Any) -> None:
-        self._codes, self._categories = cells.codes, cells.categories
+        self._cells, self.categories = cells.codes, cells.categories
+        self._null = (
+            getattr(self.categories.dtype, "na_value", np.nan) if self.categories.dtype.kind in "OU" else np.nan
+        )
 
     @property
     def is_text(self) -> bool:
-        kind = self._categories.inferred_type
-        return kind == "string" or (kind.startswith("mixed") and any(isinstance(v, str) for v in self._categories))
+        kind = self.categories.inferred_type
+        return kind == "string" or (kind.startswith("mixed") and any(isinstance(v, str) for v in self.categories))
 
     def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
-        codes = self._codes[rows]
+        codes = self._cells[rows]
         if features.takes_pandas_codes:
             return np.where(codes < 0, np.nan, codes)
         used, places = np.unique(codes, return_inverse=True)
         return as_numbers(self._values_of(used))[places]
 
     def values(self, rows: slice, coder: Coder) -> Values:
-        codes = self._codes[rows]
-        if 8 * len(codes) < len(self._categories):
+        codes = self._cells[rows]
+        if 8 * len(codes) < len(self.categories):
             return self._values_of(codes), None
-        return [*self._categories.tolist(), np.nan], codes
+        return [*self.categories.tolist(), self._null], codes
+
+    def has_null_objects(self, rows: slice) -> bool:
+        return self._null is pandas_null() and bool((self._cells[rows] < 0).any())
 
     def in_arrow(self, rows: slice) -> Any:
-        codes = self._codes[rows]
-        if len(codes) > 8 * len(self._categories) or codes.min() < 0:
+        codes = self._cells[rows]
+        if len(codes) > 8 * len(self.categories) or codes.min() < 0 or self.categories.dtype.kind not in "OUiu":
             return None
-        return column_of(self._categories.take(codes).values, "pandas").in_arrow(slice(0, len(codes)))
+        return column_of(self.categories.take(codes).values, "pandas").in_arrow(slice(0, len(codes)))
 
     def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
-        if coder.has_cut_names and self.is_text and coder.could_be(self._categories.tolist()):
-            return np.where(self._codes[rows] < 0, np.nan, self._codes[rows])
+        if coder.has_cut_names and self.is_text and coder.could_be(self.categories.tolist()):
+            return np.where(self._cells[rows] < 0, np.nan, self._cells[rows])
         return super().codes(rows, coder, place, model)
 
     def _values_of(self, codes: NDArray[Any]) -> list[Any]:
-        values = (np.nan if code < 0 else self._categories[code] for code in codes.tolist())
+        values = (self._null if code < 0 else self.categories[code] for code in codes.tolist())
         return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
 class Arrow(Column):
-    """`holder` is the library whose column it is, which says what a null is as a category: None or NaN."""
+    """`holder` is the library whose column it is. With the type, that says what scikit-learn finds for a null."""
 
-    def __init__(self, cells: Any, holder: str) -> None:
+    def __init__(self, cells: Any, holder: str, na_value: Any = np.nan) -> None:
         self._cells, self._holder, kind = cells, holder, cells.type
         self.is_coded = isinstance(kind, pa.DictionaryType)
-        self._is_text = (kind.value_type if self.is_coded else kind) in _TEXT_TYPES
+        self._held = held = kind.value_type if self.is_coded else kind
+        self._is_text = held in _TEXT_TYPES
+        is_float = not self._is_text and (pa.types.is_floating(held) or pa.types.is_integer(held))
+        if not (
+            self._is_text or is_float or held in (pa.bool_(), pa.null(), *_BYTES_TYPES) or pa.types.is_decimal(held)
+        ):
+            raise wrong_type(kind)
+        if holder == "polars":
+            self._null = np.nan if is_float or held == pa.null() else None
+        else:
+            self._null = np.nan if not self.is_coded and (is_float or held == pa.bool_()) else na_value
         self.is_float32 = not self._is_text and kind == pa.float32()
         if holder == "arrow" and not self._is_text:
             self.dtype = _numpy_dtype(kind, has_nulls=cells.null_count > 0)
@@ -189,6 +238,8 @@ class Arrow(Column):
             cells = _whole(cells).indices
         elif self.is_text:
             return as_numbers(cells.drop_null()[:1].to_pylist())
+        elif self._held in _BYTES_TYPES:
+            raise wrong_type(self._held)
         elif self.is_coded:
             cells = cells.cast(cells.type.value_type)
         if pa.types.is_decimal(cells.type):
@@ -196,20 +247,24 @@ class Arrow(Column):
             cells = cells.cast(pa.string()).cast(pa.float64())
         elif pa.types.is_boolean(cells.type):
             cells = cells.cast(pa.int8())
-        elif not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-            raise InputError(f"has type {cells.type}; expected numbers")
         return cells.to_numpy(zero_copy_only=False)
 
     def values(self, rows: slice, coder: Coder) -> Values:
         cells, places = self._rows(rows), None
-        null = {"pandas": np.nan, "polars": None if self.is_text else np.nan}.get(self._holder, coder.null)
+        null = self._null if self._holder in ("pandas", "polars") else coder.null
+        if self._held in _BYTES_TYPES and not takes_bytes(coder):
+            raise wrong_type(self._held)
         if len(cells) <= _FEW_ROWS or cells.null_count == len(cells):
             values = [null if value is None else value for value in cells.to_pylist()]
         else:
             cells = _whole(cells if self.is_coded else cells.dictionary_encode())
-            values, places = [*cells.dictionary.to_pylist(), null], cells.indices
+            values = [null if value is None else value for value in (*cells.dictionary.to_pylist(), None)]
+            places = cells.indices
             places = (places.cast(pa.int64()).fill_null(-1) if places.null_count else places).to_numpy()
         return values if self._holder == "pandas" else _spelt_out(values, coder), places
+
+    def has_null_objects(self, rows: slice) -> bool:
+        return not isinstance(self._null, float) and self._rows(rows).null_count > 0
 
     def in_arrow(self, rows: slice) -> Any:
         return _whole(self._rows(rows))
@@ -219,21 +274,45 @@ class Arrow(Column):
 
 
 def column_of(cells: Any, holder: str) -> Column:
-    """For a NumPy, pandas or Arrow array."""
+    """For a NumPy, pandas or Arrow array, or a Polars series."""
     if isinstance(cells, np.ndarray):
         if cells.dtype.kind in "biuf":
             return Numbers(cells)
-        if cells.dtype.kind in "OUT":
-            return Objects(cells, spells=holder == "numpy")
-    elif isinstance(cells, pa.Array | pa.ChunkedArray):
+        if cells.dtype.kind in "OUTS":
+            return Objects(cells, holder)
+        raise wrong_type(cells.dtype)
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
         return Arrow(cells, holder)
-    elif hasattr(cells, "__arrow_array__"):
-        return Arrow(cells.__arrow_array__(), holder)
-    elif hasattr(cells, "categories"):
-        return Categorical(cells)
-    else:
-        return column_of(np.asarray(cells), holder)
-    return Arrow(pa.array(cells, from_pandas=True), holder)
+    try:
+        if holder == "polars":
+            return Arrow(cells.to_arrow(), holder)
+        if hasattr(cells, "__arrow_array__"):
+            return Arrow(cells.__arrow_array__(), holder, cells.dtype.na_value)
+    except (InputError, pa.ArrowException, TypeError, OverflowError):
+        raise wrong_type(cells.dtype) from None
+    return Categorical(cells) if hasattr(cells, "categories") else column_of(np.asarray(cells), holder)
+
+
+def dtype_of(cells: Any, holder: str) -> np.dtype[Any]:
+    """Also for a column of a type that is not taken."""
+    if type(cells) is np.ndarray and cells.dtype.kind in "biuf":
+        return cells.dtype
+    try:
+        return column_of(cells, holder).dtype
+    except InputError:
+        return OBJECT
+
+
+def read_alone(features: Features) -> Collection[int]:
+    """The inputs whose numbers may be categories."""
+    if features.coder_of_input is None and features.categories and features.categories.clues:
+        return set(features.categories.clues.declared)
+    return features.coder_of_input or ()
+
+
+def usual_dtypes(features: Features) -> list[np.dtype[Any]]:
+    """For the inputs that a frame lacks."""
+    return [FLOAT64 if dtype is None else dtype for dtype in features.dtypes or [None] * features.n_inputs]
 
 
 def _as_texts(cells: Any) -> Any:

@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
-from filbert.inputs.columns import FLOAT32, FLOAT64, Column
+from filbert.inputs.columns import FLOAT32, FLOAT64, Column, usual_dtypes
 from filbert.inputs.faults import derived, located
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.inputs.layouts import Layout, layout_of
+from filbert.inputs.pairing import coders_for
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
 
 
-def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None) -> tuple[int, Blocks]:
-    layout = layout_of(frame, model.features)
-    coders = _coders(layout, model.features)
+def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: bool = False) -> tuple[int, Blocks]:
+    layout = layout_of(frame, model.features, is_list)
+    coders = coders_for(layout, model.features)
     if isinstance(frame, np.ndarray):
         _refuse_numbers_among_text(frame, coders)
     return layout.n_rows, _blocks(layout, coders, model, gatherer)
@@ -36,19 +37,6 @@ def _refuse_numbers_among_text(matrix: NDArray[Any], coders: dict[int, Coder]) -
                 f"column {place} holds numbers, which could be its categories or their codes; "
                 "pass a frame of categories, or a matrix of codes with no text in it"
             )
-
-
-def _coders(layout: Layout, features: Features) -> dict[int, Coder]:
-    known = features.coder_of_input
-    if known is None or (known and features.pairs_categories_in_order and layout.is_pandas):
-        coded = [feature for feature, (_, column) in layout.columns.items() if column.is_coded or column.is_text]
-        if len(coded) == len(features.coders):
-            return dict(zip(coded, features.coders, strict=True))
-    if known is None:
-        raise InputError(
-            f"the frame has {len(coded)} categorical or text columns; expected {len(features.coders)}, as in training"
-        )
-    return known
 
 
 def _blocks(layout: Layout, coders: dict[int, Coder], model: Model, gatherer: Gatherer | None) -> Blocks:
@@ -110,18 +98,22 @@ def _is_float32(layout: Layout) -> bool:
 
 
 def _dtypes(layout: Layout, features: Features) -> tuple[np.dtype[Any], ...]:
-    dtypes = list(layout.grid_dtypes or [FLOAT64] * features.n_inputs)
+    dtypes = list(layout.grid_dtypes or usual_dtypes(features))
+    for place, dtype in layout.spare_dtypes.items():
+        dtypes[place] = dtype
     for place, (_, column) in layout.columns.items():
         dtypes[place] = column.dtype
     return tuple(dtypes)
 
 
 def _read(column: Column, coder: Coder | None, place: int, dtype: np.dtype[Any], model: Model, rows: slice) -> Any:
+    if place in model.features.refuse_none and column.has_null_objects(rows):
+        raise InputError("holds None or pandas.NA among objects, which a step does not take for a gap; use NaN")
     try:
         if coder is not None:
             return column.codes(rows, coder, place, model)
         return _as_read(column.numbers(rows, model.features), dtype, model.features)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
+    except (pa.ArrowException, OverflowError) as error:
         raise InputError(f"cannot be read: {error}") from error
 
 

@@ -1,7 +1,7 @@
 """Where a frame keeps each of the model's inputs. That is worked out once for each schema."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from filbert.errors import InputError
-from filbert.inputs.columns import Column, Numbers, Raw, column_of
+from filbert.inputs.columns import Column, Numbers, Raw, column_of, dtype_of
 from filbert.inputs.grids import Grid
 from filbert.inputs.names import Keys, match_columns
 from filbert.inputs.pandas_blocks import PandasPlan, blocks_of, grid_dtypes, plan_blocks
@@ -37,11 +37,15 @@ class Layout:
     grid_dtypes: Sequence[np.dtype[Any]] | None = None
     """For each input; float64 where no grid holds it."""
     is_pandas: bool = False
+    spare_dtypes: Mapping[int, np.dtype[Any]] = field(default_factory=dict)
+    """Of inputs that it does not need, but whose dtype decides what a step computes others in."""
 
 
-def layout_of(frame: Any, features: Features) -> Layout:
+def layout_of(frame: Any, features: Features, is_list: bool = False) -> Layout:
+    """`is_list` says that a matrix was made of a list of rows."""
     if isinstance(frame, np.ndarray):
-        return _by_place(range(frame.shape[1]), lambda place: frame[:, place], "numpy", len(frame), features)
+        holder = "list" if is_list else "numpy"
+        return _by_place(range(frame.shape[1]), lambda place: frame[:, place], holder, len(frame), features)
     if isinstance(frame, Mapping):
         return _of_dict(frame, features)
     if isinstance(frame, pa.Table | pa.RecordBatch):
@@ -65,11 +69,27 @@ def _needed_places(labels: Sequence[Any], features: Features) -> dict[int, int]:
     return {feature: place for feature in features.needed_inputs if (place := places[feature]) is not None}
 
 
+def _spare_places(labels: Sequence[Any], features: Features) -> dict[int, int]:
+    spare = _sharing_steps(features)
+    places = match_columns(labels, features) if spare else []
+    return {feature: place for feature in spare if (place := places[feature]) is not None}
+
+
+def _sharing_steps(features: Features) -> list[int]:
+    """The inputs that are not needed, but that go through a step with others."""
+    promotions = getattr(getattr(features.derivation, "first", features.derivation), "promotions", ())
+    shared = {place for _, of in promotions if len(of) > 1 for place in of if place < features.n_inputs}
+    return [place for place in shared if place not in features.needed_inputs]
+
+
 def _by_place(
     labels: Sequence[Any], cells_at: Callable[[int], Any], holder: str, n_rows: int, features: Features
 ) -> Layout:
-    places = _remembered(features, ("labels", *labels), lambda: _needed_places(labels, features))
-    return Layout(n_rows, {feature: _column(labels[at], cells_at(at), holder) for feature, at in places.items()})
+    places, spare = _remembered(
+        features, ("labels", *labels), lambda: (_needed_places(labels, features), _spare_places(labels, features))
+    )
+    columns = {feature: _column(labels[at], cells_at(at), holder) for feature, at in places.items()}
+    return Layout(n_rows, columns, spare_dtypes={at: dtype_of(cells_at(place), holder) for at, place in spare.items()})
 
 
 def _of_arrow(frame: Any, features: Features) -> Layout:
@@ -82,14 +102,11 @@ def _of_arrow(frame: Any, features: Features) -> Layout:
 
 
 def _of_polars(frame: Any, features: Features) -> Layout:
-    def cells_at(place: int) -> Any:
-        return frame.to_series(place).to_arrow()
-
     if not _suits_grids(frame, features):
-        return _by_place(frame.columns, cells_at, "polars", len(frame), features)
+        return _by_place(frame.columns, frame.to_series, "polars", len(frame), features)
     labels, types = frame.columns, list(map(type, frame.dtypes))
     plan = _remembered(features, (*labels, *types), lambda: _plan_table(labels, [t.__name__ for t in types], features))
-    columns = {feature: _column(label, cells_at(at), "polars") for feature, label, at in plan.singles}
+    columns = {feature: _column(label, frame.to_series(at), "polars") for feature, label, at in plan.singles}
     return Layout(len(frame), columns, partial(plan.polars_grids, frame), plan.is_float32)
 
 
@@ -105,8 +122,8 @@ def _plan_table(labels: Sequence[Any], types: Sequence[Any], features: Features)
 def _column(label: Any, cells: Any, holder: str) -> tuple[Any, Column]:
     try:
         return label, column_of(cells, holder)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
-        raise InputError(f"column {label!r} cannot be read: {error}") from error
+    except InputError as error:
+        raise InputError(f"column {label!r} {error}") from None
 
 
 def _of_dict(given: Mapping[Any, Any], features: Features) -> Layout:
@@ -136,7 +153,12 @@ def _of_dict(given: Mapping[Any, Any], features: Features) -> Layout:
     columns = {
         feature: _in_dict(labels[feature], given.get(labels[feature], absent)) for feature in features.needed_inputs
     }
-    return Layout(n_rows, columns)
+    spare = {
+        place: _in_dict(labels[place], cells)[1].dtype
+        for place in _remembered(features, "spare", lambda: _sharing_steps(features))
+        if getattr(getattr(cells := given.get(labels[place]), "dtype", None), "kind", "O") in "biuf"
+    }
+    return Layout(n_rows, columns, spare_dtypes=spare)
 
 
 def _in_dict(label: Any, cells: Any) -> tuple[Any, Column]:
@@ -145,10 +167,10 @@ def _in_dict(label: Any, cells: Any) -> tuple[Any, Column]:
     if hasattr(type(cells), "iloc"):
         return _column(label, cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array, "pandas")
     if hasattr(type(cells), "to_arrow"):
-        return _column(label, cells.to_arrow(), "polars")
+        return _column(label, cells, "polars")
     if type(cells) is np.ndarray and cells.dtype.kind in "biuf":
         return label, Numbers(cells)
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "mMcV":
         return _column(label, cells, "numpy")
     return label, Raw(cells.tolist() if hasattr(cells, "tolist") else list(cells))
 
@@ -158,11 +180,12 @@ def _of_pandas(frame: Any, features: Features) -> Layout:
     schema = (*grid_dtypes(blocks), *[at.tobytes() for at in places], tuple(labels))
 
     def make() -> PandasPlan:
-        return plan_blocks(blocks, places, _needed_places(labels, features), features)
+        return plan_blocks(blocks, places, _needed_places(labels, features), _spare_places(labels, features), features)
 
     plan = _remembered(features, schema, make)
+    spare = {feature: dtype_of(blocks[block], "pandas") for feature, block in plan.spare}
     columns = {
         feature: _column(labels[place], cells[at] if (cells := blocks[block]).ndim == 2 else cells, "pandas")
         for feature, place, block, at in plan.singles
     }
-    return Layout(len(frame), columns, partial(plan.grids, blocks), plan.is_float32, plan.dtypes, is_pandas=True)
+    return Layout(len(frame), columns, partial(plan.grids, blocks), plan.is_float32, plan.dtypes, True, spare)

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
-from filbert.inputs.cells import pandas_null
+from filbert.inputs.cells import is_gap, is_number, pandas_null
 from filbert.inputs.faults import derived
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.model import Features, Model
 from filbert.model.derivation import Dtypes
 from filbert.model.features import FLOATS
+from filbert.model.pairing import are_own_codes
 
 REAL_KINDS = "biuf"
 
@@ -37,11 +38,32 @@ def to_matrix(source: Any, model: Model) -> NDArray[Any]:
     return matrix
 
 
-def holds_raw_categories(matrix: NDArray[Any], model: Model) -> bool:
-    """Whether it is to be read as a frame without names."""
+def holds_raw_categories(matrix: NDArray[Any], model: Model, is_list: bool) -> bool:
+    """Whether it is to be read as a frame without names, which also names the column of a cell that is no number."""
     if matrix.dtype != object:
         return False
-    return _has_no_codes(model) or any(issubclass(kind, str | bytes) for kind in set(map(type, matrix.flat)))
+    kinds, nulls, features = set(map(type, matrix.flat)), {type(None), type(pandas_null())}, model.features
+    if _has_no_codes(model) or not all(map(is_number, kinds - nulls)):
+        return True
+    if kinds.isdisjoint(nulls):
+        return False
+    if features.looks_up_matrices:
+        # Floats cannot tell None from NaN. Where text is missing, no code can be meant.
+        return not any(coder.is_text and coder.takes_codes for coder in features.coders)
+    _refuse_raw_rows_without_text(matrix, features)
+    return bool(features.refuse_none) and not is_list
+
+
+def _refuse_raw_rows_without_text(matrix: NDArray[Any], features: Features) -> None:
+    """With text among its cells it would hold values, and with none it holds codes."""
+    coders = features.coder_of_input or {}
+    texts = [place for place, coder in coders.items() if coder.is_text]
+    numbers = [place for place, coder in coders.items() if not (coder.is_text or are_own_codes(coder.known))]
+    if texts and all(map(is_gap, matrix[:, texts].flat)) and not all(map(is_gap, matrix[:, numbers].flat)):
+        raise InputError(
+            f"every text category in the rows is None, so the numbers in column {numbers[0]} could be its categories "
+            "or their codes; pass dicts or a frame of categories, or a matrix of codes with NaN for what is missing"
+        )
 
 
 def lists_are_numbers(model: Model) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.inputs.columns import FLOAT32, FLOAT64
+from filbert.inputs.columns import FLOAT32, read_alone, usual_dtypes
 from filbert.inputs.grids import Grid, Selector, selector
 from filbert.model import Features
 
@@ -25,6 +25,8 @@ class PandasPlan:
     is_float32: bool
     """Of all but the singles, as is the next."""
     dtypes: list[np.dtype[Any]]
+    spare: list[tuple[int, int]]
+    """An input whose dtype alone matters, and its block."""
 
     def grids(self, blocks: list[Any], rows: slice) -> list[Grid]:
         grids = [Grid(inputs, blocks[block][:, rows], within) for inputs, block, within in self.broad]
@@ -50,11 +52,11 @@ def grid_dtypes(blocks: list[Any]) -> list[Any]:
 
 
 def plan_blocks(
-    blocks: list[Any], places: list[NDArray[Any]], needed: dict[int, int], features: Features
+    blocks: list[Any], places: list[NDArray[Any]], needed: dict[int, int], spare: dict[int, int], features: Features
 ) -> PandasPlan:
-    """`needed` has the place of each input."""
+    """`needed` and `spare` have the place of each input."""
     home = {place: (block, at) for block, own in enumerate(places) for at, place in enumerate(own.tolist())}
-    coded, singles, dtypes = features.coder_of_input or {}, [], [FLOAT64] * features.n_inputs
+    coded, singles, dtypes = read_alone(features), [], usual_dtypes(features)
     block_dtypes = grid_dtypes(blocks)
     broad: dict[int, dict[int, int]] = {}
     lone: dict[np.dtype[Any], dict[int, int]] = {}
@@ -72,4 +74,5 @@ def plan_blocks(
         [(selector(list(found)), found) for found in lone.values()],
         {*lone, *(block_dtypes[block] for block in broad)} <= {FLOAT32},
         dtypes,
+        [(feature, home[place][0]) for feature, place in spare.items()],
     )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from filbert.inputs.columns import read_alone
 from filbert.inputs.grids import Grid, Selector, selector
 from filbert.model import Features
 
@@ -86,7 +87,7 @@ class TablePlan:
 
 def plan_table(labels: Sequence[Any], types: Sequence[str], needed: dict[int, int], features: Features) -> TablePlan:
     """`needed` has the place of each input."""
-    coded, singles = features.coder_of_input or {}, []
+    coded, singles = read_alone(features), []
     together: dict[np.dtype[Any], dict[int, int]] = {}
     for feature, place in needed.items():
         if feature in coded or (dtype := _NUMBER_TYPES.get(types[place])) is None:

@@ -19,6 +19,7 @@ SEEN_BY_OTHERS = -2.0
 """Unseen by one member of a wrapper, but not by all."""
 LOST_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 """Pads the name of a category whose end the training library failed to save."""
+_EXACT_INTEGERS = 2**53
 
 UnseenOption = Literal["error", "missing"]
 UNSEEN_COUNTS: ContextVar[Counter[int] | None] = ContextVar("unseen_counts", default=None)
@@ -49,6 +50,35 @@ class CategoryRule:
     """Whether a null that is neither None nor NaN, such as Arrow's or an absent key, stands for None."""
     refuser: str = ""
     """Named in errors, if it is not the training library."""
+    refuses_na: bool = False
+    """Whether steps read `pandas.NA` so differently that no code stands for it."""
+
+
+class _PandasNA:
+    """Where `pandas.NA` is a value like any other. That itself cannot be compared."""
+
+    def __repr__(self) -> str:
+        return "pandas.NA"
+
+
+NA = _PandasNA()
+
+
+def read_na_as(known: Sequence[Any], rule: CategoryRule) -> Any:
+    """The value to look up for `pandas.NA` among objects. Steps that fill None fill it too; encoders never saw it."""
+    if not rule.tells_none_from_nan:
+        return np.nan
+    return None if not rule.null_is_none and None in known else NA
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What a file says of which inputs had categories, where it does not say so outright."""
+
+    declared: tuple[int, ...]
+    """The inputs that training was told to split as categories."""
+    spans: tuple[float, ...] = ()
+    """For each input, the fewest categories whose codes its cells could have been. Infinite if they were no codes."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +87,15 @@ class Categories:
 
     values: tuple[tuple[Any, ...], ...]
     features: tuple[int, ...] | None
-    """The feature of each list. None where only a frame's own categorical columns can tell."""
+    """The feature of each list. None where only rows can tell, or where the file has lost the lists."""
     in_matrices: bool = False
     """Whether a matrix of numbers holds the values too, and not already their places."""
     unseen_is_error: bool = False
     """Otherwise an unseen value is missing."""
     coders: tuple["Coder", ...] | None = None
     """One for each list, where they have rules of their own. These are made as a model is read, and never stored."""
+    clues: Clues | None = None
+    """Never stored either."""
 
     @classmethod
     def coded_by(cls, coders: dict[int, "Coder"], in_matrices: bool) -> "Categories":
@@ -82,11 +114,14 @@ class Coder:
     """Whether it can give the code SEEN_BY_OTHERS."""
     is_counted = True
     """Whether its unseen cells are. Of several models that read one column, only the first counts them."""
+    takes_codes = False
+    """Whether a matrix of numbers, whose cells are otherwise values, gives text categories by their codes."""
 
     def __init__(self, known: tuple[Any, ...], missing_value: float, rule: CategoryRule | None = None) -> None:
         self.known, self.rule = known, rule or CategoryRule()
         self.null = None if self.rule.null_is_none else np.nan
         """The value to look up for a null."""
+        self.na = read_na_as(known, self.rule)
         self.is_text = any(isinstance(value, str) for value in known)
         self.is_mixed = self.is_text and any(isinstance(value, Real) for value in known)
         self.has_cut_names = any(isinstance(value, str) and value.endswith(LOST_CHARACTER) for value in known)
@@ -98,8 +133,19 @@ class Coder:
         }
         """Values whose codes no rule or option changes: a short cut for reading one cell. None may be a null."""
         self.missing_value = missing_value
+        self._largest_integer = max((abs(value) for value in known if type(value) is int), default=0)
+
+    def _check_exact(self, floats: Any, limit: float = _EXACT_INTEGERS) -> None:
+        """From the limit on, one float stands for several integers."""
+        if self._largest_integer >= limit and (vague := np.abs(floats) >= limit).any():
+            raise InputError(
+                f"holds the float {np.asarray(floats)[vague][0].item()!r}, which stands for several integers, "
+                "and its categories are that large; pass integers"
+            )
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
+        if self._largest_integer >= _EXACT_INTEGERS:
+            self._check_exact([value for value in values if isinstance(value, float | np.floating)])
         return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
 
     def is_unseen(self, codes: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -124,9 +170,20 @@ class Coder:
         return InputError(f"holds {unseen!r:.60}, which {library} refuses since training never saw it{expected}")
 
     def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
-        """For a column of a matrix of numbers. Since it cannot hold text, it stands for text categories by code."""
+        """For a column of a matrix of numbers."""
+        if self.is_text and not self.takes_codes and not (np.isnan(cells) | (cells == self.missing_value)).all():
+            raise InputError(
+                f"holds numbers, but its categories in training were {listed(self.known)}. They are not taken for "
+                "codes, since the trained model would not; pass the categories themselves, in a frame, dicts or lists"
+            )
+        return self.look_up(cells)
+
+    def look_up(self, cells: NDArray[Any]) -> NDArray[np.float64]:
+        """The same, where numbers stand for text categories by code."""
         values, codes = self._sorted
-        if cells.dtype.kind != "f" and np.abs(values[:-1]).max(initial=0) >= 2.0**53 and not self.is_text:
+        if cells.dtype.kind == "f" and not self.is_text:
+            self._check_exact(cells, 2.0 ** (np.finfo(cells.dtype).nmant + 1))
+        elif self._largest_integer >= _EXACT_INTEGERS and not self.is_text:
             distinct, place = np.unique(cells, return_inverse=True)
             return self.code_values(distinct.tolist())[place]
         place = np.searchsorted(values, cells)

@@ -57,8 +57,10 @@ class Features:
     """Whether, knowing no categories, it reads a pandas categorical column as its codes and not its values."""
     pairs_categories_in_order: bool = False
     """Whether its lists of categories go to a pandas frame's categorical columns in turn, whichever those are."""
-    doubtful_categories: tuple[int, ...] = ()
-    """The inputs whose list of categories could as well be another's."""
+    spare_categories: tuple[int, ...] = ()
+    """The inputs that CatBoost took as categories, but that it does not need."""
+    refuse_none: frozenset[int] = frozenset()
+    """The inputs read as numbers in which a step tells None, among objects, from NaN. A matrix of floats cannot."""
     derivation: Derivation | None = None
     sparse_derivation: Derivation | None = None
     """Where rows in a sparse matrix come to the same features in another way."""

@@ -20,14 +20,13 @@ class SharingCoder(Coder):
 
     def __init__(self, own: Coder, whole: Coder, by_code: bool) -> None:
         super().__init__(own.known, own.missing_value, own.rule)
-        self._whole, self._by_code = whole, by_code
+        self._whole, self._by_code, self.takes_codes = whole, by_code, by_code
         self._codes = {value: SEEN_BY_OTHERS for value in whole.known if value not in self._codes} | self._codes
 
-    def code_cells(self, cells: NDArray[Any]) -> NDArray[np.float64]:
+    def look_up(self, cells: NDArray[Any]) -> NDArray[np.float64]:
         known = self._whole.known
-        shared = (Coder(tuple(range(len(known))), self.missing_value) if self._by_code else self._whole).code_cells(
-            cells
-        )
+        whole = Coder(tuple(range(len(known))), self.missing_value) if self._by_code else self._whole
+        shared = whole.look_up(cells)
         own = np.append(self.code_values([*known, self.null]), UNSEEN)
         return own[np.where(np.isnan(shared), len(known), shared).astype(np.intp)]
 
@@ -47,6 +46,7 @@ def shared_inputs(members: Sequence[Features]) -> tuple[Features, list[Features]
         next((member for member in members if member.derivation is not None), first),
         names=next((member.names for member in members if member.names), None),
         needed=None if len(needed) == first.n_inputs else tuple(needed),
+        spare_categories=tuple(sorted({at for member in members for at in member.spare_categories} - {*needed})),
         least_width=least_width,
     )
     if None in by_input:

@@ -95,7 +95,7 @@ def _read(
     source, signature = source if isinstance(source, Signed) else (source, None)
     with naming_faults(source) as name:
         check_sample(sample)
-        plain = wrappers.capture(source, partial(capture, as_booster=as_booster))
+        plain = wrappers.capture(source, partial(capture, as_booster=as_booster, sample=sample))
         check_whole(plain)
         check_model_type(model_type, plain.model_type)
         plain = replace(plain, notes=replace(plain.notes, signature=signature)) if signature else plain

@@ -133,17 +133,15 @@ def _columns(sample: Any) -> list[tuple[Any, Any]]:
 
 
 def _dtype_of(cells: Any) -> Dtype:
-    from filbert.inputs.columns import column_of
+    from filbert.inputs.columns import dtype_of
 
     if hasattr(cells, "iloc"):
         own = getattr(cells.dtype, "categories", cells).dtype
         if isinstance(own, np.dtype):
             return np.dtype(own.name) if own.kind in "biuf" else OBJECT
-        dtype = column_of(cells.array, "pandas").dtype
+        dtype = dtype_of(cells.array, "pandas")
     else:
-        dtype = (
-            column_of(cells.to_arrow(), "polars") if hasattr(cells, "to_arrow") else column_of(cells, "arrow")
-        ).dtype
+        dtype = dtype_of(cells, "polars" if hasattr(cells, "to_arrow") else "arrow")
     if dtype == FOREIGN_FLOAT32 and str(cells.dtype).startswith(("Float16", "halffloat")):
         raise ConfigError(f"the sample has a column of {cells.dtype}; give it as NumPy's {FLOAT16}")
     return dtype if dtype.kind in "biuf" or rounding_of(dtype) == FLOAT32 else OBJECT

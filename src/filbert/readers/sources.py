@@ -17,6 +17,7 @@ from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.estimators import check_release
 from filbert.readers.lightgbm import estimator as lightgbm
 from filbert.readers.notes import Saved, Signature
+from filbert.readers.sample_categories import with_categories_of
 from filbert.readers.scikit_learn import estimator as scikit_learn
 from filbert.readers.scikit_learn.steps import pipeline
 from filbert.readers.xgboost import estimator as xgboost
@@ -50,14 +51,18 @@ def is_stored(source: Any) -> bool:
     return isinstance(source, Opened | str | os.PathLike)
 
 
-def capture(source: Any, as_booster: bool = False) -> Saved:
+def capture(source: Any, as_booster: bool = False, sample: Any = None) -> Saved:
+    if pipeline.is_pipeline(source):
+        check_release("sklearn")
+        return pipeline.capture(source, capture, sample)
+    return with_categories_of(sample, _forest(source, as_booster))
+
+
+def _forest(source: Any, as_booster: bool) -> Saved:
     if isinstance(source, Opened):
         return source.saved
     if isinstance(source, str | os.PathLike):
         return read_file(Path(source), as_booster)
-    if pipeline.is_pipeline(source):
-        check_release("sklearn")
-        return pipeline.capture(source, capture)
     # An object's own classes say what it is, so no training library is ever imported just to ask.
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if package := next((package for package in _CAPTURERS if package in packages), None):

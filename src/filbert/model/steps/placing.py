@@ -48,6 +48,8 @@ def in_front(steps: Steps, last: Features, table: NodeTable, missing_value: floa
         Reading(missing_value=missing_value),
         categories=Categories.coded_by(coders, in_matrices=True) if coders else None,
         needed=None if len(steps.needed) == steps.n_inputs else steps.needed,
+        spare_categories=steps.spare_categories,
+        refuse_none=frozenset(steps.refuse_none),
         derivation=derivation(recipes),
         sparse_derivation=None if sparse is None else derivation(sparse),
         takes_sparse=sparse is not None,

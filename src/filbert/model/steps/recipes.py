@@ -45,6 +45,9 @@ class Steps:
     """For each feature of the last step that its trees read."""
     sparse_recipes: dict[int, Recipe] | None = None
     """The same for rows in a sparse matrix, if the steps take one."""
+    spare_categories: tuple[int, ...] = ()
+    refuse_none: tuple[int, ...] = ()
+    """These two become those of `Features`."""
 
 
 class NumberCoder(Coder):

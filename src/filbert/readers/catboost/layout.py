@@ -6,6 +6,7 @@ time. So such counters share a column, each as one digit of a small code, and th
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +66,9 @@ class Layout:
         else:
             self.column_of_float = {each.index: each.place for each in listing.floats}
             self.features = Features(n_inputs, Reading(float32=True), names)
+        read = self.features.coder_of_input or {}
+        spare = tuple(each.place for each in listing.categorical if each.place not in read)
+        self.features = replace(self.features, spare_categories=spare)
         self.n_columns = self.features.n_features
         self.nan_is_above: Bools = np.zeros(self.n_columns, np.bool_)
         for index, column in self.column_of_float.items():

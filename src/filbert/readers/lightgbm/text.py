@@ -2,17 +2,17 @@
 
 import json
 import re
-from typing import Any
 
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
-from filbert.model import Answers, Categories, Features, Task
-from filbert.model.assemble import check_dimensions, require
+from filbert.model import Answers, Features, Task
+from filbert.model.assemble import NodeTable, check_dimensions, require
 from filbert.model.ensemble import Reading
 from filbert.model.links import Link
 from filbert.readers.checks import check_lengths
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
+from filbert.readers.lightgbm.categories import read_categories
 from filbert.readers.lightgbm.trees import Fields, node_table, read_fields
 
 _END_OF_TREES = b"\nend of trees"
@@ -48,7 +48,7 @@ def read_text(data: bytes) -> Draft:
     table = node_table(blocks, n_features, n_outputs)
     return Draft(
         "LightGBM",
-        _features(n_features, names if is_named else None, header, trailer),
+        _features(names if is_named else None, header, trailer, table, n_features),
         table,
         summed(np.zeros(n_outputs), link, link_scale),
         Answers(n_outputs, task, default_classes(task, n_outputs)),
@@ -115,10 +115,10 @@ def _objective(line: str, n_outputs: int) -> tuple[Link, float, Task]:
     return link, float(options["sigmoid"]) if name in ("binary", "multiclassova") else 1.0, task
 
 
-def _features(count: int, names: tuple[str, ...] | None, header: Fields, trailer: bytes) -> Features:
+def _features(names: tuple[str, ...] | None, header: Fields, trailer: bytes, table: NodeTable, count: int) -> Features:
     _, is_from_python, text = trailer.rpartition(b"\n" + _PANDAS)
     lists = json.loads(text.partition(b"\n")[0]) if is_from_python else None
-    categories = _categories(lists, header, trailer) if lists else None
+    categories = read_categories(lists, header, trailer, table) if lists else None
     return Features(
         count,
         # A category is truncated toward zero first, so only -1 and below are negative.
@@ -130,40 +130,4 @@ def _features(count: int, names: tuple[str, ...] | None, header: Fields, trailer
         takes_pandas_codes=bool(is_from_python) and lists is None,
         pairs_categories_in_order=True,
         categories=categories,
-        doubtful_categories=_doubtful(categories, header[b"feature_infos"].split()) if categories else (),
     )
-
-
-def _categories(lists: list[list[Any]], header: Fields, trailer: bytes) -> Categories:
-    """The file lists the categories of each categorical column of the training frame, but not which those were."""
-    require(all(isinstance(values, list) for values in lists), "'pandas_categorical' is not a list of lists")
-    stated = re.search(rb"\n\[categorical_feature: (\d+(?:,\d+)*)\]", trailer)
-    ranges = header[b"feature_infos"].split()
-    if stated:
-        features = sorted({int(number) for number in stated[1].split(b",")})
-    else:
-        features = [place for place, text in enumerate(ranges) if _codes(text)]
-    # An ordered column has a list but is split as a number, and a declared column of plain numbers has no list.
-    pair_up = len(features) == len(lists) and all(
-        max(_codes(ranges[feature]), default=-1) < len(values) for feature, values in zip(features, lists, strict=True)
-    )
-    return Categories(tuple(map(tuple, lists)), tuple(features) if pair_up else None)
-
-
-def _doubtful(categories: Categories, ranges: list[bytes]) -> tuple[int, ...]:
-    """A list of numbers may be that of a column whose codes were split as numbers. Text would show the mistake."""
-    if categories.features is None:
-        return ()
-    return tuple(
-        feature
-        for feature, values in zip(categories.features, categories.values, strict=True)
-        if b"[0:%d]" % (len(values) - 1) in ranges
-        and not any(isinstance(value, str) for value in values)
-        and values != tuple(range(len(values)))
-    )
-
-
-def _codes(feature_info: bytes) -> list[int]:
-    """The codes that training saw, if the feature was split as a category."""
-    is_categorical = feature_info != b"none" and not feature_info.startswith(b"[")
-    return [int(code) for code in feature_info.split(b":")] if is_categorical else []

@@ -13,7 +13,7 @@ from filbert.model.ensemble import Reading
 from filbert.readers.checks import numbers
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 from filbert.readers.xgboost import ubjson
-from filbert.readers.xgboost.categories import read_categories
+from filbert.readers.xgboost.categories import lost_categories, read_categories
 from filbert.readers.xgboost.objectives import base_margins, objective_named
 from filbert.readers.xgboost.trees import compact_tree, node_table
 
@@ -67,7 +67,7 @@ def read_document(document: Document) -> Draft:
         n_features,
         Reading(float32=True),
         names=tuple(learner.get("feature_names") or ()) or None,
-        categories=categories,
+        categories=categories or lost_categories(learner, version),
         absent_is_missing=True,
         takes_pandas_codes=categories is None,
     )

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
-from filbert.model.categories import CategoryRule, Coder
+from filbert.model.categories import NA, CategoryRule, Coder, read_na_as
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.recipes import CodedInput, Recipe
 from filbert.readers.scikit_learn.steps.columns import Column
 from filbert.readers.scikit_learn.steps.valuewise import (
     REFUSED,
+    AsNumber,
+    AsText,
     Encode,
     Fill,
     Flag,
@@ -35,9 +37,14 @@ class Coding:
     """
 
     def __init__(self, columns: Mapping[int, Column], checked: Iterable[Column], hashed: Mapping[int, Coder]) -> None:
+        every = (*checked, *columns.values())
+        encoders = {(one, column.input) for column in every for one in column.valuewise if isinstance(one, Encode)}
+        self.objects = {place for one, place in encoders if one.takes_objects}
+        """The inputs that were Python objects when an encoder was fitted."""
+        self._texts = {place for one, place in encoders if any(isinstance(value, str) for value in one.numbers)}
         runs: dict[int, dict[Run, None]] = defaultdict(dict)
-        for column in (*checked, *columns.values()):
-            runs[column.input][column.valuewise] = None
+        for column in every:
+            runs[column.input][self._run(column)] = None
         as_numbers = {column.input for at, column in columns.items() if at not in hashed and not _ends_values(column)}
         self.coded = {
             place: _listed(list(own), place in as_numbers)
@@ -54,6 +61,13 @@ class Coding:
             refuses = any(is_nan(_fold(columns[at].valuewise, np.nan)) for at in hashed if columns[at].input == place)
             self.coded[place] = CodedInput((), replace(coder.rule, missing_is_error=refuses), coded_as=feature)
         self._starts: dict[tuple[int, Run], tuple[Operation, ...]] = {}
+        numbers = (place for place in runs if place not in self.coded or self.coded[place].stays_number)
+        self.refuse_none = tuple(sorted(place for place in numbers if any(map(_tells_none, runs[place]))))
+        """The inputs in which NaN would have to stand for both None and itself."""
+
+    def _run(self, column: Column) -> Run:
+        """pandas leaves objects as they are unless there is text among them."""
+        return tuple(one for one in column.valuewise if type(one) is not AsText or column.input in self._texts)
 
     def can_follow(self, column: Column) -> bool:
         """Whether the matrix has what the column needs: neither a code nor text can be read as a number."""
@@ -64,7 +78,7 @@ class Coding:
 
     def recipe(self, column: Column) -> Recipe:
         if (key := (column.input, column.valuewise)) not in self._starts:
-            self._starts[key] = tuple(self._start(*key))
+            self._starts[key] = tuple(self._start(column.input, self._run(column)))
         return Recipe(column.input, self._starts[key] + column.operations)
 
     def _start(self, place: int, run: Run) -> list[Operation]:
@@ -94,9 +108,19 @@ def _ends_values(column: Column) -> bool:
 
 def _fold(run: Run, value: Any) -> Any:
     for one in run:
-        if (value := one(value)) is REFUSED:
+        if (value := one(np.nan if value is NA and _takes_any_gap(one) else value)) is REFUSED:
             break
     return value
+
+
+def _takes_any_gap(one: Valuewise) -> bool:
+    return isinstance(one, AsText | AsNumber) or (isinstance(one, Fill | Flag) and len(one.gaps.values) > 1)
+
+
+def _tells_none(run: Run) -> bool:
+    """Whether it makes another number of None than of NaN. An imputer of the most frequent value leaves None alone."""
+    of_none, of_nan = _fold(run, None), _fold(run, np.nan)
+    return of_nan is not REFUSED and repr(np.nan if of_none is None else of_none) != repr(of_nan)
 
 
 def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
@@ -119,8 +143,17 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
     ]
     seen = dict.fromkeys([*(value for encoder in encoders for value in encoder.numbers), *gaps])
     known = [value for value in seen if not is_nan(value) and not is_refused(value)]
-    is_text = any(isinstance(value, str) for value in known)
-    tells_none = None in seen or (is_text and fate(None) != fate(np.nan))
+    is_numeric = all(plain_number(value) is not None for value in known)
+    if is_number_too and not is_numeric:
+        what = "text" if any(isinstance(value, str) for value in known) else "None"
+        raise UnsupportedModelError(f"{encoders[0].step} encodes {what} in a column that is also read as numbers")
+    if is_number_too and any(float(value) != value for value in known):
+        raise UnsupportedModelError(
+            f"{encoders[0].step} encodes integers that no double holds, in a column that is also read as numbers"
+        )
+    # A table cannot tell what float32 rows make of such numbers.
+    stays_number = is_number_too or (is_numeric and any(map(is_too_fine, [*known, *(one.value for one in fills)])))
+    tells_none = None in seen or (not stays_number and fate(None) != fate(np.nan))
     if tells_none and None not in seen and fate(None) != fate(_STRANGER) and not is_refused(None):
         known.append(None)
     rule = CategoryRule(
@@ -131,9 +164,5 @@ def _listed(runs: list[Run], is_number_too: bool) -> CodedInput:
         refuser=next((encoder.step for encoder in encoders if encoder.refuses_unseen), "its pipeline"),
         null_is_none=None in seen or finds_category_nan(None),
     )
-    is_numeric = all(plain_number(value) is not None for value in known)
-    if is_number_too and not is_numeric:
-        raise UnsupportedModelError(f"{encoders[0].step} encodes text in a column that is also read as numbers")
-    # A table cannot tell what float32 rows make of such numbers.
-    is_fine = is_numeric and any(map(is_too_fine, [*known, *(one.value for one in fills)]))
-    return CodedInput(tuple(known), rule, stays_number=is_number_too or is_fine)
+    refuses_na = not stays_number and fate(NA) != fate(read_na_as(known, rule))
+    return CodedInput(tuple(known), replace(rule, refuses_na=refuses_na), stays_number)

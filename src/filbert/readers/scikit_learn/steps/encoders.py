@@ -1,7 +1,7 @@
 """Encoders are tables. Each is asked for every value that it knows, and for one that it does not."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,11 @@ from filbert.readers.scikit_learn.steps.valuewise import Encode, Refuse, is_nan,
 from filbert.readers.stored import storable
 
 _NONE_HOT = -1.0
+
+
+class _Known(NamedTuple):
+    values: list[Any]
+    are_objects: bool
 
 
 def through_one_hot(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
@@ -56,16 +61,18 @@ def through_target(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     return Sheet(columns, dense_holder(step))
 
 
-def _categories(step: Any, name: str) -> list[list[Any]]:
+def _categories(step: Any, name: str) -> list[_Known]:
     if any(known.dtype.kind in "mM" for known in step.categories_):
         raise UnsupportedModelError(f"{name} has categories that are dates or durations, which are not supported")
-    return [storable(known.tolist(), f"in {name}, categories") for known in step.categories_]
+    return [
+        _Known(storable(each.tolist(), f"in {name}, categories"), each.dtype == object) for each in step.categories_
+    ]
 
 
-def _questions(lists: list[list[Any]]) -> NDArray[Any]:
+def _questions(lists: list[_Known]) -> NDArray[Any]:
     """A column of each list's values, and then of an unseen one."""
-    questions = np.empty((max(map(len, lists)) + 1, len(lists)), object)
-    for place, known in enumerate(lists):
+    questions = np.empty((max(len(known) for known, _ in lists) + 1, len(lists)), object)
+    for place, (known, _) in enumerate(lists):
         questions[:, place] = next(strangers(known))
         questions[: len(known), place] = known
     return questions
@@ -77,14 +84,16 @@ def strangers(known: Any) -> Iterator[Any]:
     return (value for n in range(len(taken) + 1) if (value := str(n) if is_text else n) not in taken)
 
 
-def _encoded(column: Column, name: str, known: list[Any], answers: Doubles, refuses: bool, trace: Trace) -> Column:
-    pairs = list(zip(known, answers.tolist(), strict=False))
+def _encoded(column: Column, name: str, known: _Known, answers: Doubles, refuses: bool, trace: Trace) -> Column:
+    pairs = list(zip(known.values, answers.tolist(), strict=False))
     numbers = {value: number for value, number in pairs if not is_nan(value)}
     missing = next((number for value, number in pairs if is_nan(value)), None)
     if any(map(is_too_fine, numbers)):
         # Whether a rounded cell still finds its category depends on NumPy's release, and on the rest of the batch.
         fine = np.sort([value for value in numbers if isinstance(value, float)])
         column = column.by_value(Refuse(Operation("refuse rounded", (), (fine,), column.dtype, step=name)))
-    encoded = column.by_value(Encode(name, numbers, float(answers[-1]), refuses, missing))
+    encoded = column.by_value(
+        Encode(name, numbers, float(answers[-1]), refuses, missing, takes_objects=known.are_objects)
+    )
     trace.checked.append(encoded)
     return encoded

@@ -7,13 +7,17 @@ import numpy as np
 
 from filbert.model.steps.operations import Operation
 from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, dense_holder, from_array, holder_after
-from filbert.readers.scikit_learn.steps.valuewise import Fill, Flag, Gaps, Refuse, is_nan
+from filbert.readers.scikit_learn.steps.valuewise import AsNumber, Fill, Flag, Gaps, Refuse, is_nan
 from filbert.readers.stored import storable
+
+_AS_NUMBER = AsNumber()
 
 
 def through_imputer(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     keeps_dtype = step.strategy in ("most_frequent", "constant")
     dtype = None if step._fit_dtype.kind == "O" else trace.joint("common" if keeps_dtype else "float", sheet)
+    if not keeps_dtype:
+        sheet = Sheet([column.by_value(_AS_NUMBER) for column in sheet.columns], sheet.holder)
     sheet, gaps = _with_gaps(step, sheet, name, trace, dtype)
     is_kept = np.array([step.keep_empty_features or not is_nan(value) for value in step.statistics_])
     # Recent releases first cast what they fill in to the dtype of training.

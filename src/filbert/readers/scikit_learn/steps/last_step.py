@@ -1,22 +1,29 @@
 """What the estimator at a pipeline's end makes of the columns that reach it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.categories import Coder
-from filbert.model.ensemble import ZERO_BAND, Doubles, ragged_take
+from filbert.model.ensemble import ZERO_BAND, Doubles, Reading, ragged_take
+from filbert.model.features import Features
+from filbert.model.pairing import pair
 from filbert.model.steps.operations import FUNCTIONS, Operation
 from filbert.readers.draft import Draft
 from filbert.readers.notes import Notes
+from filbert.readers.sample_categories import paired
 from filbert.readers.scikit_learn.steps.columns import AS_SPARSE, Column, Holder, Sheet, Trace
 from filbert.readers.scikit_learn.steps.valuewise import Encode
 from filbert.readers.stored import storable
 
+_ADVICE = "; give a sample of the training rows (sample=, or --sample)"
+
 
 class LastStep:
-    def __init__(self, draft: Draft, notes: Notes, name: str) -> None:
+    def __init__(self, draft: Draft, notes: Notes, name: str, sample: Any) -> None:
+        self._sample = sample
         self.draft, self.name, self._missing_value = draft, name, notes.missing_value
         self.features = replace(draft.features, categories=notes.categories or draft.features.categories)
         table = draft.table
@@ -34,20 +41,31 @@ class LastStep:
         """Those of a frame, which it does not look up in a matrix."""
         return bool(self.features.coders) and not self.features.looks_up_matrices
 
-    def coders(self, sheet: Sheet) -> dict[int, Coder]:
-        """Its own, by feature."""
+    def coders(self, sheet: Sheet, names: tuple[str, ...] | None, n_inputs: int) -> dict[int, Coder]:
+        """Its own, by feature. The names are those of the pipeline's inputs."""
         features, coders = self.features, self.features.coder_of_input
         if features.looks_up_matrices:
             return coders or {}
         if sheet.holder is not Holder.FRAME:
             return {}
         # Only a column that was passed through untouched can be of pandas' categorical dtype.
-        raw = [place for place, column in enumerate(sheet.columns) if column.is_raw and not column.valuewise]
-        if coders is None or not coders.keys() <= set(raw):
-            if len(raw) != len(features.coders):
-                raise UnsupportedModelError(f"{self.name} does not say which of its columns were pandas categories")
-            coders = dict(zip(raw, features.coders, strict=True))
-        if features.takes_pandas_codes and any(self._category_sets(place).size for place in raw):
+        raw = {at: column.input for at, column in enumerate(sheet.columns) if column.is_raw and not column.valuewise}
+        if (categories := features.categories) is not None and categories.clues is not None:
+            if categories.values:
+                categories = replace(categories, features=pair(categories.values, categories.clues, raw.__contains__))
+            if self._sample is not None:
+                inputs = Features(n_inputs, Reading(), names, needed=tuple(sorted({*raw.values()})))
+                categories = paired(categories, self._sample, inputs, raw)
+            coders = replace(features, categories=categories).coder_of_input
+        if coders is None and features.takes_pandas_codes:
+            if any(self._category_sets(place).size for place in raw):
+                raise UnsupportedModelError(f"{self.name} reads pandas' codes, but has kept no categories{_ADVICE}")
+            coders = {}
+        if coders is None or not coders.keys() <= raw.keys():
+            raise UnsupportedModelError(
+                f"{self.name} does not say which of its columns were pandas categories{_ADVICE}"
+            )
+        if features.takes_pandas_codes and not features.categories and any(self._category_sets(at).size for at in raw):
             raise UnsupportedModelError(f"{self.name} reads pandas' category codes, but has kept no categories")
         if any(coder.has_cut_names for coder in coders.values()):
             raise UnsupportedModelError(f"{self.name} has cut short the category names that are not ASCII")

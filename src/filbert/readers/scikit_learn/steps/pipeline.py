@@ -1,7 +1,7 @@
 """A fitted Pipeline, as its last step's model file and Notes that hold the steps before it."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -15,6 +15,7 @@ from filbert.model.training.inference import Clues
 from filbert.readers.estimators import is_a
 from filbert.readers.formats import parse
 from filbert.readers.notes import Saved
+from filbert.readers.sample_categories import with_categories_of
 from filbert.readers.scikit_learn.steps.clues import splits_of
 from filbert.readers.scikit_learn.steps.coding import Coding
 from filbert.readers.scikit_learn.steps.columns import Column, Holder, Sheet, Trace
@@ -29,16 +30,16 @@ def is_pipeline(source: Any) -> bool:
     return kind_of(source) == "Pipeline"
 
 
-def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved]) -> Saved:
+def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved], sample: Any) -> Saved:
     fitted, (path, estimator) = _flattened(pipeline, "")
     name = f"step {path!r} ({type(estimator).__name__})"
     try:
         saved = capture_estimator(estimator)
-        last = LastStep(parse(saved.model_type, saved.data), saved.notes, name) if fitted else None
+        last = LastStep(parse(saved.model_type, saved.data), saved.notes, name, sample) if fitted else None
     except FilbertError as error:
         raise type(error)(f"{name}: {error}") from error.__cause__
     if last is None:
-        return saved
+        return with_categories_of(sample, saved)
     n_inputs, names = _inputs(fitted, saved.notes.feature_names or last.features.names, last.features.n_inputs)
     trace = Trace(n_inputs)
     with _quietly():
@@ -98,14 +99,18 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _compiled(fitted: list[Named], names: Sequence[str] | None, last: LastStep, trace: Trace, holder: Holder) -> Steps:
+def _compiled(
+    fitted: list[Named], names: tuple[str, ...] | None, last: LastStep, trace: Trace, holder: Holder
+) -> Steps:
     sheet = through_all(fitted, Sheet([Column(place, place) for place in range(trace.n_inputs)], holder), trace)
     if len(sheet.columns) != last.features.n_inputs:
         raise ModelError(f"{last.name} takes {last.features.n_inputs} columns, but its steps give {len(sheet.columns)}")
     if is_a(fitted[-1][1], "RFE") and sheet.holder is not Holder.FRAME and last.was_fitted_on_categories:
         raise UnsupportedModelError(f"{last.name} was fitted on pandas categories, so RFE needs columns named by text")
     columns = {feature: sheet.columns[feature] for feature in last.needed}
-    coders = {feature: coder for feature, coder in last.coders(sheet).items() if feature in columns}
+    coders = {
+        feature: coder for feature, coder in last.coders(sheet, names, trace.n_inputs).items() if feature in columns
+    }
     hashed = {feature: coder for feature, coder in coders.items() if coder.is_open and columns[feature].is_raw}
     for feature in coders.keys() - hashed.keys():
         columns[feature] = last.encoded(columns[feature], coders[feature])
@@ -115,8 +120,10 @@ def _compiled(fitted: list[Named], names: Sequence[str] | None, last: LastStep, 
     needed = tuple(sorted(encoded.union(column.input for column in columns.values())))
     recipes = {feature: coding.recipe(columns[feature]) for feature in last.used}
     steps = Steps(trace.n_inputs, needed, dict(sorted(coding.coded.items())), tuple(trace.promotions), recipes)
+    spare = {sheet.columns[at].input for at in last.features.spare_categories if sheet.columns[at].is_raw} - {*needed}
+    steps = replace(steps, spare_categories=tuple(sorted(spare)), refuse_none=coding.refuse_none)
     checked = [coding.recipe(column) for column in trace.checked if coding.can_follow(column)]
-    Probe(steps, [*checked, *recipes.values()], coders, len(sheet.columns)).check(
+    Probe(steps, [*checked, *recipes.values()], coders, len(sheet.columns), coding.objects).check(
         fitted, names, holder is Holder.SPARSE
     )
 

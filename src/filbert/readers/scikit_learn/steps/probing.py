@@ -24,10 +24,15 @@ _HASHED_VALUES = (1, 2, 30)
 
 
 class Probe:
-    """`coders` are the last step's own, by feature. `checked` are all the recipes that can refuse a cell."""
+    """`coders` are the last step's own, by feature. `checked` are all the recipes that can refuse a cell.
 
-    def __init__(self, steps: Steps, checked: Sequence[Recipe], coders: Mapping[int, Coder], width: int) -> None:
-        self._steps, self._checked, self._coders, self._width = steps, checked, coders, width
+    `objects` are the inputs whose encoder was fitted on Python objects, and takes no other dtype.
+    """
+
+    def __init__(
+        self, steps: Steps, checked: Sequence[Recipe], coders: Mapping[int, Coder], width: int, objects: set[int]
+    ) -> None:
+        self._steps, self._checked, self._coders, self._width, self._objects = steps, checked, coders, width, objects
         self._rng = np.random.default_rng(0)
         self._values = {
             place: self._category_values(coded) for place, coded in steps.coded.items() if not coded.stays_number
@@ -40,7 +45,8 @@ class Probe:
         for precision in FLOAT64, FLOAT32:
             rows, dtypes = made_up.copy(), [precision] * steps.n_inputs
             for place in range(steps.n_inputs):
-                if place in self._values or (place in steps.coded and not _fit(steps.coded[place].known, precision)):
+                is_apart = place in self._values or place in self._objects
+                if is_apart or (place in steps.coded and not _fit(steps.coded[place].known, precision)):
                     dtypes[place] = self._dtype_of(place, precision)
                 else:
                     rows[:, place] = rows[:, place].astype(precision)
@@ -82,7 +88,7 @@ class Probe:
 
     def _dtype_of(self, place: int, precision: Dtype) -> Dtype:
         coded = self._steps.coded[place]
-        if coded.coded_as is not None:
+        if coded.coded_as is not None or place in self._objects:
             return OBJECT
         return next((dtype for dtype in (precision, FLOAT64) if _fit(coded.known, dtype)), OBJECT)
 

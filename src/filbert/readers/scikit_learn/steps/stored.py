@@ -14,6 +14,8 @@ from filbert.readers.stored import SCALARS, items, pack, typed, unpack
 
 Document = dict[str, Any]
 _OPTIONS = {"dtype": int, "rounds_numbers": bool, "skips_absent": bool, "step": str}
+_INPUT_LISTS = ("spare_categories", "refuse_none")
+"""Version 2 has none of them."""
 
 
 def encode_steps(steps: Steps) -> Document:
@@ -37,6 +39,7 @@ def encode_steps(steps: Steps) -> Document:
         "recipes": encode_recipes(steps.recipes),
         "sparse_recipes": None if steps.sparse_recipes is None else encode_recipes(steps.sparse_recipes),
         "operations": [_encode_operation(operation) for operation in places],
+        **{name: list(getattr(steps, name)) for name in _INPUT_LISTS},
     }
 
 
@@ -74,7 +77,9 @@ def decode_steps(stored: Document) -> Steps:
         return recipes
 
     sparse = None if stored["sparse_recipes"] is None else decode_recipes(stored["sparse_recipes"])
-    return Steps(n_inputs, needed, coded, promotions, decode_recipes(stored["recipes"]), sparse)
+    lists = [items(stored.get(name, []), int) for name in _INPUT_LISTS]
+    require(all(_ascend(places, n_inputs) for places in lists), "it lists inputs that it does not have")
+    return Steps(n_inputs, needed, coded, promotions, decode_recipes(stored["recipes"]), sparse, *lists)
 
 
 def _ascend(numbers: tuple[int, ...], stop: int) -> bool:
@@ -86,7 +91,7 @@ def _decode_coded(stored: Document) -> CodedInput:
     require(len(set(known)) == len(known) and all(value == value for value in known), "a category is repeated or NaN")
     require(not stays_number or all(isinstance(value, int | float) for value in known), "a category is not a number")
     rule = CategoryRule(
-        **{name: typed(stored["rule"][name], type(usual)) for name, usual in asdict(CategoryRule()).items()}
+        **{name: typed(stored["rule"].get(name, usual), type(usual)) for name, usual in asdict(CategoryRule()).items()}
     )
     return CodedInput(known, rule, stays_number, typed(stored["coded_as"], int, type(None)))
 

@@ -110,6 +110,10 @@ class AsText:
         return []
 
 
+class AsNumber(AsText):
+    """A step that converts objects to floats makes NaN of every gap too."""
+
+
 @dataclass(frozen=True, eq=False)
 class Encode:
     step: str
@@ -120,6 +124,8 @@ class Encode:
     missing: float | None = None
     """If NaN is not simply unseen."""
     none_is_missing: bool = False
+    takes_objects: bool = False
+    """Whether it was fitted on a column of Python objects."""
 
     def __call__(self, value: Any) -> Any:
         if self.missing is not None and (is_nan(value) or (value is None and self.none_is_missing)):
