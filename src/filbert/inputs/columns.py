@@ -254,10 +254,13 @@ class Arrow(Column):
         null = self._null if self._holder in ("pandas", "polars") else coder.null
         if self._held in _BYTES_TYPES and not takes_bytes(coder):
             raise wrong_type(self._held)
+        if self.is_coded and any(8 * len(part) < len(part.dictionary) for part in getattr(cells, "chunks", [cells])):
+            # Joining or listing dictionaries would cost each block of rows all the categories.
+            cells = pa.chunked_array(_decoded(part) for part in getattr(cells, "chunks", [cells]))
         if len(cells) <= _FEW_ROWS or cells.null_count == len(cells):
             values = [null if value is None else value for value in cells.to_pylist()]
         else:
-            cells = _whole(cells if self.is_coded else cells.dictionary_encode())
+            cells = _whole(cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode())
             values = [null if value is None else value for value in (*cells.dictionary.to_pylist(), None)]
             places = cells.indices
             places = (places.cast(pa.int64()).fill_null(-1) if places.null_count else places).to_numpy()
@@ -327,6 +330,12 @@ def _spelt_out(values: list[Any], coder: Coder) -> list[Any]:
     if not coder.is_mixed:
         return values
     return [coder.spellings.get(value, value) if isinstance(value, str) else value for value in values]
+
+
+def _decoded(cells: Any) -> Any:
+    """Arrow cannot take from an array of views, which is what Polars has."""
+    is_views = cells.type.value_type == pa.string_view()
+    return pa.array(cells.to_pylist(), pa.large_string()) if is_views else cells.dictionary_decode()
 
 
 def _whole(cells: Any) -> Any:

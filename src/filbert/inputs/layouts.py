@@ -148,7 +148,8 @@ def _of_dict(given: Mapping[Any, Any], features: Features) -> Layout:
         given = _remembered(features, "keys", lambda: Keys(features)).renamed(given)
         labels: Sequence[Any] = features.names
     else:
-        labels = [list(given)[place or 0] for place in match_columns(list(given), features)]
+        keys = list(given)
+        labels = [keys[place or 0] for place in match_columns(keys, features)]
     absent = [None] * n_rows
     columns = {
         feature: _in_dict(labels[feature], given.get(labels[feature], absent)) for feature in features.needed_inputs

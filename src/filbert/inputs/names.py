@@ -17,7 +17,8 @@ def match_columns(labels: Sequence[Any], features: Features) -> list[int | None]
     """
     n_features, is_mangled = features.n_inputs, features.underscores_in_names
     wanted, needed = list(features.names or ()), features.needed_inputs
-    given = [_spelt(label, wanted) if isinstance(label, tuple) else str(label) for label in labels]
+    known = set(wanted)
+    given = [_spelt(label, known) if isinstance(label, tuple) else str(label) for label in labels]
     if not wanted and is_mangled and set(given) >= set(made_up := [f"Column_{i}" for i in range(n_features)]):
         wanted = made_up
     if is_mangled:
@@ -72,7 +73,7 @@ class Keys:
         return renamed
 
     def _name_of(self, key: Any) -> str:
-        name = _spelt(key, self.names) if isinstance(key, tuple) else str(key)
+        name = _spelt(key, self._known) if isinstance(key, tuple) else str(key)
         if not self._is_mangled:
             return name
         return name.replace(" ", "_") if self._is_named else name.removeprefix("Column_")
@@ -91,6 +92,6 @@ class Keys:
         )
 
 
-def _spelt(levels: tuple[Any, ...], wanted: Sequence[str]) -> str:
+def _spelt(levels: tuple[Any, ...], wanted: set[str]) -> str:
     """A name of several levels, as the model has it: XGBoost joins the levels, and CatBoost writes the tuple out."""
     return str(levels) if str(levels) in wanted else " ".join(map(str, levels))

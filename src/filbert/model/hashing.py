@@ -57,7 +57,8 @@ class HashCoder(Coder):
     def holds_small_integers(self) -> bool:
         """Whether the hashes in the model show that training's categories were SMALL_INTEGERS."""
         hashes = np.concatenate([np.array(self._one_hot_hashes, int), *(hashes_of_keys(k[:-1]) for k in self._counted)])
-        return bool(len(hashes) and np.isin(hashes, _hashes_of_small_integers()).all())
+        small = _hashes_of_small_integers()
+        return bool(len(hashes) and (small.take(small.searchsorted(hashes), mode="clip") == hashes).all())
 
     def _as_integer(self, cell: float) -> int | None:
         """A matrix of floats is all that a tensor can be, so it is read wherever it can mean only one thing."""
@@ -112,5 +113,5 @@ def _is_whole_decimal(value: Any) -> bool:
 
 
 @functools.cache
-def _hashes_of_small_integers() -> NDArray[np.int32]:
-    return _hashes(map(str, SMALL_INTEGERS))
+def _hashes_of_small_integers() -> NDArray[np.int64]:
+    return np.sort(_hashes(map(str, SMALL_INTEGERS))).astype(np.int64)

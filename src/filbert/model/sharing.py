@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from filbert.errors import UnsupportedModelError
 from filbert.model.categories import SEEN_BY_OTHERS, UNSEEN, Categories, Coder
 from filbert.model.features import Features
+from filbert.process.preparing import prepared_property
 
 
 class SharingCoder(Coder):
@@ -24,11 +25,16 @@ class SharingCoder(Coder):
         self._codes = {value: SEEN_BY_OTHERS for value in whole.known if value not in self._codes} | self._codes
 
     def look_up(self, cells: NDArray[Any]) -> NDArray[np.float64]:
+        whole, own = self._translation
+        shared = whole.look_up(cells)
+        return own[np.where(np.isnan(shared), len(whole.known), shared).astype(np.intp)]
+
+    @prepared_property
+    def _translation(self) -> tuple[Coder, NDArray[np.float64]]:
+        """What reads a matrix, and the member's code for each of that one's, for a null and for an unseen value."""
         known = self._whole.known
         whole = Coder(tuple(range(len(known))), self.missing_value) if self._by_code else self._whole
-        shared = whole.look_up(cells)
-        own = np.append(self.code_values([*known, self.null]), UNSEEN)
-        return own[np.where(np.isnan(shared), len(known), shared).astype(np.intp)]
+        return whole, np.append(self.code_values([*known, self.null]), UNSEEN)
 
 
 def shared_inputs(members: Sequence[Features]) -> tuple[Features, list[Features]]:

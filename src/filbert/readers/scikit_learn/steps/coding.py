@@ -52,14 +52,14 @@ class Coding:
             if any(isinstance(one, Encode) for run in own for one in run)
         }
         self._hashed = {columns[feature].input: coder for feature, coder in hashed.items()}
+        gappy = {columns[at].input for at in hashed if is_nan(_fold(columns[at].valuewise, np.nan))}
         for feature, coder in hashed.items():
             place = columns[feature].input
             if place in as_numbers or (place in self.coded and self.coded[place].coded_as is None):
                 raise UnsupportedModelError(
                     f"its last step takes input {place} as a category, and a step before it encodes or scales the same"
                 )
-            refuses = any(is_nan(_fold(columns[at].valuewise, np.nan)) for at in hashed if columns[at].input == place)
-            self.coded[place] = CodedInput((), replace(coder.rule, missing_is_error=refuses), coded_as=feature)
+            self.coded[place] = CodedInput((), replace(coder.rule, missing_is_error=place in gappy), coded_as=feature)
         self._starts: dict[tuple[int, Run], tuple[Operation, ...]] = {}
         numbers = (place for place in runs if place not in self.coded or self.coded[place].stays_number)
         self.refuse_none = tuple(sorted(place for place in numbers if any(map(_tells_none, runs[place]))))

@@ -1,6 +1,7 @@
 """Encoders are tables. Each is asked for every value that it knows, and for one that it does not."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ from filbert.readers.scikit_learn.steps.valuewise import Encode, Refuse, is_nan,
 from filbert.readers.stored import storable
 
 _NONE_HOT = -1.0
+_FEW_VALUES = 64
+_BY_COLUMN = (
+    *("categories_", "encodings_", "drop_idx_", "_drop_idx_after_grouping", "_n_features_outs"),
+    *("_infrequent_indices", "_default_to_infrequent_mappings"),
+)
 
 
 class _Known(NamedTuple):
@@ -22,43 +28,73 @@ class _Known(NamedTuple):
 
 
 def through_one_hot(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
-    refuses = step.handle_unknown == "error"
-    lenient = bare(
-        step, sparse_output=True, dtype=np.float64, handle_unknown="ignore" if refuses else step.handle_unknown
-    )
-    lists = _categories(step, name)
-    answers, columns, dtype = lenient.transform(_questions(lists)).tocsc(), [], trace.fixed(step.dtype)
-    start = 0
-    for column, known, width in zip(sheet.columns, lists, step._n_features_outs, strict=True):
-        hot = answers[:, start : start + width] @ np.arange(1.0, width + 1) + _NONE_HOT
+    refuses, lists, dtype = step.handle_unknown == "error", _categories(step, name), trace.fixed(step.dtype)
+    changes = {"sparse_output": True, "dtype": np.float64, **({"handle_unknown": "ignore"} if refuses else {})}
+    answers = _answers(bare(step, **changes), lists, step._n_features_outs)
+    columns = []
+    for column, known, own in zip(sheet.columns, lists, answers, strict=True):
+        hot = own @ np.arange(1.0, own.shape[1] + 1) + _NONE_HOT
         encoded = _encoded(column, name, known, hot, refuses, trace).typed(dtype)
-        columns += [encoded.then(Operation("one hot", (float(place),))) for place in range(width)]
-        start += width
+        columns += [encoded.then(Operation("one hot", (float(place),))) for place in range(own.shape[1])]
     return Sheet(columns, Holder.SPARSE if step.sparse_output else dense_holder(step))
 
 
 def through_ordinal(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     refuses, lists = step.handle_unknown == "error", _categories(step, name)
     changes = {"handle_unknown": "use_encoded_value", "unknown_value": 0} if refuses else {}
-    answers = bare(step, **changes).transform(_questions(lists)).astype(np.float64)
-    if refuses:
-        answers[-1] = np.nan
-    columns = [
-        _encoded(column, name, known, numbers, refuses, trace).typed(trace.fixed(step.dtype))
-        for column, known, numbers in zip(sheet.columns, lists, answers.T, strict=True)
-    ]
+    answers = _answers(bare(step, **changes), lists, [1] * len(lists))
+    columns = []
+    for column, known, own in zip(sheet.columns, lists, answers, strict=True):
+        numbers = own[:, 0].astype(np.float64)
+        if refuses:
+            numbers[-1] = np.nan
+        columns.append(_encoded(column, name, known, numbers, refuses, trace).typed(trace.fixed(step.dtype)))
     return Sheet(columns, dense_holder(step))
 
 
 def through_target(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     lists = _categories(step, name)
-    answers = bare(step).transform(_questions(lists)).T
+    answers = _answers(bare(step), lists, [len(step.encodings_) // len(lists)] * len(lists))
     columns = [
         _encoded(column, name, known, numbers, False, trace).typed(None)
-        for column, known, by_class in zip(sheet.columns, lists, np.split(answers, len(lists)), strict=True)
-        for numbers in by_class
+        for column, known, by_class in zip(sheet.columns, lists, answers, strict=True)
+        for numbers in by_class.T
     ]
     return Sheet(columns, dense_holder(step))
+
+
+def _answers(step: Any, lists: list[_Known], widths: Sequence[int]) -> list[Any]:
+    """For each column, its outputs for each of its values, and last for an unseen one.
+
+    Columns are asked together with those of a like size, or one long list would cost every column its length.
+    """
+    alike = defaultdict(list)
+    for place, (values, _) in enumerate(lists):
+        alike[(len(values) // _FEW_VALUES).bit_length()].append(place)
+    answers = {}
+    for places in alike.values():
+        given = (step if len(alike) == 1 else _narrowed(step, places)).transform(
+            _questions([lists[at] for at in places])
+        )
+        given, start = given.tocsc() if hasattr(given, "tocsc") else given, 0
+        for place in places:
+            answers[place] = given[:, start : start + widths[place]]
+            start += widths[place]
+    return [answers[place] for place in range(len(lists))]
+
+
+def _narrowed(step: Any, places: list[int]) -> Any:
+    """The encoder of these columns alone. The probe holds what it says to the whole one."""
+    state, n_columns = vars(step), len(step.categories_)
+    changes: dict[str, Any] = {"n_features_in_": len(places)}
+    for name in _BY_COLUMN:
+        if (each := state.get(name)) is not None:
+            size = len(each) // n_columns
+            kept = [place * size + part for place in places for part in range(size)]
+            changes[name] = each[kept] if isinstance(each, np.ndarray) else [each[at] for at in kept]
+    if (missing := state.get("_missing_indices")) is not None:
+        changes["_missing_indices"] = {at: missing[place] for at, place in enumerate(places) if place in missing}
+    return bare(step, **changes)
 
 
 def _categories(step: Any, name: str) -> list[_Known]:

@@ -1,0 +1,125 @@
+"""Every type of column, to every library and encoder: the trained object's answer, or an InputError that names it."""
+
+import re
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import filbert
+from filbert.readers import export_model
+from tests.inputs.column_types import MODELS, TARGET, VALUES, attempt, forms_of, in_pandas, strange_forms
+
+TRAINING = ("objects with nan", "objects with None", "objects", "category", "ordered", "nullable")
+MUST_BE_ANSWERED = re.compile("objects|nullable|str|category|ordered|arrow-backed$")
+NATIVE_LIGHTGBM = ("lightgbm", "native voters")
+TELL_NONE_AMONG_NUMBERS = ("frequent", "encoded and scaled")
+"""None and NaN go different ways there, in a column that filbert reads as floats."""
+
+
+@cache
+def trained(name):
+    """(family, form, model) for all that the library can be trained on."""
+    found = []
+    for family in VALUES:
+        for form in TRAINING:
+            rows, model = forms_of(family).get(form), MODELS[name]()
+            if rows is None or (form == "ordered" and "lightgbm" not in name):
+                continue
+            if attempt(model.fit, rows, TARGET) is not None and attempt(model.predict, rows) is not None:
+                found.append((family, form, model))
+    assert found
+    return found
+
+
+def loaded(name, model, form):
+    if name == "encoded and scaled" and form == "objects with None":
+        with pytest.raises(filbert.UnsupportedModelError, match="encodes None in a column that is also read as num"):
+            filbert.load(model, "numpy")
+        return None
+    return filbert.load(model, "numpy")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_numbers_text_and_gaps_get_the_trained_objects_answer(name):
+    for family, training, model in trained(name):
+        forms = forms_of(family)
+        if (forest := loaded(name, model, training)) is None:
+            continue
+        for form, rows in forms.items():
+            case = f"{family}: trained on {training}, asked with {form}"
+            # LightGBM would take the values in an Arrow or Polars frame for codes.
+            is_arrow = not isinstance(rows, pd.DataFrame) and training in ("category", "ordered")
+            expected = attempt(model.predict, forms[training] if is_arrow and name in NATIVE_LIGHTGBM else rows)
+            try:
+                got = forest.predict(rows)
+            except filbert.InputError as error:
+                assert "'x'" in str(error), case
+                may_refuse = name in TELL_NONE_AMONG_NUMBERS and "None or pandas.NA among objects" in str(error)
+                assert expected is None or may_refuse or not MUST_BE_ANSWERED.match(form), f"{case}: {error}"
+            else:
+                if expected is not None:
+                    assert_allclose(got, expected, atol=1e-5, err_msg=case)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_other_types_are_refused_by_column_and_type(name):
+    for family, (training, model) in {family: rest for family, *rest in trained(name)}.items():
+        forest = loaded(name, model, training)
+        for form, rows in strange_forms().items():
+            # The first row at fault is the one that is named, and a gap may be a fault too.
+            rows = rows[rows.x.notna()] if isinstance(rows, pd.DataFrame) else rows
+            with pytest.raises(filbert.InputError, match=r"column 'x' (has type \S+|holds the \w+)"):
+                forest.predict(rows)
+                pytest.fail(f"{family}: {form} is answered")
+
+
+@pytest.mark.parametrize("name", ["one-hot", "two ways", "frequent", "histogram categories", "lightgbm", "voters"])
+def test_a_stored_model_reads_every_type_as_the_loaded_one_does(name, tmp_path):
+    for number, (family, _, model) in enumerate(trained(name)):
+        forest, stored = (
+            filbert.load(each, "numpy") for each in (model, export_model(model, tmp_path / str(number)).path)
+        )
+        for rows in forms_of(family).values():
+            np.testing.assert_equal(outcome(stored, rows), outcome(forest, rows))
+
+
+def outcome(forest, rows):
+    try:
+        return forest.predict(rows)
+    except filbert.InputError as error:
+        return str(error)
+
+
+def test_none_is_a_value_in_an_array_of_objects_but_a_gap_in_a_list_or_dict():
+    with_nan, with_none = (in_pandas(VALUES["integers"], gap) for gap in (np.nan, None))
+    model = MODELS["ordinal"]().fit(with_nan, TARGET)
+    forest = filbert.load(model, "numpy")
+    assert not np.allclose(model.predict(with_none), model.predict(with_nan))
+    assert_allclose(forest.predict(with_none.to_numpy()), model.predict(with_none))
+    for rows in with_none.to_numpy().tolist(), with_none.to_dict("records"), with_none.to_dict("list"):
+        assert_allclose(forest.predict(rows), model.predict(with_nan))
+
+
+def test_a_category_none_is_found_in_rows_without_text():
+    rows = in_pandas(VALUES["integers"], None)
+    model = MODELS["ordinal"]().fit(rows, TARGET)
+    for given in rows.to_numpy(), rows.to_numpy().tolist(), rows.to_dict("records"):
+        assert_allclose(filbert.load(model, "numpy").predict(given), model.predict(rows))
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(10**17, np.float64), (2**24, np.float32)])
+def test_a_float_never_stands_for_one_of_several_integer_categories(first, dtype):
+    rows = in_pandas([first, first + 1, first + 2], first + 3, np.int64)
+    forest = filbert.load(MODELS["target"]().fit(rows, TARGET), "numpy")
+    for given in rows.to_numpy(dtype), rows.astype({"x": dtype}):
+        with pytest.raises(filbert.InputError, match=r"'x' holds the float .*, which stands for several integers"):
+            forest.predict(given)
+
+
+def test_integers_that_no_double_holds_cannot_be_both_encoded_and_scaled():
+    rows = in_pandas([10**17, 10**17 + 1, 10**17 + 2], 10**17 + 3, np.int64)
+    with pytest.raises(filbert.UnsupportedModelError, match="integers that no double holds"):
+        filbert.load(MODELS["encoded and scaled"]().fit(rows, TARGET), "numpy")
