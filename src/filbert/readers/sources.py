@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model import limits
@@ -16,7 +16,8 @@ from filbert.readers.catboost import estimator as catboost
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.estimators import check_release
 from filbert.readers.lightgbm import estimator as lightgbm
-from filbert.readers.notes import Saved
+from filbert.readers.notes import Saved, Signature
+from filbert.readers.sample_categories import with_categories_of
 from filbert.readers.scikit_learn import estimator as scikit_learn
 from filbert.readers.scikit_learn.steps import pipeline
 from filbert.readers.xgboost import estimator as xgboost
@@ -38,14 +39,30 @@ class Opened:
     saved: Saved
 
 
-def capture(source: Any, as_booster: bool = False) -> Saved:
+class Signed(NamedTuple):
+    """A fitted object that was stored with a signature."""
+
+    estimator: Any
+    signature: Signature
+
+
+def is_stored(source: Any) -> bool:
+    """Whether it is a model file, and no object that could be asked for its own answers."""
+    return isinstance(source, Opened | str | os.PathLike)
+
+
+def capture(source: Any, as_booster: bool = False, sample: Any = None) -> Saved:
+    if pipeline.is_pipeline(source):
+        check_release("sklearn")
+        return pipeline.capture(source, capture, sample)
+    return with_categories_of(sample, _forest(source, as_booster))
+
+
+def _forest(source: Any, as_booster: bool) -> Saved:
     if isinstance(source, Opened):
         return source.saved
     if isinstance(source, str | os.PathLike):
         return read_file(Path(source), as_booster)
-    if pipeline.is_pipeline(source):
-        check_release("sklearn")
-        return pipeline.capture(source, capture)
     # An object's own classes say what it is, so no training library is ever imported just to ask.
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if package := next((package for package in _CAPTURERS if package in packages), None):
