@@ -44,6 +44,7 @@ typedef struct {
 } PyModuleDef;
 
 #define PY_VERSION_HEX 0x030B0000
+#define Py_LIMITED_API 0x030B0000
 #define PY_LONG_LONG long long
 #define Py_USING_UNICODE
 #define METH_O 0x8
