@@ -3,7 +3,7 @@
 // A call for each cell takes most of the time. Python's macros avoid that, but hold only for the version whose headers
 // they came from, so any other version gets the calls.
 #define CHECKS_PYTHONS_VERSION
-#define NDEBUG
+#define NDEBUG 1
 #include "arrays.h"
 
 #include <math.h>
