@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import filbert as library
@@ -152,6 +154,22 @@ def test_links_in_a_folder_are_followed(run, folder):
 def test_nothing_in_a_folder_is_passed_over(run, folder, spoil, message):
     spoil(folder)
     assert run(folder).fails_with(message)
+
+
+def test_one_partition_of_a_table_is_refused_as_the_table_is(run, folder):
+    (folder / "_delta_log").mkdir()
+    assert run(folder / "day=0").fails_with("rows is a Delta table")
+
+
+def test_a_first_row_of_text_is_not_taken_for_a_header(filbert, tmp_path):
+    rows = np.array([["a", "x"], ["b", "y"]], object)
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    joblib.dump(make_pipeline(encoder, DecisionTreeRegressor()).fit(rows, [1, 2]), tmp_path / "model.pkl")
+    (tmp_path / "rows.csv").write_text("new,newer\na,x\nb,y\n")
+    command = "predict", tmp_path / "model.pkl", tmp_path / "rows.csv", "--pickle", "--engine", "numpy"
+    assert filbert(*command).fails_with("--header or --no-header")
+    assert filbert(*command, "--header").table.prediction.tolist() == [1, 2]
+    assert len(filbert(*command, "--no-header").table) == 3
 
 
 def test_a_partition_that_cannot_be_listed(run, folder, monkeypatch):

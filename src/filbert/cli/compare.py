@@ -75,7 +75,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.description import as_json
-    from filbert.cli.tables.overwriting import check_spares
+    from filbert.cli.overwriting import check_spares
     from filbert.comparing.comparison import Comparison
     from filbert.comparing.reading import compare_on_file
     from filbert.comparing.report import as_lines

@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from filbert.cli.overwriting import check_spares
     from filbert.cli.tables.columns import Selection
-    from filbert.cli.tables.overwriting import check_spares
     from filbert.cli.tables.scoring import Extras, reading, score_file
     from filbert.cli.tables.writing import write_table
     from filbert.forest import Forest

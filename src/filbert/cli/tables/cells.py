@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -42,9 +42,10 @@ class TextCells:
         self._untidy = set(range(model.features.n_inputs) if dialect.na or dialect.decimal != "." else ())
         """The columns of numbers that Arrow cannot be given as they are."""
 
-    def is_value(self, text: str) -> bool:
-        """Whether a column's name could as well be its first cell."""
-        return text in self._missing or text in _TRUTHS or text in self._known(None) or bool(_NUMBER.fullmatch(text))
+    def could_be_row(self, names: Iterable[str]) -> bool:
+        """Of the model's columns. One value is enough: the rest may be text that a later row would be refused for."""
+        is_all_text = self._texts.issuperset(self._features.needed_inputs)
+        return is_all_text or any(name in self._missing or name in _TRUTHS or _NUMBER.fullmatch(name) for name in names)
 
     def read(self, columns: Mapping[int, Named]) -> dict[int, pa.Array]:
         """By feature. One that the model never reads may hold anything, and is numbers only if all its cells are."""

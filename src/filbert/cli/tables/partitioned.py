@@ -60,10 +60,12 @@ def _files(folder: Path, is_hidden: bool, above: list[Path]) -> Iterator[Path]:
     """In order, by way of links too. Whatever could hold rows is either read or refused."""
     if (real := folder.resolve()) in above:
         raise InputError(f"{folder} is a link to a folder that holds it")
+    # One partition of a table may be named alone.
+    for table in real, *(part.parent for part in (real, *real.parents) if "=" in part.name and not above):
+        for log, kind in _TABLE_LOGS.items():
+            if (table / log).exists():
+                raise InputError(f"{table} is a {kind} table, which keeps discarded rows too; export it as Parquet")
     for path in sorted(folder.iterdir()):
-        if path.name in _TABLE_LOGS:
-            kind = _TABLE_LOGS[path.name]
-            raise InputError(f"{folder} is a {kind} table, whose folder keeps discarded rows too; export it as Parquet")
         hides = is_hidden or (path.name.startswith((".", "_")) and not (path.is_dir() and "=" in path.name))
         if path.is_dir():
             yield from _files(path, hides, [*above, real])

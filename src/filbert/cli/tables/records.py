@@ -83,8 +83,8 @@ class Rows:
 
 
 def cells_of(text: str, dialect: Dialect) -> list[str]:
-    quoting = csv.QUOTE_NONE if dialect.quotes == "plain" else csv.QUOTE_MINIMAL
-    return next(csv.reader([text], delimiter=dialect.delimiter or ",", quoting=quoting))
+    quote = None if dialect.quotes == "plain" else '"'
+    return next(csv.reader([text], delimiter=dialect.delimiter or ",", quotechar=quote))
 
 
 def _whole_row(number: int, first: str, rest: Iterator[str], dialect: Dialect) -> list[str]:

@@ -26,8 +26,7 @@ _LAYOUT_ADVICE = "if it has a title, another delimiter or no header, pass --skip
 def read_csv(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Table:
     cells = TextCells(model, dialect)
     dialect, names, places = _layout(path, model, selection, dialect)
-    # One value is enough: the other cells of a first row may be text that only a later row would be refused for.
-    if dialect.header is None and not model.features.names and any(cells.is_value(names[at]) for at in places.present):
+    if dialect.header is None and not model.features.names and cells.could_be_row(names[at] for at in places.present):
         raise InputError("its first line could be names or a row of values; pass --header or --no-header")
     wanted = sorted({*places.present, *places.kept})
 

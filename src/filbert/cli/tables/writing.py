@@ -32,7 +32,7 @@ _NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
 def write_table(batches: Iterator[pa.RecordBatch], path: Path | None) -> None:
     """Parquet if the name says so, else CSV. With no path, to standard output."""
     suffix = path.suffix.lower() if path else ""
-    if suffix in (*FOREIGN_SUFFIXES, ".npy", ".gz", ".bz2", ".zst"):
+    if suffix in (*FOREIGN_SUFFIXES, ".npy", ".gz", ".bz2", ".zst", ".lz4"):
         raise ConfigError(f"cannot write {suffix} files; name the output .csv or .parquet")
     is_parquet = suffix in PARQUET_SUFFIXES
     if not is_parquet:
