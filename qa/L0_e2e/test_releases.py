@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import Server
-from qa.support.releases import FIRST, SECOND, as_tensor, check_same, names_in, recorded
+from qa.support.releases import FIRST, SECOND, as_tensor, check_same, names_in, put_right, recorded
 
 pytestmark = pytest.mark.parametrize("protocol", PROTOCOLS)
 
@@ -64,4 +64,4 @@ def test_a_model_of_the_second_release(second, name, protocol):
             outputs = client.infer(name, inputs.pop(key), version=facts["version"], name=key, **inputs)
         assert outputs.keys() == exchange["outputs"].keys()
         for key, expected in exchange["outputs"].items():
-            check_same(outputs[key], expected)
+            check_same(outputs[key], put_right(expected, facts))

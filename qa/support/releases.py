@@ -30,6 +30,11 @@ def as_tensor(described):
     return np.array(described["cells"], described["dtype"]).reshape(described["shape"])
 
 
+def put_right(expected, facts):
+    """The second release read rows with no dtypes as doubles, where the trained object had float32: a fault."""
+    return expected | {"cells": facts["trained"]} if "trained" in facts else expected
+
+
 def check_same(array, expected):
     """Trees may be added in another order, which moves the last bits of a sum that the library keeps in float32."""
     got = as_json(array)

@@ -53,6 +53,9 @@ def versions(scratch):
     moves = narrow.predict(typed) != narrow.predict(typed.astype("f4"))
     assert moves.any()
     yield "float32_pipeline", narrow, pd.concat([typed[moves], typed]), {"records": True}
+    counts = pd.DataFrame({"income": table.index % 90, "term": table.term}).astype("i1")
+    steps = preprocessing.FunctionTransformer(np.log1p), preprocessing.StandardScaler(), LGBMRegressor(**LIGHTGBM)
+    yield "int8_pipeline", make_pipeline(*steps).fit(counts, size), counts, {"records": True}
 
     columns = compose.make_column_transformer(
         (impute.SimpleImputer(), NUMBERS), (preprocessing.OneHotEncoder(handle_unknown="ignore"), ["state", "job"])
@@ -131,9 +134,9 @@ def record():
     with TemporaryDirectory() as scratch:
         for name, source, rows, keywords in versions(Path(scratch)):
             if name not in stored:
-                newest[name] = filbert.add(source, REPOSITORY, name=name, **keywords), rows.head(N_ROWS)
+                newest[name] = filbert.add(source, REPOSITORY, name=name, **keywords), source, rows.head(N_ROWS)
     with Server(REPOSITORY, "--exit-on-error=true") as server, connect(server) as client:
-        for name, (version, rows) in newest.items():
+        for name, (version, source, rows) in newest.items():
             config = server.call(f"/v2/models/{name}/config")[1]
             facts = {
                 "version": version.name,
@@ -141,6 +144,8 @@ def record():
                 "library": library_answers(version, rows),
                 "served": [exchange(client, name, tensors) for tensors in requests(config, rows)],
             }
+            if name == "float32_pipeline":
+                facts["trained"] = source.predict(rows.astype("f4")).tolist()
             write(SECOND / "answers" / f"{name}.json", facts)
 
 

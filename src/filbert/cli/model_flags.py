@@ -85,12 +85,12 @@ def reading_options(args: argparse.Namespace, not_features: Sequence[str] = ()) 
         return options
     from filbert.cli.tables.columns import Selection
     from filbert.cli.tables.samples import sample_rows
-    from filbert.readers import read_model
+    from filbert.readers import read_unchecked
 
     # Only the model can say which columns are its own, and which are text. It has its say when it is read in earnest.
     logging.disable(logging.WARNING)
     try:
-        model = read_model(model_source(args), **options)
+        model = read_unchecked(model_source(args))
     finally:
         logging.disable(logging.NOTSET)
     selection = Selection(drop=not_features, may_lack=True)
