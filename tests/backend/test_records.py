@@ -8,12 +8,13 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OrdinalEncoder
+from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardScaler
 
 import filbert
 from filbert import ConfigError, Forest
@@ -313,6 +314,52 @@ def test_a_requests_parameter_is_taken_for_a_column_only_where_it_could_be_one(s
     assert_allclose(whole.outputs["output__0"], trained_pipeline().predict_proba(row), atol=1e-6)
     assert_array_equal(in_json.outputs["output__0"], answer(served, in_records(lacking)))
     assert "did you mean 'income'" in misspelt.error.message and "no column 'salary'" in renamed.error.message
+
+
+@pytest.mark.parametrize("reads_town", [True, False])
+def test_catboosts_text_has_an_input_whether_or_not_a_split_reads_it(tmp_path, reads_town):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"x": rng.normal(size=400), "town": rng.choice([*"abcd"], 400), "plan": rng.choice([*"xy"], 400)}
+    )
+
+    def fitted(target, unread):
+        options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1, "ignored_features": unread}
+        return catboost.CatBoostRegressor(5, depth=2, cat_features=["town", "plan"], **options).fit(table, target)
+
+    first = fitted(table.x + 3 * table.town.eq("b"), ["plan"] if reads_town else ["plan", "town"])
+    served = added(tmp_path, first)
+    assert [each["data_type"] for each in served.config["input"][2:]] == ["TYPE_STRING"] * 2
+    assert_allclose(answer(served, in_columns(served, table))[:, 0], first.predict(table))
+    assert filbert.add(fitted(table.x + 5 * table.plan.eq("x"), []), tmp_path, name="loans").name == "2"
+
+
+def test_a_sample_tells_catboosts_digits_from_its_integers(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(10, 14, (200, 4)), columns=["zip", "term", "floor", "note"])
+    table = table.astype({"zip": str, "note": str})
+    options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1, "ignored_features": ["floor", "note"]}
+    model = catboost.CatBoostRegressor(5, depth=2, cat_features=list(table), **options)
+    model.fit(table, table.zip.eq("11") + table.term.eq(12) * 1.0)
+    for name, sample, types in ("typed", table, "STRING FP64 FP64 STRING"), ("bare", None, "FP64 FP64 STRING STRING"):
+        served = added(tmp_path / name, model, sample=sample)
+        assert [each["data_type"].removeprefix("TYPE_") for each in served.config["input"][1:]] == types.split()
+        assert_allclose(answer(served, in_columns(served, table))[:, 0], model.predict(table))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("records", [True, False])
+def test_every_route_casts_to_the_dtypes_of_the_sample(tmp_path, dtype, records):
+    rng = np.random.default_rng(0)
+    sent = pd.DataFrame(rng.integers(1, 120, (400, 2)) / (100 if dtype == "float32" else 1), columns=["a", "b"])
+    table, steps = sent.astype(dtype), (FunctionTransformer(np.log1p), StandardScaler())
+    model = make_pipeline(*steps, xgboost.XGBRegressor(n_estimators=20, n_jobs=1)).fit(table, rng.normal(size=400))
+    expected = model.predict(table)
+    assert abs(model.predict(sent) - expected).max() > 0.01
+    served = added(tmp_path, model, sample=table, records=records)
+    requests = [in_columns(served, sent), in_records(*records_of(sent))] if records else [Request(sent.to_numpy())]
+    for request in requests:
+        assert_allclose(answer(served, request)[:, 0], expected, atol=1e-5)
 
 
 def test_ids_that_no_float_tells_apart_never_go_in_a_matrix(tmp_path):

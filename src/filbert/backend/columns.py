@@ -1,6 +1,5 @@
 """The inputs of a config that takes records: `records` itself, and one for each of the model's columns."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
@@ -17,8 +16,6 @@ from filbert.model.categories import Coder
 from filbert.model.hashing import HashCoder
 from filbert.model.steps.program import Program
 from filbert.model.wrapping import forests_in
-
-logger = logging.getLogger("filbert")
 
 EXACT_INTEGERS = 1 << 53
 """A float64 below this size stands for just one integer."""
@@ -91,19 +88,24 @@ def column_offers(model: Model) -> dict[str, Offer]:
     """For any name: what the model does not read may be of any type."""
     offers: dict[str, Offer] = defaultdict(lambda: Offer(((1,),), (*_NUMBERS, STRING), "it holds one value a row"))
     coders, needed = coders_by_column(model), set(needed_columns(model))
+    hashed = _hashed_columns(model)
     for name in _columns_of_known_type(model):
         data_types, meaning = _types_for(coders.get(name))
+        if name in hashed:
+            # To CatBoost an integer and its digits are one category.
+            data_types = tuple(dict.fromkeys((hashed[name], _FP64, STRING, *INTEGERS)))
+            meaning = "that column holds categories"
         offers[name] = Offer(((1,),), data_types if name in needed else (*data_types, *_NUMBERS, STRING), meaning)
     return offers
 
 
 def column_kinds(model: Model) -> dict[str, str]:
     """Whether clients send "text", "numbers" or "either" for each column that has an input."""
-    coders, needed = coders_by_column(model), set(needed_columns(model))
+    coders, unread = coders_by_column(model), _hashed_columns(model).keys() - needed_columns(model)
 
     def kind(name: str) -> str:
         coder = coders.get(name)
-        if isinstance(coder, HashCoder) and name not in needed:
+        if name in unread:
             # Only the hashes in splits show what a column held.
             return "either"
         if coder is None or not coder.is_text or (isinstance(coder, HashCoder) and coder.holds_small_integers):
@@ -128,14 +130,26 @@ def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:
 
 def _columns_of_known_type(model: Model) -> list[str]:
     """A pipeline keeps no word of what a column held that it drops."""
-    features, coders = model.features, coders_by_column(model)
+    features, categorical = model.features, {*coders_by_column(model), *_hashed_columns(model)}
     derivations = (forest.features.derivation for forest in forests_in(model))
     is_pipeline = any(isinstance(getattr(each, "first", each), Program) for each in derivations)
     return [
         name
         for place, name in enumerate(column_names(model.features))
-        if place in features.needed_inputs or name in coders or not is_pipeline
+        if place in features.needed_inputs or name in categorical or not is_pipeline
     ]
+
+
+def _hashed_columns(model: Model) -> dict[str, str]:
+    """CatBoost's categorical columns, read or not, with the type that suits what each is known to have held."""
+    features, names = model.features, column_names(model.features)
+    kinds = ["" if dtype is None else dtype.kind for dtype in features.dtypes or [None] * len(names)]
+    are_numbers = {place: kinds[place] in ("i", "u") for place in features.spare_categories} | {
+        place: coder.holds_small_integers and kinds[place] != "O"
+        for place, coder in (features.coder_of_input or {}).items()
+        if isinstance(coder, HashCoder)
+    }
+    return {names[place]: _FP64 if is_number else STRING for place, is_number in are_numbers.items()}
 
 
 def _has_large_integers(coder: Coder) -> bool:
@@ -146,10 +160,6 @@ def _types_for(coder: Coder | None) -> tuple[tuple[str, ...], str]:
     """The first is the default."""
     if coder is None:
         return _NUMBERS, "that column holds numbers"
-    if isinstance(coder, HashCoder):
-        # To CatBoost an integer and its digits are one category.
-        first = _FP64 if coder.holds_small_integers else STRING
-        return tuple(dict.fromkeys((first, _FP64, STRING, *INTEGERS))), "that column holds categories"
     known = [value for value in coder.known if value is not None and value == value]
     if not all(isinstance(value, Real | np.bool_) for value in known):
         return (STRING,), "that column's categories are text"

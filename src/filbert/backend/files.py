@@ -37,13 +37,14 @@ def reads_as_booster(config: Mapping[str, Any], folder: Path, version: Path) -> 
 
     It does for FIL, and where `add` stored it, since that writes down all else in a sidecar.
     """
-    if read_parameters(config).like_fil or read_receipt(find_model_file(config, version)):
-        return True
-    # Earlier releases left no receipts, but none of them can have added a version after one that has.
-    earlier = (
-        folder / str(number) for number in versions(folder) if version.name.isdecimal() and number <= int(version.name)
-    )
-    return has_config_from_add(folder) and not any((each / RECEIPT_FILE).is_file() for each in earlier)
+    is_fils = read_parameters(config).like_fil
+    return is_fils or bool(read_receipt(find_model_file(config, version))) or predates_receipts(folder, version)
+
+
+def predates_receipts(folder: Path, version: Path) -> bool:
+    """Whether an earlier release's `add` may have stored it. None of those added a version after one with a receipt."""
+    earlier = [number for number in versions(folder) if version.name.isdecimal() and number <= int(version.name)]
+    return has_config_from_add(folder) and not any((folder / str(each) / RECEIPT_FILE).is_file() for each in earlier)
 
 
 def has_config_from_add(folder: Path) -> bool:

@@ -16,14 +16,15 @@ from filbert.backend.changes import breaking_changes, lost_guards
 from filbert.backend.columns import declares_records
 from filbert.backend.config import complete_config
 from filbert.backend.fil_configs import as_answered
-from filbert.backend.files import find_model_file, has_config_from_add, read_version, versions
+from filbert.backend.files import find_model_file, predates_receipts, read_version, versions
 from filbert.backend.memory import recall, remember
 from filbert.backend.parameters import read_parameters
 from filbert.backend.receipts import digest_of, read_receipt
+from filbert.backend.tensors import BASE_MARGIN, FLOATS
 from filbert.errors import ConfigError, FilbertError
 from filbert.model import Model
 from filbert.model.pairing import as_declared, taking_codes
-from filbert.model.untyped import untyped
+from filbert.model.untyped import require_dtypes, untyped
 
 logger = logging.getLogger("filbert")
 
@@ -44,11 +45,18 @@ def read_stored(stated: Mapping[str, Any], folder: Path, version: Path, read: Ve
     model = read(config, version)
     if not declares_records(config.get("input", ())):
         model = taking_codes(model)
-    elif has_config_from_add(folder) and not read_receipt(find_model_file(config, version)):
+    elif predates_receipts(folder, version) and not read_receipt(find_model_file(config, version)):
         model = as_declared(model)
-    # FIL gives a bare forest the rows as they come.
-    is_fils = read_parameters(config).like_fil and not model.members and model.features.derivation is None
-    return Stored(version, config, model if is_fils else untyped(model))
+    if needs_no_dtypes(config, model) and (read_parameters(config).like_fil or model.features.unknown_dtypes):
+        return Stored(version, config, model)
+    require_dtypes(model)
+    return Stored(version, config, untyped(model))
+
+
+def needs_no_dtypes(config: Mapping[str, Any], model: Model) -> bool:
+    """A bare forest is given a float32 matrix as it comes, as FIL gives it."""
+    types = [declared.get("data_type") for declared in config.get("input", ()) if declared.get("name") != BASE_MARGIN]
+    return types == [FLOATS[0]] and not model.members and model.features.derivation is None
 
 
 def predecessor(

@@ -12,10 +12,10 @@ from typing import Any
 from filbert.backend.config import check_config
 from filbert.backend.config_file import config_text
 from filbert.backend.fil_configs import as_answered
-from filbert.backend.files import read_version, versions
+from filbert.backend.files import versions
 from filbert.backend.parameters import read_parameters
 from filbert.backend.receipts import write_receipt
-from filbert.backend.succession import newest_digests, predecessor, read_stored
+from filbert.backend.succession import needs_no_dtypes, newest_digests, predecessor, read_stored
 from filbert.errors import ConfigError
 from filbert.model.categories import UnseenOption
 from filbert.model.untyped import require_dtypes
@@ -103,7 +103,7 @@ def _checked(iteration_limit: Any, missing_value: Any, unseen: Any, required: li
 def _add_first(addition: _Addition, prepared: Path) -> Path | None:
     """None if the model's folder turns out to be there. It has a config by then."""
     folder, source = addition.folder, addition.source
-    model = read_version({}, _export(addition, {}, {}, prepared / "1").parent)
+    model = read_model(_export(addition, {}, {}, prepared / "1"))
     require_dtypes(model)
     threshold = source.saved.notes.threshold if isinstance(source, Opened) else None
     config = new_config(folder.name, model, addition.interface, threshold)
@@ -128,7 +128,7 @@ def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool)
         carried = carried_options(before, addition.options, source, addition.sample, is_rollback)
     note = f"{as_flags(carried)} from version {before and before.folder.name}; --no-carry-over starts afresh"
     try:
-        _export(addition, carried, before.config if before else as_answered(config, folder, version), version)
+        file = _export(addition, carried, before.config if before else as_answered(config, folder, version), version)
     except ConfigError as error:
         raise ConfigError(f"{error}. It carries over {note}") if carried else error from None
     with _fitting(folder):
@@ -137,7 +137,9 @@ def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool)
         check_interface(config, contract, addition.interface)
         check_options(contract.parameters, addition.options)
     if not is_rollback:
-        require_dtypes(after.model)
+        if not needs_no_dtypes(config, after.model):
+            # With its receipt, the version has been read as one that must answer.
+            require_dtypes(read_model(file))
         check_rounding(after.model, contract, force)
     if before is not None:
         check_changes(before, after, contract, force)

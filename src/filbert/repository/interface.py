@@ -77,14 +77,16 @@ def new_config(name: str, model: Model, interface: Interface, threshold: float |
 
 
 def _takes_records(model: Model, asked: bool | None) -> bool:
-    """Unless they are asked for, a bare forest's categories go in a matrix, if they have codes."""
+    """Unless records are asked for, categories go in a matrix wherever the trained object takes their codes in one."""
     if merged := columns_beyond_doubles(model):
         if asked is False:
             raise ConfigError(f"no float tells the categories of {listed(merged)} apart; leave out --no-records")
         return True
-    coders, needed = (model.features.coder_of_input or {}).items(), model.features.needed_inputs
-    is_raw = (coder.is_open or (coder.is_text and place in needed and is_compound(model)) for place, coder in coders)
-    return any(is_raw) if asked is None else asked
+    features = model.features
+    has_no_codes = is_compound(model) or features.looks_up_matrices
+    coders = (features.coder_of_input or {}).items()
+    reads_text = any(coder.is_text and place in features.needed_inputs for place, coder in coders)
+    return bool(features.spare_categories) or (has_no_codes and reads_text) if asked is None else asked
 
 
 def check_interface(config: Config, contract: Contract, interface: Interface) -> None:

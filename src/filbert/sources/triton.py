@@ -1,11 +1,11 @@
 """A model's folder in a Triton repository, or one of its versions, read as its config says."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from filbert.backend.fil_configs import as_answered
 from filbert.backend.files import find_model_file, reads_as_booster
-from filbert.backend.parameters import Parameters, read_parameters
+from filbert.backend.parameters import read_parameters
 from filbert.errors import ModelError, UnsupportedModelError, listed
 from filbert.readers import read_model
 from filbert.readers.formats import check_model_type, parse
@@ -14,13 +14,6 @@ from filbert.readers.sources import Opened, read_file
 from filbert.repository.folders import BACKEND, Config, is_model_folder, read_config, served_versions
 
 is_model = is_model_folder
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Configured(Saved):
-    """With what its config says, of which a Model holds only a part."""
-
-    parameters: Parameters
 
 
 def is_version(folder: Path) -> bool:
@@ -62,5 +55,6 @@ def _read(stated: Config, folder: Path, version: Path) -> Saved:
     if threshold is not None and parameters.like_fil:
         saved = replace(saved, draft=saved.draft or parse(saved.model_type, saved.data))
         threshold = parameters.threshold_for(read_model(Opened(str(version), saved)).answers)
-    notes = replace(saved.notes, threshold=threshold, is_classifier=parameters.is_classifier or None)
-    return Configured(saved.model_type, saved.data, notes, saved.draft, parameters=parameters)
+    return replace(
+        saved, notes=replace(saved.notes, threshold=threshold, is_classifier=parameters.is_classifier or None)
+    )
