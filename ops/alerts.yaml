@@ -1,21 +1,25 @@
 # Prometheus rules for a filbert server. The limits are starting points.
+# `namespace` keeps models of one name apart under --model-namespacing. If Prometheus gives its targets that label too,
+# as on Kubernetes, it renames the server's: then write exported_namespace here.
 groups:
   - name: filbert
     rules:
       - record: model:filbert_rows:rate15m
-        expr: sum by (model) (rate(filbert_rows_total[15m]))
+        expr: sum by (namespace, model) (rate(filbert_rows_total[15m]))
       - record: model_column:filbert_missing_cells:share15m
         expr: |
-          sum by (model, column) (rate(filbert_missing_cells_total[15m])) / on (model) group_left model:filbert_rows:rate15m
+          sum by (namespace, model, column) (rate(filbert_missing_cells_total[15m]))
+            / on (namespace, model) group_left model:filbert_rows:rate15m
       - record: model_output:filbert_score:mean1h
-        # The sum is a gauge, since scores can be negative, so it takes no rate(). A series that restarted is left out.
+        # The sum falls where scores are negative, so it takes no rate(). A series that restarted is left out.
         expr: |
-          sum by (model, output) (delta(filbert_score_sum[1h]) and resets(filbert_score_count[1h]) == 0)
-            / sum by (model, output) (increase(filbert_score_count[1h]) and resets(filbert_score_count[1h]) == 0)
+          sum by (namespace, model, output) (delta(filbert_score_sum[1h]) and resets(filbert_score_count[1h]) == 0)
+            / sum by (namespace, model, output) (increase(filbert_score_count[1h]) and resets(filbert_score_count[1h]) == 0)
 
       - alert: UnseenCategories
         expr: |
-          sum by (model, column) (rate(filbert_unseen_cells_total[15m])) / on (model) group_left model:filbert_rows:rate15m > 0.05
+          sum by (namespace, model, column) (rate(filbert_unseen_cells_total[15m]))
+            / on (namespace, model) group_left model:filbert_rows:rate15m > 0.05
         for: 15m
         annotations:
           summary: Over 5% of {{ $labels.column }} in {{ $labels.model }} is categories that training never saw.
@@ -30,16 +34,19 @@ groups:
         annotations:
           summary: The mean score of {{ $labels.model }} differs by over a quarter from a week ago.
       - alert: RefusedRequests
+        # Under --isolate, Triton's own count leaves out what a model refuses.
         expr: |
-          sum by (model) (rate(nv_inference_request_failure[5m]))
-            > 0.01 * sum by (model) (rate(nv_inference_request_success[5m]))
+          sum by (namespace, model) (rate(nv_inference_request_failure[5m]))
+            > 0.01 * sum by (namespace, model) (rate(nv_inference_request_success[5m]))
+          or sum by (namespace, model) (rate(filbert_refused_requests_total[5m]))
+            > 0.01 * sum by (namespace, model) (rate(nv_inference_request_success[5m]))
         for: 5m
         annotations:
           summary: "{{ $labels.model }} refuses more than one request for each hundred that it answers."
       - alert: RequestsAreQueueing
         expr: |
-          sum by (model) (rate(nv_inference_queue_duration_us[5m]))
-            / sum by (model) (rate(nv_inference_request_success[5m])) > 5000
+          sum by (namespace, model) (rate(nv_inference_queue_duration_us[5m]))
+            / sum by (namespace, model) (rate(nv_inference_request_success[5m])) > 5000
         for: 10m
         annotations:
           summary: Requests to {{ $labels.model }} wait over 5 ms for an instance.

@@ -117,6 +117,9 @@ class Request:
                 with tensor.array.device as card:
                     card.synchronize()
 
+    def is_cancelled(self):
+        return False
+
     def inputs(self):
         return self._inputs
 

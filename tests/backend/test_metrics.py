@@ -44,12 +44,38 @@ def test_answered_records_are_counted_once_and_refused_ones_not_at_all(tmp_path,
     )
     series = served.final_metrics()
     assert series[("filbert_rows_total",)] == len(TABLE) + 1
+    assert series[("filbert_refused_requests_total",)] == 1
     missing, unseen = (family(series, f"filbert_{kind}_cells_total") for kind in ("missing", "unseen"))
     assert {name: count for name, count in missing.items() if count} == {"income": TABLE.income.isna().sum() + 1}
     assert {name: count for name, count in unseen.items() if count} == {"job": len(TABLE) + 1}
     assert "state" in unseen and "income" not in unseen
     scores = np.concatenate([responses[place].outputs["output__0"][:, 1] for place in (0, 2)])
     assert assert_distribution(series, scores, "1") == [*PROBABILITIES, np.inf]
+
+
+@pytest.mark.parametrize("n_cancelled", [1, 2])
+def test_cancelled_records_leave_no_trace_and_take_none_from_their_batch(tmp_path, monkeypatch, n_cancelled):
+    served = added(tmp_path, trained_pipeline(), ignored_columns=["note"])
+    monkeypatch.setattr("filbert.backend.isolated.responder.ASKING_SECONDS", 0)
+    shouted = records_of(TABLE.assign(job=TABLE.job.str.upper(), income=None))
+    requests = in_records(*shouted[:10]), in_records(*shouted[10:13])
+    for request in requests[:n_cancelled]:
+        request.is_cancelled = lambda: True
+    scores = served.execute(*requests)[1].outputs["output__0"][: 3 * (n_cancelled == 1), 1]
+    series = served.final_metrics()
+    counts = ("filbert_rows_total",), ("filbert_missing_cells_total", "income"), ("filbert_unseen_cells_total", "job")
+    assert [series[key] for key in counts] == [len(scores)] * 3
+    assert_distribution(series, scores, "1")
+
+
+def test_a_worker_asks_whether_requests_were_cancelled_if_they_may_have_waited(tmp_path):
+    waits = "dynamic_batching { max_queue_delay_microseconds: 100000 }"
+    served = Served(write_model(tmp_path, "regressor", tensors([5], [1]) + waits))
+    (cancelled := Request(ROWS[:7])).is_cancelled = lambda: True
+    scores = served.execute(cancelled, Request(ROWS[7:10]))[1].outputs["output__0"].ravel()
+    series = served.final_metrics()
+    assert series[("filbert_rows_total",)] == 3
+    assert_distribution(series, scores)
 
 
 def test_a_matrix_in_small_and_large_batches(tmp_path):

@@ -1,16 +1,20 @@
 """Publishes tallies on Triton's own Prometheus port, from a thread of its own, so that no request waits for it.
 
-Triton's histograms take one value a call. So the scores' is made of counters, which Prometheus reads just the same.
+Triton's histograms take one value a call. So the scores' is made of plain series, which PromQL reads just the same.
+They are gauges, since a parser would add `_total` to the name of a counter.
 """
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from filbert.backend.log import for_triton
+from filbert.backend.server_flags import namespace_of
 from filbert.backend.tally import Counts, Tally
 from filbert.model import Model
 
@@ -29,10 +33,11 @@ class Family(NamedTuple):
 
 
 ROWS = Family("filbert_rows_total", "Rows answered")
+REFUSED = Family("filbert_refused_requests_total", "Requests that reached the model and were refused")
 MISSING = Family("filbert_missing_cells_total", "Missing cells in the rows answered")
 UNSEEN = Family("filbert_unseen_cells_total", "Cells of the rows answered that held a category unseen in training")
-BUCKET = Family("filbert_score_bucket", "Scores at or below a bound")
-COUNT = Family("filbert_score_count", "Scores given")
+BUCKET = Family("filbert_score_bucket", "Scores at or below a bound", is_gauge=True)
+COUNT = Family("filbert_score_count", "Scores given", is_gauge=True)
 SUM = Family("filbert_score_sum", "Sum of the finite scores given", is_gauge=True)
 
 
@@ -45,15 +50,22 @@ class Series(Protocol):
 NewSeries = Callable[[Family, Mapping[str, str]], Series]
 
 
+def model_labels(name: str, version_folder: Path, server_pid: int) -> dict[str, str]:
+    """Those that Triton's own series of the model have."""
+    labels = {"model": name, "version": version_folder.name}
+    if (namespace := namespace_of(version_folder.parent, server_pid)) is not None:
+        labels["namespace"] = for_triton(namespace)
+    return labels
+
+
 class Report:
     """One tally's series."""
 
-    def __init__(self, tally: Tally, model: Model, name: str, version: str, new_series: NewSeries) -> None:
+    def __init__(self, tally: Tally, model: Model, labels: Mapping[str, str], new_series: NewSeries) -> None:
         self._tally, needed = tally, list(model.features.needed_inputs)
         coded = model.features.coder_of_input or {}
         self._columns = [(MISSING, needed), (UNSEEN, [place for place in needed if place in coded])]
-        labels = {"model": name, "version": version}
-        self._series = [new_series(family, labels | own) for family, own in self._labels()]
+        self._series = [new_series(family, {**labels, **own}) for family, own in self._labels()]
         self._progress, self._published = 0, np.zeros(len(self._series))
 
     def publish(self) -> None:
@@ -67,6 +79,7 @@ class Report:
 
     def _labels(self) -> Iterator[tuple[Family, dict[str, str]]]:
         yield ROWS, {}
+        yield REFUSED, {}
         for family, places in self._columns:
             names = [self._tally.names[place] for place in places[:MOST_COLUMNS]]
             for name in names + [OTHER_COLUMNS] * (len(places) > MOST_COLUMNS):
@@ -81,6 +94,7 @@ class Report:
     def _values(self, counts: Counts) -> Iterator[np.ndarray]:
         """In the order of `_labels`."""
         yield counts.rows
+        yield counts.refused
         for (_, places), cells in zip(self._columns, (counts.missing, counts.unseen), strict=True):
             yield cells[places[:MOST_COLUMNS]]
             if len(places) > MOST_COLUMNS:

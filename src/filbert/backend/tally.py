@@ -1,4 +1,4 @@
-"""Counts what an instance is sent and what it answers: rows, missing and unseen cells, and scores."""
+"""Counts what an instance is sent and what it answers: rows, missing and unseen cells, scores, and refusals."""
 
 import math
 import threading
@@ -37,14 +37,17 @@ class Counts:
     """Views of one array, which the native host can add to as well."""
 
     def __init__(self, n_columns: int, n_scores: int) -> None:
-        self.all = np.zeros(1 + 2 * n_columns + n_scores * (MOST_BOUNDS + 1), np.int64)
-        self.rows, self.missing, self.unseen, buckets = np.split(self.all, np.cumsum([1, n_columns, n_columns]))
+        self.all = np.zeros(2 + 2 * n_columns + n_scores * (MOST_BOUNDS + 1), np.int64)
+        parts = np.split(self.all, np.cumsum([1, 1, n_columns, n_columns]))
+        self.rows, self.refused, self.missing, self.unseen, buckets = parts
         self.buckets = buckets.reshape(n_scores, MOST_BOUNDS + 1)
         self.sums = np.zeros(n_scores)
         """Of the finite scores."""
 
 
 class Tally:
+    """What is added counts only once its host settles the batch, since it may yet fail to reach a client."""
+
     def __init__(self, model: Model, scores: Scores) -> None:
         self.scores, self.names = scores, column_names(model.features)
         self.missing_value = model.features.reading.missing_value
@@ -54,29 +57,41 @@ class Tally:
         self._needed = [(place, self.names[place]) for place in model.features.needed_inputs]
         self._waiting: list[tuple[Any, Any]] = []
         self._lock = threading.Lock()
+        self._unsettled: list[tuple[Any, Any]] = []
+        self._unsettled_unseen: Counter[int] = Counter()
+
+    def begin(self) -> None:
+        """Starts a batch. What a failed one left unsettled points into requests that are gone."""
+        self._unsettled.clear()
+        self._unsettled_unseen.clear()
 
     def add(self, rows: Any, scores: Any) -> None:
         """For answered rows, and their main output or None. Cells and scores in GPU memory are not looked at."""
-        with self._lock:
-            self._own.rows[0] += len(rows)
-            if not isinstance(rows, list | np.ndarray) or not len(rows):
-                return
-            if len(rows) > _FEW_ROWS:
-                self._count(rows, scores)
-                return
-            # NumPy's calls would cost a small batch a tenth of its time, so many are counted at once.
-            self._waiting.append((rows.copy(), scores))
-            if len(self._waiting) > _MOST_WAITING:
-                self._count_waiting()
+        self._unsettled.append((rows, scores))
 
     def add_unseen(self, unseen: Counter[int]) -> None:
+        self._unsettled_unseen.update(unseen)
+
+    def take_back(self) -> Counter[int]:
+        """Forgets what is not settled, and gives its unseen cells."""
+        unseen = self._unsettled_unseen.copy()
+        self.begin()
+        return unseen
+
+    def settle(self, n_refused: int = 0) -> None:
+        """Call it before the responses go, since a client that has one may take its shared memory back."""
         with self._lock:
-            for place, count in unseen.items():
-                self._own.unseen[place] += count
+            while self._unsettled:
+                self._settle(*self._unsettled.pop())
+            if self._unsettled_unseen:
+                for place, count in self.take_back().items():
+                    self._own.unseen[place] += count
+            if n_refused:
+                self._own.refused[0] += n_refused
 
     def progress(self) -> int:
         """It changes whenever the totals do."""
-        return self.native.rows.item() + self._own.rows.item()
+        return sum(counts.rows.item() + counts.refused.item() for counts in (self.native, self._own))
 
     def totals(self) -> Counts:
         totals = Counts(len(self.names), self.scores.count)
@@ -86,11 +101,23 @@ class Tally:
             np.add(self._own.sums, self.native.sums, out=totals.sums)
         return totals
 
+    def _settle(self, rows: Any, scores: Any) -> None:
+        self._own.rows[0] += len(rows)
+        if not isinstance(rows, list | np.ndarray) or not len(rows):
+            return
+        if len(rows) > _FEW_ROWS:
+            self._count(rows, scores)
+            return
+        # NumPy's calls would cost a small batch a tenth of its time, so many are counted at once.
+        self._waiting.append((rows.copy(), scores))
+        if len(self._waiting) > _MOST_WAITING:
+            self._count_waiting()
+
     def _count_waiting(self) -> None:
         if self._waiting:
             blocks, scores = (
                 [rows for rows, _ in self._waiting],
-                [each for _, each in self._waiting if each is not None],
+                [each.reshape(len(each), -1) for _, each in self._waiting if each is not None],
             )
             self._waiting = []
             rows = [row for block in blocks for row in block] if isinstance(blocks[0], list) else np.concatenate(blocks)

@@ -14,7 +14,8 @@ import triton_python_backend_utils as pb_utils
 from filbert.backend import log, roll_call
 from filbert.backend.instance_groups import Slot
 from filbert.backend.isolated import stub
-from filbert.backend.metrics import Family, Publisher, Report, Series
+from filbert.backend.isolated.series import SharedSeries
+from filbert.backend.metrics import Publisher, Report, model_labels
 from filbert.backend.parameters import parameter_texts
 from filbert.backend.starting import Version
 from filbert.errors import FilbertError
@@ -54,10 +55,12 @@ class TritonPythonModel:
         ):
             logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
         self._card_is_lost = instance.card_is_lost
-        self._responder = Responder(instance, new_tensor)
+        self._responder = Responder(instance, config, new_tensor)
         self._report = None
         if (tally := self._responder.batcher.tally) is not None:
-            self._report = Report(tally, instance.model, args["model_name"], version.number, _new_series)
+            labels = model_labels(args["model_name"], _version_folder(config), os.getppid())
+            self._series = SharedSeries(labels)
+            self._report = Report(tally, instance.model, labels, self._series.new)
             _publisher().add(self._report)
         self._entry = version.sign_in(config, slot, is_worker=True)
 
@@ -74,7 +77,7 @@ class TritonPythonModel:
             _publisher().remove(self._report)
             # Triton wants each series gone before its family.
             self._report = None
-            _family.cache_clear()
+            self._series.close()
 
 
 @cache
@@ -82,20 +85,14 @@ def _publisher() -> Publisher:
     return Publisher(PUBLISHING_SECONDS)
 
 
-def _new_series(family: Family, labels: Mapping[str, str]) -> Series:
-    return _family(family).Metric(labels=dict(labels))
-
-
-@cache
-def _family(family: Family) -> Any:
-    kind = pb_utils.MetricFamily.GAUGE if family.is_gauge else pb_utils.MetricFamily.COUNTER
-    return pb_utils.MetricFamily(name=family.name, description=family.meaning, kind=kind)
-
-
 def _version(config: Mapping[str, Any]) -> Version:
+    return Version(_version_folder(config), os.getppid())
+
+
+def _version_folder(config: Mapping[str, Any]) -> Path:
     """Triton names the folder of `default_model_filename`, which may lie below the version's."""
     depth = config.get("default_model_filename", "").count("/")
-    return Version(Path(*Path(stub.for_file_system(pb_utils.get_model_dir())).parts[: -depth or None]), os.getppid())
+    return Path(*Path(stub.for_file_system(pb_utils.get_model_dir())).parts[: -depth or None])
 
 
 def _for_file_system(config: Mapping[str, Any]) -> Mapping[str, Any]:

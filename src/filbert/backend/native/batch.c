@@ -21,10 +21,12 @@ typedef struct {
   const char *failure;
   uint32_t n_outputs;
   int failure_code;
-  Handle handle;
+  Handle handle, response;
+  Error error;  // that the response will carry
   Tensor matrix;  // of a plain request
   uint64_t n_rows, compute_ended;
   bool is_answered, succeeded;
+  bool is_counted;  // its answer fits the client's buffers, and the client still waits for it
 } Request;
 
 // Returns 0 once it has filled `out`.
@@ -114,15 +116,37 @@ static bool compute(const Instance *instance, const void *rows, uint64_t n_rows,
   return is_answered;
 }
 
-static void send_shares(const Instance *instance, Request *requests, uint32_t count, const char *out) {
+// Makes the response, which is sent once it has been counted: a client that has one may take its shared memory back.
+static void fill(Request *request, const Tensor *outputs, uint32_t n_outputs, Error error) {
+  bool is_cancelled = false;
+  if (log_error(TRITONBACKEND_ResponseNew(&request->response, request->handle))) request->response = NULL;
+  request->error = error || !request->response ? error : add_outputs(request->response, outputs, n_outputs);
+  fails(TRITONBACKEND_RequestIsCancelled(request->handle, &is_cancelled));
+  request->is_counted = request->response && !request->error && !is_cancelled;
+  request->is_answered = true;
+}
+
+static void send(const Instance *instance, Request *request) {
+  if (request->error && instance->tally.refused) __atomic_add_fetch(instance->tally.refused, 1, __ATOMIC_RELAXED);
+  request->succeeded = send_response(request->response, request->error);
+}
+
+static void send_shares(const Instance *instance, Request *requests, uint32_t count, const char *rows,
+                        const char *out) {
   uint64_t compute_ended = now();
   Tensor share = instance->output;
-  for (Request *request = requests; request < requests + count; ++request, out += share.n_bytes) {
+  for (Request *request = requests; request < requests + count; ++request) {
     if (instance->has_row_axis) instance->output_shape[0] = (int64_t)request->n_rows;
     share.data = out;
     share.n_bytes = request->n_rows * instance->output.n_bytes;
     request->compute_ended = compute_ended;
-    request->succeeded = send_response(request->handle, &share, 1, NULL);
+    fill(request, &share, 1, NULL);
+    if (request->is_counted) {
+      add_to_tally(&instance->tally, request->n_rows, rows, instance->input.data_type, out, share.data_type);
+    }
+    send(instance, request);
+    rows += request->matrix.n_bytes;
+    out += share.n_bytes;
   }
 }
 
@@ -137,11 +161,7 @@ static bool answer_plainly(const Instance *instance, Request *requests, uint32_t
   *compute_began = now();
   const void *rows = is_ready ? first->data : joined;
   is_answered = is_answered && compute(instance, rows, n_rows, out);
-  if (is_answered) {
-    // Before the responses, since a client that has one may take its shared memory back.
-    add_to_tally(&instance->tally, n_rows, rows, instance->input.data_type, out, instance->output.data_type);
-    send_shares(instance, requests, count, out);
-  }
+  if (is_answered) send_shares(instance, requests, count, rows, out);
   free(joined);
   free(out);
   return is_answered;
@@ -180,16 +200,18 @@ static Error describe(const Instance *instance, Request *request) {
 
 static void reply(Request *request, Error error) {
   request->compute_ended = now();
-  request->succeeded = send_response(request->handle, request->outputs, request->n_outputs, error);
-  request->is_answered = true;
+  fill(request, request->outputs, request->n_outputs, error);
 }
 
-// Python calls this once a batch, while it still holds the outputs.
-EXPORT void filbert_reply(Request *requests, uint32_t count) {
+// Python calls this once a batch, while it still holds the outputs. Tells whether any of them will reach no client.
+EXPORT int filbert_fill_responses(Request *requests, uint32_t count) {
+  bool is_any_lost = false;
   for (Request *request = requests; request < requests + count; ++request) {
     if (request->is_answered) continue;
     reply(request, request->failure ? TRITONSERVER_ErrorNew(request->failure_code, request->failure) : NULL);
+    is_any_lost |= !request->failure && !request->is_counted;
   }
+  return is_any_lost;
 }
 
 static void answer_in_python(const Instance *instance, Request *requests, uint32_t count, uint64_t *compute_began) {
@@ -202,6 +224,7 @@ static void answer_in_python(const Instance *instance, Request *requests, uint32
   instance->answer(requests, count);
   for (Request *request = requests; request < requests + count; ++request) {
     if (!request->is_answered) reply(request, TRITONSERVER_ErrorNew(INTERNAL, "filbert failed; the log says why"));
+    send(instance, request);
     for (uint32_t index = 0; index < request->n_inputs; ++index) free(request->inputs[index].gathered);
     free(request->inputs);
     free(request->wanted);

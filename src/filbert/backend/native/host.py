@@ -13,7 +13,7 @@ from pathlib import Path
 from filbert.backend import log, roll_call
 from filbert.backend.files import read_version
 from filbert.backend.instance_groups import Slot
-from filbert.backend.metrics import Publisher, Report
+from filbert.backend.metrics import Publisher, Report, model_labels
 from filbert.backend.native import structs, triton
 from filbert.backend.native.reading import read_apart
 from filbert.backend.native.responder import Responder
@@ -89,13 +89,12 @@ class _Host:
         config, loaded = triton.model_config(model), self._models[model]
         slot = Slot(name, *triton.kind_and_device(handle))
         instance = loaded.version.start_instance(config, slot)
-        responder = Responder(instance, name, int(config["max_batch_size"]) > 0, self._library.filbert_reply)
+        responder = Responder(instance, name, config, self._library.filbert_fill_responses)
         triton.set_instance_state(handle, responder.state)
         report = None
         if (tally := responder.batcher.tally) is not None:
-            self._publisher.add(
-                report := Report(tally, instance.model, loaded.name, loaded.version.number, triton.Series)
-            )
+            labels = model_labels(loaded.name, triton.version_folder(model), os.getpid())
+            self._publisher.add(report := Report(tally, instance.model, labels, triton.Series))
         self._instances[handle] = _Started(responder, report, loaded.version.sign_in(config, slot, is_worker=False))
 
     def _stop_instance(self, handle: Handle) -> None:

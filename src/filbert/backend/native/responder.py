@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +15,7 @@ from filbert.backend import log
 from filbert.backend.answers import DTYPES
 from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
 from filbert.backend.contract import Tensor
+from filbert.backend.counting import count_warm_ups, leave_out_lost
 from filbert.backend.instance import Instance
 from filbert.backend.native import structs, triton
 from filbert.backend.tensors import STRING
@@ -32,31 +33,36 @@ _ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 class Responder:
     """One of Triton's instances. It owns all that `state` points to."""
 
-    def __init__(self, instance: Instance, name: str, is_batched: bool, reply: Callable[[Any, int], object]) -> None:
+    def __init__(
+        self, instance: Instance, name: str, config: Mapping[str, Any], fill: Callable[[Any, int], int]
+    ) -> None:
         contract = instance.contract
-        self._instance, self.batcher, self._name, self._reply = instance, Batcher(instance), name, reply
+        self._instance, self.batcher, self._name, self._fill = instance, Batcher(instance), name, fill
         self._input, self._output = contract.input, contract.outputs[0]
         self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
         self._outputs = {tensor.name: tensor for tensor in contract.outputs}
         self._stream = instance.new_stream()
         self._reads_device_memory = instance.on_gpu and not contract.takes_records
+        self._most_plain_rows = 0 if contract.takes_records else self.batcher.most_plain_rows
+        # No request is plain until these are over, so that they all come to `_answer`.
+        self._warm_ups = count_warm_ups(config)
         row_axis = (1,) if contract.has_row_axis else ()
         output = _describe(self._output, (*row_axis, *contract.response_shape(self._output)) or (1,))
         self.state = structs.Instance(
             input=_describe(self._input, (*row_axis, *self._input.row_shape)),
             output=output,
             output_shape=output.shape,
-            most_plain_rows=0 if contract.takes_records else self.batcher.most_plain_rows,
+            most_plain_rows=0 if self._warm_ups else self._most_plain_rows,
             answer_plainly=structs.AnswerPlainly(self._answer_plainly),
             answer=structs.Answer(self._answer),
             card_is_lost=ctypes.addressof(instance.card_is_lost),
             has_row_axis=contract.has_row_axis,
-            is_batched=is_batched,
+            is_batched=int(config["max_batch_size"]) > 0,
             reads_device_memory=self._reads_device_memory,
         )
         if (tally := self.batcher.tally) is not None:
             counts, self._bounds = tally.native, tally.scores.padded_bounds
-            arrays = counts.rows, counts.missing, counts.buckets, counts.sums, self._bounds
+            arrays = counts.rows, counts.refused, counts.missing, counts.buckets, counts.sums, self._bounds
             sizes = len(counts.missing), self._output.row_size, tally.scores.first, tally.scores.count
             self.state.tally = structs.Tally(*(array.ctypes.data for array in arrays), tally.missing_value, *sizes)
         self._direct_call = call = instance.direct_call()
@@ -67,27 +73,43 @@ class Responder:
             self.state.scratch = address + -address % _CACHE_LINE
 
     def _answer_plainly(self, rows_address: int, n_rows: int, out_address: int, is_answered: Any) -> None:
-        log.speaker.set(self._name)
+        self._begin()
         try:
             rows, out = _matrix_at(rows_address, n_rows, self._input), _matrix_at(out_address, n_rows, self._output)
             out[:] = self.batcher.main_output(rows).reshape(out.shape)
+            self._settle()
             is_answered[0] = True
         except Exception:
             # The requests come again through `_answer`, which pins the fault on one of them.
             logger.debug("leaving the plain path", exc_info=True)
 
     def _answer(self, table: Any, count: int) -> None:
-        log.speaker.set(self._name)
+        self._begin()
         requests = [request for request in table[:count] if not request.is_answered]
         kept: list[Any] = []
         # Rows on the host need no call into CUDA, unless the engine sends them to the card.
         is_on_card = self._reads_device_memory and any(map(_has_device_input, requests))
         with self._stream.current() if is_on_card else nullcontext():
-            for request, outcome in zip(requests, self.batcher.answer(list(map(self._read, requests))), strict=True):
+            outcomes = self.batcher.answer(read := list(map(self._read, requests)))
+            for request, outcome in zip(requests, outcomes, strict=True):
                 self._write(request, outcome, kept)
             if is_on_card:
                 self._instance.wait_for_device()
-            self._reply(table, count)
+            if self._fill(table, count):
+                leave_out_lost(self.batcher, zip(read, outcomes, [each.is_counted for each in requests], strict=True))
+        self._settle()
+
+    def _begin(self) -> None:
+        log.speaker.set(self._name)
+        if self.batcher.tally is not None:
+            self.batcher.tally.begin()
+
+    def _settle(self) -> None:
+        if self._warm_ups:
+            self._warm_ups -= 1
+            self.state.most_plain_rows = 0 if self._warm_ups else self._most_plain_rows
+        elif self.batcher.tally is not None:
+            self.batcher.tally.settle()
 
     def _read(self, request: structs.Request) -> SoundRequest | Exception:
         try:

@@ -45,17 +45,21 @@ class Request(Structure):
         ("n_outputs", c_uint32),
         ("failure_code", c_int),
         ("handle", c_void_p),
+        ("response", c_void_p),
+        ("error", c_void_p),
         ("matrix", Tensor),
         ("n_rows", c_uint64),
         ("compute_ended", c_uint64),
         ("is_answered", c_bool),
         ("succeeded", c_bool),
+        ("is_counted", c_bool),
     )
 
 
 class Tally(Structure):
     _fields_ = (
         ("rows", c_void_p),
+        ("refused", c_void_p),
         ("missing", c_void_p),
         ("buckets", c_void_p),
         ("sums", c_void_p),

@@ -9,6 +9,7 @@ enum { N_BUCKETS = 32 };
 
 typedef struct {
   int64_t *rows;  // NULL if nothing is counted
+  int64_t *refused;  // requests, plain or not
   int64_t *missing;  // per column, the cells that are NaN or `missing_value`
   int64_t *buckets;  // N_BUCKETS for each watched score
   double *sums;

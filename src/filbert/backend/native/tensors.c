@@ -98,13 +98,13 @@ static Error add_output(Handle response, const Tensor *tensor) {
   return copy(target, tensor->data, tensor->n_bytes, memory == MEMORY_GPU ? device : tensor->device);
 }
 
-bool send_response(Handle request, const Tensor *outputs, uint32_t n_outputs, Error error) {
-  Handle response;
-  bool is_sent = !log_error(TRITONBACKEND_ResponseNew(&response, request));
-  if (is_sent) {
-    for (uint32_t index = 0; index < n_outputs && !error; ++index) error = add_output(response, outputs + index);
-    is_sent = !log_error(TRITONBACKEND_ResponseSend(response, RESPONSE_FINAL, error));
-  }
+Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs) {
+  for (uint32_t index = 0; index < n_outputs; ++index) TRY(add_output(response, outputs + index));
+  return NULL;
+}
+
+bool send_response(Handle response, Error error) {
+  bool is_sent = response && !log_error(TRITONBACKEND_ResponseSend(response, RESPONSE_FINAL, error));
   if (error) TRITONSERVER_ErrorDelete(error);
   return is_sent && !error;
 }

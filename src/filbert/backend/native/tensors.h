@@ -23,8 +23,10 @@ Error describe_input(Handle request, uint32_t index, Tensor *tensor);
 // Copies all of an input's buffers, wherever they are, to `n_bytes` of host memory.
 Error gather_input(const Tensor *tensor, char *target);
 
-// Sends the outputs or, if there is one, the error, which it takes over. Tells whether the client got its outputs.
-bool send_response(Handle request, const Tensor *outputs, uint32_t n_outputs, Error error);
+Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs);
+
+// Sends its outputs or, if there is one, the error, which it takes over. Tells whether the outputs went.
+bool send_response(Handle response, Error error);
 
 // Unlike a key's destructor, the function runs while Python and CUDA can still find the thread's state.
 void at_thread_exit(void (*function)(void *), void *argument);

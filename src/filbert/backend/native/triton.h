@@ -34,6 +34,7 @@ Error TRITONBACKEND_RequestOutputCount(Handle request, uint32_t *count);
 Error TRITONBACKEND_RequestOutputName(Handle request, uint32_t index, const char **name);
 Error TRITONBACKEND_RequestParameterCount(Handle request, uint32_t *count);
 Error TRITONBACKEND_RequestParameter(Handle request, uint32_t index, const char **key, int *type, const void **value);
+Error TRITONBACKEND_RequestIsCancelled(Handle request, bool *is_cancelled);
 Error TRITONBACKEND_RequestRelease(Handle request, uint32_t flags);
 Error TRITONBACKEND_InputProperties(Handle input, const char **name, int *data_type, const int64_t **shape,
                                     uint32_t *n_dims, uint64_t *n_bytes, uint32_t *n_buffers);

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import threading
 import weakref
 from collections.abc import Mapping
 from ctypes import byref, c_bool, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
@@ -24,6 +25,7 @@ _TEXT = 0
 _COUNTER, _GAUGE = range(2)
 
 _server = ctypes.CDLL(None)
+_making_family = threading.Lock()
 
 
 def new_error(code: int, message: str) -> Handle:
@@ -103,8 +105,14 @@ class Series:
         _check(_call("TRITONSERVER_MetricIncrement", self._metric, c_double(amount)))
 
 
-@cache
 def _family(family: Family) -> c_void_p:
+    """Models load on several threads. A second family of one name would free series that the first still uses."""
+    with _making_family:
+        return _family_made_once(family)
+
+
+@cache
+def _family_made_once(family: Family) -> c_void_p:
     handle, kind = c_void_p(), _GAUGE if family.is_gauge else _COUNTER
     _check(_call("TRITONSERVER_MetricFamilyNew", byref(handle), kind, family.name.encode(), family.meaning.encode()))
     return handle
