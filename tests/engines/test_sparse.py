@@ -64,7 +64,7 @@ def test_random_forests_agree_with_the_numpy_engine(way, kind, dtype):
         for few in (rows[:0], rows[:1], rows[:70]):
             assert_close(forest.predict_margin(few), reference.predict_margin(few))
             assert_close(forest.predict_per_tree(few), reference.predict_per_tree(few))
-        assert forest._runner.sparse_reader or kind in ("no_trees", "single_leaves", "linear")
+        assert forest._runner.cpu.sparse_readers or kind in ("no_trees", "single_leaves", "linear")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -110,7 +110,7 @@ def test_counts_of_words_get_the_librarys_labels_even_where_votes_tie(way, estim
     if hasattr(estimator, "predict_proba"):
         for rows in (words, words[:1]):
             assert_allclose(forest.predict_proba(rows), estimator.predict_proba(rows), atol=1e-5)
-    assert forest._runner.sparse_reader._walks == (way == "walk")
+    assert forest._runner.cpu.sparse_readers[0]._walks == (way == "walk")
 
 
 def test_explanations_have_a_value_for_every_column(way):
@@ -160,7 +160,7 @@ def test_a_forest_too_large_for_compact_nodes(monkeypatch):
     monkeypatch.setattr(reader, "CELLS_WORK", 0)
     forest, reference, rows = wide_pair()
     assert_array_equal(forest.apply(rows), reference.apply(rows))
-    assert forest._runner.sparse_reader._walks
+    assert forest._runner.cpu.sparse_readers[0]._walks
 
 
 def test_a_wrapper_explains_whole_rows(way):

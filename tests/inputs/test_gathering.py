@@ -48,7 +48,7 @@ def pair_of(threads=1, **options):
     large = np.where(rng.random(len(threshold)) < 0.3, rng.choice(LARGE, len(threshold)), threshold)
     model = Model.around(replace(ensemble, nodes=replace(ensemble.nodes, threshold=large)))
     forest, plain = Forest(model, "cpu", threads), Forest(model, "cpu", threads)
-    plain._runner._gatherer = None
+    plain._runner.cpu.gatherer = None
     return forest, plain
 
 
@@ -134,7 +134,7 @@ def test_lists_that_are_refused(last):
 
 
 def test_lists_of_numbers_are_not_declined():
-    reader = pair_of()[0]._runner._gatherer
+    reader = pair_of()[0]._runner.cpu.gatherer
     assert_array_equal(reader.listed([(0.5, None, -3) * 7] * 2), [[0.5, np.nan, -3] * 7] * 2)
 
 
@@ -142,7 +142,7 @@ def test_threads_callers_base_margins_and_explanations():
     forest, plain = pair_of(threads=2)
     rows = np.asfortranarray(probing_rows(forest._runner.model.ensemble, 3100))
     base = np.random.default_rng(0).standard_normal(len(rows))
-    assert len(list(forest._runner.blocks(rows)[1])) == 3
+    assert len(list(forest._runner._read(rows)[0].blocks)) == 3
     with ThreadPoolExecutor(3) as pool:
         for found in pool.map(lambda _: forest.predict_margin(rows, base_margin=base), range(6)):
             assert_array_equal(found, plain.predict_margin(rows, base_margin=base))

@@ -1,6 +1,6 @@
 import pytest
 
-from filbert.answering import members
+from filbert.answering import runner
 from tests.gpu.conftest import cupy
 
 __all__ = ["cupy"]
@@ -9,4 +9,4 @@ __all__ = ["cupy"]
 @pytest.fixture(autouse=True)
 def few_rows_are_few(monkeypatch):
     """These forests are so small that whole batches would otherwise be added up exactly, and no bound be tested."""
-    monkeypatch.setattr(members, "_FEW_LEAVES", 64)
+    monkeypatch.setattr(runner, "_FEW_LEAVES", 64)

@@ -15,7 +15,7 @@ from filbert.engines.placement import device_of, is_on_device
 from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError, InputError
 from filbert.inputs import Rows, read_base_margin, read_rows
-from filbert.inputs.blocks import in_step, joined_answers
+from filbert.inputs.blocks import block_slices, in_step, joined_answers
 from filbert.inputs.faults import located
 from filbert.inputs.sparse import is_sparse
 from filbert.model import Model
@@ -47,6 +47,7 @@ class Runner:
         ways: dict[Any, int] = {}
         self._source_of = [ways.setdefault(_way_of_reading(each), len(ways)) for each in model.members] or [0]
         self._readers = list(dict(zip(self._source_of, self._forests, strict=True)).values())
+        self.n_readers = len(self._readers)
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
         self._start([choice.start(forest.ensemble) for forest in self._forests])
@@ -61,6 +62,18 @@ class Runner:
         if shortcut and base_margin is None and UNSEEN_COUNTS.get() is None and (answer := shortcut(X)) is not None:
             return answer
         return self.attempt(self._answer_on_device if is_on_device(X) else self._answer, question, X, base_margin)
+
+    def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
+        """For records that the runtime has read: a matrix for each of `sources_of_records`."""
+
+        def answer() -> Array:
+            n_rows, widest = len(matrices[0]), max(forest.features.widest for forest in self._forests)
+            blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(n_rows, widest))
+            return joined_answers(
+                n_rows, (self._run(question, self.sources_of_records(), own, False) for own in blocks)
+            )
+
+        return self.attempt(answer)
 
     def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A GPU's kernels are compiled as calls need them, so an engine that started can still turn out unusable."""

@@ -28,6 +28,7 @@ class Extract(NamedTuple):
     question: Question
     dtype: np.dtype[np.generic]
     row_shape: tuple[int, ...]
+    answer_width: int
     columns: slice = slice(None)
     padding: int = 0
     """Columns to add, of 0 or of no text, where more reasons are asked for than the model has columns."""
@@ -46,7 +47,7 @@ class Predictor:
         self.extracts = {tensor.name: self._extract(tensor) for tensor in contract.outputs}
 
     def answer(self, name: str, rows: Array, base_margin: Array | None, shared: dict[Any, Any] | None = None) -> Array:
-        """In its declared type and shape. Outputs of one question leave its answer in `shared`, which goes with the rows."""
+        """In its declared type and shape. A question's answer is left in `shared`, which goes with the rows."""
         extract, shared = self.extracts[name], {} if shared is None else shared
         if extract.question not in shared:
             shared[extract.question] = self._runner.answer(extract.question, rows, base_margin)
@@ -69,13 +70,15 @@ class Predictor:
         dtype, shape = DTYPES[tensor.data_type], contract.response_shape(tensor)
         widens = self.works_in(tensor) != DTYPES[contract.precision]
 
-        def asking(subject: Any, detail: Any = None, gives: Any = None) -> Extract:
+        def asking(subject: Any, detail: Any = None, gives: Any = dtype) -> Extract:
             key = subject, detail, widens, gives
-            return Extract(self._questions.setdefault(key, Question(*key)), dtype, shape)
+            return Extract(self._questions.setdefault(key, Question(*key)), dtype, shape, tensor.row_size)
 
         if tensor.role in REASONS:
             count = min(self._picker.count, len(self._picker.names) - 1)
-            extract = asking("reasons", self._picker)._replace(padding=self._picker.count - count)
+            values = next((each.data_type for each in contract.outputs if each.role == REASON_VALUES), "TYPE_FP64")
+            extract = asking("reasons", self._picker, DTYPES[values])
+            extract = extract._replace(answer_width=2 * count, padding=self._picker.count - count)
             if tensor.role == REASON_VALUES:
                 return extract._replace(columns=slice(count, None))
             names = np.array([name.encode(errors="replace") for name in self._picker.names], object)
@@ -84,14 +87,14 @@ class Predictor:
             texts = [
                 [each if isinstance(each, bytes) else str(each).encode() for each in own] for own in answers.classes
             ]
-            extract = asking("classes", answers.decision_for(contract.parameters.threshold))
+            extract = asking("classes", answers.decision_for(contract.parameters.threshold), DTYPES["TYPE_INT64"])
             return extract._replace(texts=[np.array(own, object) for own in texts])
         if tensor.role in FURTHER_OUTPUTS:
-            return asking(FURTHER_OUTPUTS[tensor.role].subject, gives=dtype)
+            return asking(FURTHER_OUTPUTS[tensor.role].subject)
         if contract.parameters.is_classifier and not contract.parameters.predict_proba:
-            return asking("classes", answers.decision_for(contract.parameters.threshold), dtype)
+            return asking("classes", answers.decision_for(contract.parameters.threshold))
         if not contract.parameters.predict_proba or tensor.row_size == answers.n_outputs:
-            return asking("values", gives=dtype)
+            return asking("values")
         # A model with a custom objective calls itself a regressor, and only its config knows better.
         subject = "second value" if tensor.row_size == 1 else "pairs" if answers.is_classifier else "complement"
-        return asking(subject, gives=dtype)
+        return asking(subject)

@@ -59,15 +59,15 @@ class Batcher:
         rows = _joined(blocks)
         if len(rows) > self.most_plain_rows or rows.shape[1:] != self._matrix_shape:
             raise InputError("the batch may hold a request that is too large, or has the wrong shape")
-        values = self.main_output(rows)
+        values = self.counting_unseen(self._instance.answer, self.output_names[0], rows, None)
         if self.tally is not None:
             self.tally.add(rows, values)
         return _split(values, blocks)
 
-    def main_output(self, rows: Array) -> Array:
+    def counting_unseen(self, answer: Callable[..., Array], *arguments: Any) -> Array:
         """Of the tally, this adds only the unseen cells."""
         unseen: Counter[int] | None = Counter() if self._counts_unseen else None
-        values = _counting(unseen, self._instance.answer, self.output_names[0], rows, None)
+        values = _counting(unseen, answer, *arguments)
         if unseen and self.tally is not None:
             self.tally.add_unseen(unseen)
         return values

@@ -10,7 +10,6 @@ import numpy as np
 from filbert.backend.parameters import Parameters
 from filbert.backend.tensors import BASE_MARGIN, BOOL, INTEGERS, RECORDS, STRING, Declaration, Offer
 from filbert.errors import ConfigError, listed
-from filbert.explaining import column_names
 from filbert.model import Model
 from filbert.model.categories import Coder
 from filbert.model.hashing import HashCoder
@@ -34,13 +33,13 @@ def declares_records(inputs: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def needed_columns(model: Model) -> list[str]:
-    names = column_names(model.features)
+    names = model.features.column_names
     return [names[place] for place in model.features.needed_inputs]
 
 
 def columns_beyond_doubles(model: Model) -> list[str]:
     """Those whose categories a matrix gives by value, and are integers that no float64 tells apart."""
-    features, names = model.features, column_names(model.features)
+    features, names = model.features, model.features.column_names
     coders = (features.coder_of_input or {}).items() if features.looks_up_matrices else ()
     return [
         names[place]
@@ -55,13 +54,13 @@ def coders_by_column(model: Model) -> dict[str, Coder]:
             "this model cannot take records, since its file does not say which categories each column had in training. "
             "Add it with a sample of the training rows (--sample)"
         )
-    names = column_names(model.features)
+    names = model.features.column_names
     return {names[place]: coder for place, coder in coders.items()}
 
 
 def declare_columns(inputs: list[Declaration], model: Model, parameters: Parameters) -> list[Declaration]:
     """Adds the columns that the list lacks, and returns all that it then has."""
-    names, needed = column_names(model.features), dict.fromkeys(needed_columns(model))
+    names, needed = model.features.column_names, dict.fromkeys(needed_columns(model))
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name in needed]:
         raise ConfigError(f"this model cannot take records, since several of its columns are named {repeated[0]!r}")
     if ignored := [name for name in needed if name in parameters.ignored_columns]:
@@ -135,14 +134,14 @@ def _columns_of_known_type(model: Model) -> list[str]:
     is_pipeline = any(isinstance(getattr(each, "first", each), Program) for each in derivations)
     return [
         name
-        for place, name in enumerate(column_names(model.features))
+        for place, name in enumerate(model.features.column_names)
         if place in features.needed_inputs or name in categorical or not is_pipeline
     ]
 
 
 def _hashed_columns(model: Model) -> dict[str, str]:
     """CatBoost's categorical columns, read or not, with the type that suits what each is known to have held."""
-    features, names = model.features, column_names(model.features)
+    features, names = model.features, model.features.column_names
     kinds = ["" if dtype is None else dtype.kind for dtype in features.dtypes or [None] * len(names)]
     are_numbers = {place: kinds[place] in ("i", "u") for place in features.spare_categories} | {
         place: coder.holds_small_integers and kinds[place] != "O"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from filbert.answering.questions import Question
 from filbert.answering.runner import Runner
 from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.card_watch import LOSS_FLAGS
@@ -36,26 +37,25 @@ class Instance:
         self.model, self.contract = model, contract
         self.record_reader = RecordReader(model, contract) if contract.takes_records else None
         threads = thread_share(contract.parameters.cpu_nthread, placement.sharers, usable_cores())
-        self._runner = _start_runner(model, placement, threads, contract.parameters.transfer_threshold)
-        self.predictor = Predictor(self._runner, contract)
+        self.runner = _start_runner(model, placement, threads, contract.parameters.transfer_threshold)
+        self.predictor = Predictor(self.runner, contract)
         self.answer = self.predictor.answer
         self._warm_up()
-        self.scores = watched_scores(self._runner, contract) if contract.parameters.metrics else None
+        self.scores = watched_scores(self.runner, contract) if contract.parameters.metrics else None
         hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
-        self.card_is_lost = LOSS_FLAGS[device_of(self._runner.engine).card] if self.on_gpu else c_bool()
-        self.description = f"{Forest(model, self._runner)!r}, using {hardware}"
+        self.card_is_lost = LOSS_FLAGS[device_of(self.runner.engine).card] if self.on_gpu else c_bool()
+        self.description = f"{Forest(model, self.runner)!r}, using {hardware}"
 
     @property
     def on_gpu(self) -> bool:
-        return self._runner.engine.name == "gpu"
+        return self.runner.engine.name == "gpu"
 
-    def native_program(self) -> "NativeProgram | None":
-        """For the main output of a matrix, if the runtime alone can give it."""
-        if self.contract.takes_records:
-            return None
-        sources = self._runner.sources_of_matrices(DTYPES[self.contract.input.data_type])
-        question = self.predictor.extracts[self.contract.outputs[0].name].question
-        natives = sources and self._runner.execution(question, sources).natives
+    def native_program(self, question: Question) -> "NativeProgram | None":
+        """If the runtime alone can answer it."""
+        runner, contract = self.runner, self.contract
+        dtype = DTYPES[contract.precision]
+        sources = runner.sources_of_records() if contract.takes_records else runner.sources_of_matrices(dtype)
+        natives = runner.attempt(runner.execution, question, sources).natives if sources else None
         return natives.for_any_rows() if natives else None
 
     def adopt(self, tensor: Any) -> Array:
@@ -65,35 +65,33 @@ class Instance:
                 "the tensor is in GPU memory, but this instance runs on the CPU; "
                 "remove the parameter FORCE_CPU_ONLY_INPUT_TENSORS and Triton will copy it"
             )
-        return device_of(self._runner.engine).adopt(tensor)
+        return device_of(self.runner.engine).adopt(tensor)
 
     def new_stream(self) -> Stream:
         """Each of Triton's instances takes one, for all its work on device arrays."""
-        return device_of(self._runner.engine).new_stream() if self.on_gpu else _NoStream()
+        return device_of(self.runner.engine).new_stream() if self.on_gpu else _NoStream()
 
     def wait_for_device(self) -> None:
         """Until the arrays that it has given are filled, so that others may read them."""
         if self.on_gpu:
-            device_of(self._runner.engine).synchronize()
+            device_of(self.runner.engine).synchronize()
 
     def _warm_up(self) -> None:
         """Compiles all that a request could otherwise wait for."""
         for tensor in self.contract.outputs:
-            self._runner.warm_up(
-                self.predictor.works_in(tensor), self.predictor.extracts[tensor.name].question.explains
-            )
+            self.runner.warm_up(self.predictor.works_in(tensor), self.predictor.extracts[tensor.name].question.explains)
         # What is prepared on first use would wait behind any other model that is loading.
         with self.new_stream().current():
             self._answer_made_up_rows()
 
     def _answer_made_up_rows(self) -> None:
-        contract, model = self.contract, self._runner.model
+        contract, model = self.contract, self.runner.model
         if contract.takes_records:
             rows: Any = [example_record(model)]
         else:
             rows = np.zeros((1, model.features.n_inputs), DTYPES[contract.precision])
             # CuPy compiles its own operators, for joining and casting say, when they are first used.
-            rows = np.concatenate([device_of(self._runner.engine).to_device(rows) if self.on_gpu else rows] * 2)
+            rows = np.concatenate([device_of(self.runner.engine).to_device(rows) if self.on_gpu else rows] * 2)
         for name in self.predictor.extracts:
             with suppress(InputError):  # A model may refuse made-up values, as an unseen category say.
                 self.answer(name, rows, None)

@@ -18,7 +18,6 @@ from filbert.backend.contract import Contract, Tensor
 from filbert.backend.parameters import ANY_COLUMN
 from filbert.backend.tensors import FLOATS, RECORDS, STRING
 from filbert.errors import InputError, listed
-from filbert.explaining import column_names
 from filbert.inputs.faults import RowError
 from filbert.model import Model
 from filbert.model.categories import Coder
@@ -40,21 +39,20 @@ _LIKENESS = 0.8
 
 class RecordReader:
     def __init__(self, model: Model, contract: Contract) -> None:
-        self._needed, coders = (
-            dict.fromkeys([*needed_columns(model), *model.features.required]),
-            coders_by_column(model),
-        )
-        columns = [tensor for tensor in contract.columns if tensor.name in self._needed]
+        self.needed = dict.fromkeys([*needed_columns(model), *model.features.required])
+        self.coders = coders = coders_by_column(model)
+        self.data_types = {tensor.name: tensor.data_type for tensor in contract.columns}
+        columns = [tensor for tensor in contract.columns if tensor.name in self.needed]
         self._read_cells = {tensor.name: _cell_reader(tensor, coders.get(tensor.name)) for tensor in columns}
         self._singles = [tensor.name for tensor in columns if tensor.data_type == FLOATS[0]]
         self._missing_value, self._headers = model.features.reading.missing_value, contract.forwarded_headers
         ignored = contract.parameters.ignored_columns
-        self._unread = {*column_names(model.features), *(tensor.name for tensor in contract.columns), *ignored} - {
-            *self._needed
+        self.unread = {*model.features.column_names, *(tensor.name for tensor in contract.columns), *ignored} - {
+            *self.needed
         }
-        self._ignores_any, self._has_underscores = ANY_COLUMN in ignored, model.features.underscores_in_names
+        self.ignores_any, self._has_underscores = ANY_COLUMN in ignored, model.features.underscores_in_names
         self._by_letters: dict[str, list[str]] = {}
-        for name in self._needed:
+        for name in self.needed:
             self._by_letters.setdefault(_letters(name), []).append(name)
         self._resembling = lru_cache(4 * MAX_UNKNOWN_COLUMNS)(self._columns_like)
 
@@ -62,7 +60,7 @@ class RecordReader:
         """From each input's cells. The `generate` route makes a parameter of any key that names no input."""
         lengths = {len(cells) for cells in tensors.values()}
         if len(lengths) != 1:
-            raise InputError(_no_rows(tensors, parameters, self._needed))
+            raise InputError(_no_rows(tensors, parameters, self.needed))
         texts = [cells for cells in tensors.values() if cells and isinstance(cells[0], bytes)]
         if (size := sum(sum(map(len, cells)) for cells in texts)) > MAX_TEXT_BYTES:
             raise InputError(f"the request holds {size:,} bytes of text; the limit is {MAX_TEXT_BYTES:,}")
@@ -76,7 +74,7 @@ class RecordReader:
 
     def _read_row(self, tensors: Mapping[str, list[Any]], row: int, parameters: Collection[str]) -> Record:
         given = _parse(tensors[RECORDS][row]) if RECORDS in tensors else {}
-        record, unknown = (given, []) if self._needed.keys() >= given.keys() else self._sort_keys(given)
+        record, unknown = (given, []) if self.needed.keys() >= given.keys() else self._sort_keys(given)
         for name, cells in tensors.items():
             if name in self._read_cells:
                 if name in record:
@@ -84,7 +82,7 @@ class RecordReader:
                 read_cell = self._read_cells[name]
                 record[name] = cells[row] if read_cell is None else read_cell(cells[row])
         # A header, or an ensemble's parameter, can have been meant for a column only where one is left out.
-        strays = self._sort_parameters(parameters, record) if parameters and len(record) < len(self._needed) else []
+        strays = self._sort_parameters(parameters, record) if parameters and len(record) < len(self.needed) else []
         if (n_unknown := len(unknown) + len(strays)) > MAX_UNKNOWN_COLUMNS:
             raise InputError(f"it has {n_unknown:,} unknown columns; the limit is {MAX_UNKNOWN_COLUMNS}")
         for key in unknown:
@@ -101,10 +99,10 @@ class RecordReader:
         """Those that nothing accounts for."""
         strays = []
         for key in parameters:
-            if (name := self._name_of(key)) in self._needed and name not in record:
+            if (name := self._name_of(key)) in self.needed and name not in record:
                 way = f"as {name!r}" if name in self._read_cells and name != key else f"inside {RECORDS}"
                 raise InputError(f"column {key!r} came as a parameter, not as an input; send it {way}")
-            if name not in self._unread and name not in record:
+            if name not in self.unread and name not in record:
                 strays.append(key)
         return strays
 
@@ -121,24 +119,24 @@ class RecordReader:
         for key, value in given.items():
             if (name := self._name_of(key)) in record:
                 raise InputError(f"two of its keys stand for column {name!r}")
-            if name in self._needed:
+            if name in self.needed:
                 record[name] = value
-            elif name not in self._unread:
+            elif name not in self.unread:
                 unknown.append(key)
         return record, unknown
 
     def _name_of(self, key: str) -> str:
         """LightGBM stores a space as an underscore."""
-        return key.replace(" ", "_") if self._has_underscores and key not in self._unread else key
+        return key.replace(" ", "_") if self._has_underscores and key not in self.unread else key
 
     def _refuse_unless_ignored(self, key: str, record: Record, may_be_no_column: bool) -> None:
-        similar = self._resembling(key[:100]) if len(record) < len(self._needed) else ()
+        similar = self._resembling(key[:100]) if len(record) < len(self.needed) else ()
         meant = next((name for name in similar if name not in record), None)
         if meant is not None:
             raise InputError(f"the model has no column {key!r:.100}; did you mean {meant!r}?")
-        if not (self._ignores_any or may_be_no_column):
+        if not (self.ignores_any or may_be_no_column):
             raise InputError(
-                f"the model has no column {key!r:.100}; it reads {listed(list(self._needed))}, "
+                f"the model has no column {key!r:.100}; it reads {listed(list(self.needed))}, "
                 "and the config's ignored_columns can list others"
             )
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from filbert.backend.parameters import MOST_BOUNDS
 from filbert.backend.records import Record
-from filbert.explaining import column_names
 from filbert.model import Model
 
 MOST_SCORES = 10
@@ -49,7 +48,7 @@ class Tally:
     """What is added counts only once its host settles the batch, since it may yet fail to reach a client."""
 
     def __init__(self, model: Model, scores: Scores) -> None:
-        self.scores, self.names = scores, column_names(model.features)
+        self.scores, self.names = scores, model.features.column_names
         self.missing_value = model.features.reading.missing_value
         self.native = Counts(len(self.names), scores.count)
         """Only the native host writes to these."""

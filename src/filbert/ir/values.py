@@ -1,6 +1,6 @@
 """Stand-ins for (rows, columns) arrays, which record what is done to them.
 
-Code that is written for NumPy arrays so also writes a Program: given arrays it computes, and given a Value it gives one.
+So code for NumPy arrays also writes a Program: given arrays it computes, and given a Value it gives one.
 """
 
 from collections.abc import Callable, Mapping

@@ -10,7 +10,6 @@ from filbert.backend.files import find_model_file
 from filbert.backend.receipts import read_receipt
 from filbert.backend.succession import Stored
 from filbert.errors import ConfigError, listed
-from filbert.explaining import column_names
 from filbert.model import Model
 from filbert.readers import read_model, sidecar
 from filbert.readers.sources import read_file
@@ -45,7 +44,7 @@ def as_flags(options: Options) -> str:
 
 def require_columns(file: Path, model: Model, given: Iterable[str], carried: Iterable[str]) -> None:
     """Stores them in the model's sidecar. One that is carried over waits for a version that has that column."""
-    own = {name.replace(" ", "_"): name for name in column_names(model.features)}
+    own = {name.replace(" ", "_"): name for name in model.features.column_names}
     if unknown := [name for name in given if name.replace(" ", "_") not in own]:
         raise ConfigError(f"{listed(unknown)} cannot be required; the model's columns are {listed(list(own.values()))}")
     names = [*model.features.required, *filter(None, (own.get(name.replace(" ", "_")) for name in (*given, *carried)))]

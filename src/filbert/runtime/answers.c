@@ -4,6 +4,7 @@
 #include "cells.h"
 #include "module.h"
 #include "program.h"
+#include "records.h"
 
 MODULE_FUNCTION(run_plan_on_arrays) {
   int64_t plan, block_rows;
@@ -26,6 +27,11 @@ MODULE_FUNCTION(run_plan_on_arrays) {
   PyEval_RestoreThread(thread);
   PyMem_Free(inputs);
   return PyBool_FromLong(status == DECLINED);
+}
+
+MODULE_FUNCTION(list_functions) {
+  if (!has_arguments(count, 0)) return NULL;
+  return Py_BuildValue("LLL", (long long)read_records, (long long)find_key, (long long)run_plan);
 }
 
 MODULE_FUNCTION(fill_key_slots) {

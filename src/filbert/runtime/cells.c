@@ -84,7 +84,6 @@ int read_cell(const Schema *schema, const Field *field, const Cell *cell, double
   if (field->kind == NUMBERS) {
     if (cell->kind == TEXT) return IS_DECLINED;
     same = cell->kind == MISSING ? NAN : cell->number;
-    notes = same != same || same == schema->missing_value ? IS_MISSING : 0;
   } else if (field->kind == HASHED) {
     notes = read_hashed(schema, field, cell, &same);
   } else if (field->kind == LISTED) {

@@ -1,5 +1,5 @@
-// From a record's cells to the rows that a Program reads. It holds no rule about categories: `inputs/schema.py` fills
-// its tables by asking the model what it makes of each value. Whatever they do not settle is left to Python.
+// From a record's cells to the rows that a Program reads. It holds no rule about categories: its tables are filled
+// by `engines/cpu/schema.py`, which asks the model about each value. Whatever they do not settle is left to Python.
 #pragma once
 
 #include <stdbool.h>
@@ -43,7 +43,6 @@ enum { IS_DECLINED = 1, IS_UNSEEN = 2, IS_MISSING = 4 };
 typedef struct {
   int64_t n_fields, n_readers;
   const Field *fields;
-  Keys names;
   double missing_value;
   int64_t (*hash_texts)(const int64_t *starts, const char *bytes, int64_t count, double *codes);
 } Schema;

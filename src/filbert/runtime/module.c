@@ -6,6 +6,7 @@
 
 static PyMethodDef methods[] = {
     METHOD("features", list_features, "features(): the set of the processor's features that a program may use."),
+    METHOD("functions", list_functions, "functions(): the addresses of read_records, find_key and run_plan."),
     METHOD("kernels", list_kernels, "kernels(): {(instruction set, name): (address, parameters)}."),
     METHOD("kernel_function", new_kernel_function,
            "kernel_function(address, parameters): a function that runs the kernel without the GIL."),

@@ -6,6 +6,7 @@
 MODULE_FUNCTION(answer_at_once);
 MODULE_FUNCTION(fill_key_slots);
 MODULE_FUNCTION(list_features);
+MODULE_FUNCTION(list_functions);
 MODULE_FUNCTION(list_kernels);
 MODULE_FUNCTION(new_kernel_function);
 MODULE_FUNCTION(read_lists);

@@ -1,51 +1,14 @@
 // Answers a batch of requests. It moves bytes and counts time; what the bytes mean is Python's to say.
 //
-// A request is plain if it is one sound matrix in, and asks for the main output alone. The plain ones are joined and
-// given to the compiled kernel, without the GIL, or to Python if they are too many for it or it declines. All others,
-// and plain ones that failed together, go to Python in one call. `structs.py` mirrors the structs.
+// Sound requests that ask for the same outputs are joined, and the runtime answers them without the GIL. Python runs
+// the Program where the rows are too many for that, or the runtime declines. All other requests, and those that failed
+// together, go to Python in one call.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
-#include "tally.h"
-#include "tensors.h"
-
-typedef struct {
-  Tensor *inputs;
-  const char **wanted, **parameters;  // the names of outputs, and of the request's parameters
-  uint32_t n_inputs, n_wanted, n_parameters;
-  // Python sets either the outputs or the failure.
-  const Tensor *outputs;
-  const char *failure;
-  uint32_t n_outputs;
-  int failure_code;
-  Handle handle, response;
-  Error error;  // that the response will carry
-  Tensor matrix;  // of a plain request
-  uint64_t n_rows, compute_ended;
-  bool is_answered, succeeded;
-  bool is_counted;  // its answer fits the client's buffers, and the client still waits for it
-} Request;
-
-// Returns 0 once it has filled `out`.
-typedef int64_t (*Kernel)(const void *plan, void *scratch, const void *rows, int64_t n_rows, void *out);
-
-typedef struct {
-  Tensor input, output;  // of a plain request with one row
-  int64_t *output_shape;  // the same as `output.shape`, to write each response's rows in
-  uint64_t most_plain_rows, most_kernel_rows;
-  Kernel kernel;
-  const void *plan;
-  void *scratch;
-  // Neither returns anything, since a ctypes callback that raises returns what happens to be in memory.
-  void (*answer_plainly)(const void *rows, int64_t n_rows, void *out, bool *is_answered);
-  void (*answer)(Request *requests, uint32_t count);
-  Tally tally;
-  const bool *card_is_lost;
-  bool has_row_axis, is_batched, reads_device_memory;
-} Instance;
+#include "requests.h"
 
 static uint64_t now(void) {
   struct timespec time;
@@ -76,54 +39,10 @@ static void keep_thread_state(void) {
   at_thread_exit(drop_thread_state, NULL);
 }
 
-// Python meets the same error again, and words it for that request alone.
-static bool fails(Error error) {
-  if (error) TRITONSERVER_ErrorDelete(error);
-  return error;
-}
-
-// The rows of a plain request, if there is room for them, and otherwise 0.
-static uint64_t plain_rows(const Instance *instance, Handle request, Tensor *matrix, uint64_t room) {
-  uint32_t count;
-  const char *wanted;
-  const Tensor *row = &instance->input;
-  if (fails(TRITONBACKEND_RequestInputCount(request, &count)) || count != 1) return 0;
-  if (fails(TRITONBACKEND_RequestOutputCount(request, &count)) || count != 1) return 0;
-  if (fails(TRITONBACKEND_RequestOutputName(request, 0, &wanted)) || strcmp(wanted, instance->output.name)) return 0;
-  if (fails(describe_input(request, 0, matrix)) || strcmp(matrix->name, row->name)) return 0;
-  if (matrix->data_type != row->data_type || matrix->n_dims != row->n_dims) return 0;
-  for (uint32_t axis = instance->has_row_axis; axis < row->n_dims; ++axis) {
-    if (matrix->shape[axis] != row->shape[axis]) return 0;
-  }
-  if (matrix->device != ON_HOST && instance->reads_device_memory) return 0;
-  uint64_t n_rows = instance->has_row_axis ? (uint64_t)matrix->shape[0] : 1;
-  return n_rows <= room && matrix->n_bytes == n_rows * row->n_bytes ? n_rows : 0;
-}
-
-static bool join(const Request *requests, uint32_t count, char *rows) {
-  for (uint32_t index = 0; index < count; rows += requests[index++].matrix.n_bytes) {
-    if (fails(gather_input(&requests[index].matrix, rows))) return false;
-  }
-  return true;
-}
-
-static bool compute(const Instance *instance, const void *rows, uint64_t n_rows, void *out) {
-  bool suits_kernel = n_rows <= instance->most_kernel_rows;
-  if (suits_kernel && !instance->kernel(instance->plan, instance->scratch, rows, (int64_t)n_rows, out)) return true;
-  keep_thread_state();
-  bool is_answered = false;
-  instance->answer_plainly(rows, (int64_t)n_rows, out, &is_answered);
-  return is_answered;
-}
-
-// Makes the response, which is sent once it has been counted: a client that has one may take its shared memory back.
-static void fill(Request *request, const Tensor *outputs, uint32_t n_outputs, Error error) {
-  bool is_cancelled = false;
-  if (log_error(TRITONBACKEND_ResponseNew(&request->response, request->handle))) request->response = NULL;
-  request->error = error || !request->response ? error : add_outputs(request->response, outputs, n_outputs);
-  fails(TRITONBACKEND_RequestIsCancelled(request->handle, &is_cancelled));
-  request->is_counted = request->response && !request->error && !is_cancelled;
-  request->is_answered = true;
+static void swap(Request *one, Request *other) {
+  Request kept = *one;
+  *one = *other;
+  *other = kept;
 }
 
 static void send(const Instance *instance, Request *request) {
@@ -131,76 +50,110 @@ static void send(const Instance *instance, Request *request) {
   request->succeeded = send_response(request->response, request->error);
 }
 
-static void send_shares(const Instance *instance, Request *requests, uint32_t count, const char *rows,
-                        const char *out) {
-  uint64_t compute_ended = now();
-  Tensor share = instance->output;
-  for (Request *request = requests; request < requests + count; ++request) {
-    if (instance->has_row_axis) instance->output_shape[0] = (int64_t)request->n_rows;
-    share.data = out;
-    share.n_bytes = request->n_rows * instance->output.n_bytes;
-    request->compute_ended = compute_ended;
-    fill(request, &share, 1, NULL);
-    if (request->is_counted) {
-      add_to_tally(&instance->tally, request->n_rows, rows, instance->input.data_type, out, share.data_type);
-    }
-    send(instance, request);
-    rows += request->matrix.n_bytes;
-    out += share.n_bytes;
+typedef struct {
+  Request *requests;
+  uint32_t count;
+  uint64_t n_rows, reader_stride;
+  char *rows, *joined, *answers[MOST_EXTRACTS];
+  uint8_t *notes;
+} Batch;
+
+// A request that cannot be read leaves the batch, for Python to word its error.
+static bool join(const Instance *instance, Batch *batch) {
+  const Tensor *first = batch->requests->inputs;
+  if (!instance->format && batch->count == 1 && first->data && first->device == ON_HOST &&
+      (uintptr_t)first->data % sizeof(double) == 0) {
+    return batch->rows = (char *)first->data;
   }
+  uint64_t n_cells = instance->format ? instance->row_bytes / sizeof(double) : 0, n_rows = 0;
+  uint64_t matrix_bytes = batch->n_rows * instance->row_bytes;
+  uint64_t notes_at = instance->format ? instance->n_readers * matrix_bytes : matrix_bytes;
+  if (!(batch->rows = batch->joined = malloc(notes_at + batch->n_rows * n_cells))) return false;
+  if (instance->format) batch->reader_stride = matrix_bytes, batch->notes = (uint8_t *)batch->rows + notes_at;
+  for (Request *request = batch->requests; request < batch->requests + batch->count;) {
+    uint8_t *notes = batch->notes ? batch->notes + n_rows * n_cells : NULL;
+    if (read_request(instance, request, batch->rows + n_rows * instance->row_bytes, batch->reader_stride, notes)) {
+      n_rows += request++->n_rows;
+    } else {
+      request->extracts = 0;
+      swap(request, batch->requests + --batch->count);
+    }
+  }
+  return batch->n_rows = n_rows;
 }
 
-// Answers all of the requests, or none.
-static bool answer_plainly(const Instance *instance, Request *requests, uint32_t count, uint64_t n_rows,
-                           uint64_t *compute_began) {
-  const Tensor *first = &requests->matrix;
-  bool is_ready = count == 1 && first->data && first->device == ON_HOST && (uintptr_t)first->data % sizeof(double) == 0;
-  char *joined = is_ready ? NULL : malloc(n_rows * instance->input.n_bytes);
-  char *out = malloc(n_rows * instance->output.n_bytes);
-  bool is_answered = out && (is_ready || (joined && join(requests, count, joined)));
-  *compute_began = now();
-  const void *rows = is_ready ? first->data : joined;
-  is_answered = is_answered && compute(instance, rows, n_rows, out);
-  if (is_answered) send_shares(instance, requests, count, rows, out);
-  free(joined);
-  free(out);
+static bool compute(const Instance *instance, const Batch *batch, uint64_t number, bool is_first) {
+  const Question *question = instance->questions + number;
+  char *out = batch->answers[number];
+  int64_t n_rows = (int64_t)batch->n_rows, cell_bytes = instance->input.data_type == TYPE_FP32 ? 4 : 8;
+  if (batch->n_rows <= question->most_rows) {
+    Matrix inputs[instance->n_readers];
+    for (uint64_t reader = 0; reader < instance->n_readers; ++reader) {
+      inputs[reader] = (Matrix){batch->rows + reader * batch->reader_stride, (int64_t)instance->row_bytes, cell_bytes};
+    }
+    int64_t status = instance->run_plan(question->plan, question->scratch, inputs, n_rows, out, NULL, NULL, INT64_MAX);
+    if (status == ANSWERED) return true;
+  }
+  keep_thread_state();
+  bool is_answered = false;
+  instance->run(number, is_first, batch->rows, n_rows, batch->reader_stride, out, &is_answered);
   return is_answered;
 }
 
-// Leaves each input in one piece, where the instance can read it.
-static Error describe(const Instance *instance, Request *request) {
-  uint32_t n_inputs;
-  TRY(TRITONBACKEND_RequestInputCount(request->handle, &n_inputs));
-  TRY(TRITONBACKEND_RequestOutputCount(request->handle, &request->n_wanted));
-  TRY(TRITONBACKEND_RequestParameterCount(request->handle, &request->n_parameters));
-  request->inputs = calloc(n_inputs + 1, sizeof *request->inputs);
-  request->wanted = calloc(request->n_wanted + 1, sizeof *request->wanted);
-  request->parameters = calloc(request->n_parameters + 1, sizeof *request->parameters);
-  if (!request->inputs || !request->wanted || !request->parameters) return out_of_memory();
-  for (uint32_t index = 0; index < request->n_parameters; ++index) {
-    int type;
-    const void *value;
-    TRY(TRITONBACKEND_RequestParameter(request->handle, index, request->parameters + index, &type, &value));
+static bool compute_all(const Instance *instance, Batch *batch) {
+  bool is_first = true;
+  for (uint64_t place = 0; place < instance->n_extracts; ++place) {
+    uint64_t number = instance->extracts[place].question;
+    if (!(batch->requests->extracts >> place & 1) || batch->answers[number]) continue;
+    batch->answers[number] = malloc(batch->n_rows * instance->questions[number].row_bytes + 1);
+    if (!batch->answers[number] || !compute(instance, batch, number, is_first)) return false;
+    is_first = false;
   }
-  for (uint32_t index = 0; index < request->n_wanted; ++index) {
-    TRY(TRITONBACKEND_RequestOutputName(request->handle, index, request->wanted + index));
+  return true;
+}
+
+static void send_shares(const Instance *instance, const Batch *batch) {
+  uint64_t compute_ended = now(), row = 0;
+  const Extract *main = instance->extracts;
+  for (Request *request = batch->requests; request < batch->requests + batch->count; row += request++->n_rows) {
+    request->compute_ended = compute_ended;
+    fill_from_answers(instance, request, batch->answers, row);
+    if (request->is_counted && instance->tally.rows) {
+      if (batch->notes) {
+        count_notes(&instance->tally, request->n_rows, batch->notes + row * instance->tally.n_columns);
+      } else {
+        count_cells(&instance->tally, request->n_rows, batch->rows + row * instance->row_bytes, instance->input.data_type);
+      }
+      const char *scores = request->extracts & 1 ? batch->answers[main->question] + row * main->row.n_bytes : NULL;
+      count_scores(&instance->tally, request->n_rows, scores, main->row.data_type);
+    }
+    send(instance, request);
   }
-  while (request->n_inputs < n_inputs) {
-    Tensor *input = request->inputs + request->n_inputs;
-    TRY(describe_input(request->handle, request->n_inputs++, input));
-    if (instance->is_batched && input->n_dims) request->n_rows = (uint64_t)input->shape[0];
-    if (input->data && input->n_bytes && (input->device == ON_HOST || instance->reads_device_memory)) continue;
-    if (!(input->gathered = malloc(input->n_bytes ? input->n_bytes : 1))) return out_of_memory();
-    TRY(gather_input(input, input->gathered));
-    input->data = input->gathered;
-    input->device = ON_HOST;
+}
+
+// Answers those from `first` on that ask for the same, as far as they fit one batch. Puts them first, and counts them.
+static uint32_t answer_alike(const Instance *instance, Request *first, const Request *end, uint64_t *compute_began) {
+  Batch batch = {.requests = first};
+  for (Request *request = first; request < end; ++request) {
+    if (request->extracts != first->extracts || request->n_rows > instance->most_rows - batch.n_rows) continue;
+    batch.n_rows += request->n_rows;
+    swap(request, first + batch.count++);
   }
-  return NULL;
+  bool is_read = join(instance, &batch);
+  *compute_began = now();
+  if (is_read && compute_all(instance, &batch)) {
+    send_shares(instance, &batch);
+  } else {
+    while (batch.count) first[--batch.count].extracts = 0;
+  }
+  free(batch.joined);
+  for (uint64_t place = 0; place < instance->n_extracts; ++place) free(batch.answers[place]);
+  return batch.count;
 }
 
 static void reply(Request *request, Error error) {
   request->compute_ended = now();
-  fill(request, request->outputs, request->n_outputs, error);
+  fill_response(request, request->outputs, request->n_outputs, error);
 }
 
 // Python calls this once a batch, while it still holds the outputs. Tells whether any of them will reach no client.
@@ -216,7 +169,7 @@ EXPORT int filbert_fill_responses(Request *requests, uint32_t count) {
 
 static void answer_in_python(const Instance *instance, Request *requests, uint32_t count, uint64_t *compute_began) {
   for (Request *request = requests; request < requests + count; ++request) {
-    Error error = describe(instance, request);
+    Error error = request->is_answered ? NULL : gather_inputs(instance, request);
     if (error) reply(request, error);
   }
   keep_thread_state();
@@ -225,17 +178,14 @@ static void answer_in_python(const Instance *instance, Request *requests, uint32
   for (Request *request = requests; request < requests + count; ++request) {
     if (!request->is_answered) reply(request, TRITONSERVER_ErrorNew(INTERNAL, "filbert failed; the log says why"));
     send(instance, request);
-    for (uint32_t index = 0; index < request->n_inputs; ++index) free(request->inputs[index].gathered);
-    free(request->inputs);
-    free(request->wanted);
-    free(request->parameters);
   }
 }
 
-static void report_and_release(Handle owner, bool is_batched, const Request *requests, uint32_t count, uint64_t began,
+static void report_and_release(Handle owner, bool is_batched, Request *requests, uint32_t count, uint64_t began,
                                uint64_t compute_began) {
   uint64_t ended = now(), batch_size = 0, compute_ended = ended;
-  for (const Request *request = requests; request < requests + count; ++request) {
+  for (Request *request = requests; request < requests + count; ++request) {
+    forget_request(request);
     if (request->succeeded) {
       batch_size += is_batched ? request->n_rows : 1;
       if (request->compute_ended < compute_ended) compute_ended = request->compute_ended;
@@ -251,7 +201,7 @@ static void report_and_release(Handle owner, bool is_batched, const Request *req
 
 // If this returns an error, Triton answers and releases the requests itself. An empty batch asks if it is ready.
 EXPORT Error filbert_execute(Handle owner, Handle *handles, uint32_t count) {
-  uint64_t began = now(), compute_began, n_rows = 0;
+  uint64_t began = now(), compute_began;
   void *state;
   TRY(TRITONBACKEND_ModelInstanceState(owner, &state));
   const Instance *instance = state;
@@ -262,21 +212,24 @@ EXPORT Error filbert_execute(Handle owner, Handle *handles, uint32_t count) {
   Request *requests = calloc(count, sizeof *requests);
   if (!requests) return out_of_memory();
 
-  uint32_t n_plain = 0, first_other = count;
   for (uint32_t index = 0; index < count; ++index) {
-    Request request = {.handle = handles[index]};
-    request.n_rows = plain_rows(instance, request.handle, &request.matrix, instance->most_plain_rows - n_rows);
-    requests[request.n_rows ? n_plain++ : --first_other] = request;
-    n_rows += request.n_rows;
+    requests[index].handle = handles[index];
+    Error error = describe_request(instance, requests + index);
+    if (error) reply(requests + index, error);
   }
-  if (n_plain && answer_plainly(instance, requests, n_plain, n_rows, &compute_began)) {
-    report_and_release(owner, instance->is_batched, requests, n_plain, began, compute_began);
-  } else {
-    n_plain = 0;
+  Request *next = requests, *for_python = requests + count;
+  while (next < for_python) {
+    if (!next->extracts) {
+      swap(next, --for_python);
+      continue;
+    }
+    uint32_t n_answered = answer_alike(instance, next, for_python, &compute_began);
+    report_and_release(owner, instance->is_batched, next, n_answered, began, compute_began);
+    next += n_answered;
   }
-  if (n_plain < count) {
-    answer_in_python(instance, requests + n_plain, count - n_plain, &compute_began);
-    report_and_release(owner, instance->is_batched, requests + n_plain, count - n_plain, began, compute_began);
+  if ((count -= (uint32_t)(next - requests))) {
+    answer_in_python(instance, next, count, &compute_began);
+    report_and_release(owner, instance->is_batched, next, count, began, compute_began);
   }
   free(requests);
   return NULL;

@@ -1,4 +1,4 @@
-"""Between the structs of `batch.c`, and the arrays that a Batcher takes and gives."""
+"""Between the structs of `instance.h`, and the arrays that a Batcher takes and gives."""
 
 import ctypes
 import logging
@@ -18,6 +18,7 @@ from filbert.backend.contract import Tensor
 from filbert.backend.counting import count_warm_ups, leave_out_lost
 from filbert.backend.instance import Instance
 from filbert.backend.native import structs, triton
+from filbert.backend.native.tables import Tables, describe
 from filbert.backend.tensors import STRING
 from filbert.backend.texts import pack_texts, unpack_texts
 from filbert.engines.protocol import Array
@@ -25,7 +26,6 @@ from filbert.errors import InputError
 
 logger = logging.getLogger("filbert")
 
-_CACHE_LINE = 64
 _ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 """A slice of this is the quickest way from an address to an array."""
 
@@ -38,50 +38,37 @@ class Responder:
     ) -> None:
         contract = instance.contract
         self._instance, self.batcher, self._name, self._fill = instance, Batcher(instance), name, fill
-        self._input, self._output = contract.input, contract.outputs[0]
         self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
         self._outputs = {tensor.name: tensor for tensor in contract.outputs}
-        self._stream = instance.new_stream()
-        self._reads_device_memory = instance.on_gpu and not contract.takes_records
-        self._most_plain_rows = 0 if contract.takes_records else self.batcher.most_plain_rows
-        # No request is plain until these are over, so that they all come to `_answer`.
+        self._stream, self._tables = instance.new_stream(), Tables(instance, self.batcher)
+        self.state = state = self._tables.state
+        state.run, state.answer = structs.Run(self._run), structs.Answer(self._answer)
+        state.is_batched, self._reads_device_memory = int(config["max_batch_size"]) > 0, state.reads_device_memory
+        # The library joins no request until these are over, so that they all come to `_answer`.
         self._warm_ups = count_warm_ups(config)
-        row_axis = (1,) if contract.has_row_axis else ()
-        output = _describe(self._output, (*row_axis, *contract.response_shape(self._output)) or (1,))
-        self.state = structs.Instance(
-            input=_describe(self._input, (*row_axis, *self._input.row_shape)),
-            output=output,
-            output_shape=output.shape,
-            most_plain_rows=0 if self._warm_ups else self._most_plain_rows,
-            answer_plainly=structs.AnswerPlainly(self._answer_plainly),
-            answer=structs.Answer(self._answer),
-            card_is_lost=ctypes.addressof(instance.card_is_lost),
-            has_row_axis=contract.has_row_axis,
-            is_batched=int(config["max_batch_size"]) > 0,
-            reads_device_memory=self._reads_device_memory,
-        )
-        if (tally := self.batcher.tally) is not None:
-            counts, self._bounds = tally.native, tally.scores.padded_bounds
-            arrays = counts.rows, counts.refused, counts.missing, counts.buckets, counts.sums, self._bounds
-            sizes = len(counts.missing), self._output.row_size, tally.scores.first, tally.scores.count
-            self.state.tally = structs.Tally(*(array.ctypes.data for array in arrays), tally.missing_value, *sizes)
-        self._direct_call = call = instance.direct_call()
-        if call is not None:
-            self._scratch = np.zeros(call.scratch_bytes + _CACHE_LINE, np.uint8)
-            address = self._scratch.ctypes.data
-            self.state.kernel, self.state.plan, self.state.most_kernel_rows = call.function, call.plan, call.most_rows
-            self.state.scratch = address + -address % _CACHE_LINE
+        state.most_rows = 0 if self._warm_ups else self._tables.most_rows
 
-    def _answer_plainly(self, rows_address: int, n_rows: int, out_address: int, is_answered: Any) -> None:
+    def _run(
+        self, number: int, is_first: bool, rows: int, n_rows: int, stride: int, out: int, is_answered: Any
+    ) -> None:
         self._begin()
         try:
-            rows, out = _matrix_at(rows_address, n_rows, self._input), _matrix_at(out_address, n_rows, self._output)
-            out[:] = self.batcher.main_output(rows).reshape(out.shape)
+            instance, question = self._instance, self._tables.questions[number]
+            dtype, shape = DTYPES[instance.contract.precision], (n_rows, instance.model.features.n_inputs)
+            if instance.contract.takes_records:
+                matrices = [_array_at(rows + at * stride, shape, dtype) for at in range(self.state.n_readers)]
+                answer = instance.runner.answer_read_records(question, matrices)
+            elif is_first:
+                answer = self.batcher.counting_unseen(instance.runner.answer, question, _array_at(rows, shape, dtype))
+            else:
+                answer = instance.runner.answer(question, _array_at(rows, shape, dtype))
+            assert answer.nbytes == n_rows * self.state.questions[number].row_bytes
+            _array_at(out, answer.shape, answer.dtype)[:] = answer
             self._settle()
             is_answered[0] = True
         except Exception:
             # The requests come again through `_answer`, which pins the fault on one of them.
-            logger.debug("leaving the plain path", exc_info=True)
+            logger.debug("the joined requests failed", exc_info=True)
 
     def _answer(self, table: Any, count: int) -> None:
         self._begin()
@@ -107,7 +94,7 @@ class Responder:
     def _settle(self) -> None:
         if self._warm_ups:
             self._warm_ups -= 1
-            self.state.most_plain_rows = 0 if self._warm_ups else self._most_plain_rows
+            self.state.most_rows = 0 if self._warm_ups else self._tables.most_rows
         elif self.batcher.tally is not None:
             self.batcher.tally.settle()
 
@@ -160,24 +147,12 @@ def _has_device_input(request: structs.Request) -> bool:
     return any(tensor.device != structs.ON_HOST for tensor in request.inputs[: request.n_inputs])
 
 
-def _matrix_at(address: int, n_rows: int, tensor: Tensor) -> NDArray[Any]:
-    memory = _ALL_MEMORY[address : address + n_rows * tensor.row_bytes]
-    return np.ndarray((n_rows, tensor.row_size), DTYPES[tensor.data_type], memory)
-
-
-def _describe(declared: Tensor, shape: Sequence[int]) -> structs.Tensor:
-    return structs.Tensor(
-        name=declared.name.encode(),
-        shape=(ctypes.c_int64 * len(shape))(*shape),
-        n_dims=len(shape),
-        n_bytes=declared.row_bytes,
-        device=structs.ON_HOST,
-        data_type=triton.DATA_TYPES[declared.data_type],
-    )
+def _array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, _ALL_MEMORY[address : address + math.prod(shape) * dtype.itemsize])
 
 
 def _output(declared: Tensor, values: Array, kept: list[Any]) -> structs.Tensor:
-    tensor = _describe(declared, values.shape)
+    tensor = describe(declared, values.shape)
     if values.dtype == object:
         values = pack_texts(values)
     kept.append(values := values.astype(values.dtype, order="C", copy=False))

@@ -1,4 +1,4 @@
-"""The structs of `tensors.h`, `tally.h` and `batch.c`, which say what each field means, and the hooks of `entry.c`."""
+"""The structs of `tensors.h`, `tally.h` and `instance.h`, which say what each field means, and the hooks of `entry.c`."""
 
 from ctypes import (
     CFUNCTYPE,
@@ -47,9 +47,9 @@ class Request(Structure):
         ("handle", c_void_p),
         ("response", c_void_p),
         ("error", c_void_p),
-        ("matrix", Tensor),
         ("n_rows", c_uint64),
         ("compute_ended", c_uint64),
+        ("extracts", c_uint64),
         ("is_answered", c_bool),
         ("succeeded", c_bool),
         ("is_counted", c_bool),
@@ -61,6 +61,7 @@ class Tally(Structure):
         ("rows", c_void_p),
         ("refused", c_void_p),
         ("missing", c_void_p),
+        ("unseen", c_void_p),
         ("buckets", c_void_p),
         ("sums", c_void_p),
         ("bounds", c_void_p),
@@ -72,21 +73,44 @@ class Tally(Structure):
     )
 
 
-AnswerPlainly = CFUNCTYPE(None, c_void_p, c_int64, c_void_p, POINTER(c_bool))
+class Question(Structure):
+    _fields_ = (("plan", c_void_p), ("scratch", c_void_p), ("most_rows", c_uint64), ("row_bytes", c_uint64))
+
+
+class Extract(Structure):
+    _fields_ = (
+        ("row", Tensor),
+        ("shape", POINTER(c_int64)),
+        ("question", c_uint64),
+        ("first_byte", c_uint64),
+        ("n_bytes", c_uint64),
+        ("first_texts", c_void_p),
+        ("starts", c_void_p),
+        ("texts", c_void_p),
+        ("n_columns", c_uint64),
+        ("cell_type", c_int),
+    )
+
+
+Run = CFUNCTYPE(None, c_uint64, c_bool, c_void_p, c_int64, c_uint64, c_void_p, POINTER(c_bool))
 Answer = CFUNCTYPE(None, POINTER(Request), c_uint32)
 
 
 class Instance(Structure):
     _fields_ = (
         ("input", Tensor),
-        ("output", Tensor),
-        ("output_shape", POINTER(c_int64)),
-        ("most_plain_rows", c_uint64),
-        ("most_kernel_rows", c_uint64),
-        ("kernel", c_void_p),
-        ("plan", c_void_p),
-        ("scratch", c_void_p),
-        ("answer_plainly", AnswerPlainly),
+        ("most_rows", c_uint64),
+        ("most_text_bytes", c_uint64),
+        ("n_readers", c_uint64),
+        ("row_bytes", c_uint64),
+        ("format", c_void_p),
+        ("read_records", c_void_p),
+        ("find_key", c_void_p),
+        ("run_plan", c_void_p),
+        ("questions", POINTER(Question)),
+        ("extracts", POINTER(Extract)),
+        ("n_extracts", c_uint64),
+        ("run", Run),
         ("answer", Answer),
         ("tally", Tally),
         ("card_is_lost", c_void_p),

@@ -22,28 +22,30 @@
 COUNT_MISSING(float)
 COUNT_MISSING(double)
 
-static double score_at(const void *out, int type, uint64_t index) {
-  switch (type) {
-    case TYPE_FP32: return ((const float *)out)[index];
-    case TYPE_FP64: return ((const double *)out)[index];
-    case TYPE_INT32: return ((const int32_t *)out)[index];
-    default: return (double)((const int64_t *)out)[index];
+void count_cells(const Tally *tally, uint64_t n_rows, const void *cells, int type) {
+  if (type == TYPE_FP32) {
+    count_missing_float(tally, n_rows, cells);
+  } else {
+    count_missing_double(tally, n_rows, cells);
   }
 }
 
-void add_to_tally(const Tally *tally, uint64_t n_rows, const void *rows, int row_type, const void *out, int out_type) {
-  if (!tally->rows) return;
-  if (row_type == TYPE_FP32) {
-    count_missing_float(tally, n_rows, rows);
-  } else {
-    count_missing_double(tally, n_rows, rows);
+void count_notes(const Tally *tally, uint64_t n_rows, const uint8_t *notes) {
+  for (; n_rows--; notes += tally->n_columns) {
+    for (uint64_t column = 0; column < tally->n_columns; ++column) {
+      tally->missing[column] += !!(notes[column] & IS_MISSING);
+      tally->unseen[column] += !!(notes[column] & IS_UNSEEN);
+    }
   }
+}
+
+void count_scores(const Tally *tally, uint64_t n_rows, const void *scores, int type) {
   const double *bounds = tally->bounds;
-  for (uint64_t place = 0; place < tally->n_scores; ++place) {
+  for (uint64_t place = 0; scores && place < tally->n_scores; ++place) {
     int64_t *buckets = tally->buckets + place * N_BUCKETS;
     double sum = 0;
     for (uint64_t row = 0; row < n_rows; ++row) {
-      double score = score_at(out, out_type, row * tally->row_scores + tally->first_score + place);
+      double score = number_at(scores, type, row * tally->row_scores + tally->first_score + place);
       unsigned bucket = 0;
       for (unsigned step = N_BUCKETS / 2; step; step /= 2) bucket += step * !(score <= bounds[bucket + step - 1]);
       ++buckets[bucket];

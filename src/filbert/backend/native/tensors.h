@@ -1,6 +1,7 @@
 // Tensors on their way from a request, and into its response. `structs.py` mirrors the struct.
 #pragma once
 
+#include "../../runtime/records.h"
 #include "triton.h"
 
 enum { ON_HOST = -1 };
@@ -32,6 +33,11 @@ bool send_response(Handle response, Error error);
 void at_thread_exit(void (*function)(void *), void *argument);
 
 Error out_of_memory(void);
+
+double number_at(const void *cells, int type, uint64_t index);
+
+// For an error that Python will meet again, and word for its request alone. Tells whether there was one.
+bool fails(Error error);
 
 // For an error that no client can be told of. Tells whether there was one.
 bool log_error(Error error);

@@ -10,7 +10,6 @@ typedef void *Handle;
 typedef struct TRITONSERVER_Error *Error;  // NULL for success
 
 enum { INTERNAL = 1 };
-enum { TYPE_INT32 = 8, TYPE_FP32 = 11, TYPE_FP64 = 12 };
 enum { MEMORY_CPU = 0, MEMORY_GPU = 2 };
 enum { RESPONSE_FINAL = 1, RELEASE_ALL = 1 };
 

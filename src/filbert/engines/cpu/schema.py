@@ -19,7 +19,7 @@ from filbert.model.hashing import HashCoder
 
 MISSING, NUMBER, INTEGER, BOOLEAN, TEXT = range(5)
 UNREAD, NUMBERS, LISTED, HASHED = range(4)
-IS_DECLINED, IS_UNSEEN, IS_MISSING = 1, 2, 4
+IS_DECLINED, IS_UNSEEN = 1, 2
 
 
 class NoSchemaError(Exception):
@@ -51,7 +51,6 @@ class Fields(NamedTuple):
     n_fields: int
     n_readers: int
     fields: Int64s
-    names: Keys
     missing_value: float
     hash_texts: int
 
@@ -67,8 +66,8 @@ class Schema:
             raise NoSchemaError
         fields = [PackedPlan(self._field(at, name in features.required)) for at, name in enumerate(self.names)]
         words = np.concatenate([field.words for field in fields])
-        names, hashing = self._keys(list(map(_utf8, self.names))), load_kernel(kernels.HASHES).address
-        packed = PackedPlan(Fields(len(fields), len(readers), words, names, features.reading.missing_value, hashing))
+        hashing = load_kernel(kernels.HASHES).address
+        packed = PackedPlan(Fields(len(fields), len(readers), words, features.reading.missing_value, hashing))
         self._kept += [*fields, packed]
         self.address = packed.words.ctypes.data
 
@@ -105,8 +104,6 @@ class Schema:
         strange_number = min(set(range(2, len(integers) + 3)) - set(integers))
         values = [*texts, *integers, *fractions, None]
         codes, notes = self._asked(place, values)
-        notes[-2:] |= IS_MISSING
-        notes[[at for at, value in enumerate(values) if value == coders[0].missing_value]] |= IS_MISSING
 
         # One entry stands for all the unseen values that are read as it is. An open-ended coder reads each otherwise.
         unseen, unseen_notes = self._asked(place, [strange_text, strange_number])
@@ -115,7 +112,7 @@ class Schema:
         kinds = (not first) << TEXT | (1 << NUMBER | 1 << INTEGER | 1 << BOOLEAN) * bool(first or is_alike)
         return plain._replace(
             kind=LISTED,
-            texts=self._keys(list(map(_utf8, texts))),
+            texts=self.text_keys(texts),
             integers=self._keys([np.int64(value).tobytes() for value in integers]),
             fractions=self._keys([np.float64(value).tobytes() for value in fractions]),
             unseen_kinds=0 if any(coder.is_open or coder.has_cut_names for coder in coders) else kinds,
@@ -141,6 +138,10 @@ class Schema:
         halves = self._asked(place, values[: len(values) // 2]), self._asked(place, values[len(values) // 2 :])
         return np.concatenate([halves[0][0], halves[1][0]]), np.concatenate([halves[0][1], halves[1][1]])
 
+    def text_keys(self, texts: Sequence[str]) -> Keys:
+        """What is no Unicode becomes bytes that no cell can be."""
+        return self._keys([text.encode(errors="surrogatepass") for text in texts])
+
     def _keys(self, keys: list[bytes]) -> Keys:
         slots = np.zeros(2 << len(keys).bit_length(), np.int32)
         arrays = (
@@ -152,8 +153,3 @@ class Schema:
         table = Keys(len(keys), len(slots), *(array.ctypes.data for array in arrays))
         runtime().fill_slots(np.array(table, np.int64))
         return table
-
-
-def _utf8(text: str) -> bytes:
-    """What is no Unicode becomes bytes that no cell can be."""
-    return text.encode(errors="surrogatepass")

@@ -62,6 +62,7 @@ typedef struct {
 #define PyBytes_CheckExact(object) (Py_TYPE(object) == &PyBytes_Type)
 #define PyCapsule_CheckExact(object) (Py_TYPE(object) == &PyCapsule_Type)
 #define PyDict_CheckExact(object) (Py_TYPE(object) == &PyDict_Type)
+#define PyFloat_Check(object) PyObject_TypeCheck(object, &PyFloat_Type)
 #define PyFloat_CheckExact(object) (Py_TYPE(object) == &PyFloat_Type)
 #define PyList_CheckExact(object) (Py_TYPE(object) == &PyList_Type)
 #define PyLong_CheckExact(object) (Py_TYPE(object) == &PyLong_Type)
@@ -77,13 +78,16 @@ extern PyTypeObject PyBool_Type, PyBytes_Type, PyCapsule_Type, PyDict_Type, PyFl
 extern PyObject *PyExc_ImportError, *PyExc_ModuleNotFoundError, *PyExc_RuntimeError, *PyExc_TypeError,
     *PyExc_ValueError;
 
+PyObject *PyBool_FromLong(long);
 char *PyBytes_AsString(PyObject *);
 PyObject *PyBytes_FromStringAndSize(const char *, Py_ssize_t);
 PyObject *PyCMethod_New(PyMethodDef *, PyObject *, PyObject *, PyTypeObject *);
 void *PyCapsule_GetPointer(PyObject *, const char *);
 PyObject *PyCapsule_New(void *, const char *, void (*)(PyObject *));
+PyObject *PyDict_GetItemWithError(PyObject *, PyObject *);
 PyObject *PyDict_New(void);
 int PyDict_SetItem(PyObject *, PyObject *, PyObject *);
+Py_ssize_t PyDict_Size(PyObject *);
 void PyErr_Clear(void);
 int PyErr_ExceptionMatches(PyObject *);
 PyObject *PyErr_Format(PyObject *, const char *, ...);

@@ -1,0 +1,97 @@
+"""Fills the structs of `instance.h` for one of Triton's instances."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from filbert.backend.answers import DTYPES, Extract
+from filbert.backend.batching import Batcher
+from filbert.backend.contract import Tensor
+from filbert.backend.instance import Instance
+from filbert.backend.native import structs, triton
+from filbert.backend.native.record_format import record_format
+from filbert.backend.records import MAX_TEXT_BYTES
+from filbert.backend.texts import pack_texts
+from filbert.engines.cpu.native.loading import runtime
+from filbert.engines.cpu.plans import aligned_zeros
+
+_MOST_RECORD_CELLS = 1 << 25
+"""Of one batch, which is read whole. Python reads more a block at a time."""
+
+
+class Tables:
+    """It owns all that `state` points to."""
+
+    def __init__(self, instance: Instance, batcher: Batcher) -> None:
+        contract, extracts, self._kept = instance.contract, instance.predictor.extracts, list[Any]()
+        self._row_axis = (1,) if contract.has_row_axis else ()
+        self.questions = list(dict.fromkeys(extract.question for extract in extracts.values()))
+        widths = {extract.question: extract.answer_width for extract in extracts.values()}
+        n_columns, runner = instance.model.features.n_inputs, instance.runner
+        self.state = state = structs.Instance(
+            input=describe(contract.input, (*self._row_axis, *contract.input.row_shape)),
+            most_text_bytes=MAX_TEXT_BYTES,
+            n_readers=runner.n_readers,
+            row_bytes=n_columns * DTYPES[contract.precision].itemsize,
+            questions=(structs.Question * len(widths))(*(self._question(instance, *pair) for pair in widths.items())),
+            extracts=(structs.Extract * len(extracts))(*(self._extract(t, extracts[t.name]) for t in contract.outputs)),
+            n_extracts=len(extracts),
+            card_is_lost=ctypes.addressof(instance.card_is_lost),
+            has_row_axis=contract.has_row_axis,
+            reads_device_memory=instance.on_gpu and not contract.takes_records,
+        )
+        self.most_rows = 0 if contract.takes_records else batcher.most_plain_rows
+        if runner.cpu is not None:
+            state.read_records, state.find_key, state.run_plan = runtime().functions()
+            if instance.record_reader is not None and runner.cpu.schema is not None:
+                self._kept.append(packed := record_format(instance.record_reader, runner.cpu.schema))
+                state.format = packed.words.ctypes.data
+                self.most_rows = min(batcher.most_plain_rows, _MOST_RECORD_CELLS // (n_columns * runner.n_readers))
+        if (tally := batcher.tally) is not None:
+            counts, scores = tally.native, tally.scores
+            arrays = counts.rows, counts.refused, counts.missing, counts.unseen, counts.buckets, counts.sums
+            sizes = n_columns, contract.outputs[0].row_size, scores.first, scores.count
+            state.tally = structs.Tally(*map(self._keep, (*arrays, scores.padded_bounds)), tally.missing_value, *sizes)
+
+    def _question(self, instance: Instance, question: Any, width: int) -> structs.Question:
+        row_bytes, native = width * question.gives.itemsize, instance.native_program(question)
+        if native is None:
+            return structs.Question(row_bytes=row_bytes)
+        self._kept.append(native)
+        scratch = self._keep(aligned_zeros(native.scratch_bytes))
+        return structs.Question(native.address, scratch, native.most_rows, row_bytes)
+
+    def _extract(self, tensor: Tensor, extract: Extract) -> structs.Extract:
+        assert extract.question.gives is not None
+        row, size = describe(tensor, (*self._row_axis, *extract.row_shape) or (1,)), extract.question.gives.itemsize
+        columns, number = range(extract.answer_width)[extract.columns], self.questions.index(extract.question)
+        described = structs.Extract(row, row.shape, number, columns.start * size, len(columns) * size)
+        if extract.texts is not None:
+            # Columns that share their texts, as reasons do, share them here too.
+            lists = {id(own): [own[-1], *own] for own in extract.texts}
+            firsts = dict(zip(lists, np.cumsum([1, *map(len, lists.values())]), strict=False))
+            texts = np.array([text for own in lists.values() for text in own], object)
+            described.first_texts = self._keep(np.array([firsts[id(own)] for own in extract.texts], np.int64))
+            described.starts = self._keep(np.cumsum([0, *(4 + len(text) for text in texts)], dtype=np.int64))
+            described.texts, described.n_columns = self._keep(pack_texts(texts)), len(extract.texts)
+            type_name = next(name for name, dtype in DTYPES.items() if dtype == extract.question.gives)
+            described.cell_type = triton.DATA_TYPES[type_name]
+        self._kept.append(row)
+        return described
+
+    def _keep(self, array: Any) -> int:
+        self._kept.append(array)
+        return int(array.ctypes.data)
+
+
+def describe(declared: Tensor, shape: Sequence[int]) -> structs.Tensor:
+    return structs.Tensor(
+        name=declared.name.encode(),
+        shape=(ctypes.c_int64 * len(shape))(*shape),
+        n_dims=len(shape),
+        n_bytes=declared.row_bytes,
+        device=structs.ON_HOST,
+        data_type=triton.DATA_TYPES[declared.data_type],
+    )
