@@ -26,7 +26,8 @@ def answers(model, rows):
 def assert_same(forest, pipeline, rows, given=None):
     """`given` is the same rows as filbert gets them, if that is another form."""
     given = rows if given is None else given
-    np.testing.assert_allclose(answers(forest, given), answers(pipeline, rows), rtol=TOLERANCE, atol=TOLERANCE)
+    assert len(expected := answers(pipeline, rows))
+    np.testing.assert_allclose(answers(forest, given), expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
 def with_cell(frame, name, value):
@@ -78,7 +79,10 @@ def joined(batches):
 
 
 def assert_same_or_both_refuse(forests, pipeline, batches):
-    """filbert may answer a row that the trained object refuses, but never the other way round."""
+    """filbert may answer a row that the trained object refuses, but never the other way round.
+
+    It fails if no row was left to compare.
+    """
     taken = []
     for batch in batches:
         try:
@@ -86,7 +90,9 @@ def assert_same_or_both_refuse(forests, pipeline, batches):
             taken.append(batch)
         except InputError as error:
             assert refuses(pipeline, batch), error
-    for rows, expected in _answered(pipeline, taken):
+    answered = _answered(pipeline, taken)
+    assert answered, "one or the other refused every batch"
+    for rows, expected in answered:
         for forest in forests:
             np.testing.assert_allclose(answers(forest, rows), expected, rtol=TOLERANCE, atol=TOLERANCE)
 
@@ -99,8 +105,8 @@ def assert_alone_as_in_a_batch(forest, frame):
         with suppress(InputError):
             leaves.append(forest.apply([record])[0])
             taken.append(record)
-    if taken:
-        np.testing.assert_array_equal(forest.apply(taken), leaves)
+    assert len(taken) >= len(usual), "it refused rows of training"
+    np.testing.assert_array_equal(forest.apply(taken), leaves)
 
 
 def refuses(pipeline, rows):

@@ -16,7 +16,7 @@ from tests.pipelines.training import as_given, random_pipeline
 @pytest.mark.parametrize("seed", range(20))
 def test_answers_and_explanations(seed, tmp_path):
     pipeline, frame, dtypes, as_array = random_pipeline(seed)
-    forest = filbert.load(pipeline, "cpu")
+    forest = filbert.load(pipeline, "cpu", sample=as_given(frame[:40], dtypes, as_array))
     exported = filbert.Forest(handed_over(read_model(export_model(pipeline, tmp_path).path)), "numpy")
     for batches in probes(forest, frame, dtypes, as_array, seed):
         assert_same_or_both_refuse([forest, pickle.loads(pickle.dumps(exported))], pipeline, batches)

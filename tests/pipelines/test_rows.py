@@ -44,7 +44,8 @@ def test_the_dtype_of_the_rows_decides_as_it_does_in_scikit_learn():
     for dtypes in "f8", "f4", "f2", "Float32", {"age": "f4"}, dict.fromkeys(NUMBERS, "f4") | {"age": "i2"}:
         assert_same(forest, pipeline, wide.astype(dtypes))
     assert_same(forest, pipeline, pl.DataFrame({name: wide[name].to_numpy("f4") for name in wide}))
-    assert float32_risk(forest.model).is_grave
+    assert float32_risk(forest.model) is None
+    assert float32_risk(fitted(StandardScaler(), rows=FRAME[NUMBERS])[0].model).is_grave
 
 
 def test_a_float32_column_whose_fate_is_unknown_is_refused():

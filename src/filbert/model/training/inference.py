@@ -31,8 +31,10 @@ from filbert.model.training.lattices import (
 from filbert.model.training.tracks import Splits, Track
 from filbert.model.wrapping import forests_in
 
-_MOST_NODES = 1 << 18
+_FIRST_NODES = 1 << 14
 _OVERWHELMING = 40.0
+_INTEGERS = (np.dtype(np.uint8), np.dtype(np.int16))
+"""NumPy's functions compute on these in float16 and in float32."""
 
 
 @dataclass(frozen=True)
@@ -162,36 +164,33 @@ class Inference:
 
     def result(self) -> Inferred:
         against = self._against
+        leaning = against[:, DOUBLE] - against[:, SINGLE]
         # Round numbers in any dtype can look like float16, so only a step that computed in it settles that.
-        own_widest = np.where(against[:, DOUBLE] - against[:, SINGLE] > DECISIVE, SINGLE, DOUBLE)
-        widest = own_widest.copy()
+        widest = np.where(leaning > DECISIVE, SINGLE, DOUBLE)
         for forest in self._forests:
             forest.narrow(widest)
-        doubtful = set(
-            np.flatnonzero((widest < DOUBLE) & (against[:, SINGLE] - against[:, DOUBLE] > DECISIVE)).tolist()
-        )
-        dtypes = [PRECISIONS[precision] for precision in widest]
-        # A narrow column that a step read as float64 held integers, was not NumPy's, or had been widened.
-        for place in set().union(*(forest.refuted(dtypes) for forest in self._forests)):
-            if widest[place] < DOUBLE:
-                is_whole = own_widest[place] == DOUBLE
-                dtypes[place] = np.dtype(("u1", "i2")[widest[place]]) if is_whole else FOREIGN_FLOAT32
-        for place in set().union(*(forest.unforeseeable(dtypes) for forest in self._forests)):
-            dtypes[place] = PRECISIONS[DOUBLE] if dtypes[place] == FOREIGN_FLOAT32 else dtypes[place]
-        doubtful.update(*(forest.refuted(dtypes) for forest in self._forests))
+        dtypes = self._dtypes(widest, holds_fractions=leaning > DECISIVE)
 
-        has_narrow = bool((widest < DOUBLE).any())
-        has_wide = bool((against[:, SINGLE] - against[:, DOUBLE] > DECISIVE).any())
-        lean = against[:, DOUBLE] - against[:, SINGLE]
-        reads_doubles = any(forest.is_bare_and_reads_doubles for forest in self._forests)
-        if reads_doubles:
-            doubtful.update(np.flatnonzero((widest == DOUBLE) & (lean > (0 if has_narrow else SUSPICIOUS))).tolist())
-        looks_half = (widest > HALF) & (against[:, SINGLE:].min(axis=1) > DECISIVE)
-        doubtful.update(np.flatnonzero(looks_half).tolist())
+        is_narrow, is_wide = widest < DOUBLE, leaning < -DECISIVE
+        is_doubtful = (is_narrow & is_wide) | ((widest > HALF) & (against[:, SINGLE:].min(axis=1) > DECISIVE))
+        if any(forest.is_bare_and_reads_doubles for forest in self._forests):
+            is_doubtful |= ~is_narrow & (leaning > (0 if is_narrow.any() else SUSPICIOUS))
+        doubtful = set(np.flatnonzero(is_doubtful).tolist())
         with np.errstate(all="ignore"):
             for forest in self._forests:
-                doubtful.update(self._doubts(forest, dtypes, has_narrow, has_wide))
+                doubtful |= forest.refuted(dtypes)
+                doubtful.update(self._doubts(forest, dtypes, bool(is_narrow.any()), bool(is_wide.any())))
         return Inferred(tuple(dtypes), frozenset(doubtful))
+
+    def _dtypes(self, precisions: Any, holds_fractions: Any) -> list[Dtype]:
+        """A narrow column that a step read as float64 held integers, was not NumPy's, or had been widened."""
+        dtypes = [PRECISIONS[precision] for precision in precisions]
+        for place in set().union(*(forest.refuted(dtypes) for forest in self._forests)):
+            if precisions[place] < DOUBLE:
+                dtypes[place] = FOREIGN_FLOAT32 if holds_fractions[place] else _INTEGERS[precisions[place]]
+        for place in set().union(*(forest.unforeseeable(dtypes) for forest in self._forests)):
+            dtypes[place] = PRECISIONS[DOUBLE] if dtypes[place] == FOREIGN_FLOAT32 else dtypes[place]
+        return dtypes
 
     def _doubts(self, forest: _Forest, dtypes: list[Dtype], has_narrow: bool, has_wide: bool) -> Iterator[int]:
         """Where some columns are known to be float64 and none to be narrower, the other floats count as float64 too."""
@@ -244,12 +243,13 @@ def _in_categories(model: Model) -> Iterator[tuple[int, Evidence]]:
 
 
 def _in_bare_thresholds(model: Model) -> Evidence:
-    """Where the library rounds to float32 itself, only float16 could matter."""
     ensemble, evidence = model.ensemble, np.zeros((model.features.n_inputs, 3))
     if model.features.derivation is not None:
         return evidence
-    column, threshold = ensemble.nodes.column[:_MOST_NODES], ensemble.nodes.threshold[:_MOST_NODES]
-    is_numeric = (column >= 0) & np.isfinite(threshold) & (ensemble.nodes.category_set[:_MOST_NODES] < 0)
+    # Where the library rounds to float32 itself only float16 could matter, and the first trees show that.
+    asked = slice(_FIRST_NODES if ensemble.reading.float32 else None)
+    column, threshold = ensemble.nodes.column[asked], ensemble.nodes.threshold[asked]
+    is_numeric = (column >= 0) & np.isfinite(threshold) & (ensemble.nodes.category_set[asked] < 0)
     distinct = np.unique(ensemble.columns.feature[column[is_numeric]] + 1j * threshold[is_numeric])
     noise = spacing(distinct.imag, SINGLE) if ensemble.reading.float32 else 0.0
     np.add.at(evidence, distinct.real.astype(np.intp), on_lattices(distinct.imag, noise))

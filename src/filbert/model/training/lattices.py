@@ -27,13 +27,9 @@ class _Lattice(NamedTuple):
     largest: float
     slack: int
     """Midway between values of different sizes, a number may take this many more digits."""
-    spare: int
-    """One that leaves more of its last digits unused could as well be a round number in any dtype."""
-    chance: float
-    """The bits that a number is worth if it fits."""
 
 
-_LATTICES = {HALF: _Lattice(11, -13, 65504.0, 4, 1, 3.0), SINGLE: _Lattice(24, -125, LARGEST, 8, 4, 20.0)}
+_LATTICES = {HALF: _Lattice(11, -13, 65504.0, 4), SINGLE: _Lattice(24, -125, LARGEST, 8)}
 _ROUND_FRACTION = 1 / 16
 
 
@@ -72,12 +68,15 @@ def on_lattices(numbers: Doubles, noise: Any = 0.0, are_computed: bool = False) 
         evidence[:, precision] += can_tell * np.where(fits, 0, np.where(nearly, 3, DECISIVE + 1))
         if are_computed:
             worth = fits * (bit < _ROUND_FRACTION) * np.minimum(room - 1, DECISIVE + 1)
+        elif precision == HALF:
+            worth = 3.0 * (fits & (bit < _ROUND_FRACTION) & (bit <= 2 * step))
         else:
-            is_fraction = (nearly if precision == SINGLE else fits) & (bit < _ROUND_FRACTION)
-            # Integers fit wherever the dtype counts in ones or less.
-            is_coarse = fits & ((bit < 0.5) | (step > 1)) & (np.fmod(np.rint(size / least) * least, 50) != 0)
-            worth = np.where(is_fraction, np.minimum(lattice.chance, room + np.log2(bit / step)), is_coarse * 2.0)
-            worth = worth * (bit <= step * 2**lattice.spare)
+            # Integers fit by nature where the dtype counts in ones, and so do round ones beyond that.
+            is_coarse = fits & ((bit < 0.5) | (step > 2)) & (np.fmod(np.rint(size / least) * least, 2.5) != 0)
+            is_fraction = nearly & (bit < _ROUND_FRACTION)
+            worth = np.where(is_fraction, np.minimum(20, room + np.log2(bit / step)), is_coarse * 2.0)
+            # One that leaves many last digits unused could as well be a round number in any dtype.
+            worth = worth * (bit <= step * np.where(is_fraction, 128, 16))
         evidence[:, precision + 1 :] += (can_tell * worth)[:, None]
     return evidence
 
@@ -91,15 +90,15 @@ def in_a_mean(mean: float, deviation: float, counts: Doubles) -> Evidence:
     bit, least = last_bit(sums, noise)
     if (bit >= _ROUND_FRACTION).any():
         return evidence
+    step = spacing(np.array(abs(mean) + deviation), SINGLE)
     # Each addition of a decimal fraction rounds.
-    tolerance, tries = noise * (4 + np.sqrt(counts)), np.log2(len(counts)) + 2
+    tolerance, tries = noise * (4 + np.sqrt(counts)), np.log2(len(counts))
     for places in range(1, 7):
         is_decimal = np.abs(sums - np.round(sums, places)) <= tolerance
-        # Rounding each value to float32 would have moved the sum by about this much.
-        drift = spacing(np.array(abs(mean) + deviation), SINGLE) * np.sqrt(counts) / 4
         if is_decimal.any():
-            evidence[:DOUBLE] = max(0, np.log2(np.minimum(drift, 10.0**-places) / tolerance).min() - tries + 2)
+            # Rounding each value to float32 would have moved the sum by about this much.
+            drift = step * np.sqrt(counts) / 4
+            evidence[:DOUBLE] = max(0, np.log2(np.minimum(drift, 10.0**-places) / tolerance).min() - tries)
             return evidence
-    uses_last_bits = bit <= 4 * spacing(np.array(abs(mean) + deviation), SINGLE)
-    evidence[DOUBLE] = max(0, (np.log2(np.maximum(bit, least) / least) * uses_last_bits).max() - tries + 2)
+    evidence[DOUBLE] = max(0, (np.log2(np.maximum(bit, least) / least) * (bit <= 4 * step)).max() - tries)
     return evidence
