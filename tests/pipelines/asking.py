@@ -26,7 +26,8 @@ def answers(model, rows):
 def assert_same(forest, pipeline, rows, given=None):
     """`given` is the same rows as filbert gets them, if that is another form."""
     given = rows if given is None else given
-    assert len(expected := answers(pipeline, rows))
+    expected = answers(pipeline, rows)
+    assert len(expected)
     np.testing.assert_allclose(answers(forest, given), expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 

@@ -100,9 +100,11 @@ def _read(
         check_model_type(model_type, plain.model_type)
         plain = replace(plain, notes=replace(plain.notes, signature=signature)) if signature else plain
         saved = Saved(plain.model_type, plain.data, with_options(plain.notes, *options), plain.draft)
-        model, notes = with_dtypes(_model(saved), saved.notes, sample, as_booster or bool(plain.notes.predates_dtypes))
-        if sample is not None and is_stored(source):
+        model = _model(saved)
+        if sample is not None:
             check_readable(model, sample)
+        model, notes = with_dtypes(model, saved.notes, sample, as_booster or bool(plain.notes.predates_dtypes))
+        if sample is not None and is_stored(source):
             logger.warning("%s is a model file, so there are no answers of its own to check on the sample", name)
         elif is_checked and (sample is not None or wrappers.is_composite(source)):
             # The caller's options change its answers.

@@ -1,6 +1,6 @@
 """The caller's sample: the dtypes that it carries, and the forms in which a fitted object may take it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
@@ -25,7 +25,8 @@ def check_sample(sample: Any) -> None:
         return
     if isinstance(sample, str | bytes) or not (is_sparse(sample) or hasattr(sample, "__len__")):
         raise ConfigError(f"sample is a {type(sample).__name__}; expected rows, in a form that predict takes")
-    if not (sample.shape[0] if is_sparse(sample) else len(sample)):
+    cells = next(iter(sample.values()), ()) if isinstance(sample, dict) and not is_sparse(sample) else sample
+    if (cells.shape[:1] == (0,)) if hasattr(cells, "shape") else isinstance(cells, Sized) and not len(cells):
         raise ConfigError("the sample has no rows")
 
 

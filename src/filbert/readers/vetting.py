@@ -53,7 +53,7 @@ def vet(source: Any, model: Model, sample: Any) -> None:
 
 
 def check_readable(model: Model, sample: Any) -> None:
-    """All that can be asked of a model file, which has no answers of its own."""
+    """Before any dtype is settled, so that none can be in the way."""
     try:
         for forest in forests_in(model):
             deque(row_blocks(sample, forest)[1], 0)

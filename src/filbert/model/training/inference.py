@@ -206,7 +206,7 @@ class Inference:
             suspects = [
                 rule == "least float" or against[SINGLE:].min() > against[HALF],
                 has_narrow or not has_wide,
-                rule is not None,
+                rule not in (None, "least float"),
             ]
             return [
                 precision
@@ -218,7 +218,9 @@ class Inference:
         known = {at: {chosen[at], *options(at)} for at in {at for track in forest.tracks for at in track.unknowns}}
         for track in forest.tracks:
             own = {unknown: chosen[unknown] for unknown in track.unknowns}
-            rivals = [guess for guess in track.guesses(known) if guess != own]
+            rivals = [
+                guess for guess in track.guesses(known) if guess != own and guess[track.input] == min(guess.values())
+            ]
             if rivals and track.differs(own, rivals, has_narrow):
                 yield track.input
 

@@ -99,7 +99,8 @@ class Track:
         for unknown in self.unknowns:
             own = np.array([guess[unknown] for guess in guesses])
             best = np.array([worth[own == precision].max(initial=-np.inf) for precision in range(3)])
-            yield unknown, np.where(np.isfinite(best), worth.max() - best, worth.max() - worth.min())
+            # What was not tried gains nothing and loses nothing beside the worst that was.
+            yield unknown, worth.max() - np.where(np.isfinite(best), best, best[np.isfinite(best)].min())
 
     def differs(self, chosen: Guess, rivals: Sequence[Guess], counts_chance: bool) -> bool:
         """Whether one of them sends another way a value that whole groups of rows may have.
