@@ -13,15 +13,18 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn.datasets import load_wine
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import filbert
 from filbert import Forest
 from filbert.backend.files import read_version
+from filbert.readers import export_model
 from filbert.repository import adding, publishing
 from filbert.repository.folders import read_config
 from filbert.repository.interface import Interface
-from tests.backend.fake_triton import Served
+from tests.backend.fake_triton import Served, TritonModelException
 from tests.cli.running import run_filbert
 
 ROWS, CLASSES = load_wine(return_X_y=True)
@@ -282,6 +285,21 @@ def test_what_a_killed_add_left_goes_with_the_next_one_but_not_what_a_live_one_h
         left.mkdir()
         filbert.add(boosted(), folder.parent, name="other")
         assert left.exists()
+
+
+def test_dtypes_that_matter_and_are_unknown_take_a_sample(add, folder):
+    rows = pd.DataFrame({"age": np.random.default_rng(0).integers(18, 80, 300, np.int8)})
+    model = make_pipeline(FunctionTransformer(np.log1p), ExtraTreesRegressor(9, random_state=0)).fit(rows, rows.age % 7)
+    rows.to_parquet("sample.parquet")
+    for version in "12":
+        assert add(model).fails_with("'age'", "--sample") and not (folder / version).exists()
+        assert add(model, "--sample", "sample.parquet").out == f"added models/wine/{version}\n"
+    np.testing.assert_allclose(Served(folder).infer(rows.to_numpy(float))[:, 0], model.predict(rows))
+
+    export_model(model, folder.with_name("exported") / "1")
+    (folder.with_name("exported") / "config.pbtxt").write_text('backend: "fil"')
+    with pytest.raises(TritonModelException, match="Give a sample"):
+        Served(folder.with_name("exported"))
 
 
 def test_a_version_folder_is_no_repository(add, capfd, caplog, folder):
