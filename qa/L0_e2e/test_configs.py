@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from tritonclient.utils import InferenceServerException
 
@@ -20,6 +21,8 @@ both_protocols = pytest.mark.parametrize("protocol", PROTOCOLS)
 
 NAMES = np.array(["bas", "élevé", 'so "so"'])
 NAMER = RandomForestClassifier(5, max_depth=4, random_state=0).fit(ROWS[:, :4], NAMES[THREE_CLASSES])
+DOUBLES = np.random.default_rng(0).standard_normal(ROWS.shape)
+OF_DOUBLES = clone(trained("lightgbm")).fit(DOUBLES, DOUBLES.sum(axis=1))
 EXTRAS = ["treeshap_output", "margin_output", "leaf_output", "per_tree_output", "label_output"]
 CONFIGS = {
     "extras": 'input {name: "base_margin"}' + "".join(f'output {{name: "{name}"}}' for name in EXTRAS),
@@ -62,7 +65,7 @@ def server(tmp_path_factory):
     write_model(root / "extras", "multiclass", CONFIGS["extras"])
     write_model(root / "any_width", "regressor", CONFIGS["any_width"], missing_value=0, iteration_limit=3)
     write_model(root / "unbatched", "multiclass", CONFIGS["unbatched"])
-    save(trained("lightgbm"), write_model(root / "renamed", None, CONFIGS["renamed"]) / "1", "arbres-été.txt")
+    save(OF_DOUBLES, write_model(root / "renamed", None, CONFIGS["renamed"]) / "1", "arbres-été.txt")
     for name in "counted", "warmed", "sequenced":
         write_model(root / name, "regressor", CONFIGS[name])
     (root / "ensemble" / "1").mkdir(parents=True)
@@ -140,11 +143,11 @@ def test_base_margin(server, protocol):
 @both_protocols
 def test_fp64_under_other_names_and_shapes(server, protocol):
     # Just beside the thresholds, where rounding to float32 would change the leaf.
-    splits = trained("lightgbm").booster_.trees_to_dataframe()["threshold"].dropna().to_numpy(float)
+    splits = OF_DOUBLES.booster_.trees_to_dataframe()["threshold"].dropna().to_numpy(float)
     rows = np.random.default_rng(0).choice(np.concatenate([splits, splits + 1e-12]), (300, 5))
     with connect(server, protocol) as client:
         answers = client.infer("renamed", rows[:, None], name="features")
-    assert_allclose(answers["score"], trained("lightgbm").predict(rows)[:, None], rtol=0, atol=1e-14)
+    assert_allclose(answers["score"], OF_DOUBLES.predict(rows)[:, None], rtol=0, atol=1e-14)
 
 
 def test_two_instances_share_the_cores(server):
