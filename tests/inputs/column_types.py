@@ -112,7 +112,7 @@ def strange_forms():
         "complex": in_pandas([3j, 1, 20], 3, complex),
         "objects, complex": in_pandas([3j, 1 + 0j, 20j], None),
         "objects, arrays": in_pandas([np.arange(2)] * 3, None),
-        "objects, NumPy's durations": in_pandas([np.timedelta64(3, "D"), np.timedelta64(1, "ns"), 20], None),
+        "objects, NumPy's durations": in_pandas([np.timedelta64(n, "ns") for n in (3, 1, 20)], None),
         "polars objects": in_polars([object()] * 3, pl.Object),
     }
 

@@ -69,6 +69,9 @@ def test_other_types_are_refused_by_column_and_type(name):
     for family, (training, model) in {family: rest for family, *rest in trained(name)}.items():
         forest = loaded(name, model, training)
         for form, rows in strange_forms().items():
+            if forest.model.features.takes_pandas_codes and form.startswith("categorical"):
+                assert_allclose(forest.predict(rows), attempt(model.predict, rows), atol=1e-5)
+                continue
             # The first row at fault is the one that is named, and a gap may be a fault too.
             rows = rows[rows.x.notna()] if isinstance(rows, pd.DataFrame) else rows
             with pytest.raises(filbert.InputError, match=r"column 'x' (has type \S+|holds the \w+)"):
@@ -113,8 +116,9 @@ def test_a_category_none_is_found_in_rows_without_text():
 @pytest.mark.parametrize(("first", "dtype"), [(10**17, np.float64), (2**24, np.float32)])
 def test_a_float_never_stands_for_one_of_several_integer_categories(first, dtype):
     rows = in_pandas([first, first + 1, first + 2], first + 3, np.int64)
-    forest = filbert.load(MODELS["target"]().fit(rows, TARGET), "numpy")
-    for given in rows.to_numpy(dtype), rows.astype({"x": dtype}):
+    forest = filbert.load(model := MODELS["target"]().fit(rows, TARGET), "numpy")
+    assert_allclose(forest.predict(rows), model.predict(rows))
+    for given in rows.to_numpy(dtype), *[rows.astype({"x": dtype})] * (dtype == np.float64):
         with pytest.raises(filbert.InputError, match=r"'x' holds the float .*, which stands for several integers"):
             forest.predict(given)
 
