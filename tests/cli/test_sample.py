@@ -8,6 +8,7 @@ import joblib
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
@@ -69,6 +70,20 @@ def test_a_partitions_name_is_cast_and_a_files_own_dtypes_are_kept(filbert):
     assert_allclose(table.proba_1, narrow().predict_proba(ROWS.iloc[table.id.astype(int)])[:, 1], atol=1e-6)
     TYPED.to_parquet("wide.parquet")
     check(filbert("predict", version, "wide.parquet", "--proba", *READING), TYPED)
+
+
+@pytest.mark.parametrize("writer", ["pandas", "polars"])
+def test_narrow_columns_that_numpy_does_not_hold(filbert, writer):
+    rows = ROWS[["rate", "visits"]].astype({"visits": "Int8"})
+    if writer == "polars":
+        (rows := pl.from_pandas(rows)).write_parquet("rows.parquet")
+    else:
+        rows.to_parquet("rows.parquet")
+    model = pipeline.make_pipeline(preprocessing.StandardScaler(), xgboost.XGBRegressor(n_estimators=10)).fit(
+        rows, LABELS
+    )
+    table = filbert("predict", library.add(model, "models", name="m", sample=rows), "rows.parquet", *READING).table
+    assert_allclose(table.prediction, model.predict(rows), atol=1e-6)
 
 
 @pytest.mark.parametrize("flags", [[], ["--sample", "rows.csv"]], ids=["no sample", "CSV sample"])

@@ -1,5 +1,6 @@
 """Parquet and .npy files, which say themselves what their cells mean."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from filbert.inputs.faults import RowError
 from filbert.model import Model
 
 _BUFFER_BYTES = 1 << 16
+_NARROW_TYPES = (pa.float32(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16())
+_NUMPY_DTYPE = re.compile(r"[a-z]+\d*")
 
 KeyReader = Callable[[Mapping[int, Named]], dict[int, pa.Array]]
 
@@ -60,6 +63,16 @@ def read_parquet(
         return Batch(rows.replace_schema_metadata(schema.metadata), copied)
 
     return Table(map(batch_of, parts), n_rows)
+
+
+def leaves_dtypes_open(path: Path) -> bool:
+    """scikit-learn computes with narrow columns of Polars, or nullable ones of pandas, otherwise than with others."""
+    metadata = parquet.read_metadata(path)
+    schema = metadata.schema.to_arrow_schema()
+    narrow = {field.name for field in schema if field.type in _NARROW_TYPES}
+    described = (schema.pandas_metadata or {}).get("columns", ())
+    held = {column["numpy_type"] for column in described if column.get("field_name") in narrow}
+    return bool(narrow) and (metadata.created_by.startswith("Polars") or not all(map(_NUMPY_DTYPE.fullmatch, held)))
 
 
 def read_npy(path: Path, selection: Selection, batch_rows: int) -> Table:

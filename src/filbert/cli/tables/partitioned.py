@@ -1,6 +1,6 @@
 """A folder of Parquet files, as Spark, Hive and pandas write it: the names of its folders may hold columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -22,7 +22,7 @@ _SUMMARIES = ("_metadata", "_common_metadata")
 
 def read_partitioned(folder: Path, model: Model, selection: Selection, batch_rows: int) -> Table:
     """Each file is matched to the model by itself, so one that lacks a column is refused, and not read as missing."""
-    names = [path.relative_to(folder) for path in _files(folder, is_hidden=False, above=[])]
+    names = [path.relative_to(folder) for path in files_in(folder)]
     if not names:
         raise InputError("the folder holds no Parquet files")
     n_rows, schemas = 0, {}
@@ -56,7 +56,7 @@ def read_partitioned(folder: Path, model: Model, selection: Selection, batch_row
     return Table(batches(), n_rows)
 
 
-def _files(folder: Path, is_hidden: bool, above: list[Path]) -> Iterator[Path]:
+def files_in(folder: Path, is_hidden: bool = False, above: Sequence[Path] = ()) -> Iterator[Path]:
     """In order, by way of links too. Whatever could hold rows is either read or refused."""
     if (real := folder.resolve()) in above:
         raise InputError(f"{folder} is a link to a folder that holds it")
@@ -68,7 +68,7 @@ def _files(folder: Path, is_hidden: bool, above: list[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         hides = is_hidden or (path.name.startswith((".", "_")) and not (path.is_dir() and "=" in path.name))
         if path.is_dir():
-            yield from _files(path, hides, [*above, real])
+            yield from files_in(path, hides, [*above, real])
         elif not path.is_file():
             raise InputError(f"{path} is {'neither a file nor a folder' if path.exists() else 'a broken link'}")
         elif not hides:

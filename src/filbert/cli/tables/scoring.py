@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from filbert.cli.tables.binary import read_npy, read_parquet
+from filbert.cli.tables.binary import leaves_dtypes_open, read_npy, read_parquet
 from filbert.cli.tables.columns import FEWEST_ROWS, Selection, Table
-from filbert.cli.tables.partitioned import read_partitioned
+from filbert.cli.tables.partitioned import files_in, read_partitioned
 from filbert.cli.tables.records import Dialect
 from filbert.cli.tables.text import read_csv
 from filbert.cli.tables.unseen import UnseenCells
@@ -80,8 +81,12 @@ def is_csv(path: Path) -> bool:
 
 
 def reading(path: Path, model: Model) -> Model:
-    """The model for this file's rows. Text has no dtypes, so it is read in those of training."""
-    return untyped(model) if is_csv(path) else model
+    """The model for this file's rows. Where the file does not settle their dtypes, those of training do."""
+    is_open = is_csv(path)
+    if not is_open and path.suffix.lower() != ".npy":
+        with suppress(InputError, pa.ArrowException, OSError, StopIteration):  # Reading the rows reports the fault.
+            is_open = leaves_dtypes_open(next(files_in(path)) if path.is_dir() else path)
+    return untyped(model) if is_open else model
 
 
 def read_table(path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int) -> Table:
