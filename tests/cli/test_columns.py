@@ -1,5 +1,6 @@
 """Columns that pandas holds in odd ways give the trained object's answer, from every kind of data file."""
 
+import json
 from functools import cache
 
 import joblib
@@ -90,3 +91,41 @@ def test_an_odd_column(filbert, tmp_path, kind, odd, name):
     flags = "--pickle", "--proba", "--keep", "id", "--engine", "numpy", "--sample", data
     table = filbert("predict", tmp_path / "model.pkl", data, *flags).table.astype({"id": int}).sort_values("id")
     np.testing.assert_allclose(table.proba_1, model.predict_proba(rows)[:, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_numbers_are_not_taken_for_the_codes_of_text(filbert, tmp_path, name):
+    for kind in "lightgbm", "xgboost":
+        model, rows = fitted(kind, "ordered text")
+        joblib.dump(model, tmp_path / "model.pkl")
+        save(rows.assign(odd=rows.odd.cat.codes), tmp_path / name)
+        assert filbert("predict", tmp_path / "model.pkl", tmp_path / name, "--pickle", "--engine=numpy").fails_with(
+            name, "training"
+        )
+
+
+def test_a_number_among_text_is_an_unseen_category(filbert, tmp_path):
+    model, rows = fitted("encoding", "text with gaps")
+    joblib.dump(model, tmp_path / "model.pkl")
+    (rows := rows.replace({"odd": {"a": "1"}})).to_csv(tmp_path / "rows.csv", index=False)
+    table = filbert(
+        "predict", tmp_path / "model.pkl", tmp_path / "rows.csv", "--pickle", "--proba", "--engine=numpy"
+    ).table
+    np.testing.assert_allclose(table.proba_1, model.predict_proba(rows)[:, 1])
+
+
+@pytest.mark.parametrize("odd", ["ordered text", "unordered numbers"])
+def test_a_file_that_lists_no_categories_asks_for_a_sample(filbert, tmp_path, odd):
+    """As XGBoost saved them before 3.1."""
+    model, rows = fitted("xgboost", odd)
+    document = json.loads(model.get_booster().save_raw("json"))
+    del document["learner"]["gradient_booster"]["model"]["cats"]
+    document["version"] = [2, 1, 0]
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    command = "predict", tmp_path / "model.json", tmp_path / "rows.csv", "--proba", "--engine", "numpy"
+    assert filbert(*command).fails_with("does not list the categories of 'odd'", "--sample")
+    if odd == "ordered text":
+        rows.to_parquet(tmp_path / "sample.parquet")
+        table = filbert(*command, "--sample", tmp_path / "sample.parquet").table
+        np.testing.assert_allclose(table.proba_1, model.predict_proba(rows)[:, 1], atol=1e-6)

@@ -20,7 +20,7 @@ from filbert.model.hashing import HashCoder
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
 
 _TRUTHS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
-_NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"^\+?(-?\d+)(?:\.0*)?$")
 _PADDING = re.compile(r'^\s+"(.*)"\s*$')
 _EXACT_INTEGERS = 2**53
@@ -38,24 +38,28 @@ class TextCells:
         self._words, self._meanings = pa.array(words), pa.array(words.values(), pa.string())
         self._coders = model.features.coder_of_input
         self._texts = {feature for feature, coder in (self._coders or {}).items() if _is_read_as_text(coder)}
+        self._wordy = {feature for feature, coder in (self._coders or {}).items() if _has_only_words(coder)}
+        """Those whose categories are all words, until the file has shown a word there."""
+        self._unread: set[int] = set()
         self._known = cache(self._spellings)
         self._untidy = set(range(model.features.n_inputs) if dialect.na or dialect.decimal != "." else ())
         """The columns of numbers that Arrow cannot be given as they are."""
 
     def could_be_row(self, names: Iterable[str]) -> bool:
         """Of the model's columns. One value is enough: the rest may be text that a later row would be refused for."""
-        is_all_text = self._texts.issuperset(self._features.needed_inputs)
-        return is_all_text or any(name in self._missing or name in _TRUTHS or _NUMBER.fullmatch(name) for name in names)
+        return self._texts.issuperset(self._features.needed_inputs) or any(map(self._is_value, names))
 
     def read(self, columns: Mapping[int, Named]) -> dict[int, pa.Array]:
         """By feature. One that the model never reads may hold anything, and is numbers only if all its cells are."""
         return {feature: self._column(feature, name, cells) for feature, (name, cells) in columns.items()}
 
     def _column(self, feature: int, name: str, cells: pa.Array) -> pa.Array:
-        if self._coders is None and not self._known(None).keys().isdisjoint(cells.unique().to_pylist()):
+        if self._coders is None and feature not in self._texts and self._shows_text(feature, cells):
             self._texts.add(feature)
-        if feature in self._texts:
+        if feature in self._texts and not self._could_be_codes(feature, cells):
             return self._categories(feature, name, cells.fill_null(""))
+        if feature in self._unread:
+            return cells
         if feature not in self._untidy:
             with suppress(pa.ArrowInvalid):
                 return cells.cast(pa.float64())
@@ -64,8 +68,29 @@ class TextCells:
             return self._numbers(cells)
         except InputError as error:
             if feature not in self._features.needed_inputs:
+                self._unread.add(feature)
                 return cells
             raise located(error, lambda some: self._numbers(cells[some]), slice(0, len(cells)), name) from None
+
+    def _could_be_codes(self, feature: int, cells: pa.Array) -> bool:
+        """They are then given as numbers, which the model refuses there, as it does from any other file."""
+        if feature not in self._wordy:
+            return False
+        texts = {text.strip() for text in cells.drop_null().unique().to_pylist()} - self._missing
+        if not all(map(_NUMBER.fullmatch, texts)):
+            self._wordy.remove(feature)
+        return bool(texts) and feature in self._wordy
+
+    def _shows_text(self, feature: int, cells: pa.Array) -> bool:
+        """Where the model does not say which columns its categories belong to. It checks what is found here."""
+        categories, texts = self._features.categories, set(cells.drop_null().unique().to_pylist())
+        words = {text for text in texts if not self._is_value(text.strip())}
+        if categories and categories.clues and feature in categories.clues.declared:
+            return bool(words) or any(text in self._known(None) for text in texts)
+        return any(word in self._known(None) or word.strip() in self._known(None) for word in words)
+
+    def _is_value(self, text: str) -> bool:
+        return text in self._missing or text in _TRUTHS or _NUMBER.fullmatch(text) is not None
 
     def _numbers(self, cells: pa.Array) -> pa.Array:
         texts = pc.ascii_trim_whitespace(cells)
@@ -113,6 +138,10 @@ class TextCells:
 def _is_read_as_text(coder: Coder) -> bool:
     """Large integers are, too: as floats they would merge with their neighbours."""
     return coder.is_text or any(type(value) is int and abs(value) >= _EXACT_INTEGERS for value in coder.known)
+
+
+def _has_only_words(coder: Coder) -> bool:
+    return coder.is_text and not coder.is_open and not any(map(_NUMBER.fullmatch, coder.spellings))
 
 
 def _as_integer(text: str) -> str:
