@@ -54,15 +54,16 @@ def with_dtypes(model: Model, notes: Notes, sample: Any, must_answer: bool) -> t
     signed = _in_signature(notes.signature or (), features)
     inferred = Inference(model, clues, signed).result()
     dtypes = tuple(None if place in inferred.doubtful else dtype for place, dtype in enumerate(inferred.dtypes))
-    if signed or any(each.splits for each in clues):
-        notes = replace(notes, dtypes=dtypes)
-    if must_answer and inferred.doubtful:
+    is_guess = must_answer and bool(inferred.doubtful)
+    if is_guess:
         logger.warning(
             "this model was stored without the dtypes of training, and does not show that of %s; add it again with "
             "a sample",
             features.named(sorted(inferred.doubtful)),
         )
         dtypes = inferred.dtypes
+    if is_guess or signed or any(each.splits for each in clues):
+        notes = replace(notes, dtypes=dtypes)
     return with_features(model, dtypes=dtypes), notes
 
 

@@ -219,7 +219,7 @@ class Inference:
         for track in forest.tracks:
             own = {unknown: chosen[unknown] for unknown in track.unknowns}
             rivals = [
-                guess for guess in track.guesses(known) if guess != own and guess[track.input] == min(guess.values())
+                guess for guess in track.guesses(known) if guess != own and guess[track.input] <= own[track.input]
             ]
             if rivals and track.differs(own, rivals, has_narrow):
                 yield track.input

@@ -69,7 +69,7 @@ def on_lattices(numbers: Doubles, noise: Any = 0.0, are_computed: bool = False) 
         if are_computed:
             worth = fits * (bit < _ROUND_FRACTION) * np.minimum(room - 1, DECISIVE + 1)
         elif precision == HALF:
-            worth = 3.0 * (fits & (bit < _ROUND_FRACTION) & (bit <= 2 * step))
+            worth = 3.0 * (fits & (bit < 0.5) & (bit <= 2 * step))
         else:
             # Integers fit by nature where the dtype counts in ones, and so do round ones beyond that.
             is_coarse = fits & ((bit < 0.5) | (step > 2)) & (np.fmod(np.rint(size / least) * least, 2.5) != 0)

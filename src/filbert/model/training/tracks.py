@@ -81,8 +81,9 @@ class Track:
             seen.add(stage.unknown)
             evidence = on_lattices(stage.numbers, stage.noise, stage.is_computed)
             if was_rounded or (not stage.keeps_midpoints and self._splits != "on values"):
-                # Few thresholds, if any, still fit. Those that do not say nothing.
-                evidence = evidence[(evidence[:, DOUBLE] > DECISIVE) & (not self._reads_float32)]
+                # Only a threshold that was a value still says anything, by being a float32 or a short decimal.
+                is_decimal = _short_decimals(stage.numbers, stage.noise)[1] & (stage.unknown == self.input)
+                evidence = evidence[((evidence[:, DOUBLE] > DECISIVE) | is_decimal) & (not self._reads_float32)]
             evidence = evidence.sum(axis=0)
             if stage.unknown in self.unknowns:
                 yield stage.unknown, evidence
