@@ -47,7 +47,7 @@ def read_stored(stated: Mapping[str, Any], folder: Path, version: Path, read: Ve
         model = taking_codes(model)
     elif predates_receipts(folder, version) and not read_receipt(find_model_file(config, version)):
         model = as_declared(model)
-    if needs_no_dtypes(config, model) and (read_parameters(config).like_fil or model.features.unknown_dtypes):
+    if needs_no_dtypes(config, model) and (read_parameters(config).like_fil or not _has_halves(model)):
         return Stored(version, config, model)
     require_dtypes(model)
     return Stored(version, config, untyped(model))
@@ -57,6 +57,11 @@ def needs_no_dtypes(config: Mapping[str, Any], model: Model) -> bool:
     """A bare forest is given a float32 matrix as it comes, as FIL gives it."""
     types = [declared.get("data_type") for declared in config.get("input", ()) if declared.get("name") != BASE_MARGIN]
     return types == [FLOATS[0]] and not model.members and model.features.derivation is None
+
+
+def _has_halves(model: Model) -> bool:
+    """Only these does a cast change, coming from float32."""
+    return any(dtype is not None and dtype.name == "float16" for dtype in model.features.dtypes or ())
 
 
 def predecessor(
