@@ -9,6 +9,10 @@ import cupy
 import numpy as np
 
 from filbert import EngineError, Forest
+from filbert.answering.lowering import _derived
+from filbert.answering.questions import Source
+from filbert.engines.interpreter import interpret
+from filbert.ir.program import Program
 from filbert.model import Model, Task
 from filbert.model.links import Link
 from qa.support.random_forests import probing_rows, random_ensemble
@@ -95,9 +99,12 @@ def widening_keeps_subnormals_and_missing_values(scale):
     for missing in (0.0, 0.1, 3e-45):
         forest = Forest(Model.around(random_ensemble(0, n_features=8, missing_value=missing)), "gpu")
         rows = np.array([[0, -0.0, 1e-45, -3e-45, 3e-45, 1.1e-38, 0.1, np.inf]], np.float32)
-        np.testing.assert_array_equal(
-            forest._runner.widened(cupy.asarray(rows)).get(), forest._runner.widened(rows), strict=True
+        runner = forest._runner
+        wide = _derived(Source(forest.model.features, rows.dtype), 0, widens=True)
+        on_card, on_host = (
+            interpret(Program(wide), [each], [runner.engine], None)[0] for each in (cupy.asarray(rows), rows)
         )
+        np.testing.assert_array_equal(on_card.get(), on_host, strict=True)
 
 
 def classes_of_millions_of_rows(scale):

@@ -197,4 +197,5 @@ def test_compiled_code_alone_answers_the_batches_that_stay_on_the_cpu(tmp_path, 
     received = {"name": "model", "max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
     slot = Slot("model_0_0" if text else "model_0", "GPU")
     instance = version.start_instance(version.completed_config(received), slot)
-    assert instance.on_gpu and getattr(instance.direct_call(), "most_rows", None) == most_rows
+    native = instance.native_program(instance.predictor.extracts["output__0"].question)
+    assert instance.on_gpu and getattr(native, "most_rows", None) == most_rows

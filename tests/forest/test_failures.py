@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import filbert
 from filbert.engines.cpu import costs, program
-from filbert.inputs import blocks
+from filbert.inputs import Rows, blocks
 from filbert.process import threads
 from filbert.process.preparing import PREPARING
 from qa.support.cases import data, trained
@@ -242,7 +242,8 @@ def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method,
 
 
 def test_rows_that_shrink_while_they_are_read_are_refused(monkeypatch):
-    monkeypatch.setattr("filbert.engines.runner.row_blocks", lambda *_: (5, iter([ROWS[:2], ROWS[2:4]])))
+    blocks = iter([ROWS[:2], ROWS[2:4]])
+    monkeypatch.setattr("filbert.answering.runner.read_rows", lambda _, model: Rows(5, blocks, model.features))
     with pytest.raises(filbert.InputError, match="5 rows at first, but only 4"):
         filbert.load(trained("xgb_binary").source, "numpy").predict(ROWS[:5])
 

@@ -13,9 +13,13 @@ from numpy.testing import assert_array_equal
 from sklearn import ensemble
 
 import filbert
+from filbert.answering.lowering import _Forest
+from filbert.answering.rounding import RoundingBound
 from filbert.engines.cpu import costs
+from filbert.engines.interpreter import interpret
 from filbert.engines.protocol import MARGIN
-from filbert.engines.rounding import RoundingBound
+from filbert.ir import program as ir
+from filbert.ir.values import Value
 from filbert.model import Decision, Model, Task
 from filbert.model.links import Link
 from qa.support.random_forests import probing_rows, random_ensemble
@@ -117,17 +121,24 @@ def test_a_threshold_on_the_second_of_two_softmax_classes(ask):
         )
 
 
+def library_scores(forest, rows, base, decision):
+    """What the exact Program takes its classes from."""
+    inputs = [rows] if base is None else [rows, base]
+    given = [Value.of(ir.INPUT, each.shape[1], each.dtype, number=at) for at, each in enumerate(inputs)]
+    own = _Forest(0, forest.model, RoundingBound(forest.model), *(*given, None)[:2], is_exact=True)
+    with np.errstate(all="ignore"):
+        program = ir.Program(own._library_scores(decision.on_margin), is_exact=True)
+    return interpret(program, inputs, [forest._runner.engine], None)[0]
+
+
 @pytest.mark.parametrize("objective", ["reg:logistic", "count:poisson", "multi:softprob"])
 def test_near_ties_get_xgboosts_own_values_to_the_last_bit(objective):
     shape = {"num_class": 3} if objective.startswith("multi") else {}
     booster = xgb.train({"objective": objective, "nthread": 1, **shape}, xgb.DMatrix(X, NOISE > 0), 2)
     forest, rows = filbert.load(booster, "numpy"), np.tile(ROWS, (10, 1))
     base = np.random.default_rng(0).normal(0, 4, (len(rows), forest.n_outputs)).astype(np.float32)
-    blocks = forest._tie_breaker._library_scores(
-        forest._runner.engine, rows, base.astype(float), np.arange(len(rows)), Decision()
-    )
     expected = booster.predict(xgb.DMatrix(rows, base_margin=base), strict_shape=True)
-    assert_array_equal(np.concatenate([scores for _, scores in blocks]), expected)
+    assert_array_equal(library_scores(forest, rows, base.astype(float), Decision()), expected)
 
 
 def test_sigmoids_that_all_round_to_one_go_to_the_first(ask):
@@ -187,10 +198,8 @@ def test_every_link_decides_as_if_every_row_were_added_again(ask, link, n_output
     base -= reference._runner.engine.scores(rows.astype(float), MARGIN, np.zeros_like(base))
     base[-3:, 0] = np.nan, np.inf, -np.inf
     for threshold in (None, 0.0, 0.3, 1.0):
-        decision, everyone = model.answers.decision_for(threshold), np.arange(len(rows))
-        ((_, scores),) = reference._tie_breaker._library_scores(
-            reference._runner.engine, rows, base, everyone, decision
-        )
+        decision = model.answers.decision_for(threshold)
+        scores = library_scores(reference, rows, base, decision)
         got = ask(model, "predict_class_index", rows, threshold=threshold, base_margin=base)
         assert_array_equal(got, model.answers.class_indexes(scores, decision))
 
@@ -226,9 +235,8 @@ def test_the_cpu_kernel_decides_as_if_every_row_were_added_again(seed, monkeypat
     forest, reference = filbert.Forest(model, "cpu", 1 + seed % 2), filbert.Forest(model, "numpy")
     rows = probing_rows(trees, 1100, rng.choice([np.float32, np.float64]), seed)
     for threshold, base in itertools.product((None, 0.1), (None, rng.integers(-1, 2, (len(rows), n_outputs)) / 10)):
-        decision, everyone = model.answers.decision_for(threshold), np.arange(len(rows))
-        blocks = reference._tie_breaker._library_scores(reference._runner.engine, rows, base, everyone, decision)
-        expected = model.answers.class_indexes(np.concatenate([scores for _, scores in blocks]), decision)
+        decision = model.answers.decision_for(threshold)
+        expected = model.answers.class_indexes(library_scores(reference, rows, base, decision), decision)
         for part in (slice(None), slice(3), slice(5, 45)):
             own_base = None if base is None else base[part]
             got = forest.predict_class_index(rows[part], threshold=threshold, base_margin=own_base)

@@ -16,7 +16,7 @@ from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, Tune
 from xgboost import XGBClassifier
 
 import filbert
-from filbert.answering.members import MemberRunner
+from filbert.engines.numpy import NumpyEngine
 from filbert.inputs import blocks
 from filbert.readers import export_model, read_model
 from qa.support.models import handed_over
@@ -109,14 +109,15 @@ def test_an_isotonic_step_as_narrow_as_rounding():
 
 
 def test_only_a_few_rows_are_added_up_again(monkeypatch):
-    counts, exact_totals = [], MemberRunner.exact_totals
+    counts, per_tree = [], NumpyEngine.per_tree
+    forest = filbert.load(calibrated("xgboost", 2, "isotonic"), "numpy")
 
-    def counting(self, engine, rows, member):
+    def counting(self, rows):
         counts.append(len(rows))
-        return exact_totals(self, engine, rows, member)
+        return per_tree(self, rows)
 
-    monkeypatch.setattr(MemberRunner, "exact_totals", counting)
-    filbert.load(calibrated("xgboost", 2, "isotonic")).predict(np.random.default_rng(1).normal(size=(4000, 4)))
+    monkeypatch.setattr(NumpyEngine, "per_tree", counting)
+    forest.predict(np.random.default_rng(1).normal(size=(4000, 4)))
     assert 0 < sum(counts) < 800
 
 

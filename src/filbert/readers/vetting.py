@@ -5,6 +5,7 @@ Any release of scikit-learn may change how a wrapper combines its parts, and no 
 
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import ConfigError, InputError, UnsupportedModelError
+from filbert.inputs import read_rows
 from filbert.model import Model
 from filbert.model.untyped import untyped
+from filbert.model.wrapping import forests_in
 from filbert.readers.estimators import is_a
 from filbert.readers.sample import forms_of_columns, forms_of_sample
 from filbert.readers.scikit_learn.wrappers.made_up_inputs import made_up_columns
@@ -50,11 +53,10 @@ def vet(source: Any, model: Model, sample: Any) -> None:
 
 
 def check_readable(model: Model, sample: Any) -> None:
-    """All that can be asked of a model file, which has no answers of its own."""
-    from filbert.forest import Forest
-
+    """Before any dtype is settled, so that none can be in the way."""
     try:
-        Forest(model, "numpy").predict_value(sample)
+        for forest in forests_in(model):
+            deque(read_rows(sample, forest).blocks, 0)
     except InputError as error:
         raise ConfigError(f"it cannot read the sample: {error}") from None
 

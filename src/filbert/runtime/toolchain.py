@@ -18,7 +18,17 @@ ARCHITECTURES = ("x86_64", "aarch64")
 OLDEST_GLIBC_MINOR = 28
 """That of RHEL 8. On an older system, the wheel is plain Python."""
 
-_FLAGS = ("-std=c11", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread")
+_FLAGS = (
+    "-std=c11",
+    "-O3",
+    "-ffp-contract=off",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-Wall",
+    "-Wextra",
+    "-pthread",
+)
 _PROBE = "#include <dlfcn.h>\n#include <pthread.h>\n#include <stdatomic.h>\nvoid* f(void) { return dlopen(0, 0); }\n"
 
 

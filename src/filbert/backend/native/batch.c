@@ -63,7 +63,8 @@ static bool join(const Instance *instance, Batch *batch) {
   const Tensor *first = batch->requests->inputs;
   if (!instance->format && batch->count == 1 && first->data && first->device == ON_HOST &&
       (uintptr_t)first->data % sizeof(double) == 0) {
-    return batch->rows = (char *)first->data;
+    batch->rows = (char *)first->data;
+    return true;
   }
   uint64_t n_cells = instance->format ? instance->row_bytes / sizeof(double) : 0, n_rows = 0;
   uint64_t matrix_bytes = batch->n_rows * instance->row_bytes;
@@ -79,7 +80,7 @@ static bool join(const Instance *instance, Batch *batch) {
       swap(request, batch->requests + --batch->count);
     }
   }
-  return batch->n_rows = n_rows;
+  return (batch->n_rows = n_rows) > 0;
 }
 
 static bool compute(const Instance *instance, const Batch *batch, uint64_t number, bool is_first) {

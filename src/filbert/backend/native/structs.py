@@ -1,4 +1,4 @@
-"""The structs of `tensors.h`, `tally.h` and `instance.h`, which say what each field means, and the hooks of `entry.c`."""
+"""The structs of `tensors.h`, `tally.h` and `instance.h`, which explain them, and the hooks of `entry.c`."""
 
 from ctypes import (
     CFUNCTYPE,

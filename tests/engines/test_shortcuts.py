@@ -1,4 +1,4 @@
-"""One row of a matrix, which a built-in function answers with no Python in between."""
+"""A few rows of a matrix, which a built-in function answers with no Python in between."""
 
 import gc
 import pickle
@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import filbert
-from filbert.engines.cpu import CpuEngine, costs
+from filbert.engines.cpu import costs
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import VALUE
 from filbert.model import Model, Task
@@ -19,6 +19,13 @@ from qa.support.random_forests import ensemble_of_kind, probing_rows, random_ens
 from tests.engines.kernels import assert_close
 
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def shortcut_for(ensemble, row):
+    forest = filbert.Forest(Model.around(ensemble), "cpu", 1)
+    forest.predict_value(row)
+    (shortcut,) = forest._runner._shortcuts.values()
+    return shortcut
 
 
 @each_dtype
@@ -40,13 +47,13 @@ def test_a_lone_row_gets_the_same_answer_however_it_lies(kind, dtype):
 
 
 @each_dtype
-def test_it_takes_nothing_but_a_row_of_its_dtype(dtype):
+def test_it_takes_nothing_but_rows_of_its_dtype(dtype):
     ensemble = random_ensemble(0)
-    call, row = CpuEngine(ensemble, 1).row_call(np.dtype(dtype), VALUE), probing_rows(ensemble, 1, dtype)
+    call = shortcut_for(ensemble, row := probing_rows(ensemble, 1, dtype))
     for same in (row, pickle.loads(pickle.dumps(row)), np.asfortranarray(row)):
         assert_close(call(same), NumpyEngine(ensemble).scores(row, VALUE, None))
-    others = [None, 1.0, b"", row.tolist(), row[0], row[0, 0], row[:0], row[:, 1:], row.T, row[:, ::-1], row[..., None]]
-    others += [np.ma.array(row), np.vstack([row, row]), np.array(1, dtype)]
+    others = [None, 1.0, b"", row.tolist(), row[0], row[0, 0], row[:, 1:], row.T, row[:, ::-1], row[..., None]]
+    others += [np.ma.array(row), np.repeat(row, 10**6, 0), np.array(1, dtype)]
     kinds = ["f2", "f4", "f8", ">f4", ">f8", "i4", "i8", "c8", "O", "M8[s]", "U1", [("x", dtype)]]
     others += [np.zeros(row.shape, kind) for kind in kinds if np.dtype(kind) != dtype]
     assert [other for other in others if call(other) is not None] == []
@@ -62,7 +69,7 @@ def test_dtypes_may_alternate_and_each_answer_is_new():
 
 def test_it_outlives_its_engine_and_keeps_no_reference():
     ensemble = random_ensemble(0)
-    call, row = CpuEngine(ensemble, 1).row_call(np.dtype("f4"), VALUE), probing_rows(ensemble, 1)
+    call = shortcut_for(ensemble, row := probing_rows(ensemble, 1))
     gc.collect()
     junk = [np.ones(size) for size in range(1, 2000)]
     assert_close(call(row), NumpyEngine(ensemble).scores(row, VALUE, None))

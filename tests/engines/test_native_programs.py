@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import filbert
+from filbert.answering.runner import Runner
 from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.config import check_config
 from filbert.engines import EngineChoice
 from filbert.engines.cpu import costs
+from filbert.engines.cpu.native.loading import runtime
 from filbert.engines.cpu.plans import aligned_zeros
-from filbert.engines.runner import Runner
 from filbert.model import Adjustment, Model, Task
 from qa.support.cases import trained
 from qa.support.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble
@@ -24,7 +25,7 @@ CLASS_PAIRS = [*FLOAT_PAIRS, ("FP32", "INT32"), ("FP32", "INT64"), ("FP64", "INT
 SIZES = (0, 1, 2, 7, 9, 63, 65, 130, 513, 700)
 PROBABILITIES, CLASSES = {"is_classifier": "true", "predict_proba": "true"}, {"is_classifier": "true"}
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
-FUNCTION = ctypes.CFUNCTYPE(_INTEGER, _POINTER, _POINTER, _POINTER, _INTEGER, _POINTER)
+RUN_PLAN = ctypes.CFUNCTYPE(_INTEGER, *[_POINTER] * 3, _INTEGER, *[_POINTER] * 3, _INTEGER)
 
 
 def predictor_for(model, given="FP32", gives="FP32", dims=(), engine="cpu", threads=1, outputs=(), **parameters):
@@ -49,9 +50,16 @@ def fenced(shape, dtype, at_end=True):
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def native_program(predictor, tensor):
+    runner = predictor._runner
+    sources = runner.sources_of_matrices(DTYPES[predictor._contract.precision])
+    natives = sources and runner.execution(predictor.extracts[tensor.name].question, sources).natives
+    return natives and natives.for_any_rows()
+
+
 class Host:
     def __init__(self, predictor, tensor):
-        self.call, self._tensor = predictor.direct_call(tensor), tensor
+        self.call, self._tensor = native_program(predictor, tensor), tensor
         self._scratch = fenced(self.call.scratch_bytes, np.uint8)
         assert self._scratch.ctypes.data % 64 == 0
 
@@ -60,9 +68,9 @@ class Host:
         given = fenced(rows.shape, rows.dtype, at_end)
         out = fenced((len(rows), self._tensor.row_size), DTYPES[self._tensor.data_type], at_end)
         given[:], out[:] = rows, -7
-        status = FUNCTION(self.call.function)(
-            self.call.plan, self._scratch.ctypes.data, given.ctypes.data, len(rows), out.ctypes.data
-        )
+        matrix = (_INTEGER * 3)(given.ctypes.data, given.shape[1] * given.itemsize, given.itemsize)
+        arguments = self.call.address, self._scratch.ctypes.data, matrix, len(rows), out.ctypes.data
+        status = RUN_PLAN(runtime().functions()[2])(*arguments, None, None, 1 << 62)
         return None if status else out
 
 
@@ -71,7 +79,9 @@ def count_left_to_python(model, pairs, sizes=SIZES, **options):
     n_left, rows = 0, probing_rows(model.ensemble, max(sizes), np.float64)
     for given, gives in pairs:
         predictor, tensor = predictor_for(model, given, gives, **options)
-        host, function = Host(predictor, tensor), predictor.function_for(tensor)
+        host, runner = Host(predictor, tensor), predictor._runner
+        question = predictor.extracts[tensor.name].question
+        execution = runner.execution(question, runner.sources_of_matrices(DTYPES[f"TYPE_{given}"]))
         with np.errstate(over="ignore"):
             cells = rows.astype(DTYPES[f"TYPE_{given}"])
             for place, n_rows in enumerate(sizes):
@@ -79,7 +89,10 @@ def count_left_to_python(model, pairs, sizes=SIZES, **options):
                 if (got := host.answer(batch, at_end=place % 4 != 2)) is None:
                     n_left += 1
                 else:
-                    assert got.tobytes() == function(batch, None).tobytes(), (given, gives, n_rows)
+                    assert got.tobytes() == predictor.answer(tensor.name, batch, None).tobytes(), (given, gives, n_rows)
+                    np.testing.assert_allclose(
+                        got, execution._interpret(execution.program.exact, [batch])[0], 2e-6, 2e-6
+                    )
     return n_left
 
 
@@ -126,13 +139,12 @@ def test_classes(name, threshold):
     assert n_left == 0 or "linear" in name
 
 
-def test_a_tie_within_the_links_own_rounding_goes_to_python():
-    model = model_of("xgb_binary")
+def test_a_tie_within_the_links_own_rounding_is_settled_as_the_library_does():
+    source, model = trained("xgb_binary").source, model_of("xgb_binary")
     rows = np.nan_to_num(probing_rows(model.ensemble, 20))
-    threshold = repr(float(trained("xgb_binary").source.predict_proba(rows[-1:])[0, 1]))
-    host = Host(*predictor_for(model, threshold=threshold, **CLASSES))
-    assert host.answer(rows) is None
-    assert host.answer(rows[:1]) is not None
+    second = source.predict_proba(rows)[:, 1]
+    host = Host(*predictor_for(model, threshold=repr(float(second[-1])), **CLASSES))
+    np.testing.assert_array_equal(host.answer(rows)[:, 0], second > second[-1])
 
 
 def test_batches_that_would_use_threads_go_to_python():
@@ -140,7 +152,6 @@ def test_batches_that_would_use_threads_go_to_python():
     host, choose = Host(*predictor_for(model, threads=4)), costs.Costs(model.ensemble, 4).choose
     most_rows = host.call.most_rows
     assert (choose(most_rows)[1].n_threads, choose(most_rows + 1)[1].n_threads) == (1, 2)
-    assert host.answer(probing_rows(model.ensemble, most_rows + 1)) is None
     assert count_left_to_python(model, FLOAT_PAIRS[:1], [most_rows], threads=4) == 0
 
 
@@ -158,12 +169,13 @@ def test_the_owner_alone_keeps_the_plans_alive():
     del litter
 
 
-def test_there_is_none_where_python_has_a_part():
+def test_further_outputs_and_adjusted_values():
     ensemble = random_ensemble(0, n_outputs=2)
-    for predictor, tensor in [
-        predictor_for(Model.around(ensemble), engine="numpy"),
-        predictor_for(Model.around(ensemble), outputs=[{"name": "margin_output"}]),
-        predictor_for(Model.around(ensemble, adjustment=Adjustment.SORT)),
-        predictor_for(model_of("sk_histogram_odd_categories")),
-    ]:
-        assert predictor.direct_call(tensor) is None
+    for name in "margin_output", "treeshap_output":
+        assert count_left_to_python(Model.around(ensemble), FLOAT_PAIRS[:1], (1, 70), outputs=[{"name": name}]) == 0
+    assert count_left_to_python(Model.around(ensemble, adjustment=Adjustment.SORT), FLOAT_PAIRS, (1, 70)) == 0
+
+
+def test_there_is_none_where_python_has_a_part():
+    assert native_program(*predictor_for(Model.around(random_ensemble(0)), engine="numpy")) is None
+    assert native_program(*predictor_for(model_of("sk_histogram_odd_categories"))) is None
