@@ -27,7 +27,7 @@ forest.predict(numpy.zeros((600, forest.n_features), "f4"))
 print(forest.engine)
 """
 WITHOUT_TOOLS = "sys.modules.update(numba=None, llvmlite=None, cupy=None)"
-TESTS_OF_THE_C = ("tests/engines/test_runtime.py", "tests/engines/test_shortcuts.py")
+TESTS_OF_THE_C = [f"tests/engines/test_{name}.py" for name in ("runtime", "shortcuts", "operations")]
 
 
 @pytest.fixture

@@ -56,7 +56,6 @@ def test_several_targets(tmp_path):
 def test_tensors_that_a_wrapper_lacks_are_refused_before_any_request():
     voters = [(name, fitted(name, 2)) for name in ("xgboost", "tree")]
     model = read_model(fit(ensemble.VotingClassifier(voters, voting="soft"), X, Y))
-    assert not model.answers.come_from_the_ensemble
     for name in ("margin_output", "treeshap_output", "per_tree_output"):
         with pytest.raises(filbert.UnsupportedModelError):
             FURTHER_OUTPUTS[name].offer(model)

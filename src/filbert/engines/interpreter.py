@@ -35,6 +35,8 @@ def interpret(
         for value in program.values:
             kind, facts = value.kind, value.attributes
             operands = [made[each] if type(each) is Value else each for each in value.operands]
+            if ("forest" in facts or kind == ir.COUNTERS) and isinstance(operands[0], np.ndarray):
+                operands[:] = [np.require(each, None, "CA") if type(each) is np.ndarray else each for each in operands]
             if kind == ir.INPUT:
                 result = inputs[facts["number"]]
             elif kind == ir.CLASSES:

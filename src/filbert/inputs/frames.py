@@ -59,7 +59,7 @@ def _blocks(layout: Layout, coders: dict[int, Coder], model: Model, gatherer: Ga
             block = np.ascontiguousarray(by_column.T, dtype)
             yield block if block.flags.aligned else block.copy()
         else:
-            yield by_column.T
+            yield by_column.T.astype(dtype, copy=False)
 
 
 def _singles(

@@ -30,7 +30,7 @@ MODULE_FUNCTION(run_plan_on_arrays) {
 }
 
 MODULE_FUNCTION(list_functions) {
-  if (!has_arguments(count, 0)) return NULL;
+  (void)arguments, (void)count;
   return Py_BuildValue("LLL", (long long)read_records, (long long)find_key, (long long)run_plan);
 }
 
