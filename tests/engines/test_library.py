@@ -9,6 +9,7 @@ import sysconfig
 from enum import IntEnum
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from filbert import EngineError
@@ -81,6 +82,7 @@ def test_a_stale_library_never_answers(copy, path, line):
     assert engine == "numpy" and "was built from other sources; install filbert again" in log
 
 
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="a checkout builds only under NumPy 2")
 def test_a_checkout_compiles_only_the_kernels_that_changed(checkout, tmp_path):
     for path in "engines/cpu/walk/plan.py", "engines/cpu/engine.py", "engines/cpu/codes.py", "engines/protocol.py":
         append(checkout / path, "# A change")

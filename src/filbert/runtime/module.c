@@ -18,5 +18,6 @@ static PyMethodDef methods[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "filbert.runtime.libruntime", .m_methods = methods};
 
 __attribute__((visibility("default"))) PyObject *PyInit_libruntime(void) {
-  return PyArray_ImportNumPyAPI() < 0 ? NULL : PyModuleDef_Init(&definition);
+  import_array();
+  return PyModuleDef_Init(&definition);
 }

@@ -17,10 +17,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#if NPY_ABI_VERSION < 0x02000000
-#error "build with NumPy 2: a library that is built with NumPy 1 does not load beside it"
-#endif
-
 // A function of the module, as METH_FASTCALL calls it.
 #define MODULE_FUNCTION(name) PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 

@@ -57,6 +57,9 @@ def build_runtime(compiler: Sequence[str], library: Path, default_cache: Path, f
 
 
 def build_in_place() -> None:
+    """For every environment that uses this checkout."""
+    if np.__version__.startswith("1."):
+        raise EngineError("a library that is built under NumPy 1 does not load under NumPy 2; install filbert again")
     if (compiler := find_compiler()) is None:
         raise EngineError("there is no C compiler")
     build_runtime(compiler, sources.LIBRARY, CHECKOUT_CACHE, ["-Werror"])
