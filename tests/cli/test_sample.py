@@ -9,9 +9,11 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
+from pyarrow import parquet
 from sklearn import calibration, compose, pipeline, preprocessing
 
 import filbert as library
@@ -84,6 +86,15 @@ def test_narrow_columns_that_numpy_does_not_hold(filbert, writer):
     )
     table = filbert("predict", library.add(model, "models", name="m", sample=rows), "rows.parquet", *READING).table
     assert_allclose(table.prediction, model.predict(rows), atol=1e-6)
+
+
+def test_a_gap_among_small_integers_changes_no_other_rows_answer(filbert):
+    rows = ROWS[["visits"]]
+    steps = preprocessing.FunctionTransformer(np.log1p), xgboost.XGBRegressor(n_estimators=10)
+    model = pipeline.make_pipeline(*steps).fit(rows, LABELS)
+    parquet.write_table(pa.table({"visits": pa.array([*rows.visits.tolist(), None], pa.int8())}), "rows.parquet")
+    table = filbert("predict", library.add(model, "models", name="m", sample=rows), "rows.parquet", *READING).table
+    assert_allclose(table.prediction[:-1], model.predict(rows), atol=1e-6)
 
 
 @pytest.mark.parametrize("flags", [[], ["--sample", "rows.csv"]], ids=["no sample", "CSV sample"])

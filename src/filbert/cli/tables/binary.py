@@ -66,13 +66,17 @@ def read_parquet(
 
 
 def leaves_dtypes_open(path: Path) -> bool:
-    """scikit-learn computes with narrow columns of Polars, or nullable ones of pandas, otherwise than with others."""
+    """Steps compute with NumPy's narrow columns in their own precision, but not with Polars' or nullable ones."""
     metadata = parquet.read_metadata(path)
     schema = metadata.schema.to_arrow_schema()
-    narrow = {field.name for field in schema if field.type in _NARROW_TYPES}
-    described = (schema.pandas_metadata or {}).get("columns", ())
-    held = {column["numpy_type"] for column in described if column.get("field_name") in narrow}
-    return bool(narrow) and (metadata.created_by.startswith("Polars") or not all(map(_NUMPY_DTYPE.fullmatch, held)))
+    narrow = {field.name: field.type for field in schema if field.type in _NARROW_TYPES}
+    if schema.pandas_metadata:
+        held = (
+            column["numpy_type"] for column in schema.pandas_metadata["columns"] if column.get("field_name") in narrow
+        )
+        return not all(map(_NUMPY_DTYPE.fullmatch, held))
+    # One gap makes doubles of a column of integers, and a row's answer must not depend on its neighbours.
+    return any(kind != pa.float32() or metadata.created_by.startswith("Polars") for kind in narrow.values())
 
 
 def read_npy(path: Path, selection: Selection, batch_rows: int) -> Table:
