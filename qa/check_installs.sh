@@ -23,7 +23,7 @@ scratch=$(mktemp -d)
 trap 'stop_server || true; rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset FILBERT_SERVER_DIR
-# The first server compiles the kernels, and the others start warm.
+# The first server compiles what it needs. After that, the checkout's kernels serve too, if Numba's release is the same.
 export NUMBA_CACHE_DIR=$scratch/kernels
 find_uv
 UV=$(command -v "$UV")
@@ -58,6 +58,7 @@ check_wheel() {
   "$UV" pip freeze --quiet --python wheel > after.txt
   ! grep --invert-match --line-regexp --fixed-strings --file after.txt before.txt || die "installing changed the above"
   check_serves wheel
+  find "$ROOT/src/filbert/process" -name '*_kernel-*' ! -name '*.*' -exec cp --target-directory kernels/filbert {} +
   wheel/bin/filbert inspect models
   # The locked environments cannot have the latest scikit-learn, whose calibrators follow other rules.
   "$UV" pip install --quiet --python wheel catboost hypothesis pytest

@@ -4,9 +4,10 @@
 # Lints, type-checks, generates the example models and runs every test, in an environment that is already set up.
 # This is the test image's entry point; on a host, ci/local/build.sh sets up and then calls it.
 #
-#   PYTHON      the environment's interpreter (default: the checkout's own)
-#   CPU_ONLY=0  test the GPU example repository end to end, instead of the CPU one
-#   RETRAIN=1   train the example models again
+#   PYTHON          the environment's interpreter (default: the checkout's own)
+#   CPU_ONLY=0      test the GPU example repository end to end, instead of the CPU one
+#   RETRAIN=1       train the example models again
+#   HAS_EXAMPLES=1  leave the example repositories as they are
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -29,11 +30,11 @@ start_logs
 step_aside lint lint
 step_aside types mypy
 step kernels "$PYTHON" -c 'from filbert.engines.cpu import precompile; precompile()'
-step models qa/generate_example_models.sh
+[[ ${HAS_EXAMPLES:-0} == 1 ]] || step models qa/generate_example_models.sh
 # Reordered, the files with the fewest tests would come last, and those take longest.
 step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder \
   --durations 10
+step_aside isolated qa/check_isolated.sh "$PYTHON"
 step e2e pytest qa/L0_e2e -q -ra --durations 5
-step isolated-configs pytest qa/L0_e2e/test_configs.py -q -ra --isolate
 step sanitized pytest qa/L0_e2e -q -ra --sanitize
 finish

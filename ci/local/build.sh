@@ -6,7 +6,7 @@
 #
 # With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
 # tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host, which also
-# tests under NumPy 1 (the library with the lowest Numba, and the isolated host) and the oldest training libraries,
+# tests under NumPy 1 (with the lowest Numba) and the oldest training libraries,
 # compiles through the real CuPy, and installs from a wheel and from git.
 #
 #   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
@@ -67,14 +67,13 @@ run_on_host() {
   use_lowest_numba "$ROOT/.venv-numpy1"
   PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-oldest" --group oldest
 
-  # The first step writes the example repositories, so those that read them wait for it.
-  step_aside host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 qa/run_tests.sh
-  step cupy qa/check_cupy.sh .venv/bin/python
+  step_aside cupy qa/check_cupy.sh .venv/bin/python
+  # Before the steps that read them. Nothing waits after this, so that both cores stay busy to the end.
+  step models env PYTHON="$ROOT/.venv/bin/python" qa/generate_example_models.sh
+  step_aside host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 HAS_EXAMPLES=1 qa/run_tests.sh
   step oldest qa/check_oldest.sh .venv-oldest/bin/python
   step numpy1 qa/check_numpy1.sh .venv-numpy1/bin/python
-  wait_for_steps
-  step_aside installs qa/check_installs.sh
-  step isolated qa/check_isolated.sh .venv-numpy1/bin/python
+  step installs qa/check_installs.sh
 }
 
 start_logs

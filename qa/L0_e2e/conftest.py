@@ -21,7 +21,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Server.isolate = config.getoption("--isolate")
-    config.addinivalue_line("markers", "in_process: for the native host alone")
+    config.addinivalue_line("markers", "in_process: for the native host alone, or the same under either host")
     config.addinivalue_line("markers", "sanitized: also runs with --sanitize")
 
 

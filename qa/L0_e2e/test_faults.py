@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from http.client import HTTPConnection
 from itertools import groupby
 from pathlib import Path
@@ -15,23 +16,34 @@ import pandas as pd
 import psutil
 import pytest
 from lightgbm import LGBMRegressor
+from xgboost import XGBClassifier
 
 from filbert.backend import roll_call
 from filbert.serving import supervisor
 from qa import soak
 from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import PATIENCE, Server, wait_until
-from qa.support.models import ROWS, save, tensors, trained, write_model
+from qa.support.models import ROWS, TWO_CLASSES, save, tensors, trained, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 KINDS = ("binary", "regressor")
 
 
+@cache
+def retrained():
+    """What may follow the binary model as its next version."""
+    return XGBClassifier(n_estimators=3, max_depth=2, n_jobs=1).fit(ROWS, TWO_CLASSES)
+
+
 def whose_answer(client, model):
     """The kind of model that gave all of an answer."""
-    answer = client.predict(model, ROWS[:8])[:, 0]
-    known = trained("binary").predict_proba(ROWS[:8])[:, 1], trained("regressor").predict(ROWS[:8])
-    (kind,) = [kind for kind, values in zip(KINDS, known, strict=True) if np.allclose(answer, values, atol=1e-6)]
+    answer, rows = client.predict(model, ROWS[:8])[:, 0], ROWS[:8]
+    known = {
+        "binary": trained("binary").predict_proba(rows)[:, 1],
+        "retrained": retrained().predict_proba(rows)[:, 1],
+        "regressor": trained("regressor").predict(rows),
+    }
+    (kind,) = [kind for kind, values in known.items() if np.allclose(answer, values, atol=1e-6)]
     return kind
 
 
@@ -39,6 +51,7 @@ def whose_answer(client, model):
 def under_load(server, model):
     """Yields, per client, the kinds that have answered it so far. A lost request or a mixed answer raises."""
     done, histories = threading.Event(), [[], []]
+    retrained()
 
     def keep_asking(history):
         with connect(server) as client:
@@ -56,10 +69,10 @@ def under_load(server, model):
                 future.result()
 
 
-def add_version(folder, number, kind, keep_bytes=None):
+def add_version(folder, number, keep_bytes=None):
     """Moves the version in whole, as Triton's polling requires."""
     staged = folder.parent.parent / "staged"
-    save(trained(kind), staged)
+    save(retrained(), staged)
     (staged / "xgboost.json").write_bytes((staged / "xgboost.json").read_bytes()[:keep_bytes])
     staged.rename(folder / str(number))
 
@@ -107,16 +120,16 @@ def test_loading_unloading_and_replacing_under_load_and_then_a_killed_process(ro
     with Server(root, "--model-control-mode=explicit", "--load-model=binary") as server:
         with under_load(server, "binary") as histories:
             assert control("regressor", "load")[0] == 200
-            add_version(root / "binary", 2, "regressor", keep_bytes=900)
+            add_version(root / "binary", 2, keep_bytes=900)
             status, refusal = control("binary", "load")
             assert (status, "2/xgboost.json" in refusal["error"]) == (400, True)
             assert control("regressor", "unload")[0] == 200
             assert {kind for history in histories for kind in history} == {"binary"}
             shutil.rmtree(root / "binary" / "2")
-            add_version(root / "binary", 3, "regressor")
+            add_version(root / "binary", 3)
             assert control("binary", "load")[0] == 200
-            wait_until(lambda: all(history[-1] == "regressor" for history in histories), "the new version")
-        assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "regressor"]] * 2
+            wait_until(lambda: all(history[-1] == "retrained" for history in histories), "the new version")
+        assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "retrained"]] * 2
         assert "restarting" not in server.log
 
         # What clients have loaded and unloaded must outlast the restart.
@@ -144,17 +157,18 @@ def test_polling_keeps_the_old_version_until_a_sound_one_comes_and_a_killed_serv
     shutil.rmtree(root / "regressor")
     with Server(root, "--model-control-mode=poll", "--repository-poll-secs=1") as server:
         with under_load(server, "binary") as histories:
-            add_version(root / "binary", 2, "regressor", keep_bytes=900)
+            add_version(root / "binary", 2, keep_bytes=900)
             wait_until(lambda: "failed to load 'binary' version 2" in server.log, "the refusal")
             assert server.is_ready("binary")
-            add_version(root / "binary", 3, "regressor")
-            wait_until(lambda: all(history[-1] == "regressor" for history in histories), "the new version")
-        assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "regressor"]] * 2
+            add_version(root / "binary", 3)
+            wait_until(lambda: all(history[-1] == "retrained" for history in histories), "the new version")
+        assert [[kind for kind, _ in groupby(history)] for history in histories] == [["binary", "retrained"]] * 2
         wait_until(lambda: count_loaded(server) == 1, "the old version to be gone")
         with leaves_nothing(server):
             server.stop(signal.SIGKILL)
 
 
+@pytest.mark.in_process
 def test_triton_is_restarted_after_each_crash_up_to_a_limit_and_then_serve_cleans_up_and_fails(root):
     huge = {"inputs": [{"name": "input__0", "datatype": "FP32", "shape": [2**50, 5], "data": [1, 2, 3, 4, 5]}]}
     with Server(root, "--model-control-mode=explicit") as server:
@@ -198,14 +212,15 @@ def test_a_shape_whose_size_overflows_is_refused_and_harms_no_one(tmp_path):
         assert "restarting" not in server.log
 
 
+@pytest.mark.in_process
 def test_the_log_says_what_clients_cannot_see(tmp_path):
     frame = pd.DataFrame(ROWS.astype(float), columns=list("abcde")).assign(a=1.7e9 + np.arange(len(ROWS)))
     for version, rows in (("1", frame), ("2", frame.iloc[:, ::-1])):
         save(LGBMRegressor(n_estimators=3, verbose=-1).fit(rows, frame.a % 100), tmp_path / "model" / version)
-    write_model(tmp_path / "model", None)
+    write_model(tmp_path / "model", None, tensors([5], [1]))
     with Server(tmp_path) as server:
-        assert "clients of version 1 will be answered wrongly by version 2: the features or their order" in server.log
-        assert "too coarse for this model's feature(s) 'a'" in server.log and "--fp64" in server.log
+        assert "clients of version 1 would be answered wrongly by version 2" in server.log
+        assert "too coarse for this model's feature(s) 'a'" in server.log and "TYPE_FP64" in server.log
 
 
 def test_large_batches_under_a_thread_limit(tmp_path):

@@ -28,6 +28,7 @@ def run_serve(*words):
     )
 
 
+@pytest.mark.in_process
 def test_a_port_in_use_gets_one_line(tmp_path):
     with socket.create_server((HOST, 0)) as taken:
         result = run_serve(tmp_path, "--grpc-port", taken.getsockname()[1])
@@ -35,6 +36,7 @@ def test_a_port_in_use_gets_one_line(tmp_path):
     assert (result.returncode, "address already in use" in line) == (1, True)
 
 
+@pytest.mark.in_process
 def test_tritons_own_flags_reach_it(tmp_path):
     write_model(tmp_path / "no_such_card", "binary", tensors([5], [1]) + "instance_group [{kind: KIND_GPU gpus: [99]}]")
     result = run_serve(tmp_path, "--exit-on-error=true")
@@ -43,6 +45,7 @@ def test_tritons_own_flags_reach_it(tmp_path):
     assert result.stderr.splitlines()[-1] == "filbert: Triton exited with status 1; its log says why"
 
 
+@pytest.mark.in_process
 def test_a_flag_that_the_server_lacks_gets_one_line(tmp_path):
     result = run_serve(tmp_path, "--flag-of-the-future=1")
     (line,) = result.stderr.splitlines()
@@ -117,6 +120,7 @@ def test_a_server_laid_out_as_in_nvidias_image(tmp_path, installed):
         assert "successfully unloaded 'forest'" in server.log
 
 
+@pytest.mark.in_process
 @pytest.mark.parametrize(("host", "address"), [("localhost", HOST), ("::1", "::1")])
 def test_a_command_line_written_for_vertex_ai_and_every_endpoint_on_the_host(tmp_path, host, address):
     if address == "::1" and not any(each.address == "::1" for each in psutil.net_if_addrs()["lo"]):

@@ -16,7 +16,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from filbert.cli import parse_arguments
 from qa.examples import CPU_REPOSITORY
-from qa.examples.repositories import generate
+from qa.examples.repositories import CACHE, DIRECTORY, generate
 from qa.L0_e2e.server import Server
 from tests.docs.pages import PAGES, blocks
 
@@ -27,6 +27,8 @@ ALL_BLOCKS = [block for page in PAGES for block in blocks(page)]
 @pytest.fixture(scope="module")
 def example_repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
+    if (DIRECTORY / CACHE).is_dir():
+        shutil.copytree(DIRECTORY / CACHE, folder / CACHE)
     generate(folder, retrain=False)
     return folder / CPU_REPOSITORY
 

@@ -35,7 +35,7 @@ def run(tmp_path):
     shutil.copy(ROOT / "pyproject.toml", project)
     tools = [programs / name for name in (*ENGINES, "nvidia-smi", "git", "uv", "python3", "g++", "curl")]
     pythons = [project / name / "bin" / "python" for name in (".venv", ".venv-numpy1")]
-    for path in *tools, *pythons, *(project / "qa" / name for name in ("run_tests.sh", *CHECKS)):
+    for path in *tools, *pythons, *(project / "qa" / name for name in ("run_tests.sh", "generate_example_models.sh", *CHECKS)):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(STAND_IN)
         path.chmod(0o755)
@@ -158,5 +158,5 @@ def test_ci_installs_the_server_and_the_lowest_numba(run):
 def test_a_failed_step_fails_the_run_but_not_the_other_steps_and_logs_are_never_overwritten(run, failing, step):
     first = run(".ci/run", failing=failing)
     assert first.returncode == 1 and f"failed: {step} (" in first.stderr
-    assert "check_installs.sh " in first.calls and "check_isolated.sh .venv-numpy1/bin/python" in first.calls
+    assert "check_installs.sh " in first.calls and "check_numpy1.sh .venv-numpy1/bin/python" in first.calls
     assert len(run(".ci/run").logs) == 2 * len(first.logs) > 0

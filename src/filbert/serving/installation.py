@@ -81,8 +81,8 @@ def _newest_cpp_runtime(library_path: str) -> list[Path]:
 
     Conda brings one of its own. A process can hold only one, and it must suit both Triton and Python's modules.
     """
-    searched = [*filter(None, library_path.split(os.pathsep)), *SYSTEM_LIBRARIES]
-    found = [Path(folder, "libstdc++.so.6").absolute() for folder in (*searched, Path(sys.base_prefix, "lib"))]
+    folders = [*filter(None, library_path.split(os.pathsep)), *SYSTEM_LIBRARIES, f"{sys.base_prefix}/lib"]
+    found = [Path(folder, "libstdc++.so.6").absolute() for folder in folders]
     found = [path for path in found if path.is_file()]
     newest = max(found, key=lambda path: list(map(int, re.findall(r"\d+", path.resolve().name))), default=None)
     if newest is None or newest == found[0]:
