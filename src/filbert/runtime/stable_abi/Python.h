@@ -12,6 +12,7 @@
 #include <string.h>
 
 typedef intptr_t Py_ssize_t, Py_hash_t, Py_intptr_t;
+typedef uintptr_t Py_uintptr_t;
 typedef struct _typeobject PyTypeObject;
 typedef struct _ts PyThreadState;
 typedef struct {
@@ -74,8 +75,8 @@ PyObject *Py_NewRef(PyObject *);
 extern PyObject _Py_NoneStruct;
 extern PyTypeObject PyBool_Type, PyBytes_Type, PyCapsule_Type, PyDict_Type, PyFloat_Type, PyList_Type, PyLong_Type,
     PyTuple_Type, PyUnicode_Type;
-extern PyObject *PyExc_ImportError, *PyExc_ModuleNotFoundError, *PyExc_RuntimeError, *PyExc_TypeError,
-    *PyExc_ValueError;
+extern PyObject *PyExc_AttributeError, *PyExc_ImportError, *PyExc_ModuleNotFoundError, *PyExc_RuntimeError,
+    *PyExc_TypeError, *PyExc_ValueError;
 
 char *PyBytes_AsString(PyObject *);
 PyObject *PyBytes_FromStringAndSize(const char *, Py_ssize_t);
