@@ -12,6 +12,7 @@ import xgboost
 from sklearn.datasets import load_wine
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
+import filbert as library
 from filbert.cli.tables import scoring
 
 ROWS, CLASSES = load_wine(return_X_y=True)
@@ -86,6 +87,16 @@ def test_pickles_need_the_flag_and_keep_their_labels(predict):
     table = predict("model.joblib", "wine.npy", "--pickle", "--proba").table
     assert table["prediction"].tolist() == estimator.predict(ROWS).tolist()
     np.testing.assert_allclose(table[[f"proba_{label}" for label in estimator.classes_]], estimator.predict_proba(ROWS))
+
+
+def test_a_versions_threshold_decides_its_labels(predict):
+    estimator = RandomForestClassifier(9, max_depth=1, random_state=0).fit(ROWS, np.where(CLASSES == 1, "yes", "no"))
+    version = library.add(estimator, "models", name="m")
+    with (version.parent / "config.pbtxt").open("a") as config:
+        config.write('parameters { key: "threshold" value { string_value: "0.7" } }')
+    expected = np.where(estimator.predict_proba(ROWS)[:, 1] > 0.7, "yes", "no")
+    assert predict(version, "wine.npy").table["prediction"].tolist() == expected.tolist()
+    assert (expected != estimator.predict(ROWS)).any()
 
 
 def test_several_targets(predict):

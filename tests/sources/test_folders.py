@@ -177,7 +177,7 @@ def test_a_plain_folder_must_hold_one_model(tmp_path):
         filbert.load(tmp_path, pickle=True)
 
 
-def test_a_version_is_read_as_its_config_says(tmp_path, monkeypatch, caplog):
+def test_a_version_is_read_as_its_config_says(tmp_path, monkeypatch):
     models = [xgboost.XGBClassifier(n_estimators=rounds).fit(ROWS, LABELS) for rounds in (3, 4)]
     first, second = (filbert.add(model, tmp_path / "models", name="m") for model in models)
     folder = first.parent
@@ -190,8 +190,9 @@ def test_a_version_is_read_as_its_config_says(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(first)
     for source, model in [(first, 0), (".", 0), (second, 1), (folder, 1), (folder.parent, 1), (packed, 1)]:
         expected = models[model].predict_proba(ROWS.mask(ROWS == 0.5), iteration_range=(0, 2))
-        np.testing.assert_allclose(filbert.load(source, "numpy").predict_proba(ROWS), expected, atol=1e-6)
-    assert "not the config's threshold of 0.9" in caplog.text
+        forest = filbert.load(source, "numpy")
+        np.testing.assert_allclose(forest.predict_proba(ROWS), expected, atol=1e-6)
+        assert (expected[:, 1] > 0.5).any() and forest.predict(ROWS).tolist() == (expected[:, 1] > 0.9).tolist()
     assert filbert.load(first, "numpy", iteration_limit=3).n_trees == 3
 
     (folder / "config.pbtxt").write_text('backend: "fil"\nversion_policy { all {} }')
