@@ -39,6 +39,7 @@ class Forest(AsEstimator):
         self._answer, self._classes = self._runner.answer, _question("classes", answers.decision_for(None))
         self._reasons = lru_cache(typed=True)(partial(_reasons_question, model))
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
+        self._lone_classes = answers.classes[0] if len(answers.classes) == 1 else None
         self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -91,7 +92,8 @@ class Forest(AsEstimator):
             values = self._answer(_VALUES, X, base_margin)
             return values.ravel() if self._one_output else values
         if type(X) is np.ndarray or not is_on_device(X):
-            return self.model.answers.labels_of(self._answer(self._classes, X, base_margin))
+            indexes, classes = self._answer(self._classes, X, base_margin), self._lone_classes
+            return self.model.answers.labels_of(indexes) if classes is None else classes[indexes.ravel()]
         if label_table(self.model) is None:
             return self.model.answers.labels_of(self._on_host(self._answer(self._classes, X, base_margin)))
         labels = self._answer(_question("labels", self._classes.detail), X, base_margin)

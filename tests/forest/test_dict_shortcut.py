@@ -33,7 +33,9 @@ def odd_records(record):
     yield from ({}, record | {"other": 1}, record | {3: 1})
 
 
-@pytest.mark.parametrize("options", [{}, {"unseen": "error"}, {"unseen": "missing"}, {"required_columns": ["job"]}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"unseen": "error"}, {"unseen": "missing"}, {"required_columns": ["job"]}], ids=str
+)
 @pytest.mark.parametrize("train", [trained_pipeline, trained_catboost])
 def test_odd_cells_and_keys(train, options, tmp_path):
     version = filbert.add(train(), tmp_path, name="loans", **options)

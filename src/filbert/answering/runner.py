@@ -1,7 +1,8 @@
 """Takes a caller's rows, wherever they lie and whatever holds them, through the Program for a question."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from filbert.engines.placement import device_of, is_on_device
 from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError, InputError
 from filbert.inputs import Rows, read_base_margin, read_rows
-from filbert.inputs.blocks import block_slices, in_step, joined_answers
+from filbert.inputs.blocks import block_slices, in_step
 from filbert.inputs.faults import located
 from filbert.inputs.sparse import is_sparse
 from filbert.model import Model
@@ -66,14 +67,9 @@ class Runner:
     def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
         """For records that the runtime has read: a matrix for each of `sources_of_records`."""
 
-        def answer() -> Array:
-            n_rows, widest = len(matrices[0]), max(forest.features.widest for forest in self._forests)
-            blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(n_rows, widest))
-            return joined_answers(
-                n_rows, (self._run(question, self.sources_of_records(), own, False) for own in blocks)
-            )
-
-        return self.attempt(answer)
+        sources, widest = self.sources_of_records(), max(forest.features.widest for forest in self._forests)
+        blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(len(matrices[0]), widest))
+        return np.concatenate([self.attempt(self._run, question, sources, own, False) for own in blocks])
 
     def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A GPU's kernels are compiled as calls need them, so an engine that started can still turn out unusable."""
@@ -118,9 +114,8 @@ class Runner:
         """None if categories must first be looked up in them."""
         if any(reader.features.looks_up_matrices for reader in self._readers):
             return None
-        return self._sources(
-            self._read(np.empty((0, self.model.features.n_inputs), dtype)), [dtype] * len(self._readers)
-        )
+        rows = np.empty((0, self.model.features.n_inputs), dtype)
+        return tuple(_source(read, rows) for read in self._read(rows))
 
     def sources_of_records(self) -> Sources:
         readers = self.cpu.readers if self.cpu else self._readers
@@ -142,36 +137,35 @@ class Runner:
             return [read_rows(X, reader) for reader in self._readers]
         return [read_rows(X, reader, self.cpu.gatherer) for reader in self.cpu.readers]
 
-    def _sources(self, read: Sequence[Rows], dtypes: Sequence[np.dtype[Any]]) -> Sources:
-        return tuple(
-            Source(rows.features, own, rows.dtypes, rows.is_sparse) for rows, own in zip(read, dtypes, strict=True)
-        )
-
     def _answer(self, question: Question, X: Any, base_margin: Any) -> Array:
-        is_narrow = bool(self.cpu and not question.explains and is_sparse(X) and self.cpu.sparse_readers)
-        read = [reader.read(X) for reader in self.cpu.sparse_readers] if self.cpu and is_narrow else self._read(X)
-        base = None if base_margin is None else self._read_base_margin(base_margin, read[0].count)
-
-        def answers() -> Iterator[Array]:
-            start = 0
-            for blocks in in_step([rows.blocks for rows in read]):
-                sources, stop = self._sources(read, [block.dtype for block in blocks]), start + len(blocks[0])
-                inputs = blocks if base is None else [*blocks, base[start:stop]]
-                try:
-                    yield self._run(question, sources, inputs, is_narrow)
-                except InputError as error:
-
-                    def run(rows: slice) -> Array:
-                        part = slice(rows.start - start, rows.stop - start)  # noqa: B023
-                        return self._run(question, sources, [each[part] for each in inputs], is_narrow)  # noqa: B023
-
-                    raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
-                start = stop
-
-        answer = joined_answers(read[0].count, answers())
-        if base is None and not is_narrow:
-            self._offer_shortcut(question, X, read)
+        cpu = self.cpu
+        is_narrow = cpu is not None and is_sparse(X) and not question.explains and bool(cpu.sparse_readers)
+        read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
+        count, answer, start = read[0].count, None, 0
+        base = None if base_margin is None else self._read_base_margin(base_margin, count)
+        for blocks in in_step([rows.blocks for rows in read]):
+            sources, stop = tuple(map(_source, read, blocks)), start + len(blocks[0])
+            inputs = blocks if base is None else (*blocks, base[start:stop])
+            try:
+                part = self._run(question, sources, inputs, is_narrow)
+            except InputError as error:
+                run = partial(self._run_part, question, sources, inputs, is_narrow, start)
+                raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
+            if len(part) == count:
+                if base is None and type(X) in (list, np.ndarray):
+                    self._offer_shortcut(question, X, sources)
+                return part
+            answer = np.empty((count, part.shape[1]), part.dtype) if answer is None else answer
+            answer[start:stop], start = part, stop
+        if start != count:
+            raise InputError(f"there were {count} rows at first, but only {start} by the time they were read")
         return answer
+
+    def _run_part(
+        self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool, start: int, rows: slice
+    ) -> Array:
+        part = slice(rows.start - start, rows.stop - start)
+        return self._run(question, sources, [each[part] for each in inputs], is_narrow)
 
     def _run(self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool) -> Array:
         execution = self.execution(question, sources, len(inputs) > len(sources), is_narrow)
@@ -188,18 +182,19 @@ class Runner:
             answer[alike] = self._run(question, widened, [each[alike] for each in inputs], is_narrow)
         return answer
 
-    def _offer_shortcut(self, question: Question, X: Any, read: Sequence[Rows]) -> None:
+    def _offer_shortcut(self, question: Question, X: Any, sources: Sources) -> None:
         """The next rows like these can then be answered in one native call."""
-        if self.cpu is None or not read[0].count:
+        if self.cpu is None or not len(X):
             return
-        if type(X) is list and type(X[0]) is dict:
-            dtype = None
-        elif type(X) is np.ndarray and X.dtype in FLOATS and not any(rows.features.looks_up_matrices for rows in read):
-            dtype = X.dtype
+        if type(X) is list:
+            dtype, is_direct = None, type(X[0]) is dict and sources == self.sources_of_records()
         else:
-            return
-        natives = self.execution(question, self._sources(read, [dtype or FLOATS[1]] * len(read))).natives
-        if natives and (shortcut := self.cpu.shortcut(question, dtype, natives, read[0].count)):
+            dtype, is_direct = (
+                X.dtype,
+                X.dtype in FLOATS and not any(each.features.looks_up_matrices for each in sources),
+            )
+        natives = self.execution(question, sources).natives if is_direct else None
+        if natives and (shortcut := self.cpu.shortcut(question, dtype, natives, len(X))):
             self._shortcuts[question] = shortcut
 
     def _answer_on_device(self, question: Question, X: Any, base_margin: Any) -> Array:
@@ -232,6 +227,10 @@ class Runner:
             with engine.activate():
                 given = engine.to_host(engine.adopt(given))
         return read_base_margin(given, n_rows, self.model)
+
+
+def _source(rows: Rows, block: Array) -> Source:
+    return Source(rows.features, block.dtype, rows.dtypes, rows.is_sparse)
 
 
 def _way_of_reading(model: Model) -> Any:

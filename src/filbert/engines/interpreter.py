@@ -36,7 +36,7 @@ def interpret(
             kind, facts = value.kind, value.attributes
             operands = [made[each] if type(each) is Value else each for each in value.operands]
             if ("forest" in facts or kind == ir.COUNTERS) and isinstance(operands[0], np.ndarray):
-                operands[:] = [np.require(each, None, "CA") if type(each) is np.ndarray else each for each in operands]
+                operands[:] = [_readable(each) for each in operands]
             if kind == ir.INPUT:
                 result = inputs[facts["number"]]
             elif kind == ir.CLASSES:
@@ -57,6 +57,12 @@ def interpret(
     if isinstance(result, np.ndarray):
         result = like(engines[0], inputs[0], np.ascontiguousarray(result))
     return result, np.unique(np.concatenate(doubts)) if len(doubts) > 1 else doubts[0] if doubts else _NO_ROWS
+
+
+def _readable(array: Array) -> Array:
+    return (
+        array.copy() if type(array) is np.ndarray and not (array.flags.c_contiguous and array.flags.aligned) else array
+    )
 
 
 def _computed(value: Value, operands: list[Any], engine: Engine) -> Array:

@@ -34,7 +34,3 @@ def to_host(engine: Engine, array: Array) -> NDArray[Any]:
 def like(engine: Engine, rows: Array, array: NDArray[Any]) -> Array:
     """A host array, moved to where the rows are."""
     return array if isinstance(rows, np.ndarray) else device_of(engine).to_device(array)
-
-
-def to_float64(engine: Engine, array: Array) -> Array:
-    return array.astype(np.float64) if isinstance(array, np.ndarray) else device_of(engine).to_float64(array)

@@ -1,12 +1,10 @@
 """Rows are converted a block at a time, so that memory does not grow with their number."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from filbert.errors import InputError
 from filbert.model import Features
 from filbert.model.derivation import Dtypes
 
@@ -39,23 +37,12 @@ def block_slices(n_rows: int, n_features: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, max(1, n_rows), step))
 
 
-def joined_answers(n_rows: int, parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    """The answers for each block in turn, as one array."""
-    out, done = None, 0
-    for part in parts:
-        if len(part) == n_rows:
-            return part
-        if out is None:
-            out = np.empty((n_rows, *part.shape[1:]), part.dtype)
-        out[done : done + len(part)] = part
-        done += len(part)
-    if out is None or done != n_rows:
-        raise InputError(f"there were {n_rows} rows at first, but only {done} by the time they were read")
-    return out
-
-
-def in_step(streams: list[Blocks]) -> Iterator[list[NDArray[Any]]]:
+def in_step(streams: list[Blocks]) -> Iterator[Sequence[NDArray[Any]]]:
     """Blocks of the same rows from every stream, though each may cut them at other places."""
+    return zip(streams[0]) if len(streams) == 1 else _cut_alike(streams)
+
+
+def _cut_alike(streams: list[Blocks]) -> Iterator[Sequence[NDArray[Any]]]:
     held: list[Any] = [next(stream) for stream in streams]
     while all(block is not None for block in held):
         size = min(map(len, held))

@@ -100,12 +100,12 @@ def read_base_margin(given: Any, n_rows: int, model: Model) -> NDArray[np.float6
     """The (rows, outputs) margins that the trees add to, in place of the model's own base."""
     shape = (n_rows, model.ensemble.n_outputs)
     try:
-        if np.ma.is_masked(given):
+        if type(given) is not np.ndarray and np.ma.is_masked(given):
             raise ValueError("some are masked")
         margins = np.asarray(given)
         if margins.dtype.kind not in REAL_KINDS + "O":
             raise TypeError(f"it has dtype {margins.dtype}")
-        margins = np.require(margins, np.float64, ["C", "A"])
+        margins = margins.astype(np.float64, "C", copy=not margins.flags.aligned)
     except (TypeError, ValueError) as error:
         raise InputError(f"base_margin must hold real numbers: {error}") from error
     if margins.shape != shape and not (shape[1] == 1 and margins.shape == (n_rows,)):

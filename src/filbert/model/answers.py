@@ -127,9 +127,8 @@ class Answers:
 
     def labels_of(self, indexes: NDArray[np.int64]) -> NDArray[Any]:
         """What the training library's `predict` gives for (rows, targets) class indexes."""
-        if len(self.classes) == 1:
-            return self.classes[0][indexes.ravel()]
-        return np.stack([classes[indexes[:, target]] for target, classes in enumerate(self.classes)], axis=1)
+        labels = [classes[indexes[:, target]] for target, classes in enumerate(self.classes)]
+        return labels[0] if len(labels) == 1 else np.stack(labels, axis=1)
 
     def by_target(self, values: Any) -> list[Any]:
         """Each target's own class probabilities, without the padding."""

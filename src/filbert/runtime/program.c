@@ -15,8 +15,8 @@ typedef struct {
 
 // The order is that of KINDS in `steps.py`.
 enum {
-  COPY, KERNEL, TOTALS, SEARCH, LOOK_UP, PICK, SPREAD, TOTAL, LARGEST, FIRST_LARGEST, RANKING, GUARD, DOUBT, SELECT,
-  ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, FMAX, LOGADDEXP, AND, OR,
+  COPY, KERNEL, OF_LEAVES, TOTALS, SEARCH, LOOK_UP, PICK, SPREAD, TOTAL, LARGEST, FIRST_LARGEST, RANKING, GUARD, DOUBT,
+  SELECT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, FMAX, LOGADDEXP, AND, OR,
   LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL,
   SAME, NOT, NEGATIVE, ABSOLUTE, SQRT, FLOOR, CEIL, TRUNC, RINT, SIGN, SIGNBIT, IS_NAN, IS_INF, IS_FINITE,
   EXP, EXPM1, LOG, LOG1P,
@@ -104,6 +104,7 @@ static void copy(const Step *step, int64_t n, Matrix out, Matrix a) {
   return
   if (step->a.type == FLOAT32) { COPY_AS(double, float); }
   if (step->a.type == INT64) { COPY_AS(double, int64_t); }
+  if (step->a.type == INT32) { COPY_AS(double, int32_t); }
   if (step->out.type == FLOAT32) { COPY_AS(float, double); }
   if (step->out.type == INT32) { COPY_AS(int32_t, double); }
   if (step->out.type == INT64) { COPY_AS(int64_t, double); }
@@ -120,6 +121,20 @@ static void call_kernel(const Step *step, Block *block, Matrix out, Matrix rows,
   if (!kernel->marks_doubts || !n_unsettled) return;
   block->has_doubts = true;
   EACH_ROW block->doubts[row] |= CELL(int64_t, out, row, 0) < 0;
+}
+
+// Each leaf's int32 number, or its `number` values.
+static void look_up_leaves(const Step *step, int64_t count, void *out, const int32_t *leaves) {
+#define LOOK_UP_AS(to, from, width)                                                          \
+  for (int64_t index = 0; index < count; ++index) {                                          \
+    const from *values = (const from *)step->numbers + leaves[index] * width;                \
+    for (int64_t at = 0; at < width; ++at) ((to *)out)[index * width + at] = (to)values[at]; \
+  }                                                                                          \
+  return
+  const int64_t width = step->number;
+  if (step->out.type == INT32) { LOOK_UP_AS(int32_t, int32_t, 1); }
+  if (step->out.type == FLOAT32) { LOOK_UP_AS(float, double, width); }
+  LOOK_UP_AS(double, double, width);
 }
 
 // Adds each output's leaves to its start, one at a time. An entry is a tree, and a place among a leaf's `number` values.
@@ -214,6 +229,7 @@ static bool take_step(const Step *step, Block *block) {
   switch (step->kind) {
     case COPY: return copy(step, n, out, a), true;
     case KERNEL: return call_kernel(step, block, out, a, b, find(block, &step->c)), true;
+    case OF_LEAVES: return look_up_leaves(step, n * step->a.width, out.data, (const int32_t *)a.data), true;
     case TOTALS: add_in_order(step, n, out, a, b); break;
     case SEARCH:
       EACH_OUT = (double)search(numbers + starts[column], starts[column + 1] - starts[column], AT(a, row, column), step->number);

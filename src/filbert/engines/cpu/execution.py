@@ -19,6 +19,8 @@ from filbert.process.preparing import Prepared
 from filbert.process.threads import share
 
 _EXACT_BLOCK_ROWS = 16
+_ALIGNED, _READABLE = 0x100, 0x101
+"""NumPy's flags for an aligned array, and one that is also C-contiguous."""
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -62,33 +64,34 @@ class NativeProgram:
         self, inputs: Sequence[NDArray[Any]], block_rows: int, n_threads: int, rows_per_call: int
     ) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """The answer and the rows that it leaves in doubt; or None if a cell is refused."""
-        inputs = [self._readable(number, rows) for number, rows in enumerate(inputs)]
-        n_rows, failures = len(inputs[0]), list[bool]()
+        matrices, n_rows = tuple(inputs), len(inputs[0])
         out, doubts = (
             np.empty((n_rows, self.width), self.dtype),
             np.zeros(n_rows, bool) if self._leaves_doubts else None,
         )
-        for part in (slice(start, start + rows_per_call) for start in range(0, n_rows, rows_per_call)):
-            arguments = tuple(rows[part] for rows in inputs), out[part], None if doubts is None else doubts[part]
-            if n_threads > 1:
-                share(partial(self._run, failures, *arguments, np.zeros(1, np.int64), block_rows), n_threads)
-            else:
-                self._run(failures, *arguments, None, block_rows)
-            if any(failures):
-                return None
-        return out, _NO_ROWS if doubts is None else doubts.nonzero()[0]
+        for number, rows in enumerate(inputs):
+            if (flags := rows.flags.num) & _READABLE != _READABLE and (
+                number in self._read_in_place or ~flags & _ALIGNED
+            ):
+                matrices = (*matrices[:number], rows.copy(), *matrices[number + 1 :])
+        declined: list[bool] = []
+        if n_threads == 1 and n_rows <= rows_per_call:
+            self._run(declined, matrices, out, doubts, None, block_rows)
+        else:
+            for part in (slice(start, start + rows_per_call) for start in range(0, n_rows, rows_per_call)):
+                arguments = tuple(rows[part] for rows in matrices), out[part], None if doubts is None else doubts[part]
+                if not declined:
+                    share(partial(self._run, declined, *arguments, np.zeros(1, np.int64), block_rows), n_threads)
+        return None if declined else (out, _NO_ROWS if doubts is None else doubts.nonzero()[0])
 
-    def _run(self, failures: list[bool], *arguments: Any) -> None:
+    def _run(self, declined: list[bool], *arguments: Any) -> None:
         try:
             scratch = self._spare_scratch.pop()
         except IndexError:
             scratch = aligned_zeros(self.scratch_bytes)
-        failures.append(runtime().run_plan(self.address, scratch, *arguments))
+        if runtime().run_plan(self.address, scratch, *arguments):
+            declined.append(True)
         self._spare_scratch.append(scratch)
-
-    def _readable(self, number: int, rows: NDArray[Any]) -> NDArray[Any]:
-        flags = rows.flags
-        return rows if flags.aligned and (flags.c_contiguous or number not in self._read_in_place) else rows.copy()
 
     def _planned(self, table: Table, program: ir.Program, most_rows: int | None = None) -> tuple[Plan, int]:
         self._kept.append(table)
@@ -131,8 +134,9 @@ class NativePrograms:
         return self._made[self._costs.ever_slices]
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        native, (_, schedule) = self.for_rows(len(inputs[0])), self._costs.choose(len(inputs[0]))
-        return native and native.run(inputs, schedule.block_rows, schedule.n_threads, schedule.rows_per_call)
+        slices, (n_threads, rows_per_call, block_rows) = self._costs.choose(n_rows := len(inputs[0]))
+        native = self._made[slices] if n_rows <= self._limit else None
+        return native and native.run(inputs, block_rows, n_threads, rows_per_call)
 
 
 def native_programs(program: ir.Program, engines: Sequence[Any], few_rows: int) -> NativePrograms | None:

@@ -20,7 +20,19 @@ from filbert.ir import program as ir
 from filbert.ir.values import Value
 
 KINDS = (
-    *("copy", "kernel", "totals", "search", "look_up", "pick", "spread", "total", "largest", "first_largest"),
+    *(
+        "copy",
+        "kernel",
+        "of_leaves",
+        "totals",
+        "search",
+        "look_up",
+        "pick",
+        "spread",
+        "total",
+        "largest",
+        "first_largest",
+    ),
     *("ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide", "minimum", "maximum", "fmax"),
     *("logaddexp", "bitwise_and", "bitwise_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
@@ -99,7 +111,7 @@ class Table:
         match kind:
             case ir.INPUT:
                 return Place(FIRST_INPUT + facts["number"], value.dtype, value.shape[1])
-            case ir.SCORES | ir.CLASSES | ir.TOTALS | ir.SHAP:
+            case ir.SCORES | ir.CLASSES | ir.TOTALS | ir.SHAP | ir.LEAVES | ir.PER_TREE:
                 return self._add_forest(value, self._engines[facts["forest"]])
             case ir.COUNTERS:
                 kernel = counters_kernel(facts["counters"], first.shape[1])
@@ -155,11 +167,24 @@ class Table:
         is_linear = ensemble.leaves.linear is not None
         if value.kind == ir.SCORES and not is_linear:
             return self._call(scorer, engine, facts["form"], value, rows, base)
-        if value.kind == ir.TOTALS and is_linear:
+        if value.kind in (ir.TOTALS, ir.PER_TREE) and is_linear:
             raise NeedsNumpyError("linear leaves")
         leaves = self._call(scorer, engine, LEAVES, Value.of(ir.LEAVES, ensemble.n_trees, _LEAVES), rows)
         if value.kind == ir.SCORES:
             return self._call(lambda _: engine.linear(dtype), None, facts["form"], value, rows, base, leaves)
+        if value.kind != ir.TOTALS:
+            is_number, out = value.kind == ir.LEAVES, Place(BY_ROW, value.dtype, value.shape[1])
+            table = (
+                self._keep(ensemble.leaves.number, np.int32)
+                if is_number
+                else self._keep(ensemble.leaves.value, np.float64)
+            )
+            self._steps.append(
+                Step(
+                    "of_leaves", [out, leaves], number=value.shape[1] // max(1, ensemble.n_trees), tables=(0, 0, table)
+                )
+            )
+            return out
         trees, within = np.divmod(np.arange(ensemble.n_trees * ensemble.leaf_width), ensemble.leaf_width)
         order = np.argsort(outputs := ensemble.trees.output[trees] + within, kind="stable")
         tables = (
