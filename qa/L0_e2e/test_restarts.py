@@ -94,13 +94,18 @@ def test_with_every_model_asked_for_and_no_http(tmp_path):
     for name in "kept", "changed", "unloaded":
         write_model(tmp_path / name, "regressor")
     write_ensemble(tmp_path / "chain", "kept")
+    write_ensemble(tmp_path / "unloaded_chain", "kept")
     filbert.add(trained_pipeline(), tmp_path, name="loans", reasons=2)
-    with WithoutHttp(tmp_path, *EXPLICIT, "--allow-http=false") as server:
+    with WithoutHttp(tmp_path, *EXPLICIT, "--allow-http=false", "--http-restricted-api=statistics:key=a=b") as server:
         with tritonclient.grpc.InferenceServerClient(server.grpc_url) as client:
             client.load_model("changed", config=json.dumps({"backend": "fil", "max_batch_size": 7}))
             client.unload_model("unloaded")
+            client.unload_model("unloaded_chain")
         wait_until(lambda: "successfully unloaded 'unloaded'" in server.log, "the model to be gone")
         write_model(tmp_path / "never_loaded", "regressor")
+        wait_until_asked()
+        listening = {each.laddr.port for each in server.triton().net_connections() if each.status == "LISTEN"}
+        assert listening == {server.grpc_port, server.metrics_port}
         crash(server)
         with tritonclient.grpc.InferenceServerClient(server.grpc_url) as client:
             index = client.get_model_repository_index().models

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ def test_example_models_are_generated_cached_and_retrained(tmp_path, capsys):
         output = subprocess.check_output([script, folder.name], env=environment, cwd=tmp_path, text=True)
         return dict(line.split(": ") for line in output.splitlines())
 
+    if (cache := repositories.DIRECTORY / repositories.CACHE).is_dir():
+        shutil.copytree(cache, folder / cache.name)
     repositories.generate(folder, retrain=False)
     capsys.readouterr()
     assert generate() == dict.fromkeys(NAMES, "cached")

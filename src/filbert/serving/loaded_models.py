@@ -1,16 +1,18 @@
 """Which models a restart must bring back, where clients load and unload them. A crashed server cannot be asked.
 
 A model returns only if its repository would give what was being served. Forests say what that is in the roll call,
-up to the last moment. Of other models, the server's HTTP endpoint is asked each second.
+up to the last moment. Of other models, the server is asked each second, over HTTP.
 """
 
 import http.client
 import json
 import logging
+import os
+import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -28,16 +30,18 @@ ASK_SECONDS = 1.0
 MOST_CONFIGS = 20
 """So many configs are asked for in one round, those asked for longest ago first."""
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_SOCKET = "http"
 _NO_ANSWER = (OSError, http.client.HTTPException, ValueError, LookupError, TypeError)
 
 
 class LoadedModels:
-    def __init__(self, flags: Flags, endpoints: Sequence[Endpoint]) -> None:
+    def __init__(self, flags: Flags, endpoints: Sequence[Endpoint], folder: Path) -> None:
         self._flags, self._is_explicit = flags, flags.get("model-control-mode").lower() == "explicit"
-        self._endpoint = next((each for each in endpoints if each.service == "http" and self._is_explicit), None)
+        self._endpoint = next((each for each in endpoints if each.service == "http"), None)
+        self._folder = folder
         self._local = [Path(each) for each in flags.all("model-repository") if "://" not in each]
         self._has_remote = len(self._local) < len(flags.all("model-repository"))
-        self._names, self._is_listed = set(flags.all("load-model")), False
+        self._names = set(flags.all("load-model"))
         if "*" in self._names:
             self._names |= {folder.name for repository in self._local for folder in repository.glob("*/")}
         self._configs: dict[str, Config] = {}
@@ -45,39 +49,60 @@ class LoadedModels:
         self._departed: set[str] = set()
         self._asked_at = 0.0
 
+    def flags_to_start(self) -> Flags:
+        """A server that has no HTTP endpoint gets a private one, in a folder that no other user can enter."""
+        if not self._is_explicit or self._endpoint is not None:
+            return self._flags
+        # A socket's path must be short. Triton works in the folder above this one.
+        return self._flags.plus("allow-http", "true").plus("http-address", f"unix:{self._folder.name}/{_SOCKET}")
+
     def ask_if_due(self) -> None:
         if time.monotonic() - self._asked_at > ASK_SECONDS:
             self.ask()
 
     def ask(self) -> None:
         """If the server does not answer, as while it starts, the last answer stands."""
-        if self._endpoint is None:
+        if not self._is_explicit:
             return
-        address = _LOOPBACK_OF.get(self._endpoint.address, self._endpoint.address)
-        with suppress(*_NO_ANSWER), closing(http.client.HTTPConnection(address, self._endpoint.port, 0.5)) as server:
+        with suppress(*_NO_ANSWER), closing(self._connect()) as server:
             # The statistics list the ready models without reading the repository, but fail under namespaces.
             if self._flags.is_on("model-namespacing", False):
-                models = _answer(server, "/v2/repository/index", '{"ready": true}')
+                models = self._answer(server, "/v2/repository/index", '{"ready": true}')
             else:
-                models = _answer(server, "/v2/models/stats")["model_stats"]
-            self._names, self._is_listed = {model["name"] for model in models}, True
+                models = self._answer(server, "/v2/models/stats")["model_stats"]
+            self._names = {model["name"] for model in models}
             self._configs = {name: config for name, config in self._configs.items() if name in self._names}
             others = [name for name, config in self._configs.items() if not is_forest(config)]
             for name in [*(self._names - self._configs.keys()), *others][:MOST_CONFIGS]:
-                config = _answer(server, f"/v2/models/{quote(name, safe='')}/config")
+                config = self._answer(server, f"/v2/models/{quote(name, safe='')}/config")
                 self._configs.pop(name, None)
                 self._configs[name] = config
         self._asked_at = time.monotonic()
 
-    def take_roll(self, folder: Path) -> None:
+    def _connect(self) -> http.client.HTTPConnection:
+        if (endpoint := self._endpoint) is not None:
+            return http.client.HTTPConnection(_LOOPBACK_OF.get(endpoint.address, endpoint.address), endpoint.port, 0.5)
+        with ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self._folder, os.O_PATH))
+            private = stack.enter_context(socket.socket(socket.AF_UNIX))
+            private.settimeout(0.5)
+            private.connect(f"/proc/self/fd/{folder}/{_SOCKET}")
+            server = http.client.HTTPConnection("localhost")
+            server.sock, server.auto_open = private.dup(), False
+        return server
+
+    def _answer(self, server: http.client.HTTPConnection, path: str, body: str | None = None) -> Any:
+        keys = (each.partition(":")[2].partition("=") for each in self._flags.all("http-restricted-api"))
+        server.request("GET" if body is None else "POST", path, body, {key: value for key, _, value in keys})
+        return json.load(server.getresponse())
+
+    def take_roll(self) -> None:
         if self._is_explicit:
-            self._forests, self._departed = list(roll_call.serving(folder)), roll_call.departed(folder)
+            self._forests, self._departed = list(roll_call.serving(self._folder)), roll_call.departed(self._folder)
 
     def flags_to_restore(self) -> Flags:
         if not self._is_explicit:
             return self._flags
-        if not self._is_listed:
-            logger.warning("the server never listed its models, so of other backends only --load-model's will return")
         names = (self._names | {entry["config"]["name"] for entry in self._forests}) - self._departed - {"*"}
         lost = dict(self._changed_forests()) | dict(self._changed_others())
         # Loading an ensemble loads its steps too.
@@ -88,7 +113,7 @@ class LoadedModels:
             absent.update(blocked)
         for name, reason in sorted(lost.items()):
             logger.error("%s stays unloaded, until a client loads it again: %s", name, reason)
-        # A remote repository cannot be listed from here.
+        # The server crashed as it started, and a remote repository cannot be listed from here.
         if "*" in self._names and self._has_remote and not absent:
             return self._flags
         return self._flags.without("load-model").plus("load-model", *sorted(names - absent))
@@ -127,8 +152,3 @@ class LoadedModels:
     def _config_in_repository(self, folder: Path) -> Config:
         named = folder / "configs" / f"{self._flags.get('model-config-name')}.pbtxt"
         return config_in(named if named.is_file() else folder / CONFIG_FILE)
-
-
-def _answer(server: http.client.HTTPConnection, path: str, body: str | None = None) -> Any:
-    server.request("GET" if body is None else "POST", path, body)
-    return json.load(server.getresponse())

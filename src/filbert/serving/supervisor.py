@@ -83,8 +83,8 @@ class _Run:
         janitor_input: IO[str],
     ) -> None:
         self._folder, self._janitor_input = folder, janitor_input
-        self._workers = Path(tempfile.mkdtemp(prefix="workers-", dir=folder))
-        self.loaded_models = LoadedModels(flags, endpoints)
+        self._workers = Path(tempfile.mkdtemp(prefix="run-", dir=folder))
+        self.loaded_models = LoadedModels(flags, endpoints, self._workers)
         environment = installation.environment() | {roll_call.FOLDER_VARIABLE: str(self._workers)}
         with handing_over(endpoints, flags) as listeners:
             if listeners:
@@ -93,7 +93,7 @@ class _Run:
                 environment = preloading(environment, [library])
                 environment[LISTENERS_VARIABLE] = " ".join(f"{port} {each}" for port, each in listeners.items())
             self._process = subprocess.Popen(
-                [installation.program, *flags.words()],
+                [installation.program, *self.loaded_models.flags_to_start().words()],
                 env=environment,
                 # Workers import from their working folder first, where a user's own model.py would replace the backend.
                 cwd=folder,
@@ -113,10 +113,10 @@ class _Run:
             dead = ", ".join(sorted({suspects[worker] for worker in earlier.keys() & suspects.keys()}))
             if fault := f"a worker of {dead} has died" if dead else roll_call.lost_card(self._workers):
                 self.loaded_models.ask()
-                self.loaded_models.take_roll(self._workers)
+                self.loaded_models.take_roll()
                 return fault
             self.loaded_models.ask_if_due()
-        self.loaded_models.take_roll(self._workers)
+        self.loaded_models.take_roll()
         return None
 
     def stop(self, patience: float, signals: list[float]) -> None:
