@@ -35,7 +35,8 @@ def run(tmp_path):
     shutil.copy(ROOT / "pyproject.toml", project)
     tools = [programs / name for name in (*ENGINES, "nvidia-smi", "git", "uv", "python3", "g++", "curl")]
     pythons = [project / name / "bin" / "python" for name in (".venv", ".venv-numpy1")]
-    for path in *tools, *pythons, *(project / "qa" / name for name in ("run_tests.sh", "generate_example_models.sh", *CHECKS)):
+    scripts = [project / "qa" / name for name in ("run_tests.sh", "generate_example_models.sh", *CHECKS)]
+    for path in *tools, *pythons, *scripts:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(STAND_IN)
         path.chmod(0o755)
