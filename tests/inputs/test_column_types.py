@@ -42,6 +42,15 @@ def loaded(name, model, form):
     return filbert.load(model, "numpy")
 
 
+def for_the_library(name, rows, as_trained):
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if name in NATIVE_LIGHTGBM and as_trained.x.dtype == "category":
+        return as_trained  # LightGBM would take the values in an Arrow or Polars frame for codes.
+    # CatBoost 1.2.10 can crash on the nulls of a Polars category.
+    return rows.to_pandas() if name == "catboost categories" else rows
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_numbers_text_and_gaps_get_the_trained_objects_answer(name):
     for family, training, model in trained(name):
@@ -50,9 +59,7 @@ def test_numbers_text_and_gaps_get_the_trained_objects_answer(name):
             continue
         for form, rows in forms.items():
             case = f"{family}: trained on {training}, asked with {form}"
-            # LightGBM would take the values in an Arrow or Polars frame for codes.
-            is_arrow = not isinstance(rows, pd.DataFrame) and training in ("category", "ordered")
-            expected = attempt(model.predict, forms[training] if is_arrow and name in NATIVE_LIGHTGBM else rows)
+            expected = attempt(model.predict, for_the_library(name, rows, forms[training]))
             try:
                 got = forest.predict(rows)
             except filbert.InputError as error:
@@ -70,7 +77,8 @@ def test_other_types_are_refused_by_column_and_type(name):
         forest = loaded(name, model, training)
         for form, rows in strange_forms().items():
             if forest.model.features.takes_pandas_codes and form.startswith("categorical"):
-                assert_allclose(forest.predict(rows), attempt(model.predict, rows), atol=1e-5)
+                rows = rows[rows.x.notna()]
+                assert_allclose(forest.predict(rows), model.predict(rows.assign(x=rows.x.cat.codes)), atol=1e-5)
                 continue
             # The first row at fault is the one that is named, and a gap may be a fault too.
             rows = rows[rows.x.notna()] if isinstance(rows, pd.DataFrame) else rows

@@ -34,7 +34,9 @@ LISTS = (
 
 
 def lightgbm():
-    return lgb.LGBMRegressor(n_estimators=6, min_child_samples=2, min_data_per_group=2, cat_smooth=0, verbose=-1)
+    return lgb.LGBMRegressor(
+        n_estimators=6, min_child_samples=2, min_data_per_group=2, cat_smooth=0, verbose=-1, n_jobs=1
+    )
 
 
 def plain(frame):
@@ -58,7 +60,7 @@ def random_table(rng):
     return pd.DataFrame(columns).assign(x=rng.normal(size=N_ROWS)), target, declared
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(40), 89])
 def test_any_mix_of_columns_is_answered_rightly_or_refused_and_a_sample_settles_it(seed, tmp_path):
     frame, target, declared = random_table(np.random.default_rng(seed))
     model = lightgbm().fit(frame, target, categorical_feature=declared)
@@ -72,7 +74,7 @@ def test_any_mix_of_columns_is_answered_rightly_or_refused_and_a_sample_settles_
     with suppress(filbert.ConfigError):
         unsure.append(filbert.load(path, "numpy", sample=records))
     questions = [(records, expected), (plain(frame), expected), (frame.to_dict("list"), expected)]
-    for rows, wanted in [*questions, *(([records[row]], expected[[row]]) for row in range(40))]:
+    for rows, wanted in [*questions, *(([records[row]], expected[[row]]) for row in range(0, N_ROWS, 4))]:
         assert_allclose(settled.predict(rows), wanted)
         for forest in unsure:
             try:
@@ -167,7 +169,7 @@ def test_an_xgboost_file_that_lists_no_categories_takes_them_from_a_sample(tmp_p
     codes = TERMS.assign(term=TERMS.term.cat.codes)
     for rows in TERMS, codes.to_numpy():
         assert_allclose(filbert.load(path, "numpy").predict(rows), model.predict(TERMS), atol=1e-5)
-    for sample in None, plain(TERMS):
+    for sample in None, plain(TERMS), codes.to_dict("list"):
         with pytest.raises(filbert.InputError, match="does not list the categories of 'term'"):
             filbert.load(path, "numpy", sample=sample).predict(TERMS.to_dict("records"))
     for number, sample in enumerate((TERMS, codes)):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError, listed
 from filbert.model import Model
-from filbert.model.categories import Coder
+from filbert.model.categories import NA, Coder
 
 _PLAIN = frozenset((float, int, bool, type(None)))
 _USUAL = _PLAIN | {str}
@@ -24,7 +24,7 @@ def pandas_null() -> Any:
 
 
 def is_gap(cell: Any) -> bool:
-    return cell is None or cell is pandas_null() or (is_number(type(cell)) and cell != cell)
+    return cell is None or cell is pandas_null() or type(cell) is type(NA) or (is_number(type(cell)) and cell != cell)
 
 
 def as_numbers(cells: Sequence[Any]) -> NDArray[np.float64]:
@@ -37,17 +37,24 @@ def as_numbers(cells: Sequence[Any]) -> NDArray[np.float64]:
 
 def is_number(kind: type) -> bool:
     """NumPy counts its durations among the integers."""
-    return issubclass(kind, _NUMBERS) and kind is not np.timedelta64
+    return kind is not np.timedelta64 and issubclass(kind, _NUMBERS)
 
 
 def check_kinds(values: Sequence[Any], coder: Coder) -> set[type]:
     """Refuses what no category can be, and gives the types that there are."""
     kinds = set(map(type, values))
-    for kind in kinds - _USUAL - {type(pandas_null())}:
+    for kind in () if kinds <= _USUAL else kinds - _USUAL - {type(pandas_null())}:
         if not (is_number(kind) or issubclass(kind, str) or (issubclass(kind, bytes) and takes_bytes(coder))):
             came = _described(next(value for value in values if type(value) is kind))
             raise InputError(f"holds {came}; expected text or numbers")
     return kinds
+
+
+def read_na(coder: Coder) -> Any:
+    """The value to look up for `pandas.NA`, in a column where scikit-learn finds it as it is."""
+    if coder.rule.refuses_na:
+        raise InputError("holds pandas.NA, which only some of its steps take for a gap; use NaN")
+    return coder.na
 
 
 def takes_bytes(coder: Coder) -> bool:

@@ -15,6 +15,7 @@ from filbert.inputs.cells import (
     is_gap,
     pandas_null,
     raw_codes,
+    read_na,
     takes_bytes,
     takes_one_kind,
     wrong_kind,
@@ -29,8 +30,12 @@ OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.f
 
 _FEW_ROWS = 48
 """Looking each of these up costs less than finding the distinct ones."""
-_TEXT_TYPES = (pa.large_string(), pa.string(), pa.string_view())
-_BYTES_TYPES = (pa.large_binary(), pa.binary(), pa.binary_view())
+_TEXT_IDS = {pa.large_string().id, pa.string().id, pa.string_view().id}
+_BYTES_IDS = {pa.large_binary().id, pa.binary().id, pa.binary_view().id}
+_FLOAT_IDS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
+"""With nulls among them, NumPy holds these as floats."""
+_OTHER_IDS = {pa.bool_().id, pa.null().id}
+_PLAIN_CATEGORIES = ("string", "integer", "floating", "boolean")
 _NARROW_TYPES = {pa.float32(), pa.float16(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16()}
 """NumPy computes with these in float32 at most."""
 
@@ -77,15 +82,10 @@ class Column(ABC):
             if (texts := _as_texts(cells)) is not None and (codes := coder.code_texts(texts)) is not None:
                 return model.features.settled(place, coder, codes, lambda row: cells[row].as_py(), model.library)
         values, places = self.values(rows, coder)
-        kinds, na = check_kinds(values, coder), pandas_null()
         if takes_one_kind(coder) and self.is_text != coder.is_text:
             used = values if places is None else map(values.__getitem__, np.unique(places))
             if not all(map(is_gap, used)):
                 raise wrong_kind("text" if self.is_text else "numbers", coder)
-        if na is not None and type(na) in kinds:
-            if coder.rule.refuses_na and self.has_null_objects(rows):
-                raise InputError("holds pandas.NA, which only some of its steps take for a gap; use NaN")
-            values = [coder.na if value is na else value for value in values]
         if places is None:
             return model.features.settled(place, coder, coder.code_values(values), values.__getitem__, model.library)
         return model.features.code_column(coder, values, places, model.library, place)
@@ -124,7 +124,10 @@ class Objects(Column):
         return as_numbers(self._cells[rows].tolist())
 
     def values(self, rows: slice, coder: Coder) -> Values:
-        values = self._cells[rows].tolist()
+        values, na = self._cells[rows].tolist(), pandas_null()
+        if type(na) in check_kinds(values, coder) and na is not None:
+            instead = coder.null if self._holder == "list" else read_na(coder)
+            values = [instead if value is na else value for value in values]
         if self._holder == "list" and not coder.is_text:
             values = [coder.null if value is None else value for value in values]
         return values if self._holder in ("pandas", "polars") else _spelt_out(values, coder), None
@@ -162,9 +165,6 @@ class Categorical(Column):
 
     def __init__(self, cells: Any) -> None:
         self._cells, self.categories = cells.codes, cells.categories
-        self._null = (
-            getattr(self.categories.dtype, "na_value", np.nan) if self.categories.dtype.kind in "OU" else np.nan
-        )
 
     @property
     def is_text(self) -> bool:
@@ -180,12 +180,17 @@ class Categorical(Column):
 
     def values(self, rows: slice, coder: Coder) -> Values:
         codes = self._cells[rows]
-        if 8 * len(codes) < len(self.categories):
-            return self._values_of(codes), None
-        return [*self.categories.tolist(), self._null], codes
+        is_few = 8 * len(codes) < len(self.categories)
+        null = read_na(coder) if self.has_null_objects(rows) else np.nan
+        values = self._values_of(codes, null) if is_few else [*self.categories.tolist(), null]
+        if self.categories.inferred_type not in _PLAIN_CATEGORIES:
+            check_kinds([value for value in values if value is not null], coder)
+        return values, None if is_few else codes
 
     def has_null_objects(self, rows: slice) -> bool:
-        return self._null is pandas_null() and bool((self._cells[rows] < 0).any())
+        dtype = self.categories.dtype
+        is_na = getattr(dtype, "na_value", np.nan) is pandas_null() and dtype.kind in "OU"
+        return is_na and bool((self._cells[rows] < 0).any())
 
     def in_arrow(self, rows: slice) -> Any:
         codes = self._cells[rows]
@@ -198,8 +203,8 @@ class Categorical(Column):
             return np.where(self._cells[rows] < 0, np.nan, self._cells[rows])
         return super().codes(rows, coder, place, model)
 
-    def _values_of(self, codes: NDArray[Any]) -> list[Any]:
-        values = (self._null if code < 0 else self.categories[code] for code in codes.tolist())
+    def _values_of(self, codes: NDArray[Any], null: Any = np.nan) -> list[Any]:
+        values = (null if code < 0 else self.categories[code] for code in codes.tolist())
         return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
@@ -210,16 +215,14 @@ class Arrow(Column):
         self._cells, self._holder, kind = cells, holder, cells.type
         self.is_coded = isinstance(kind, pa.DictionaryType)
         self._held = held = kind.value_type if self.is_coded else kind
-        self._is_text = held in _TEXT_TYPES
-        is_float = not self._is_text and (pa.types.is_floating(held) or pa.types.is_integer(held))
-        if not (
-            self._is_text or is_float or held in (pa.bool_(), pa.null(), *_BYTES_TYPES) or pa.types.is_decimal(held)
-        ):
+        self._is_text, self._is_bytes = held.id in _TEXT_IDS, held.id in _BYTES_IDS
+        is_float = held.id in _FLOAT_IDS
+        if not (is_float or self._is_text or self._is_bytes or held.id in _OTHER_IDS or pa.types.is_decimal(held)):
             raise wrong_type(kind)
         if holder == "polars":
-            self._null = np.nan if is_float or held == pa.null() else None
+            self._null = np.nan if is_float or pa.types.is_null(held) else None
         else:
-            self._null = np.nan if not self.is_coded and (is_float or held == pa.bool_()) else na_value
+            self._null = np.nan if not self.is_coded and (is_float or pa.types.is_boolean(held)) else na_value
         self.is_float32 = not self._is_text and kind == pa.float32()
         if holder == "arrow" and not self._is_text:
             self.dtype = _numpy_dtype(kind, has_nulls=cells.null_count > 0)
@@ -238,7 +241,7 @@ class Arrow(Column):
             cells = _whole(cells).indices
         elif self.is_text:
             return as_numbers(cells.drop_null()[:1].to_pylist())
-        elif self._held in _BYTES_TYPES:
+        elif self._is_bytes:
             raise wrong_type(self._held)
         elif self.is_coded:
             cells = cells.cast(cells.type.value_type)
@@ -252,7 +255,9 @@ class Arrow(Column):
     def values(self, rows: slice, coder: Coder) -> Values:
         cells, places = self._rows(rows), None
         null = self._null if self._holder in ("pandas", "polars") else coder.null
-        if self._held in _BYTES_TYPES and not takes_bytes(coder):
+        if null is not None and null is pandas_null():
+            null = read_na(coder) if cells.null_count else np.nan
+        if self._is_bytes and not takes_bytes(coder):
             raise wrong_type(self._held)
         if self.is_coded and any(8 * len(part) < len(part.dictionary) for part in getattr(cells, "chunks", [cells])):
             # Joining or listing dictionaries would cost each block of rows all the categories.
@@ -320,7 +325,7 @@ def usual_dtypes(features: Features) -> list[np.dtype[Any]]:
 
 def _as_texts(cells: Any) -> Any:
     """Text or integers with no gaps, as a hashing kernel takes them. Otherwise None."""
-    if cells is None or cells.null_count or not (cells.type in _TEXT_TYPES or pa.types.is_integer(cells.type)):
+    if cells is None or cells.null_count or not (cells.type.id in _TEXT_IDS or pa.types.is_integer(cells.type)):
         return None
     return cells.cast(pa.large_string())
 

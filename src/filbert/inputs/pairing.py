@@ -10,7 +10,7 @@ import numpy as np
 
 from filbert.errors import InputError, listed
 from filbert.inputs.cells import is_gap
-from filbert.inputs.columns import Categorical, Column
+from filbert.inputs.columns import Categorical, Column, Objects
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.inputs.records import records_as_columns
 from filbert.model import Categories, Features
@@ -29,6 +29,8 @@ def coders_for(layout: Layout, features: Features) -> dict[int, Coder]:
     if known is not None and not (known and features.pairs_categories_in_order and layout.is_pandas):
         return known
     assert categories is not None
+    if known is not None and known.keys() == layout.columns.keys():
+        return known
     columns = {place: column for place, (_, column) in layout.columns.items()}
     if known is not None:
         shown = _shown(columns)
@@ -110,12 +112,15 @@ def _evident(lists: Lists, clues: Clues, columns: Mapping[int, Column]) -> Pairi
 
 
 def _listed_by(columns: Mapping[int, Column], declared: tuple[int, ...]) -> Categories | None:
-    """For a file with no lists. Only pandas keeps the order that gave the codes, but 0, 1, 2 and so on need none."""
+    """For a file with no lists. Only pandas keeps the order that gave the codes, but 0, 1, 2 and so on need none.
+
+    Those must come in a column of numbers: the digits in a CSV file may have been text, which sorts otherwise.
+    """
     lists = {}
     for place in declared:
         if isinstance(column := columns.get(place), Categorical):
             lists[place] = tuple(column.categories.tolist())
-        elif column is None or (held := _held(column)) != set(range(len(held))):
+        elif column is None or isinstance(column, Objects) or (held := _held(column)) != set(range(len(held))):
             return None
     is_storable = all(isinstance(value, str | Real) for values in lists.values() for value in values)
     return Categories(tuple(lists.values()), tuple(lists), unseen_is_error=True) if is_storable else None

@@ -37,7 +37,7 @@ def pair(lists: Lists, clues: Clues, may_have_list: Callable[[int], bool] = lamb
         return only
     if (declared := declared_pairing(lists, clues)) is None or not all(map(may_have_list, declared)):
         return None
-    has_words = [any(map(_is_word, values)) for values in lists]
+    has_words = [all(isinstance(one, str) for one in values) and any(map(_is_word, values)) for values in lists]
 
     def is_rival(number: int, place: int) -> bool:
         if place == declared[number]:
@@ -82,12 +82,12 @@ def _extremes(n_lists: int, n_inputs: int, fits: Fits) -> tuple[Pairing, Pairing
     return greedy(range(n_lists), range(n_inputs)), greedy(range(n_lists)[::-1], range(n_inputs)[::-1])[::-1]
 
 
-def _is_word(value: Any) -> bool:
-    """Text that a CSV file could not mistake for a number."""
-    with suppress(TypeError, ValueError):
-        float(value)
+def _is_word(text: str) -> bool:
+    """Whether a CSV file could not mistake it for a number."""
+    with suppress(ValueError):
+        float(text)
         return False
-    return isinstance(value, str)
+    return True
 
 
 def as_declared(model: Model) -> Model:
