@@ -148,10 +148,8 @@ class Inference:
         with np.errstate(all="ignore"):
             self._forests = [_Forest(*pair, of_inputs) for pair in zip(forests_in(model), clues, strict=True)]
             for forest in self._forests:
-                # With the options of each taken first, no track's evidence depends on another's.
-                options = [{at: _to_try(forest, at) for at in track.unknowns} for track in forest.tracks]
-                for track, own in zip(forest.tracks, options, strict=True):
-                    forest.add(track.by_trial(own))
+                for track in forest.tracks:
+                    forest.add(track.by_trial({unknown: _to_try(forest, unknown) for unknown in track.unknowns}))
         self._against = of_inputs - of_inputs.min(axis=1, keepdims=True)
 
     def contradicted(self, dtypes: Sequence[Dtype], is_widened: Any) -> list[int]:
@@ -175,11 +173,11 @@ class Inference:
         is_doubtful = (is_narrow & is_wide) | ((widest > HALF) & (against[:, SINGLE:].min(axis=1) > DECISIVE))
         if any(forest.is_bare_and_reads_doubles for forest in self._forests):
             is_doubtful |= ~is_narrow & (leaning > (0 if is_narrow.any() else SUSPICIOUS))
-        doubtful = set(np.flatnonzero(is_doubtful).tolist())
+        doubtful, has_wide = set(np.flatnonzero(is_doubtful).tolist()), bool(leaning.clip(max=0).sum() < -DECISIVE)
         with np.errstate(all="ignore"):
             for forest in self._forests:
                 doubtful |= forest.refuted(dtypes)
-                doubtful.update(self._doubts(forest, dtypes, bool(is_narrow.any()), bool(is_wide.any())))
+                doubtful.update(self._doubts(forest, dtypes, bool(is_narrow.any()), has_wide))
         return Inferred(tuple(dtypes), frozenset(doubtful))
 
     def _dtypes(self, precisions: Any, holds_fractions: Any) -> list[Dtype]:

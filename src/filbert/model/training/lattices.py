@@ -86,19 +86,23 @@ def in_a_mean(mean: float, deviation: float, counts: Doubles) -> Evidence:
     evidence, sums = np.zeros(3), mean * counts
     if not (1 / LARGEST < abs(mean) < LARGEST and deviation < LARGEST):
         return evidence
-    noise = spacing(np.abs(sums) + deviation * np.sqrt(counts), DOUBLE)
-    bit, least = last_bit(sums, noise)
+    size, tries = abs(mean) + deviation, np.log2(len(counts))
+    bit, least = last_bit(sums)
     if (bit >= _ROUND_FRACTION).any():
         return evidence
-    step = spacing(np.array(abs(mean) + deviation), SINGLE)
+    step, noise = spacing(np.array(size), SINGLE), spacing(np.abs(sums) + deviation * np.sqrt(counts), DOUBLE)
     # Each addition of a decimal fraction rounds.
-    tolerance, tries = noise * (4 + np.sqrt(counts)), np.log2(len(counts))
+    tolerance = noise * (4 + np.sqrt(counts))
     for places in range(1, 7):
-        is_decimal = np.abs(sums - np.round(sums, places)) <= tolerance
-        if is_decimal.any():
+        if (np.abs(sums - np.round(sums, places)) <= tolerance).any():
             # Rounding each value to float32 would have moved the sum by about this much.
             drift = step * np.sqrt(counts) / 4
             evidence[:DOUBLE] = max(0, np.log2(np.minimum(drift, 10.0**-places) / tolerance).min() - tries)
             return evidence
-    evidence[DOUBLE] = max(0, (np.log2(np.maximum(bit, least) / least) * (bit <= 4 * step)).max() - tries)
+    unused = np.log2(np.maximum(bit, least) / np.maximum(2 * noise, least)) * (bit <= 4 * step)
+    if unused.max() - tries > 3:
+        evidence[DOUBLE] = unused.max() - tries
+    elif len(counts) == 1:
+        # Only a float32 that is very near zero has so low a bit. Some columns abound in those, hence the limit.
+        evidence[:DOUBLE] = np.clip(-np.log2(counts * np.maximum(bit, least) / step)[0], 0, SUSPICIOUS)
     return evidence

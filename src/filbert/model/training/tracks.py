@@ -6,6 +6,7 @@ The unknowns are precisions, numbered as `Promotion`s are: that of the input, an
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ Guess = Mapping[int, int]
 
 _KEEPING = ("replace", "round", "clip", "absent as missing", "positive")
 """They leave most values as they are."""
-_MOST_ASKED = 64
+_MOST_ASKED = 256
 _WINDOW = np.linspace(-3, 3, 25)
 _DIGITS = np.arange(7)
 _SHORT = 6.0
@@ -43,6 +44,7 @@ class Stage(NamedTuple):
     noise: Doubles
     is_computed: bool
     keeps_midpoints: bool
+    is_raw: bool = False
 
 
 class Track:
@@ -72,7 +74,7 @@ class Track:
 
     def by_last_bits(self) -> Iterator[tuple[int, Evidence]]:
         """Steps that compute in doubles can be undone exactly enough to show the precision before them."""
-        if self._splits == "anywhere" or not len(asked := self._telling()):
+        if self._splits == "anywhere" or not len(asked := self._telling):
             return
         seen, was_rounded = set(), False
         for stage in self._stages(asked, self._widest):
@@ -91,7 +93,7 @@ class Track:
 
     def by_trial(self, options: Mapping[int, Sequence[int]]) -> Iterator[tuple[int, Evidence]]:
         """For trees that read float32, whose thresholds have no bits to spare: which guesses can give them at all."""
-        guesses, asked = list(self.guesses(options)), self._telling()
+        guesses, asked = list(self.guesses(options)), self._telling
         if not self._reads_float32 or self._splits == "anywhere" or len(guesses) < 2 or not len(asked):
             return
         if (raw := self._raw(asked, self._widest)) is None or all(op.kind in _KEEPING for op in self._operations):
@@ -121,9 +123,12 @@ class Track:
             return rival[self.input] == HALF or could_be_bytes
 
         small = cuts[np.abs(cuts) < 2**24]
-        cells: list[Any] = [decimals[is_short], np.floor(small), np.ceil(small), [np.nan]]
-        if self._splits == "on values" and raw is not None:
-            cells.append((cuts[~is_short, None] + reach[~is_short, None] * _WINDOW).ravel())
+        cells: list[Any] = [np.floor(small), np.ceil(small), [np.nan]]
+        # Other values are not expected in a column whose thresholds are mostly on or midway between integers.
+        if raw is None or 2 * np.sum(np.abs(np.rint(2 * cuts) / 2 - cuts) <= 3 * reach) <= len(cuts):
+            cells.append(decimals[is_short])
+            if raw is not None and (self._splits == "on values" or counts_chance):
+                cells.append((cuts[~is_short, None] + reach[~is_short, None] * _WINDOW).ravel())
         if any(rival[self.input] == HALF != chosen[self.input] for rival in rivals):
             cells += [cuts * (1 - 2**-13), cuts * (1 + 2**-13)]
         tried = np.concatenate(cells) if self._n_codes is None else np.append(np.arange(-1.0, self._n_codes), np.nan)
@@ -137,15 +142,15 @@ class Track:
         decimals, bits = _decimals(raw.numbers, reach)
         # The outermost may only part values from gaps.
         miss = -_MISS * ((asked > self._thresholds[0]) & (asked < self._thresholds[-1]))
-        worth = []
+        worth, has_stairs = [], any(operation.kind == "stairs" for operation in self._operations)
         for guess in guesses:
-            own = self._raw(asked, guess) or raw
+            own = (self._raw(asked, guess) if has_stairs else None) or raw
             far = np.maximum(reach, _reach(raw, asked, min(SINGLE, *guess.values())))[:, None]
             cells = np.concatenate([decimals, own.numbers[:, None] + far * _WINDOW], axis=1)
-            hits = (self._follow(cells, guess) == asked[:, None]) & (np.abs(cells - own.numbers[:, None]) <= 3 * far)
-            sparseness = np.log2(spacing(own.numbers, guess[self.input]) / (raw.slope * spacing(asked, SINGLE)))
+            given = self._follow(cells, guess)
+            hits = (given == asked[:, None]) & (np.abs(cells - own.numbers[:, None]) <= 3 * far)
             # Stairs give every value just past a threshold as that threshold, so a hit there says nothing.
-            sparseness *= all(operation.kind != "stairs" for operation in self._operations)
+            sparseness = 0.0 if has_stairs else _sparseness(given[:, len(_DIGITS) :], asked, raw, guess[self.input])
             best = np.maximum((hits[:, : len(_DIGITS)] * bits * (bits >= _SHORT)).max(axis=1), sparseness)
             worth.append(np.where(hits.any(axis=1), best, miss).sum())
         return np.array(worth)
@@ -175,6 +180,7 @@ class Track:
             cuts = (_undone(operation, cuts, self._precision(operation, chosen)) or (cuts,))[0]
         return cuts[np.abs(cuts) < LARGEST]
 
+    @cached_property
     def _telling(self) -> Doubles:
         """Some thresholds, apart from those beside what an imputer fills in, which is no value of the column's."""
         thresholds = self._finite
@@ -206,12 +212,11 @@ class Track:
             numbers, slope = undone
             noise = stage.noise * slope * (4 if is_curved else 1) + spacing(numbers, DOUBLE)
             stage = Stage(None, numbers, stage.slope * slope, noise, False, stage.keeps_midpoints and not is_curved)
-        yield stage._replace(unknown=self.input)
+        yield stage._replace(unknown=self.input, is_raw=True)
 
     def _raw(self, thresholds: Doubles, guess: Guess) -> Stage | None:
-        if any(_undone(operation, np.zeros(1), DOUBLE) is None for operation in self._operations):
-            return None
-        return [*self._stages(thresholds, guess)][-1]
+        stages = list(self._stages(thresholds, guess))
+        return stages[-1] if stages and stages[-1].is_raw else None
 
     def _precision(self, operation: Operation, guess: Guess) -> int:
         if operation.dtype in self._fixed:
@@ -267,6 +272,17 @@ def _down_the_stairs(cuts: Doubles, values: Doubles, results: Doubles) -> tuple[
 def _reach(raw: Stage, thresholds: Doubles, precision: int) -> Doubles:
     """How far one rounding in that precision can move the raw value that gives each threshold."""
     return np.maximum(spacing(raw.numbers, precision), raw.slope * spacing(thresholds, precision))
+
+
+def _sparseness(around: Doubles, thresholds: Doubles, raw: Stage, precision: int) -> Doubles:
+    """In bits, how few of the float32s near each threshold can be given at all. `around` are some that can."""
+    step = spacing(thresholds, SINGLE)
+    coarseness = spacing(raw.numbers, precision) / (raw.slope * step)
+    gaps = np.abs(np.diff(around)) / step[:, None]
+    # A window that is wide for the results would skip some by itself.
+    is_fine = _reach(raw, thresholds, SINGLE) <= 2 * raw.slope * step
+    mean_gap = np.where(gaps > 0, np.maximum(gaps, 1), 0).sum(axis=1) / np.maximum((gaps > 0).sum(axis=1), 1)
+    return np.log2(np.maximum(np.where(is_fine & np.isfinite(mean_gap), mean_gap, coarseness), 1))
 
 
 def _decimals(numbers: Doubles, reach: Doubles) -> tuple[Doubles, Doubles]:
