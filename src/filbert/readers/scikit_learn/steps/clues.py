@@ -36,20 +36,27 @@ def clues_in(step: Any, kind: str, given: Sheet, made: Sheet) -> Iterator[tuple[
     for place, column in enumerate(given.columns):
         if (unknown := _precision_held(column)) is None:
             continue
-        fills = _fills(column)
-        own = np.setdiff1d([row[place] for row in values], fills)
-        if len(own):
+        if values and len(own := np.setdiff1d([row[place] for row in values], _fills(column))):
             is_computed = any(operation.kind in ("stairs", "sqrt") for operation in column.operations[-1:])
             yield unknown, on_lattices(own, are_computed=is_computed).sum(axis=0)
-        if kind == "StandardScaler" and step.var_ is not None:
-            count = float(np.broadcast_to(step.n_samples_seen_, step.var_.shape)[place])
-            mean = float(step.mean_[place])
-            deviation = float(np.sqrt(step.var_[place]))
-            evidence = in_a_mean(mean, deviation, np.array([count]))
+    if kind == "StandardScaler" and step.var_ is not None:
+        yield from _in_means(step, given)
+
+
+def _in_means(scaler: Any, given: Sheet) -> Iterator[tuple[int, Evidence]]:
+    counts = np.broadcast_to(scaler.n_samples_seen_, scaler.var_.shape).astype(float)
+    has_integers = np.isclose(sums := scaler.mean_ * counts, np.rint(sums), rtol=1e-12, atol=0).any()
+    for column, mean, variance, count in zip(given.columns, scaler.mean_, scaler.var_, counts, strict=True):
+        if (unknown := _precision_held(column)) is None:
+            continue
+        evidence = in_a_mean(float(mean), float(np.sqrt(variance)), np.array([count]))
+        if np.isclose(_fills(column), mean, rtol=1e-9, atol=0).any() and evidence.max() < DECISIVE:
             # Filling gaps with the mean leaves it that of fewer values.
-            if np.isclose(fills, mean, rtol=1e-9, atol=0).any() and evidence.max() < DECISIVE and count < _MOST_COUNTS:
-                evidence = in_a_mean(mean, deviation, count - np.arange(max(1, count // 2)))
-            yield unknown, evidence
+            fewer = count - np.arange(max(1, min(count // 2, _MOST_COUNTS)))
+            of_fewer = in_a_mean(float(mean), float(np.sqrt(variance)), fewer)
+            # The last bits of what was filled in show only that some column was wide, which integers may have been.
+            evidence = of_fewer if of_fewer.any() or has_integers else evidence
+        yield unknown, evidence
 
 
 def splits_of(estimator: Any) -> Splits:
