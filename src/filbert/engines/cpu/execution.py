@@ -136,7 +136,7 @@ class NativePrograms:
     def run(self, inputs: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]] | None:
         slices, (n_threads, rows_per_call, block_rows) = self._costs.choose(n_rows := len(inputs[0]))
         native = self._made[slices] if n_rows <= self._limit else None
-        return native and native.run(inputs, block_rows, n_threads, rows_per_call)
+        return None if native is None else native.run(inputs, block_rows, n_threads, rows_per_call)
 
 
 def native_programs(program: ir.Program, engines: Sequence[Any], few_rows: int) -> NativePrograms | None:
