@@ -14,6 +14,8 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 import filbert as library
 from filbert.cli.tables import scoring
+from filbert.cli.tables.columns import Selection
+from filbert.cli.tables.records import Dialect
 
 ROWS, CLASSES = load_wine(return_X_y=True)
 
@@ -200,3 +202,17 @@ def test_faults_are_named(predict, nameless, tmp_path, arguments, message):
     for name in "cut.npy", "cut.parquet", "cut.xlsx", "cut.csv.gz":
         (tmp_path / name).write_bytes((tmp_path / "good.npy").read_bytes()[:-8])
     assert predict(nameless.path, *arguments).fails_with(message)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_a_wider_file_comes_in_no_more_batches(tmp_path, monkeypatch, name):
+    """Each batch costs time for every column, so their product would grow as the square of the width."""
+    monkeypatch.setattr(scoring, "BATCH_CELLS", 20_000)
+    monkeypatch.setattr("filbert.cli.tables.text.BLOCK_BYTES", 20_000)
+    for width in 40, 400:
+        rows = pd.DataFrame(np.random.default_rng(0).integers(10, size=(1000, width))).add_prefix("c")
+        getattr(rows, "to" + name[4:].replace(".", "_"))(tmp_path / name, index=False)
+        forest = library.load(RandomForestClassifier(1, max_depth=1).fit(rows, rows.c0), "numpy")
+        extras = scoring.Extras(proba=False, margin=False, shap=False)
+        batches = list(scoring.score_file(forest, tmp_path / name, Selection(), Dialect(), extras))
+        assert sum(map(len, batches)) == 1000 and len(batches) <= 3
