@@ -5,6 +5,7 @@ import platform
 import re
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,17 @@ sys.path.insert(0, str(Path(__file__).parent / "src"))
 from filbert.runtime.toolchain import OLDEST_GLIBC_MINOR, find_compiler, has_native_code
 from filbert.serving.native_library import LIBRARY, LISTENERS_LIBRARY, build_library
 
-KERNEL_TOOLS = ["numba>=0.68,<0.69", "numpy>=2"]
-"""Kernels extend Numba's compiler, and so are held to the release that they were tested with."""
 ZIG = "ziglang==0.15.2"
 """A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""
 
 
 class NativeLibraryHook(BuildHookInterface):
     def dependencies(self) -> list[str]:
-        return [*KERNEL_TOOLS, *([] if find_compiler() else [ZIG])] if has_native_code() else []
+        if not has_native_code():
+            return []
+        groups = tomllib.loads(Path(__file__).with_name("pyproject.toml").read_text("utf-8"))["dependency-groups"]
+        # A library that is built with NumPy 2's headers loads under NumPy 1 too, but not the other way round.
+        return [*groups["kernels"], "numpy>=2", *([] if find_compiler() else [ZIG])]
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()

@@ -24,7 +24,7 @@ PYTHON=$python "$ROOT/qa/generate_example_models.sh"
 
 start_logs
 log=$LOG_DIR/$RUN_ID-quickstart.log
-say "Starting Triton (its log is $log); the first start compiles the CPU kernels"
+say "Starting Triton (its log is $log)"
 trap stop_server EXIT
 trap exit INT TERM
 start_server "$ROOT/.venv/bin/filbert" "$ROOT/cpu_model_repository" "$log" \

@@ -3,8 +3,10 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-# uv installs no bytecode, so with this set every process would compile NumPy and Numba again.
+# uv installs no bytecode, so with this set every process would compile its packages again.
 unset PYTHONDONTWRITEBYTECODE
+# However many environments a script builds, the kernels are compiled once.
+export FILBERT_BUILD_CACHE=${FILBERT_BUILD_CACHE:-$ROOT/.kernel_cache}
 
 say() {
   printf '==> %s\n' "$*" >&2

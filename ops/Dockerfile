@@ -13,7 +13,7 @@ USER root
 # Triton's Python models take their packages from the first python3 on PATH, which in NVIDIA's image must stay the
 # system's. So /opt/filbert/python leads to filbert's environment only in the small image.
 ENV PATH=/opt/filbert/wrappers:/opt/filbert/python:${PATH} \
-    NUMBA_CACHE_DIR=/var/cache/filbert/numba \
+    FILBERT_CACHE_DIR=/var/cache/filbert/timings \
     CUPY_CACHE_DIR=/var/cache/filbert/cupy
 
 # The dependencies get a layer of their own, which a change to the source leaves alone.

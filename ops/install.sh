@@ -22,7 +22,7 @@ esac
 
 install_filbert() {
   find_uv
-  "$UV" pip install --quiet --python "$ENVIRONMENT" --no-deps "$ROOT"
+  FILBERT_BUILD_SETS=all "$UV" pip install --quiet --python "$ENVIRONMENT" --no-deps "$ROOT"
   if [[ $SMALL == 1 ]]; then
     UV=$UV filbert install-server
     ln -s bin "$ENVIRONMENT/python"
@@ -30,9 +30,7 @@ install_filbert() {
     filbert install-backend --replace /opt/tritonserver/backends
   fi
   useradd --uid 10001 --gid root --create-home filbert
-  mkdir -p /models "$NUMBA_CACHE_DIR" "$CUPY_CACHE_DIR"
-
-  "$ENVIRONMENT/bin/python" -I -c 'from filbert.engines.cpu import precompile; precompile(every_instruction_set=True)'
+  mkdir -p /models "$FILBERT_CACHE_DIR" "$CUPY_CACHE_DIR"
   # A GPU's kernels and timings come later, and platforms that pick their own user keep it in the root group.
   chmod -R g+w /var/cache/filbert
 }

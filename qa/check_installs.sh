@@ -4,8 +4,8 @@
 # Installs filbert outside the checkout as users do, with no lock file. Each install must then serve an example model
 # and give the training library's answer.
 #
-#   wheel  built from the sdist; with pip, into an up-to-date training environment with the newest NumPy that Numba
-#          takes, where no package may change; wrappers are then held to that scikit-learn
+#   wheel  built from the sdist; with pip, into an up-to-date training environment with the newest NumPy, where no
+#          package may change; wrappers are then held to that scikit-learn
 #   git    as last committed; with uv, on a machine with neither pip nor a C compiler
 #
 # The first takes Python 3.13 if the machine has it, and the second conda's Python if it has micromamba.
@@ -23,8 +23,6 @@ scratch=$(mktemp -d)
 trap 'stop_server || true; rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset FILBERT_SERVER_DIR
-# The first server compiles what it needs. After that, the checkout's kernels serve too, if Numba's release is the same.
-export NUMBA_CACHE_DIR=$scratch/kernels
 find_uv
 UV=$(command -v "$UV")
 start_logs
@@ -38,27 +36,27 @@ check_serves() {
   local log=$LOG_DIR/$RUN_ID-$1-server.log
   start_server "$1/bin/filbert" models "$log" 0 0 0
   grep -q 'fil/libtriton_fil\.so' "$log" || die "the model is not served in Triton's own process; see $log"
+  ! grep 'not the cpu engine' "$log" || die "the model is not served by the compiled kernels; see $log"
   check_example_answer "$python" xgboost_json "$(ask_server /v2/models/xgboost_json/infer --data "$request")"
   stop_server
 }
 
 check_wheel() {
-  local newest numpy
+  local newest
   newest=$(find_python 3.13) || { say "There is no Python 3.13 here, so it is not checked" && newest=$python; }
   say "Installing the wheel with pip, under $("$newest" --version)"
   "$UV" venv --quiet --seed --python "$newest" wheel
   # With those that filbert shares with other tools, so that a cap on any of them shows.
-  # Numba lags behind NumPy, so the environment starts from the newest NumPy that filbert's Numba takes.
-  numpy=$("$UV" pip compile --quiet --python wheel "$ROOT/pyproject.toml" | grep '^numpy==')
-  "$UV" pip install --quiet --python wheel "$numpy" \
+  "$UV" pip install --quiet --no-config --python wheel numpy \
     lightgbm scikit-learn xgboost-cpu pandas pyarrow protobuf ml-dtypes grpcio tqdm
   "$UV" pip freeze --quiet --python wheel > before.txt
   wheel/bin/pip install --quiet --no-compile --disable-pip-version-check "$wheel"
   wheel/bin/filbert install-server
   "$UV" pip freeze --quiet --python wheel > after.txt
   ! grep --invert-match --line-regexp --fixed-strings --file after.txt before.txt || die "installing changed the above"
+  ! grep -iE '^(numba|llvmlite)==' after.txt || die "installing brought the above, which only the build needs"
+  say "It is installed beside $(grep '^numpy==' after.txt)"
   check_serves wheel
-  find "$ROOT/src/filbert/process" -name '*_kernel-*' ! -name '*.*' -exec cp --target-directory kernels/filbert {} +
   wheel/bin/filbert inspect models
   # The locked environments cannot have the latest scikit-learn, whose calibrators follow other rules.
   "$UV" pip install --quiet --python wheel catboost hypothesis pytest
@@ -81,6 +79,7 @@ check_git() {
   rm -f programs/{cc,gcc,clang,pip,pip3}
   env -u CC PATH="$scratch/programs" uv pip install --quiet --python git "filbert @ git+file://$scratch/clone"
   env -u UV PATH="$scratch/programs" git/bin/filbert install-server
+  git/bin/python -c 'from filbert.engines.cpu import CpuEngine'
   # Otherwise this machine's compiler would make up for a library that the install left out.
   [[ -f $(echo git/lib/*/site-packages/filbert/backend/native/libtriton_fil.so) ]] || die "the library is missing"
   check_serves git
@@ -88,7 +87,7 @@ check_git() {
 
 CFLAGS=-Werror "$UV" build --quiet --python "$python" --out-dir dist "$ROOT"
 wheel=$(echo "$scratch"/dist/*.whl)
-[[ $wheel =~ -py3-none-manylinux_2_([0-9]+)_ ]] || die "$wheel is not tagged for this platform and any Python"
+[[ $wheel =~ -cp311-abi3-manylinux_2_([0-9]+)_ ]] || die "$wheel is not tagged for this platform and any Python"
 ((BASH_REMATCH[1] <= 35)) || die "$wheel needs a newer glibc than Triton does"
 "$python" -m zipfile --list "$wheel" | grep -F filbert/backend/native/libtriton_fil.so || die "$wheel lacks the library"
 

@@ -5,7 +5,7 @@
 # The tables (results.md), the chart (speed.svg) and the raw figures go to a new folder in qa/logs.
 #
 # To measure AVX2 on a processor with AVX-512:
-#   NUMBA_CPU_FEATURES=+avx2 qa/run_benchmarks.sh engine
+#   FILBERT_BUILD_SETS=all FILBERT_INSTRUCTION_SET=avx2 qa/run_benchmarks.sh engine
 set -euo pipefail
 
 # shellcheck source=ci/common.sh

@@ -29,7 +29,6 @@ lint() {
 start_logs
 step_aside lint lint
 step_aside types mypy
-step kernels "$PYTHON" -c 'from filbert.engines.cpu import precompile; precompile()'
 [[ ${HAS_EXAMPLES:-0} == 1 ]] || step models qa/generate_example_models.sh
 # Reordered, the files with the fewest tests would come last, and those take longest.
 step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder \

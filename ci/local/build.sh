@@ -6,7 +6,7 @@
 #
 # With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
 # tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host, which also
-# tests under NumPy 1 (with the lowest Numba) and the oldest training libraries,
+# tests under NumPy 1 and the oldest training libraries,
 # compiles through the real CuPy, and installs from a wheel and from git.
 #
 #   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
@@ -52,19 +52,11 @@ run_in_containers() {
   fi
 }
 
-# use_lowest_numba FOLDER: swaps the locked Numba for the lowest that pyproject.toml allows.
-use_lowest_numba() {
-  local lowest
-  lowest=$(sed -n 's/^ *"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
-  "$UV" pip install --quiet --python "$1" "numba==$lowest"
-}
-
 run_on_host() {
   say "Running on the host"
   need_system_packages python3-venv libpython libgomp1 g++ git curl
   CFLAGS=-Werror set_up_main_environment --group test --group lint
   set_up_numpy1_environment
-  use_lowest_numba "$ROOT/.venv-numpy1"
   PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-oldest" --group oldest
 
   step_aside cupy qa/check_cupy.sh .venv/bin/python

@@ -10,7 +10,7 @@
 #   --python   the version of the Python that has CuPy there, which must be installed here too (default: 3.12)
 #   --without  a package that this Python has already, to make fewer parts; the rehearsal takes it from elsewhere
 #
-# Run ci/local/build.sh or quickstart.sh first: this uses their environment.
+# Run ci/local/build.sh first: this uses its environment.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -64,9 +64,7 @@ say "Packing the server, the CPU kernels for any processor, and the trained mode
 export PYTHONPATH=$pack/checkout/src:$pack/checkout
 UV=$UV .venv/bin/python -m filbert install-server --directory "$pack/server" > /dev/null
 .venv/bin/python -c 'from filbert.serving.native_library import find_library; find_library()'
-# They take minutes to compile, so the next pack finds them again.
-FILBERT_BUILD_SETS=all FILBERT_BUILD_CACHE=${FILBERT_BUILD_CACHE:-$ROOT/.kernel_cache} \
-  .venv/bin/python -m filbert.engines.cpu.native.building
+FILBERT_BUILD_SETS=all .venv/bin/python -m filbert.engines.cpu.native.building
 OMP_NUM_THREADS=1 .venv/bin/python -m qa.gpu.cases "$pack/cases"
 
 tar c -C "$scratch" --owner 0 --group 0 filbert-gpu | gzip | split --bytes 56M --numeric-suffixes - "$folder/part-"

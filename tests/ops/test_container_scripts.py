@@ -3,11 +3,9 @@
 import os
 import shutil
 import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[2]
 ENGINES = ("docker", "podman", "buildah")
@@ -144,13 +142,8 @@ def test_stays_on_the_host(run, script, options):
     assert "run_tests.sh " in done.calls
 
 
-def test_ci_installs_the_server_and_the_lowest_numba(run):
-    calls = run(".ci/run").calls
-    requirements = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-    (numba,) = [requirement for requirement in requirements if requirement.name == "numba"]
-    (lowest,) = [bound.version for bound in numba.specifier if bound.operator == ">="]
-    assert "python -m filbert install-server" in calls
-    assert any(call.endswith(f".venv-numpy1 numba=={lowest}") for call in calls)
+def test_ci_installs_the_server(run):
+    assert "python -m filbert install-server" in run(".ci/run").calls
 
 
 @pytest.mark.parametrize(

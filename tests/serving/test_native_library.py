@@ -8,10 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from filbert import EngineError
+from filbert.engines.cpu.native import building
+from filbert.engines.cpu.native import sources as runtime_sources
+from filbert.runtime.toolchain import find_compiler
 from filbert.serving import native_library
-from filbert.serving.native_library import find_compiler
 
 HOOK = Path(__file__).parents[2] / "hatch_build.py"
 
@@ -26,6 +29,9 @@ def sources(tmp_path, monkeypatch):
     listeners = shutil.copytree(folder, tmp_path / "filbert/serving/listeners")
     monkeypatch.setattr(native_library, "LISTENERS_LIBRARY", listeners / "liblisteners.so")
     monkeypatch.setattr(native_library, "LIBRARY", folder / "libtriton_fil.so")
+    (tmp_path / "filbert/runtime").mkdir()
+    monkeypatch.setattr(runtime_sources, "LIBRARY", tmp_path / "filbert/runtime/libruntime.so")
+    monkeypatch.setattr(building, "build_runtime", lambda _, library, __: library.write_bytes(b"kernels"))
     return folder
 
 
@@ -80,13 +86,16 @@ def search_path(monkeypatch):
 
 def test_a_wheel_gets_the_library_and_the_checkout_does_not(sources):
     dependencies, data = build(sources)
-    assert (dependencies, data["tag"]) == ([], f"py3-none-manylinux_2_28_{platform.machine()}")
+    assert [Requirement(text).name for text in dependencies] == ["numba", "numpy"]
+    assert data["tag"] == f"cp311-abi3-manylinux_2_28_{platform.machine()}"
     assert list(data["force_include"].values()) == [
         "filbert/backend/native/libtriton_fil.so",
         "filbert/serving/listeners/liblisteners.so",
+        "filbert/runtime/libruntime.so",
     ]
-    assert not native_library.LIBRARY.exists()
-    assert build(sources, "editable")[1]["force_include"] == {} and native_library.LIBRARY.exists()
+    assert not native_library.LIBRARY.exists() and not runtime_sources.LIBRARY.exists()
+    assert build(sources, "editable")[1]["force_include"] == {}
+    assert native_library.LIBRARY.exists() and runtime_sources.LIBRARY.exists()
 
 
 def test_the_tag_names_the_newest_glibc_that_the_library_needs(tmp_path):

@@ -38,9 +38,13 @@ def glibc_version() -> tuple[int, ...]:
     return tuple(map(int, version.split(".")[:2])) if name == "glibc" else ()
 
 
+def is_supported_linux() -> bool:
+    is_64_bit = sys.maxsize > 2**32
+    return sys.platform == "linux" and is_64_bit and platform.machine() in ARCHITECTURES and bool(glibc_version())
+
+
 def has_native_code() -> bool:
-    is_linux = sys.platform == "linux" and sys.maxsize > 2**32 and platform.machine() in ARCHITECTURES
-    return is_linux and glibc_version() >= (2, OLDEST_GLIBC_MINOR)
+    return is_supported_linux() and glibc_version() >= (2, OLDEST_GLIBC_MINOR)
 
 
 def find_compiler() -> list[str] | None:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from filbert.errors import EngineError
-from filbert.serving.native_library import glibc_version, triton_can_run
+from filbert.runtime.toolchain import glibc_version, is_supported_linux
 
 PROJECT, VERSION = "nvidia-pytriton", "0.7.0"
 TRITON_VERSION = (2, 51, 0)
@@ -32,7 +32,7 @@ LICENSE = Path(f"nvidia_pytriton-{VERSION}.dist-info/licenses/LICENSE")
 
 
 def check_machine() -> None:
-    if not triton_can_run():
+    if not is_supported_linux():
         found = f"{platform.system()} on {platform.machine()}"
         raise EngineError(
             f"Triton runs only on 64-bit Linux with glibc, on x86_64 or aarch64, and this is {found}"
