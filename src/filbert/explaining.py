@@ -104,8 +104,7 @@ def _cells(X: Any, features: Features) -> NDArray[Any]:
         return X.toarray()
     if isinstance(X, dict) or (isinstance(X, list | tuple) and X and isinstance(X[0], dict)):
         # Unlike a frame, dicts may leave columns out.
-        space = "_" if features.underscores_in_names else " "
-        frame = pd.DataFrame(X).rename(columns=lambda key: str(key).replace(" ", space))
+        frame = pd.DataFrame(X).rename(columns=lambda key: features.spelling.of(str(key)))
         return frame.reindex(columns=list(features.column_names)).to_numpy()
     frame = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not isinstance(frame, pd.DataFrame):

@@ -25,6 +25,12 @@ def test_describes_a_model(filbert, named):
     }
 
 
+def test_prints_the_program(filbert, named):
+    lines = filbert("inspect", named.path, "--program").out.splitlines()
+    assert lines[0] == "%0: float64[5] = input(number=0)"
+    assert lines[-1].endswith("forest=0, form=1)") and " = scores(" in lines[-1]
+
+
 @pytest.fixture
 def repository(tmp_path, nameless):
     def add(name, config, versions=(1,), file="xgboost.json"):

@@ -1,6 +1,6 @@
 """What a new version changes that clients cannot notice: tensors carry no names, categories or labels."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from filbert.backend.columns import column_kinds, needed_columns
 from filbert.errors import listed
@@ -28,22 +28,23 @@ def lost_guards(before: Model, after: Model) -> Iterator[str]:
     """What the one was told to refuse, and the other would score."""
     if before.features.unseen == "error" and after.features.unseen != "error" and after.features.coders:
         yield "it scores unseen categories, which that one was added to refuse"
-    unguarded = {_spelt(name) for name in needed_columns(after)} - set(map(_spelt, after.features.required))
-    if lost := [name for name in before.features.required if _spelt(name) in unguarded]:
+    spelt = _speller(before, after)
+    unguarded = {spelt(name) for name in needed_columns(after)} - set(map(spelt, after.features.required))
+    if lost := [name for name in before.features.required if spelt(name) in unguarded]:
         yield f"it does not require {listed(lost)}"
 
 
-def _spelt(name: str) -> str:
-    """LightGBM stores a space as an underscore."""
-    return name.replace(" ", "_")
+def _speller(before: Model, after: Model) -> Callable[[str], str]:
+    return (before.features.spelling | after.features.spelling).of
 
 
 def _in_columns(before: Model, after: Model, inputs: Collection[str]) -> Iterator[str]:
     if not (before.features.names and after.features.names):
         yield from _in_features(before, after)
         return
-    old, new = ({_spelt(name): kind for name, kind in column_kinds(each).items()} for each in (before, after))
-    read, sent = list(map(_spelt, needed_columns(after))), {*old, *map(_spelt, inputs)}
+    spelt = _speller(before, after)
+    old, new = ({spelt(name): kind for name, kind in column_kinds(each).items()} for each in (before, after))
+    read, sent = list(map(spelt, needed_columns(after))), {*old, *map(spelt, inputs)}
     if added := [name for name in read if name not in sent]:
         yield f"it also reads {listed(added)}, which would always be missing"
     for name in read:
@@ -56,10 +57,11 @@ def _in_features(before: Model, after: Model) -> Iterator[str]:
     if (old_width := before.features.n_inputs) != (new_width := after.features.n_inputs):
         yield f"it has {new_width} features, not {old_width}"
     elif before.features.names and after.features.names:
+        spelt = _speller(before, after)
         for feature, (old, new) in enumerate(zip(before.features.names, after.features.names, strict=True)):
             if _is_dropped(before, feature, old) or _is_dropped(after, feature, new):
                 continue
-            if _spelt(old) != _spelt(new):
+            if spelt(old) != spelt(new):
                 yield f"the features or their order differ: feature {feature} is {new!r}, not {old!r}"
                 break
     yield from _in_missing_value(before, after)

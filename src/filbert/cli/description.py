@@ -5,8 +5,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from filbert.answering.questions import Question
+from filbert.answering.runner import Runner
+from filbert.engines import EngineChoice
 from filbert.errors import UnsupportedModelError
 from filbert.forest import Forest
+from filbert.ir.program import Program
 from filbert.model import Model, Task
 from filbert.model.precision import float32_risk
 from filbert.model.wrapping import check_explainable, forests_in
@@ -41,6 +45,12 @@ def facts_of(forest: Forest) -> Facts:
         "shap_refusal": _shap_refusal(model),
         "engine": forest.engine,
     }
+
+
+def program_of(forest: Forest) -> Program:
+    """For the values of rows that carry no dtypes, as a server's do."""
+    runner = Runner(forest.model, EngineChoice(("numpy",)))
+    return runner.execution(Question("values"), runner.sources_of_records()).program
 
 
 def as_json(facts: Facts) -> str:

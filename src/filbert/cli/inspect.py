@@ -21,20 +21,28 @@ from filbert.errors import ConfigError
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, help="a model, a model repository, or one model's folder in a repository")
     parser.add_argument("--json", action="store_true", help="print JSON, with every feature, category and label")
+    parser.add_argument(
+        "--program", action="store_true", help="print the operations that lead from a row to its values"
+    )
     add_engine_arguments(parser)
     add_like_fil_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from filbert.cli.description import as_json, as_lines, facts_of
+    from filbert.cli.description import as_json, as_lines, facts_of, program_of
 
     if not _is_repository(args.model):
         forest = load_forest(args)
+        if args.program:
+            print(program_of(forest))
+            return 0
         facts = facts_of(forest)
         print(as_json(facts) if args.json else "\n".join(as_lines(facts)))
         return 0
     if args.pickle or args.sample or any(option is not None for option in reading_options(args).values()):
         raise ConfigError(f"{args.model} is in a repository's form, so its configs say how to read it, not flags")
+    if args.program:
+        raise ConfigError(f"{args.model} is in a repository's form; name one version's folder to print its Program")
     choose_for_server(args.like_fil)
     return _report(args.model, args.json)
 

@@ -24,15 +24,15 @@ class Column:
 def paired_columns(old: Model, new: Model) -> list[Column]:
     """By name if both have names, and else by position. The old model's come first."""
     by_name = bool(old.features.names and new.features.names)
-    is_mangled = old.features.underscores_in_names or new.features.underscores_in_names
+    spelling = old.features.spelling | new.features.spelling
 
     def places(model: Model) -> dict[Any, int]:
-        names = [name.replace(" ", "_") if is_mangled else name for name in model.features.names or ()]
+        names = list(map(spelling.of, model.features.names or ()))
         return {names[place] if by_name else place: place for place in model.features.needed_inputs}
 
     def name(before: int | None, after: int | None) -> str | int:
         read = [(model.features, place) for model, place in ((old, before), (new, after)) if place is not None]
-        read.sort(key=lambda pair: pair[0].underscores_in_names)
+        read.sort(key=lambda pair: bool(pair[0].spelling))
         return next((features.names[place] for features, place in read if features.names), read[0][1])
 
     before, after = places(old), places(new)

@@ -15,14 +15,13 @@ def match_columns(labels: Sequence[Any], features: Features) -> list[int | None]
 
     None stands for a feature that is absent, and that the model can do without.
     """
-    n_features, is_mangled = features.n_inputs, features.underscores_in_names
+    n_features, prefix = features.n_inputs, features.spelling.made_up_prefix
     wanted, needed = list(features.names or ()), features.needed_inputs
     known = set(wanted)
     given = [_spelt(label, known) if isinstance(label, tuple) else str(label) for label in labels]
-    if not wanted and is_mangled and set(given) >= set(made_up := [f"Column_{i}" for i in range(n_features)]):
+    if not wanted and prefix and set(given) >= set(made_up := [f"{prefix}{i}" for i in range(n_features)]):
         wanted = made_up
-    if is_mangled:
-        given = [name.replace(" ", "_") for name in given]
+    given = list(map(features.spelling.of, given))
 
     # The numbers that pandas gives to unnamed columns are no names.
     is_numbered = all(isinstance(label, Real) and label == place for place, label in enumerate(labels))
@@ -49,7 +48,7 @@ class Keys:
     """A dict may leave a feature out, but then must have no unknown key, which could be that one misspelt."""
 
     def __init__(self, features: Features) -> None:
-        self._is_named, self._is_mangled = bool(features.names), features.underscores_in_names
+        self._is_named, self._spelling = bool(features.names), features.spelling
         self.names = list(features.names or map(str, range(features.n_inputs)))
         self._known = set(self.names)
         self._needed = {self.names[feature] for feature in features.needed_inputs}
@@ -58,7 +57,7 @@ class Keys:
 
     def renamed(self, given: Mapping[Any, Any]) -> Mapping[Any, Any]:
         """With each feature that it holds under that feature's own name."""
-        if self._known.issuperset(given) or (given.keys() >= self._needed and not self._is_mangled):
+        if self._known.issuperset(given) or (given.keys() >= self._needed and not self._spelling):
             return given
         renamed, unknown = {}, []
         for key, value in given.items():
@@ -74,9 +73,7 @@ class Keys:
 
     def _name_of(self, key: Any) -> str:
         name = _spelt(key, self._known) if isinstance(key, tuple) else str(key)
-        if not self._is_mangled:
-            return name
-        return name.replace(" ", "_") if self._is_named else name.removeprefix("Column_")
+        return self._spelling.of(name) if self._is_named else name.removeprefix(self._spelling.made_up_prefix)
 
     def _refusal(self, unknown: list[Any], absent: list[str]) -> InputError:
         if not self._is_named:

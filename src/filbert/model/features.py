@@ -25,6 +25,7 @@ from filbert.model.categories import (
 )
 from filbert.model.derivation import CellError, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Reading
+from filbert.model.spelling import Spelling
 from filbert.model.steps.program import program_in
 from filbert.model.steps.recipes import NumberCoder
 from filbert.model.training.casting import Cast, rounding_first, rounding_of
@@ -52,8 +53,7 @@ class Features:
     """For matrices, even though the splits compare doubles."""
     stored_cells_skip_zero_band: bool = False
     """Whether a sparse matrix escapes the rule that reads a tiny value as zero."""
-    underscores_in_names: bool = False
-    """Whether the names had their spaces replaced."""
+    spelling: Spelling = field(default_factory=Spelling)
     takes_pandas_codes: bool = False
     """Whether, knowing no categories, it reads a pandas categorical column as its codes and not its values."""
     pairs_categories_in_order: bool = False

@@ -38,12 +38,12 @@ def wrapped(members: Sequence[Model], wrapper: Part, classes: tuple[NDArray[Any]
 
 
 def _agreed(whole: Features, members: Sequence[Features]) -> Features:
-    """With the names as they were given, which LightGBM changes, and no missing value that only some members have."""
-    named = sorted((member for member in members if member.names), key=lambda member: member.underscores_in_names)
-    if len({tuple(name.replace(" ", "_") for name in member.names or ()) for member in named}) > 1:
+    """With the names as they were given, which a library may change, and no missing value that only some members have."""
+    named = sorted((member for member in members if member.names), key=lambda member: bool(member.spelling))
+    if len({tuple(map(named[-1].spelling.of, member.names or ())) for member in named}) > 1:
         raise UnsupportedModelError("the estimators inside it were fitted on different columns")
     if named:
-        whole = replace(whole, names=named[0].names, underscores_in_names=named[0].underscores_in_names)
+        whole = replace(whole, names=named[0].names, spelling=named[0].spelling)
     if any(member.reading.missing_value != whole.reading.missing_value for member in members):
         whole = replace(whole, reading=replace(whole.reading, missing_value=math.nan))
     return whole

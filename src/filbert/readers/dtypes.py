@@ -84,8 +84,8 @@ def _name_of(dtype: Dtype) -> str:
 def _in_signature(signature: Signature, features: Features) -> dict[int, Evidence]:
     """A tensor has one type for all its columns. Others go by name, or else in order."""
     types = [kind for _, kind in signature] * (features.n_inputs if len(signature) == 1 else 1)
-    by_name = {str(name).replace(" ", "_"): kind for name, kind in signature}
-    if features.names and by_name.keys() & (names := [name.replace(" ", "_") for name in features.names]):
-        types = [by_name.get(name, "") for name in names]
+    by_name = {features.spelling.of(str(name)): kind for name, kind in signature}
+    if features.names and by_name.keys() & features.names:
+        types = [by_name.get(name, "") for name in features.names]
     found = enumerate(types if len(types) == features.n_inputs else ())
     return {place: np.array(_AGAINST[kind], float) for place, kind in found if kind in _AGAINST}

@@ -68,8 +68,8 @@ def forms_of_sample(sample: Any, features: Features) -> Iterator[Form]:
         raise ConfigError(f"the sample does not form a table: {error}") from error
     if features.names and is_untyped(sample) and list(frame.columns) != list(range(features.n_inputs)):
         # A dict may leave a column out.
-        given = {str(label).replace(" ", "_") for label in frame.columns}
-        frame = frame.assign(**{name: np.nan for name in features.names if name.replace(" ", "_") not in given})
+        given = {features.spelling.of(str(label)) for label in frame.columns}
+        frame = frame.assign(**{name: np.nan for name in features.names if name not in given})
     frame = frame.iloc[:, [place for place in _places(list(frame.columns), features) if place is not None]]
     if dtypes_in(sample, features) is None and frame.shape[1] == features.n_inputs:
         frame = _in_training_dtypes(frame, features)

@@ -11,6 +11,7 @@ from filbert.backend.receipts import read_receipt
 from filbert.backend.succession import Stored
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
+from filbert.model.spelling import loosely
 from filbert.readers import read_model, sidecar
 from filbert.readers.sources import read_file
 
@@ -44,10 +45,12 @@ def as_flags(options: Options) -> str:
 
 def require_columns(file: Path, model: Model, given: Iterable[str], carried: Iterable[str]) -> None:
     """Stores them in the model's sidecar. One that is carried over waits for a version that has that column."""
-    own = {name.replace(" ", "_"): name for name in model.features.column_names}
-    if unknown := [name for name in given if name.replace(" ", "_") not in own]:
-        raise ConfigError(f"{listed(unknown)} cannot be required; the model's columns are {listed(list(own.values()))}")
-    names = [*model.features.required, *filter(None, (own.get(name.replace(" ", "_")) for name in (*given, *carried)))]
+    columns = model.features.column_names
+    alike = {loosely(name): name for name in columns}
+    own = {name: name if name in columns else alike.get(loosely(name)) for name in (*given, *carried)}
+    if unknown := [name for name in given if own[name] is None]:
+        raise ConfigError(f"{listed(unknown)} cannot be required; the model's columns are {listed(list(columns))}")
+    names = [*model.features.required, *filter(None, own.values())]
     if names:
         saved = read_file(file, as_booster=True)
         notes = replace(saved.notes, required_columns=tuple(dict.fromkeys(names)))

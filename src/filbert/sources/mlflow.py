@@ -89,4 +89,4 @@ def _names(signature: Signature, features: Features) -> tuple[str, ...] | None:
     names = [name for name, _ in signature if isinstance(name, str)]
     if features.names or len(names) != features.n_inputs:
         return None
-    return tuple(name.replace(" ", "_") if features.underscores_in_names else name for name in names)
+    return tuple(map(features.spelling.of, names))

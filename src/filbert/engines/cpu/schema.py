@@ -61,7 +61,7 @@ class Schema:
     def __init__(self, whole: Model, readers: Sequence[Model]) -> None:
         self._readers, self._kept, features = readers, list[Any](), whole.features
         self._no_keys = self._keys([])
-        self.names, self.takes_other_keys = features.column_names, not features.underscores_in_names
+        self.names, self.takes_other_keys = features.column_names, not features.spelling
         if len(set(self.names)) < len(self.names) or any(each.features.coder_of_input is None for each in readers):
             raise NoSchemaError
         fields = [PackedPlan(self._field(at, name in features.required)) for at, name in enumerate(self.names)]

@@ -10,6 +10,7 @@ from filbert.model import Answers, Features, Task
 from filbert.model.assemble import NodeTable, check_dimensions, require
 from filbert.model.ensemble import Reading
 from filbert.model.links import Link
+from filbert.model.spelling import Spelling
 from filbert.readers.checks import check_lengths
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 from filbert.readers.lightgbm.categories import read_categories
@@ -126,7 +127,7 @@ def _features(names: tuple[str, ...] | None, header: Fields, trailer: bytes, tab
         names,
         integers_as_float32=True,
         stored_cells_skip_zero_band=True,
-        underscores_in_names=True,
+        spelling=Spelling(((" ", "_"),), made_up_prefix="Column_"),
         takes_pandas_codes=bool(is_from_python) and lists is None,
         pairs_categories_in_order=True,
         categories=categories,
