@@ -5,8 +5,15 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import xgboost as xgb
 from numpy.testing import assert_allclose
+from sklearn.ensemble import VotingRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import filbert
 from filbert.readers import export_model
@@ -135,3 +142,26 @@ def test_integers_that_no_double_holds_cannot_be_both_encoded_and_scaled():
     rows = in_pandas([10**17, 10**17 + 1, 10**17 + 2], 10**17 + 3, np.int64)
     with pytest.raises(filbert.UnsupportedModelError, match="integers that no double holds"):
         filbert.load(MODELS["encoded and scaled"]().fit(rows, TARGET), "numpy")
+
+
+def test_a_column_that_no_tree_needs_still_decides_the_dtype_of_its_step():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(60, size=(300, 3)) / 7, columns=list("abc")).astype(np.float32)
+    last = xgb.XGBRegressor(n_estimators=5, n_jobs=1)
+    model = make_pipeline(StandardScaler(), SelectKBest(f_regression, k=2), last).fit(rows, rows.a + rows.b)
+    forest, wider = filbert.load(model, "numpy"), rows.astype({"c": np.float64})
+    assert (model.predict(rows) != model.predict(wider)).any()
+    for frame in rows, wider:
+        for given in frame, pa.table(frame), {name: cells.to_numpy() for name, cells in frame.items()}:
+            assert_allclose(forest.predict(given), model.predict(frame), atol=1e-5)
+
+
+def test_catboosts_unread_categories_are_known_behind_pipelines_and_wrappers(tmp_path):
+    rows = in_pandas(VALUES["text"], "d").assign(x="same")
+    passing = FunctionTransformer().set_output(transform="pandas")
+    alone = MODELS["catboost categories"]
+    for name, model in {"alone": alone(), "pipeline": make_pipeline(passing, alone())}.items():
+        stored = export_model(model.fit(rows, TARGET), tmp_path / name).path
+        assert filbert.load(stored, "numpy").model.features.spare_categories == (0,)
+    wrapper = FrozenEstimator(alone().fit(rows, TARGET))
+    assert filbert.load(VotingRegressor([("a", wrapper)]).fit(rows, TARGET)).model.features.spare_categories == (0,)

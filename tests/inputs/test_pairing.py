@@ -170,7 +170,10 @@ def test_an_xgboost_file_that_lists_no_categories_takes_them_from_a_sample(tmp_p
     for rows in TERMS, codes.to_numpy():
         assert_allclose(filbert.load(path, "numpy").predict(rows), model.predict(TERMS), atol=1e-5)
     for sample in None, plain(TERMS), codes.to_dict("list"):
-        with pytest.raises(filbert.InputError, match="does not list the categories of 'term'"):
+        with pytest.raises(
+            filbert.FilbertError,
+            match="does not list the categories of 'term'",
+        ):
             filbert.load(path, "numpy", sample=sample).predict(TERMS.to_dict("records"))
     for number, sample in enumerate((TERMS, codes)):
         stored = filbert.load(export_model(path, tmp_path / str(number), sample=sample).path, "numpy")

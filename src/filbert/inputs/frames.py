@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, block_slices
-from filbert.inputs.columns import FLOAT32, FLOAT64, Column, usual_dtypes
+from filbert.inputs.column import FLOAT32, FLOAT64, Column
+from filbert.inputs.columns import usual_dtypes
 from filbert.inputs.faults import derived, located
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.inputs.layouts import Layout, layout_of

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from filbert.errors import InputError
-from filbert.inputs.columns import Column, Numbers, Raw, column_of, dtype_of
+from filbert.inputs.column import Column
+from filbert.inputs.columns import Numbers, Raw, column_of, dtype_of
 from filbert.inputs.grids import Grid
 from filbert.inputs.names import Keys, match_columns
 from filbert.inputs.pandas_blocks import PandasPlan, blocks_of, grid_dtypes, plan_blocks

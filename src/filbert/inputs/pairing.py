@@ -10,7 +10,8 @@ import numpy as np
 
 from filbert.errors import InputError, listed
 from filbert.inputs.cells import is_gap
-from filbert.inputs.columns import Categorical, Column, Objects
+from filbert.inputs.column import Column
+from filbert.inputs.columns import Categorical, Objects
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.inputs.records import records_as_columns
 from filbert.model import Categories, Features
@@ -18,8 +19,8 @@ from filbert.model.categories import Clues, Coder
 from filbert.model.pairing import Lists, Pairing, are_own_codes, declared_pairing, is_possible, only_pairing
 
 _ADVICE = (
-    "Give a sample of the training rows (sample=, or --sample), "
-    "or pass a pandas frame with the dtypes of training, or a matrix of codes"
+    "Load it with a sample of the training rows that has their categorical dtypes (sample=, or --sample), "
+    "or pass a pandas frame with those dtypes, or a matrix of codes"
 )
 
 

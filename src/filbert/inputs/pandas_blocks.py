@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.inputs.columns import FLOAT32, read_alone, usual_dtypes
+from filbert.inputs.column import FLOAT32
+from filbert.inputs.columns import read_alone, usual_dtypes
 from filbert.inputs.grids import Grid, Selector, selector
 from filbert.model import Features
 
