@@ -6,7 +6,7 @@ stated here, once for all of them. For most models the splits read that matrix; 
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np

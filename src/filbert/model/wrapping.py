@@ -38,7 +38,7 @@ def wrapped(members: Sequence[Model], wrapper: Part, classes: tuple[NDArray[Any]
 
 
 def _agreed(whole: Features, members: Sequence[Features]) -> Features:
-    """With the names as they were given, which a library may change, and no missing value that only some members have."""
+    """With the names as they were given, and no missing value that only some members have."""
     named = sorted((member for member in members if member.names), key=lambda member: bool(member.spelling))
     if len({tuple(map(named[-1].spelling.of, member.names or ())) for member in named}) > 1:
         raise UnsupportedModelError("the estimators inside it were fitted on different columns")
