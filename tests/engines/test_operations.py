@@ -80,6 +80,7 @@ def test_sums_are_taken_in_numpys_order(width, dtype):
 def test_operations_along_a_row(dtype):
     a = cells(300, 6, dtype).round()
     check(ops.largest, a)
+    check(lambda a: ops.join(a[:, [-1]], a[:, [-2, -1]], a[:, -3:]), a)
     check(ops.first_largest, a)
     check(lambda a: ops.pick(a, ops.ranking(a, count=4)), a)
     check(lambda a: ops.ranking(a, count=9), a)

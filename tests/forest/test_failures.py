@@ -234,9 +234,10 @@ def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method,
     def run(rows):
         return getattr(filbert.load(trained("xgb_binary").source, "cpu", threads=1), method)(rows)
 
-    whole, sizes, kernel = run(ROWS), [], program.Program.run
+    whole, sizes, kernel, plan = run(ROWS), [], program.Program.run, NativeProgram._run
     monkeypatch.setattr(costs, "WORK_BETWEEN_SIGNALS", 1)
     monkeypatch.setattr(program.Program, "run", lambda *given: sizes.append(len(given[1])) or kernel(*given))
+    monkeypatch.setattr(NativeProgram, "_run", lambda *given: sizes.append(len(given[3])) or plan(*given))
     np.testing.assert_array_equal(run(ROWS), whole)
     assert sum(sizes) == len(ROWS) and max(sizes) <= 512
 

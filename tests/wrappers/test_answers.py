@@ -109,14 +109,14 @@ def test_an_isotonic_step_as_narrow_as_rounding():
 
 
 def test_only_a_few_rows_are_added_up_again(monkeypatch):
-    counts, per_tree = [], NumpyEngine.per_tree
+    counts, leaves = [], NumpyEngine.leaves
     forest = filbert.load(calibrated("xgboost", 2, "isotonic"), "numpy")
 
     def counting(self, rows):
         counts.append(len(rows))
-        return per_tree(self, rows)
+        return leaves(self, rows)
 
-    monkeypatch.setattr(NumpyEngine, "per_tree", counting)
+    monkeypatch.setattr(NumpyEngine, "leaves", counting)
     forest.predict(np.random.default_rng(1).normal(size=(4000, 4)))
     assert 0 < sum(counts) < 800
 

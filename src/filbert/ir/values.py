@@ -84,7 +84,7 @@ def operation(statement: Function) -> Function:
 def columns(cells: Cells, chosen: Any) -> Cells:
     """Those of a slice or a list."""
     width = cells.shape[1]
-    places = np.arange(*chosen.indices(width)) if isinstance(chosen, slice) else np.asarray(chosen, np.intp)
+    places = np.arange(width)[chosen if isinstance(chosen, slice) else np.asarray(chosen, np.intp)]
     if len(places) and (np.diff(places) == 1).all():
         return cells if len(places) == width else _columns(cells, places=slice(int(places[0]), int(places[-1]) + 1))
     return _columns(cells, places=places)
