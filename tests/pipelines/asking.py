@@ -68,8 +68,8 @@ def probes(forest, frame, dtypes, as_array, seed):
     batches = [as_given(one, dtypes, as_array) for one in frames]
     other = {} if dtypes else dict.fromkeys([*NUMBERS, "branch"], "f4")
     if frame.columns.drop(TEXTS * as_array).get_loc("rate") in forest.model.features.coder_of_input:
-        # Rounded categories are refused.
-        other.pop("rate", None)
+        # Categories of another width are refused, or unseen.
+        other = {name: dtype for name, dtype in other.items() if name != "rate"} | {"rate": dtypes.get("rate", "f8")}
     return batches, [as_given(frame, other, as_array)], beside_thresholds(forest, frame, dtypes, as_array, rng)
 
 

@@ -40,8 +40,8 @@ def dtypes_in(sample: Any, features: Features) -> tuple[tuple[Dtype, ...], NDArr
         dtype = np.dtype(sample.dtype.name)
         if dtype.kind != "f" and features.integers_as_float32:
             dtype = FLOAT32
-        is_widened = _is_widened(sample.tocsr().data if is_sparse(sample) else np.asarray(sample))
-        return (dtype,) * features.n_inputs, np.full(features.n_inputs, is_widened)
+        by_column = [sample.tocsr().data] if is_sparse(sample) else np.asarray(sample).T
+        return (dtype,) * features.n_inputs, np.resize(list(map(_is_widened, by_column)), features.n_inputs)
     columns = _columns(sample)
     found = [
         None if place is None else columns[place][1] for place in _places([label for label, _ in columns], features)

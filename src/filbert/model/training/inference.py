@@ -23,6 +23,7 @@ from filbert.model.training.lattices import (
     DOUBLE,
     HALF,
     SINGLE,
+    SOME_INPUT,
     SUSPICIOUS,
     Evidence,
     on_lattices,
@@ -32,7 +33,7 @@ from filbert.model.training.tracks import Splits, Track
 from filbert.model.wrapping import forests_in
 
 _FIRST_NODES = 1 << 14
-_OVERWHELMING = 40.0
+_FAINT, _OVERWHELMING = 3.0, 40.0
 _INTEGERS = (np.dtype(np.uint8), np.dtype(np.int16))
 """NumPy's functions compute on these in float16 and in float32."""
 
@@ -62,7 +63,8 @@ class _Forest:
         program = program_in(model.features.derivation)
         self.promotions = () if program is None else tuple(program.promotions)
         self._of_steps = np.zeros((len(self.promotions), 3))
-        self.add(clues.evidence)
+        self.add((unknown, bits) for unknown, bits in clues.evidence if unknown != SOME_INPUT)
+        self.signs_of_wide = sum(bits[SINGLE] for unknown, bits in clues.evidence if unknown == SOME_INPUT)
         self.add(_in_categories(model))
         self.tracks: list[Track] = []
         self.is_bare_and_reads_doubles = program is None and not model.ensemble.reading.float32
@@ -163,17 +165,22 @@ class Inference:
     def result(self) -> Inferred:
         against = self._against
         leaning = against[:, DOUBLE] - against[:, SINGLE]
+        holds_float32 = leaning > DECISIVE
+        if holds_float32.any() and (leaning > -SUSPICIOUS).all():
+            # Columns are mostly cast together, so less will do for the rest.
+            holds_float32 = leaning > _FAINT
         # Round numbers in any dtype can look like float16, so only a step that computed in it settles that.
-        widest = np.where(leaning > DECISIVE, SINGLE, DOUBLE)
+        widest = np.where(holds_float32, SINGLE, DOUBLE)
         for forest in self._forests:
             forest.narrow(widest)
-        dtypes = self._dtypes(widest, holds_fractions=leaning > DECISIVE)
+        dtypes = self._dtypes(widest, holds_float32)
 
         is_narrow, is_wide = widest < DOUBLE, leaning < -DECISIVE
         is_doubtful = (is_narrow & is_wide) | ((widest > HALF) & (against[:, SINGLE:].min(axis=1) > DECISIVE))
         if any(forest.is_bare_and_reads_doubles for forest in self._forests):
             is_doubtful |= ~is_narrow & (leaning > (0 if is_narrow.any() else SUSPICIOUS))
-        doubtful, has_wide = set(np.flatnonzero(is_doubtful).tolist()), bool(leaning.clip(max=0).sum() < -DECISIVE)
+        doubtful = set(np.flatnonzero(is_doubtful).tolist())
+        has_wide = bool(max(each.signs_of_wide for each in self._forests) - leaning.clip(max=0).sum() > DECISIVE)
         with np.errstate(all="ignore"):
             for forest in self._forests:
                 doubtful |= forest.refuted(dtypes)

@@ -17,6 +17,8 @@ DECISIVE = 12.0
 SUSPICIOUS = 7.0
 """Too little to act on, and too much to ignore."""
 PROOF = 1e6
+SOME_INPUT = -1
+"""In place of an input's number, for a sign that at least one of them was float64."""
 LARGEST = 1e30
 """Libraries write larger thresholds to mean infinity, and ones below its inverse to mean zero."""
 

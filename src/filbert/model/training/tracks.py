@@ -127,7 +127,8 @@ class Track:
         # Other values are not expected in a column whose thresholds are mostly on or midway between integers.
         if raw is None or 2 * np.sum(np.abs(np.rint(2 * cuts) / 2 - cuts) <= 3 * reach) <= len(cuts):
             cells.append(decimals[is_short])
-            if raw is not None and (self._splits == "on values" or counts_chance):
+            computes_otherwise = any(rival[at] != chosen[at] for rival in rivals for at in self.unknowns[1:])
+            if raw is not None and (self._splits == "on values" or (counts_chance and computes_otherwise)):
                 cells.append((cuts[~is_short, None] + reach[~is_short, None] * _WINDOW).ravel())
         if any(rival[self.input] == HALF != chosen[self.input] for rival in rivals):
             cells += [cuts * (1 - 2**-13), cuts * (1 + 2**-13)]

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from filbert.model.steps.dtypes import PRECISIONS
-from filbert.model.training.lattices import DECISIVE, DOUBLE, Evidence, in_a_mean, on_lattices, proof_of
+from filbert.model.training.lattices import (
+    DECISIVE,
+    DOUBLE,
+    SINGLE,
+    SOME_INPUT,
+    SUSPICIOUS,
+    Evidence,
+    in_a_mean,
+    on_lattices,
+    proof_of,
+)
 from filbert.model.training.tracks import Splits
 from filbert.readers.estimators import is_a
 from filbert.readers.scikit_learn.steps.columns import Column, Sheet
@@ -56,7 +66,8 @@ def _in_means(scaler: Any, given: Sheet) -> Iterator[tuple[int, Evidence]]:
             of_fewer = in_a_mean(float(mean), float(np.sqrt(variance)), fewer)
             # The last bits of what was filled in show only that some column was wide, which integers may have been.
             evidence = of_fewer if of_fewer.any() or has_integers else evidence
-        yield unknown, evidence
+        # Faint signs of float64 must not add up, over a wrapper's members, to a proof for one column.
+        yield (SOME_INPUT if 0 < evidence[SINGLE] <= SUSPICIOUS else unknown), evidence
 
 
 def splits_of(estimator: Any) -> Splits:
