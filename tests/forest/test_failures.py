@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import filbert
 from filbert.engines.cpu import costs, program
+from filbert.engines.cpu.execution import NativeProgram
 from filbert.inputs import Rows, blocks
 from filbert.process import threads
 from filbert.process.preparing import PREPARING

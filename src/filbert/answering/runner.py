@@ -49,6 +49,7 @@ class Runner:
         self._source_of = [ways.setdefault(_way_of_reading(each), len(ways)) for each in model.members] or [0]
         self._readers = list(dict(zip(self._source_of, self._forests, strict=True)).values())
         self.n_readers = len(self._readers)
+        self._looks_up = any(reader.features.looks_up_matrices for reader in self._readers)
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
         self._start([choice.start(forest.ensemble) for forest in self._forests])
@@ -112,7 +113,7 @@ class Runner:
 
     def sources_of_matrices(self, dtype: np.dtype[Any]) -> Sources | None:
         """None if categories must first be looked up in them."""
-        if any(reader.features.looks_up_matrices for reader in self._readers):
+        if self._looks_up:
             return None
         rows = np.empty((0, self.model.features.n_inputs), dtype)
         return tuple(_source(read, rows) for read in self._read(rows))
@@ -139,6 +140,8 @@ class Runner:
 
     def _answer(self, question: Question, X: Any, base_margin: Any) -> Array:
         cpu = self.cpu
+        if type(X) is list and base_margin is None and (answer := self._answer_dicts(question, X)) is not None:
+            return answer
         is_narrow = cpu is not None and is_sparse(X) and not question.explains and bool(cpu.sparse_readers)
         read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
         count, answer, start = read[0].count, None, 0
@@ -152,14 +155,29 @@ class Runner:
                 run = partial(self._run_part, question, sources, inputs, is_narrow, start)
                 raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
             if len(part) == count:
-                if base is None and type(X) in (list, np.ndarray):
-                    self._offer_shortcut(question, X, sources)
+                if base is None and type(X) is np.ndarray and X.dtype in FLOATS and not self._looks_up:
+                    self._offer_shortcut(question, X.dtype, sources, count)
                 return part
             answer = np.empty((count, part.shape[1]), part.dtype) if answer is None else answer
             answer[start:stop], start = part, stop
         if start != count:
             raise InputError(f"there were {count} rows at first, but only {start} by the time they were read")
         return answer
+
+    def _answer_dicts(self, question: Question, X: list[Any]) -> Array | None:
+        """None unless the runtime reads them all. Python then reads them again, and words any error."""
+        if not (self.cpu and X and type(X[0]) is dict and UNSEEN_COUNTS.get() is None):
+            return None
+        parts = []
+        for rows in block_slices(len(X), self.n_readers * self.model.features.n_inputs):
+            if (matrices := self.cpu.read_dicts(X[rows])) is None:
+                return None
+            try:
+                parts.append(self.answer_read_records(question, list(matrices)))
+            except InputError:
+                return None
+        self._offer_shortcut(question, None, self.sources_of_records(), len(X))
+        return np.concatenate(parts)
 
     def _run_part(
         self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool, start: int, rows: slice
@@ -182,19 +200,10 @@ class Runner:
             answer[alike] = self._run(question, widened, [each[alike] for each in inputs], is_narrow)
         return answer
 
-    def _offer_shortcut(self, question: Question, X: Any, sources: Sources) -> None:
-        """The next rows like these can then be answered in one native call."""
-        if self.cpu is None or not len(X):
-            return
-        if type(X) is list:
-            dtype, is_direct = None, type(X[0]) is dict and sources == self.sources_of_records()
-        else:
-            dtype, is_direct = (
-                X.dtype,
-                X.dtype in FLOATS and not any(each.features.looks_up_matrices for each in sources),
-            )
-        natives = self.execution(question, sources).natives if is_direct else None
-        if natives and (shortcut := self.cpu.shortcut(question, dtype, natives, len(X))):
+    def _offer_shortcut(self, question: Question, dtype: np.dtype[Any] | None, sources: Sources, n_rows: int) -> None:
+        """The next matrices of that dtype or, for None, dicts can then be answered in one native call."""
+        natives = self.execution(question, sources).natives if n_rows else None
+        if self.cpu and natives and (shortcut := self.cpu.shortcut(question, dtype, natives, n_rows)):
             self._shortcuts[question] = shortcut
 
     def _answer_on_device(self, question: Question, X: Any, base_margin: Any) -> Array:

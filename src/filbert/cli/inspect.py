@@ -21,9 +21,7 @@ from filbert.errors import ConfigError
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, help="a model, a model repository, or one model's folder in a repository")
     parser.add_argument("--json", action="store_true", help="print JSON, with every feature, category and label")
-    parser.add_argument(
-        "--program", action="store_true", help="print the operations from a row to its values"
-    )
+    parser.add_argument("--program", action="store_true", help="print the operations from a row to its values")
     add_engine_arguments(parser)
     add_like_fil_argument(parser)
 

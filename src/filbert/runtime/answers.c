@@ -46,7 +46,7 @@ typedef struct {
   const Plan *plan;
   const Schema *schema;  // for dicts
   char *scratch;
-  int64_t most_rows, rows_under_gil, n_columns, takes_other_keys;
+  int64_t most_rows, rows_under_gil, n_columns;
   int64_t answer_type, answer_width;
   int64_t is_busy;  // guarded by the GIL
 } Shortcut;
@@ -75,8 +75,7 @@ static bool cell_of(PyObject *object, Cell *cell) {
 }
 
 // A dict that leaves a column out may have no other key, which could be that one misspelt.
-static bool read_dict(const Shortcut *shortcut, PyObject *names, PyObject *dict, double *row, int64_t reader_stride) {
-  const Schema *schema = shortcut->schema;
+static bool read_dict(const Schema *schema, PyObject *names, PyObject *dict, double *row, int64_t reader_stride) {
   int64_t n_known = 0, n_read = 0, n_absent = 0;
   for (int64_t place = 0; place < schema->n_fields; ++place) {
     const Field *field = schema->fields + place;
@@ -88,7 +87,28 @@ static bool read_dict(const Shortcut *shortcut, PyObject *names, PyObject *dict,
     n_known += object != NULL;
     if (field->kind != UNREAD) ++*(object ? &n_read : &n_absent);
   }
-  return n_read && (n_known == PyDict_Size(dict) || (!n_absent && shortcut->takes_other_keys));
+  return n_read && (n_known == PyDict_Size(dict) || (!n_absent && schema->takes_other_keys));
+}
+
+// Fills a matrix for each reader.
+static bool read_dicts(const Schema *schema, PyObject *names, PyObject *list, int64_t n_rows, double *rows) {
+  bool is_read = true;
+  for (int64_t row = 0; is_read && row < n_rows; ++row) {
+    // A key's own `__eq__` could change the list.
+    PyObject *dict = Py_NewRef(row < PyList_Size(list) ? PyList_GetItem(list, row) : Py_None);
+    is_read = PyDict_CheckExact(dict) &&
+              read_dict(schema, names, dict, rows + row * schema->n_fields, n_rows * schema->n_fields);
+    Py_DecRef(dict);
+  }
+  return is_read;
+}
+
+MODULE_FUNCTION(read_dicts_into_array) {
+  int64_t schema;
+  if (!has_arguments(count, 4) || !read_integer(arguments[0], &schema)) return NULL;
+  PyArrayObject *rows = (PyArrayObject *)arguments[3];
+  int64_t n_rows = PyArray_DIM(rows, 1);
+  return PyBool_FromLong(read_dicts((const Schema *)schema, arguments[1], arguments[2], n_rows, PyArray_DATA(rows)));
 }
 
 static PyObject *answer_of(Shortcut *shortcut, const Matrix *inputs, int64_t n_rows) {
@@ -117,13 +137,7 @@ static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *lis
   for (int64_t reader = 0; reader < n_readers; ++reader) {
     inputs[reader] = (Matrix){(char *)(rows + reader * n_rows * width), width * 8, 8};
   }
-  bool is_read = true;
-  for (int64_t row = 0; is_read && row < n_rows; ++row) {
-    // A key's own `__eq__` could change the list.
-    PyObject *dict = Py_NewRef(row < PyList_Size(list) ? PyList_GetItem(list, row) : Py_None);
-    is_read = PyDict_CheckExact(dict) && read_dict(shortcut, names, dict, rows + row * width, n_rows * width);
-    Py_DecRef(dict);
-  }
+  bool is_read = read_dicts(shortcut->schema, names, list, n_rows, rows);
   PyObject *answer = is_read ? answer_of(shortcut, inputs, n_rows) : Py_NewRef(Py_None);
   PyMem_Free(inputs);
   return answer;

@@ -43,6 +43,7 @@ enum { IS_DECLINED = 1, IS_UNSEEN = 2, IS_MISSING = 4 };
 typedef struct {
   int64_t n_fields, n_readers;
   const Field *fields;
+  int64_t takes_other_keys;  // beside all its own, so that none could be one of those in another spelling
   double missing_value;
   int64_t (*hash_texts)(const int64_t *starts, const char *bytes, int64_t count, double *codes);
 } Schema;

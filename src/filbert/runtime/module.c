@@ -14,6 +14,8 @@ static PyMethodDef methods[] = {
            "run_plan(plan, scratch, inputs, out, doubts, cursor, block_rows): whether it declines; see program.h."),
     METHOD("answer_at_once", answer_at_once, "answer_at_once(shortcuts, names, owner, rows): an array, or None."),
     METHOD("fill_slots", fill_key_slots, "fill_slots(keys): see cells.h."),
+    METHOD("read_dicts", read_dicts_into_array,
+           "read_dicts(schema, names, dicts, out): whether it filled the (readers, rows, columns) doubles."),
     METHOD("read_lists", read_lists, "read_lists(rows, n_rows, width): a float64 matrix, or None; see lists.c."),
     {0},
 };

@@ -9,5 +9,6 @@ MODULE_FUNCTION(list_features);
 MODULE_FUNCTION(list_functions);
 MODULE_FUNCTION(list_kernels);
 MODULE_FUNCTION(new_kernel_function);
+MODULE_FUNCTION(read_dicts_into_array);
 MODULE_FUNCTION(read_lists);
 MODULE_FUNCTION(run_plan_on_arrays);

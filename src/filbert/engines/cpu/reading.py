@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from filbert.engines import EngineChoice
 from filbert.engines.cpu.counters.plan import compiled_hashing
 from filbert.engines.cpu.execution import NativePrograms
 from filbert.engines.cpu.gathering.gatherer import CpuGatherer
+from filbert.engines.cpu.native.loading import runtime
 from filbert.engines.cpu.schema import NoSchemaError, Schema
 from filbert.engines.cpu.shortcuts import DICTS, FLOAT32_ROWS, FLOAT64_ROWS, Shortcuts
 from filbert.engines.cpu.sparse.reader import SparseReader
@@ -44,9 +46,19 @@ class CpuReading:
 
     @prepared_property
     def schema(self) -> Schema | None:
+        readers = [reader.for_untyped_rows for reader in self.readers]
+        if any(reader.features.cast and reader.features.unknown_dtypes for reader in readers):
+            return None
         with suppress(NoSchemaError):
-            return Schema(self._model, [reader.for_untyped_rows for reader in self.readers])
+            return Schema(self._model, readers)
         return None
+
+    def read_dicts(self, dicts: list[Any]) -> NDArray[np.float64] | None:
+        """A matrix for each reader, unless there is any cell or key that only Python can read."""
+        if (schema := self.schema) is None:
+            return None
+        matrices = np.empty((len(self.readers), len(dicts), len(schema.names)))
+        return matrices if runtime().read_dicts(schema.address, schema.names, dicts, matrices) else None
 
     def shortcut(
         self, question: object, dtype: np.dtype[Any] | None, natives: NativePrograms, n_rows: int

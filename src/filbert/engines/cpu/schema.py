@@ -51,6 +51,7 @@ class Fields(NamedTuple):
     n_fields: int
     n_readers: int
     fields: Int64s
+    takes_other_keys: bool
     missing_value: float
     hash_texts: int
 
@@ -67,7 +68,9 @@ class Schema:
         fields = [PackedPlan(self._field(at, name in features.required)) for at, name in enumerate(self.names)]
         words = np.concatenate([field.words for field in fields])
         hashing = load_kernel(kernels.HASHES).address
-        packed = PackedPlan(Fields(len(fields), len(readers), words, features.reading.missing_value, hashing))
+        packed = PackedPlan(
+            Fields(len(fields), len(readers), words, self.takes_other_keys, features.reading.missing_value, hashing)
+        )
         self._kept += [*fields, packed]
         self.address = packed.words.ctypes.data
 

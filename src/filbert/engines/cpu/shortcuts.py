@@ -22,7 +22,6 @@ class Shortcut(NamedTuple):
     most_rows: int
     rows_under_gil: int
     n_columns: int
-    takes_other_keys: bool
     answer_type: int
     answer_width: int
     is_busy: bool = False
@@ -50,7 +49,6 @@ class Shortcuts:
             most_rows=native.most_rows,
             rows_under_gil=native.rows_under_gil,
             n_columns=self._n_columns,
-            takes_other_keys=bool(schema and schema.takes_other_keys),
             answer_type=native.dtype.num,
             answer_width=native.width,
         )
