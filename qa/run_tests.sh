@@ -23,7 +23,7 @@ export OMP_NUM_THREADS=1
 lint() {
   local scripts
   mapfile -t scripts < <(find ./*.sh .ci/run ci ops qa -type f \( -name '*.sh' -o -perm -u+x ! -name '*.*' \))
-  ruff check . && ruff format --check . && shellcheck --external-sources "${scripts[@]}"
+  ruff check . && ruff format --check . && lint-imports --no-cache && shellcheck --external-sources "${scripts[@]}"
 }
 
 start_logs

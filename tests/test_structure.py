@@ -1,6 +1,7 @@
 """Which parts of the project may import which."""
 
 import ast
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -36,3 +37,12 @@ def test_no_module_imports_another_ones_private_name():
     found = [(place, parts) for place, parts in imports(ROOT / "src", ROOT / "src") if parts[0] == "filbert"]
     assert found
     assert [(place, ".".join(parts)) for place, parts in found if any(map(is_private, parts))] == []
+
+
+def test_no_two_public_classes_share_a_name():
+    """But for the mirrors of C's structs, which are always written with their module's name."""
+    paths = [path for path in (ROOT / "src").rglob("*.py") if path.name != "structs.py"]
+    nodes = (node for path in paths for node in ast.parse(path.read_bytes()).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef) and not is_private(node.name))
+    assert names
+    assert [name for name, count in names.items() if count > 1] == []
