@@ -1,180 +1,133 @@
-"""A stand-in for Triton's module and for the server that drives it, for what a real server cannot show quickly."""
+"""Drives the default host, its C included, as Triton does, for what a real server cannot show quickly."""
 
-import json
+import ctypes
 import logging
-import sys
-from dataclasses import dataclass
+import weakref
+from functools import cache, partial
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf import json_format, text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig as ConfigMessage
 
-log = []
-metrics = {}
-model_dir = None
-Logger = SimpleNamespace(log_info=log.append, log_warn=log.append, log_error=log.append)
+from filbert.backend import log
+from filbert.backend.native import structs
+from filbert.backend.texts import pack_texts
+from tests.backend import fake_server
 
 
 class TritonModelException(Exception):
-    pass
+    """A model did not load."""
 
 
-@dataclass
-class TritonError:
-    message: str
-    code: str
-    INVALID_ARG = "INVALID_ARG"
-    INTERNAL = "INTERNAL"
+class Packed(NamedTuple):
+    """A tensor as it travels, whose bytes need not fit its shape."""
 
-
-class Tensor:
-    """Like the real one, it takes and gives only NumPy arrays, except through DLPack."""
-
-    def __init__(self, name, array):
-        assert isinstance(array, np.ndarray)
-        self._name, self.array = name, array
-
-    @classmethod
-    def from_dlpack(cls, name, source):
-        assert not isinstance(source, np.ndarray)
-        tensor = cls.__new__(cls)
-        tensor._name, tensor.array = name, source.array if isinstance(source, Tensor) else source
-        assert tensor.array.flags.c_contiguous
-        return tensor
-
-    def to_dlpack(self):
-        return self
-
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__(stream=stream)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def name(self):
-        return self._name
-
-    def shape(self):
-        return list(self.array.shape)
-
-    def is_cpu(self):
-        return isinstance(self.array, np.ndarray)
-
-    def as_numpy(self):
-        if not self.is_cpu():
-            raise TritonModelException("Tensor is stored in GPU and cannot be converted to NumPy.")
-        return self.array
-
-
-class InferenceResponse:
-    def __init__(self, output_tensors, error=None):
-        self.outputs, self.error = {tensor.name(): tensor.array for tensor in output_tensors}, error
-
-
-class MetricFamily:
-    COUNTER, GAUGE = range(2)
-
-    def __init__(self, name, description, kind):
-        self._name, self._kind = name, kind
-
-    def Metric(self, labels):
-        def increment(amount):
-            assert amount > 0 or self._kind == self.GAUGE
-            series[key] += amount
-
-        series, key = (
-            metrics,
-            (self._name, *(value for name, value in labels.items() if name not in ("model", "version"))),
-        )
-        series[key] = 0
-        return SimpleNamespace(increment=increment)
-
-
-class ModelConfig:
-    def __init__(self, text):
-        self._config = json.loads(text)
-
-    def as_dict(self):
-        return self._config
-
-
-def get_model_dir():
-    return model_dir
+    dtype: np.dtype
+    shape: tuple
+    data: np.ndarray
 
 
 class Request:
     def __init__(self, rows, *outputs, name="input__0", parameters=None, **other_inputs):
-        self._outputs, self._parameters = set(outputs), json.dumps(parameters or {})
-        self._inputs = [
-            (Tensor if isinstance(array, np.ndarray) else Tensor.from_dlpack)(name, array)
-            for name, array in (other_inputs | {name: rows}).items()
-            if array is not None
-        ]
-        # The server hands a tensor over only once it is filled.
-        for tensor in self._inputs:
-            if not tensor.is_cpu():
-                with tensor.array.device as card:
-                    card.synchronize()
+        self.inputs = {name: array for name, array in (other_inputs | {name: rows}).items() if array is not None}
+        self.outputs, self.parameters = outputs, parameters or {}
+        self.is_cancelled, self.n_buffers = False, 1
 
-    def is_cancelled(self):
-        return False
 
-    def inputs(self):
-        return self._inputs
-
-    def parameters(self):
-        return self._parameters
-
-    def requested_output_names(self):
-        return self._outputs
+def packed(array):
+    if isinstance(array, Packed):
+        return array
+    data = pack_texts(array) if array.dtype == object else np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return Packed(array.dtype, array.shape, data)
 
 
 def parse_config(text):
     return json_format.MessageToDict(text_format.Parse(text, ConfigMessage()), preserving_proto_field_name=True)
 
 
+@cache
+def _hooks():
+    fake_server.library()
+    from filbert.backend.native.host import Host
+
+    hooks = structs.Hooks()
+    hooks.host = Host(hooks)
+    return hooks
+
+
+def _stop(hooks, handle):
+    hooks.stop_instance(handle)
+    hooks.stop_model(handle)
+    del fake_server.objects[handle]
+
+
 class Served:
     """A model folder, loaded the way Triton loads it."""
 
     def __init__(self, folder, kind="CPU", device=0):
-        global model_dir, metrics
-        self._metrics = metrics = {}
-        sys.modules["triton_python_backend_utils"] = sys.modules[__name__]
-        from filbert.backend.isolated.model import TritonPythonModel
-
-        config = {"name": folder.name, "max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
-        model_dir = str((folder / "1" / config.get("default_model_filename", "model.py")).parent)
-        log.clear()
+        self.config = {"name": folder.name, "max_batch_size": 0} | parse_config((folder / "config.pbtxt").read_text())
+        self._instance_name = f"{folder.name}_0" + "_0" * ("instance_group" in self.config)
+        self.metrics, self.lines = {}, []
         logger = logging.getLogger("filbert")
         before = list(logger.handlers), logger.propagate, logger.level
         try:
-            self.config = TritonPythonModel.auto_complete_config(ModelConfig(json.dumps(config))).as_dict()
-            self.backend = TritonPythonModel()
-            self.backend.initialize(
-                {
-                    "model_config": json.dumps(self.config),
-                    "model_name": folder.name,
-                    "model_version": "1",
-                    "model_instance_name": f"{folder.name}_0" + "_0" * ("instance_group" in config),
-                    "model_instance_kind": kind,
-                    "model_instance_device_id": str(device),
-                }
-            )
+            self._load(folder, kind, device)
         finally:
             logger.handlers, logger.propagate = before[:2]
             logger.setLevel(before[2])
-        self.log = "\n".join(log)
+        self.log = "\n".join(self.lines)
+
+    def _load(self, folder, kind, device):
+        hooks, fake_server.loading.metrics, fake_server.loading.lines = _hooks(), self.metrics, self.lines
+        log.log_to_server(*[self.lines.append] * 3)
+        model = SimpleNamespace(folder=folder, config=self.config, kind=kind, device=device, batch_sizes=[])
+        model.instance_name, model.handle = self._instance_name, fake_server.handle_of(model)
+        self._handle, self._unload = model.handle, weakref.finalize(self, _stop, hooks, model.handle)
+        if error := hooks.start_model(model.handle) or hooks.start_instance(model.handle):
+            raise TritonModelException(fake_server.objects.pop(error).error.message)
+        self.config, self.batch_sizes = model.config, model.batch_sizes
+        self.state = structs.Instance.from_address(model.state)
+        self.python_calls = []
+        """What the library has asked of Python: to `run` a Program on joined rows, or to `answer` requests."""
+        for name, kind in ("run", structs.Run), ("answer", structs.Answer):
+            original = kind(ctypes.cast(getattr(self.state, name), ctypes.c_void_p).value)
+            setattr(self.state, name, kind(partial(_noting, self.python_calls, name, original)))
 
     def execute(self, *requests):
-        return self.backend.execute(list(requests))
+        sent = list(map(self._as_sent, requests))
+        handles = (ctypes.c_void_p * len(sent))(*map(fake_server.handle_of, sent))
+        assert not fake_server.library().execute_on_thread(_hooks().execute, self._handle, handles, len(sent))
+        assert all(request.events == ["sent", "reported", "released"] for request in sent)
+        return [
+            SimpleNamespace(
+                error=request.error,
+                outputs={name: fake_server.as_array(each) for name, each in request.filled.items() if not request.error},
+            )
+            for request in sent
+        ]
+
+    def _as_sent(self, request):
+        tensors = [
+            SimpleNamespace(name=name, dtype=dtype, shape=np.array(shape), buffers=np.array_split(data, request.n_buffers))
+            for name, (dtype, shape, data) in zip(request.inputs, map(packed, request.inputs.values()), strict=True)
+        ]
+        wanted = sorted(request.outputs or [output["name"] for output in self.config["output"]])
+        facts = {"parameters": list(request.parameters), "is_cancelled": request.is_cancelled}
+        return SimpleNamespace(tensors=tensors, wanted=wanted, handles=[], events=[], filled={}, **facts)
 
     def final_metrics(self):
         """By each series' name and its own labels."""
-        self.backend.finalize()
-        return self._metrics
+        self._unload()
+        return self.metrics
 
     def infer(self, rows, output="output__0", **inputs):
         (response,) = self.execute(Request(rows, output, **inputs))
         assert response.error is None, response.error
         return response.outputs[output]
+
+
+def _noting(calls, name, function, *arguments):
+    calls.append(name)
+    function(*arguments)

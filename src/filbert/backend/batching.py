@@ -52,7 +52,7 @@ class Batcher:
         self.tally = None if instance.scores is None else Tally(instance.model, instance.scores)
         features = instance.model.features
         looks_up = bool(features.coders) and (contract.takes_records or features.looks_up_matrices)
-        self._counts_unseen = looks_up and self.tally is not None
+        self.counts_unseen = looks_up and self.tally is not None
 
     def answer_plainly(self, blocks: list[Array]) -> Iterator[Array]:
         """Each block's share of the one output. It checks the batch as a whole, so an error names no request."""
@@ -66,7 +66,7 @@ class Batcher:
 
     def counting_unseen(self, answer: Callable[..., Array], *arguments: Any) -> Array:
         """Of the tally, this adds only the unseen cells."""
-        unseen: Counter[int] | None = Counter() if self._counts_unseen else None
+        unseen: Counter[int] | None = Counter() if self.counts_unseen else None
         values = _counting(unseen, answer, *arguments)
         if unseen and self.tally is not None:
             self.tally.add_unseen(unseen)
@@ -101,7 +101,7 @@ class Batcher:
         for request in requests:
             if isinstance(request, SoundRequest):
                 # Unseen cells are counted as one output is computed, which must then be for all of the group.
-                asked = frozenset(request.outputs) if self._counts_unseen else None
+                asked = frozenset(request.outputs) if self.counts_unseen else None
                 groups.setdefault((type(request.rows), request.base_margin is None, asked), []).append(request)
         outcomes: dict[SoundRequest, Outcome] = {}
         for group in groups.values():
@@ -136,7 +136,7 @@ class Batcher:
 
     def _answer_together(self, requests: list[SoundRequest]) -> list[dict[str, Array]]:
         tensors: dict[SoundRequest, dict[str, Array]] = {request: {} for request in requests}
-        unseen: Counter[int] | None = Counter() if self._counts_unseen else None
+        unseen: Counter[int] | None = Counter() if self.counts_unseen else None
         joined: dict[tuple[SoundRequest, ...], tuple[Array, Array | None, dict[str, Any]]] = {}
         answered: dict[str, Array] = {}
         for name in self.output_names:

@@ -53,7 +53,7 @@ class RecordReader:
         self.ignores_any, self._has_underscores = ANY_COLUMN in ignored, model.features.underscores_in_names
         self._by_letters: dict[str, list[str]] = {}
         for name in self.needed:
-            self._by_letters.setdefault(_letters(name), []).append(name)
+            self._by_letters.setdefault(letters_of(name), []).append(name)
         self._resembling = lru_cache(4 * MAX_UNKNOWN_COLUMNS)(self._columns_like)
 
     def read(self, tensors: Mapping[str, list[Any]], parameters: Collection[str]) -> list[Record]:
@@ -141,11 +141,11 @@ class RecordReader:
             )
 
     def _columns_like(self, key: str) -> list[str]:
-        alike = get_close_matches(_letters(key), self._by_letters, 8, _LIKENESS)
+        alike = get_close_matches(letters_of(key), self._by_letters, 8, _LIKENESS)
         return [name for like in alike for name in self._by_letters[like]]
 
 
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 

@@ -92,6 +92,6 @@ int read_cell(const Schema *schema, const Field *field, const Cell *cell, double
     codes = field->codes + key * schema->n_readers;
     notes = field->notes[key];
   }
-  for (int64_t reader = 0; reader < schema->n_readers; ++reader) out[reader * reader_stride] = codes ? codes[reader] : same;
+  for (int64_t at = 0; at < schema->n_readers; ++at) out[at * reader_stride] = codes ? codes[at] : same;
   return notes;
 }

@@ -1,8 +1,18 @@
 #include "json.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { MOST_NESTING = 32, MOST_NUMBER_BYTES = 100 };
+
+bool is_among(const Cell *key, const Cell *others, int64_t count) {
+  for (const Cell *other = others; other < others + count; ++other) {
+    if (other->length == key->length && !memcmp(other->text, key->text, (size_t)key->length)) return true;
+  }
+  return false;
+}
 
 bool is_utf8(const char *text, int64_t length) {
   static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
@@ -93,7 +103,6 @@ static int64_t skip_digits(JsonObject *object) {
 }
 
 static bool read_number(JsonObject *object, Cell *cell) {
-  enum { MOST_DIGITS = 18 };  // that always fit an int64
   const char *start = object->at;
   takes(object, "-");
   int64_t n_digits = takes(object, "0") ? 1 : skip_digits(object);
@@ -104,32 +113,72 @@ static bool read_number(JsonObject *object, Cell *cell) {
     if (!skip_digits(object)) return false;
   }
   size_t length = (size_t)(object->at - start);
-  char *copy = memcpy(object->spare, start, length), *end;
+  char copy[MOST_NUMBER_BYTES + 1], *end;
+  if (length > MOST_NUMBER_BYTES) return false;
+  memcpy(copy, start, length);
   copy[length] = 0;
   if (object->at == whole_end) {
+    errno = 0;
     int64_t integer = strtoll(copy, NULL, 10);
-    *cell = (Cell){INTEGER, .number = (double)integer, .integer = integer};
-    return n_digits <= MOST_DIGITS;
+    *cell = (Cell){errno ? OTHER : INTEGER, .number = (double)integer, .integer = integer};
+    return true;
   }
   *cell = (Cell){NUMBER, .number = strtod(copy, &end)};
   return end == copy + length;  // It stops short under a locale that writes a comma.
 }
 
-static bool read_value(JsonObject *object, Cell *cell) {
+bool spells_number(Cell *cell) {
+  JsonObject text = {.at = cell->text, .end = cell->text + cell->length};
+  return read_number(&text, cell) && text.at == text.end;
+}
+
+static bool read_scalar(JsonObject *object, Cell *cell) {
   if (takes_mark(object, "\"")) return read_string(object, cell);
   if (takes(object, "null")) return *cell = (Cell){MISSING}, true;
   if (takes(object, "true")) return *cell = (Cell){BOOLEAN, .number = 1, .integer = 1}, true;
   if (takes(object, "false")) return *cell = (Cell){.kind = BOOLEAN}, true;
   if (takes(object, "NaN")) return *cell = (Cell){NUMBER, .number = NAN}, true;
+  if (takes(object, "Infinity")) return *cell = (Cell){NUMBER, .number = INFINITY}, true;
+  if (takes(object, "-Infinity")) return *cell = (Cell){NUMBER, .number = -INFINITY}, true;
   return read_number(object, cell);
 }
 
+static bool read_key(JsonObject *object, Cell *key) {
+  return takes_mark(object, "\"") && read_string(object, key) && takes_mark(object, ":");
+}
+
+// `keys` has room for so many more, of the objects that are open.
+static bool skip_value(JsonObject *object, int depth, Cell *keys, int room) {
+  bool has_keys = takes_mark(object, "{");
+  if (!has_keys && !takes(object, "[")) return read_scalar(object, &(Cell){MISSING});
+  if (depth == MOST_NESTING) return false;
+  const char *close = has_keys ? "}" : "]";
+  if (takes_mark(object, close)) return true;
+  int count = 0;
+  do {
+    if (has_keys && (count == room || !read_key(object, keys + count) || is_among(keys + count, keys, count))) {
+      return false;
+    }
+    count += has_keys;
+    if (!skip_value(object, depth + 1, keys + count, room - count)) return false;
+  } while (takes_mark(object, ","));
+  return takes(object, close);
+}
+
+static bool read_value(JsonObject *object, Cell *cell) {
+  skip_space(object);
+  if (object->at == object->end || (*object->at != '{' && *object->at != '[')) return read_scalar(object, cell);
+  Cell keys[MOST_KEYS];
+  *cell = (Cell){.kind = OTHER};
+  return skip_value(object, 1, keys, MOST_KEYS);
+}
+
 int read_member(JsonObject *object, Cell *key, Cell *value) {
-  if (object->n_members && takes_mark(object, "}")) {
+  if (!object->n_members && !takes_mark(object, "{")) return NOT_READ;
+  if (takes_mark(object, "}")) {
     skip_space(object);
     return object->at == object->end ? END_OF_OBJECT : NOT_READ;
   }
-  bool is_read = takes_mark(object, object->n_members++ ? "," : "{") && takes_mark(object, "\"") &&
-                 read_string(object, key) && takes_mark(object, ":") && read_value(object, value);
+  bool is_read = (!object->n_members++ || takes(object, ",")) && read_key(object, key) && read_value(object, value);
   return is_read ? MEMBER : NOT_READ;
 }

@@ -6,7 +6,6 @@
 
 #include "json.h"
 
-enum { MOST_OTHER_KEYS = 64 };
 static const double EXACT_INTEGERS = 9007199254740992.0;
 
 typedef struct {
@@ -15,11 +14,13 @@ typedef struct {
   int64_t reader_stride;
   uint8_t *notes, *is_given;
   char *spare;
-  bool has_other_keys;
+  Cell *others;  // the keys that the format does not know
+  int64_t n_others;
 } Row;
 
 static bool put(Row *row, int64_t key, Cell cell) {
   const Schema *schema = row->format->schema;
+  if (cell.kind == OTHER) return false;
   bool is_number = cell.kind != MISSING && cell.kind != TEXT;
   // As the column's own input would hold it, in which the value for missing is rounded too.
   if (row->format->names[key].type == TYPE_FP32 && is_number && cell.kind != BOOLEAN) {
@@ -70,69 +71,121 @@ static bool read_column(Row *row, Column *column) {
     return false;
   }
   if (!name->is_needed) return true;
-  if (cell.kind == TEXT && !(name->takes_text && is_utf8(cell.text, cell.length))) return false;
+  if (cell.kind == TEXT) {
+    bool is_category = name->text_meaning == TEXT_IS_CATEGORY && is_utf8(cell.text, cell.length);
+    if (!is_category && !(name->text_meaning == TEXT_IS_NUMBER && spells_number(&cell))) return false;
+  }
   return !row->is_given[column->key]++ && put(row, column->key, cell);
 }
 
-static bool is_among(const Cell *key, const Cell *others, int count) {
-  while (count--) {
-    if (others[count].length == key->length && !memcmp(others[count].text, key->text, (size_t)key->length)) return true;
+// A space could make it another spelling of a name.
+static bool note_other(Row *row, const Cell *key) {
+  if (row->n_others == MOST_KEYS || (!row->format->takes_spaces && memchr(key->text, ' ', (size_t)key->length))) {
+    return false;
   }
-  return false;
+  row->others[row->n_others++] = *key;
+  return true;
 }
 
 static bool read_json(Row *row, Column *column) {
   const RecordFormat *format = row->format;
-  Cell text, key, value, others[MOST_OTHER_KEYS];
+  Cell text, key, value;
   if (!take_text(format, column, &text)) return false;
   JsonObject object = {text.text, text.text + text.length, row->spare, 0};
-  int status, n_others = 0;
+  int status;
   while ((status = read_member(&object, &key, &value)) == MEMBER) {
     int64_t known = find_key(&format->keys, key.text, key.length);
     if (known >= 0) {
       if (row->is_given[known]++ || (format->names[known].is_needed && !put(row, known, value))) return false;
-      continue;
+    } else if (!format->takes_other_keys || is_among(&key, row->others, row->n_others) || !note_other(row, &key)) {
+      return false;
     }
-    if (!format->takes_other_keys || n_others == MOST_OTHER_KEYS || is_among(&key, others, n_others)) return false;
-    others[n_others++] = key;
-    row->has_other_keys = true;
   }
   return status == END_OF_OBJECT;
 }
 
-// Where a column is left out, any other key could be that one misspelt.
-static bool read_row(Row *row, Column *columns, int64_t n_columns) {
+// The `generate` route makes a parameter of any key that names no input, the request's own `id` among them.
+static bool note_parameters(Row *row, const Records *records) {
   const RecordFormat *format = row->format;
-  memset(row->is_given, 0, (size_t)format->keys.count);
-  for (Column *column = columns; column < columns + n_columns; ++column) {
-    if (!(column->key == JSON_RECORDS ? read_json(row, column) : read_column(row, column))) return false;
-  }
-  bool is_any_read = false;
-  for (int64_t key = 0; key < format->schema->n_fields; ++key) {
-    if (format->names[key].is_needed && row->is_given[key]) {
-      is_any_read |= format->schema->fields[key].kind != UNREAD;
-    } else if ((format->names[key].is_needed && row->has_other_keys) || !put(row, key, (Cell){MISSING})) {
+  bool takes_any = format->takes_other_keys || (records->n_columns == 1 && records->columns->key == JSON_RECORDS);
+  for (int64_t index = 0; index < records->n_parameters; ++index) {
+    Cell key = {TEXT, .text = records->parameters[index], .length = (int64_t)strlen(records->parameters[index])};
+    int64_t known = find_key(&format->keys, key.text, key.length);
+    if (known >= 0 ? format->names[known].is_needed && !row->is_given[known]
+                   : !(takes_any || !strcmp(key.text, "id")) || !note_other(row, &key)) {
       return false;
     }
+  }
+  return true;
+}
+
+static bool is_absent(const Row *row, int64_t key) { return row->format->names[key].is_needed && !row->is_given[key]; }
+
+// Python takes two names for alike only if, at the least, four fifths of their letters are common to both.
+static bool may_be_misspelt(const Row *row, const Cell *key) {
+  enum { MOST_LETTERS = 100 };
+  uint8_t counts[128] = {0}, left[128];
+  int64_t n_letters = 0;
+  for (int64_t at = 0; at < key->length; ++at) {
+    uint8_t letter = (uint8_t)key->text[at];
+    if (letter >= 128 || at == MOST_LETTERS) return true;
+    if (letter >= 'A' && letter <= 'Z') letter |= 0x20;
+    if ((letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9')) ++counts[letter], ++n_letters;
+  }
+  const Keys *letters = &row->format->letters;
+  for (int64_t field = 0; field < letters->count; ++field) {
+    if (!is_absent(row, field)) continue;
+    const int64_t *start = letters->starts + field;
+    int64_t n_common = 0;
+    memcpy(left, counts, sizeof left);
+    for (int64_t at = start[0]; at < start[1]; ++at) {
+      uint8_t *count = left + letters->bytes[at];
+      if (*count) --*count, ++n_common;
+    }
+    if (5 * n_common >= 2 * (n_letters + start[1] - start[0])) return true;
+  }
+  return false;
+}
+
+static bool read_row(Row *row, const Records *records) {
+  const RecordFormat *format = row->format;
+  memset(row->is_given, 0, (size_t)format->keys.count);
+  for (Column *column = records->columns; column < records->columns + records->n_columns; ++column) {
+    if (!(column->key == JSON_RECORDS ? read_json(row, column) : read_column(row, column))) return false;
+  }
+  bool is_any_read = false, is_any_absent = false;
+  for (int64_t key = 0; key < format->schema->n_fields; ++key) {
+    is_any_absent |= is_absent(row, key);
+    if (format->names[key].is_needed && row->is_given[key]) {
+      is_any_read |= format->schema->fields[key].kind != UNREAD;
+    } else if (!put(row, key, (Cell){MISSING})) {
+      return false;
+    }
+  }
+  // Where a column is left out, any other key or parameter could have been meant for it.
+  if (is_any_absent && !note_parameters(row, records)) return false;
+  for (int64_t index = 0; is_any_absent && index < row->n_others; ++index) {
+    if (may_be_misspelt(row, row->others + index)) return false;
   }
   return is_any_read;
 }
 
-bool read_records(const RecordFormat *format, Column *columns, int64_t n_columns, int64_t n_rows, bool has_parameters,
-                  double *rows, int64_t reader_stride, uint8_t *notes) {
-  int64_t spare_bytes = 1, width = format->schema->n_fields;
-  for (const Column *column = columns; column < columns + n_columns; ++column) {
+bool read_records(const RecordFormat *format, const Records *records, double *rows, int64_t reader_stride,
+                  uint8_t *notes) {
+  const Column *columns = records->columns, *end = columns + records->n_columns;
+  int64_t spare_bytes = 0, width = format->schema->n_fields;
+  for (const Column *column = columns; column < end; ++column) {
     if (column->key == JSON_RECORDS) spare_bytes += column->end - column->at;
   }
-  if (spare_bytes > format->most_cell_bytes) spare_bytes = format->most_cell_bytes + 1;
+  if (spare_bytes > format->most_cell_bytes) spare_bytes = format->most_cell_bytes;
+  Cell others[MOST_KEYS];
   uint8_t *is_given = malloc((size_t)(format->keys.count + spare_bytes));
   bool is_read = is_given;
-  for (int64_t at = 0; is_read && at < n_rows * width; at += width) {
+  for (int64_t at = 0; is_read && at < records->n_rows * width; at += width) {
     char *spare = (char *)is_given + format->keys.count;
-    is_read = read_row(&(Row){format, rows + at, reader_stride, notes + at, is_given, spare, has_parameters}, columns,
-                       n_columns);
+    is_read = read_row(&(Row){format, rows + at, reader_stride, notes + at, is_given, spare, others, 0}, records);
   }
-  for (const Column *column = columns; column < columns + n_columns; ++column) is_read &= column->at == column->end;
+  for (const Column *column = columns; column < end; ++column) is_read &= column->at == column->end;
   free(is_given);
   return is_read;
 }

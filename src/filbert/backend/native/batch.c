@@ -83,7 +83,7 @@ static bool join(const Instance *instance, Batch *batch) {
   return (batch->n_rows = n_rows) > 0;
 }
 
-static bool compute(const Instance *instance, const Batch *batch, uint64_t number, bool is_first) {
+static bool compute(const Instance *instance, const Batch *batch, uint64_t number, bool is_last) {
   const Question *question = instance->questions + number;
   char *out = batch->answers[number];
   int64_t n_rows = (int64_t)batch->n_rows, cell_bytes = instance->input.data_type == TYPE_FP32 ? 4 : 8;
@@ -97,18 +97,19 @@ static bool compute(const Instance *instance, const Batch *batch, uint64_t numbe
   }
   keep_thread_state();
   bool is_answered = false;
-  instance->run(number, is_first, batch->rows, n_rows, batch->reader_stride, out, &is_answered);
+  instance->run(number, is_last, batch->rows, n_rows, batch->reader_stride, out, &is_answered);
   return is_answered;
 }
 
 static bool compute_all(const Instance *instance, Batch *batch) {
-  bool is_first = true;
+  uint64_t questions = 0;
   for (uint64_t place = 0; place < instance->n_extracts; ++place) {
-    uint64_t number = instance->extracts[place].question;
-    if (!(batch->requests->extracts >> place & 1) || batch->answers[number]) continue;
+    questions |= (batch->requests->extracts >> place & 1) << instance->extracts[place].question;
+  }
+  for (uint64_t number = 0; questions; ++number, questions >>= 1) {
+    if (!(questions & 1)) continue;
     batch->answers[number] = malloc(batch->n_rows * instance->questions[number].row_bytes + 1);
-    if (!batch->answers[number] || !compute(instance, batch, number, is_first)) return false;
-    is_first = false;
+    if (!batch->answers[number] || !compute(instance, batch, number, questions == 1)) return false;
   }
   return true;
 }
@@ -123,7 +124,8 @@ static void send_shares(const Instance *instance, const Batch *batch) {
       if (batch->notes) {
         count_notes(&instance->tally, request->n_rows, batch->notes + row * instance->tally.n_columns);
       } else {
-        count_cells(&instance->tally, request->n_rows, batch->rows + row * instance->row_bytes, instance->input.data_type);
+        const char *cells = batch->rows + row * instance->row_bytes;
+        count_cells(&instance->tally, request->n_rows, cells, instance->input.data_type);
       }
       const char *scores = request->extracts & 1 ? batch->answers[main->question] + row * main->row.n_bytes : NULL;
       count_scores(&instance->tally, request->n_rows, scores, main->row.data_type);

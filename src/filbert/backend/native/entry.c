@@ -1,4 +1,4 @@
-// What Triton loads: it starts one Python in the server, and forwards each of Triton's calls to a hook that Python sets.
+// What Triton loads: it starts one Python in the server, and forwards Triton's calls to hooks that Python sets.
 //
 // An installed backend is a copy of this library, and outlives upgrades of the package. So the two files that it reads
 // and the order of the hooks never change. All else, `batch.c` too, is taken from the package as the server starts.

@@ -43,7 +43,7 @@ class _Started:
     entry: Path | None
 
 
-class _Host:
+class Host:
     def __init__(self, hooks: structs.Hooks) -> None:
         self._library = ctypes.CDLL(os.fspath(find_library()))
         self._models: dict[Handle, _Loaded] = {}
@@ -104,13 +104,13 @@ class _Host:
                 self._publisher.remove(started.report)
 
 
-_hosts: list[_Host] = []
+_hosts: list[Host] = []
 
 
 def start(hooks_address: int) -> None:
     log.log_to_server(*(partial(triton.write_log, level) for level in (triton.INFO, triton.WARNING, triton.ERROR)))
     sys.setswitchinterval(SWITCH_SECONDS)
-    _hosts.append(_Host(structs.Hooks.from_address(hooks_address)))
+    _hosts.append(Host(structs.Hooks.from_address(hooks_address)))
     # A collection holds the GIL, and need not walk through all the modules each time.
     gc.freeze()
 

@@ -56,10 +56,11 @@ typedef struct {
   const Extract *extracts;
   uint64_t n_extracts;
   // Neither returns anything, since a ctypes callback that raises returns what happens to be in memory.
-  void (*run)(uint64_t question, bool is_first, const void *rows, int64_t n_rows, uint64_t reader_stride, void *out,
+  void (*run)(uint64_t question, bool is_last, const void *rows, int64_t n_rows, uint64_t reader_stride, void *out,
               bool *is_answered);
   void (*answer)(Request *requests, uint32_t count);
   Tally tally;
   const bool *card_is_lost;
   bool has_row_axis, is_batched, reads_device_memory;
+  bool run_counts_unseen;  // for all of a joined matrix, on its last question
 } Instance;

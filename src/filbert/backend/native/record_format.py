@@ -3,16 +3,20 @@
 from typing import NamedTuple
 
 from filbert.backend.native.triton import DATA_TYPES
-from filbert.backend.records import MAX_RECORD_BYTES, RecordReader
+from filbert.backend.records import MAX_RECORD_BYTES, RecordReader, letters_of
 from filbert.engines.cpu.plans import Int64s, PackedPlan
 from filbert.engines.cpu.schema import Keys, Schema
+
+TEXT_IS_DECLINED, TEXT_IS_CATEGORY, TEXT_IS_NUMBER = range(3)
 
 
 class RecordFormat(NamedTuple):
     schema: int
     keys: Keys
     names: Int64s
+    letters: Keys
     takes_other_keys: bool
+    takes_spaces: bool
     most_cell_bytes: int
 
 
@@ -22,9 +26,11 @@ def record_format(reader: RecordReader, schema: Schema) -> PackedPlan:
 
     def facts(key: str) -> tuple[int, ...]:
         coder = reader.coders.get(key)
-        takes_text = coder is not None and coder.is_text and not coder.is_mixed
-        return key in reader.needed, DATA_TYPES.get(reader.data_types.get(key, ""), 0), coder is not None, takes_text
+        text = TEXT_IS_DECLINED
+        if coder is not None and not (coder.is_text and coder.is_mixed):
+            text = TEXT_IS_CATEGORY if coder.is_text else TEXT_IS_NUMBER
+        return key in reader.needed, DATA_TYPES.get(reader.data_types.get(key, ""), 0), coder is not None, text
 
-    takes_others = reader.ignores_any and schema.takes_other_keys
-    names = list(map(facts, keys))
-    return PackedPlan(RecordFormat(schema.address, schema.text_keys(keys), names, takes_others, MAX_RECORD_BYTES))
+    letters = schema.text_keys([letters_of(name).encode("ascii", "replace").decode() for name in schema.names])
+    known = schema.text_keys(keys), list(map(facts, keys)), letters
+    return PackedPlan(RecordFormat(schema.address, *known, reader.ignores_any, schema.takes_other_keys, MAX_RECORD_BYTES))

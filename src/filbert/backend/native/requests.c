@@ -31,7 +31,8 @@ static uint64_t count_rows(const Instance *instance, const Request *request) {
     if (own > instance->most_rows || (input > request->inputs && own != n_rows)) return 0;
     n_rows = own, n_bytes += input->n_bytes;
   }
-  return (instance->format ? n_bytes <= instance->most_text_bytes : n_bytes == n_rows * instance->row_bytes) ? n_rows : 0;
+  bool fits = instance->format ? n_bytes <= instance->most_text_bytes : n_bytes == n_rows * instance->row_bytes;
+  return fits ? n_rows : 0;
 }
 
 static uint64_t wanted_extracts(const Instance *instance, const Request *request) {
@@ -43,6 +44,11 @@ static uint64_t wanted_extracts(const Instance *instance, const Request *request
     extracts |= (uint64_t)1 << place;
   }
   return extracts;
+}
+
+static bool is_cancelled(const Request *request) {
+  bool is_so = false;
+  return !fails(TRITONBACKEND_RequestIsCancelled(request->handle, &is_so)) && is_so;
 }
 
 Error describe_request(const Instance *instance, Request *request) {
@@ -67,7 +73,7 @@ Error describe_request(const Instance *instance, Request *request) {
     TRY(describe_input(request->handle, request->n_inputs++, input));
     if (instance->is_batched && input->n_dims) request->n_rows = (uint64_t)input->shape[0];
   }
-  uint64_t n_rows = count_rows(instance, request);
+  uint64_t n_rows = instance->run_counts_unseen && is_cancelled(request) ? 0 : count_rows(instance, request);
   if (n_rows) request->n_rows = n_rows, request->extracts = wanted_extracts(instance, request);
   return NULL;
 }
@@ -92,19 +98,17 @@ bool read_request(const Instance *instance, Request *request, char *rows, uint64
     int64_t key = strcmp(input->name, instance->input.name) ? key_of(instance, input) : JSON_RECORDS;
     columns[index] = (Column){key, input->data, (const char *)input->data + input->n_bytes};
   }
-  bool is_read = columns && instance->read_records(instance->format, columns, request->n_inputs, (int64_t)request->n_rows,
-                                                   request->n_parameters, (double *)rows,
-                                                   (int64_t)(reader_stride / sizeof(double)), notes);
+  Records records = {columns, request->parameters, request->n_inputs, request->n_parameters, (int64_t)request->n_rows};
+  int64_t stride = (int64_t)(reader_stride / sizeof(double));
+  bool is_read = columns && instance->read_records(instance->format, &records, (double *)rows, stride, notes);
   free(columns);
   return is_read;
 }
 
 void fill_response(Request *request, const Tensor *outputs, uint32_t n_outputs, Error error) {
-  bool is_cancelled = false;
   if (log_error(TRITONBACKEND_ResponseNew(&request->response, request->handle))) request->response = NULL;
   request->error = error || !request->response ? error : add_outputs(request->response, outputs, n_outputs);
-  fails(TRITONBACKEND_RequestIsCancelled(request->handle, &is_cancelled));
-  request->is_counted = request->response && !request->error && !is_cancelled;
+  request->is_counted = request->response && !request->error && !is_cancelled(request);
   request->is_answered = true;
 }
 

@@ -49,7 +49,7 @@ class Responder:
         state.most_rows = 0 if self._warm_ups else self._tables.most_rows
 
     def _run(
-        self, number: int, is_first: bool, rows: int, n_rows: int, stride: int, out: int, is_answered: Any
+        self, number: int, is_last: bool, rows: int, n_rows: int, stride: int, out: int, is_answered: Any
     ) -> None:
         self._begin()
         try:
@@ -58,7 +58,7 @@ class Responder:
             if instance.contract.takes_records:
                 matrices = [_array_at(rows + at * stride, shape, dtype) for at in range(self.state.n_readers)]
                 answer = instance.runner.answer_read_records(question, matrices)
-            elif is_first:
+            elif is_last:
                 answer = self.batcher.counting_unseen(instance.runner.answer, question, _array_at(rows, shape, dtype))
             else:
                 answer = instance.runner.answer(question, _array_at(rows, shape, dtype))

@@ -117,6 +117,7 @@ class Instance(Structure):
         ("has_row_axis", c_bool),
         ("is_batched", c_bool),
         ("reads_device_memory", c_bool),
+        ("run_counts_unseen", c_bool),
     )
 
 

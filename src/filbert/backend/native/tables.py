@@ -41,9 +41,12 @@ class Tables:
             card_is_lost=ctypes.addressof(instance.card_is_lost),
             has_row_axis=contract.has_row_axis,
             reads_device_memory=instance.on_gpu and not contract.takes_records,
+            run_counts_unseen=batcher.counts_unseen and not contract.takes_records,
         )
         self.most_rows = 0 if contract.takes_records else batcher.most_plain_rows
         if runner.cpu is not None:
+            # A runner that falls back to another engine lets go of these tables.
+            self._kept.append(runner.cpu)
             state.read_records, state.find_key, state.run_plan = runtime().functions()
             if instance.record_reader is not None and runner.cpu.schema is not None:
                 self._kept.append(packed := record_format(instance.record_reader, runner.cpu.schema))
