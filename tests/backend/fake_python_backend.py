@@ -102,11 +102,6 @@ class InferenceRequest:
             (Tensor if isinstance(array, np.ndarray) else Tensor.from_dlpack)(name, array)
             for name, array in request.inputs.items()
         ]
-        # The server hands a tensor over only once it is filled.
-        for tensor in self._inputs:
-            if not tensor.is_cpu():
-                with tensor.array.device as card:
-                    card.synchronize()
 
     def is_cancelled(self):
         return self._request.is_cancelled

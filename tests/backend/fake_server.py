@@ -141,6 +141,7 @@ def _as_message(model, _):
     return handle_of(SimpleNamespace(json=json.dumps(model.config)))
 
 
+getter("TRITONBACKEND_BackendArtifacts", c_void_p, None, [c_void_p])  # for `entry.c`, which is linked but not run
 getter("TRITONBACKEND_ModelName", c_void_p, lambda model: text_at(model, model.folder.name))
 getter("TRITONBACKEND_ModelRepository", c_void_p, lambda model, _: text_at(model, str(model.folder)), [c_void_p])
 getter("TRITONBACKEND_ModelVersion", c_uint64, lambda _: 1)

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import weakref
+from ctypes import c_int64, c_void_p
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from filbert.backend import log
 from filbert.backend.native import structs
 from filbert.backend.texts import pack_texts
 from tests.backend import fake_server
+
+_RunPlan = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64)
 
 
 class TritonModelException(Exception):
@@ -34,6 +37,11 @@ class Request:
         self.inputs = {name: array for name, array in (other_inputs | {name: rows}).items() if array is not None}
         self.outputs, self.parameters = outputs, parameters or {}
         self.is_cancelled, self.n_buffers = False, 1
+        # The server hands a tensor over only once it is filled.
+        for array in self.inputs.values():
+            if not isinstance(array, np.ndarray | Packed):
+                with array.device as card:
+                    card.synchronize()
 
 
 def packed(array):
@@ -92,27 +100,32 @@ class Served:
         self.python_calls = []
         """What the library has asked of Python: to `run` a Program on joined rows, or to `answer` requests."""
         for name, kind in ("run", structs.Run), ("answer", structs.Answer):
-            original = kind(ctypes.cast(getattr(self.state, name), ctypes.c_void_p).value)
+            original = kind(ctypes.cast(getattr(self.state, name), c_void_p).value)
             setattr(self.state, name, kind(partial(_noting, self.python_calls, name, original)))
+
+    def watch_plans(self, watcher):
+        """It gets the first output's name, the matrices and their rows, whenever the library runs a Program itself."""
+        state, original = self.state, _RunPlan(self.state.run_plan)
+        extracts = reversed(state.extracts[: state.n_extracts])
+        names = {state.questions[each.question].plan: each.row.name.decode() for each in extracts}
+
+        def run_plan(plan, scratch, matrices, n_rows, *rest):
+            places = (c_void_p * (3 * state.n_readers)).from_address(matrices)[::3]
+            watcher(names[plan], [ctypes.string_at(place, n_rows * state.row_bytes) for place in places], n_rows)
+            return original(plan, scratch, matrices, n_rows, *rest)
+
+        self._run_plan = _RunPlan(run_plan)
+        state.run_plan = ctypes.cast(self._run_plan, c_void_p).value
 
     def execute(self, *requests):
         sent = list(map(self._as_sent, requests))
-        handles = (ctypes.c_void_p * len(sent))(*map(fake_server.handle_of, sent))
+        handles = (c_void_p * len(sent))(*map(fake_server.handle_of, sent))
         assert not fake_server.library().execute_on_thread(_hooks().execute, self._handle, handles, len(sent))
         assert all(request.events == ["sent", "reported", "released"] for request in sent)
-        return [
-            SimpleNamespace(
-                error=request.error,
-                outputs={name: fake_server.as_array(each) for name, each in request.filled.items() if not request.error},
-            )
-            for request in sent
-        ]
+        return list(map(_response_to, sent))
 
     def _as_sent(self, request):
-        tensors = [
-            SimpleNamespace(name=name, dtype=dtype, shape=np.array(shape), buffers=np.array_split(data, request.n_buffers))
-            for name, (dtype, shape, data) in zip(request.inputs, map(packed, request.inputs.values()), strict=True)
-        ]
+        tensors = [_as_tensor(name, *packed(array), request.n_buffers) for name, array in request.inputs.items()]
         wanted = sorted(request.outputs or [output["name"] for output in self.config["output"]])
         facts = {"parameters": list(request.parameters), "is_cancelled": request.is_cancelled}
         return SimpleNamespace(tensors=tensors, wanted=wanted, handles=[], events=[], filled={}, **facts)
@@ -126,6 +139,15 @@ class Served:
         (response,) = self.execute(Request(rows, output, **inputs))
         assert response.error is None, response.error
         return response.outputs[output]
+
+
+def _as_tensor(name, dtype, shape, data, n_buffers):
+    return SimpleNamespace(name=name, dtype=dtype, shape=np.array(shape), buffers=np.array_split(data, n_buffers))
+
+
+def _response_to(request):
+    outputs = {} if request.error else {name: fake_server.as_array(each) for name, each in request.filled.items()}
+    return SimpleNamespace(error=request.error, outputs=outputs)
 
 
 def _noting(calls, name, function, *arguments):

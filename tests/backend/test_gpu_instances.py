@@ -1,4 +1,7 @@
-"""GPU instances: the real engine on the host shim for CuPy, driven by a stand-in for the server."""
+"""GPU instances: the real engine on the host shim for CuPy, driven by a stand-in for the server.
+
+Tensors in the shim's memory go to the isolated host, since the native one copies them with CUDA's own runtime.
+"""
 
 import os
 import sys
@@ -12,11 +15,12 @@ from filbert import FilbertError
 from filbert.backend.instance_groups import Slot
 from filbert.backend.starting import Version
 from qa.support.models import ROWS, tensors, trained, write_model
+from tests.backend.fake_python_backend import Isolated
 from tests.backend.fake_triton import Request, Served, TritonModelException, parse_config
 from tests.gpu.fake import fake_cupy
 
 ON_GPU = "instance_group [{kind: KIND_GPU}]"
-IN_PLACE = {"FORCE_CPU_ONLY_INPUT_TENSORS": "no"}
+IN_PLACE = {"host": Isolated, "FORCE_CPU_ONLY_INPUT_TENSORS": "no"}
 
 
 @pytest.fixture
@@ -27,8 +31,8 @@ def cupy():
 
 @pytest.fixture
 def serve(tmp_path):
-    def serve(kind, text=ON_GPU, instance=("GPU", 0), **parameters):
-        return Served(write_model(tmp_path / "model", kind, text, **parameters), *instance)
+    def serve(kind, text=ON_GPU, instance=("GPU", 0), host=Served, **parameters):
+        return host(write_model(tmp_path / "model", kind, text, **parameters), *instance)
 
     return serve
 
@@ -96,7 +100,7 @@ def test_each_form_of_probabilities_stays_on_the_card(serve, cupy, kind, width):
 
 
 def test_host_batches_up_to_the_transfer_threshold_run_on_the_cpu(serve, cupy):
-    served = serve("multiclass", transfer_threshold=4)
+    served = serve("multiclass", host=Isolated, transfer_threshold=4)
 
     def uses_the_card(*blocks):
         before = launches(cupy)
@@ -110,6 +114,16 @@ def test_host_batches_up_to_the_transfer_threshold_run_on_the_cpu(serve, cupy):
     assert uses_the_card(ROWS[:3], ROWS[:2])
     assert uses_the_card(cupy.asarray(ROWS[:1]))
     assert "set the parameter FORCE_CPU_ONLY_INPUT_TENSORS" in served.log
+
+
+def test_the_native_host_sends_joined_batches_past_the_transfer_threshold_to_the_card(serve, cupy):
+    served = serve("multiclass", transfer_threshold=4)
+    before = launches(cupy)
+    assert_allclose(served.infer(ROWS[:4]), expected(ROWS[:4]), atol=1e-6)
+    assert (launches(cupy), served.python_calls) == (before, [])
+    answers = [response.outputs["output__0"] for response in served.execute(Request(ROWS[:3]), Request(ROWS[3:5]))]
+    assert_allclose(np.vstack(answers), expected(ROWS[:5]), atol=1e-6)
+    assert launches(cupy) > before and served.python_calls == ["run"]
 
 
 def test_running_out_of_device_memory_fails_one_request(serve, cupy, monkeypatch):
@@ -129,7 +143,7 @@ def test_running_out_of_device_memory_fails_one_request(serve, cupy, monkeypatch
 
 
 def test_a_cpu_instance_says_why_it_cannot_read_device_memory(serve, cupy):
-    on_card, on_host = serve("multiclass", "", ("CPU", 0)).execute(Request(cupy.asarray(ROWS)), Request(ROWS))
+    on_card, on_host = serve("multiclass", "", ("CPU", 0), Isolated).execute(Request(cupy.asarray(ROWS)), Request(ROWS))
     assert "this instance runs on the CPU" in on_card.error.message
     assert_allclose(on_host.outputs["output__0"], expected(), atol=1e-6)
 

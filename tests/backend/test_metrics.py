@@ -10,6 +10,7 @@ from filbert.backend import metrics
 from filbert.backend.score_buckets import PROBABILITIES
 from qa.support.loans import records_of, trained_catboost, trained_pipeline
 from qa.support.models import ROWS, tensors, write_model
+from tests.backend.fake_python_backend import Isolated
 from tests.backend.fake_triton import Request, Served, TritonModelException
 from tests.backend.test_records import RECORD, TABLE, added, in_records
 
@@ -53,14 +54,16 @@ def test_answered_records_are_counted_once_and_refused_ones_not_at_all(tmp_path,
     assert assert_distribution(series, scores, "1") == [*PROBABILITIES, np.inf]
 
 
+@pytest.mark.parametrize("host", [Served, Isolated])
 @pytest.mark.parametrize("n_cancelled", [1, 2])
-def test_cancelled_records_leave_no_trace_and_take_none_from_their_batch(tmp_path, monkeypatch, n_cancelled):
-    served = added(tmp_path, trained_pipeline(), ignored_columns=["note"])
-    monkeypatch.setattr("filbert.backend.isolated.responder.ASKING_SECONDS", 0)
+def test_cancelled_records_leave_no_trace_and_take_none_from_their_batch(tmp_path, monkeypatch, n_cancelled, host):
+    served = host(filbert.add(trained_pipeline(), tmp_path, name="loans", ignored_columns=["note"]).parent)
+    if host is Isolated:
+        monkeypatch.setattr("filbert.backend.isolated.responder.ASKING_SECONDS", 0)
     shouted = records_of(TABLE.assign(job=TABLE.job.str.upper(), income=None))
     requests = in_records(*shouted[:10]), in_records(*shouted[10:13])
     for request in requests[:n_cancelled]:
-        request.is_cancelled = lambda: True
+        request.is_cancelled = True
     scores = served.execute(*requests)[1].outputs["output__0"][: 3 * (n_cancelled == 1), 1]
     series = served.final_metrics()
     counts = ("filbert_rows_total",), ("filbert_missing_cells_total", "income"), ("filbert_unseen_cells_total", "job")
@@ -70,8 +73,8 @@ def test_cancelled_records_leave_no_trace_and_take_none_from_their_batch(tmp_pat
 
 def test_a_worker_asks_whether_requests_were_cancelled_if_they_may_have_waited(tmp_path):
     waits = "dynamic_batching { max_queue_delay_microseconds: 100000 }"
-    served = Served(write_model(tmp_path, "regressor", tensors([5], [1]) + waits))
-    (cancelled := Request(ROWS[:7])).is_cancelled = lambda: True
+    served = Isolated(write_model(tmp_path, "regressor", tensors([5], [1]) + waits))
+    (cancelled := Request(ROWS[:7])).is_cancelled = True
     scores = served.execute(cancelled, Request(ROWS[7:10]))[1].outputs["output__0"].ravel()
     series = served.final_metrics()
     assert series[("filbert_rows_total",)] == 3

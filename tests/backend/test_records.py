@@ -17,8 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardScaler
 
 import filbert
-from filbert import ConfigError, Forest
-from filbert.backend import records as limits
+from filbert import ConfigError
 from filbert.backend.texts import pack_texts, unpack_texts
 from filbert.repository.example import example_request
 from qa.support.loans import BRANCHES, fit_pipeline, loans, records_of, trained_catboost, trained_pipeline
@@ -153,7 +152,7 @@ def test_a_bad_record_names_its_row_and_fails_alone(served, record, message):
     assert_array_equal(before.outputs["output__0"][:1], after.outputs["output__0"])
 
 
-def test_bad_columns(served, monkeypatch):
+def test_bad_columns(served):
     def refusal(request):
         (response,) = served.execute(request)
         assert response.error.code == "INVALID_ARG"
@@ -167,8 +166,8 @@ def test_bad_columns(served, monkeypatch):
     assert "'job' holds b'\\xff', which is not UTF-8" in refusal(Request(None, job=texts(b"\xff")))
     assert "a float may have rounded" in refusal(in_columns(served, row.assign(term=2**53)))
     assert "differ in their rows" in refusal(Request(None, job=texts("a", "b"), state=texts("CA")))
-    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 100)
-    assert "bytes of text; the limit is 100" in refusal(in_records(RECORD))
+    crowded = in_records(*[json.dumps(RECORD).ljust(1 << 20)] * 65)
+    assert "bytes of text; the limit is 67,108,864" in refusal(crowded)
 
 
 def test_what_the_model_drops_or_the_config_lists_is_ignored(served):
@@ -382,14 +381,13 @@ def test_a_misspelt_input_in_a_config_is_refused(tmp_path):
         Served(folder)
 
 
-def test_reasons_are_computed_once_and_only_when_asked_for(served, monkeypatch):
-    calls, original = [], Forest.reasons
-    monkeypatch.setattr(
-        Forest, "reasons", lambda self, rows, **rest: calls.append(len(rows)) or original(self, rows, **rest)
-    )
+def test_reasons_are_computed_once_and_only_when_asked_for(tmp_path):
+    served, calls = added(tmp_path, trained_pipeline(), reasons=3), []
+    served.watch_plans(lambda name, matrices, n_rows: calls.append((name, n_rows)))
     records = records_of(TABLE)
     plain, whole = served.execute(in_records(RECORD, outputs=["output__0"]), in_records(*records))
-    assert (calls, list(plain.outputs)) == ([len(records)], ["output__0"])
+    assert calls == [("output__0", 1), ("output__0", len(records)), ("reason_names", len(records))]
+    assert (list(plain.outputs), served.python_calls) == (["output__0"], [])
     shap = filbert.load(trained_pipeline(), "numpy").shap_values(TABLE)[:, 0, :-1]
     assert_allclose(whole.outputs["reason_values"], -np.sort(-shap)[:, :3].clip(max=0), atol=1e-6)
     names = np.where(whole.outputs["reason_values"] > 0, TABLE.columns.to_numpy()[np.argsort(-shap)[:, :3]], "")

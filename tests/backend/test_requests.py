@@ -5,10 +5,9 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
-from filbert import Forest
+from filbert.answering.runner import Runner
 from qa.support.models import ROWS, save, tensors, trained, write_model
-from tests.backend import fake_triton
-from tests.backend.fake_triton import Request, Served, TritonModelException
+from tests.backend.fake_triton import Request, Served
 
 CLASSES = {"is_classifier": "true"}
 PROBABILITIES = {"is_classifier": "true", "predict_proba": "true"}
@@ -25,17 +24,11 @@ def serve(tmp_path):
     return lambda kind, text="", **parameters: Served(write_model(tmp_path / "model", kind, text, **parameters))
 
 
-def spy_on(monkeypatch, method, fails_past=None):
-    """Records how many rows each call of a Forest method gets."""
-    calls, original = [], getattr(Forest, method)
-
-    def spy(self, rows, **options):
-        calls.append(len(rows))
-        if fails_past is not None and len(rows) > fails_past:
-            raise MemoryError("no room")
-        return original(self, rows, **options)
-
-    monkeypatch.setattr(Forest, method, spy)
+def watch_runs(served, monkeypatch):
+    """The rows of each Program that is run, by the library or by Python."""
+    calls, original = [], Runner.answer
+    served.watch_plans(lambda name, matrices, n_rows: calls.append(n_rows))
+    monkeypatch.setattr(Runner, "answer", lambda *given: calls.append(len(given[2])) or original(*given))
     return calls
 
 
@@ -123,7 +116,7 @@ def test_a_model_file_in_a_subfolder(tmp_path):
 
 @pytest.mark.parametrize("text", ["", EXTRAS])
 def test_a_batch_is_one_engine_call(serve, monkeypatch, text):
-    served, calls = serve("multiclass", text), spy_on(monkeypatch, "predict_value")
+    calls = watch_runs(served := serve("multiclass", text), monkeypatch)
     blocks = np.split(ROWS, [1, 2, 40, 41])
     responses = served.execute(*(Request(block, "output__0") for block in blocks))
     assert calls == [len(ROWS)]
@@ -133,14 +126,13 @@ def test_a_batch_is_one_engine_call(serve, monkeypatch, text):
 
 def test_each_output_is_computed_only_for_the_requests_that_ask(serve, monkeypatch):
     served = serve("multiclass", EXTRAS)
-    explained, scored = spy_on(monkeypatch, "shap_values"), spy_on(monkeypatch, "predict_value")
-    walked = spy_on(monkeypatch, "apply")
+    calls = watch_runs(served, monkeypatch)
     plain, shap, both = served.execute(
         Request(ROWS[:100], "output__0"),
         Request(ROWS[100:103], "treeshap_output"),
         Request(ROWS[103:105], "output__0", "treeshap_output"),
     )
-    assert (explained, scored, walked) == ([5], [102], [])
+    assert sorted(calls) == [2, 2, 3, 100]
     assert [list(response.outputs) for response in (plain, shap)] == [["output__0"], ["treeshap_output"]]
     expected = trained("multiclass").get_booster().predict(xgboost.DMatrix(ROWS), pred_contribs=True)
     assert_allclose(shap.outputs["treeshap_output"], expected[100:103], atol=1e-5)
@@ -176,29 +168,30 @@ def test_a_request_of_the_wrong_width_fails_alone(serve, width):
 
 
 def test_running_out_of_memory_fails_only_the_request_that_is_too_large(serve, monkeypatch):
-    spy_on(monkeypatch, "predict_value", fails_past=100)
-    small, large = serve("regressor").execute(Request(ROWS[:3]), Request(ROWS))
+    def answer(runner, question, rows, base_margin=None, original=Runner.answer):
+        if len(rows) > 100:
+            raise MemoryError("no room")
+        return original(runner, question, rows, base_margin)
+
+    served = serve("regressor")
+    served.state.questions[0].most_rows = 0
+    monkeypatch.setattr(Runner, "answer", answer)
+    small, large = served.execute(Request(ROWS[:3]), Request(ROWS))
     assert (large.error.message, large.error.code) == ("out of memory: no room", "INTERNAL")
     assert_allclose(small.outputs["output__0"], values("regressor")[:3], atol=1e-6)
 
 
 @pytest.mark.parametrize("text", ["", EXTRAS])
 def test_a_request_past_the_size_limit_is_refused_before_any_work(serve, monkeypatch, text):
-    served, calls = serve("binary", "max_batch_size: 0" + text), spy_on(monkeypatch, "predict_value")
-    huge = np.broadcast_to(ROWS[:1], (50_000_000, 5))
-    small, large = served.execute(Request(ROWS[:3]), Request(huge))
+    calls = watch_runs(served := serve("binary", "max_batch_size: 0" + text), monkeypatch)
+    huge = np.zeros((50_000_000, 5), np.float32)
+    small, large = served.execute(Request(ROWS[:3], "output__0"), Request(huge))
     assert "the limit for one request is 1073741824" in large.error.message
     assert (small.error, calls) == (None, [3])
 
 
 def test_everything_is_warmed_up_at_load(serve, monkeypatch):
     warmed = set()
-    monkeypatch.setattr(Forest, "warm_up", lambda _, dtype, shap=False: warmed.add((np.dtype(dtype).name, shap)))
+    monkeypatch.setattr(Runner, "warm_up", lambda _, dtype, shap=False: warmed.add((np.dtype(dtype).name, shap)))
     serve("regressor", 'output [{name: "treeshap_output"}, {name: "margin_output" data_type: TYPE_FP64}]')
     assert warmed == {("float32", False), ("float32", True), ("float64", False)}
-
-
-def test_a_stub_that_garbles_arrays_is_refused(serve, monkeypatch):
-    monkeypatch.setattr(fake_triton.Tensor, "as_numpy", lambda self: np.zeros_like(self.array))
-    with pytest.raises(TritonModelException, match="garbles tensors under NumPy"):
-        serve("binary")

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from filbert.errors import EngineError
-from filbert.serving.native_library import glibc_version, triton_can_run
+from filbert.runtime.toolchain import glibc_version, has_native_code
 
 PROJECT, VERSION = "nvidia-pytriton", "0.7.0"
 TRITON_VERSION = (2, 51, 0)
@@ -32,13 +32,14 @@ LICENSE = Path(f"nvidia_pytriton-{VERSION}.dist-info/licenses/LICENSE")
 
 
 def check_machine() -> None:
-    if not triton_can_run():
+    glibc = glibc_version()
+    if not has_native_code() and not (glibc and glibc < GLIBC):
         found = f"{platform.system()} on {platform.machine()}"
         raise EngineError(
             f"Triton runs only on 64-bit Linux with glibc, on x86_64 or aarch64, and this is {found}"
-            f"{' without glibc' if sys.platform == 'linux' and not glibc_version() else ''}; use the container image"
+            f"{' without glibc' if sys.platform == 'linux' and not glibc else ''}; use the container image"
         )
-    if (glibc := glibc_version()) < GLIBC:
+    if glibc < GLIBC:
         raise EngineError(
             f"Triton's wheel needs glibc {GLIBC[0]}.{GLIBC[1]} (Ubuntu 22.04, Debian 12), "
             f"and this machine has {glibc[0]}.{glibc[1]}; use the container image"

@@ -32,5 +32,6 @@ def record_format(reader: RecordReader, schema: Schema) -> PackedPlan:
         return key in reader.needed, DATA_TYPES.get(reader.data_types.get(key, ""), 0), coder is not None, text
 
     letters = schema.text_keys([letters_of(name).encode("ascii", "replace").decode() for name in schema.names])
-    known = schema.text_keys(keys), list(map(facts, keys)), letters
-    return PackedPlan(RecordFormat(schema.address, *known, reader.ignores_any, schema.takes_other_keys, MAX_RECORD_BYTES))
+    takes = reader.ignores_any, schema.takes_other_keys
+    names = list(map(facts, keys))
+    return PackedPlan(RecordFormat(schema.address, schema.text_keys(keys), names, letters, *takes, MAX_RECORD_BYTES))

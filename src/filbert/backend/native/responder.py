@@ -48,9 +48,7 @@ class Responder:
         self._warm_ups = count_warm_ups(config)
         state.most_rows = 0 if self._warm_ups else self._tables.most_rows
 
-    def _run(
-        self, number: int, is_last: bool, rows: int, n_rows: int, stride: int, out: int, is_answered: Any
-    ) -> None:
+    def _run(self, number: int, is_last: bool, rows: int, n_rows: int, stride: int, out: int, is_answered: Any) -> None:
         self._begin()
         try:
             instance, question = self._instance, self._tables.questions[number]
