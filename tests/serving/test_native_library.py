@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from filbert import EngineError
+from filbert.engines.cpu.native import building
+from filbert.engines.cpu.native import sources as runtime_sources
 from filbert.runtime.toolchain import find_compiler
 from filbert.serving import native_library
 
@@ -26,6 +29,9 @@ def sources(tmp_path, monkeypatch):
     listeners = shutil.copytree(folder, tmp_path / "filbert/serving/listeners")
     monkeypatch.setattr(native_library, "LISTENERS_LIBRARY", listeners / "liblisteners.so")
     monkeypatch.setattr(native_library, "LIBRARY", folder / "libtriton_fil.so")
+    (tmp_path / "filbert/runtime").mkdir()
+    monkeypatch.setattr(runtime_sources, "LIBRARY", tmp_path / "filbert/runtime/libruntime.so")
+    monkeypatch.setattr(building, "build_runtime", lambda _, library, __: library.write_bytes(b"kernels"))
     return folder
 
 
@@ -43,13 +49,6 @@ def test_it_is_built_again_when_a_source_changes_and_only_then(sources, tmp_path
     assert (find_library().stat().st_ino, answer_of(find_library(), tmp_path / "1.so")) == (first, 1)
     (sources / "answer.h").write_text("#define ANSWER 2\n")
     assert answer_of(find_library(), tmp_path / "2.so") == 2
-
-
-def test_it_is_built_again_when_a_header_of_the_runtime_changes(sources, tmp_path, monkeypatch):
-    monkeypatch.setattr(native_library, "_RUNTIME", tmp_path)
-    first = find_library().read_bytes()
-    (tmp_path / "records.h").write_text("// A change\n")
-    assert find_library().read_bytes() != first
 
 
 def test_a_stale_library_is_never_handed_out(sources, monkeypatch):
@@ -87,13 +86,16 @@ def search_path(monkeypatch):
 
 def test_a_wheel_gets_the_library_and_the_checkout_does_not(sources):
     dependencies, data = build(sources)
-    assert (dependencies, data["tag"]) == ([], f"py3-none-manylinux_2_28_{platform.machine()}")
+    assert [Requirement(text).name for text in dependencies] == ["numba", "numpy"]
+    assert data["tag"] == f"cp311-abi3-manylinux_2_28_{platform.machine()}"
     assert list(data["force_include"].values()) == [
         "filbert/backend/native/libtriton_fil.so",
         "filbert/serving/listeners/liblisteners.so",
+        "filbert/runtime/libruntime.so",
     ]
-    assert not native_library.LIBRARY.exists()
-    assert build(sources, "editable")[1]["force_include"] == {} and native_library.LIBRARY.exists()
+    assert not native_library.LIBRARY.exists() and not runtime_sources.LIBRARY.exists()
+    assert build(sources, "editable")[1]["force_include"] == {}
+    assert native_library.LIBRARY.exists() and runtime_sources.LIBRARY.exists()
 
 
 def test_the_tag_names_the_newest_glibc_that_the_library_needs(tmp_path):

@@ -1,4 +1,4 @@
-"""Builds the C libraries, each from the sources in its folder, and finds them.
+"""Builds the server's C libraries, each from the sources in its folder, and finds them.
 
 The build hook imports this before any dependency is installed, so it needs the standard library alone.
 """
@@ -9,19 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from filbert.errors import EngineError
-from filbert.runtime import toolchain
+from filbert.runtime.toolchain import compile_library, find_compiler
 
 SOURCES = Path(__file__).parent.parent / "backend" / "native"
 LIBRARY = SOURCES / "libtriton_fil.so"
 LISTENERS_LIBRARY = Path(__file__).with_name("listeners") / "liblisteners.so"
-_RUNTIME = Path(toolchain.__file__).parent
 
 
 def find_library(library: Path = LIBRARY) -> Path:
     """A wheel carries it; in a checkout, it is built again whenever the C has changed."""
     if library.is_file() and _fingerprint(library.parent) in library.read_bytes():
         return library
-    if (compiler := toolchain.find_compiler()) is None or not os.access(library.parent, os.W_OK):
+    if (compiler := find_compiler()) is None or not os.access(library.parent, os.W_OK):
         raise EngineError(f"{library} is missing or was built from other sources; install filbert again")
     build_library(compiler, library, sources=library.parent)
     return library
@@ -30,10 +29,9 @@ def find_library(library: Path = LIBRARY) -> Path:
 def build_library(
     compiler: Sequence[str], library: Path, extra_flags: Sequence[str] = (), sources: Path = SOURCES
 ) -> None:
-    toolchain.compile_library(compiler, library, sorted(sources.glob("*.c")), _fingerprint(sources), extra_flags)
+    compile_library(compiler, library, sorted(sources.glob("*.c")), _fingerprint(sources), extra_flags)
 
 
 def _fingerprint(sources: Path) -> bytes:
-    """The library holds it as its build ID: files' times say little after a copy or a checkout."""
-    paths = [*sorted(sources.glob("*.[ch]")), *sorted(_RUNTIME.glob("*.h"))]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()[:20]
+    """Of the sources. The library holds it as its build ID: files' times say little after a copy or a checkout."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources.glob("*.[ch]")))).digest()[:20]

@@ -23,6 +23,7 @@ from filbert.model.training.lattices import (
     DOUBLE,
     HALF,
     SINGLE,
+    SOME_INPUT,
     SUSPICIOUS,
     Evidence,
     on_lattices,
@@ -32,7 +33,7 @@ from filbert.model.training.tracks import Splits, Track
 from filbert.model.wrapping import forests_in
 
 _FIRST_NODES = 1 << 14
-_OVERWHELMING = 40.0
+_FAINT, _OVERWHELMING = 3.0, 40.0
 _INTEGERS = (np.dtype(np.uint8), np.dtype(np.int16))
 """NumPy's functions compute on these in float16 and in float32."""
 
@@ -62,7 +63,8 @@ class _Forest:
         program = program_in(model.features.derivation)
         self.promotions = () if program is None else tuple(program.promotions)
         self._of_steps = np.zeros((len(self.promotions), 3))
-        self.add(clues.evidence)
+        self.add((unknown, bits) for unknown, bits in clues.evidence if unknown != SOME_INPUT)
+        self.signs_of_wide = sum(bits[SINGLE] for unknown, bits in clues.evidence if unknown == SOME_INPUT)
         self.add(_in_categories(model))
         self.tracks: list[Track] = []
         self.is_bare_and_reads_doubles = program is None and not model.ensemble.reading.float32
@@ -148,10 +150,8 @@ class Inference:
         with np.errstate(all="ignore"):
             self._forests = [_Forest(*pair, of_inputs) for pair in zip(forests_in(model), clues, strict=True)]
             for forest in self._forests:
-                # With the options of each taken first, no track's evidence depends on another's.
-                options = [{at: _to_try(forest, at) for at in track.unknowns} for track in forest.tracks]
-                for track, own in zip(forest.tracks, options, strict=True):
-                    forest.add(track.by_trial(own))
+                for track in forest.tracks:
+                    forest.add(track.by_trial({unknown: _to_try(forest, unknown) for unknown in track.unknowns}))
         self._against = of_inputs - of_inputs.min(axis=1, keepdims=True)
 
     def contradicted(self, dtypes: Sequence[Dtype], is_widened: Any) -> list[int]:
@@ -165,21 +165,26 @@ class Inference:
     def result(self) -> Inferred:
         against = self._against
         leaning = against[:, DOUBLE] - against[:, SINGLE]
+        holds_float32 = leaning > DECISIVE
+        if holds_float32.any() and (leaning > -SUSPICIOUS).all():
+            # Columns are mostly cast together, so less will do for the rest.
+            holds_float32 = leaning > _FAINT
         # Round numbers in any dtype can look like float16, so only a step that computed in it settles that.
-        widest = np.where(leaning > DECISIVE, SINGLE, DOUBLE)
+        widest = np.where(holds_float32, SINGLE, DOUBLE)
         for forest in self._forests:
             forest.narrow(widest)
-        dtypes = self._dtypes(widest, holds_fractions=leaning > DECISIVE)
+        dtypes = self._dtypes(widest, holds_float32)
 
         is_narrow, is_wide = widest < DOUBLE, leaning < -DECISIVE
         is_doubtful = (is_narrow & is_wide) | ((widest > HALF) & (against[:, SINGLE:].min(axis=1) > DECISIVE))
         if any(forest.is_bare_and_reads_doubles for forest in self._forests):
             is_doubtful |= ~is_narrow & (leaning > (0 if is_narrow.any() else SUSPICIOUS))
         doubtful = set(np.flatnonzero(is_doubtful).tolist())
+        has_wide = bool(max(each.signs_of_wide for each in self._forests) - leaning.clip(max=0).sum() > DECISIVE)
         with np.errstate(all="ignore"):
             for forest in self._forests:
                 doubtful |= forest.refuted(dtypes)
-                doubtful.update(self._doubts(forest, dtypes, bool(is_narrow.any()), bool(is_wide.any())))
+                doubtful.update(self._doubts(forest, dtypes, bool(is_narrow.any()), has_wide))
         return Inferred(tuple(dtypes), frozenset(doubtful))
 
     def _dtypes(self, precisions: Any, holds_fractions: Any) -> list[Dtype]:
