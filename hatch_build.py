@@ -13,8 +13,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 sys.path.insert(0, str(Path(__file__).parent / "src"))
 
+from filbert.runtime.native_library import LIBRARY, LISTENERS_LIBRARY, build_library
 from filbert.runtime.toolchain import OLDEST_GLIBC_MINOR, find_compiler, has_native_code
-from filbert.serving.native_library import LIBRARY, LISTENERS_LIBRARY, build_library
 
 ZIG = "ziglang==0.15.2"
 """A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import filbert
 from filbert.engines.cpu.native import building, sources
-from filbert.serving import native_library
+from filbert.runtime import native_library
 
 FLAGS = ("-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
 

@@ -19,8 +19,8 @@ import xgboost
 from sklearn.datasets import make_classification
 
 from filbert.process.cores import usable_cores
+from filbert.runtime.native_library import SOURCES
 from filbert.serving.backends import install_backend
-from filbert.serving.native_library import SOURCES
 from qa.benchmarks import pipeline
 from qa.benchmarks.wrk import MatrixRequests, RecordRequests
 from qa.L0_e2e.server import Server

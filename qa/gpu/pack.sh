@@ -63,7 +63,7 @@ printf '%s\n' cupy-cuda13x cuda-toolkit nvidia-nvjitlink "${without[@]}" > "$scr
 say "Packing the server, the CPU kernels for any processor, and the trained models"
 export PYTHONPATH=$pack/checkout/src:$pack/checkout
 UV=$UV .venv/bin/python -m filbert install-server --directory "$pack/server" > /dev/null
-.venv/bin/python -c 'from filbert.serving.native_library import find_library; find_library()'
+.venv/bin/python -c 'from filbert.runtime.native_library import find_library; find_library()'
 FILBERT_BUILD_SETS=all .venv/bin/python -m filbert.engines.cpu.native.building
 OMP_NUM_THREADS=1 .venv/bin/python -m qa.gpu.cases "$pack/cases"
 

@@ -205,6 +205,7 @@ def test_lightgbms_underscores_stand_for_spaces(tmp_path):
     model = lightgbm.LGBMRegressor(n_estimators=3, min_child_samples=3, verbose=-1).fit(table, table["loan amount"])
     served = added(tmp_path, model.booster_, records=True)
     assert_allclose(answer(served, in_records(*records_of(table)))[:, 0], model.predict(table))
+    assert served.python_calls == []
     (response,) = served.execute(in_columns(served, table[:1], parameters={"loan amount": 1}))
     assert "send it as 'loan_amount'" in response.error.message
 

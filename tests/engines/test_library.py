@@ -29,6 +29,7 @@ print(forest.engine)
 """
 WITHOUT_TOOLS = "sys.modules.update(numba=None, llvmlite=None, cupy=None)"
 TESTS_OF_THE_C = [f"tests/engines/test_{name}.py" for name in ("runtime", "shortcuts", "operations")]
+TESTS_OF_THE_HOST = [f"tests/backend/test_{name}.py" for name in ("requests", "without_python", "record_fuzz")]
 
 
 @pytest.fixture
@@ -149,11 +150,11 @@ def test_the_runtime_builds_and_answers_without_pythons_headers(copy, monkeypatc
     run_tests_of_the_c({"PYTHONPATH": str(copy.parent)})
 
 
-def test_the_runtime_is_clean_under_the_sanitizers(tmp_path):
-    run_tests_of_the_c(sanitizing.prepare(tmp_path))
+def test_the_runtime_and_the_host_are_clean_under_the_sanitizers(tmp_path):
+    run_tests_of_the_c(sanitizing.prepare(tmp_path), *TESTS_OF_THE_HOST)
 
 
-def run_tests_of_the_c(variables):
-    command = [sys.executable, "-m", "pytest", "-q", "-s", "-p", "no:cacheprovider", *TESTS_OF_THE_C]
+def run_tests_of_the_c(variables, *others):
+    command = [sys.executable, "-m", "pytest", "-q", "-s", "-p", "no:cacheprovider", *TESTS_OF_THE_C, *others]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -10,10 +10,10 @@ import pytest
 from filbert import EngineError
 from filbert.backend.native import structs
 from filbert.cli import main
+from filbert.runtime.native_library import SOURCES
 from filbert.serving import backends
 from filbert.serving.backends import lay_out_backends
 from filbert.serving.installation import Installation, find_libpython
-from filbert.serving.native_library import SOURCES
 
 ISOLATED = {"model.py"}
 NATIVE = ISOLATED | {"libtriton_fil.so", "python.paths", "start.py"}

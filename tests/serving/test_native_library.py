@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 from filbert import EngineError
 from filbert.engines.cpu.native import building
 from filbert.engines.cpu.native import sources as runtime_sources
+from filbert.runtime import native_library
 from filbert.runtime.toolchain import find_compiler
-from filbert.serving import native_library
 
 HOOK = Path(__file__).parents[2] / "hatch_build.py"
 
@@ -49,6 +49,13 @@ def test_it_is_built_again_when_a_source_changes_and_only_then(sources, tmp_path
     assert (find_library().stat().st_ino, answer_of(find_library(), tmp_path / "1.so")) == (first, 1)
     (sources / "answer.h").write_text("#define ANSWER 2\n")
     assert answer_of(find_library(), tmp_path / "2.so") == 2
+
+
+def test_it_is_built_again_when_a_header_of_the_runtime_changes(sources, tmp_path, monkeypatch):
+    monkeypatch.setattr(native_library, "_RUNTIME", tmp_path)
+    first = find_library().read_bytes()
+    (tmp_path / "records.h").write_text("// A change\n")
+    assert find_library().read_bytes() != first
 
 
 def test_a_stale_library_is_never_handed_out(sources, monkeypatch):

@@ -50,7 +50,7 @@ class RecordReader:
         self.unread = {*model.features.column_names, *(tensor.name for tensor in contract.columns), *ignored} - {
             *self.needed
         }
-        self.ignores_any, self._spelling = ANY_COLUMN in ignored, model.features.spelling
+        self.ignores_any, self.spelling = ANY_COLUMN in ignored, model.features.spelling
         self._by_letters: dict[str, list[str]] = {}
         for name in self.needed:
             self._by_letters.setdefault(letters_of(name), []).append(name)
@@ -126,7 +126,7 @@ class RecordReader:
         return record, unknown
 
     def _name_of(self, key: str) -> str:
-        return key if key in self.unread else self._spelling.of(key)
+        return key if key in self.unread else self.spelling.of(key)
 
     def _refuse_unless_ignored(self, key: str, record: Record, may_be_no_column: bool) -> None:
         similar = self._resembling(key[:100]) if len(record) < len(self.needed) else ()

@@ -78,13 +78,18 @@ static bool read_column(Row *row, Column *column) {
   return !row->is_given[column->key]++ && put(row, column->key, cell);
 }
 
-// A space could make it another spelling of a name.
 static bool note_other(Row *row, const Cell *key) {
-  if (row->n_others == MOST_KEYS || (!row->format->takes_spaces && memchr(key->text, ' ', (size_t)key->length))) {
-    return false;
-  }
+  if (row->n_others == MOST_KEYS) return false;
   row->others[row->n_others++] = *key;
   return true;
+}
+
+// Only a key that is not known as it came is respelt, which is done in the spare memory that holds it.
+static int64_t find_json_key(const RecordFormat *format, const Cell *key) {
+  int64_t known = find_key(&format->keys, key->text, key->length);
+  if (known >= 0) return known;
+  for (char *at = (char *)key->text; at < key->text + key->length; ++at) *at = format->spelling[(uint8_t)*at];
+  return find_key(&format->keys, key->text, key->length);
 }
 
 static bool read_json(Row *row, Column *column) {
@@ -94,7 +99,7 @@ static bool read_json(Row *row, Column *column) {
   JsonObject object = {text.text, text.text + text.length, row->spare, 0};
   int status;
   while ((status = read_member(&object, &key, &value)) == MEMBER) {
-    int64_t known = find_key(&format->keys, key.text, key.length);
+    int64_t known = find_json_key(format, &key);
     if (known >= 0) {
       if (row->is_given[known]++ || (format->names[known].is_needed && !put(row, known, value))) return false;
     } else if (!format->takes_other_keys || is_among(&key, row->others, row->n_others) || !note_other(row, &key)) {

@@ -21,7 +21,8 @@ typedef struct {
   Keys keys;  // The schema's fields come first.
   const Name *names;
   Keys letters;  // of each field's name, as a misspelling is told by
-  int64_t takes_other_keys, takes_spaces, most_cell_bytes;
+  const char *spelling;  // for each byte of a key, the one that the model's own names have for it
+  int64_t takes_other_keys, most_cell_bytes;
 } RecordFormat;
 
 enum { JSON_RECORDS = -1 };

@@ -10,8 +10,8 @@ from pathlib import Path
 import filbert
 from filbert.backend.like_fil import VARIABLE as LIKE_FIL_VARIABLE
 from filbert.errors import ConfigError, EngineError
+from filbert.runtime.native_library import find_library
 from filbert.serving.installation import Installation, find_libpython
-from filbert.serving.native_library import find_library
 
 logger = logging.getLogger("filbert")
 

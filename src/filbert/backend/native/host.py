@@ -21,7 +21,7 @@ from filbert.backend.native.tidying import Tidier
 from filbert.backend.native.triton import Handle
 from filbert.backend.starting import Version
 from filbert.errors import FilbertError
-from filbert.serving.native_library import find_library
+from filbert.runtime.native_library import find_library
 
 logger = logging.getLogger("filbert")
 

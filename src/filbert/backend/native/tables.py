@@ -48,8 +48,9 @@ class Tables:
             # A runner that falls back to another engine lets go of these tables.
             self._kept.append(runner.cpu)
             state.read_records, state.find_key, state.run_plan = runtime().functions()
-            if instance.record_reader is not None and runner.cpu.schema is not None:
-                self._kept.append(packed := record_format(instance.record_reader, runner.cpu.schema))
+            reader = instance.record_reader
+            if reader and runner.cpu.schema and (packed := record_format(reader, runner.cpu.schema)):
+                self._kept.append(packed)
                 state.format = packed.words.ctypes.data
                 self.most_rows = min(batcher.most_plain_rows, _MOST_RECORD_CELLS // (n_columns * runner.n_readers))
         if (tally := batcher.tally) is not None:

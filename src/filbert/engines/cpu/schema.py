@@ -27,7 +27,7 @@ class NoSchemaError(Exception):
 
 
 class Keys(NamedTuple):
-    count: int
+    n_keys: int
     n_slots: int
     starts: int
     bytes: int
@@ -74,7 +74,8 @@ class Schema:
     def _field(self, place: int, is_required: bool) -> Field:
         readers = [each for each in self._readers if place in each.features.needed_inputs]
         coders = [(each.features.coder_of_input or {}).get(place) for each in readers]
-        plain = Field(NUMBERS if readers else UNREAD, is_required, *[self._no_keys] * 3, 0, [], [], 0, [])
+        none = self._no_keys
+        plain = Field(NUMBERS if readers else UNREAD, is_required, none, none, none, 0, [], [], 0, [])
         if all(coder is None for coder in coders):
             return plain
         if all(isinstance(coder, HashCoder) for coder in coders):
@@ -97,7 +98,7 @@ class Schema:
     def _listed(self, plain: Field, place: int, coders: list[Coder]) -> Field:
         known = dict.fromkeys(value for coder in coders for value in (*coder.known, coder.missing_value))
         texts = [value for value in known if isinstance(value, str)]
-        numbers = [value for value in known if isinstance(value, Real | np.bool_) and math.isfinite(value)]
+        numbers: list[Any] = [value for value in known if isinstance(value, Real | np.bool_) and math.isfinite(value)]
         integers = [int(value) for value in numbers if value == int(value) and abs(int(value)) < 2**63]
         fractions = [*(float(value) for value in numbers if value != int(value)), math.nan]
         strange_text = "?" * (1 + max(map(len, texts), default=0))

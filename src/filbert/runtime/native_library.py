@@ -11,9 +11,10 @@ from pathlib import Path
 from filbert.errors import EngineError
 from filbert.runtime.toolchain import compile_library, find_compiler
 
-SOURCES = Path(__file__).parent.parent / "backend" / "native"
+_RUNTIME = Path(__file__).parent
+SOURCES = _RUNTIME.parent / "backend" / "native"
 LIBRARY = SOURCES / "libtriton_fil.so"
-LISTENERS_LIBRARY = Path(__file__).with_name("listeners") / "liblisteners.so"
+LISTENERS_LIBRARY = _RUNTIME.parent / "serving" / "listeners" / "liblisteners.so"
 
 
 def find_library(library: Path = LIBRARY) -> Path:
@@ -33,5 +34,6 @@ def build_library(
 
 
 def _fingerprint(sources: Path) -> bytes:
-    """Of the sources. The library holds it as its build ID: files' times say little after a copy or a checkout."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources.glob("*.[ch]")))).digest()[:20]
+    """The library holds it as its build ID: files' times say little after a copy or a checkout."""
+    paths = [*sorted(sources.glob("*.[ch]")), *sorted(_RUNTIME.glob("*.h"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()[:20]
