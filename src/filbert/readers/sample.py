@@ -40,8 +40,8 @@ def dtypes_in(sample: Any, features: Features) -> tuple[tuple[Dtype, ...], NDArr
         dtype = np.dtype(sample.dtype.name)
         if dtype.kind != "f" and features.integers_as_float32:
             dtype = FLOAT32
-        is_widened = _is_widened(sample.tocsr().data if is_sparse(sample) else np.asarray(sample))
-        return (dtype,) * features.n_inputs, np.full(features.n_inputs, is_widened)
+        by_column = [sample.tocsr().data] if is_sparse(sample) else np.asarray(sample).T
+        return (dtype,) * features.n_inputs, np.resize(list(map(_is_widened, by_column)), features.n_inputs)
     columns = _columns(sample)
     found = [
         None if place is None else columns[place][1] for place in _places([label for label, _ in columns], features)
@@ -68,8 +68,8 @@ def forms_of_sample(sample: Any, features: Features) -> Iterator[Form]:
         raise ConfigError(f"the sample does not form a table: {error}") from error
     if features.names and is_untyped(sample) and list(frame.columns) != list(range(features.n_inputs)):
         # A dict may leave a column out.
-        given = {str(label).replace(" ", "_") for label in frame.columns}
-        frame = frame.assign(**{name: np.nan for name in features.names if name.replace(" ", "_") not in given})
+        given = {features.spelling.of(str(label)) for label in frame.columns}
+        frame = frame.assign(**{name: np.nan for name in features.names if name not in given})
     frame = frame.iloc[:, [place for place in _places(list(frame.columns), features) if place is not None]]
     if dtypes_in(sample, features) is None and frame.shape[1] == features.n_inputs:
         frame = _in_training_dtypes(frame, features)
