@@ -140,7 +140,7 @@ static bool take_extract(const Extract *extract, const char *cells, uint64_t row
 }
 
 void fill_from_answers(const Instance *instance, Request *request, char *const *answers, uint64_t first_row) {
-  Tensor outputs[MOST_EXTRACTS];
+  Tensor outputs[MOST_EXTRACTS] = {0};
   uint32_t count = 0;
   bool has_memory = true;
   for (uint64_t place = 0; place < instance->n_extracts; ++place) {
