@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from filbert import EngineError
-from filbert.engines import protocol
 from filbert.engines.cpu import codes
 from filbert.engines.cpu.native import building, kernels, loading, sources
 from qa.L0_e2e import sanitizing
@@ -127,7 +126,7 @@ def test_a_kernel_is_keyed_on_all_that_it_imports(kernel):
 
 def test_the_numbers_of_an_enumeration_are_part_of_the_key(monkeypatch):
     before = sources.library_digest(), sources.kernel_digest(kernels.ANSWERS)
-    monkeypatch.setattr(codes, "Step", IntEnum("Step", {step.name: step + 1 for step in protocol.Step}))
+    monkeypatch.setattr(codes, "Link", IntEnum("Link", {link.name: link + 1 for link in codes.Link}))
     assert not {sources.library_digest(), sources.kernel_digest(kernels.ANSWERS)} & set(before)
 
 

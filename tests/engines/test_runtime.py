@@ -49,9 +49,6 @@ def test_a_kernel_refuses_a_wrong_call(arguments, error):
         ("kernels", (0,)),
         ("kernel_function", (0, b"pp")),
         ("kernel_function", (0, "p" * 17)),
-        ("row_function", (0, 0, None, 0, WORDS, WORDS, False, None)),
-        ("row_function", (0, 0, None, 0, WORDS[None], WORDS[None, None], False, None)),
-        ("row_function", (0, 0, None, 0, [[0]], WORDS, False, None)),
         ("read_lists", ([], -1, 1)),
         ("read_lists", ([], 1 << 62, 1 << 62)),
         ("read_lists", ([],)),
@@ -104,9 +101,8 @@ def test_ragged_lists_and_other_sequences_are_declined(rows):
 
 def test_no_function_keeps_or_loses_a_reference():
     rows = [[0.25, None]]
-    watched = (rows, rows[0], rows[0][0], None, WORDS, np.dtype(np.float64))
+    watched = (rows, rows[0], rows[0][0], None, np.dtype(np.float64))
     before = np.array(list(map(sys.getrefcount, watched)))
     for _ in range(2000):
         runtime().read_lists(rows, 1, 2), runtime().read_lists(rows, 1, 3)
-        runtime().row_function(0, 0, WORDS, 0, WORDS[None], WORDS, False, rows)(rows)
     assert abs(list(map(sys.getrefcount, watched)) - before).max() < 500
