@@ -34,7 +34,7 @@ class NativeLibraryHook(BuildHookInterface):
             self.app.display_warning("filbert has no native code for this platform, so the NumPy engine will answer")
             return
         # These need what `dependencies` names.
-        from filbert.engines.cpu.native import building, sources
+        from filbert.engines.cpu.native import builder, sources
 
         compiler, scratch, is_editable = find_compiler() or self._zig(), Path(self._scratch.name), version == "editable"
         built = {
@@ -42,7 +42,7 @@ class NativeLibraryHook(BuildHookInterface):
         }
         for library in LIBRARY, LISTENERS_LIBRARY:
             build_library(compiler, built[library], sources=library.parent)
-        building.build_runtime(compiler, built[sources.LIBRARY], building.CHECKOUT_CACHE if is_editable else scratch)
+        builder.build_runtime(compiler, built[sources.LIBRARY], builder.CHECKOUT_CACHE if is_editable else scratch)
         if not is_editable:
             build_data["force_include"] |= {str(file): place_in_wheel(library) for library, file in built.items()}
         build_data.update(pure_python=False, tag=f"cp311-abi3-{platform_tag(*built.values())}")

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import filbert
-from filbert.engines.cpu.native import building, sources
+from filbert.engines.cpu.native import builder, sources
 from filbert.runtime import native_library
 
 FLAGS = ("-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
@@ -16,7 +16,7 @@ def prepare(folder):
     package = Path(filbert.__file__).parent
     copy = shutil.copytree(package, folder / package.name)
     native_library.build_library(["gcc"], copy / native_library.LIBRARY.relative_to(package), FLAGS)
-    building.build_runtime(["gcc"], copy / sources.LIBRARY.relative_to(package), building.CHECKOUT_CACHE, FLAGS)
+    builder.build_runtime(["gcc"], copy / sources.LIBRARY.relative_to(package), builder.CHECKOUT_CACHE, FLAGS)
     # The sanitizer must come first in a program that was built without it, and find C++'s exceptions there.
     preloaded = [_path_of("libasan.so"), _path_of("libstdc++.so.6"), _early_start(folder)]
     return {

@@ -16,13 +16,13 @@ from scipy.optimize import nnls
 
 import filbert
 from filbert.engines.cpu import CpuEngine, work
-from filbert.engines.cpu.abreast.plan import abreast_program
+from filbert.engines.cpu.abreast.plan import bind_abreast
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.simd.shapes import LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.target import TARGET
-from filbert.engines.cpu.sliced.grouping import count_conditions
-from filbert.engines.cpu.sliced.plan import sliced_program
-from filbert.engines.cpu.walk.plan import walk_program
+from filbert.engines.cpu.sliced.plan import bind_sliced
+from filbert.engines.cpu.sliced.tree_order import count_conditions
+from filbert.engines.cpu.walk.plan import bind_walk
 from filbert.engines.protocol import VALUE
 from filbert.model.links import Link
 from qa.benchmarks.models import MODELS, trained
@@ -83,7 +83,7 @@ def kernel_times(cases):
     jobs = {}
     for name, ensemble, rows in cases:
         counts, out = counts_of(ensemble), np.empty((SIZES[-1], ensemble.n_outputs), np.float32)
-        for kernel, pack in {"walk": walk_program, "abreast": abreast_program, "sliced": sliced_program}.items():
+        for kernel, pack in {"walk": bind_walk, "abreast": bind_abreast, "sliced": bind_sliced}.items():
             if counts[kernel]:
                 run = partial(pack(ensemble, rows.dtype).run, form=VALUE, base=None, out=out)
                 jobs |= {(name, kernel, size): (run, rows, size) for size in SIZES}

@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 import filbert
 from filbert.benchmark.peers import own_predictor
-from filbert.benchmark.timing import Particular, time_in_turns
+from filbert.benchmark.timings import Particular, time_in_turns
 from qa.benchmarks.models import TYPICAL, trained
 
 MODELS = ("LightGBM 100 x 31 leaves", TYPICAL, "LightGBM regressor, 5 features", "LightGBM 1,000 x 31, categories")

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import filbert
 from filbert.benchmark.peers import TRAINING_LIBRARY, Peers, own_predictor
-from filbert.benchmark.timing import time_in_turns
+from filbert.benchmark.timings import time_in_turns
 from qa.benchmarks.models import MODELS, trained
 
 

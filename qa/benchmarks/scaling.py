@@ -9,7 +9,7 @@ from pathlib import Path
 import treelite
 
 import filbert
-from filbert.benchmark.timing import time_in_turns
+from filbert.benchmark.timings import time_in_turns
 from filbert.readers import export_model
 from qa.benchmarks.models import MODELS, TYPICAL, trained
 
@@ -21,7 +21,7 @@ def peak():
 """
 LOAD = """
 began = time.perf_counter()
-import filbert.engines.cpu.engine, filbert.loading
+import filbert.engines.cpu.engine, filbert.loader
 imported, before = time.perf_counter(), peak()
 forest = filbert.load(sys.argv[1], "cpu")
 forest.warm_up()

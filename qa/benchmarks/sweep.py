@@ -26,7 +26,7 @@ from tqdm import tqdm
 
 import filbert
 from filbert.benchmark.peers import TRAINING_LIBRARY
-from filbert.benchmark.timing import time_on_batches
+from filbert.benchmark.timings import time_on_batches
 from qa.benchmarks.models import fitted
 
 TIMED_ROWS, WORDS_IN_A_ROW = 4096, 60

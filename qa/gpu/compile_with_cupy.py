@@ -8,8 +8,8 @@ import numpy as np
 from cupy.cuda import compiler
 
 from filbert.engines.gpu.cuda import compile_module
-from filbert.engines.gpu.packing import pack_forest
-from filbert.engines.gpu.shap_packing import pack_for_shap
+from filbert.engines.gpu.shap_tables import pack_for_shap
+from filbert.engines.gpu.walk_tables import pack_forest
 from qa.support.random_forests import random_ensemble
 
 ARCHITECTURE = "90"

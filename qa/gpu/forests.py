@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filbert.model.assemble import NodeTable, assemble
+from filbert.model.assembly import NodeTable, assemble
 from filbert.model.ensemble import CategorySets, Reading, Response
 from filbert.model.links import Link
 

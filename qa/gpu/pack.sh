@@ -64,7 +64,7 @@ say "Packing the server, the CPU kernels for any processor, and the trained mode
 export PYTHONPATH=$pack/checkout/src:$pack/checkout
 UV=$UV .venv/bin/python -m filbert install-server --directory "$pack/server" > /dev/null
 .venv/bin/python -c 'from filbert.runtime.native_library import find_library; find_library()'
-FILBERT_BUILD_SETS=all .venv/bin/python -m filbert.engines.cpu.native.building
+FILBERT_BUILD_SETS=all .venv/bin/python -m filbert.engines.cpu.native.builder
 OMP_NUM_THREADS=1 .venv/bin/python -m qa.gpu.cases "$pack/cases"
 
 tar c -C "$scratch" --owner 0 --group 0 filbert-gpu | gzip | split --bytes 56M --numeric-suffixes - "$folder/part-"

@@ -9,9 +9,9 @@ import cupy
 import numpy as np
 
 from filbert import EngineError, Forest
-from filbert.answering.lowering import _derived
-from filbert.answering.questions import Source
 from filbert.engines.interpreter import interpret
+from filbert.execution.lowering import _derived
+from filbert.execution.questions import Source
 from filbert.ir.program import Program
 from filbert.model import Model, Task
 from filbert.model.links import Link

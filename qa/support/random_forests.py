@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from filbert.model.assemble import NodeTable, assemble
+from filbert.model.assembly import NodeTable, assemble
 from filbert.model.ensemble import ZERO_BAND, CategorySets, LinearTerms, Reading, Response
 from filbert.model.links import Link
 

@@ -7,7 +7,7 @@ from filbert.errors import ConfigError, EngineError, FilbertError, InputError, M
 
 if TYPE_CHECKING:
     from filbert.forest import Forest
-    from filbert.loading import load
+    from filbert.loader import load
     from filbert.repository.api import add
 
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 # NumPy and the readers load on first use, which keeps `filbert --help` instant.
-_LAZY = {"Forest": "filbert.forest", "add": "filbert.repository.api", "load": "filbert.loading"}
+_LAZY = {"Forest": "filbert.forest", "add": "filbert.repository.api", "load": "filbert.loader"}
 
 
 def __getattr__(name: str) -> Any:

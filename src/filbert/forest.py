@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from filbert.answering.lowering import label_table
-from filbert.answering.questions import Question
-from filbert.answering.runner import Runner
-from filbert.as_estimator import AsEstimator, DecisionFunction
 from filbert.engines import EngineChoice, choose_engines
 from filbert.engines.placement import device_of, is_on_device
 from filbert.engines.protocol import Array
 from filbert.errors import ConfigError, UnsupportedModelError
-from filbert.explaining import ReasonPicker, Reasons, explanation
+from filbert.estimator_methods import AsEstimator, DecisionFunction
+from filbert.execution.lowering import label_table
+from filbert.execution.questions import Question
+from filbert.execution.runner import Runner
+from filbert.explanations import ReasonPicker, Reasons, explanation
 from filbert.model import Model, Task
-from filbert.model.wrapping import count_trees, leaf_width
+from filbert.model.forests import count_trees, leaf_width
 
 _MARGINS, _VALUES, _PAIRS = Question("margins"), Question("values"), Question("pairs")
 _LEAVES, _PER_TREE = Question("leaves"), Question("per tree")

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from filbert import FilbertError
 from filbert.backend.instance_groups import Slot
-from filbert.backend.starting import Version
+from filbert.backend.model_version import Version
 from qa.support.models import ROWS, tensors, trained, write_model
 from tests.backend.fake_python_backend import Isolated
 from tests.backend.fake_triton import Request, Served, TritonModelException, parse_config

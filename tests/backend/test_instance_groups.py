@@ -5,7 +5,7 @@ import pytest
 from filbert.backend import roll_call
 from filbert.backend.instance import thread_share
 from filbert.backend.instance_groups import Slot, placement_of
-from filbert.serving.restorable import difference
+from filbert.serving.restoration import difference
 from tests.backend.fake_triton import parse_config
 
 ONE_CPU = '{name: "m_0" kind: KIND_CPU count: 1}'

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 
 import filbert
-from filbert.answering.runner import Runner
+from filbert.execution.runner import Runner
 from qa.support.loans import loans, trained_catboost, trained_pipeline
 from tests.backend.fake_triton import Served
 from tests.backend.record_fuzz import Fuzzer

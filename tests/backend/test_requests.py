@@ -5,7 +5,7 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
-from filbert.answering.runner import Runner
+from filbert.execution.runner import Runner
 from qa.support.models import ROWS, save, tensors, trained, write_model
 from tests.backend.fake_triton import Request, Served
 

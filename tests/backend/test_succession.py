@@ -11,10 +11,10 @@ import xgboost
 import filbert
 from filbert import ConfigError
 from filbert.backend import roll_call, succession
+from filbert.backend.model_version import Version
 from filbert.backend.receipts import RECEIPT_FILE
-from filbert.backend.starting import Version
-from filbert.repository.checking import Verdict, check_repository
-from filbert.repository.folders import read_config
+from filbert.repository.findings import Verdict, check_repository
+from filbert.serving.model_folders import read_config
 from qa.support.models import save, tensors, trained, write_model
 
 OLD, SHIFTED, LONGER = ("Lima", "Oslo"), ("Bern", "Lima", "Oslo"), ("Lima", "Oslo", "Rome")

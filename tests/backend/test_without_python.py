@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import filbert
-from filbert.answering.runner import Runner
+from filbert.execution.runner import Runner
 from qa.support.loans import loans, records_of, trained_catboost, trained_pipeline
 from qa.support.models import ROWS, write_model
 from tests.backend.fake_triton import Request, Served

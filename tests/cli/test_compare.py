@@ -18,9 +18,9 @@ import xgboost
 from sklearn import calibration, compose, ensemble, impute, pipeline, preprocessing
 
 import filbert as library
-from filbert.cli.tables import scoring, text
-from filbert.comparing.refusals import sift
-from filbert.comparing.shifts import Shifts
+from filbert.comparisons.refusals import sift
+from filbert.comparisons.shifts import Shifts
+from filbert.tables import scorer, text
 from tests.sources.test_folders import SAVED
 
 N = 300
@@ -70,9 +70,9 @@ def regressor(rounds):
 @pytest.fixture
 def compare(filbert, tmp_path, monkeypatch):
     """Takes estimators and frames, or paths. Batches are small, so that every tally spans several."""
-    monkeypatch.setattr(scoring, "BATCH_CELLS", 1000)
+    monkeypatch.setattr(scorer, "BATCH_CELLS", 1000)
     monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
-    for module in scoring, text:
+    for module in scorer, text:
         monkeypatch.setattr(module, "FEWEST_ROWS", 8)
 
     def saved(model, name):
@@ -456,7 +456,7 @@ def test_the_text_says_what_the_json_does(compare, facts):
 
 
 def test_chart(compare, facts, tmp_path, monkeypatch):
-    from filbert.comparing import chart
+    from filbert.comparisons import chart
 
     figures, save = [], chart.save
     monkeypatch.setattr(chart, "save", lambda figure, *more: figures.append(figure) or save(figure, *more))
@@ -475,7 +475,7 @@ def test_chart(compare, facts, tmp_path, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_rows(facts, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "BATCH_CELLS", 16_000)
+    monkeypatch.setattr(scorer, "BATCH_CELLS", 16_000)
     old, new, peaks = boosted(3), boosted(12), []
     for n_rows in (10_000, 10_000, 100_000):
         np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(n_rows, 3)) * [1e4, 50, 1])

@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import filbert as library
-from filbert.cli.tables import text
+from filbert.tables import text
 
 ROWS = pd.DataFrame({"a": np.arange(30.0), "day": np.arange(30) % 3})
 ANSWERS = (ROWS.a + 100 * ROWS.day).tolist()

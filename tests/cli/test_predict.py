@@ -13,9 +13,9 @@ from sklearn.datasets import load_wine
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 import filbert as library
-from filbert.cli.tables import scoring
-from filbert.cli.tables.columns import Selection
-from filbert.cli.tables.records import Dialect
+from filbert.tables import scorer
+from filbert.tables.columns import Selection
+from filbert.tables.records import Dialect
 
 ROWS, CLASSES = load_wine(return_X_y=True)
 
@@ -24,8 +24,8 @@ ROWS, CLASSES = load_wine(return_X_y=True)
 def predict(filbert, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Small batches, so that every test crosses their boundaries.
-    monkeypatch.setattr(scoring, "BATCH_CELLS", 600)
-    monkeypatch.setattr(scoring, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(scorer, "BATCH_CELLS", 600)
+    monkeypatch.setattr(scorer, "FEWEST_ROWS", 1)
     np.save("wine.npy", ROWS)
     return lambda *arguments: filbert("predict", *arguments, "--engine", "numpy")
 
@@ -70,7 +70,7 @@ def test_default_engine(filbert, named, tmp_path):
 
 
 def test_progress_shows_on_a_terminal_only(predict, nameless, monkeypatch):
-    monkeypatch.setattr(scoring, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(scorer, "QUIET_SECONDS", 0)
     nameless.rows.to_csv("rows.csv")
     assert predict(nameless.path, "rows.csv").err == ""
     terminal = io.StringIO()
@@ -149,7 +149,7 @@ def test_tsv_has_tabs_and_a_dash_is_standard_output(predict, nameless, tmp_path)
 
 
 def test_a_late_fault_leaves_no_output_and_spares_the_old_one(predict, nameless, tmp_path, monkeypatch):
-    monkeypatch.setattr("filbert.cli.tables.text.BLOCK_BYTES", 256)
+    monkeypatch.setattr("filbert.tables.text.BLOCK_BYTES", 256)
     (tmp_path / "rows.csv").write_text("a,b,c\n" + "1,2,3\n" * 1000 + "1,2,x\n")
     (tmp_path / "old.csv").write_text("old")
     for flags in [], ["-o", "old.csv"], ["-o", "new.parquet"]:
@@ -207,12 +207,12 @@ def test_faults_are_named(predict, nameless, tmp_path, arguments, message):
 @pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
 def test_a_wider_file_comes_in_no_more_batches(tmp_path, monkeypatch, name):
     """Each batch costs time for every column, so their product would grow as the square of the width."""
-    monkeypatch.setattr(scoring, "BATCH_CELLS", 20_000)
-    monkeypatch.setattr("filbert.cli.tables.text.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(scorer, "BATCH_CELLS", 20_000)
+    monkeypatch.setattr("filbert.tables.text.BLOCK_BYTES", 20_000)
     for width in 40, 400:
         rows = pd.DataFrame(np.random.default_rng(0).integers(10, size=(1000, width))).add_prefix("c")
         getattr(rows, "to" + name[4:].replace(".", "_"))(tmp_path / name, index=False)
         forest = library.load(RandomForestClassifier(1, max_depth=1).fit(rows, rows.c0), "numpy")
-        extras = scoring.Extras(proba=False, margin=False, shap=False)
-        batches = list(scoring.score_file(forest, tmp_path / name, Selection(), Dialect(), extras))
+        extras = scorer.Extras(proba=False, margin=False, shap=False)
+        batches = list(scorer.score_file(forest, tmp_path / name, Selection(), Dialect(), extras))
         assert sum(map(len, batches)) == 1000 and len(batches) <= 3

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from filbert.cli.tables import records, text
+from filbert.tables import records, text
 from tests.cli.conftest import Trained
 
 

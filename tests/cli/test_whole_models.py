@@ -17,8 +17,8 @@ from sklearn import calibration, compose, impute, pipeline, preprocessing
 import filbert as library
 from filbert.backend.files import read_version
 from filbert.cli import parse_arguments
-from filbert.cli.tables.records import Dialect
-from filbert.repository.folders import read_config
+from filbert.serving.model_folders import read_config
+from filbert.tables.records import Dialect
 from tests.backend.fake_triton import Served
 from tests.sources.test_folders import SAVED
 
@@ -234,7 +234,7 @@ def test_inspect_describes_a_folder_that_is_no_repository(filbert, name):
 
 @pytest.mark.parametrize(("kind", "data"), [("calibrated", []), ("catboost", ["--data", "rows.parquet"])])
 def test_bench_times_the_whole_model_beside_the_trained_object(filbert, kind, data, monkeypatch):
-    monkeypatch.setattr("filbert.benchmark.timing.FEWEST_TURNS", 1)
+    monkeypatch.setattr("filbert.benchmark.timings.FEWEST_TURNS", 1)
     model, rows = fitted(kind)
     joblib.dump(model, "model.pkl")
     rows.to_parquet("rows.parquet")

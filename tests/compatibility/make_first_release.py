@@ -68,7 +68,7 @@ def models():
 
 
 def store(name, estimator, rows, flags):
-    from filbert.repository.folders import read_config
+    from filbert.serving.model_folders import read_config
 
     with TemporaryDirectory() as scratch:
         (file := Path(scratch) / "estimator.pkl").write_bytes(pickle.dumps(estimator))

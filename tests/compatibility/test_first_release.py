@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import filbert
 from filbert.backend.files import find_model_file
 from filbert.cli import main
-from filbert.repository.checking import Verdict, check_repository
-from filbert.repository.folders import read_config
+from filbert.repository.findings import Verdict, check_repository
+from filbert.serving.model_folders import read_config
 from qa.support.releases import FIRST, names_in, recorded
 from tests.backend.fake_triton import Served
 from tests.compatibility.make_first_release import models

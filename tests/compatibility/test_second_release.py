@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import filbert
-from filbert.repository.checking import Verdict, check_repository
+from filbert.repository.findings import Verdict, check_repository
 from qa.support.releases import SECOND, as_tensor, check_same, names_in, put_right, recorded
 from tests.backend.fake_triton import Request, Served
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn import ensemble, tree
 
 import filbert
-from filbert.repository.adding import add_model
+from filbert.repository.addition import add_model
 from filbert.repository.interface import Interface
 
 ROWS = np.random.default_rng(0).integers(-40, 40, (150, 3)) / 8

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from filbert.engines.cpu.abreast.plan import abreast_program
+from filbert.engines.cpu.abreast.plan import bind_abreast
 from filbert.engines.cpu.response.layout import LEAVES
-from filbert.engines.cpu.sliced.plan import sliced_program
-from filbert.engines.cpu.walk.plan import walk_program
+from filbert.engines.cpu.sliced.plan import bind_sliced
+from filbert.engines.cpu.walk.plan import bind_walk
 from filbert.engines.cpu.work import count_abreast
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
 from qa.support.random_forests import KINDS, probing_rows
 
-KERNELS = {"walk": walk_program, "abreast": abreast_program, "sliced": sliced_program}
+KERNELS = {"walk": bind_walk, "abreast": bind_abreast, "sliced": bind_sliced}
 PLAIN_KINDS = [kind for kind in KINDS if kind != "linear"]
 TOLERANCE = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-12}
 

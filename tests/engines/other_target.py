@@ -17,8 +17,9 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from filbert.engines.cpu.native import building, compiler, kernels, loading, sources
-from filbert.engines.cpu.simd import instruction_sets, target
+from filbert.engines.cpu import compiler
+from filbert.engines.cpu.native import builder, instruction_sets, kernels, sources
+from filbert.engines.cpu.simd import target
 from filbert.runtime.toolchain import compile_library, find_compiler
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -96,10 +97,10 @@ def link(code, folder):
     (folder / "kernel.o").write_bytes(code)
     (folder / "way_in.c").write_text(WAY_IN)
     compile_library(find_compiler(), folder / "kernel.so", [folder / "way_in.c", folder / "kernel.o"], b"id", ["-lm"])
-    library = ctypes.CDLL(folder / "kernel.so")
-    address = ctypes.c_void_p.in_dll(library, "address").value
-    parameters = ctypes.c_char_p.in_dll(library, "parameters").value.decode()
-    return loading.Kernel(loading.runtime().kernel_function(address, parameters), address)
+    built = ctypes.CDLL(folder / "kernel.so")
+    address = ctypes.c_void_p.in_dll(built, "address").value
+    parameters = ctypes.c_char_p.in_dll(built, "parameters").value.decode()
+    return library.Kernel(library.runtime().kernel_function(address, parameters), address)
 
 
 def emulated(name, folder):
@@ -107,7 +108,7 @@ def emulated(name, folder):
     compiler.aim_at(target.TARGET)
     target.TARGET = getattr(instruction_sets, name)
 
-    from filbert.engines.cpu import program
+    from filbert.engines.cpu import bound_kernel
     from filbert.engines.cpu.simd import planes, words
 
     planes.emit_call = words.emit_call = emit_emulated_call
@@ -116,19 +117,19 @@ def emulated(name, folder):
         module = compiler.translate(kernel, "the_kernel")
         print(assemble(str(module), name))
         linked[kernel] = link(machine.emit_object(compiler.optimised(module, machine)), folder / kernel)
-    program.load_kernel = linked.get
+    bound_kernel.load_kernel = linked.get
     for kernel in (kernels.WALK, kernels.SHAP_FLOAT32) if name == "NEON" else ():
         print(assemble(str(compiler.translate(kernel, "the_kernel")), name))
 
 
 def built(name, folder):
     """Beside this processor's own set, so that the variable has to choose."""
-    wanted, library = getattr(instruction_sets, name).name, folder / sources.LIBRARY.name
-    os.environ[building.SETS_VARIABLE] = ",".join([wanted, *building.sets_to_build()])
-    os.environ[loading.SET_VARIABLE] = wanted
-    building.KERNELS = kernels.SLICED, kernels.ABREAST
-    building.build_runtime(find_compiler(), library, building.CHECKOUT_CACHE)
-    sources.LIBRARY = library
+    wanted, built = getattr(instruction_sets, name).name, folder / sources.LIBRARY.name
+    os.environ[builder.SETS_VARIABLE] = ",".join([wanted, *builder.sets_to_build()])
+    os.environ[library.SET_VARIABLE] = wanted
+    builder.KERNELS = kernels.SLICED, kernels.ABREAST
+    builder.build_runtime(find_compiler(), built, builder.CHECKOUT_CACHE)
+    sources.LIBRARY = built
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pytest
 import filbert
 from filbert.engines.numpy import NumpyEngine
 from filbert.model import limits
-from filbert.model.assemble import NodeTable, assemble
+from filbert.model.assembly import NodeTable, assemble
 from filbert.model.ensemble import CategorySets, Reading, Response, float32_thresholds, thresholds_above
 
 RESPONSE = Response(np.zeros(1), np.ones(1))

@@ -13,7 +13,7 @@ from filbert.engines.cpu.keys import set_edges
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.response.plan import float32_suffices
 from filbert.engines.cpu.simd.shapes import MOST_ENTRIES
-from filbert.engines.cpu.sliced.grouping import MOST_LEAVES, group_trees
+from filbert.engines.cpu.sliced.tree_order import MOST_LEAVES, group_trees
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.plan import pack_nodes
 from filbert.engines.numpy import NumpyEngine

@@ -10,8 +10,7 @@ import pytest
 from llvmlite import ir
 
 from filbert import EngineError
-from filbert.engines.cpu.native import building, loading
-from filbert.engines.cpu.simd import instruction_sets
+from filbert.engines.cpu.native import builder, instruction_sets, library
 from filbert.engines.cpu.simd.planes import emit_pick
 from tests.engines.other_target import BYTE, real_machine
 
@@ -39,7 +38,7 @@ def run_other_target(*args):
 )
 def test_other_processors_kernels_are_exact_and_assemble(name, instructions, tmp_path):
     """What this processor can run needs no emulating."""
-    if (isa := getattr(instruction_sets, name)) in instruction_sets.sets_within(loading.runtime().features()):
+    if (isa := getattr(instruction_sets, name)) in instruction_sets.sets_within(library.runtime().features()):
         assert run_other_target("built", name, tmp_path).strip() == isa.name
         return
     assembly = run_other_target("emulated", name, tmp_path)
@@ -73,36 +72,36 @@ def features_of(name, lacking=""):
     ],
 )
 def test_no_setting_chooses_instructions_that_the_processor_lacks(best, lacking, allowed, chosen):
-    assert loading.choose_set(set(instruction_sets.OWN_SETS), features_of(best, lacking), allowed).name == chosen
+    assert library.choose_set(set(instruction_sets.OWN_SETS), features_of(best, lacking), allowed).name == chosen
 
 
 @only_x86
 def test_a_build_serves_better_processors_and_is_refused_on_lesser_ones():
-    assert loading.choose_set({"avx2"}, features_of("avx512"), None).name == "avx2"
+    assert library.choose_set({"avx2"}, features_of("avx512"), None).name == "avx2"
     with pytest.raises(EngineError, match=r"built for processors with avx512, .* nothing above avx2; install it"):
-        loading.choose_set({"avx512"}, features_of("avx2"), None)
+        library.choose_set({"avx512"}, features_of("avx2"), None)
     with pytest.raises(EngineError, match="FILBERT_INSTRUCTION_SET and this one allow nothing above ssse3"):
-        loading.choose_set({"avx2"}, features_of("avx2"), "ssse3")
+        library.choose_set({"avx2"}, features_of("avx2"), "ssse3")
     with pytest.raises(EngineError, match="FILBERT_INSTRUCTION_SET is 'AVX3'; expected"):
-        loading.choose_set({"avx2"}, features_of("avx2"), "AVX3")
+        library.choose_set({"avx2"}, features_of("avx2"), "AVX3")
 
 
 @only_x86
 def test_the_runtime_finds_the_features_that_llvm_does():
     present = llvm.get_host_cpu_features()
-    assert loading.runtime().features() == {name for name in features_of("avx512vbmi") if present[name]}
+    assert library.runtime().features() == {name for name in features_of("avx512vbmi") if present[name]}
 
 
 @only_x86
 def test_a_build_is_for_this_processor_unless_sets_are_named(monkeypatch):
-    monkeypatch.delenv(building.SETS_VARIABLE, raising=False)
-    assert building.sets_to_build() == [instruction_sets.sets_within(loading.runtime().features())[0].name]
+    monkeypatch.delenv(builder.SETS_VARIABLE, raising=False)
+    assert builder.sets_to_build() == [instruction_sets.sets_within(library.runtime().features())[0].name]
     for named, sets in ("all", list(instruction_sets.OWN_SETS)), ("ssse3,avx512", ["avx512", "ssse3"]):
-        monkeypatch.setenv(building.SETS_VARIABLE, named)
-        assert building.sets_to_build() == sets
-    monkeypatch.setenv(building.SETS_VARIABLE, "avx2,neon")
+        monkeypatch.setenv(builder.SETS_VARIABLE, named)
+        assert builder.sets_to_build() == sets
+    monkeypatch.setenv(builder.SETS_VARIABLE, "avx2,neon")
     with pytest.raises(EngineError, match="FILBERT_BUILD_SETS is 'avx2,neon'; expected"):
-        building.sets_to_build()
+        builder.sets_to_build()
 
 
 @pytest.mark.parametrize("name", ["AVX512_VBMI", "AVX512"])
@@ -111,9 +110,9 @@ def test_llvms_own_model_of_the_avx512_look_ups_agrees(name):
     isa, rng, vector = getattr(instruction_sets, name), np.random.default_rng(0), ir.VectorType(BYTE, 64)
     table, index = rng.integers(1, 128, 64), rng.integers(-128, 128, 64)
     module = ir.Module()
-    builder = ir.IRBuilder(ir.Function(module, ir.FunctionType(vector, []), "pick").append_basic_block())
-    builder.store(vector(table.tolist()), memory := builder.alloca(vector))
-    builder.ret(emit_pick(isa, builder, builder.bitcast(memory, BYTE.as_pointer()), vector(index.tolist())))
+    emitter = ir.IRBuilder(ir.Function(module, ir.FunctionType(vector, []), "pick").append_basic_block())
+    emitter.store(vector(table.tolist()), memory := emitter.alloca(vector))
+    emitter.ret(emit_pick(isa, emitter, emitter.bitcast(memory, BYTE.as_pointer()), vector(index.tolist())))
 
     machine, parsed = real_machine(name), llvm.parse_assembly(str(module))
     parsed.triple = machine.triple

@@ -14,7 +14,7 @@ import pytest
 
 from filbert import EngineError
 from filbert.engines.cpu import codes
-from filbert.engines.cpu.native import building, kernels, loading, sources
+from filbert.engines.cpu.native import builder, kernels, library, sources
 from qa.L0_e2e import sanitizing
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ TESTS_OF_THE_HOST = [f"tests/backend/test_{name}.py" for name in ("requests", "w
 @pytest.fixture
 def copy(tmp_path):
     """Of the package and its library, as a wheel installs them."""
-    loading.runtime()
+    library.runtime()
     return shutil.copytree(sources.PACKAGE, tmp_path / "src" / "filbert")
 
 
@@ -43,11 +43,11 @@ def checkout(copy, tmp_path, monkeypatch):
     """The copy, now with a cache of its own that has every kernel."""
     (tmp_path / "hatch_build.py").touch()
     (cache := tmp_path / ".kernel_cache").mkdir()
-    (shared := Path(os.environ.get(building.CACHE_VARIABLE, building.CHECKOUT_CACHE))).mkdir(exist_ok=True)
-    for name in building.CACHE_VARIABLE, building.SETS_VARIABLE:
+    (shared := Path(os.environ.get(builder.CACHE_VARIABLE, builder.CHECKOUT_CACHE))).mkdir(exist_ok=True)
+    for name in builder.CACHE_VARIABLE, builder.SETS_VARIABLE:
         monkeypatch.delenv(name, raising=False)
     for kernel in kernels.KERNELS:
-        shutil.copy(building.object_file(kernel, *building.sets_to_build(), shared), cache)
+        shutil.copy(builder.object_file(kernel, *builder.sets_to_build(), shared), cache)
     return copy
 
 
@@ -125,14 +125,14 @@ def test_a_kernel_is_keyed_on_all_that_it_imports(kernel):
 
 
 def test_the_numbers_of_an_enumeration_are_part_of_the_key(monkeypatch):
-    before = sources.library_digest(), sources.kernel_digest(kernels.ANSWERS)
+    before = sources.library_digest(), sources.kernel_digest(kernels.DECIDER)
     monkeypatch.setattr(codes, "Link", IntEnum("Link", {link.name: link + 1 for link in codes.Link}))
-    assert not {sources.library_digest(), sources.kernel_digest(kernels.ANSWERS)} & set(before)
+    assert not {sources.library_digest(), sources.kernel_digest(kernels.DECIDER)} & set(before)
 
 
 def test_a_kernel_that_does_not_compile_is_reported_and_not_kept(tmp_path):
     with pytest.raises(EngineError, match=r"(?s)does not compile.*absent_kernel"):
-        building.object_file("counters.city_hash.absent_kernel", loading.running_set().name, tmp_path)
+        builder.object_file("counters.city_hash.absent_kernel", library.running_set().name, tmp_path)
     assert not list(tmp_path.glob("*.o"))
 
 
@@ -143,9 +143,9 @@ def test_the_runtime_builds_and_answers_without_pythons_headers(copy, monkeypatc
     subprocess.run(["cc", "-fsyntax-only", "-Werror", f"-I{real}", "-xc", "-"], input=both, text=True, check=True)
 
     monkeypatch.setattr(sysconfig, "get_path", lambda _: "/absent")
-    assert building.python_headers() == stand_in
-    library = copy / sources.LIBRARY.relative_to(sources.PACKAGE)
-    building.build_runtime(["cc"], library, building.CHECKOUT_CACHE, ["-Werror"])
+    assert builder.python_headers() == stand_in
+    built = copy / sources.LIBRARY.relative_to(sources.PACKAGE)
+    builder.build_runtime(["cc"], built, builder.CHECKOUT_CACHE, ["-Werror"])
     run_tests_of_the_c({"PYTHONPATH": str(copy.parent)})
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert.answering.runner import Runner
 from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.config import check_config
 from filbert.engines import EngineChoice
 from filbert.engines.cpu import costs
-from filbert.engines.cpu.native.loading import runtime
+from filbert.engines.cpu.native.library import runtime
 from filbert.engines.cpu.plans import aligned_zeros
+from filbert.execution.runner import Runner
 from filbert.model import Adjustment, Model, Task
 from qa.support.cases import trained
 from qa.support.random_forests import KINDS, ensemble_of_kind, probing_rows, random_ensemble

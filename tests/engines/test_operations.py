@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from filbert.engines.cpu.execution import NativeProgram
-from filbert.engines.cpu.steps import KINDS, NeedsNumpyError
+from filbert.engines.cpu.native_programs import NativeProgram
+from filbert.engines.cpu.step_table import KINDS, NeedsNumpyError
 from filbert.engines.interpreter import interpret
 from filbert.ir import operations as ops
 from filbert.ir.program import INPUT, Program

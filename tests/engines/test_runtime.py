@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.native.loading import load_kernel, running_set, runtime
+from filbert.engines.cpu.native.library import load_kernel, running_set, runtime
 
 WORDS = np.zeros(8, np.int64)
 

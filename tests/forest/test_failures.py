@@ -15,11 +15,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import filbert
-from filbert.engines.cpu import costs, program
-from filbert.engines.cpu.execution import NativeProgram
+from filbert.engines.cpu import bound_kernel, costs
+from filbert.engines.cpu.native_programs import NativeProgram
 from filbert.inputs import Rows, blocks
 from filbert.process import threads
-from filbert.process.preparing import PREPARING
+from filbert.process.first_use import PREPARING
 from qa.support.cases import data, trained
 
 ROWS = np.tile(data.DENSE, (4, 1))
@@ -44,7 +44,7 @@ def helpers(monkeypatch):
 @pytest.fixture
 def in_kernels(monkeypatch):
     """The threads that are running a kernel. Helpers linger there, so that a caller who does not wait is caught."""
-    running, run, caller = set(), program.Program.run, threading.get_ident()
+    running, run, caller = set(), bound_kernel.BoundKernel.run, threading.get_ident()
 
     def watched(*arguments):
         if threading.get_ident() == caller:
@@ -57,7 +57,7 @@ def in_kernels(monkeypatch):
         finally:
             running.remove(threading.get_ident())
 
-    monkeypatch.setattr(program.Program, "run", watched)
+    monkeypatch.setattr(bound_kernel.BoundKernel, "run", watched)
     return running
 
 
@@ -235,9 +235,9 @@ def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method,
     def run(rows):
         return getattr(filbert.load(trained("xgb_binary").source, "cpu", threads=1), method)(rows)
 
-    whole, sizes, kernel, plan = run(ROWS), [], program.Program.run, NativeProgram._run
+    whole, sizes, kernel, plan = run(ROWS), [], bound_kernel.BoundKernel.run, NativeProgram._run
     monkeypatch.setattr(costs, "WORK_BETWEEN_SIGNALS", 1)
-    monkeypatch.setattr(program.Program, "run", lambda *given: sizes.append(len(given[1])) or kernel(*given))
+    monkeypatch.setattr(bound_kernel.BoundKernel, "run", lambda *given: sizes.append(len(given[1])) or kernel(*given))
     monkeypatch.setattr(NativeProgram, "_run", lambda *given: sizes.append(len(given[3])) or plan(*given))
     np.testing.assert_array_equal(run(ROWS), whole)
     assert sum(sizes) == len(ROWS) and max(sizes) <= 512
@@ -245,7 +245,7 @@ def test_a_long_call_returns_to_python_between_blocks_and_changes_no_bit(method,
 
 def test_rows_that_shrink_while_they_are_read_are_refused(monkeypatch):
     blocks = iter([ROWS[:2], ROWS[2:4]])
-    monkeypatch.setattr("filbert.answering.runner.read_rows", lambda _, model: Rows(5, blocks, model.features))
+    monkeypatch.setattr("filbert.execution.runner.read_rows", lambda _, model: Rows(5, blocks, model.features))
     with pytest.raises(filbert.InputError, match="5 rows at first, but only 4"):
         filbert.load(trained("xgb_binary").source, "numpy").predict(ROWS[:5])
 

@@ -13,11 +13,11 @@ from numpy.testing import assert_array_equal
 from sklearn import ensemble
 
 import filbert
-from filbert.answering.lowering import _Forest
-from filbert.answering.rounding import RoundingBound
 from filbert.engines.cpu import costs
 from filbert.engines.interpreter import interpret
 from filbert.engines.protocol import MARGIN
+from filbert.execution.error_bounds import RoundingBound
+from filbert.execution.lowering import _Forest
 from filbert.ir import program as ir
 from filbert.ir.values import Value
 from filbert.model import Decision, Model, Task

@@ -10,7 +10,7 @@ import pytest
 
 from filbert import EngineError, Forest, InputError
 from filbert.engines.gpu import launch_configs as launch_configs
-from filbert.engines.gpu import launching as launching
+from filbert.engines.gpu import launcher as launching
 from filbert.model import Model
 from filbert.model.made_up_rows import plausible_rows
 from qa.support.random_forests import probing_rows, random_ensemble

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from filbert.engines.gpu import launch_configs as launch_configs
-from filbert.engines.gpu.launch_configs import Capacity, Outline, ShapOutline
+from filbert.engines.gpu.launch_configs import Capacity, ForestShape, ShapOutline
 
 CARDS = {
     "T4": Capacity(40, 64 << 10, 64 << 10),
@@ -12,7 +12,7 @@ CARDS = {
     "L4": Capacity(58, 99 << 10, 100 << 10),
     "H100": Capacity(132, 227 << 10, 228 << 10),
 }
-BOOSTED = Outline(
+BOOSTED = ForestShape(
     125, 1, vector_leaves=False, n_columns=28, key_bytes=4, bundle_bytes=4064, total_depth=3000, lopsided=False
 )
 
@@ -40,7 +40,9 @@ def test_every_forest_within_the_limits_has_a_plan(card):
             up_to(26),
             4 << (rng.random() < 0.5),
         )
-        forest = Outline(up_to(22), n_outputs, rng.random() < 0.3, n_columns, key_bytes, up_to(28), up_to(24), False)
+        forest = ForestShape(
+            up_to(22), n_outputs, rng.random() < 0.3, n_columns, key_bytes, up_to(28), up_to(24), False
+        )
         candidates = [
             launch_configs.configure_scores(variant, forest, card, n_rows)
             for variant in launch_configs.VARIANTS[rng.integers(5) :: 5]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from filbert.engines.gpu.launch_configs import SCORE_KERNELS
-from filbert.engines.gpu.packing import pack_forest
-from filbert.engines.gpu.shap_packing import pack_for_shap
+from filbert.engines.gpu.shap_tables import pack_for_shap
+from filbert.engines.gpu.walk_tables import pack_forest
 from qa.support.random_forests import random_ensemble
 from tests.gpu.nvrtc import compile_for, machine_code, most_loads_in_flight
 

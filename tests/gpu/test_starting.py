@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from filbert import EngineError, Forest, InputError
-from filbert.engines.gpu import cuda, launching, packing, tuning
+from filbert.engines.gpu import cuda, launcher, tuner, walk_tables
 from filbert.model import Model, Task
 from filbert.model.links import Link
-from filbert.process.preparing import PREPARING
+from filbert.process.first_use import PREPARING
 from qa.support.random_forests import probing_rows, random_ensemble
 from tests.gpu.fake import fake_cupy
 
@@ -79,7 +79,7 @@ def test_a_kernel_that_first_fails_to_launch_after_the_start(cupy, monkeypatch, 
     def refuse(*_):
         raise RuntimeError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES")
 
-    monkeypatch.setattr(launching.Launcher, "_launch", refuse)
+    monkeypatch.setattr(launcher.Launcher, "_launch", refuse)
     with pytest.raises(EngineError, match="OUT_OF_RESOURCES"):
         named.shap_values(ROWS)
     assert_allclose(automatic.shap_values(ROWS), REFERENCE.shap_values(ROWS), atol=1e-5)
@@ -94,8 +94,8 @@ def test_helpers_need_no_lock_that_a_tuning_thread_holds(cupy, monkeypatch):
         assert not helper.is_alive()
 
     forest = Forest(MODEL, "gpu")
-    monkeypatch.setattr(launching, "share", leave_it_to_a_helper)
-    monkeypatch.setattr(launching, "SMALLEST_PIECE", 1024)
+    monkeypatch.setattr(launcher, "share", leave_it_to_a_helper)
+    monkeypatch.setattr(launcher, "SMALLEST_PIECE", 1024)
     with PREPARING:
         assert_allclose(forest.predict_value(ROWS), REFERENCE.predict_value(ROWS), atol=1e-5)
 
@@ -128,11 +128,11 @@ def test_a_card_is_known_by_its_device_file_unless_hidden(tmp_path, monkeypatch)
 
 
 def test_a_struct_that_python_lays_out_otherwise_does_not_compile(cupy, monkeypatch):
-    def swapped(name, fields, real=packing.struct_for):
+    def swapped(name, fields, real=walk_tables.struct_for):
         order = [{"n_trees": "width", "width": "n_trees"}.get(field, field) for field in fields]
         return real(name, {field: fields[field] for field in order})
 
-    monkeypatch.setattr(packing, "struct_for", swapped)
+    monkeypatch.setattr(walk_tables, "struct_for", swapped)
     with pytest.raises(EngineError, match=r"static assertion failed: Forest\.width"):
         Forest(MODEL, "gpu")
 
@@ -143,9 +143,9 @@ def timed(cupy, monkeypatch, tmp_path):
     Forest(MODEL, "cpu").warm_up(np.float32, shap=True)
     monkeypatch.setenv("FILBERT_GPU_TUNE", "1")
     monkeypatch.setenv("FILBERT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tuning, "TIMED_SIZES", (1, 64))
-    monkeypatch.setattr(tuning, "TUNING_SECONDS", 1e9)
-    monkeypatch.setattr(tuning, "CROSSOVER_SECONDS", 1e9)
+    monkeypatch.setattr(tuner, "TIMED_SIZES", (1, 64))
+    monkeypatch.setattr(tuner, "TUNING_SECONDS", 1e9)
+    monkeypatch.setattr(tuner, "CROSSOVER_SECONDS", 1e9)
 
 
 def test_the_fastest_variant_for_each_size_is_used_and_remembered(cupy, timed, monkeypatch, caplog):
@@ -153,7 +153,7 @@ def test_the_fastest_variant_for_each_size_is_used_and_remembered(cupy, timed, m
         return 1e-6 if launch.config.kernel == ("direct" if len(rows) == 1 else "classes") else 1e-5
 
     for time_launch in (rigged, None):
-        monkeypatch.setattr(tuning, "time_launch", time_launch)
+        monkeypatch.setattr(tuner, "time_launch", time_launch)
         with caplog.at_level(logging.INFO, "filbert"):
             forest = Forest(MODEL, "gpu")
         assert '"1": "direct' in caplog.text
@@ -172,10 +172,10 @@ def test_tuning_uses_no_default_stream_and_leaves_only_the_tables(cupy, timed, m
         return held
 
     monkeypatch.setenv("FAKE_CUPY_NON_BLOCKING", "1")
-    monkeypatch.setattr(tuning, "TUNING_SECONDS", 0.1)
-    monkeypatch.setattr(tuning, "CROSSOVER_SECONDS", 0.1)
+    monkeypatch.setattr(tuner, "TUNING_SECONDS", 0.1)
+    monkeypatch.setattr(tuner, "CROSSOVER_SECONDS", 0.1)
     Forest(MODEL, "cpu").warm_up(np.float64, shap=True)
-    launching.launchers_of(cuda.open_card(0)).shed()
+    launcher.launchers_of(cuda.open_card(0)).shed()
     tuned = held_by_a_forest()
     monkeypatch.setenv("FILBERT_GPU_TUNE", "0")
     assert tuned == held_by_a_forest() < 1 << 19
@@ -183,24 +183,24 @@ def test_tuning_uses_no_default_stream_and_leaves_only_the_tables(cupy, timed, m
 
 def test_timing_stops_when_its_time_is_up(cupy, timed, monkeypatch):
     launches = []
-    monkeypatch.setattr(tuning, "TUNING_SECONDS", 0)
-    monkeypatch.setattr(tuning, "time_launch", lambda _, launch, *rest: launches.append(launch) or 1e-5)
+    monkeypatch.setattr(tuner, "TUNING_SECONDS", 0)
+    monkeypatch.setattr(tuner, "time_launch", lambda _, launch, *rest: launches.append(launch) or 1e-5)
     Forest(MODEL, "gpu")
     assert len(launches) == 1
 
 
 def test_the_crossover_is_the_last_size_at_which_the_cpu_wins(monkeypatch):
-    monkeypatch.setattr(tuning, "CROSSOVER_SECONDS", 1e9)
-    monkeypatch.setattr(tuning, "best_seconds", lambda call, *_: call())
+    monkeypatch.setattr(tuner, "CROSSOVER_SECONDS", 1e9)
+    monkeypatch.setattr(tuner, "best_seconds", lambda call, *_: call())
     on_cpu = {1: 1, 2: 2, 4: 4, 8: 11, 16: 5, 32: 9}
-    assert 32 <= tuning.crossover(lambda rows: on_cpu.get(len(rows), 50), lambda _: 10, np.zeros(10_000)) < 64
-    assert tuning.crossover(lambda _: 11, lambda _: 10, np.zeros(10_000)) == 0
+    assert 32 <= tuner.crossover(lambda rows: on_cpu.get(len(rows), 50), lambda _: 10, np.zeros(10_000)) < 64
+    assert tuner.crossover(lambda _: 11, lambda _: 10, np.zeros(10_000)) == 0
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba", "apply", "predict_per_tree", "shap_values"])
 def test_auto_leaves_small_host_batches_to_the_cpu(cupy, timed, monkeypatch, method):
-    monkeypatch.setattr(tuning, "time_launch", lambda *_: 1e-5)
-    monkeypatch.setattr(tuning, "crossover", lambda on_cpu, on_gpu, rows: len(on_cpu(rows[:3])) + len(on_gpu(rows[:2])))
+    monkeypatch.setattr(tuner, "time_launch", lambda *_: 1e-5)
+    monkeypatch.setattr(tuner, "crossover", lambda on_cpu, on_gpu, rows: len(on_cpu(rows[:3])) + len(on_gpu(rows[:2])))
     run = getattr(Forest(MODEL), method)
     run(ROWS)
     for rows, uses_card in ((ROWS[:5], False), (ROWS[:6], True), (cupy.asarray(ROWS[:1]), True)):
@@ -240,7 +240,7 @@ def test_labels_of_device_rows_take_one_launch_and_no_other_work(cupy, monkeypat
     ],
 )
 def test_reading_and_deciding_on_the_device(cupy, monkeypatch, check):
-    monkeypatch.setattr("filbert.engines.gpu.launching.MOST_FLAGS", 3000)
+    monkeypatch.setattr("filbert.engines.gpu.launcher.MOST_FLAGS", 3000)
     check(scale=2)
 
 
@@ -266,6 +266,6 @@ def test_host_rows_in_pieces_when_no_thread_can_start(cupy, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr("filbert.process.threads._helpers", sys.modules["filbert.process.threads"]._Helpers())
-    monkeypatch.setattr("filbert.engines.gpu.launching.SMALLEST_PIECE", 1000)
+    monkeypatch.setattr("filbert.engines.gpu.launcher.SMALLEST_PIECE", 1000)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert_allclose(Forest(MODEL, "gpu", threads=4).predict_value(ROWS), REFERENCE.predict_value(ROWS), atol=1e-6)

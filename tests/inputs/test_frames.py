@@ -17,7 +17,7 @@ from sklearn import ensemble
 
 import filbert
 from filbert.inputs import blocks
-from filbert.model.pairing import taking_codes
+from filbert.model.category_pairs import taking_codes
 from filbert.readers import export_model
 from filbert.readers.xgboost.categories import read_categories
 from qa.support.cases import data, of_xgboost, trained

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import filbert
-from filbert.engines.cpu.gathering import gatherer
+from filbert.engines.cpu.gather import gatherer
 from filbert.forest import Forest
 from filbert.inputs import blocks, layouts, pandas_blocks
 from filbert.model import Model

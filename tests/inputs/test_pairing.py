@@ -16,7 +16,7 @@ from sklearn.ensemble import VotingRegressor
 from sklearn.pipeline import make_pipeline
 
 import filbert
-from filbert.model.pairing import as_declared
+from filbert.model.category_pairs import as_declared
 from filbert.readers import export_model
 
 N_ROWS = 200

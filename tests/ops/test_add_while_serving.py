@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.datasets import load_wine
 from sklearn.ensemble import RandomForestClassifier
 
-from filbert.repository.adding import add_model
+from filbert.repository.addition import add_model
 from filbert.repository.interface import Interface
 from qa.L0_e2e.server import Server, wait_until
 

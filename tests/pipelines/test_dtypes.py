@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from xgboost import XGBClassifier, XGBRegressor
 
 import filbert
-from filbert.model.untyped import require_dtypes, untyped
+from filbert.model.untyped_rows import require_dtypes, untyped
 from filbert.readers import export_model, read_model, sidecar
 from tests.pipelines.asking import answers
 from tests.pipelines.narrow_training import FLOATS, INTEGERS, N_ROWS, random_case, raw_rows

@@ -16,7 +16,7 @@ from xgboost import XGBRegressor
 
 import filbert
 from filbert.model.categories import counting_unseen
-from filbert.model.pairing import taking_codes
+from filbert.model.category_pairs import taking_codes
 from filbert.model.precision import float32_risk
 from tests.gpu.fake import fake_cupy
 from tests.pipelines.asking import assert_same, with_cell

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import filbert
 from filbert.engines.cpu.counters import plan, searches
 from filbert.model.counters import Above, Equals
-from filbert.model.hashing import HashCoder
+from filbert.model.hash_coder import HashCoder
 from filbert.readers import export_model, read_model
 from qa.support.cases import check_answers, check_shap, data, trained
 from qa.support.cases.case import compare

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import filbert
-from filbert.readers.catboost.flatbuffers import Buffer
+from filbert.readers.catboost.flatbuffers import FlatBuffer
 from qa.support.cases.catboost_categories import COUNTERS, fitted, table
 from tests.readers.test_damage import load_or_refuse, mutate
 
@@ -74,6 +74,6 @@ def test_a_buffer_cannot_unfold_without_limit():
     n_items, text_bytes = 1000, 10_000
     head = struct.pack("<I3H2xiII", 12, 6, 8, 4, 8, 4, n_items)
     all_to_one_text = b"".join(struct.pack("<I", 4 * (n_items - item)) for item in range(n_items))
-    root = Buffer(memoryview(head + all_to_one_text + struct.pack("<I", text_bytes) + b"x" * text_bytes)).root()
+    root = FlatBuffer(memoryview(head + all_to_one_text + struct.pack("<I", text_bytes) + b"x" * text_bytes)).root()
     with pytest.raises(filbert.ModelError, match="parts overlap"):
         root.texts(0)

@@ -21,9 +21,9 @@ import filbert
 from filbert import Forest
 from filbert.backend.files import read_version
 from filbert.readers import export_model
-from filbert.repository import adding, publishing
-from filbert.repository.folders import read_config
+from filbert.repository import addition, publication
 from filbert.repository.interface import Interface
+from filbert.serving.model_folders import read_config
 from tests.backend.fake_triton import Served, TritonModelException
 from tests.cli.running import run_filbert
 
@@ -275,13 +275,13 @@ def test_what_a_killed_add_left_goes_with_the_next_one_but_not_what_a_live_one_h
         filbert.add(boosted(), folder.parent, name="wine")
     with monkeypatch.context() as killed:
         killed.setattr(shutil, "rmtree", lambda *_, **__: None)
-        killed.setattr(publishing, "_claim", lambda *_: sys.exit())
+        killed.setattr(publication, "_claim", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             filbert.add(boosted(), folder.parent, name="wine")
     (left,) = folder.parent.rglob(".adding-*")
     filbert.add(boosted(), folder.parent, name="other")
     assert not left.exists()
-    with publishing.publishing_in(folder.parent):
+    with publication.publishing_in(folder.parent):
         left.mkdir()
         filbert.add(boosted(), folder.parent, name="other")
         assert left.exists()
@@ -340,15 +340,15 @@ def test_concurrent_adds_each_get_a_whole_version(folder, monkeypatch, exists):
     if exists:
         configure(folder, 'backend: "fil"')
     # Every writer has chosen its name before any of them publishes.
-    all_chosen, publish, seen = threading.Barrier(4, timeout=60), publishing._claim, threading.local()
+    all_chosen, publish, seen = threading.Barrier(4, timeout=60), publication._claim, threading.local()
 
     def publish_together(staged, target):
         if not vars(seen):
             seen.waited = all_chosen.wait()
         return publish(staged, target)
 
-    monkeypatch.setattr(publishing, "_claim", publish_together)
+    monkeypatch.setattr(publication, "_claim", publish_together)
     with ThreadPoolExecutor(4) as pool:
-        added = list(pool.map(lambda model: adding.add_model(model, folder.parent, "wine", Interface()), estimators))
+        added = list(pool.map(lambda model: addition.add_model(model, folder.parent, "wine", Interface()), estimators))
     assert sorted(path.name for path in added) == ["1", "2", "3", "4"]
     assert [served(folder, path.name).n_trees for path in added] == [3, 6, 9, 12]

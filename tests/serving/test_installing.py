@@ -17,7 +17,7 @@ from filbert import EngineError
 from filbert.cli import main
 from filbert.serving import server_wheel
 from filbert.serving.installation import find_installation, server_folder
-from filbert.serving.installing import install_server
+from filbert.serving.installer import install_server
 
 ROOT = Path(__file__).parents[2]
 INFO = "nvidia_pytriton-0.7.0.dist-info"

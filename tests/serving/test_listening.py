@@ -7,8 +7,8 @@ import pytest
 from filbert import ConfigError
 from filbert.cli import main
 from filbert.serving import supervisor
+from filbert.serving.endpoints import check_ports, find_endpoints, handing_over, with_addresses
 from filbert.serving.flags import parse_flags
-from filbert.serving.listening import check_ports, find_endpoints, handing_over, with_addresses
 from qa.L0_e2e.server import HOST, free_ports
 
 SERVICES = ("http", "grpc", "metrics", "sagemaker", "vertex-ai")

@@ -11,7 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from filbert import EngineError
-from filbert.engines.cpu.native import building
+from filbert.engines.cpu.native import builder
 from filbert.engines.cpu.native import sources as runtime_sources
 from filbert.runtime import native_library
 from filbert.runtime.toolchain import find_compiler
@@ -31,7 +31,7 @@ def sources(tmp_path, monkeypatch):
     monkeypatch.setattr(native_library, "LIBRARY", folder / "libtriton_fil.so")
     (tmp_path / "filbert/runtime").mkdir()
     monkeypatch.setattr(runtime_sources, "LIBRARY", tmp_path / "filbert/runtime/libruntime.so")
-    monkeypatch.setattr(building, "build_runtime", lambda _, library, __: library.write_bytes(b"kernels"))
+    monkeypatch.setattr(builder, "build_runtime", lambda _, library, __: library.write_bytes(b"kernels"))
     return folder
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from filbert.answering import runner
+from filbert.execution import runner
 from tests.gpu.conftest import cupy
 
 __all__ = ["cupy"]

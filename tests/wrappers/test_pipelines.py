@@ -17,7 +17,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, S
 import filbert
 from filbert.inputs import blocks
 from filbert.model.categories import counting_unseen
-from filbert.model.pairing import taking_codes
+from filbert.model.category_pairs import taking_codes
 from filbert.readers import export_model, read_model
 from qa.support.models import handed_over
 from tests.wrappers.training import CLASSIFIERS, check, fit, table

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filbert.answering.questions import Question
-from filbert.answering.runner import Runner
 from filbert.backend.contract import Contract, Tensor
 from filbert.backend.outputs import FURTHER_OUTPUTS, LABELS, REASON_NAMES, REASON_VALUES, REASONS, reason_options
 from filbert.engines.placement import to_host
 from filbert.engines.protocol import Array
-from filbert.explaining import ReasonPicker
+from filbert.execution.questions import Question
+from filbert.execution.runner import Runner
+from filbert.explanations import ReasonPicker
 
 DTYPES: dict[str, np.dtype[np.generic]] = {
     "TYPE_FP32": np.dtype(np.float32),

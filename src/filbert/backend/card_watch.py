@@ -7,7 +7,7 @@ import time
 
 from filbert.backend import roll_call
 from filbert.engines.protocol import Device
-from filbert.process.preparing import Prepared
+from filbert.process.first_use import Prepared
 
 logger = logging.getLogger("filbert")
 

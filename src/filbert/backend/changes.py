@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from filbert.backend.columns import column_kinds, needed_columns
 from filbert.errors import listed
 from filbert.model import Model
-from filbert.model.hashing import HashCoder
+from filbert.model.hash_coder import HashCoder
 
 
 def breaking_changes(before: Model, after: Model, inputs: Collection[str] | None = None) -> list[str]:

@@ -12,9 +12,9 @@ from filbert.backend.tensors import BASE_MARGIN, BOOL, INTEGERS, RECORDS, STRING
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
 from filbert.model.categories import Coder
-from filbert.model.hashing import HashCoder
-from filbert.model.steps.program import Program
-from filbert.model.wrapping import forests_in
+from filbert.model.forests import forests_in
+from filbert.model.hash_coder import HashCoder
+from filbert.model.steps.recipe_book import RecipeBook
 
 EXACT_INTEGERS = 1 << 53
 """A float64 below this size stands for just one integer."""
@@ -131,7 +131,7 @@ def _columns_of_known_type(model: Model) -> list[str]:
     """A pipeline keeps no word of what a column held that it drops."""
     features, categorical = model.features, {*coders_by_column(model), *_hashed_columns(model)}
     derivations = (forest.features.derivation for forest in forests_in(model))
-    is_pipeline = any(isinstance(getattr(each, "first", each), Program) for each in derivations)
+    is_pipeline = any(isinstance(getattr(each, "first", each), RecipeBook) for each in derivations)
     return [
         name
         for place, name in enumerate(model.features.column_names)

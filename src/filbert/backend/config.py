@@ -41,8 +41,8 @@ from filbert.backend.tensors import (
 )
 from filbert.errors import ConfigError
 from filbert.model import Model
+from filbert.model.forests import forests_in
 from filbert.model.precision import float32_risk
-from filbert.model.wrapping import forests_in
 
 logger = logging.getLogger("filbert")
 

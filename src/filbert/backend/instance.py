@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from filbert.answering.questions import Question
-from filbert.answering.runner import Runner
 from filbert.backend.answers import DTYPES, Predictor
 from filbert.backend.card_watch import LOSS_FLAGS
 from filbert.backend.columns import example_record
@@ -19,12 +17,14 @@ from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
 from filbert.engines.placement import device_of
 from filbert.engines.protocol import Array, Stream
 from filbert.errors import EngineError, InputError
+from filbert.execution.questions import Question
+from filbert.execution.runner import Runner
 from filbert.forest import Forest
 from filbert.model import Model
 from filbert.process.cores import usable_cores
 
 if TYPE_CHECKING:
-    from filbert.engines.cpu.execution import NativeProgram
+    from filbert.engines.cpu.native_programs import NativeProgram
 
 
 class _NoStream:

@@ -11,8 +11,8 @@ from filbert.backend.tensors import FLOATS, INTEGERS, STRING, Offer
 from filbert.errors import ConfigError
 
 if TYPE_CHECKING:
-    from filbert.answering.questions import Subject
     from filbert.backend.parameters import Parameters
+    from filbert.execution.questions import Subject
     from filbert.model import Model
 
 SHAP, LABELS = "treeshap_output", "label_output"
@@ -33,7 +33,7 @@ class Output:
 
 
 def margins_offer(model: "Model") -> Offer:
-    from filbert.model.wrapping import margin_terms
+    from filbert.model.forests import margin_terms
 
     margin_terms(model)
     return Offer(((model.answers.n_outputs,),), FLOATS, "there is one margin per output of the model")
@@ -46,7 +46,7 @@ def base_margin_offer(model: "Model") -> Offer:
 
 
 def _shap_offer(model: "Model") -> Offer:
-    from filbert.model.wrapping import check_explainable
+    from filbert.model.forests import check_explainable
 
     check_explainable(model)
     n_outputs, n_explained = model.answers.n_outputs, model.features.n_explained
@@ -55,13 +55,13 @@ def _shap_offer(model: "Model") -> Offer:
 
 
 def _leaves_offer(model: "Model") -> Offer:
-    from filbert.model.wrapping import count_trees
+    from filbert.model.forests import count_trees
 
     return Offer(((count_trees(model),),), INTEGERS, f"the model has {count_trees(model)} trees")
 
 
 def _per_tree_offer(model: "Model") -> Offer:
-    from filbert.model.wrapping import count_trees, leaf_width
+    from filbert.model.forests import count_trees, leaf_width
 
     n_trees, width = count_trees(model), leaf_width(model)
     return Offer(((n_trees,) if width == 1 else (n_trees, width),), FLOATS, f"the model has {n_trees} trees")
@@ -74,7 +74,7 @@ def _labels_offer(model: "Model") -> Offer:
 
 
 def reasons_offer(role: str, model: "Model", parameters: "Parameters") -> Offer:
-    from filbert.explaining import ReasonPicker
+    from filbert.explanations import ReasonPicker
 
     _shap_offer(model)
     ReasonPicker(model, **reason_options(model, parameters))

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from filbert.answering.runner import Runner
 from filbert.backend.contract import Contract
 from filbert.backend.parameters import MOST_BOUNDS
 from filbert.backend.tally import MOST_SCORES, Scores
 from filbert.engines.protocol import VALUE
+from filbert.execution.runner import Runner
 from filbert.model.made_up_rows import plausible_rows
 
 PROBABILITIES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

@@ -23,8 +23,8 @@ from filbert.backend.receipts import digest_of, read_receipt
 from filbert.backend.tensors import BASE_MARGIN, FLOATS
 from filbert.errors import ConfigError, FilbertError
 from filbert.model import Model
-from filbert.model.pairing import as_declared, taking_codes
-from filbert.model.untyped import require_dtypes, untyped
+from filbert.model.category_pairs import as_declared, taking_codes
+from filbert.model.untyped_rows import require_dtypes, untyped
 
 logger = logging.getLogger("filbert")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.benchmark.timing import Particular, Predictor
+from filbert.benchmark.timings import Particular, Predictor
 from filbert.forest import Forest
 from filbert.readers.notes import Saved
 from filbert.readers.sources import capture

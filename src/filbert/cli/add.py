@@ -80,7 +80,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from filbert.repository.adding import add_model
+    from filbert.repository.addition import add_model
     from filbert.repository.example import example_request
     from filbert.repository.interface import Interface
 

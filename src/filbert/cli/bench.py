@@ -30,10 +30,10 @@ def run(args: argparse.Namespace) -> int:
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
 
     from filbert.benchmark.peers import Peers, own_predictor
-    from filbert.benchmark.timing import time_in_turns
-    from filbert.cli.tables.samples import made_up_rows, real_rows
+    from filbert.benchmark.timings import time_in_turns
     from filbert.forest import Forest
     from filbert.process.cores import usable_cores
+    from filbert.tables.samples import made_up_rows, real_rows
 
     source, threads = model_source(args), args.threads or usable_cores()
     forest = Forest(load_model(args), args.engine, threads)

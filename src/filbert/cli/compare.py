@@ -26,10 +26,10 @@ from filbert.cli.model_flags import (
 from filbert.errors import ConfigError
 
 if TYPE_CHECKING:
-    from filbert.cli.tables.columns import Selection
-    from filbert.comparing.alignment import Alignment
-    from filbert.comparing.contender import Contender
-    from filbert.comparing.gate import Limits
+    from filbert.comparisons.alignment import Alignment
+    from filbert.comparisons.contender import Contender
+    from filbert.comparisons.gate import Limits
+    from filbert.tables.columns import Selection
 
 logger = logging.getLogger("filbert")
 
@@ -75,10 +75,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.description import as_json
-    from filbert.cli.overwriting import check_spares
-    from filbert.comparing.comparison import Comparison
-    from filbert.comparing.reading import compare_on_file
-    from filbert.comparing.report import as_lines
+    from filbert.cli.output_guard import check_spares
+    from filbert.comparisons.comparison import Comparison
+    from filbert.comparisons.paired_batches import compare_on_file
+    from filbert.comparisons.report import as_lines
 
     limits = _limits(args)
     check_spares(args.chart, [args.old, args.new], [args.data, args.sample, args.old_sample, args.new_sample])
@@ -94,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _limits(args: argparse.Namespace) -> "Limits":
-    from filbert.comparing.gate import Limits
+    from filbert.comparisons.gate import Limits
 
     if args.max_shifted is not None and args.max_shift is None:
         raise ConfigError("--max-shifted is the share of rows that may exceed --max-shift, which is not given")
@@ -105,7 +105,7 @@ def _limits(args: argparse.Namespace) -> "Limits":
 
 
 def _aligned(args: argparse.Namespace) -> "Alignment":
-    from filbert.comparing.alignment import Alignment
+    from filbert.comparisons.alignment import Alignment
 
     old, new = (_contender(args, side) for side in _SIDES)
     alignment = Alignment(old, new, args.match_classes == "index")
@@ -125,9 +125,9 @@ def _aligned(args: argparse.Namespace) -> "Alignment":
 
 
 def _contender(args: argparse.Namespace, side: str) -> "Contender":
-    from filbert.cli.tables.scoring import reading
-    from filbert.comparing.contender import Contender
+    from filbert.comparisons.contender import Contender
     from filbert.forest import Forest
+    from filbert.tables.scorer import reading
 
     path, threshold, sample = (getattr(args, side + flag) for flag in ("", "_threshold", "_sample"))
     own = argparse.Namespace(**vars(args) | {"model": path, "sample": sample or args.sample})
@@ -137,7 +137,7 @@ def _contender(args: argparse.Namespace, side: str) -> "Contender":
 
 
 def _selection(args: argparse.Namespace, side: str) -> "Selection":
-    from filbert.cli.tables.columns import Selection
+    from filbert.tables.columns import Selection
 
     return Selection(() if args.id is None else (args.id,), [*args.drop, *getattr(args, f"{side}_drop")])
 
@@ -150,8 +150,8 @@ def _charting(path: Path | None) -> Iterator[Callable[[Any, Any], None]]:
         return
     if not find_spec("matplotlib"):
         raise ConfigError("--chart needs matplotlib; install it, or the extra filbert[chart]")
-    from filbert.cli.tables.writing import replacing
-    from filbert.comparing import chart
+    from filbert.comparisons import chart
+    from filbert.tables.writers import replacing
 
     with replacing(path) as file:
         yield lambda facts, shifts: chart.save(chart.draw(facts, shifts), file, path.suffix)

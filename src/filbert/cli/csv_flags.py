@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from filbert.cli.tables.records import Dialect
+    from filbert.tables.records import Dialect
 
 
 def add_csv_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_csv_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def dialect_of(args: argparse.Namespace) -> "Dialect":
-    from filbert.cli.tables.records import Dialect
+    from filbert.tables.records import Dialect
 
     return Dialect(**{field.name: getattr(args, field.name) for field in fields(Dialect)})
 

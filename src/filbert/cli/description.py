@@ -5,15 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from filbert.answering.questions import Question
-from filbert.answering.runner import Runner
 from filbert.engines import EngineChoice
 from filbert.errors import UnsupportedModelError
+from filbert.execution.questions import Question
+from filbert.execution.runner import Runner
 from filbert.forest import Forest
 from filbert.ir.program import Program
 from filbert.model import Model, Task
+from filbert.model.forests import check_explainable, forests_in
 from filbert.model.precision import float32_risk
-from filbert.model.wrapping import check_explainable, forests_in
 from filbert.repository.schema import inputs_of
 
 Facts = dict[str, Any]

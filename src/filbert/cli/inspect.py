@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _is_repository(path: Path) -> bool:
     """Or one model's folder in one. A folder that could be either is checked as a repository, since that can fail."""
-    from filbert.repository.folders import is_model_folder
+    from filbert.serving.model_folders import is_model_folder
     from filbert.sources import triton
     from filbert.sources.folders import shows_a_model
 
@@ -57,7 +57,7 @@ def _is_repository(path: Path) -> bool:
 
 
 def _report(repository: Path, is_json: bool) -> int:
-    from filbert.repository.checking import Verdict, check_repository
+    from filbert.repository.findings import Verdict, check_repository
 
     findings = []
     for finding in check_repository(repository):

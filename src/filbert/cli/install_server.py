@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     check_machine()
 
     from filbert.serving.installation import DIRECTORY_VARIABLE, find_in_wheel, find_libpython, server_folder
-    from filbert.serving.installing import install_server
+    from filbert.serving.installer import install_server
 
     # Before the download, since no server would be of use without it.
     find_libpython()

@@ -83,9 +83,9 @@ def reading_options(args: argparse.Namespace, not_features: Sequence[str] = ()) 
     options = {"iteration_limit": args.iteration_limit, "missing_value": args.missing_value, "unseen": args.unseen}
     if args.sample is None:
         return options
-    from filbert.cli.tables.columns import Selection
-    from filbert.cli.tables.samples import sample_rows
     from filbert.readers import read_unchecked
+    from filbert.tables.columns import Selection
+    from filbert.tables.samples import sample_rows
 
     # Only the model can say which columns are its own, and which are text. It has its say when it is read in earnest.
     logging.disable(logging.WARNING)

@@ -27,11 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from filbert.cli.overwriting import check_spares
-    from filbert.cli.tables.columns import Selection
-    from filbert.cli.tables.scoring import Extras, reading, score_file
-    from filbert.cli.tables.writing import write_table
+    from filbert.cli.output_guard import check_spares
     from filbert.forest import Forest
+    from filbert.tables.columns import Selection
+    from filbert.tables.scorer import Extras, reading, score_file
+    from filbert.tables.writers import write_table
 
     check_spares(args.output, [args.model], [args.data, args.sample])
     selection = Selection(tuple(dict.fromkeys(args.keep)), args.drop)

@@ -46,9 +46,9 @@ def add_isolate_argument(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from filbert.backend.like_fil import choose_for_server
+    from filbert.serving.endpoints import check_exposure, find_endpoints, with_addresses
     from filbert.serving.flags import parse_flags
     from filbert.serving.installation import find_installation
-    from filbert.serving.listening import check_exposure, find_endpoints, with_addresses
     from filbert.serving.supervisor import serve
 
     choose_for_server(args.like_fil)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from filbert.engines.protocol import Engine
 from filbert.errors import ConfigError, EngineAbsentError, EngineUnusableError
 from filbert.model.ensemble import Ensemble
-from filbert.process.preparing import PREPARING
+from filbert.process.first_use import PREPARING
 
 ENGINES = ("gpu", "cpu", "numpy")
 HOST_ENGINES = ENGINES[1:]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from filbert.model.ensemble import Doubles
 
 
-class Comparison(IntEnum):
+class Criterion(IntEnum):
     """What is compared. Kernels switch on these numbers."""
 
     EACH = 0
@@ -41,7 +41,7 @@ class ClassRule:
     if it lies between those two, and leads the next by more than `lead`. NaN is never certain.
     """
 
-    comparison: Comparison
+    comparison: Criterion
     n_targets: int
     sign: float
     low: float
@@ -60,12 +60,12 @@ class ClassRule:
 
     def classes(self, margins: NDArray[Any], rows: NDArray[Any], base: Doubles | None) -> Classes:
         signed = margins if self.sign > 0 else -margins
-        if self.comparison is Comparison.EACH and base is None and self.error_per_cell is None:
+        if self.comparison is Criterion.EACH and base is None and self.error_per_cell is None:
             # Comparisons raise no warning, and silencing NumPy costs as much as one row's trees.
             chosen, certain = self._side(signed, self.error)
         else:
             with np.errstate(over="ignore", invalid="ignore"):
-                decide = self._largest if self.comparison is Comparison.LARGEST else self._side
+                decide = self._largest if self.comparison is Criterion.LARGEST else self._side
                 chosen, certain = decide(signed, self._row_error(rows, base))
         is_settled: Any = certain if self.n_targets == 1 else certain.all(axis=1)
         return Classes(chosen, (~is_settled).nonzero()[0])
@@ -80,9 +80,9 @@ class ClassRule:
 
     def _side(self, margins: NDArray[Any], error: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         margins = margins.astype(np.float64)
-        if self.comparison is Comparison.SECOND:
+        if self.comparison is Criterion.SECOND:
             margins = margins[:, 1:]
-        elif self.comparison is Comparison.DIFFERENCE:
+        elif self.comparison is Criterion.DIFFERENCE:
             margins, error = margins[:, 1:] - margins[:, :1], 2 * error
         above = margins > self.high + error
         return above.astype(np.int64), above | (margins < self.low - error)

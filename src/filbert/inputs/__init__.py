@@ -24,7 +24,7 @@ from filbert.inputs.records import check_columns, record_blocks, records_as_colu
 from filbert.inputs.sparse import is_sparse, sparse_blocks
 from filbert.model import Model
 from filbert.model.features import FLOATS
-from filbert.process.preparing import Prepared
+from filbert.process.first_use import Prepared
 
 __all__ = ["Rows", "is_untyped", "match_columns", "read_base_margin", "read_rows"]
 

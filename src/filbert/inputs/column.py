@@ -15,7 +15,7 @@ from filbert.inputs.cells import (
 )
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
-from filbert.model.hashing import HashCoder
+from filbert.model.hash_coder import HashCoder
 
 OBJECT, FLOAT32, FLOAT64 = np.dtype(object), np.dtype(np.float32), np.dtype(np.float64)
 

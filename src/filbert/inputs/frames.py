@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, Rows, block_slices
+from filbert.inputs.category_columns import coders_for
 from filbert.inputs.column import FLOAT32, FLOAT64, Column
 from filbert.inputs.columns import usual_dtypes
 from filbert.inputs.faults import located
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.inputs.layouts import Layout, layout_of
-from filbert.inputs.pairing import coders_for
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
 

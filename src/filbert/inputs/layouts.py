@@ -13,7 +13,7 @@ from filbert.errors import InputError
 from filbert.inputs.column import Column
 from filbert.inputs.columns import Numbers, Raw, column_of, dtype_of
 from filbert.inputs.grids import Grid
-from filbert.inputs.names import Keys, match_columns
+from filbert.inputs.names import RecordKeys, match_columns
 from filbert.inputs.pandas_blocks import PandasPlan, blocks_of, grid_dtypes, plan_blocks
 from filbert.inputs.tables import ArrowSchema, TablePlan, plan_table
 from filbert.model import Features
@@ -146,7 +146,7 @@ def _of_dict(given: Mapping[Any, Any], features: Features) -> Layout:
         raise InputError("the rows are a dict of pandas columns whose indexes differ; make a frame of them")
     (n_rows,) = lengths
     if features.names:
-        given = _remembered(features, "keys", lambda: Keys(features)).renamed(given)
+        given = _remembered(features, "keys", lambda: RecordKeys(features)).renamed(given)
         labels: Sequence[Any] = features.names
     else:
         keys = list(given)

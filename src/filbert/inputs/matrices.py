@@ -10,9 +10,9 @@ from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.cells import is_gap, is_number, pandas_null
 from filbert.inputs.grids import Gatherer, Grid
 from filbert.model import Features, Model
+from filbert.model.category_pairs import are_own_codes
 from filbert.model.derivation import Dtypes
 from filbert.model.features import FLOATS
-from filbert.model.pairing import are_own_codes
 
 REAL_KINDS = "biuf"
 

@@ -44,7 +44,7 @@ def match_columns(labels: Sequence[Any], features: Features) -> list[int | None]
     return [place.get(name) for name in wanted]
 
 
-class Keys:
+class RecordKeys:
     """A dict may leave a feature out, but then must have no unknown key, which could be that one misspelt."""
 
     def __init__(self, features: Features) -> None:

@@ -11,7 +11,7 @@ from filbert.errors import InputError, listed
 from filbert.inputs.blocks import Blocks, block_slices
 from filbert.inputs.cells import as_numbers, is_gap, raw_codes
 from filbert.inputs.faults import RowError, located
-from filbert.inputs.names import Keys
+from filbert.inputs.names import RecordKeys
 from filbert.model import Features, Model
 
 Record = Mapping[Any, Any]
@@ -24,7 +24,7 @@ class _Schema:
     """What reading a dict takes of a model, worked out once."""
 
     def __init__(self, features: Features) -> None:
-        self.keys = Keys(features)
+        self.keys = RecordKeys(features)
         coders, names = features.coder_of_input or {}, self.keys.names
         numbers = [place for place in features.needed_inputs if place not in coders]
         self.number_places, self.number_keys = np.array(numbers, np.intp), [names[place] for place in numbers]

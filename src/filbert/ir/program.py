@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from filbert.ir.values import Value
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 INPUT = "input"
 """Its attribute `number` counts the matrices that a Program is given."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from filbert.ir.operations import Lists, Weights, clip, join, largest, look_up, search, spread, total
 from filbert.ir.values import Cells
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.ensemble import Doubles
 from filbert.model.links import Link, apply_link
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import InputError, listed
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 UNSEEN = -1.0
 SEEN_BY_OTHERS = -2.0
@@ -72,7 +72,7 @@ def read_na_as(known: Sequence[Any], rule: CategoryRule) -> Any:
 
 
 @dataclass(frozen=True)
-class Clues:
+class CategoryClues:
     """What a file says of which inputs had categories, where it does not say so outright."""
 
     declared: tuple[int, ...]
@@ -94,7 +94,7 @@ class Categories:
     """Otherwise an unseen value is missing."""
     coders: tuple["Coder", ...] | None = None
     """One for each list, where they have rules of their own. These are made as a model is read, and never stored."""
-    clues: Clues | None = None
+    clues: CategoryClues | None = None
     """Never stored either."""
 
     @classmethod

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model.links import Link
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 Ints = NDArray[np.int32]
 Offsets = NDArray[np.int64]

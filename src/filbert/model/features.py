@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import InputError, listed
 from filbert.ir.values import Cells
+from filbert.model.casts import Cast, rounding_first, rounding_of
 from filbert.model.categories import (
     SEEN_BY_OTHERS,
     UNSEEN,
@@ -26,10 +27,9 @@ from filbert.model.categories import (
 from filbert.model.derivation import CellError, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Reading
 from filbert.model.spelling import Spelling
-from filbert.model.steps.program import program_in
+from filbert.model.steps.recipe_book import recipe_book_in
 from filbert.model.steps.recipes import NumberCoder
-from filbert.model.training.casting import Cast, rounding_first, rounding_of
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 """The dtypes that engines read."""
@@ -114,7 +114,7 @@ class Features:
         if self.cast is not None:
             return self
         dtypes = [FLOATS[1] if dtype is None else dtype for dtype in self.dtypes or [None] * self.n_inputs]
-        coders, has_steps = self.coder_of_input or {}, program_in(self.derivation) is not None
+        coders, has_steps = self.coder_of_input or {}, recipe_book_in(self.derivation) is not None
         numbers = [at for at in self.needed_inputs if at not in coders or isinstance(coders[at], NumberCoder)]
         if self.reading.float32:
             numbers = [at for at in numbers if rounding_of(dtypes[at]) != FLOATS[0]]

@@ -9,7 +9,7 @@ from filbert.errors import UnsupportedModelError
 from filbert.ir.operations import doubt, first_largest, join, largest, total
 from filbert.ir.values import Cells
 from filbert.model.answers import Task
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.calibration import Estimate, largest_error, numpy_softmax
 from filbert.model.ensemble import Doubles
 from filbert.model.features import Features
@@ -29,7 +29,7 @@ def rounding_in(values: Cells) -> float:
     return _ROUNDINGS * 2.0 ** (-24 if values.itemsize == 4 else -53)
 
 
-class Block(Protocol):
+class MemberAnswers(Protocol):
     """The rows, as the members' trees answer them: within a bound, or in the exact Program to the last bit."""
 
     @property
@@ -78,15 +78,15 @@ class Part:
         """Raises a ModelError unless it fits its members."""
         raise NotImplementedError
 
-    def values(self, block: Block) -> Estimate:
+    def values(self, block: MemberAnswers) -> Estimate:
         """A regressor's predictions, or a probability for every class."""
         raise NotImplementedError
 
-    def decisions(self, block: Block) -> Estimate:
+    def decisions(self, block: MemberAnswers) -> Estimate:
         """Its `decision_function`: one column for two classes."""
         raise NotImplementedError
 
-    def class_indexes(self, block: Block) -> Cells:
+    def class_indexes(self, block: MemberAnswers) -> Cells:
         """(rows, targets). Unless a part knows better, each row's first largest probability."""
         values, error = self.values(block)
         if error is None:
@@ -134,7 +134,7 @@ class Member(Part):
             sums_to_one=(response.link is Link.SIGMOID) == (answers.n_outputs == 1),
         )
 
-    def values(self, block: Block) -> Estimate:
+    def values(self, block: MemberAnswers) -> Estimate:
         model = block.models[self.index]
         (margins, error), response = self._margins(block), model.ensemble.response
         if not model.answers.is_classifier:
@@ -151,13 +151,13 @@ class Member(Part):
             error = error + rounding_in(values)
         return Estimate(join(1 - values, values) if is_lone and values.shape[1] == 1 else values, error)
 
-    def decisions(self, block: Block) -> Estimate:
+    def decisions(self, block: MemberAnswers) -> Estimate:
         return block.totals(self) if self.decision_is_total else self._margins(block)
 
-    def class_indexes(self, block: Block) -> Cells:
+    def class_indexes(self, block: MemberAnswers) -> Cells:
         return block.class_indexes(self)
 
-    def _margins(self, block: Block) -> Estimate:
+    def _margins(self, block: MemberAnswers) -> Estimate:
         (totals, error), divisor = block.totals(self), block.models[self.index].ensemble.response.divisor
         return Estimate(totals / divisor.astype(totals.dtype), None if error is None else error / divisor.min())
 

@@ -9,7 +9,7 @@ from typing import Any
 from filbert.model.answers import Answers
 from filbert.model.ensemble import Ensemble
 from filbert.model.features import Features
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from filbert.errors import listed
 from filbert.model import Model
 from filbert.model.derivation import FOREIGN_FLOAT32
-from filbert.model.steps.program import program_in
+from filbert.model.steps.recipe_book import recipe_book_in
 
 _EXACT_INTEGERS = 2.0**24
 _LARGEST_THRESHOLD = 1e30
@@ -66,7 +66,7 @@ def _fits_float32(dtype: np.dtype[Any]) -> bool:
 
 def _computed_inputs(model: Model) -> set[int]:
     """Those that a step does arithmetic on, or compares with a number of its own."""
-    program, harmless = program_in(model.features.derivation), ("refuse", "replace", "equals", "round", "absent")
+    program, harmless = recipe_book_in(model.features.derivation), ("refuse", "replace", "equals", "round", "absent")
     return {
         recipe.input
         for recipe in (program.recipes if program else ())

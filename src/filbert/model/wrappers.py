@@ -15,15 +15,15 @@ import numpy as np
 from filbert.errors import UnsupportedModelError
 from filbert.ir.operations import Weights, doubt, join, spread
 from filbert.ir.values import Cells
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.calibration import Estimate, OneVsRest, Temperature
-from filbert.model.members import Block, Outline, Part, rounding_in
+from filbert.model.members import MemberAnswers, Outline, Part, rounding_in
 
 if TYPE_CHECKING:
     from filbert.model.model import Model
 
 
-def _scores(part: Part, block: Block, on_decision: bool) -> Estimate:
+def _scores(part: Part, block: MemberAnswers, on_decision: bool) -> Estimate:
     return part.decisions(block) if on_decision else part.values(block)
 
 
@@ -72,7 +72,7 @@ class Calibrated(Part):
         terms = inner.terms and tuple(term._replace(weights=term.weights * directions) for term in inner.terms)
         return replace(outline, terms=terms)
 
-    def values(self, block: Block) -> Estimate:
+    def values(self, block: MemberAnswers) -> Estimate:
         scores = _scores(self.part, block, self.on_decision)
         values, error = self.calibrator.calibrate(scores.column(1) if scores.values.shape[1] == 2 else scores)
         if error is None:
@@ -114,10 +114,10 @@ class Mean(Part):
             sums_to_one=all(each.sums_to_one for each in outlines) and bool((weights >= 0).all()),
         )
 
-    def values(self, block: Block) -> Estimate:
+    def values(self, block: MemberAnswers) -> Estimate:
         return self._mean([part.values(block) for part in self.parts])
 
-    def decisions(self, block: Block) -> Estimate:
+    def decisions(self, block: MemberAnswers) -> Estimate:
         return self._mean([part.decisions(block) for part in self.parts])
 
     def _mean(self, estimates: list[Estimate]) -> Estimate:
@@ -154,13 +154,13 @@ class Thresholded(Part):
         require(fits, "its threshold is not a number between two classes")
         return inner
 
-    def values(self, block: Block) -> Estimate:
+    def values(self, block: MemberAnswers) -> Estimate:
         return self.part.values(block)
 
-    def decisions(self, block: Block) -> Estimate:
+    def decisions(self, block: MemberAnswers) -> Estimate:
         return self.part.decisions(block)
 
-    def class_indexes(self, block: Block) -> Cells:
+    def class_indexes(self, block: MemberAnswers) -> Cells:
         estimate = _scores(self.part, block, self.on_decision)
         scores, error = estimate if self.on_decision else estimate.column(self.positive)
         scores = -scores if self.on_decision and not self.positive else scores
@@ -197,7 +197,7 @@ class Targets(Part):
             terms = tuple(term._replace(first=first) for each, first in pairs for term in each.terms or ())
         return Outline(sum((each.members for each in outlines), ()), n_classes, run * len(outlines), terms, None)
 
-    def values(self, block: Block) -> Estimate:
+    def values(self, block: MemberAnswers) -> Estimate:
         estimates = [part.values(block) for part in self.parts]
         widths = [each.values.shape[1] for each in estimates]
         places = np.concatenate([target * max(widths) + np.arange(width) for target, width in enumerate(widths)])
@@ -205,5 +205,5 @@ class Targets(Part):
         values = spread(joined, weights=Weights.moving(places, max(widths) * len(widths)))
         return Estimate(values, None if estimates[0].error is None else np.inf)
 
-    def class_indexes(self, block: Block) -> Cells:
+    def class_indexes(self, block: MemberAnswers) -> Cells:
         return join(*(part.class_indexes(block) for part in self.parts))

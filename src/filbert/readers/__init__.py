@@ -12,10 +12,11 @@ from typing import Any
 
 from filbert.errors import ModelError
 from filbert.model import Model
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.categories import UnseenOption
-from filbert.model.wrapping import with_features, wrapped
+from filbert.model.forests import with_features, wrapped
 from filbert.readers import sidecar
+from filbert.readers.conversion_check import check_readable, vet
 from filbert.readers.draft import as_configured, finish
 from filbert.readers.dtypes import with_dtypes
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
@@ -24,7 +25,6 @@ from filbert.readers.notes import IterationLimit, Saved, with_options
 from filbert.readers.sample import check_sample
 from filbert.readers.scikit_learn.wrappers import estimator as wrappers
 from filbert.readers.sources import Signed, capture, is_stored, naming_faults
-from filbert.readers.vetting import check_readable, vet
 
 __all__ = ["Exported", "export_model", "read_model", "read_unchecked"]
 

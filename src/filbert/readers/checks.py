@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from filbert.errors import ModelError
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 
 PARSING_FAULTS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, struct.error)
 """What plain Python and NumPy raise on a document of the wrong shape."""

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from filbert.errors import ConfigError, UnsupportedModelError
 from filbert.model import Answers, Features, Model, Task
-from filbert.model.assemble import NodeTable, assemble, require
+from filbert.model.assembly import NodeTable, assemble, require
 from filbert.model.ensemble import CategorySets, Doubles, LinearTerms, Response, starts_of
 from filbert.model.links import Link
-from filbert.model.steps.placing import in_front
+from filbert.model.step_placement import in_front
 from filbert.readers.checks import check_lengths
 from filbert.readers.notes import Notes, Saved
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from filbert.errors import ConfigError, listed
 from filbert.model import Features, Model
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.derivation import FOREIGN_FLOAT32
+from filbert.model.forests import with_features
 from filbert.model.steps.dtypes import FIXED, Dtype
-from filbert.model.training.inference import Clues, Inference
+from filbert.model.training.inference import DtypeClues, Inference
 from filbert.model.training.lattices import PROOF, Evidence
-from filbert.model.wrapping import with_features
+from filbert.readers.codecs import items
 from filbert.readers.notes import Notes, Signature
 from filbert.readers.sample import dtypes_in
-from filbert.readers.stored import items
 
 logger = logging.getLogger("filbert")
 
@@ -41,7 +41,7 @@ def with_dtypes(model: Model, notes: Notes, sample: Any, must_answer: bool) -> t
         require(len(notes.dtypes) == features.n_inputs, "its dtypes do not fit its inputs")
         return with_features(model, dtypes=notes.dtypes), notes
 
-    clues = [each.clues or Clues() for each in ([member.notes for member in notes.members or ()] or [notes])]
+    clues = [each.clues or DtypeClues() for each in ([member.notes for member in notes.members or ()] or [notes])]
     if given is not None:
         if wrong := Inference(model, clues).contradicted(*given):
             found = dict.fromkeys(_name_of(given[0][place]) for place in wrong)

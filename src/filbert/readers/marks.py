@@ -8,9 +8,9 @@ import struct
 from collections.abc import Callable
 from dataclasses import replace
 
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers.notes import Notes, Saved
-from filbert.readers.treelite import layout, writing
+from filbert.readers.treelite import layout, writer
 
 _KEY = "filbert_needs_its_sidecar"
 _MARK = _KEY.encode()
@@ -42,7 +42,7 @@ def _in_ubjson(data: bytes) -> bytes:
 def _in_checkpoint(data: bytes) -> bytes:
     checkpoint = layout.decode(data)
     attributes = json.loads(checkpoint.attributes or "{}") | {_KEY: True}
-    return writing.encode(replace(checkpoint, attributes=json.dumps(attributes)))
+    return writer.encode(replace(checkpoint, attributes=json.dumps(attributes)))
 
 
 _MARKERS: dict[str, Callable[[bytes], bytes]] = {

@@ -13,7 +13,7 @@ from filbert.model.categories import UnseenOption
 from filbert.model.members import Part
 from filbert.model.steps.dtypes import Dtype
 from filbert.model.steps.recipes import Steps
-from filbert.model.training.inference import Clues
+from filbert.model.training.inference import DtypeClues
 
 if TYPE_CHECKING:
     from filbert.readers.draft import Draft
@@ -48,7 +48,7 @@ class Notes:
     """Like the threshold, what a Triton config says."""
     dtypes: tuple[Dtype | None, ...] | None = None
     """Of each input in training. They are worked out from the next two, and from the model."""
-    clues: Clues | None = None
+    clues: DtypeClues | None = None
     signature: Signature | None = None
     predates_dtypes: bool | None = None
     """Whether these come from a sidecar of a version that could hold none."""

@@ -12,9 +12,9 @@ from filbert.errors import ConfigError, InputError
 from filbert.inputs import is_untyped, match_columns
 from filbert.inputs.sparse import is_sparse
 from filbert.model import Features
+from filbert.model.casts import rounding_of
 from filbert.model.derivation import FOREIGN_FLOAT32
 from filbert.model.steps.dtypes import FLOAT16, FLOAT32, FLOAT64, OBJECT, Dtype
-from filbert.model.training.casting import rounding_of
 
 Form = tuple[Any, bool]
 """Rows, and whether they are known to be as training had them."""

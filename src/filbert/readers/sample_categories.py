@@ -25,7 +25,7 @@ def with_categories_of(sample: Any, saved: Saved) -> Saved:
 def paired(categories: Categories, sample: Any, features: Features, inputs: Mapping[int, int]) -> Categories:
     """The sample has rows as `features` takes them. `inputs` has the place of each feature that is raw."""
     # Frames need Arrow, which takes a while to import.
-    from filbert.inputs.pairing import paired_by, sample_columns
+    from filbert.inputs.category_columns import paired_by, sample_columns
 
     try:
         columns = sample_columns(sample, features)

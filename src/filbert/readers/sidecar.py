@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation, Task
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers.checks import PARSING_FAULTS
+from filbert.readers.codecs import SCALARS, items, storable, typed
 from filbert.readers.dtypes import decode_dtypes, encode_dtypes
 from filbert.readers.notes import Notes, with_options
-from filbert.readers.scikit_learn.steps.stored import decode_steps, encode_steps
-from filbert.readers.scikit_learn.wrappers.stored import decode_members, decode_wrapper, encode_members, encode_wrapper
-from filbert.readers.stored import SCALARS, items, storable, typed
+from filbert.readers.scikit_learn.steps.storage import decode_steps, encode_steps
+from filbert.readers.scikit_learn.wrappers.storage import decode_members, decode_wrapper, encode_members, encode_wrapper
 
 VERSION = 3
 SUFFIX = ".filbert.json"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model import limits
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers import formats, sidecar
 from filbert.readers.catboost import estimator as catboost
 from filbert.readers.checks import PARSING_FAULTS

@@ -10,7 +10,7 @@ from filbert.backend.outputs import FURTHER_OUTPUTS
 from filbert.errors import ConfigError
 from filbert.model.categories import UnseenOption
 from filbert.readers.notes import IterationLimit
-from filbert.repository.adding import add_model
+from filbert.repository.addition import add_model
 from filbert.repository.interface import Interface
 from filbert.sources import open_source
 

@@ -12,7 +12,7 @@ from filbert.backend.files import read_version
 from filbert.backend.tensors import RECORDS, STRING
 from filbert.errors import InputError
 from filbert.forest import Forest
-from filbert.repository.folders import read_config
+from filbert.serving.model_folders import read_config
 
 _TRITONS_OWN_KEYS = ("id", "parameters")
 

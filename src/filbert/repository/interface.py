@@ -10,8 +10,8 @@ from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
 from filbert.backend.tensors import BASE_MARGIN, INPUT, RECORDS
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
-from filbert.repository.folders import BACKEND, Config
 from filbert.repository.schema import is_compound
+from filbert.serving.model_folders import BACKEND, Config
 
 FP64 = "TYPE_FP64"
 _ANSWER_PARAMETERS = {"proba": ("true", "true"), "class": ("true", "false"), "value": ("false", "false")}

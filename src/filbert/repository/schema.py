@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
-from filbert.model.hashing import HashCoder
-from filbert.model.wrapping import forests_in
+from filbert.model.forests import forests_in
+from filbert.model.hash_coder import HashCoder
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,6 @@ typedef struct {
 // The build writes this table. A row of nulls ends it.
 extern const Kernel filbert_kernels[];
 
-// The convention of engines/cpu/program.py. Scratch is zeroed before its first use, and starts on a 64-byte line.
+// The convention of engines/cpu/bound_kernel.py. Scratch is zeroed before its first use, and starts on a 64-byte line.
 typedef int64_t ForestKernel(const void *plan, void *scratch, const void *rows, int64_t n_rows, int64_t form,
                              const void *base_margins, void *out, void *shared_cursor);

@@ -1,4 +1,4 @@
-// The Python module, which engines/cpu/native/loading.py loads.
+// The Python module, which engines/cpu/native/library.py loads.
 #define IMPORTS_NUMPY
 #include "module.h"
 

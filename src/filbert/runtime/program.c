@@ -13,7 +13,7 @@ typedef struct {
   int64_t at;  // a constant's address, or else the bytes that each row of the block has before it in the scratch
 } Place;
 
-// The order is that of KINDS in `steps.py`.
+// The order is that of KINDS in `step_table.py`.
 enum {
   COPY, KERNEL, OF_LEAVES, TOTALS, SEARCH, LOOK_UP, PICK, SPREAD, TOTAL, LARGEST, FIRST_LARGEST, RANKING, GUARD, DOUBT,
   SELECT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, FMAX, LOGADDEXP, AND, OR,

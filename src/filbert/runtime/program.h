@@ -1,4 +1,4 @@
-// Runs a Program on the CPU, as a table of steps over a block of rows. `engines/cpu/steps.py` writes the table.
+// Runs a Program on the CPU, as a table of steps over a block of rows. `engines/cpu/step_table.py` writes the table.
 #pragma once
 
 #include <stdbool.h>

@@ -20,9 +20,9 @@ from urllib.parse import quote
 from filbert.backend import roll_call
 from filbert.backend.config_file import CONFIG_FILE, Config
 from filbert.backend.instance_groups import Slot
+from filbert.serving.endpoints import Endpoint
 from filbert.serving.flags import Flags, config_in
-from filbert.serving.listening import Endpoint
-from filbert.serving.restorable import difference, is_forest, steps_of, versions_to_load
+from filbert.serving.restoration import difference, is_forest, steps_of, versions_to_load
 
 logger = logging.getLogger("filbert")
 

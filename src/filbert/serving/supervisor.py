@@ -18,9 +18,9 @@ from filbert.errors import ConfigError
 from filbert.runtime.native_library import LISTENERS_LIBRARY, find_library
 from filbert.serving import janitor
 from filbert.serving.backends import lay_out_backends
+from filbert.serving.endpoints import LISTENERS_VARIABLE, Endpoint, check_ports, handing_over
 from filbert.serving.flags import Flags, is_shell_safe, link_repositories
 from filbert.serving.installation import Installation, preloading
-from filbert.serving.listening import LISTENERS_VARIABLE, Endpoint, check_ports, handing_over
 from filbert.serving.loaded_models import LoadedModels
 
 logger = logging.getLogger("filbert")

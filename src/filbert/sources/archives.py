@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import limits
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers.sources import check_size
 
 MAX_FILES = 10_000

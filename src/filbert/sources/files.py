@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from filbert.errors import ModelError
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers import formats, sidecar
 from filbert.readers.sources import check_size, read_file
 from filbert.sources import skops

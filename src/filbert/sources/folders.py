@@ -6,9 +6,9 @@ from typing import Any
 
 from filbert.errors import FilbertError, ModelError, listed
 from filbert.sources import mlflow, skops, spark, triton
+from filbert.sources.archive_paths import as_folder
 from filbert.sources.archives import check_count, is_archive, read_archive
 from filbert.sources.files import could_be_model, is_model_file, open_file
-from filbert.sources.members import as_folder
 from filbert.sources.scripts import check_script
 
 _LAYOUTS: tuple[tuple[Callable[[Path], bool], Callable[[Path, bool], Any]], ...] = (

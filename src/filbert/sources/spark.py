@@ -7,7 +7,7 @@ from typing import Any
 
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import limits
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers.formats import parse
 from filbert.readers.notes import Saved, with_options
 from filbert.readers.sources import check_size

@@ -11,7 +11,7 @@ from filbert.readers import read_model
 from filbert.readers.formats import check_model_type, parse
 from filbert.readers.notes import Saved, with_options
 from filbert.readers.sources import Opened, read_file
-from filbert.repository.folders import BACKEND, Config, is_model_folder, read_config, served_versions
+from filbert.serving.model_folders import BACKEND, Config, is_model_folder, read_config, served_versions
 
 is_model = is_model_folder
 

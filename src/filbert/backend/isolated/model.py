@@ -16,8 +16,8 @@ from filbert.backend.instance_groups import Slot
 from filbert.backend.isolated import stub
 from filbert.backend.isolated.series import SharedSeries
 from filbert.backend.metrics import Publisher, Report, model_labels
+from filbert.backend.model_version import Version
 from filbert.backend.parameters import parameter_texts
-from filbert.backend.starting import Version
 from filbert.errors import FilbertError
 
 logger = logging.getLogger("filbert")
@@ -38,7 +38,7 @@ class TritonPythonModel:
         return pb_utils.ModelConfig(json.dumps(completed))
 
     def initialize(self, args: Mapping[str, str]) -> None:
-        from filbert.backend.isolated.responder import Responder
+        from filbert.backend.isolated.responder import IsolatedResponder
 
         log.log_to_server(pb_utils.Logger.log_info, pb_utils.Logger.log_warn, pb_utils.Logger.log_error)
         log.speaker.set(args["model_instance_name"])
@@ -55,7 +55,7 @@ class TritonPythonModel:
         ):
             logger.info('to read CUDA shared memory in place, set the parameter FORCE_CPU_ONLY_INPUT_TENSORS to "no"')
         self._card_is_lost = instance.card_is_lost
-        self._responder = Responder(instance, config, new_tensor)
+        self._responder = IsolatedResponder(instance, config, new_tensor)
         self._report = None
         if (tally := self._responder.batcher.tally) is not None:
             labels = model_labels(args["model_name"], _version_folder(config), os.getppid())

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
-from filbert.backend.counting import count_warm_ups, leave_out_lost
+from filbert.backend.batcher import Batcher, Outcome, SoundRequest, reason_for_client
+from filbert.backend.counted_requests import count_warm_ups, leave_out_lost
 from filbert.backend.instance import Instance
 from filbert.backend.isolated.stub import TensorMaker
 from filbert.engines.protocol import Array
@@ -26,7 +26,7 @@ ASKING_SECONDS = 0.002
 have been in the server this long for each of them."""
 
 
-class Responder:
+class IsolatedResponder:
     def __init__(self, instance: Instance, config: Mapping[str, Any], new_tensor: TensorMaker) -> None:
         self._instance, self.batcher, self._new_tensor = instance, Batcher(instance), new_tensor
         self._stream = instance.new_stream()

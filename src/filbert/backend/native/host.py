@@ -14,12 +14,12 @@ from filbert.backend import log, roll_call
 from filbert.backend.files import read_version
 from filbert.backend.instance_groups import Slot
 from filbert.backend.metrics import Publisher, Report, model_labels
+from filbert.backend.model_version import Version
 from filbert.backend.native import structs, triton
-from filbert.backend.native.reading import read_apart
-from filbert.backend.native.responder import Responder
-from filbert.backend.native.tidying import Tidier
+from filbert.backend.native.reader_process import read_apart
+from filbert.backend.native.responder import NativeResponder
+from filbert.backend.native.tidier import Tidier
 from filbert.backend.native.triton import Handle
-from filbert.backend.starting import Version
 from filbert.errors import FilbertError
 from filbert.runtime.native_library import find_library
 
@@ -38,7 +38,7 @@ class _Loaded:
 
 @dataclass
 class _Started:
-    responder: Responder
+    responder: NativeResponder
     report: Report | None
     entry: Path | None
 
@@ -89,12 +89,12 @@ class Host:
         config, loaded = triton.model_config(model), self._models[model]
         slot = Slot(name, *triton.kind_and_device(handle))
         instance = loaded.version.start_instance(config, slot)
-        responder = Responder(instance, name, config, self._library.filbert_fill_responses)
+        responder = NativeResponder(instance, name, config, self._library.filbert_fill_responses)
         triton.set_instance_state(handle, responder.state)
         report = None
         if (tally := responder.batcher.tally) is not None:
             labels = model_labels(loaded.name, triton.version_folder(model), os.getpid())
-            self._publisher.add(report := Report(tally, instance.model, labels, triton.Series))
+            self._publisher.add(report := Report(tally, instance.model, labels, triton.NativeSeries))
         self._instances[handle] = _Started(responder, report, loaded.version.sign_in(config, slot, is_worker=False))
 
     def _stop_instance(self, handle: Handle) -> None:

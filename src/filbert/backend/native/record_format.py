@@ -5,16 +5,16 @@ from typing import NamedTuple
 from filbert.backend.native.triton import DATA_TYPES
 from filbert.backend.records import MAX_RECORD_BYTES, RecordReader, letters_of
 from filbert.engines.cpu.plans import Bytes, Int64s, PackedPlan
-from filbert.engines.cpu.schema import Keys, Schema
+from filbert.engines.cpu.schema import KeyTable, Schema
 
 TEXT_IS_DECLINED, TEXT_IS_CATEGORY, TEXT_IS_NUMBER = range(3)
 
 
 class RecordFormat(NamedTuple):
     schema: int
-    keys: Keys
+    keys: KeyTable
     names: Int64s
-    letters: Keys
+    letters: KeyTable
     spelling: Bytes
     takes_other_keys: bool
     most_cell_bytes: int

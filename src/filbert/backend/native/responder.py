@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from filbert.backend import log
 from filbert.backend.answers import DTYPES
-from filbert.backend.batching import Batcher, Outcome, SoundRequest, reason_for_client
+from filbert.backend.batcher import Batcher, Outcome, SoundRequest, reason_for_client
 from filbert.backend.contract import Tensor
-from filbert.backend.counting import count_warm_ups, leave_out_lost
+from filbert.backend.counted_requests import count_warm_ups, leave_out_lost
 from filbert.backend.instance import Instance
 from filbert.backend.native import structs, triton
-from filbert.backend.native.tables import Tables, describe
+from filbert.backend.native.tables import InstanceTables, describe
 from filbert.backend.tensors import STRING
 from filbert.backend.texts import pack_texts, unpack_texts
 from filbert.engines.protocol import Array
@@ -30,7 +30,7 @@ _ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 """A slice of this is the quickest way from an address to an array."""
 
 
-class Responder:
+class NativeResponder:
     """One of Triton's instances. It owns all that `state` points to."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Responder:
         self._instance, self.batcher, self._name, self._fill = instance, Batcher(instance), name, fill
         self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
         self._outputs = {tensor.name: tensor for tensor in contract.outputs}
-        self._stream, self._tables = instance.new_stream(), Tables(instance, self.batcher)
+        self._stream, self._tables = instance.new_stream(), InstanceTables(instance, self.batcher)
         self.state = state = self._tables.state
         state.run, state.answer = structs.Run(self._run), structs.Answer(self._answer)
         state.is_batched, self._reads_device_memory = int(config["max_batch_size"]) > 0, state.reads_device_memory

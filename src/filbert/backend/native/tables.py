@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from filbert.backend.answers import DTYPES, Extract
-from filbert.backend.batching import Batcher
+from filbert.backend.batcher import Batcher
 from filbert.backend.contract import Tensor
 from filbert.backend.instance import Instance
 from filbert.backend.native import structs, triton
 from filbert.backend.native.record_format import record_format
 from filbert.backend.records import MAX_TEXT_BYTES
 from filbert.backend.texts import pack_texts
-from filbert.engines.cpu.native.loading import runtime
+from filbert.engines.cpu.native.library import runtime
 from filbert.engines.cpu.plans import aligned_zeros
 
 _MOST_RECORD_CELLS = 1 << 25
 """Of one batch, which is read whole. Python reads more a block at a time."""
 
 
-class Tables:
+class InstanceTables:
     """It owns all that `state` points to."""
 
     def __init__(self, instance: Instance, batcher: Batcher) -> None:

@@ -89,7 +89,7 @@ def set_instance_state(instance: Handle, state: ctypes.Structure) -> None:
     _check(_call("TRITONBACKEND_ModelInstanceSetState", c_void_p(instance), byref(state)))
 
 
-class Series:
+class NativeSeries:
     def __init__(self, family: Family, labels: Mapping[str, str]) -> None:
         pairs = [
             _call("TRITONSERVER_ParameterNew", key.encode(), _TEXT, value.encode()) for key, value in labels.items()

@@ -7,7 +7,7 @@ from filbert.engines.cpu.plans import Float32s, Int32s
 LAST_KEY32, LAST_KEY64 = 2**31 - 1, 2**63 - 1
 
 
-class Cells(NamedTuple):
+class CellLayout(NamedTuple):
     """How to read rows of one dtype."""
 
     n_features: int

@@ -17,10 +17,10 @@ from filbert.engines.cpu.plans import round_up
 from filbert.engines.cpu.prices import PRICES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.target import TARGET
-from filbert.engines.cpu.sliced.grouping import count_conditions
+from filbert.engines.cpu.sliced.tree_order import count_conditions
 from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
 from filbert.model.ensemble import Bools, Ensemble
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 WORK_PER_THREAD = 250_000
 """Less work than this does not repay waking a thread."""

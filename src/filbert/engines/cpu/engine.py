@@ -9,25 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.class_rule import Classes, ClassRule
-from filbert.engines.cpu.abreast.plan import abreast_program
-from filbert.engines.cpu.answers.layout import UNSETTLED
-from filbert.engines.cpu.answers.plan import answers_program
+from filbert.engines.cpu.abreast.plan import bind_abreast
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import Costs
+from filbert.engines.cpu.decider.layout import UNSETTLED
+from filbert.engines.cpu.decider.plan import bind_decider
 from filbert.engines.cpu.linear.layout import PER_TREE
-from filbert.engines.cpu.linear.plan import linear_program
-from filbert.engines.cpu.program import Program
+from filbert.engines.cpu.linear.plan import bind_linear
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap import layout as shap
-from filbert.engines.cpu.shap.plan import shap_program
+from filbert.engines.cpu.shap.plan import bind_shap
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
-from filbert.engines.cpu.sliced.plan import sliced_program
+from filbert.engines.cpu.sliced.plan import bind_sliced
 from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
-from filbert.engines.cpu.walk.plan import walk_program
+from filbert.engines.cpu.walk.plan import bind_walk
 from filbert.engines.protocol import PAIR
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.model.shapley import complete_interactions
 from filbert.process.cores import usable_cores
-from filbert.process.preparing import Prepared
+from filbert.process.first_use import Prepared
 
 BLOCK_CELLS = 1 << 21
 _CACHED_CELLS = 1 << 13
@@ -35,7 +35,7 @@ _INDEXES = np.dtype(np.int64)
 _NO_ROWS = np.empty(0, np.intp)
 
 
-def _programs(pack: Callable[[Ensemble, np.dtype[Any]], Program], ensemble: Ensemble) -> Prepared[int, Program]:
+def _programs(pack: Callable[[Ensemble, np.dtype[Any]], BoundKernel], ensemble: Ensemble) -> Prepared[int, BoundKernel]:
     """One kernel's programs by the rows' item size."""
     return Prepared(lambda itemsize: pack(ensemble, np.dtype(f"f{itemsize}")))
 
@@ -47,11 +47,11 @@ class CpuEngine:
         self.ensemble, self._n_outputs = ensemble, ensemble.n_outputs
         self.costs = Costs(ensemble, threads or usable_cores())
         self._is_linear = ensemble.leaves.linear is not None
-        self._by_row = _programs(abreast_program if self.costs.goes_abreast else walk_program, ensemble)
-        self._sliced = _programs(sliced_program, ensemble)
-        self._linear = _programs(linear_program, ensemble)
-        self._shap = _programs(shap_program, ensemble)
-        self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], Program]] = WeakKeyDictionary()
+        self._by_row = _programs(bind_abreast if self.costs.goes_abreast else bind_walk, ensemble)
+        self._sliced = _programs(bind_sliced, ensemble)
+        self._linear = _programs(bind_linear, ensemble)
+        self._shap = _programs(bind_shap, ensemble)
+        self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], BoundKernel]] = WeakKeyDictionary()
         self._decider_scratch: dict[tuple[int, bool], list[NDArray[np.uint8]]] = {}
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
@@ -74,13 +74,13 @@ class CpuEngine:
         """The engine that a Program's steps call, and the most rows that they may take."""
         return self, sys.maxsize
 
-    def scorer(self, dtype: np.dtype[Any], is_sliced: bool) -> Program:
+    def scorer(self, dtype: np.dtype[Any], is_sliced: bool) -> BoundKernel:
         return (self._sliced if is_sliced else self._by_row)[dtype.itemsize]
 
-    def linear(self, dtype: np.dtype[Any]) -> Program:
+    def linear(self, dtype: np.dtype[Any]) -> BoundKernel:
         return self._linear[dtype.itemsize]
 
-    def explainer(self, dtype: np.dtype[Any]) -> Program:
+    def explainer(self, dtype: np.dtype[Any]) -> BoundKernel:
         return self._shap[dtype.itemsize]
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
@@ -123,24 +123,22 @@ class CpuEngine:
         if shap:
             self.shap(np.empty((0, self.ensemble.n_features), dtype))
 
-    def decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> Program:
+    def decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> BoundKernel:
         """Takes no lock of its own, so that another model's load holds up no warm forest."""
         kind = dtype.itemsize, is_sliced
         try:
             return self._deciders[rule][kind]
         except KeyError:
             pass
-        program = self._answers_program(rule, dtype.itemsize, is_sliced)
+        program = self._bind_decider(rule, dtype.itemsize, is_sliced)
         # Each threshold has a rule of its own, and must not also have its own scratch.
         program.share_scratch(self._decider_scratch.setdefault(kind, []))
         return self._deciders.setdefault(rule, {}).setdefault(kind, program)
 
-    def _answers_program(self, rule: ClassRule, itemsize: int, is_sliced: bool) -> Program:
+    def _bind_decider(self, rule: ClassRule, itemsize: int, is_sliced: bool) -> BoundKernel:
         scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._by_row, MOST_BLOCK_ROWS)
         linear = self._linear[itemsize] if self._is_linear else None
-        return answers_program(
-            self.ensemble, rule, itemsize, block_rows, scorer[itemsize], linear, self._by_row[itemsize]
-        )
+        return bind_decider(self.ensemble, rule, itemsize, block_rows, scorer[itemsize], linear, self._by_row[itemsize])
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
         is_sliced, schedule = self.costs.choose(len(rows))

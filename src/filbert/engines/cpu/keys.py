@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64, Cells
+from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64, CellLayout
 from filbert.model.ensemble import ZERO_BAND, Bools, Doubles, Ensemble, Offsets, float32_thresholds, starts_of
 
 
-def plan_cells(ensemble: Ensemble, dtype: np.dtype[Any]) -> Cells:
+def plan_cells(ensemble: Ensemble, dtype: np.dtype[Any]) -> CellLayout:
     columns, double_rows = ensemble.columns, dtype == np.float64
     wide_keys = double_rows and not ensemble.reading.float32
     with np.errstate(over="ignore"):
         missing_value = float((np.float64 if wide_keys else np.float32)(ensemble.reading.missing_value))
     zero_band = np.where(columns.zero_is_missing, ZERO_BAND, -1)
-    return Cells(
+    return CellLayout(
         ensemble.n_features, len(columns.feature), columns.feature, zero_band, missing_value, double_rows, wide_keys
     )
 

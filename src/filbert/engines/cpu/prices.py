@@ -2,53 +2,53 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.simd import instruction_sets
-from filbert.engines.cpu.work import Abreast, Block, Sliced, Walked
+from filbert.engines.cpu.native import instruction_sets
+from filbert.engines.cpu.work import AbreastWork, BlockWork, SlicedWork, Walked
 
 
 class Prices(NamedTuple):
     walked: Walked
-    abreast: Abreast
-    sliced: Sliced
-    narrow: Block
-    broad: Block
+    abreast: AbreastWork
+    sliced: SlicedWork
+    narrow: BlockWork
+    broad: BlockWork
 
 
 PRICES = {
     instruction_sets.AVX512_VBMI: Prices(
         Walked(33, 1.1, 1.1, 1.2, 0.51, 0.87, 0.056),
-        Abreast(22, 6.1, 6, 1.2, 0.37, 0.14, 0, 2.1, 0, 1.9),
-        Sliced(0.14, 1.3, 0, 0.02, 0.53),
-        Block(750, 0.24, 0.98, 1, 0.4),
-        Block(1100, 0, 2.4, 1.5, 0.88),
+        AbreastWork(22, 6.1, 6, 1.2, 0.37, 0.14, 0, 2.1, 0, 1.9),
+        SlicedWork(0.14, 1.3, 0, 0.02, 0.53),
+        BlockWork(750, 0.24, 0.98, 1, 0.4),
+        BlockWork(1100, 0, 2.4, 1.5, 0.88),
     ),
     instruction_sets.AVX512: Prices(
         Walked(31, 1.2, 2.2, 1.1, 0.19, 0.95, 0.046),
-        Abreast(55, 5.4, 6.3, 1.2, 0.39, 0.16, 0, 1.7, 0.26, 2),
-        Sliced(0.13, 1.2, 0.15, 0.031, 0.52),
-        Block(570, 0.8, 0.97, 1.2, 0.42),
-        Block(780, 0, 2.5, 1.7, 0.75),
+        AbreastWork(55, 5.4, 6.3, 1.2, 0.39, 0.16, 0, 1.7, 0.26, 2),
+        SlicedWork(0.13, 1.2, 0.15, 0.031, 0.52),
+        BlockWork(570, 0.8, 0.97, 1.2, 0.42),
+        BlockWork(780, 0, 2.5, 1.7, 0.75),
     ),
     instruction_sets.AVX2: Prices(
         Walked(28, 1.2, 2.3, 0.81, 0.44, 0.82, 0.046),
-        Abreast(83, 0, 6.1, 0.78, 0.44, 0.18, 4.1, 0.94, 0.3, 3.6),
-        Sliced(0.24, 2.8, 0.17, 0.07, 0.41),
-        Block(720, 0.47, 1.2, 1.1, 0.34),
-        Block(1000, 6.4, 2.9, 1.8, 0.85),
+        AbreastWork(83, 0, 6.1, 0.78, 0.44, 0.18, 4.1, 0.94, 0.3, 3.6),
+        SlicedWork(0.24, 2.8, 0.17, 0.07, 0.41),
+        BlockWork(720, 0.47, 1.2, 1.1, 0.34),
+        BlockWork(1000, 6.4, 2.9, 1.8, 0.85),
     ),
     instruction_sets.SSSE3: Prices(
         Walked(32, 1.5, 3.3, 0.95, 0.41, 0.83, 0.044),
-        Abreast(61, 0, 9.2, 0.6, 0.5, 0.17, 10, 1.1, 0.34, 5.7),
-        Sliced(0.41, 6.4, 0.27, 0.13, 0.42),
-        Block(870, 3.1, 1.2, 1.7, 0.26),
-        Block(1900, 15, 6.5, 2.7, 1.4),
+        AbreastWork(61, 0, 9.2, 0.6, 0.5, 0.17, 10, 1.1, 0.34, 5.7),
+        SlicedWork(0.41, 6.4, 0.27, 0.13, 0.42),
+        BlockWork(870, 3.1, 1.2, 1.7, 0.26),
+        BlockWork(1900, 15, 6.5, 2.7, 1.4),
     ),
     instruction_sets.PORTABLE: Prices(
         Walked(30, 2, 3.1, 1.1, 0.48, 0.88, 0.058),
-        Abreast(0, 4.3, 8.9, 1.5, 0.7, 0.18, 8.3, 3.2, 7.4, 7.8),
-        Sliced(2.2, 9.5, 0, 0, 0.21),
-        Block(1300, 0, 1.3, 1.7, 0.73),
-        Block(3900, 2.3, 7.3, 3.6, 0),
+        AbreastWork(0, 4.3, 8.9, 1.5, 0.7, 0.18, 8.3, 3.2, 7.4, 7.8),
+        SlicedWork(2.2, 9.5, 0, 0, 0.21),
+        BlockWork(1300, 0, 1.3, 1.7, 0.73),
+        BlockWork(3900, 2.3, 7.3, 3.6, 0),
     ),
 }
 PRICES[instruction_sets.NEON] = PRICES[instruction_sets.SSSE3]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.native.loading import load_kernel, runtime
+from filbert.engines.cpu.native.library import load_kernel, runtime
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, PackedPlan
 from filbert.errors import InputError
 from filbert.inputs.cells import raw_codes
 from filbert.model import Model
 from filbert.model.categories import Coder, counting_unseen
 from filbert.model.ensemble import starts_of
-from filbert.model.hashing import HashCoder
+from filbert.model.hash_coder import HashCoder
 
 MISSING, NUMBER, INTEGER, BOOLEAN, TEXT = range(5)
 UNREAD, NUMBERS, LISTED, HASHED = range(4)
@@ -26,7 +26,7 @@ class NoSchemaError(Exception):
     """Only Python can read this model's records."""
 
 
-class Keys(NamedTuple):
+class KeyTable(NamedTuple):
     n_keys: int
     n_slots: int
     starts: int
@@ -37,9 +37,9 @@ class Keys(NamedTuple):
 class Field(NamedTuple):
     kind: int
     is_required: bool
-    texts: Keys
-    integers: Keys
-    fractions: Keys
+    texts: KeyTable
+    integers: KeyTable
+    fractions: KeyTable
     unseen_kinds: int
     codes: Float64s
     notes: Bytes
@@ -142,11 +142,11 @@ class Schema:
         halves = self._asked(place, values[: len(values) // 2]), self._asked(place, values[len(values) // 2 :])
         return np.concatenate([halves[0][0], halves[1][0]]), np.concatenate([halves[0][1], halves[1][1]])
 
-    def text_keys(self, texts: Sequence[str]) -> Keys:
+    def text_keys(self, texts: Sequence[str]) -> KeyTable:
         """What is no Unicode becomes bytes that no cell can be."""
         return self._keys([text.encode(errors="surrogatepass") for text in texts])
 
-    def _keys(self, keys: list[bytes]) -> Keys:
+    def _keys(self, keys: list[bytes]) -> KeyTable:
         slots = np.zeros(2 << len(keys).bit_length(), np.int32)
         arrays = (
             starts_of(list(map(len, keys))).astype(np.int64),
@@ -154,6 +154,6 @@ class Schema:
             slots,
         )
         self._kept.append(arrays)
-        table = Keys(len(keys), len(slots), *(array.ctypes.data for array in arrays))
+        table = KeyTable(len(keys), len(slots), *(array.ctypes.data for array in arrays))
         runtime().fill_slots(np.array(table, np.int64))
         return table

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.execution import NativeProgram
-from filbert.engines.cpu.native.loading import runtime
+from filbert.engines.cpu.native.library import runtime
+from filbert.engines.cpu.native_programs import NativeProgram
 from filbert.engines.cpu.plans import PackedPlan, aligned_zeros
 from filbert.engines.cpu.schema import Schema
 

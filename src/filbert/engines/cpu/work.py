@@ -7,13 +7,13 @@ import numpy as np
 from filbert.engines.cpu.abreast import plan as abreast
 from filbert.engines.cpu.conditions.layout import MOST_CUTS
 from filbert.engines.cpu.conditions.plan import TABLED_SET_EDGES
+from filbert.engines.cpu.leaves.layout import GROUP
 from filbert.engines.cpu.plans import CACHE_LINE, round_up
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, padded_width
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES, SPAN, WORD_SPAN
-from filbert.engines.cpu.sliced import grouping
+from filbert.engines.cpu.sliced import tree_order
 from filbert.engines.cpu.sliced.layout import BY_BYTE
-from filbert.engines.cpu.walk.layout import GROUP
 from filbert.model.ensemble import Doubles, Ensemble
 
 MOST_CONDITIONS = 1 << 20
@@ -38,7 +38,7 @@ class Walked(NamedTuple):
     """Times the doublings by which the nodes outgrow the nearest cache."""
 
 
-class Abreast(NamedTuple):
+class AbreastWork(NamedTuple):
     rows: float
     columns: float
     outputs: float
@@ -52,7 +52,7 @@ class Abreast(NamedTuple):
     set_lines: float
 
 
-class Sliced(NamedTuple):
+class SlicedWork(NamedTuple):
     search_levels: float
     outputs: float
     vector_adds: float
@@ -61,7 +61,7 @@ class Sliced(NamedTuple):
     other_trees: float
 
 
-class Block(NamedTuple):
+class BlockWork(NamedTuple):
     """What a bit-sliced block takes, however few of its rows there are."""
 
     blocks: float
@@ -77,7 +77,7 @@ def count_walked(ensemble: Ensemble) -> Walked:
     return Walked(*_for_any_row(ensemble), steps, steps * _doublings(ensemble))
 
 
-def count_abreast(ensemble: Ensemble) -> Abreast | None:
+def count_abreast(ensemble: Ensemble) -> AbreastWork | None:
     """None if the kernel cannot take the forest."""
     groups, members = abreast.group_trees(ensemble), ensemble.category_sets.members
     n_steps, n_categorical = int(groups.step_start[-1]), int(ensemble.columns.categorical.sum())
@@ -94,23 +94,23 @@ def count_abreast(ensemble: Ensemble) -> Abreast | None:
     n_chunks = 1 << (max(0, n_lists - 1) // SPAN).bit_length()
     set_lines *= n_categorical + bool(n_categorical)
     own = ensemble.n_trees * _doublings(ensemble), n_lists, n_steps, n_steps * n_chunks, set_lines
-    return Abreast(*_for_any_row(ensemble), *own) if n_lists <= MOST_ENTRIES else None
+    return AbreastWork(*_for_any_row(ensemble), *own) if n_lists <= MOST_ENTRIES else None
 
 
-def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[Sliced, Block] | None:
+def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[SlicedWork, BlockWork] | None:
     """Likewise."""
-    n_leaves, is_symmetric = np.diff(ensemble.leaf_start), grouping.sliced_as_symmetric(ensemble)
-    n_parts = 1 + len(ensemble.leaves.value) // grouping.splits_a_part(ensemble, n_conditions)
-    is_too_large = n_leaves > np.where(is_symmetric, grouping.MOST_SYMMETRIC_LEAVES, grouping.MOST_LEAVES)
+    n_leaves, is_symmetric = np.diff(ensemble.leaf_start), tree_order.sliced_as_symmetric(ensemble)
+    n_parts = 1 + len(ensemble.leaves.value) // tree_order.splits_a_part(ensemble, n_conditions)
+    is_too_large = n_leaves > np.where(is_symmetric, tree_order.MOST_SYMMETRIC_LEAVES, tree_order.MOST_LEAVES)
     if is_too_large.any() or n_conditions > MOST_CONDITIONS * n_parts:
         return None
     n_turns = np.where(is_symmetric, ensemble.trees.depth, n_leaves)
     n_conditions = n_conditions if n_parts == 1 else max(n_conditions, int(n_turns.sum()))
     n_lists = max(1, n_parts * len(ensemble.columns.feature), n_conditions / MOST_CUTS)
     in_float32 = float32_suffices(ensemble, np.dtype(np.float32))
-    is_small = grouping.leaf_methods(n_leaves, ensemble.leaf_width, in_float32) < BY_BYTE
+    is_small = tree_order.leaf_methods(n_leaves, ensemble.leaf_width, in_float32) < BY_BYTE
     _, _, n_outputs, vector_adds, _ = _for_any_row(ensemble)
-    row = Sliced(
+    row = SlicedWork(
         search_levels=n_lists * (2 + np.log2(1 + n_conditions / n_lists)),
         outputs=n_outputs,
         vector_adds=vector_adds,
@@ -118,7 +118,7 @@ def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[Sliced, Block] 
         other_trees=int((~is_small).sum()),
     )
     n_edges = np.minimum(2 * np.diff(ensemble.category_sets.start), TABLED_SET_EDGES).sum()
-    return row, Block(1, ensemble.n_trees, round_up(n_turns, 8).sum(), n_conditions, n_edges)
+    return row, BlockWork(1, ensemble.n_trees, round_up(n_turns, 8).sum(), n_conditions, n_edges)
 
 
 def _longest_walks(ensemble: Ensemble) -> Doubles:

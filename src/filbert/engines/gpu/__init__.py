@@ -1,4 +1,4 @@
 from filbert.engines.gpu.engine import GpuEngine
-from filbert.engines.gpu.routing import RoutingEngine
+from filbert.engines.gpu.router import RoutingEngine
 
 __all__ = ["GpuEngine", "RoutingEngine"]

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from filbert.engines import HOST_ENGINES, EngineChoice
 from filbert.engines.class_rule import Classes, ClassRule
-from filbert.engines.gpu import self_check, tuning
+from filbert.engines.gpu import self_check, tuner
+from filbert.engines.gpu.card_forests import CLASSES, LEAF_NUMBERS, LEAF_VALUES, CardExplainer, LaunchTable, Scorer
 from filbert.engines.gpu.cuda import FAILURES, open_card
 from filbert.engines.gpu.holdings import OwnStream
-from filbert.engines.gpu.launching import LaunchFor, Question, launchers_of
-from filbert.engines.gpu.programs import CLASSES, LEAF_NUMBERS, LEAF_VALUES, Explainer, LaunchTable, Scorer
+from filbert.engines.gpu.launcher import Launch, LaunchFor, launchers_of
 from filbert.engines.gpu.structs import CLASS_RULE
 from filbert.engines.gpu.tables import Tables
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
@@ -26,7 +26,7 @@ from filbert.errors import EngineError, EngineUnusableError
 from filbert.model.ensemble import Ensemble
 from filbert.model.made_up_rows import plausible_rows
 from filbert.process.cores import usable_cores
-from filbert.process.preparing import PREPARING
+from filbert.process.first_use import PREPARING
 
 Result = TypeVar("Result")
 
@@ -41,13 +41,13 @@ class GpuEngine:
         finalize(self, self._launchers.shed).atexit = False
         self._host: Engine | None = None
         self._scorers: dict[np.dtype[Any], Scorer] = {}
-        self._explainers: dict[np.dtype[Any], Explainer] = {}
+        self._explainers: dict[np.dtype[Any], CardExplainer] = {}
         self._score_questions = {
-            (form, np.dtype(dtype)): Question(form, (2 if form == PAIR else ensemble.n_outputs,), np.dtype(dtype))
+            (form, np.dtype(dtype)): Launch(form, (2 if form == PAIR else ensemble.n_outputs,), np.dtype(dtype))
             for form in (MARGIN, VALUE, PAIR)
             for dtype in (np.float32, np.float64)
         }
-        self._class_questions: WeakKeyDictionary[ClassRule, dict[bool, Question]] = WeakKeyDictionary()
+        self._class_questions: WeakKeyDictionary[ClassRule, dict[bool, Launch]] = WeakKeyDictionary()
         self._checked_classes: set[tuple[Any, ...]] = set()
         # Only a launch shows that NVRTC, the driver and the card work together, and `auto` must know now.
         self.scorer(np.dtype(np.float32))
@@ -69,11 +69,11 @@ class GpuEngine:
         return Classes(*self._ask(self.scorer(rows.dtype).scores, question, rows, base_margin))
 
     def leaves(self, rows: Array) -> Array:
-        question = Question(LEAF_NUMBERS, (self.ensemble.n_trees,), np.int32)
+        question = Launch(LEAF_NUMBERS, (self.ensemble.n_trees,), np.int32)
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def per_tree(self, rows: Array) -> Array:
-        question = Question(LEAF_VALUES, (self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
+        question = Launch(LEAF_VALUES, (self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def shap(self, rows: Array) -> Array:
@@ -111,14 +111,14 @@ class GpuEngine:
     def scorer(self, dtype: np.dtype[Any]) -> Scorer:
         return self._scorers.get(dtype) or self._build(self._scorers, dtype, partial(self._new_scorer, dtype))
 
-    def explainer(self, dtype: np.dtype[Any]) -> Explainer:
+    def explainer(self, dtype: np.dtype[Any]) -> CardExplainer:
         return self._explainers.get(dtype) or self._build(self._explainers, dtype, partial(self._new_explainer, dtype))
 
-    def shap_question(self, dtype: np.dtype[Any]) -> Question:
-        return Question(0, (self.ensemble.n_outputs, self.ensemble.n_features + 1), dtype)
+    def shap_question(self, dtype: np.dtype[Any]) -> Launch:
+        return Launch(0, (self.ensemble.n_outputs, self.ensemble.n_features + 1), dtype)
 
     def _ask(
-        self, launch_for: LaunchFor, question: Question, rows: Array, base: Array | None
+        self, launch_for: LaunchFor, question: Launch, rows: Array, base: Array | None
     ) -> tuple[Array, NDArray[Any]]:
         return self._on_card(self._launchers.run, launch_for, question, rows, base, self._threads)
 
@@ -170,33 +170,31 @@ class GpuEngine:
         self_check.ScoreCheck(self.card, self.ensemble, dtype).check(scorer)
         return scorer
 
-    def _new_explainer(self, dtype: np.dtype[Any]) -> Explainer:
-        explainer, question = Explainer(self.card, self.ensemble, dtype), self.shap_question(dtype)
+    def _new_explainer(self, dtype: np.dtype[Any]) -> CardExplainer:
+        explainer, question = CardExplainer(self.card, self.ensemble, dtype), self.shap_question(dtype)
         self._tune("SHAP variants", explainer.identity, explainer.shap, question)
         self_check.check_shap(
             self.card, self.ensemble, explainer, question, lambda rows: self._on_host(lambda host: host.shap(rows))
         )
         return explainer
 
-    def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Question) -> None:
+    def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Launch) -> None:
         def measure() -> dict[int, str]:
-            n_rows = tuning.timing_rows(question, self.ensemble.n_features, question.dtype)
+            n_rows = tuner.timing_rows(question, self.ensemble.n_features, question.dtype)
             rows = self.card.upload(plausible_rows(self.ensemble, n_rows, question.dtype))
-            return tuning.fastest_variants(self.card, variants, question, rows)
+            return tuner.fastest_variants(self.card, variants, question, rows)
 
-        fastest = tuning.remembered(kind, (self.card.description, self.card.capacity, *identity), measure) or {}
+        fastest = tuner.remembered(kind, (self.card.description, self.card.capacity, *identity), measure) or {}
         variants.prefer({int(n_rows): name for n_rows, name in fastest.items()})
 
-    def _new_class_question(self, dtype: np.dtype[Any], rule: ClassRule, table: NDArray[Any] | None) -> Question:
+    def _new_class_question(self, dtype: np.dtype[Any], rule: ClassRule, table: NDArray[Any] | None) -> Launch:
         answer_dtype = np.dtype(np.int64) if table is None else table.dtype
         labels = {
             "labels": None if table is None else table.view(f"u{table.itemsize}").astype(np.uint64),
             "n_labels": 0 if table is None else table.shape[1],
             "label_bytes": answer_dtype.itemsize,
         }
-        question = Question(
-            CLASSES, (rule.n_targets,), answer_dtype, Tables(self.card, CLASS_RULE, vars(rule) | labels)
-        )
+        question = Launch(CLASSES, (rule.n_targets,), answer_dtype, Tables(self.card, CLASS_RULE, vars(rule) | labels))
         # A caller may bring a new threshold with every call, but the kernels take only a few paths.
         if (path := (dtype, rule.comparison, table is None)) not in self._checked_classes:
             check = self_check.ScoreCheck(self.card, self.ensemble, dtype)

@@ -39,7 +39,7 @@ class Capacity(NamedTuple):
     shared_per_multiprocessor: int
 
 
-class Outline(NamedTuple):
+class ForestShape(NamedTuple):
     """What the choice of a kernel needs to know about a packed forest."""
 
     n_bundles: int
@@ -110,7 +110,7 @@ class _Memory:
         return self.take(n_bytes, n_bytes <= self.room)
 
 
-def default_config(forest: Outline, capacity: Capacity, n_rows: int) -> LaunchConfig:
+def default_config(forest: ForestShape, capacity: Capacity, n_rows: int) -> LaunchConfig:
     """The config for scores when nothing has been timed."""
     for variant, least_rows in _preferences(forest, capacity, n_rows):
         config = configure_scores(variant, forest, capacity, n_rows)
@@ -119,7 +119,7 @@ def default_config(forest: Outline, capacity: Capacity, n_rows: int) -> LaunchCo
     raise AssertionError("the direct kernel fits every forest")
 
 
-def _preferences(forest: Outline, capacity: Capacity, n_rows: int) -> Iterator[tuple[Variant, int]]:
+def _preferences(forest: ForestShape, capacity: Capacity, n_rows: int) -> Iterator[tuple[Variant, int]]:
     """Variants from best to worst, each with the fewest rows per tile that make it so."""
     short_tile, warp_of_rows = min(_SHORT_TILE, _power_above(n_rows)), min(_WARP, _power_above(n_rows))
     if forest.n_columns <= 2 * forest.total_depth:
@@ -135,7 +135,7 @@ def _preferences(forest: Outline, capacity: Capacity, n_rows: int) -> Iterator[t
     yield Variant("direct", 256), 1
 
 
-def configure_scores(variant: Variant, forest: Outline, capacity: Capacity, n_rows: int) -> LaunchConfig | None:
+def configure_scores(variant: Variant, forest: ForestShape, capacity: Capacity, n_rows: int) -> LaunchConfig | None:
     """The variant with the tallest useful tile that fits in shared memory, if any does."""
     threads = variant.threads
     # Neighbouring threads of a direct walk gain from sharing a row's cache lines; of a tiled one, a tree's.
@@ -154,7 +154,7 @@ def configure_scores(variant: Variant, forest: Outline, capacity: Capacity, n_ro
 
 
 def _fit_scores(
-    variant: Variant, forest: Outline, capacity: Capacity, n_rows: int, tile_rows: int, n_tasks: int
+    variant: Variant, forest: ForestShape, capacity: Capacity, n_rows: int, tile_rows: int, n_tasks: int
 ) -> LaunchConfig | None:
     kernel, threads = variant.kernel, variant.threads
     memory = _Memory(capacity, threads, _BUSY_THREADS)

@@ -17,7 +17,7 @@ _LARGEST_BITSET_WORDS = 128
 """A set that would need more, and has fewer members than words, is stored as its members."""
 
 
-class Splits:
+class PackedSplits:
     """For every node of the ensemble, the `bound` and the `test` (flags and column) that the kernels compare."""
 
     def __init__(self, ensemble: Ensemble, dtype: np.dtype[Any]) -> None:

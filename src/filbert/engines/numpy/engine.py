@@ -12,7 +12,7 @@ from filbert.engines.numpy.splits import Splits, read_cells
 from filbert.engines.protocol import MARGIN, PAIR
 from filbert.model.ensemble import Doubles, Ensemble, Ints, ragged_take
 from filbert.model.links import apply_link
-from filbert.process.preparing import prepared_property
+from filbert.process.first_use import prepared_property
 
 BLOCK_CELLS = 1 << 18
 

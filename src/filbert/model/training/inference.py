@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from filbert.model.casts import rounding_of
 from filbert.model.counters import Above, Counters
 from filbert.model.derivation import FOREIGN_FLOAT32, Chain
 from filbert.model.ensemble import Doubles, ragged_take, thresholds_above
+from filbert.model.forests import forests_in
 from filbert.model.model import Model
 from filbert.model.steps.dtypes import PRECISIONS, UNKNOWN, Dtype, is_fixed, resolve
-from filbert.model.steps.program import program_in
-from filbert.model.training.casting import rounding_of
+from filbert.model.steps.recipe_book import recipe_book_in
 from filbert.model.training.lattices import (
     DECISIVE,
     DOUBLE,
@@ -30,7 +31,6 @@ from filbert.model.training.lattices import (
     spacing,
 )
 from filbert.model.training.tracks import Splits, Track
-from filbert.model.wrapping import forests_in
 
 _FIRST_NODES = 1 << 14
 _FAINT, _OVERWHELMING = 3.0, 40.0
@@ -39,7 +39,7 @@ _INTEGERS = (np.dtype(np.uint8), np.dtype(np.int16))
 
 
 @dataclass(frozen=True)
-class Clues:
+class DtypeClues:
     """What the source of a forest showed, beyond the forest itself."""
 
     evidence: Sequence[tuple[int, Evidence]] = ()
@@ -58,9 +58,9 @@ class Inferred:
 class _Forest:
     """One member's unknowns. Those of the inputs are all members'."""
 
-    def __init__(self, model: Model, clues: Clues, of_inputs: Evidence) -> None:
+    def __init__(self, model: Model, clues: DtypeClues, of_inputs: Evidence) -> None:
         self.n_inputs, self._of_inputs = model.features.n_inputs, of_inputs
-        program = program_in(model.features.derivation)
+        program = recipe_book_in(model.features.derivation)
         self.promotions = () if program is None else tuple(program.promotions)
         self._of_steps = np.zeros((len(self.promotions), 3))
         self.add((unknown, bits) for unknown, bits in clues.evidence if unknown != SOME_INPUT)
@@ -143,7 +143,7 @@ class _Forest:
 class Inference:
     """`clues` has one for each forest in the model. `signed` is what its signature says of some inputs."""
 
-    def __init__(self, model: Model, clues: Sequence[Clues], signed: Mapping[int, Evidence] | None = None) -> None:
+    def __init__(self, model: Model, clues: Sequence[DtypeClues], signed: Mapping[int, Evidence] | None = None) -> None:
         of_inputs = np.zeros((model.features.n_inputs, 3))
         for place, evidence in (signed or {}).items():
             of_inputs[place] = evidence

@@ -14,7 +14,7 @@ import numpy as np
 from filbert.model.ensemble import Bools, Doubles
 from filbert.model.steps.dtypes import PRECISIONS, Dtype, Promotion, is_fixed
 from filbert.model.steps.operations import Operation
-from filbert.model.steps.program import follow
+from filbert.model.steps.recipe_book import follow
 from filbert.model.steps.recipes import Recipe
 from filbert.model.training.lattices import DECISIVE, DOUBLE, HALF, LARGEST, SINGLE, Evidence, on_lattices, spacing
 

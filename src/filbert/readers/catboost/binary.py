@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
 from filbert.model import limits
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.counters import NO_KEY
 from filbert.model.ensemble import Doubles, starts_of
 from filbert.readers.catboost.counters import (
@@ -24,9 +24,9 @@ from filbert.readers.catboost.counters import (
     CountTable,
     check_kind,
 )
-from filbert.readers.catboost.features import Input, Listing
-from filbert.readers.catboost.flatbuffers import Buffer, Table
-from filbert.readers.catboost.layout import Layout
+from filbert.readers.catboost.features import CatBoostInput, Listing
+from filbert.readers.catboost.flatbuffers import FlatBuffer, FlatTable
+from filbert.readers.catboost.layout import FeatureLayout
 from filbert.readers.catboost.outputs import drafted
 from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
 from filbert.readers.checks import Cursor
@@ -57,7 +57,7 @@ Counts = IntEnum("Counts", "COUNTED SLOTS COUNTS DENOMINATOR N_CLASSES", start=0
 
 def read_binary(data: bytes) -> Draft:
     trees, listing, info = _open(data)
-    layout = Layout(listing)
+    layout = FeatureLayout(listing)
     width = trees.number(Trees.N_OUTPUTS, "i")
     check_dimensions(layout.n_columns, width)
     base = trees.array(Trees.BIASES, "<f8")
@@ -72,7 +72,7 @@ def has_categories(data: bytes) -> bool:
     return _open(data)[1].has_categories
 
 
-def _open(data: bytes) -> tuple[Table, Listing, dict[str, str]]:
+def _open(data: bytes) -> tuple[FlatTable, Listing, dict[str, str]]:
     cursor = Cursor(data, len(SIGNATURE))
     core = _next_buffer(cursor)
     if (version := core.text(Core.VERSION)) != _VERSION:
@@ -104,13 +104,13 @@ def _size(cursor: Cursor) -> int:
     return size if size != 2**32 - 1 else cursor.unpack("Q")[0]
 
 
-def _next_buffer(cursor: Cursor) -> Table:
+def _next_buffer(cursor: Cursor) -> FlatTable:
     start = cursor.skip(_size(cursor))
-    return Buffer(memoryview(cursor.data)[start : cursor.position]).root()
+    return FlatBuffer(memoryview(cursor.data)[start : cursor.position]).root()
 
 
-def _float_input(feature: Table) -> Input:
-    return Input(
+def _float_input(feature: FlatTable) -> CatBoostInput:
+    return CatBoostInput(
         feature.number(Float.INDEX, "i", -1),
         feature.number(Float.PLACE, "i", -1),
         feature.text(Float.NAME),
@@ -119,19 +119,19 @@ def _float_input(feature: Table) -> Input:
     )
 
 
-def _categorical_input(feature: Table) -> Input:
+def _categorical_input(feature: FlatTable) -> CatBoostInput:
     index, place = feature.number(Categorical.INDEX, "i", -1), feature.number(Categorical.PLACE, "i", -1)
-    return Input(index, place, feature.text(Categorical.NAME))
+    return CatBoostInput(index, place, feature.text(Categorical.NAME))
 
 
-def _counted(stated: Table) -> Counted:
+def _counted(stated: FlatTable) -> Counted:
     parts, kind = stated.table(0), stated.number(1, "B")
     layouts = ("<i4", "<i4,<f4", "<i4,<i4")
     combination = Combination(*(tuple(parts.array(field, dtype).tolist()) for field, dtype in enumerate(layouts)))
     return Counted(combination, check_kind(KINDS[kind] if kind < len(KINDS) else kind), stated.number(2, "i"))
 
 
-def _counter(stated: Table, borders: NDArray[np.float32]) -> Counter:
+def _counter(stated: FlatTable, borders: NDArray[np.float32]) -> Counter:
     return Counter(
         _counted(stated.table(Ctr.COUNTED)),
         stated.number(Ctr.TARGET_BORDER, "i"),
@@ -143,7 +143,7 @@ def _counter(stated: Table, borders: NDArray[np.float32]) -> Counter:
     )
 
 
-def _count_table(stated: Table) -> tuple[Counted, CountTable]:
+def _count_table(stated: FlatTable) -> tuple[Counted, CountTable]:
     """A hash table's slots give each key a row of the counts."""
     counted, blob = _counted(stated.table(Counts.COUNTED)), stated.array(Counts.COUNTS, np.uint8)
     slots = stated.array(Counts.SLOTS, np.uint8)
@@ -166,7 +166,7 @@ def _count_table(stated: Table) -> tuple[Counted, CountTable]:
     return counted, CountTable(keys, counts.take(rows, axis=0), stated.number(Counts.DENOMINATOR, "i"))
 
 
-def _node_table(trees: Table, layout: Layout, width: int) -> NodeTable:
+def _node_table(trees: FlatTable, layout: FeatureLayout, width: int) -> NodeTable:
     splits, sizes = trees.array(Trees.SPLITS, "<i4"), trees.array(Trees.SIZES, "<i4").astype(np.int64)
     start = starts_of(sizes)
     require(
@@ -187,7 +187,7 @@ def _node_table(trees: Table, layout: Layout, width: int) -> NodeTable:
 
 
 def _stepping_table(
-    trees: Table, layout: Layout, start: NDArray[Any], values: Doubles, weights: Doubles | None
+    trees: FlatTable, layout: FeatureLayout, start: NDArray[Any], values: Doubles, weights: Doubles | None
 ) -> NodeTable:
     """A node steps forward to each child. A step of 0 ends at the node's own leaf, so it may be a leaf and a split."""
     steps, value_at = trees.array(Trees.STEPS, "<u4").view("<u2").reshape(-1, 2), trees.array(Trees.NODE_VALUES, "<u4")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.counters import NO_KEY, Keys
 
 KINDS = ("Borders", "Buckets", "BinarizedTargetMeanValue", "FloatTargetMeanValue", "Counter", "FeatureFreq")

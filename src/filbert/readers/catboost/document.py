@@ -8,11 +8,11 @@ import numpy as np
 
 from filbert.errors import UnsupportedModelError
 from filbert.model import limits
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.counters import NO_KEY
 from filbert.readers.catboost.counters import FREQUENCIES, MEANS, Combination, Counted, Counter, CountTable, check_kind
-from filbert.readers.catboost.features import Input, Listing
-from filbert.readers.catboost.layout import Layout, Splits
+from filbert.readers.catboost.features import CatBoostInput, Listing
+from filbert.readers.catboost.layout import FeatureLayout, ObliviousSplits
 from filbert.readers.catboost.outputs import Document, drafted, loss_of, parsed
 from filbert.readers.catboost.trees import Levels, count_nodes, symmetric_table
 from filbert.readers.checks import joined, numbers
@@ -34,7 +34,7 @@ def read_json(data: bytes) -> Draft:
     document = json.loads(data)
     info, listing = document.get("model_info", {}), _listing(document)
     _check_tables_differ(info, listing)
-    layout = Layout(listing)
+    layout = FeatureLayout(listing)
     scale, bias = document["scale_and_bias"]
     base = numbers(np.ravel(bias), np.float64, "scale_and_bias")
     check_dimensions(layout.n_columns, max(1, len(base)))
@@ -71,7 +71,7 @@ def _listing(document: Document) -> Listing:
         tables[counted] = _count_table(table, counted.kind)
     return Listing(
         [_float_input(feature) for feature in info.get("float_features") or ()],
-        [Input(*_position(feature)) for feature in categorical],
+        [CatBoostInput(*_position(feature)) for feature in categorical],
         [
             (each["feature_index"], numbers(each["values"], np.int32, "values"))
             for each in categorical
@@ -86,9 +86,11 @@ def _position(feature: Document) -> tuple[int, int, str]:
     return feature["feature_index"], feature["flat_feature_index"], feature.get("feature_id", "")
 
 
-def _float_input(feature: Document) -> Input:
+def _float_input(feature: Document) -> CatBoostInput:
     borders = numbers(feature.get("borders") or (), np.float32, "borders")
-    return Input(*_position(feature), borders, _NAN_IS_ABOVE[feature["nan_value_treatment"]] and feature["has_nans"])
+    return CatBoostInput(
+        *_position(feature), borders, _NAN_IS_ABOVE[feature["nan_value_treatment"]] and feature["has_nans"]
+    )
 
 
 def _counted(elements: list[Document], kind: Any) -> Counted:
@@ -152,7 +154,7 @@ def _starts_over(listing: Listing) -> bool:
     return any(one.counted == other.counted and one.settings >= other.settings for one, other in pairs)
 
 
-def _splits(stated: list[Document], layout: Layout) -> Splits:
+def _splits(stated: list[Document], layout: FeatureLayout) -> ObliviousSplits:
     """A split on a float says all there is to know of it, but one on a counter has only its number."""
     kinds = [split["split_type"] for split in stated]
     if others := set(kinds) - {"FloatFeature", "OneHotFeature", "OnlineCtr"}:
@@ -163,7 +165,7 @@ def _splits(stated: list[Document], layout: Layout) -> Splits:
     if layout.features.derivation is None and set(kinds) <= {"FloatFeature"}:
         column = np.array([layout.column_of_float.get(split["float_feature_index"], -1) for split in stated], np.int32)
         require((column >= 0).all(), "a split's feature is not in the model")
-        return Splits(column, border.astype(np.float64), np.full(len(column), -1))
+        return ObliviousSplits(column, border.astype(np.float64), np.full(len(column), -1))
     splits = layout.numbered_splits(numbers([split["split_index"] for split in stated], np.int32, "split_index"))
     require(
         np.array_equal(layout.is_one_hot(splits), ~has_border) and np.array_equal(splits.border[has_border], border),
@@ -172,7 +174,7 @@ def _splits(stated: list[Document], layout: Layout) -> Splits:
     return splits
 
 
-def _symmetric_table(trees: list[Document], layout: Layout) -> NodeTable:
+def _symmetric_table(trees: list[Document], layout: FeatureLayout) -> NodeTable:
     depths = np.array([len(tree["splits"] or ()) for tree in trees], np.int64)
     n_nodes = count_nodes(depths)
     n_leaves = 1 << depths
@@ -185,7 +187,7 @@ def _symmetric_table(trees: list[Document], layout: Layout) -> NodeTable:
     return symmetric_table(layout, depths, splits, value.reshape(-1, width), weight)
 
 
-def _nested_table(trees: list[Document], layout: Layout) -> NodeTable:
+def _nested_table(trees: list[Document], layout: FeatureLayout) -> NodeTable:
     """A node holds its children. All trees are taken apart together, a level at a time."""
     levels, has_split = [trees], [np.array(["split" in node for node in trees], np.bool_)]
     while has_split[-1].any():

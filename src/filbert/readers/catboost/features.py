@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model.assemble import check_dimensions, require
+from filbert.model.assembly import check_dimensions, require
 from filbert.readers.catboost.counters import Counted, Counter, CountTable
 from filbert.readers.checks import numbers
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class CatBoostInput:
     index: int
     """Among the features of its own type."""
     place: int
@@ -23,8 +23,8 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    floats: Sequence[Input]
-    categorical: Sequence[Input]
+    floats: Sequence[CatBoostInput]
+    categorical: Sequence[CatBoostInput]
     one_hot: Sequence[tuple[int, NDArray[np.int32]]]
     """Categorical features by index, with the hashes that they are compared with."""
     counters: Sequence[Counter]

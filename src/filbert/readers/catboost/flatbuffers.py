@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from filbert.errors import ModelError
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 
 _MOST_READINGS = 64
 """Of each byte, on average. Parts may be shared, so without a limit a small buffer could unfold to any size."""
 
 
-class Buffer:
+class FlatBuffer:
     def __init__(self, data: memoryview) -> None:
         self._data, self._allowance = data, _MOST_READINGS * len(data)
 
-    def root(self) -> "Table":
-        return Table(self, self.follow(0))
+    def root(self) -> "FlatTable":
+        return FlatTable(self, self.follow(0))
 
     def take(self, start: int, size: int) -> memoryview:
         if start < 0 or start + size > len(self._data):
@@ -40,10 +40,10 @@ class Buffer:
         return self.array(position, np.uint8).tobytes().decode(errors="surrogateescape")
 
 
-class Table:
+class FlatTable:
     """Its fields go by their place in the schema. One that is absent is empty, or has its default."""
 
-    def __init__(self, buffer: Buffer, position: int) -> None:
+    def __init__(self, buffer: FlatBuffer, position: int) -> None:
         self._buffer, self._position = buffer, position
         directory = position - buffer.number(position, "i")
         n_fields = buffer.number(directory, "H") // 2 - 2
@@ -62,14 +62,14 @@ class Table:
         position = self._find(field)
         return "" if position is None else self._buffer.text(self._buffer.follow(position))
 
-    def table(self, field: int) -> "Table":
+    def table(self, field: int) -> "FlatTable":
         position = self._find(field)
         if position is None:
             raise ModelError("it is damaged: a table is missing")
-        return Table(self._buffer, self._buffer.follow(position))
+        return FlatTable(self._buffer, self._buffer.follow(position))
 
-    def tables(self, field: int) -> list["Table"]:
-        return [Table(self._buffer, position) for position in self._items(field)]
+    def tables(self, field: int) -> list["FlatTable"]:
+        return [FlatTable(self._buffer, position) for position in self._items(field)]
 
     def texts(self, field: int) -> list[str]:
         return [self._buffer.text(position) for position in self._items(field)]

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model import Categories, Features, limits
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.model.counters import NO_KEY, Above, Counters, Element, Equals, Hash, Lookup, keys_of_hashes
 from filbert.model.ensemble import Bools, CategorySets, Doubles, Reading, starts_of, thresholds_above
-from filbert.model.hashing import HashCoder
+from filbert.model.hash_coder import HashCoder
 from filbert.readers.catboost.counters import Combination, Counter, tabulate
 from filbert.readers.catboost.features import Listing, width_and_names
 
@@ -26,15 +26,15 @@ _MOST_CODES = 16
 """Of a shared column. Up to this many cost an engine no more than two."""
 
 
-class Splits(NamedTuple):
+class ObliviousSplits(NamedTuple):
     column: NDArray[Any]
     border: Doubles
     """As the file has it, or 0 for a one-hot split."""
     category_set: NDArray[Any]
     """In `Layout.category_sets`, or -1 for a split that compares its column with the border."""
 
-    def take(self, chosen: NDArray[Any]) -> "Splits":
-        return Splits(*(part[chosen] for part in self))
+    def take(self, chosen: NDArray[Any]) -> "ObliviousSplits":
+        return ObliviousSplits(*(part[chosen] for part in self))
 
 
 class _Seat(NamedTuple):
@@ -45,7 +45,7 @@ class _Seat(NamedTuple):
     """What the code grows by for each border that the counter is above. None if the column is the counter itself."""
 
 
-class Layout:
+class FeatureLayout:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
         self._floats = {each.index: each for each in listing.floats}
@@ -81,14 +81,14 @@ class Layout:
             return None
         return {each.place: thresholds_above(each.borders) for each in self._listing.floats}
 
-    def numbered_splits(self, chosen: NDArray[Any]) -> Splits:
+    def numbered_splits(self, chosen: NDArray[Any]) -> ObliviousSplits:
         require(((chosen >= 0) & (chosen < len(self._splits.column))).all(), "a split's feature is not in the model")
         return self._splits.take(chosen)
 
-    def is_one_hot(self, splits: Splits) -> Bools:
+    def is_one_hot(self, splits: ObliviousSplits) -> Bools:
         return (splits.column >= self._one_hot_columns.start) & (splits.column < self._one_hot_columns.stop)
 
-    def _all_splits(self) -> tuple[Splits, CategorySets]:
+    def _all_splits(self) -> tuple[ObliviousSplits, CategorySets]:
         """In the order that CatBoost numbers them: the floats' borders, the one-hot values, the counters' borders."""
         runs: list[tuple[int, NDArray[Any], bool]] = [
             (self.column_of_float.get(each.index, 0), each.borders, False) for each in self._listing.floats
@@ -105,7 +105,9 @@ class Layout:
         columns, borders, by_set = zip((0, np.empty(0), False), *runs, strict=True)
         sizes = list(map(len, borders))
         has_set = np.repeat(by_set, sizes)
-        splits = Splits(np.repeat(columns, sizes), np.concatenate(borders), np.where(has_set, has_set.cumsum() - 1, -1))
+        splits = ObliviousSplits(
+            np.repeat(columns, sizes), np.concatenate(borders), np.where(has_set, has_set.cumsum() - 1, -1)
+        )
         members = np.array([code for codes in sets for code in codes], np.int32)
         return splits, CategorySets(starts_of(list(map(len, sets))), members)
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model import Adjustment, Answers, Decision, Task
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.ensemble import Doubles
 from filbert.model.links import Link
-from filbert.readers.catboost.layout import Layout
+from filbert.readers.catboost.layout import FeatureLayout
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed
 
 Document = dict[str, Any]
@@ -26,7 +26,7 @@ _LOSSES = {
 _LABEL_TYPES = {"Integer": np.int64, "Float": np.float64, "Boolean": np.bool_, "String": object}
 
 
-def drafted(layout: Layout, table: NodeTable, scale: float, base: Doubles, info: Document) -> Draft:
+def drafted(layout: FeatureLayout, table: NodeTable, scale: float, base: Doubles, info: Document) -> Draft:
     width = table.value.shape[1] if len(table.tree_size) else max(1, len(base))
     # Older exports have one bias for all outputs, or none.
     require(len(base) in (0, 1, width), f"it has {len(base)} biases for {width} outputs")

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.ensemble import Bools, Doubles, starts_of, thresholds_above
-from filbert.readers.catboost.layout import Layout, Splits
+from filbert.readers.catboost.layout import FeatureLayout, ObliviousSplits
 
 
 def count_nodes(depths: NDArray[Any]) -> int:
@@ -19,7 +19,7 @@ def count_nodes(depths: NDArray[Any]) -> int:
 
 
 def symmetric_table(
-    layout: Layout, depths: NDArray[Any], splits: Splits, value: Doubles, weight: Doubles | None
+    layout: FeatureLayout, depths: NDArray[Any], splits: ObliviousSplits, value: Doubles, weight: Doubles | None
 ) -> NodeTable:
     """A tree has one split a level, listed from the leaves up. It is laid out in full, level by level."""
     n_leaves, sizes = 1 << depths, (2 << depths) - 1
@@ -46,7 +46,12 @@ class Levels:
         self._sizes = np.bincount(self.tree, minlength=len(has_split[0]))
 
     def table(
-        self, layout: Layout, splits: Splits, value: Doubles, weight: Doubles | None, number: NDArray[Any] | None = None
+        self,
+        layout: FeatureLayout,
+        splits: ObliviousSplits,
+        value: Doubles,
+        weight: Doubles | None,
+        number: NDArray[Any] | None = None,
     ) -> NodeTable:
         """From what the splits and the leaves hold, in `order`."""
         sizes, level, splits_before = self._sizes, self._level, starts_of(self.is_split)
@@ -59,11 +64,11 @@ class Levels:
 
 
 def _table(
-    layout: Layout,
+    layout: FeatureLayout,
     sizes: NDArray[Any],
     left: NDArray[Any],
     level: NDArray[Any],
-    splits: Splits,
+    splits: ObliviousSplits,
     leaves: tuple[Doubles, Doubles | None],
     leaf_number: NDArray[Any],
 ) -> NodeTable:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from filbert.model.assemble import NodeTable, require
-from filbert.model.categories import Categories, Clues
-from filbert.model.pairing import declared_pairing, pair
+from filbert.model.assembly import NodeTable, require
+from filbert.model.categories import Categories, CategoryClues
+from filbert.model.category_pairs import declared_pairing, pair
 from filbert.readers.lightgbm.trees import Fields
 
 
@@ -23,10 +23,10 @@ def read_categories(lists: list[list[Any]], header: Fields, trailer: bytes, tabl
         numbers = stated[1].split(b",")
     else:
         numbers = [b"%d" % place for place, text in enumerate(ranges) if _is_categorical(text)]
-    clues = Clues(tuple(sorted({int(number) for number in numbers if int(number) < len(ranges)})), spans)
+    clues = CategoryClues(tuple(sorted({int(number) for number in numbers if int(number) < len(ranges)})), spans)
     if stated and names.keys() >= set(numbers):
         # LightGBM takes the integer label of a categorical column for its place.
-        by_label = Clues(tuple(sorted({names[number] for number in numbers})), spans)
+        by_label = CategoryClues(tuple(sorted({names[number] for number in numbers})), spans)
         clues = by_label if declared_pairing(values, by_label) else clues
     return Categories(values, pair(values, clues), clues=clues)
 

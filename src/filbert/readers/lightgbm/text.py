@@ -7,7 +7,7 @@ import numpy as np
 
 from filbert.errors import UnsupportedModelError
 from filbert.model import Answers, Features, Task
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.ensemble import Reading
 from filbert.model.links import Link
 from filbert.model.spelling import Spelling

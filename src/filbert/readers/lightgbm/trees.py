@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.ensemble import ZERO_BAND, Bools, CategorySets, Doubles, LinearTerms, starts_of, thresholds_above
 from filbert.readers.checks import check_lengths, numbers
 from filbert.readers.draft import sets_from_bits

@@ -22,7 +22,7 @@ from filbert.readers.treelite.checkpoint import (
     WEIGHT_ATTRIBUTE,
 )
 from filbert.readers.treelite.layout import Checkpoint, Tree
-from filbert.readers.treelite.writing import encode
+from filbert.readers.treelite.writer import encode
 
 _POSTPROCESSORS = {
     "IdentityLink": ("identity", 1.0),

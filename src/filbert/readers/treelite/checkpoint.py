@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from filbert.errors import UnsupportedModelError
 from filbert.model import Answers, Decision, Features, Isolation, Task
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.ensemble import (
     ZERO_BAND,
     Bools,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import ModelError, UnsupportedModelError
-from filbert.model.assemble import check_dimensions, require
+from filbert.model.assembly import check_dimensions, require
 from filbert.readers.checks import Cursor
 
 Tree = dict[str, NDArray[Any]]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from filbert.model.assemble import require
-from filbert.model.categories import LOST_CHARACTER, Categories, Clues
+from filbert.model.assembly import require
+from filbert.model.categories import LOST_CHARACTER, Categories, CategoryClues
 from filbert.readers.checks import numbers
 
 # UBJSON has no wide unsigned types, so these come as signed ones, beside XGBoost's code for what they were.
@@ -27,7 +27,7 @@ def lost_categories(learner: dict[str, Any], version: tuple[int, ...]) -> Catego
     """Earlier files keep only which features had them. Those of a model without names were a matrix's own numbers."""
     declared = tuple(place for place, kind in enumerate(learner.get("feature_types") or ()) if kind == "c")
     is_lost = declared and version < (3, 1) and len(learner.get("feature_names") or ()) > declared[-1]
-    return Categories((), None, clues=Clues(declared)) if is_lost else None
+    return Categories((), None, clues=CategoryClues(declared)) if is_lost else None
 
 
 def _numbers(column: dict[str, Any]) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
 from filbert.model import Answers, Features, Task
-from filbert.model.assemble import check_dimensions, require
+from filbert.model.assembly import check_dimensions, require
 from filbert.model.ensemble import Reading
 from filbert.readers.checks import numbers
 from filbert.readers.draft import Draft, default_classes, even_rounds, summed

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers.checks import Cursor
 from filbert.readers.draft import Draft
 from filbert.readers.xgboost.document import Document, read_document

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from filbert.errors import UnsupportedModelError
-from filbert.model.assemble import NodeTable, check_dimensions, require
+from filbert.model.assembly import NodeTable, check_dimensions, require
 from filbert.model.ensemble import CategorySets, starts_of
 from filbert.readers.checks import joined
 

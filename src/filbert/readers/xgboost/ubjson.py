@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from filbert.errors import ModelError
-from filbert.model.assemble import require
+from filbert.model.assembly import require
 from filbert.readers.checks import Cursor
 
 _FORMATS = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D": ">d"}

@@ -25,6 +25,7 @@ from filbert.engines.cpu.abreast.layout import (
     Abreast,
 )
 from filbert.engines.cpu.leaves.kernel import add_vector_leaves
+from filbert.engines.cpu.leaves.layout import GROUP
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.layout import LEAVES
@@ -35,7 +36,7 @@ from filbert.engines.cpu.simd.memory import is_null, local_integers, open_plan, 
 from filbert.engines.cpu.simd.planes import look_up_bytes
 from filbert.engines.cpu.simd.shapes import LANES, SPAN, XORS_CHUNKS
 from filbert.engines.cpu.simd.vectors import convert, load, splat, store, where
-from filbert.engines.cpu.walk.layout import GROUP, KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT
+from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT
 from filbert.engines.cpu.walk.row_keys import stage_row
 
 

@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.abreast import layout as abreast
 from filbert.engines.cpu.abreast.layout import BIAS, BYTE_STEPS, FAN, MOST_CUTS
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64
 from filbert.engines.cpu.keys import distinct, plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, carve, round_up
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES
-from filbert.engines.cpu.walk.categories import Column, categorical_columns
+from filbert.engines.cpu.walk.categories import CategoricalColumn, categorical_columns
 from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
 from filbert.engines.cpu.walk.plan import plan_row_keys, word_places
 from filbert.engines.symmetry import symmetric_trees
@@ -64,7 +64,7 @@ def list_cuts(ensemble: Ensemble, step: Ints) -> Cuts:
     return Cuts(place[number == 0], threshold[sample], np.cumsum(number == 0) - 1, number, splits, of_split)
 
 
-def abreast_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
+def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     nodes, cells, groups = ensemble.nodes, plan_cells(ensemble, dtype), group_trees(ensemble)
     columns, n_steps = categorical_columns(ensemble, cells.wide_keys), np.diff(groups.step_start)
     slot, step = number_nodes(ensemble, groups)
@@ -117,7 +117,7 @@ def abreast_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         found_at=found_at,
         sums_at=sums_at,
     )
-    return Program(kernels.ABREAST, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.ABREAST, PackedPlan(plan), scratch_bytes)
 
 
 def _number_splits(ensemble: Ensemble) -> tuple[Ints, Ints]:
@@ -147,7 +147,7 @@ def _list_keys(cuts: Cuts, wide: bool) -> NDArray[np.uint8]:
     return np.hstack([keys[:, FAN - 1 :: FAN], keys]).ravel().view(np.uint8)
 
 
-def _pack_sets(columns: list[Column], bit_of_node: Offsets, n_bits: int) -> abreast.Sets:
+def _pack_sets(columns: list[CategoricalColumn], bit_of_node: Offsets, n_bits: int) -> abreast.Sets:
     n_bytes, bitmaps = round_up(n_bits // 8, CACHE_LINE) * bool(columns), [np.empty(0, np.uint8)]
     for column in columns:
         has_step = bit_of_node[column.splits] >= 0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
 from filbert.engines.cpu.simd.shapes import PERMUTES_WORDS
 
@@ -27,7 +27,7 @@ class TabledSets(NamedTuple):
 
 
 class Conditions(NamedTuple):
-    cells: Cells
+    cells: CellLayout
     cut_list_start: Int32s
     """Per column, its first cut list."""
     n_cut_lists: int

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.conditions.layout import TILE_FEATURES, TILE_ROWS, Conditions
 from filbert.engines.cpu.conditions.searches import as_searched, search
 from filbert.engines.cpu.plans import CACHE_LINE
@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = max(8, LANES // 4)
 
 
 @inline
-def _missing_ranks(cells: Cells, column: int, values: Any) -> Any:
+def _missing_ranks(cells: CellLayout, column: int, values: Any) -> Any:
     if cells.missing_value != cells.missing_value and cells.zero_band[column] < 0:
         return convert(np.int8, values != values)
     return convert(np.int8, is_missing(values, cells.missing_value, cells.zero_band[column]))
@@ -41,7 +41,7 @@ def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride:
 
 
 @inline
-def _gather_tile(cells: Cells, corner: Any, n_rows: int, tile: Any) -> None:
+def _gather_tile(cells: CellLayout, corner: Any, n_rows: int, tile: Any) -> None:
     """Copies neighbouring features of some rows into the tile, one after another."""
     row = 0
     while row + _ROWS_AT_ONCE <= n_rows and cells.n_features >= TILE_FEATURES:

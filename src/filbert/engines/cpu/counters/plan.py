@@ -7,26 +7,26 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.counters.layout import ABOVE, BLOCK_ROWS, BY_COLUMN, BY_ROW, EQUALS, HASH, Elements, Lookups
 from filbert.engines.cpu.counters.searches import Search, arrange
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.native.loading import load_kernel
+from filbert.engines.cpu.native.library import load_kernel
 from filbert.engines.cpu.plans import PackedPlan, carve
-from filbert.engines.cpu.program import Program
 from filbert.model.counters import NO_HASH, Above, Counters, Equals, Hash, Keys
 from filbert.model.ensemble import Doubles, starts_of
 
 _KINDS = {Hash: HASH, Equals: EQUALS, Above: ABOVE}
-_PACKED: WeakKeyDictionary[Counters, Program] = WeakKeyDictionary()
+_PACKED: WeakKeyDictionary[Counters, BoundKernel] = WeakKeyDictionary()
 _MOST_ROOMY_KEYS = 1 << 15
 """A table of no more keys gets a directory four times the size, which saves branches."""
 
 
-def counters_kernel(counters: Counters, n_inputs: int) -> Program:
+def counters_kernel(counters: Counters, n_inputs: int) -> BoundKernel:
     """For float64 rows of that width."""
     if counters not in _PACKED:
         plan, scratch_bytes = _pack(counters, n_inputs, arrange(counters))
-        _PACKED[counters] = Program(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
+        _PACKED[counters] = BoundKernel(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
     return _PACKED[counters]
 
 

@@ -21,7 +21,7 @@ Terms = list[tuple[Element, int]]
 """Elements with their weights."""
 
 
-class Table(NamedTuple):
+class CounterTable(NamedTuple):
     tests: Terms
     values: NDArray[np.float32]
     features: tuple[int, ...]
@@ -30,7 +30,7 @@ class Table(NamedTuple):
 class Search(NamedTuple):
     terms: Terms
     keys: Keys
-    tables: list[Table]
+    tables: list[CounterTable]
 
 
 def arrange(counters: Counters) -> list[Search]:
@@ -60,7 +60,7 @@ def arrange(counters: Counters) -> list[Search]:
         if search is None or not np.array_equal(search.keys, lookup.keys):
             searches.append(search := Search(_terms(lookup.elements), lookup.keys, []))
             by_elements[lookup.elements] = search
-        search.tables.append(Table([], lookup.values, lookup.features))
+        search.tables.append(CounterTable([], lookup.values, lookup.features))
     return searches
 
 
@@ -87,22 +87,24 @@ def _categories_of(lookup: Lookup) -> NDArray[np.int64]:
     return candidates[candidates == candidates.astype(np.int32)]
 
 
-def _in_full(lookup: Lookup, hashes: NDArray[np.int64]) -> Table:
+def _in_full(lookup: Lookup, hashes: NDArray[np.int64]) -> CounterTable:
     """For each outcome, an entry for each hash and then one for any other."""
     keys = _sums_of_tests(lookup)[:, None] + hashes.view(np.uint64) * weights(len(lookup.elements))[0]
     values = lookup.values_for(np.column_stack([keys, np.full(len(keys), NO_KEY)]).ravel())
-    return Table([(test, len(hashes) + 1 << i) for i, test in enumerate(lookup.elements[1:])], values, lookup.features)
+    return CounterTable(
+        [(test, len(hashes) + 1 << i) for i, test in enumerate(lookup.elements[1:])], values, lookup.features
+    )
 
 
-def _merged(tables: list[Table], n_places: int) -> list[Table]:
+def _merged(tables: list[CounterTable], n_places: int) -> list[CounterTable]:
     """Small tables that add to the same features become one, with the tests of them all."""
-    merged: list[Table] = []
+    merged: list[CounterTable] = []
     for table in sorted(tables, key=lambda table: table.features):
         n_outcomes = len(merged[-1].values) // n_places if merged else 0
         if merged and merged[-1].features == table.features and n_outcomes * len(table.values) <= _MOST_MERGED_ENTRIES:
             first, width = merged.pop(), len(table.features)
             values = table.values.reshape(-1, 1, n_places, width) + first.values.reshape(-1, n_places, width)
             tests = [*first.tests, *((test, weight * n_outcomes) for test, weight in table.tests)]
-            table = Table(tests, values.reshape(-1, width), table.features)
+            table = CounterTable(tests, values.reshape(-1, width), table.features)
         merged.append(table)
     return merged

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.leaves.layout import LeafValues
+from filbert.engines.cpu.leaves.layout import GROUP, LeafValues
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to
 from filbert.engines.cpu.simd.vectors import convert, lanes_of, load_like, splat, store
-from filbert.engines.cpu.walk.layout import GROUP
 
 
 @inline

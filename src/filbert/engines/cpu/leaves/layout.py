@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from filbert.engines.cpu.plans import Bytes, Int32s
 
+GROUP = 12
+"""So many trees are walked together, and their leaves then added."""
+
 
 class LeafValues(NamedTuple):
     width: int

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.plans import Float64s, Int32s, Int64s
 from filbert.engines.cpu.response.layout import LEAVES, ResponsePlan
 
@@ -11,7 +11,7 @@ PER_TREE = LEAVES + 1
 
 
 class Linear(NamedTuple):
-    cells: Cells
+    cells: CellLayout
     response: ResponsePlan
     n_trees: int
     tree_output: Int32s

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.keys import plan_cells
 from filbert.engines.cpu.linear.layout import Linear
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import plan_response
 from filbert.model.ensemble import Ensemble
 
 
-def linear_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
+def bind_linear(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     terms = ensemble.leaves.linear
     assert terms is not None
     plan = Linear(
@@ -28,4 +28,4 @@ def linear_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         terms.feature,
         terms.coefficient,
     )
-    return Program(kernels.LINEAR, PackedPlan(plan), 8 * SUM_LANES * ensemble.n_outputs)
+    return BoundKernel(kernels.LINEAR, PackedPlan(plan), 8 * SUM_LANES * ensemble.n_outputs)

@@ -4,18 +4,18 @@ WALK = "walk.kernel.walk_kernel"
 ABREAST = "abreast.kernel.abreast_kernel"
 SLICED = "sliced.kernel.sliced_kernel"
 LINEAR = "linear.kernel.linear_kernel"
-ANSWERS = "answers.kernel.answers_kernel"
+DECIDER = "decider.kernel.decider_kernel"
 COUNTERS = "counters.kernel.counters_kernel"
 HASHES = "counters.city_hash.hashes_kernel"
-SELECTING = "sparse.selecting.selecting_kernel"
+SELECTING = "sparse.selection.selecting_kernel"
 BY_COLUMN = "sparse.by_column.by_column_kernel"
 SPARSE = "sparse.kernel.sparse_kernel"
-COLUMNS = "gathering.columns.columns_kernel"
+COLUMNS = "gather.columns.columns_kernel"
 SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
 KERNELS = (
-    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, ANSWERS, COUNTERS, HASHES),
+    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, DECIDER, COUNTERS, HASHES),
     *(SELECTING, BY_COLUMN, SPARSE, COLUMNS),
 )
 """The slowest to compile come first."""

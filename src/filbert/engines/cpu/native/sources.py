@@ -20,7 +20,7 @@ _IMPORT = re.compile(r"^ *from filbert\.engines\.cpu\.?([\w.]*) import (\([^)]*\
 
 def files_of(kernels: Iterable[str]) -> list[Path]:
     """The compiler, the kernels' modules, and all that they import from this engine."""
-    found, waiting = set(), ["native.compiler", *(kernel.rpartition(".")[0] for kernel in kernels)]
+    found, waiting = set(), ["compiler", *(kernel.rpartition(".")[0] for kernel in kernels)]
     seen = set(waiting)
     while waiting:
         module = waiting.pop()

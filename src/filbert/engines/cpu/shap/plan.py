@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.conditions import layout as conditions
 from filbert.engines.cpu.conditions.plan import plan_conditions
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.plan import float32_suffices
 from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.layout import POINTS, SIDE_FACTORS
@@ -25,7 +25,7 @@ MOST_BLOCK_BYTES = 1 << 26
 """A forest so deep that a block's slabs would pass this size is explained row by row."""
 
 
-def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
+def bind_shap(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     nodes, trees, paths = ensemble.nodes, ensemble.trees, trace_paths(ensemble)
     order = np.argsort(trees.output, kind="stable")
     inner = np.flatnonzero(nodes.column >= 0)
@@ -106,7 +106,7 @@ def shap_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         edges_at=edges_at,
         credits_at=credits_at,
     )
-    return Program(kernels.SHAP_FLOAT32 if narrow else kernels.SHAP_FLOAT64, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.SHAP_FLOAT32 if narrow else kernels.SHAP_FLOAT64, PackedPlan(plan), scratch_bytes)
 
 
 def _padded_rule(n_points: int) -> Any:

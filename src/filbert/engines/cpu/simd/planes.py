@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from filbert.engines.cpu.simd import instruction_sets, target
+from filbert.engines.cpu.native import instruction_sets
+from filbert.engines.cpu.simd import target
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, SPAN, XORS_CHUNKS
 from filbert.engines.cpu.simd.shuffles import emit_join

@@ -5,8 +5,8 @@ The compiler's process sets it before it imports a kernel. In any other, it is t
 
 from typing import Any
 
-from filbert.engines.cpu.native.loading import running_set
-from filbert.engines.cpu.simd.instruction_sets import InstructionSet
+from filbert.engines.cpu.native.instruction_sets import InstructionSet
+from filbert.engines.cpu.native.library import running_set
 
 TARGET: InstructionSet
 

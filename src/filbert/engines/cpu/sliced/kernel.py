@@ -1,7 +1,7 @@
 """The bit-sliced kernel, for many rows: every node is evaluated for a whole block, at one bit per row.
 
-`conditions/` gives a bitmap of rows for each distinct condition. `finding.py` turns those into a byte or two for each
-row and tree, with which `adding.py` looks up the leaves' values.
+`conditions/` gives a bitmap of rows for each distinct condition. `leaf_numbers.py` turns those into a byte or two for
+each row and tree, with which `leaf_sums.py` looks up the leaves' values.
 """
 
 from typing import Any
@@ -19,9 +19,9 @@ from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.simd.vectors import convert, load, splat, store
-from filbert.engines.cpu.sliced.adding import add_bundle, prefetch_leaves
-from filbert.engines.cpu.sliced.finding import find_leaves
 from filbert.engines.cpu.sliced.layout import ALWAYS, BUNDLE, BY_TWO_BYTES, NEVER, Sliced
+from filbert.engines.cpu.sliced.leaf_numbers import find_leaves
+from filbert.engines.cpu.sliced.leaf_sums import add_bundle, prefetch_leaves
 
 _NARROW_WORDS, _BROAD_WORDS = NARROW_ROWS // 64, BROAD_ROWS // 64
 _JOINED_ROWS = 32

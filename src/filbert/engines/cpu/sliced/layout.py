@@ -16,7 +16,7 @@ ENCODER_BITMAPS = 16
 """Scratch before `passed_at`: eight for high bits, and eight for the rows in each eight leaves."""
 
 
-class Trees(NamedTuple):
+class SlicedTrees(NamedTuple):
     """Trees are ordered by output and size. Bitmap numbers are stored times 8, to suit address arithmetic."""
 
     n_trees: int
@@ -57,7 +57,7 @@ class Sliced(NamedTuple):
     conditions: Int64s
     """The address of each part's `Conditions`."""
     response: ResponsePlan
-    trees: Trees
+    trees: SlicedTrees
     bundles: Bundles
     ranks_at: int
     met_at: int

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.conditions.layout import SPARE_BITMAPS, TILE_BYTES, Conditions
 from filbert.engines.cpu.conditions.plan import plan_conditions
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve, round_up
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
 from filbert.engines.cpu.sliced import layout as sliced
-from filbert.engines.cpu.sliced.grouping import Grouping, group_trees
+from filbert.engines.cpu.sliced.tree_order import Grouping, group_trees
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
 
 
-def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
+def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     grouping = group_trees(ensemble, float32_suffices(ensemble, dtype))
     parts, trees = _pack_trees(ensemble, dtype, grouping)
     packed_parts = [PackedPlan(part) for part in parts]
@@ -48,7 +48,7 @@ def sliced_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         indexes_at=indexes_at,
         sums_at=sums_at,
     )
-    return Program(kernels.SLICED, PackedPlan(plan), scratch_bytes, borrowed=packed_parts)
+    return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch_bytes, borrowed=packed_parts)
 
 
 def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
@@ -64,7 +64,9 @@ def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
     return first_leaf, n_leaves
 
 
-def _pack_trees(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping) -> tuple[list[Conditions], sliced.Trees]:
+def _pack_trees(
+    ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping
+) -> tuple[list[Conditions], sliced.SlicedTrees]:
     nodes, order, is_symmetric = ensemble.nodes, grouping.order, grouping.is_symmetric
     n_leaves, depth, first_leaf = (
         np.diff(ensemble.leaf_start)[order],
@@ -90,7 +92,7 @@ def _pack_trees(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping) ->
         condition[turn[span]] = own_conditions
     leaf_start = starts_of(n_leaves)
     leaf = _leaves_left_to_right(ensemble, order, leaf_start, first_leaf)
-    trees = sliced.Trees(ensemble.n_trees, order, turn_start, 8 * low, 8 * condition, leaf_start, leaf)
+    trees = sliced.SlicedTrees(ensemble.n_trees, order, turn_start, 8 * low, 8 * condition, leaf_start, leaf)
     return [part for part, _ in parts], trees
 
 
@@ -109,7 +111,9 @@ def _leaves_left_to_right(ensemble: Ensemble, order: Offsets, leaf_start: Offset
     return leaf
 
 
-def _pack_bundles(ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping, trees: sliced.Trees) -> sliced.Bundles:
+def _pack_bundles(
+    ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping, trees: sliced.SlicedTrees
+) -> sliced.Bundles:
     tree_start, first_trees = grouping.bundle_start, grouping.bundle_start[:-1]
     values = ensemble.leaves.value[trees.leaf]
     leaves = pack_leaf_values(ensemble, values, dtype)

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.class_rule import Classes, ClassRule
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import WORK_BETWEEN_SIGNALS, WORK_PER_THREAD
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS
-from filbert.engines.cpu.sparse.plan import sparse_program
+from filbert.engines.cpu.sparse.plan import bind_sparse
 from filbert.engines.protocol import MARGIN, PAIR
 from filbert.model.ensemble import Doubles, Ensemble, Ints
-from filbert.process.preparing import Prepared
+from filbert.process.first_use import Prepared
 
 
 def walk_work(ensemble: Ensemble) -> float:
@@ -32,8 +32,8 @@ class SparseEngine:
 
     def __init__(self, ensemble: Ensemble, absent: float, threads: int) -> None:
         self.ensemble, self._threads, self._row_work = ensemble, threads, walk_work(ensemble)
-        self._programs: Prepared[np.dtype[Any], Program] = Prepared(
-            lambda dtype: sparse_program(ensemble, absent, dtype)
+        self._programs: Prepared[np.dtype[Any], BoundKernel] = Prepared(
+            lambda dtype: bind_sparse(ensemble, absent, dtype)
         )
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
 from filbert.engines.cpu.response.layout import ResponsePlan
 
@@ -35,7 +35,7 @@ class JumpTables(NamedTuple):
 
 
 class SparseWalk(NamedTuple):
-    cells: Cells
+    cells: CellLayout
     response: ResponsePlan
     is_compact: bool
     """Whether keys have 32 bits and not 64. The walk waits on the processor's cache, so every byte counts."""

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.keys import plan_cells, threshold_keys
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.sparse.jumps import Jumps, find_jumps
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, TO_THE_END, JumpTables, SparseWalk
@@ -26,7 +26,7 @@ def can_walk(ensemble: Ensemble) -> bool:
     return not ensemble.columns.categorical.any() and len(np.unique(ensemble.columns.zero_is_missing)) == 1
 
 
-def sparse_program(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> Program:
+def bind_sparse(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> BoundKernel:
     nodes, cells, is_leaf = ensemble.nodes, plan_cells(ensemble, dtype), ensemble.nodes.column < 0
     largest_field = max(2 * cells.n_columns, np.diff(ensemble.trees.start).max())
     is_compact = not cells.wide_keys and largest_field <= MOST_COMPACT_FIELD
@@ -79,7 +79,7 @@ def sparse_program(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> P
         trees_at=trees_at,
         leaves_at=leaves_at,
     )
-    return Program(kernels.SPARSE, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.SPARSE, PackedPlan(plan), scratch_bytes)
 
 
 def _jump_tables(

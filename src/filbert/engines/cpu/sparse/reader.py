@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.engine import CpuEngine
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.native.loading import load_kernel
+from filbert.engines.cpu.native.library import load_kernel
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sparse.engine import SparseEngine, walk_work
 from filbert.engines.cpu.sparse.layout import CELL, MALFORMED, REPEATED

@@ -13,7 +13,7 @@ SETS_A_MASK = 32
 MOST_MEMBERSHIP_BITS = 1 << 33
 
 
-class Column(NamedTuple):
+class CategoricalColumn(NamedTuple):
     """One categorical column. Sets that differ only in the way of missing values count as two."""
 
     splits: Offsets
@@ -37,7 +37,7 @@ class Column(NamedTuple):
         return sets_by_rank(self.edge_set, self.edge_rank, self.takes_missing, self.n_ranks, word)
 
 
-def categorical_columns(ensemble: Ensemble, wide_keys: bool) -> list[Column]:
+def categorical_columns(ensemble: Ensemble, wide_keys: bool) -> list[CategoricalColumn]:
     nodes, columns = ensemble.nodes, []
     all_splits = np.flatnonzero(nodes.category_set >= 0)
     set_start, edge_keys = set_edges(ensemble, wide_keys)
@@ -48,7 +48,7 @@ def categorical_columns(ensemble: Ensemble, wide_keys: bool) -> list[Column]:
         edge_start, picked_edges = ragged_take(set_start, sets // 2)
         edges, edge_rank = np.unique(edge_keys[picked_edges], return_inverse=True)
         edge_set = np.repeat(np.arange(len(sets)), np.diff(edge_start))
-        columns.append(Column(splits, set_of_split, sets % 2 == 1, edges, edge_set, edge_rank))
+        columns.append(CategoricalColumn(splits, set_of_split, sets % 2 == 1, edges, edge_set, edge_rank))
     if sum(column.n_ranks * len(column.takes_missing) for column in columns) > MOST_MEMBERSHIP_BITS:
         raise EngineUnusableError("the model's category sets need more than the cpu engine's 1 GiB")
     return columns

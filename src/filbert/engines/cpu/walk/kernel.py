@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from filbert.engines.cpu.leaves.kernel import add_vector_leaves
+from filbert.engines.cpu.leaves.layout import GROUP
 from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
@@ -19,12 +20,11 @@ from filbert.engines.cpu.simd.vectors import choose
 from filbert.engines.cpu.walk.layout import (
     COMPACT,
     COMPACT_MASKS,
-    GROUP,
     MOST_BLOCK_ROWS,
     WIDE,
     WIDE_TABLES,
-    Nodes,
     Walk,
+    WalkNodes,
 )
 from filbert.engines.cpu.walk.row_keys import stage_row
 
@@ -32,7 +32,7 @@ _FEW_TREES, _BLOCK_WALKS = 8, MOST_BLOCK_ROWS * GROUP
 
 
 @inline
-def _descend(nodes: Nodes, layout: int, first_keys: Any, masks_at: int, row_words: int, at: Any) -> bool:
+def _descend(nodes: WalkNodes, layout: int, first_keys: Any, masks_at: int, row_words: int, at: Any) -> bool:
     """Moves a GROUP of walks one level down, and tells whether any was still above its leaf."""
     moving = 0
     for walk in range(GROUP):
@@ -53,19 +53,19 @@ def _descend(nodes: Nodes, layout: int, first_keys: Any, masks_at: int, row_word
 
 
 @inline
-def _leaf_of(nodes: Nodes, layout: int, node: int) -> int:
+def _leaf_of(nodes: WalkNodes, layout: int, node: int) -> int:
     return nodes.words[node] >> 32 if layout < WIDE else nodes.wide_keys[node]
 
 
 @inline
-def _record_leaves(nodes: Nodes, layout: int, at: Any, tree_number: Any, out: Any) -> None:
+def _record_leaves(nodes: WalkNodes, layout: int, at: Any, tree_number: Any, out: Any) -> None:
     for tree in range(GROUP):
         if tree_number[tree] >= 0:
             out[tree_number[tree]] = nodes.leaf[at[tree]] if nodes.hold_values else _leaf_of(nodes, layout, at[tree])
 
 
 @inline
-def _sum_of(nodes: Nodes, layout: int, at: Any, values: Any) -> float:
+def _sum_of(nodes: WalkNodes, layout: int, at: Any, values: Any) -> float:
     even = odd = 0.0
     for tree in range(0, GROUP, 2):
         even += values[_leaf_of(nodes, layout, at[tree])]

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.leaves.layout import LeafValues
 from filbert.engines.cpu.plans import Bytes, Int32s, Int64s
 from filbert.engines.cpu.response.layout import ResponsePlan
 
 KEY_LANES = 8
 TOP_BIT = -(2**63)
-GROUP = 12
 MOST_BLOCK_ROWS = 64
 
 COMPACT, COMPACT_MASKS, WIDE, WIDE_TABLES = range(4)
@@ -28,7 +27,7 @@ miss where that is exact enough, its value as a float32.
 
 
 class RowKeys(NamedTuple):
-    cells: Cells
+    cells: CellLayout
     n_in_place: int
     """A multiple of KEY_LANES: so many leading columns are the row's own leading cells."""
     run: int
@@ -47,7 +46,7 @@ class RowKeys(NamedTuple):
     """For each of those columns, (ranks, masks)."""
 
 
-class Nodes(NamedTuple):
+class WalkNodes(NamedTuple):
     layout: int
     words: Int64s
     wide_keys: Int64s
@@ -61,7 +60,7 @@ class Nodes(NamedTuple):
 class Walk(NamedTuple):
     row_keys: RowKeys
     response: ResponsePlan
-    nodes: Nodes
+    nodes: WalkNodes
     n_trees: int
     n_groups: int
     depth: Int32s

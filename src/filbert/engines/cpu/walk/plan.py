@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.cell_layout import Cells
+from filbert.engines.cpu.bound_kernel import BoundKernel
+from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.keys import plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve, round_up
-from filbert.engines.cpu.program import Program
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.walk import layout as walk
-from filbert.engines.cpu.walk.categories import SETS_A_MASK, Column, categorical_columns
+from filbert.engines.cpu.walk.categories import SETS_A_MASK, CategoricalColumn, categorical_columns
 from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT, RowKeys
 from filbert.model.ensemble import Ensemble, Ints, Offsets, starts_of
 
@@ -31,7 +31,7 @@ class _Groups(NamedTuple):
     tree_number: Offsets
 
 
-def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
+def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     row_keys, nodes = pack_nodes(ensemble, dtype)
     groups = _group_trees(ensemble)
     block_rows = int(np.clip(BLOCK_KEY_BYTES // (8 * row_keys.n_words), 1, MOST_BLOCK_ROWS))
@@ -59,10 +59,10 @@ def walk_program(ensemble: Ensemble, dtype: np.dtype[Any]) -> Program:
         keys_at=keys_at,
         sums_at=sums_at,
     )
-    return Program(kernels.WALK, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.WALK, PackedPlan(plan), scratch_bytes)
 
 
-def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.Nodes]:
+def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.WalkNodes]:
     """Nodes keep their numbers. A spare leaf, whose value is 0, follows them."""
     cells = plan_cells(ensemble, dtype)
     run = round_up(cells.n_columns, KEY_LANES)
@@ -114,18 +114,18 @@ def _places_and_distances(ensemble: Ensemble) -> tuple[Offsets, Offsets]:
 
 def _compact_nodes(
     ensemble: Ensemble,
-    cells: Cells,
-    columns: list[Column],
+    cells: CellLayout,
+    columns: list[CategoricalColumn],
     mask_start: Offsets,
     links: tuple[Offsets, Offsets],
     hold_values: bool,
-) -> walk.Nodes:
+) -> walk.WalkNodes:
     leaf_payloads, (place, distance) = _leaf_value_bits(ensemble) if hold_values else _leaf_indexes(ensemble), links
     payloads = _node_payloads(ensemble, cells, leaf_payloads << 32)
     for column, first_mask in zip(columns, mask_start[:-1], strict=True):
         mask, bit = np.divmod(column.set_of_split, SETS_A_MASK)
         place[column.splits], payloads[column.splits] = first_mask + mask, 1 << (32 + bit)
-    return walk.Nodes(
+    return walk.WalkNodes(
         layout=walk.COMPACT_MASKS if columns else walk.COMPACT,
         words=payloads | distance << 16 | place,
         wide_keys=[],
@@ -135,7 +135,9 @@ def _compact_nodes(
     )
 
 
-def _wide_nodes(ensemble: Ensemble, cells: Cells, columns: list[Column], links: NDArray[np.int64]) -> walk.Nodes:
+def _wide_nodes(
+    ensemble: Ensemble, cells: CellLayout, columns: list[CategoricalColumn], links: NDArray[np.int64]
+) -> walk.WalkNodes:
     payloads = _node_payloads(ensemble, cells, _leaf_indexes(ensemble))
     # A numeric split looks up its own outcome, in the first two bits.
     membership, n_bytes = [np.array([0b10], np.uint8)], 1
@@ -144,7 +146,7 @@ def _wide_nodes(ensemble: Ensemble, cells: Cells, columns: list[Column], links: 
         payloads[column.splits] = 8 * n_bytes + column.set_of_split * column.n_ranks
         membership.append(np.packbits(by_set, bitorder="little"))
         n_bytes += len(membership[-1])
-    return walk.Nodes(
+    return walk.WalkNodes(
         layout=walk.WIDE_TABLES if columns else walk.WIDE,
         words=links,
         wide_keys=payloads,
@@ -154,7 +156,7 @@ def _wide_nodes(ensemble: Ensemble, cells: Cells, columns: list[Column], links: 
     )
 
 
-def _node_payloads(ensemble: Ensemble, cells: Cells, leaf_payloads: NDArray[np.int64]) -> NDArray[np.int64]:
+def _node_payloads(ensemble: Ensemble, cells: CellLayout, leaf_payloads: NDArray[np.int64]) -> NDArray[np.int64]:
     """What each node holds beside its link: a split its threshold, a leaf what is given for it."""
     nodes = ensemble.nodes
     payloads = np.append(_unsigned(threshold_keys(nodes.threshold, cells.wide_keys), cells), 0)
@@ -173,7 +175,7 @@ def _leaf_value_bits(ensemble: Ensemble) -> NDArray[np.int64]:
 
 
 def plan_row_keys(
-    ensemble: Ensemble, cells: Cells, columns: list[Column], mask_start: Offsets | None = None
+    ensemble: Ensemble, cells: CellLayout, columns: list[CategoricalColumn], mask_start: Offsets | None = None
 ) -> RowKeys:
     """With no places for masks of sets, a category's word is its rank."""
     run = round_up(cells.n_columns, KEY_LANES)
@@ -200,6 +202,6 @@ def plan_row_keys(
     )
 
 
-def _unsigned(keys: NDArray[np.int64], cells: Cells) -> NDArray[np.int64]:
+def _unsigned(keys: NDArray[np.int64], cells: CellLayout) -> NDArray[np.int64]:
     """What a row's word is above, unsigned, if and only if its cell reaches the key."""
     return (keys ^ TOP_BIT) - 1 if cells.wide_keys else (keys << 32) ^ TOP_BIT

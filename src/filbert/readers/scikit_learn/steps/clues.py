@@ -19,8 +19,8 @@ from filbert.model.training.lattices import (
 )
 from filbert.model.training.tracks import Splits
 from filbert.readers.estimators import is_a
-from filbert.readers.scikit_learn.steps.columns import Column, Sheet
-from filbert.readers.scikit_learn.steps.valuewise import Fill
+from filbert.readers.scikit_learn.steps.columns import Sheet, TracedColumn
+from filbert.readers.scikit_learn.steps.value_maps import Fill
 
 _IN_ITS_OWN_DTYPE = {
     "SimpleImputer": "_fit_dtype",
@@ -95,7 +95,7 @@ def _values_kept(step: Any, kind: str) -> list[Any]:
     return []
 
 
-def _precision_held(column: Column) -> int | None:
+def _precision_held(column: TracedColumn) -> int | None:
     """That of its input, or of the last arithmetic on it."""
     if not column._replace(operations=()).is_raw:
         return None
@@ -105,6 +105,6 @@ def _precision_held(column: Column) -> int | None:
     return changes[-1].dtype if changes[-1].kind in ("stairs", "sqrt") else None
 
 
-def _fills(column: Column) -> list[float]:
+def _fills(column: TracedColumn) -> list[float]:
     fills = [one.value for one in column.valuewise if isinstance(one, Fill) and isinstance(one.value, float)]
     return fills + [operation.numbers[1] for operation in column.operations if operation.kind == "replace"]

@@ -13,7 +13,7 @@ from filbert.errors import UnsupportedModelError
 from filbert.model.steps.dtypes import FLOAT64, Promotion
 from filbert.model.steps.operations import Operation
 from filbert.model.training.lattices import Evidence
-from filbert.readers.scikit_learn.steps.valuewise import AsText, Encode, Flag, Refuse, Valuewise, plain_number
+from filbert.readers.scikit_learn.steps.value_maps import AsText, Encode, Flag, Refuse, Valuewise, plain_number
 
 AS_SPARSE = Operation("add", (0.0,))
 """Leaves every zero out, since -0.0 + 0.0 is 0.0."""
@@ -21,7 +21,7 @@ _AS_TEXT = AsText()
 BINARY_KINDS = ("one hot", "equals", "above")
 
 
-class Column(NamedTuple):
+class TracedColumn(NamedTuple):
     input: int
     dtype: int | None
     """None where it is float64 whatever the rows are."""
@@ -39,15 +39,15 @@ class Column(NamedTuple):
             return self.operations[-1].kind in BINARY_KINDS
         return bool(self.valuewise) and isinstance(self.valuewise[-1], Flag)
 
-    def then(self, *operations: Operation) -> "Column":
+    def then(self, *operations: Operation) -> "TracedColumn":
         return self._replace(operations=self.operations + operations)
 
-    def by_value(self, one: Valuewise) -> "Column":
+    def by_value(self, one: Valuewise) -> "TracedColumn":
         if self.is_raw:
             return self._replace(valuewise=(*self.valuewise, one))
         return self.then(*one.operations(plain_number))
 
-    def typed(self, dtype: int | None) -> "Column":
+    def typed(self, dtype: int | None) -> "TracedColumn":
         return self._replace(dtype=dtype)
 
 
@@ -60,7 +60,7 @@ class Holder(Enum):
 class Sheet(NamedTuple):
     """What one step gives the next."""
 
-    columns: list[Column]
+    columns: list[TracedColumn]
     holder: Holder
 
 
@@ -70,7 +70,7 @@ class Trace:
 
     n_inputs: int
     promotions: dict[Promotion, int] = field(default_factory=dict)
-    checked: list[Column] = field(default_factory=list)
+    checked: list[TracedColumn] = field(default_factory=list)
     """Each column at a step that can raise an error, even if it goes no further."""
     evidence: list[tuple[int, Evidence]] = field(default_factory=list)
     """Of the dtypes in training, by their numbers."""
@@ -109,7 +109,7 @@ class Trace:
         return Sheet(columns, sheet.holder)
 
 
-def _is_known_finite(column: Column) -> bool:
+def _is_known_finite(column: TracedColumn) -> bool:
     for one in reversed((*column.valuewise, *column.operations)):
         operation = one.operation if isinstance(one, Refuse) else one
         if isinstance(operation, Encode | Flag):
@@ -135,7 +135,7 @@ def holder_after(step: Any, sheet: Sheet) -> Holder:
     return Holder.SPARSE if sheet.holder is Holder.SPARSE else dense_holder(step)
 
 
-def from_array(columns: list[Column], holder: Holder) -> Sheet:
+def from_array(columns: list[TracedColumn], holder: Holder) -> Sheet:
     """What a step gives when it has made an array, which may hold objects, and is set to give `holder`."""
     pandas = sys.modules.get("pandas")
     if holder is Holder.FRAME and pandas and pandas.DataFrame(np.array([["a"], [None]], object)).iloc[1, 0] is not None:
@@ -143,7 +143,7 @@ def from_array(columns: list[Column], holder: Holder) -> Sheet:
     return Sheet(columns, holder)
 
 
-def as_sparse(columns: Iterable[Column]) -> list[Column]:
+def as_sparse(columns: Iterable[TracedColumn]) -> list[TracedColumn]:
     return [column if column.is_binary else column.then(AS_SPARSE) for column in columns]
 
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from filbert.errors import UnsupportedModelError
 from filbert.model.ensemble import Doubles
 from filbert.model.steps.operations import Operation
-from filbert.readers.scikit_learn.steps.columns import Column, Holder, Sheet, Trace, bare, dense_holder
-from filbert.readers.scikit_learn.steps.valuewise import Encode, Refuse, is_nan, is_too_fine
-from filbert.readers.stored import storable
+from filbert.readers.codecs import storable
+from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, TracedColumn, bare, dense_holder
+from filbert.readers.scikit_learn.steps.value_maps import Encode, Refuse, is_nan, is_too_fine
 
 _NONE_HOT = -1.0
 _FEW_VALUES = 64
@@ -120,7 +120,9 @@ def strangers(known: Any) -> Iterator[Any]:
     return (value for n in range(len(taken) + 1) if (value := str(n) if is_text else n) not in taken)
 
 
-def _encoded(column: Column, name: str, known: _Known, answers: Doubles, refuses: bool, trace: Trace) -> Column:
+def _encoded(
+    column: TracedColumn, name: str, known: _Known, answers: Doubles, refuses: bool, trace: Trace
+) -> TracedColumn:
     pairs = list(zip(known.values, answers.tolist(), strict=False))
     numbers = {value: number for value, number in pairs if not is_nan(value)}
     missing = next((number for value, number in pairs if is_nan(value)), None)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from filbert.model.steps.operations import Operation
+from filbert.readers.codecs import storable
 from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, dense_holder, from_array, holder_after
-from filbert.readers.scikit_learn.steps.valuewise import AsNumber, Fill, Flag, Gaps, Refuse, is_nan
-from filbert.readers.stored import storable
+from filbert.readers.scikit_learn.steps.value_maps import AsNumber, Fill, Flag, Gaps, Refuse, is_nan
 
 _AS_NUMBER = AsNumber()
 

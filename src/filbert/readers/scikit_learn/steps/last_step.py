@@ -7,16 +7,16 @@ import numpy as np
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.categories import Coder
+from filbert.model.category_pairs import pair
 from filbert.model.ensemble import ZERO_BAND, Doubles, Reading, ragged_take
 from filbert.model.features import Features
-from filbert.model.pairing import pair
 from filbert.model.steps.operations import FUNCTIONS, Operation
+from filbert.readers.codecs import storable
 from filbert.readers.draft import Draft
 from filbert.readers.notes import Notes
 from filbert.readers.sample_categories import paired
-from filbert.readers.scikit_learn.steps.columns import AS_SPARSE, Column, Holder, Sheet, Trace
-from filbert.readers.scikit_learn.steps.valuewise import Encode
-from filbert.readers.stored import storable
+from filbert.readers.scikit_learn.steps.columns import AS_SPARSE, Holder, Sheet, Trace, TracedColumn
+from filbert.readers.scikit_learn.steps.value_maps import Encode
 
 _ADVICE = "; give a sample of the training rows (sample=, or --sample)"
 
@@ -71,7 +71,7 @@ class LastStep:
             raise UnsupportedModelError(f"{self.name} has cut short the category names that are not ASCII")
         return coders
 
-    def encoded(self, column: Column, coder: Coder) -> Column:
+    def encoded(self, column: TracedColumn, coder: Coder) -> TracedColumn:
         """For any but a raw column on its way to an open-ended coder, which reads the input itself."""
         if not coder.is_open:
             known = storable(coder.known, f"in {self.name}, categories")

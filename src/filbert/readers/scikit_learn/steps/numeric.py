@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.steps.operations import EXACT_FUNCTIONS, FUNCTIONS, Operation
-from filbert.readers.scikit_learn.steps.checking import operations_that_agree
 from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, bare, dense_holder, holder_after
+from filbert.readers.scikit_learn.steps.step_checks import operations_that_agree
 
 Make = Callable[..., Operation]
 """Makes an operation of a kind and its numbers, in the dtype of the step."""

@@ -11,19 +11,19 @@ import numpy as np
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.recipes import Recipe, Steps
-from filbert.model.training.inference import Clues
+from filbert.model.training.inference import DtypeClues
 from filbert.readers.estimators import is_a
 from filbert.readers.formats import parse
 from filbert.readers.notes import Saved
 from filbert.readers.sample_categories import with_categories_of
 from filbert.readers.scikit_learn.steps.clues import splits_of
-from filbert.readers.scikit_learn.steps.coding import Coding
-from filbert.readers.scikit_learn.steps.columns import Column, Holder, Sheet, Trace
+from filbert.readers.scikit_learn.steps.coded_inputs import Coding
+from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, TracedColumn
 from filbert.readers.scikit_learn.steps.composites import Named, active_steps, check_not_changed, kind_of, through_all
 from filbert.readers.scikit_learn.steps.last_step import LastStep
-from filbert.readers.scikit_learn.steps.probing import Probe
+from filbert.readers.scikit_learn.steps.probes import Probe
 from filbert.readers.scikit_learn.steps.stairs import Surveyor
-from filbert.readers.scikit_learn.steps.valuewise import Encode
+from filbert.readers.scikit_learn.steps.value_maps import Encode
 
 
 def is_pipeline(source: Any) -> bool:
@@ -44,7 +44,7 @@ def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved], sample: An
     trace = Trace(n_inputs)
     with _quietly():
         steps = _compiled(fitted, names, last, trace, Holder.ARRAY if names is None else Holder.FRAME)
-        clues = Clues(tuple(trace.evidence), splits_of(estimator))
+        clues = DtypeClues(tuple(trace.evidence), splits_of(estimator))
         if names is None and not steps.coded and not last.features.categories:
             # Many steps take no sparse matrix. Such rows are then refused as they come.
             with suppress(ValueError, TypeError):
@@ -102,7 +102,7 @@ def _quietly() -> Iterator[None]:
 def _compiled(
     fitted: list[Named], names: tuple[str, ...] | None, last: LastStep, trace: Trace, holder: Holder
 ) -> Steps:
-    sheet = through_all(fitted, Sheet([Column(place, place) for place in range(trace.n_inputs)], holder), trace)
+    sheet = through_all(fitted, Sheet([TracedColumn(place, place) for place in range(trace.n_inputs)], holder), trace)
     if len(sheet.columns) != last.features.n_inputs:
         raise ModelError(f"{last.name} takes {last.features.n_inputs} columns, but its steps give {len(sheet.columns)}")
     if is_a(fitted[-1][1], "RFE") and sheet.holder is not Holder.FRAME and last.was_fitted_on_categories:

@@ -16,7 +16,7 @@ from filbert.errors import UnsupportedModelError
 from filbert.model.ensemble import Doubles
 from filbert.model.steps.dtypes import FLOAT16, FLOAT64, PRECISIONS, Dtype, Promotion, precision_of, resolve
 from filbert.model.steps.operations import Operation, rounded
-from filbert.model.steps.program import dtype_of, follow
+from filbert.model.steps.recipe_book import dtype_of, follow
 from filbert.model.steps.recipes import Recipe
 
 _WAYS = 8

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from filbert.model import Model
 from filbert.model.ensemble import Doubles
+from filbert.model.forests import forests_in
 from filbert.model.made_up_rows import plausible_rows
 from filbert.model.steps.dtypes import FLOAT64, resolve
 from filbert.model.steps.operations import RefusedCellsError
-from filbert.model.steps.program import follow, program_in
+from filbert.model.steps.recipe_book import follow, recipe_book_in
 from filbert.model.steps.recipes import Recipe
-from filbert.model.wrapping import forests_in
 from filbert.readers.scikit_learn.steps.stairs import cuts_before
 
 _ROWS = 64
@@ -43,7 +43,7 @@ def made_up_columns(model: Model) -> list[NDArray[Any]]:
 
 def _looked_up(forest: Model) -> dict[int, Doubles]:
     """For each number that an encoder reads after other steps: values that come to its categories."""
-    if (program := program_in(forest.features.derivation)) is None:
+    if (program := recipe_book_in(forest.features.derivation)) is None:
         return {}
     found, dtypes = {}, resolve(program.promotions, [FLOAT64] * program.n_inputs)
     for place, operations in program.recipes:

@@ -1,0 +1,91 @@
+"""The native ways to read one model's rows. The `numpy` engine, which runs no compiled code, goes without."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines import EngineChoice
+from filbert.engines.cpu.counters.plan import compiled_hashing
+from filbert.engines.cpu.gather.gatherer import CpuGatherer
+from filbert.engines.cpu.native.library import runtime
+from filbert.engines.cpu.native_programs import NativePrograms
+from filbert.engines.cpu.schema import NoSchemaError, Schema
+from filbert.engines.cpu.shortcuts import DICTS, FLOAT32_ROWS, FLOAT64_ROWS, Shortcuts
+from filbert.engines.cpu.sparse.reader import SparseReader
+from filbert.engines.protocol import Engine
+from filbert.model import Model
+from filbert.model.categories import Coder
+from filbert.model.forests import forests_in
+from filbert.model.hash_coder import HashCoder
+from filbert.process.first_use import prepared_property
+
+
+class Intake:
+    """`readers` are those of its forests that each make a matrix of their own."""
+
+    def __init__(self, model: Model, readers: Sequence[Model], engines: Sequence[Engine], choice: EngineChoice) -> None:
+        self._model, self._engines, self._choice = model, engines, choice
+        self.readers = list(map(_with_hashing, readers))
+        # Its blocks are sized for a processor's cache, and have only the columns that this model's own trees read.
+        gathers = engines[0].name == "cpu" and model.features.derivation is None and not model.members
+        self.gatherer = CpuGatherer(model.ensemble, choice.threads) if gathers else None
+        self.shortcuts: dict[object, Shortcuts] = {}
+
+    @prepared_property
+    def sparse_readers(self) -> list[SparseReader]:
+        """One for each forest, or none. Even beside a GPU, which would have to be sent every absent cell."""
+        forests = forests_in(self._model)
+        if "cpu" not in self._choice.names or not all(map(SparseReader.can_read_for, forests)):
+            return []
+        return [SparseReader(*pair, self._choice.threads) for pair in zip(forests, self._engines, strict=True)]
+
+    @prepared_property
+    def schema(self) -> Schema | None:
+        readers = [reader.for_untyped_rows for reader in self.readers]
+        if any(reader.features.cast and reader.features.unknown_dtypes for reader in readers):
+            return None
+        with suppress(NoSchemaError):
+            return Schema(self._model, readers)
+        return None
+
+    def read_dicts(self, dicts: list[Any]) -> NDArray[np.float64] | None:
+        """A matrix for each reader, unless there is any cell or key that only Python can read."""
+        if (schema := self.schema) is None:
+            return None
+        matrices = np.empty((len(self.readers), len(dicts), len(schema.names)))
+        return matrices if runtime().read_dicts(schema.address, schema.names, dicts, matrices) else None
+
+    def shortcut(
+        self, question: object, dtype: np.dtype[Any] | None, natives: NativePrograms, n_rows: int
+    ) -> Callable[[Any], Any] | None:
+        """The question's, once it also takes so many rows of matrices of that dtype or, for None, of dicts."""
+        native = natives.for_rows(n_rows)
+        if native is None or n_rows > native.most_rows or (dtype is None and self.schema is None):
+            return None
+        if question not in self.shortcuts:
+            self.shortcuts[question] = Shortcuts(self._model.features.column_names)
+        shortcuts = self.shortcuts[question]
+        if dtype is None:
+            shortcuts.offer(DICTS, native, self.schema)
+        else:
+            shortcuts.offer(FLOAT32_ROWS if dtype == np.float32 else FLOAT64_ROWS, native, None)
+        return shortcuts.answer
+
+
+def _with_hashing(model: Model) -> Model:
+    def hashing(coder: Coder) -> Coder:
+        if isinstance(coder, HashCoder):
+            coder = copy.copy(coder)
+            coder.code_texts = compiled_hashing()
+        return coder
+
+    features = model.features
+    if features.categories is None or not any(isinstance(coder, HashCoder) for coder in features.coders):
+        return model
+    categories = replace(features.categories, coders=tuple(map(hashing, features.coders)))
+    return replace(model, features=replace(features, categories=categories))

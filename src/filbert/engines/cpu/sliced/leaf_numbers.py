@@ -1,0 +1,165 @@
+"""From the bitmaps of conditions to each row's leaf in a bundle of trees.
+
+Number a tree's leaves from left to right. A row's leaf is the last of those for which it passes the condition of every
+right turn on the way. If the path to leaf `k` last turns right at a node whose leftmost leaf is `low`, then
+
+    passed[k] = passed[low] & rows that meet that node's condition
+
+and a priority encoder gives the bits of the last `k`. A symmetric tree needs none of that: the bitmap of each level's
+condition is already a bit of the leaf. Either way, a transpose turns the bits into a byte for each row.
+
+A broad block takes a tree at a time. A narrow one has a lane for each tree of the bundle.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
+from filbert.engines.cpu.simd.jit import as_int, inline, routine
+from filbert.engines.cpu.simd.memory import pointer_to
+from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, NARROW_ROWS
+from filbert.engines.cpu.simd.shuffles import transpose_lanes
+from filbert.engines.cpu.simd.vectors import load_like, splat, store
+from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, SlicedTrees
+
+
+@inline
+def _later_of(bit: Any, first: Any, second: Any) -> tuple[Any, Any]:
+    """The bit cleared for the rows in `first`, then set for those in `second`; and the rows in either."""
+    return bit & (first ^ -1) | second, first | second
+
+
+@inline
+def _last_of_eight(bits: Any, eight: Any) -> tuple[Any, Any]:
+    """Three bits that name the last bitmap that has each row, unchanged for a row in none; and the rows in any."""
+    ones, pair0 = _later_of(bits[0], eight[0], eight[1])
+    ones, pair1 = _later_of(ones, eight[2], eight[3])
+    twos, four0 = _later_of(bits[1], pair0, pair1)
+    ones, pair2 = _later_of(ones, eight[4], eight[5])
+    ones, pair3 = _later_of(ones, eight[6], eight[7])
+    twos, four1 = _later_of(twos, pair2, pair3)
+    fours, in_any = _later_of(bits[2], four0, four1)
+    return (ones, twos, fours), in_any
+
+
+@inline
+def _pass_turn(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+    rows = load_like(passed + 8 * trees.low[turn], none) & load_like(met + 8 * trees.condition[turn], none)
+    store(own, rows)
+    return rows
+
+
+@inline
+def _pass_eight(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+    return (
+        _pass_turn(trees, turn, met, passed, own, none),
+        _pass_turn(trees, turn + 1, met, passed, own + BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 2, met, passed, own + 2 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 3, met, passed, own + 3 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 4, met, passed, own + 4 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 5, met, passed, own + 5 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 6, met, passed, own + 6 * BITMAP_BYTES, none),
+        _pass_turn(trees, turn + 7, met, passed, own + 7 * BITMAP_BYTES, none),
+    )
+
+
+@inline
+def _with_bit(bit: Any, rows: Any, number: int) -> Any:
+    """Set to the number's lowest, for some rows."""
+    return bit ^ (bit ^ -(number & 1)) & rows
+
+
+@inline
+def _leaf_bits(
+    trees: SlicedTrees, first: int, n_leaves: int, met: Any, passed: Any, high_bits: Any, is_narrow: bool
+) -> Any:
+    """The low eight; any higher go to `high_bits`. A narrow block has filled `passed` already."""
+    none = splat(np.uint64, BUNDLE, 0)
+    low, middle, bit6, bit7, eights = (none, none, none), (none, none, none), none, none, high_bits + 8 * BITMAP_BYTES
+    for page in range((n_leaves + 63) >> 6):
+        n_eights = min(8, (n_leaves - 64 * page + 7) >> 3)
+        for i in range(8):
+            put(eights, i, none)
+        for i in range(n_eights):
+            leaf = 64 * page + 8 * i
+            own = passed + leaf * BITMAP_BYTES
+            eight = get_eight(own, none) if is_narrow else _pass_eight(trees, first + leaf, met, passed, own, none)
+            low, in_any = _last_of_eight(low, eight)
+            put(eights, i, in_any)
+        middle, in_page = _last_of_eight(middle, get_eight(eights, none))
+        bit6, bit7 = _with_bit(bit6, in_page, page), _with_bit(bit7, in_page, page >> 1)
+        for bit in range(5 if page > 3 else 0):
+            put(high_bits, bit, _with_bit(get(high_bits, bit, none), in_page, page >> (2 + bit)))
+    return (*low, *middle, bit6, bit7)
+
+
+@inline
+def _level_bits(conditions: Any, met: Any, none: Any) -> Any:
+    return (
+        *(load_like(met + 8 * conditions[0], none), load_like(met + 8 * conditions[1], none)),
+        *(load_like(met + 8 * conditions[2], none), load_like(met + 8 * conditions[3], none)),
+        *(load_like(met + 8 * conditions[4], none), load_like(met + 8 * conditions[5], none)),
+        *(load_like(met + 8 * conditions[6], none), load_like(met + 8 * conditions[7], none)),
+    )
+
+
+@inline
+def _put_bytes(out: Any, bits: Any, is_narrow: bool) -> None:
+    rows = transpose(bits)
+    if is_narrow:
+        rows = transpose_lanes(rows)
+    for i in range(8):
+        store(out + i * (BROAD_ROWS if is_narrow else BITMAP_BYTES), rows[i])
+
+
+@inline
+def _find(
+    trees: SlicedTrees, first: int, n_leaves: int, met: Any, passed: Any, out: Any, two_bytes: bool, is_narrow: bool
+) -> None:
+    none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
+    for bit in range(8 if two_bytes else 0):
+        put(high_bits, bit, none)
+    _put_bytes(out, _leaf_bits(trees, first, n_leaves, met, passed, high_bits, is_narrow), is_narrow)
+    if two_bytes:
+        _put_bytes(out + BUNDLE * BROAD_ROWS, get_eight(high_bits, none), is_narrow)
+
+
+@inline
+def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, met: Any, passed: Any, out: Any) -> None:
+    first, none = trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
+    n_turns = trees.turn_start[span[0] + 1] - first
+    put(passed, as_int(0), none ^ -1)
+    for lane in range(span[1] - span[0]):
+        own, turn = pointer_to(np.int64, passed) + lane, first + lane * n_turns
+        for four in range(n_turns >> 2):
+            # Loads are what limits this, so four turns' leaves come in one.
+            lows = pointer_to(np.int64, trees.low + turn)[four]
+            for i in range(4):
+                rows = pointer_to(np.int64, met + trees.condition[turn + 4 * four + i])[0]
+                own[BUNDLE * (4 * four + i)] = rows if is_symmetric else rows & own[lows >> 16 * i & 0xFFFF]
+    if not is_symmetric:
+        _find(trees, first, n_turns, met, passed, out, n_turns > 256, True)
+    for byte in range(n_turns >> 3 if is_symmetric else 0):
+        _put_bytes(out + byte * BUNDLE * BROAD_ROWS, get_eight(passed + byte * BROAD_ROWS, none), True)
+
+
+@routine
+def find_leaves(
+    trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, met: Any, passed: Any, n_rows: int, out: Any
+) -> bool:
+    """Writes a run of BROAD_ROWS low bytes for each tree. If it returns True, high bytes follow BUNDLE runs on."""
+    n_turns, none = trees.turn_start[span[0] + 1] - trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
+    two_bytes = n_turns > (8 if is_symmetric else 256)
+    if n_rows <= NARROW_ROWS:
+        _find_narrow(trees, span, is_symmetric, met, passed, out)
+        return two_bytes
+    put(passed, as_int(0), none ^ -1)
+    for tree in range(span[0], span[1]):
+        first, own = trees.turn_start[tree], out + (tree - span[0]) * BROAD_ROWS
+        if not is_symmetric:
+            _find(trees, first, trees.leaf_start[tree + 1] - trees.leaf_start[tree], met, passed, own, two_bytes, False)
+        for byte in range(n_turns >> 3 if is_symmetric else 0):
+            bits = _level_bits(trees.condition + (first + 8 * byte), met, none)
+            _put_bytes(own + byte * BUNDLE * BROAD_ROWS, bits, False)
+    return two_bytes

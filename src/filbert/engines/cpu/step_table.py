@@ -1,0 +1,269 @@
+"""Lays a Program out as the table of steps that `runtime/program.c` runs. That says what each field means."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.cpu.bound_kernel import BoundKernel as BoundKernel
+from filbert.engines.cpu.counters.layout import BY_COLUMN as COUNTERS_BY_COLUMN
+from filbert.engines.cpu.counters.plan import counters_kernel
+from filbert.engines.cpu.engine import CpuEngine
+from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, round_up
+from filbert.engines.cpu.response.layout import LEAVES
+from filbert.engines.cpu.shap.layout import VALUES as SHAP_VALUES
+from filbert.engines.cpu.simd.shapes import BROAD_ROWS
+from filbert.ir import program as ir
+from filbert.ir.values import Value
+
+KINDS = (
+    *(
+        "copy",
+        "kernel",
+        "of_leaves",
+        "totals",
+        "search",
+        "look_up",
+        "pick",
+        "spread",
+        "total",
+        "largest",
+        "first_largest",
+    ),
+    *("ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide", "minimum", "maximum", "fmax"),
+    *("logaddexp", "bitwise_and", "bitwise_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
+    *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p"),
+)
+_INEXACT = ("logaddexp", "exp", "expm1", "log", "log1p")
+"""The C library's last bits differ from NumPy's."""
+NOWHERE, CONSTANT, BY_COLUMN, BY_ROW, ANSWER, FIRST_INPUT = range(6)
+_TYPES = {np.dtype(name): code for code, name in enumerate(("float64", "float32", "int32", "int64", "float16"))}
+_DOUBLES, _LEAVES = np.dtype(np.float64), np.dtype(np.int32)
+MOST_VALUE_BYTES = 1 << 24
+"""Of a block's values. Wide rows make shorter blocks."""
+
+
+class NeedsNumpyError(Exception):
+    """The Program has an operation that only NumPy does."""
+
+
+@dataclass(eq=False)
+class Place:
+    space: int = NOWHERE
+    dtype: np.dtype[Any] = _DOUBLES
+    width: int = 0
+    at: int = 0
+
+
+@dataclass
+class Step:
+    kind: str
+    places: Sequence[Place]
+    """Its result's, and then its operands'."""
+    precision: int = 0
+    number: int = 0
+    tables: Sequence[int] = field(default_factory=tuple)
+    """The addresses of its starts, places, numbers and kernel."""
+
+    def words(self) -> list[int]:
+        places = [*self.places, *[Place()] * (4 - len(self.places))]
+        located = (word for each in places for word in (each.space, _TYPES[each.dtype], each.width, each.at))
+        return [KINDS.index(self.kind), self.precision, *located, self.number, *(*self.tables, 0, 0, 0, 0)[:4]]
+
+
+class KernelCall(NamedTuple):
+    by_row: Callee
+    sliced: Callee
+    is_sliced: int
+    form: int
+    adds_to_zeros: bool
+    marks_doubts: bool
+
+
+class StepTable:
+    """With `slices`, each block goes to whichever kernel suits its size. Otherwise the bit-sliced one is not packed."""
+
+    def __init__(self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool) -> None:
+        self._engines, self._slices, self._is_exact = engines, slices, program.is_exact
+        self._steps: list[Step] = []
+        self._made: dict[Value, Place] = {}
+        self._copies: dict[tuple[Place, int, np.dtype[Any]], Place] = {}
+        self._scratch_at: dict[BoundKernel, int] = {}
+        self.kernel_bytes = 0
+        self.kept: list[Any] = []
+        """All that the steps hold only the address of."""
+        self.read_in_place: set[int] = set()
+        """The inputs that must be contiguous."""
+        for value in program.values:
+            self._made[value] = self._add(value)
+        answer = self._by_row(program.answer, program.answer.dtype, may_be_input=False)
+        answer.space = ANSWER
+        self.row_bytes = self._allocate()
+        self.block_rows = max(1, min(BROAD_ROWS, MOST_VALUE_BYTES // max(1, self.row_bytes)))
+        self.n_steps, self.address = len(self._steps), self._keep([step.words() for step in self._steps], np.int64)
+
+    def _add(self, value: Value) -> Place:
+        kind, facts, (first, *_) = value.kind, value.attributes, value.operands or (None,)
+        match kind:
+            case ir.INPUT:
+                return Place(FIRST_INPUT + facts["number"], value.dtype, value.shape[1])
+            case ir.SCORES | ir.CLASSES | ir.TOTALS | ir.SHAP | ir.LEAVES | ir.PER_TREE:
+                return self._add_forest(value, self._engines[facts["forest"]])
+            case ir.COUNTERS:
+                kernel = counters_kernel(facts["counters"], first.shape[1])
+                return self._call(lambda _: kernel, None, COUNTERS_BY_COLUMN, value, self._by_column(first))
+            case "columns":
+                places = self._keep(np.arange(first.shape[1])[facts["places"]], np.int64)
+                return self._copy(self._made[first], Place(BY_COLUMN, width=value.shape[1]), value.shape[1], 0, places)
+            case "join":
+                joined, start = Place(BY_COLUMN, width=value.shape[1]), 0
+                for part in value.operands:
+                    self._copy(self._made[part], joined, part.shape[1], start)
+                    start += part.shape[1]
+                return joined
+            case "guard" | "doubt":
+                self._steps.append(Step(kind, [Place(), self._by_column(value.operands[1])]))
+                return self._made[first]
+            case "cast" if np.can_cast(first.dtype, value.dtype) or (first.dtype.kind == value.dtype.kind == "i"):
+                return self._made[first]
+            case "cast":
+                kind = "positive" if value.dtype.kind == "f" else "trunc"
+            case "in_c":
+                kind = facts["name"]
+            case _ if kind not in KINDS or (self._is_exact and kind in _INEXACT):
+                raise NeedsNumpyError(kind)
+        out, step = Place(BY_COLUMN, width=value.shape[1]), Step(kind, [], _precision(value.dtype))
+        # A constant is first rounded to the dtype that NumPy would compute in.
+        dtype = np.result_type(*(each.empty if isinstance(each, Value) else each for each in value.operands))
+        step.places = [out, *(self._by_column(operand, dtype) for operand in value.operands)]
+        step.number = facts.get("side") == "right" or facts.get("in_order", False)
+        if (lists := facts.get("lists")) is not None:
+            step.tables = self._keep(lists.starts, np.int64), 0, self._keep(lists.cells, np.float64)
+        if (weights := facts.get("weights")) is not None:
+            tables = (weights.starts, np.int64), (weights.source, np.int64), (weights.weight, np.float64)
+            step.tables = [self._keep(*table) for table in tables]
+        self._steps.append(step)
+        return out
+
+    def _add_forest(self, value: Value, engine: CpuEngine) -> Place:
+        given, *others = value.operands
+        ensemble, dtype, facts = engine.ensemble, given.dtype, value.attributes
+        rows = self._by_row(given, dtype)
+        if value.kind == ir.SHAP:
+            return self._call(lambda _: engine.explainer(dtype), None, SHAP_VALUES, value, rows)
+        base = self._by_row(others[0], _DOUBLES) if others and value.kind != ir.TOTALS else Place()
+        if value.kind == ir.CLASSES:
+            if facts["labels"] is not None:
+                raise NeedsNumpyError("labels")
+            return self._call(lambda sliced: engine.decider(facts["rule"], dtype, sliced), engine, 0, value, rows, base)
+
+        def scorer(sliced: bool) -> BoundKernel:
+            return engine.scorer(dtype, sliced)
+
+        is_linear = ensemble.leaves.linear is not None
+        if value.kind == ir.SCORES and not is_linear:
+            return self._call(scorer, engine, facts["form"], value, rows, base)
+        if value.kind in (ir.TOTALS, ir.PER_TREE) and is_linear:
+            raise NeedsNumpyError("linear leaves")
+        leaves = self._call(scorer, engine, LEAVES, Value.of(ir.LEAVES, ensemble.n_trees, _LEAVES), rows)
+        if value.kind == ir.SCORES:
+            return self._call(lambda _: engine.linear(dtype), None, facts["form"], value, rows, base, leaves)
+        if value.kind != ir.TOTALS:
+            is_number, out = value.kind == ir.LEAVES, Place(BY_ROW, value.dtype, value.shape[1])
+            table = (
+                self._keep(ensemble.leaves.number, np.int32)
+                if is_number
+                else self._keep(ensemble.leaves.value, np.float64)
+            )
+            self._steps.append(
+                Step(
+                    "of_leaves", [out, leaves], number=value.shape[1] // max(1, ensemble.n_trees), tables=(0, 0, table)
+                )
+            )
+            return out
+        trees, within = np.divmod(np.arange(ensemble.n_trees * ensemble.leaf_width), ensemble.leaf_width)
+        order = np.argsort(outputs := ensemble.trees.output[trees] + within, kind="stable")
+        tables = (
+            self._keep(outputs[order].searchsorted(np.arange(ensemble.n_outputs + 1)), np.int64),
+            self._keep(np.column_stack([trees, within])[order], np.int64),
+            self._keep(ensemble.leaves.value, np.float64),
+        )
+        places = [Place(BY_COLUMN, width=value.shape[1]), leaves, self._by_column(others[0], value.dtype)]
+        self._steps.append(Step("totals", places, _precision(value.dtype), ensemble.leaf_width, tables))
+        return places[0]
+
+    def _call(
+        self, kernel: Callable[[bool], BoundKernel], engine: CpuEngine | None, form: int, value: Value, *given: Place
+    ) -> Place:
+        """Given an engine, the kernel also has a bit-sliced form."""
+        is_sliced = engine.costs.slicing if engine and self._slices else np.zeros(1, bool)
+        by_row, sliced = (self._callee(kernel(each)) for each in (False, bool(is_sliced.any())))
+        choices = self._keep(is_sliced, np.uint8) if is_sliced.any() else 0
+        call = PackedPlan(KernelCall(by_row, sliced, choices, form, value.kind == ir.SHAP, value.kind == ir.CLASSES))
+        out = Place(BY_ROW, value.dtype, value.shape[1])
+        self._steps.append(Step("kernel", [out, *given], tables=(0, 0, 0, self._keep(call.words, np.int64))))
+        return out
+
+    def _callee(self, kernel: BoundKernel) -> Callee:
+        if kernel not in self._scratch_at:
+            self._scratch_at[kernel] = self.kernel_bytes
+            self.kernel_bytes += round_up(kernel.scratch_bytes, CACHE_LINE)
+        return kernel.as_callee(self._scratch_at[kernel])
+
+    def _by_column(self, operand: Any, dtype: Any = _DOUBLES) -> Place:
+        if not isinstance(operand, Value):
+            with np.errstate(over="ignore"):
+                cells = np.ravel(operand).astype(dtype)
+            return Place(CONSTANT, width=len(cells), at=self._keep(cells, np.float64))
+        made = self._made[operand]
+        return made if made.space == BY_COLUMN else self._converted(made, BY_COLUMN, _DOUBLES)
+
+    def _by_row(self, value: Value, dtype: np.dtype[Any], may_be_input: bool = True) -> Place:
+        made = self._made[value]
+        if dtype not in _TYPES:
+            raise NeedsNumpyError(str(dtype))
+        if made.dtype == dtype and made.space >= FIRST_INPUT and may_be_input:
+            self.read_in_place.add(made.space - FIRST_INPUT)
+            return made
+        is_ready = made.dtype == dtype and made.space == BY_ROW
+        return made if is_ready else self._converted(self._by_column(value), BY_ROW, dtype)
+
+    def _converted(self, made: Place, space: int, dtype: np.dtype[Any]) -> Place:
+        if (made, space, dtype) not in self._copies:
+            self._copies[made, space, dtype] = self._copy(made, Place(space, dtype, made.width), made.width, 0)
+        return self._copies[made, space, dtype]
+
+    def _copy(self, source: Place, target: Place, width: int, start: int, places: int = 0) -> Place:
+        self._steps.append(Step("copy", [target, source, Place(width=width)], number=start, tables=(0, places)))
+        return target
+
+    def _allocate(self) -> int:
+        """Gives each place its share of a row's bytes, which passes to another once no later step reads it."""
+        in_scratch = [[each for each in step.places if each.space in (BY_COLUMN, BY_ROW)] for step in self._steps]
+        last_use = {place: number for number, places in enumerate(in_scratch) for place in places}
+        free: dict[int, list[int]] = defaultdict(list)
+        placed: set[Place] = set()
+        row_bytes = 0
+        for number, places in enumerate(in_scratch):
+            sizes = {place: round_up(place.width * place.dtype.itemsize, 8) for place in places}
+            for place, size in sizes.items():
+                if place not in placed:
+                    placed.add(place)
+                    place.at, row_bytes = (free[size].pop(), row_bytes) if free[size] else (row_bytes, row_bytes + size)
+            for place, size in sizes.items():
+                if last_use[place] == number:
+                    free[size].append(place.at)
+        return row_bytes
+
+    def _keep(self, cells: Any, dtype: Any) -> int:
+        array: NDArray[Any] = np.require(cells, dtype, ["C", "A"])
+        self.kept.append(array)
+        return array.ctypes.data
+
+
+def _precision(dtype: np.dtype[Any]) -> int:
+    return _TYPES[dtype] if dtype.kind == "f" else _TYPES[_DOUBLES]

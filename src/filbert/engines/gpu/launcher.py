@@ -1,0 +1,223 @@
+"""Moves rows to a kernel and answers back, through buffers that are kept from call to call."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.gpu.cuda import Card
+from filbert.engines.gpu.holdings import Buffer
+from filbert.engines.gpu.launch_configs import TICKETS, LaunchConfig
+from filbert.engines.gpu.structs import BATCH, by_value
+from filbert.engines.gpu.tables import Tables
+from filbert.engines.protocol import Array
+from filbert.process.threads import share
+
+MOST_WORKERS = 8
+"""One core copies to pinned memory several times slower than the bus carries it on."""
+SMALLEST_PIECE, LARGEST_PIECE = 4 << 20, 8 << 20
+"""Below 4 MB, handing a piece to another thread costs more than it saves."""
+IN_PLACE_BYTES = 16 << 10
+"""A kernel reads or writes up to this much straight in pinned memory, which costs less than starting a copy."""
+MOST_FLAGS = 1 << 22
+"""Classes of more rows than this are decided in pieces, since each row has a flag in pinned memory."""
+
+NO_ROWS = np.empty(0, np.int64)
+_ALIGNMENT = 256
+
+
+class Launch(NamedTuple):
+    kernel: Any
+    tables: Tables
+    config: LaunchConfig
+
+
+LaunchFor = Callable[[int], Launch]
+"""Gives the launch for a number of rows."""
+
+
+class Launch(NamedTuple):
+    """What a kernel is to give for each row."""
+
+    form: int
+    row_shape: tuple[int, ...]
+    dtype: Any
+    rule: Tables | None = None
+    """For classes."""
+
+
+class Launcher:
+    """A stream and the buffers of one call at a time. Both ways to run finish their work, and return the near ties."""
+
+    def __init__(self, card: Card) -> None:
+        self._card, self._stream = card, card.new_stream()
+        self._tickets = Buffer.copy_of(card, np.zeros(TICKETS, np.uint32))
+        self._batch = bytearray(BATCH.size)
+        self._batch_argument = by_value(self._batch)
+        self._fields: dict[str, Any] = {"tickets": self._tickets.address, "scratch": 0, "near_ties": 0}
+        self._scratch = self._mirror = Buffer(card, 0)
+        self._pinned, self._pinned_address, self._flags = np.empty(0, np.uint8), 0, np.empty(0, np.uint8)
+
+    def run_on_device(
+        self, launch: Launch, question: Launch, rows: Array, base: Array | None, out: Array
+    ) -> NDArray[Any]:
+        """Runs on the caller's stream, behind whatever is making the rows."""
+        stream, base_address = self._card.current_stream(), 0 if base is None else base.data.ptr
+        try:
+            self._launch(launch, question, rows.data.ptr, base_address, out.data.ptr, len(rows), stream)
+        finally:
+            # The rows' owner knows nothing of this stream, and may reuse them once the call returns.
+            stream.synchronize()
+        return self._near_ties(question, len(rows))
+
+    def run_on_host(
+        self, launch: Launch, question: Launch, rows: NDArray[Any], base: NDArray[Any] | None, out: NDArray[Any]
+    ) -> NDArray[Any]:
+        """Pinned memory and its mirror on the card each hold the rows, then the base margins, then the answers."""
+        base_at = rows.nbytes + -rows.nbytes % _ALIGNMENT
+        out_at = base_at if base is None else base_at + base.nbytes
+        if out_at + out.nbytes > len(self._pinned):
+            self._grow(out_at + out.nbytes)
+        pinned, card, stream = self._pinned, self._card, self._stream
+        np.ndarray(rows.shape, rows.dtype, pinned)[...] = rows
+        if base is not None:
+            np.ndarray(base.shape, base.dtype, pinned, base_at)[...] = base
+
+        host, mirror = self._pinned_address, self._mirror.address
+        source = host if out_at * launch.config.row_reads <= IN_PLACE_BYTES else mirror
+        target = host if out.nbytes <= IN_PLACE_BYTES else mirror
+        try:
+            if source != host:
+                card.copy_async(mirror, host, out_at, stream)
+            base_address = 0 if base is None else source + base_at
+            self._launch(launch, question, source, base_address, target + out_at, len(rows), stream)
+            if target != host:
+                card.copy_async(host + out_at, mirror + out_at, out.nbytes, stream)
+        finally:
+            stream.synchronize()
+        out[...] = np.ndarray(out.shape, out.dtype, pinned, out_at)
+        return self._near_ties(question, len(rows))
+
+    def _launch(
+        self, launch: Launch, question: Launch, rows: int, base: int, out: int, n_rows: int, stream: Any
+    ) -> None:
+        (kernel, tables, config), fields, rule = launch, self._fields, question.rule
+        n_groups = -(-n_rows // config.tile_rows) * config.groups_per_tile
+        step = min(n_groups, config.groups_per_launch)
+        if step * config.group_scratch > self._scratch.size:
+            self._scratch = Buffer(self._card, _roomy(step * config.group_scratch))
+            fields["scratch"] = self._scratch.address
+        if rule is not None and n_rows >= len(self._flags):
+            self._flags, fields["near_ties"] = self._card.allocate_pinned(_roomy(n_rows + 1))
+            self._flags[:] = 0
+        fields["rows"], fields["base_margin"], fields["out"], fields["n_rows"] = rows, base, out, n_rows
+        fields["form"], fields["layout"] = question.form, config.layout
+        fields["rule"] = b"" if rule is None else rule.packed
+        for first in range(0, n_groups, step):
+            # A launch copies its arguments, so they can be overwritten at once.
+            fields["first_group"] = first
+            BATCH.pack_into(self._batch, fields)
+            grid, arguments = (min(step, n_groups - first), config.parts), (tables.argument, self._batch_argument)
+            kernel(grid, (config.threads,), arguments, shared_mem=config.shared_bytes, stream=stream)
+
+    def _near_ties(self, question: Launch, n_rows: int) -> NDArray[Any]:
+        if question.rule is None or not self._flags[0]:
+            return NO_ROWS
+        flags = self._flags[: n_rows + 1].view(np.bool_)
+        ties = flags[1:].nonzero()[0]
+        flags[:] = False
+        return ties
+
+    def _grow(self, n_bytes: int) -> None:
+        size = _roomy(n_bytes)
+        self._mirror = Buffer(self._card, size)
+        self._pinned, self._pinned_address = self._card.allocate_pinned(size)
+
+
+def _roomy(n_bytes: int) -> int:
+    """Buffers grow by doubling, so they soon stop."""
+    return max(1 << 16, 1 << (n_bytes - 1).bit_length())
+
+
+class LauncherPool:
+    """As many launchers as have been busy at once, shared by all the forests on a card."""
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        self._idle: list[Launcher] = []
+
+    def run(
+        self, launch_for: LaunchFor, question: Launch, rows: Array, base: Array | None, n_threads: int = 1
+    ) -> tuple[Array, NDArray[Any]]:
+        """The answers, where the rows are, and for classes the rows that are left undecided."""
+        n_rows, on_host = len(rows), isinstance(rows, np.ndarray)
+        out = (np.empty if on_host else self._card.empty)((n_rows, *question.row_shape), question.dtype)
+        if not out.size:
+            return out, NO_ROWS
+        if on_host and rows.nbytes + out.nbytes > SMALLEST_PIECE:
+            n_workers = min(n_threads, MOST_WORKERS)
+            step = _rows_per_piece(n_rows, rows.nbytes + out.nbytes + (0 if base is None else base.nbytes), n_workers)
+            return out, self._run_in_pieces(
+                Launcher.run_on_host, launch_for(step), question, rows, base, out, step, n_workers
+            )
+        if question.rule is not None and not on_host and n_rows > MOST_FLAGS:
+            launch = launch_for(MOST_FLAGS)
+            return out, self._run_in_pieces(Launcher.run_on_device, launch, question, rows, base, out, MOST_FLAGS, 1)
+        return out, self._borrow(
+            Launcher.run_on_host if on_host else Launcher.run_on_device, launch_for(n_rows), question, rows, base, out
+        )
+
+    def shed(self) -> None:
+        """Drops the idle launchers, whose buffers may have grown for work that will not come again."""
+        self._idle = []
+
+    def _borrow(self, method: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+        """A launcher whose call was cut short is dropped, since its flags and tickets may not be clear."""
+        try:
+            launcher = self._idle.pop()
+        except IndexError:
+            launcher = Launcher(self._card)
+        ties = method(launcher, *arguments)
+        self._idle.append(launcher)
+        return ties
+
+    def _run_in_pieces(
+        self,
+        method: Callable[..., NDArray[Any]],
+        launch: Launch,
+        question: Launch,
+        rows: Array,
+        base: Array | None,
+        out: Array,
+        step: int,
+        n_workers: int,
+    ) -> NDArray[Any]:
+        """Each worker has a launcher, so one piece's copies overlap the others' kernels."""
+        starts, ties = iter(range(0, len(rows), step)), []
+
+        def work() -> None:
+            try:
+                with self._card.activate():
+                    for start in starts:
+                        piece = slice(start, start + step)
+                        piece_base = None if base is None else base[piece]
+                        ties.append(start + self._borrow(method, launch, question, rows[piece], piece_base, out[piece]))
+            finally:
+                # After a fault, the others need not go on.
+                list(starts)
+
+        share(work, min(n_workers, -(-len(rows) // step)))
+        return np.sort(np.concatenate(ties))
+
+
+def _rows_per_piece(n_rows: int, n_bytes: int, n_workers: int) -> int:
+    piece_bytes = min(LARGEST_PIECE - _ALIGNMENT, max(SMALLEST_PIECE, n_bytes // (2 * n_workers)))
+    n_pieces = -(-n_rows // max(1, piece_bytes * n_rows // n_bytes))
+    return -(-n_rows // n_pieces)
+
+
+@cache
+def launchers_of(card: Card) -> LauncherPool:
+    return LauncherPool(card)

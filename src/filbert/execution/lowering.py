@@ -1,0 +1,246 @@
+"""Writes the Program that answers a question: features, then trees, then what the training library makes of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.engines.protocol import MARGIN, PAIR, VALUE
+from filbert.execution.error_bounds import RoundingBound
+from filbert.execution.questions import Question, Source
+from filbert.ir import program as ir
+from filbert.ir.operations import Lists, Weights, doubt, join, look_up, spread, total
+from filbert.ir.values import Cells, Value
+from filbert.model import Decision, Model
+from filbert.model.answers import Threshold
+from filbert.model.calibration import Estimate
+from filbert.model.features import FLOATS
+from filbert.model.forests import forests_in, leaf_width, margin_terms
+from filbert.model.links import apply_link
+from filbert.model.members import Member
+from filbert.model.wrappers import Thresholded
+
+_NEGLIGIBLE_ERRORS = {4: 2.0**-17, 8: 1e-10}
+"""By the size of the answers' floats. These bound the worst case, which is over ten times the usual one."""
+_ON_MARGIN = Decision(on_margin=True)
+
+
+def program_for(
+    model: Model,
+    bounds: Sequence[RoundingBound],
+    question: Question,
+    sources: Sequence[Source],
+    source_of: Sequence[int],
+    has_base: bool,
+) -> ir.Program:
+    """Its inputs are the sources, and then any base margins. Each forest has a bound, and the number of its source."""
+    derived = [_derived(source, number, question.widens) for number, source in enumerate(sources)]
+    base = Value.of(ir.INPUT, model.answers.n_outputs, np.float64, number=len(sources)) if has_base else None
+
+    def answer(is_exact: bool) -> Value:
+        parts = zip(forests_in(model), bounds, source_of, strict=True)
+        forests = [_Forest(at, own, bound, derived[of], base, is_exact) for at, (own, bound, of) in enumerate(parts)]
+        with np.errstate(all="ignore"):
+            cells = (_Wrapper(model, forests) if model.members else forests[0]).answer(question)
+        return cells.astype(question.gives or cells.dtype)
+
+    return ir.Program(answer(False), lambda: answer(True))
+
+
+def _derived(source: Source, number: int, widens: bool) -> Value:
+    features = source.features
+    rows = Value.of(ir.INPUT, features.n_inputs, source.dtype, number=number)
+    if widens and rows.dtype != np.float64 and features.derivation is None:
+        rows = features.reading.keep_missing(rows.astype(np.float64), rows.dtype)
+    return features.derived(rows, source.column_dtypes, source.is_sparse, source.widened)
+
+
+class _Answerer:
+    model: Model
+
+    def answer(self, question: Question) -> Cells:
+        answers, detail = self.model.answers, question.detail
+        match question.subject:
+            case "margins" | "values" | "pairs":
+                return self.scores({"margins": MARGIN, "values": VALUE, "pairs": PAIR}[question.subject])
+            case "second value":
+                return self.scores(VALUE)[:, 1:]
+            case "complement":
+                return join(1 - (values := self.scores(VALUE)), values)
+            case "classes":
+                return self.classes(detail)
+            case "labels":
+                return self.labels(detail, label_table(self.model))
+            case "anomaly scores":
+                return self.anomaly_scores(detail)
+            case "leaves" | "per tree":
+                return self.of_each_tree(question.subject == "leaves")
+            case "shap" | "interactions":
+                return self.shap(question.subject == "interactions")
+        return detail.pick(self.shap(False), lambda: self.classes(answers.decision))
+
+    def scores(self, form: int) -> Cells:
+        raise NotImplementedError
+
+    def classes(self, decision: Decision) -> Cells:
+        raise NotImplementedError
+
+    def labels(self, decision: Decision, table: Any) -> Cells:
+        return look_up(self.classes(decision), lists=Lists(table))
+
+    def anomaly_scores(self, offset: float) -> Cells:
+        raise NotImplementedError
+
+    def of_each_tree(self, numbers: bool) -> Cells:
+        raise NotImplementedError
+
+    def shap(self, pairs: bool) -> Cells:
+        raise NotImplementedError
+
+
+class _Forest(_Answerer):
+    def __init__(
+        self, number: int, model: Model, bound: RoundingBound, rows: Value, base: Value | None, is_exact: bool
+    ) -> None:
+        self.model, self.rows, self.is_exact = model, rows, is_exact
+        self._number, self._bound, self._base, self._response = number, bound, base, model.ensemble.response
+
+    def scores(self, form: int) -> Cells:
+        width = 2 if form == PAIR else self.model.ensemble.n_outputs
+        scores = self._ask(ir.SCORES, width, self.rows.dtype, self._base, form=form)
+        return scores if form == MARGIN else self.model.answers.adjusted(scores)
+
+    def classes(self, decision: Decision, table: NDArray[Any] | None = None) -> Cells:
+        if self.is_exact:
+            return self.model.answers.class_indexes(self._library_scores(decision.on_margin), decision)
+        rule = self._bound.class_rule(decision, self.rows.dtype)
+        dtype = np.int64 if table is None else table.dtype
+        return self._ask(ir.CLASSES, rule.n_targets, dtype, self._base, rule=rule, labels=table)
+
+    def labels(self, decision: Decision, table: Any) -> Cells:
+        return super().labels(decision, table) if self.is_exact else self.classes(decision, table)
+
+    def anomaly_scores(self, offset: float) -> Cells:
+        """Less the model's own offset, their signs agree with its classes."""
+        if self.is_exact:
+            return (-offset - self._library_scores(False)).astype(self.rows.dtype)
+        margins = self.scores(MARGIN).astype(np.float64)
+        rule = self._bound.class_rule(self.model.answers.decision, self.rows.dtype)
+        is_certain = (margins * rule.sign > rule.high + rule.error) | (margins * rule.sign < rule.low - rule.error)
+        values = apply_link(self._response.link, self._response.link_scale, margins)
+        return doubt(-offset - values, ~is_certain).astype(self.rows.dtype)
+
+    def of_each_tree(self, numbers: bool) -> Cells:
+        ensemble = self.model.ensemble
+        if numbers:
+            return self._ask(ir.LEAVES, ensemble.n_trees, np.int32)
+        return self._ask(ir.PER_TREE, ensemble.n_trees * ensemble.leaf_width, self.rows.dtype)
+
+    def shap(self, pairs: bool) -> Cells:
+        features, n_outputs = self.model.features, self.model.ensemble.n_outputs
+        width = n_outputs * (self.model.ensemble.n_features + 1) ** (1 + pairs)
+        values = features.credited(self._ask(ir.INTERACTIONS if pairs else ir.SHAP, width, self.rows.dtype), pairs)
+        if self._base is None:
+            return values
+        # A class that training never saw has a base, and so a bias, of minus infinity, which stays.
+        moved = self._base - np.where(np.isfinite(self._response.base), self._response.base, 0)
+        biases = Weights.moving(np.arange(1, n_outputs + 1) * (features.n_inputs + 1) - 1, values.shape[1])
+        return (values + spread(moved, weights=biases)).astype(values.dtype)
+
+    def totals(self, adds_base_last: bool) -> Estimate:
+        """The margins, before a forest that averages its trees has divided them."""
+        response = self._response
+        dtype = FLOATS[not response.sums_in_float32]
+        if self.is_exact:
+            base = (response.base if self._base is None else self._base) * response.divisor
+            start = np.zeros(len(response.base)) if adds_base_last else base
+            totals = self._ask(ir.TOTALS, len(response.base), dtype, start.astype(dtype))
+            return Estimate(totals + base.astype(dtype) if adds_base_last else totals)
+        rule = self._bound.class_rule(_ON_MARGIN, self.rows.dtype)
+        error: Any = rule.error
+        if rule.error_per_cell is not None:
+            error += total(np.fmax(np.abs(self.rows) * rule.error_per_cell, 0))
+        return Estimate((self.scores(MARGIN) * response.divisor).astype(dtype), error * response.divisor.max())
+
+    @property
+    def error(self) -> float:
+        """Of its margins, apart from any linear leaves."""
+        return self._bound.class_rule(_ON_MARGIN, self.rows.dtype).error
+
+    def _library_scores(self, as_margins: bool) -> Cells:
+        response, isolation = self._response, self.model.answers.isolation
+        totals = self.totals(response.adds_base_last).values
+        if isolation is not None and not as_margins:
+            return 2 ** -(totals / (response.divisor * isolation.usual_depth))
+        margins = totals / response.divisor.astype(totals.dtype)
+        return margins if as_margins else apply_link(response.link, response.link_scale, margins, is_exact=True)
+
+    def _ask(self, kind: str, width: int, dtype: Any, further: Any = None, **attributes: Any) -> Value:
+        operands = (self.rows,) if further is None else (self.rows, further)
+        return Value.of(kind, width, dtype, *operands, forest=self._number, **attributes)
+
+
+class _Wrapper(_Answerer):
+    """Also the `Block` that the wrapper's parts ask."""
+
+    def __init__(self, model: Model, forests: Sequence[_Forest]) -> None:
+        assert model.answers.wrapper is not None
+        self.model, self.models, self._part, self._forests = model, model.members, model.answers.wrapper, forests
+        self._dtype = FLOATS[any(forest.rows.itemsize == 8 for forest in forests)]
+        self.tolerance = max(_NEGLIGIBLE_ERRORS[self._dtype.itemsize], *(forest.error for forest in forests))
+
+    def totals(self, member: Member) -> Estimate:
+        return self._forests[member.index].totals(member.adds_base_last)
+
+    def class_indexes(self, member: Member) -> Cells:
+        return self._forests[member.index].classes(self.models[member.index].answers.decision)
+
+    def scores(self, form: int) -> Cells:
+        # A threshold around one forest changes only its classes.
+        if isinstance(self._part, Thresholded) and isinstance(self._part.part, Member):
+            return self._forests[0].scores(form)
+        if form == MARGIN:
+            return self._combined([forest.scores(MARGIN) for forest in self._forests])
+        values = self._part.values(self).values
+        return (values if form == PAIR else values[:, -self.model.answers.n_outputs :]).astype(self._dtype)
+
+    def classes(self, decision: Decision) -> Cells:
+        answers = self.model.answers
+        if answers.is_classifier and not isinstance(decision, Threshold):
+            return self._part.class_indexes(self)
+        estimate = self._part.values(self)
+        chosen = answers.class_indexes(estimate.values[:, -answers.n_outputs :], decision)
+        last, error = estimate.column(-1)
+        return (
+            chosen if error is None else doubt(chosen, ~(np.abs(last.astype(np.float64) - decision.boundary) > error))
+        )
+
+    def of_each_tree(self, numbers: bool) -> Cells:
+        if not numbers:
+            leaf_width(self.model)
+        return join(*(forest.of_each_tree(numbers) for forest in self._forests))
+
+    def shap(self, pairs: bool) -> Cells:
+        return self._combined([forest.shap(pairs) for forest in self._forests])
+
+    def _combined(self, parts: Sequence[Cells]) -> Cells:
+        """Margins and their explanations are both linear in the members'. Each has a run of cells for each output."""
+        terms = margin_terms(self.model)
+        run = parts[0].shape[1] // len(terms[0].weights)
+        targets = np.concatenate([first * run + np.arange(len(weights) * run) for _, first, weights in terms])
+        shares = np.concatenate([np.repeat(weights, run) for _, _, weights in terms])
+        joined = join(*(parts[term.member].astype(self._dtype) for term in terms))
+        if len(terms) == 1 and (shares == 1).all() and len(targets) == self.model.answers.n_outputs * run:
+            return joined
+        return spread(
+            joined, weights=Weights(np.arange(len(shares)), targets, shares, self.model.answers.n_outputs * run)
+        )
+
+
+def label_table(model: Model) -> NDArray[Any] | None:
+    """(targets, classes) labels, if they are numbers that a device can hold."""
+    classes = model.answers.classes
+    if any(labels.dtype.kind not in "biuf" or labels.itemsize > 8 for labels in classes):
+        return None
+    return np.stack([np.resize(labels, max(map(len, classes))) for labels in classes])

@@ -1,0 +1,250 @@
+"""Takes a caller's rows, wherever they lie and whatever holds them, through the Program for a question."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from filbert.engines import EngineChoice
+from filbert.engines.placement import device_of, is_on_device
+from filbert.engines.protocol import Array, Engine
+from filbert.errors import EngineUnusableError, InputError
+from filbert.execution.error_bounds import RoundingBound
+from filbert.execution.executions import Execution
+from filbert.execution.lowering import program_for
+from filbert.execution.questions import Question, Source
+from filbert.inputs import Rows, read_base_margin, read_rows
+from filbert.inputs.blocks import block_slices, in_step
+from filbert.inputs.faults import located
+from filbert.inputs.sparse import is_sparse
+from filbert.model import Model
+from filbert.model.casts import MisfitError
+from filbert.model.categories import UNSEEN_COUNTS
+from filbert.model.derivation import CellError
+from filbert.model.features import FLOATS
+from filbert.model.forests import forests_in
+from filbert.process.first_use import PREPARING
+
+if TYPE_CHECKING:
+    from filbert.engines.cpu.intake import Intake
+
+_KEPT_PROGRAMS = 64
+_FEW_LEAVES = 1 << 12
+"""For so few, a wrapper's exact totals cost about what the bounds do that tell when they are needed."""
+
+Sources = tuple[Source, ...]
+
+
+class Runner:
+    """A model, with each of its forests on the first engine of a choice that works."""
+
+    cpu: "Intake | None"
+
+    def __init__(self, model: Model, choice: EngineChoice) -> None:
+        self.model, self.choice, self._forests = model, choice, forests_in(model)
+        self._bounds = list(map(RoundingBound, self._forests))
+        ways: dict[Any, int] = {}
+        self._source_of = [ways.setdefault(_way_of_reading(each), len(ways)) for each in model.members] or [0]
+        self._readers = list(dict(zip(self._source_of, self._forests, strict=True)).values())
+        self.n_readers = len(self._readers)
+        self._looks_up = any(reader.features.looks_up_matrices for reader in self._readers)
+        leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
+        self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
+        self._start([choice.start(forest.ensemble) for forest in self._forests])
+
+    @property
+    def engine(self) -> Engine:
+        return self._engines[0]
+
+    def answer(self, question: Question, X: Any, base_margin: Any = None) -> Array:
+        """A matrix, which lies where the rows do."""
+        shortcut = self._shortcuts.get(question)
+        if shortcut and base_margin is None and UNSEEN_COUNTS.get() is None and (answer := shortcut(X)) is not None:
+            return answer
+        return self.attempt(self._answer_on_device if is_on_device(X) else self._answer, question, X, base_margin)
+
+    def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
+        """For records that the runtime has read: a matrix for each of `sources_of_records`."""
+
+        sources, widest = self.sources_of_records(), max(forest.features.widest for forest in self._forests)
+        blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(len(matrices[0]), widest))
+        return np.concatenate([self.attempt(self._run, question, sources, own, False) for own in blocks])
+
+    def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A GPU's kernels are compiled as calls need them, so an engine that started can still turn out unusable."""
+        engines = self._engines
+        try:
+            return function(*arguments)
+        except EngineUnusableError as error:
+            with PREPARING:
+                if self._engines is engines:
+                    failed = min((engine.name for engine in engines), key=self.choice.names.index)
+                    self._start([self.choice.fall_back(each.ensemble, failed, error) for each in self._forests])
+        return self.attempt(function, *arguments)
+
+    def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
+        def warm_up() -> None:
+            for engine, forest in zip(self._engines, self._forests, strict=True):
+                engine.warm_up(dtype if forest.features.derivation is None else FLOATS[1], shap)
+                if forest.ensemble.leaves.linear is not None:
+                    # Near ties are settled from doubles.
+                    engine.warm_up(FLOATS[1], False)
+
+        self.attempt(warm_up)
+
+    def execution(
+        self, question: Question, sources: Sources, has_base: bool = False, is_narrow: bool = False
+    ) -> Execution:
+        """`is_narrow` is for the rows of the sparse readers, which only their own engines can read."""
+        executions, key = self._executions, (question, sources, has_base, is_narrow)
+        if (execution := executions.get(key)) is None:
+            source_of = range(len(self._forests)) if is_narrow else self._source_of
+            program = program_for(self.model, self._bounds, question, sources, source_of, has_base)
+            engines = [reader.engine for reader in self.cpu.sparse_readers] if is_narrow and self.cpu else self._engines
+            if len(executions) >= _KEPT_PROGRAMS:
+                executions.clear()
+                self._shortcuts.clear()
+                if self.cpu:
+                    self.cpu.shortcuts.clear()
+            execution = executions[key] = Execution(program, engines, self._few_rows, bool(self.cpu) and not is_narrow)
+        return execution
+
+    def sources_of_matrices(self, dtype: np.dtype[Any]) -> Sources | None:
+        """None if categories must first be looked up in them."""
+        if self._looks_up:
+            return None
+        rows = np.empty((0, self.model.features.n_inputs), dtype)
+        return tuple(_source(read, rows) for read in self._read(rows))
+
+    def sources_of_records(self) -> Sources:
+        readers = self.cpu.readers if self.cpu else self._readers
+        return tuple(Source(reader.for_untyped_rows.features, FLOATS[1]) for reader in readers)
+
+    def _start(self, engines: list[Engine]) -> None:
+        self.cpu = None
+        if all(engine.name != "numpy" for engine in engines):
+            # A GPU engine also runs where there is no library.
+            with suppress(EngineUnusableError):
+                from filbert.engines.cpu.intake import Intake
+
+                self.cpu = Intake(self.model, self._readers, engines, self.choice)
+        self._engines, self._executions = engines, dict[Any, Execution]()
+        self._shortcuts: dict[Question, Callable[[Any], Any]] = {}
+
+    def _read(self, X: Any) -> list[Rows]:
+        if self.cpu is None:
+            return [read_rows(X, reader) for reader in self._readers]
+        return [read_rows(X, reader, self.cpu.gatherer) for reader in self.cpu.readers]
+
+    def _answer(self, question: Question, X: Any, base_margin: Any) -> Array:
+        cpu = self.cpu
+        if type(X) is list and base_margin is None and (answer := self._answer_dicts(question, X)) is not None:
+            return answer
+        is_narrow = cpu is not None and is_sparse(X) and not question.explains and bool(cpu.sparse_readers)
+        read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
+        count, answer, start = read[0].count, None, 0
+        base = None if base_margin is None else self._read_base_margin(base_margin, count)
+        for blocks in in_step([rows.blocks for rows in read]):
+            sources, stop = tuple(map(_source, read, blocks)), start + len(blocks[0])
+            inputs = blocks if base is None else (*blocks, base[start:stop])
+            try:
+                part = self._run(question, sources, inputs, is_narrow)
+            except InputError as error:
+                run = partial(self._run_part, question, sources, inputs, is_narrow, start)
+                raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
+            if len(part) == count:
+                if base is None and type(X) is np.ndarray and X.dtype in FLOATS and not self._looks_up:
+                    self._offer_shortcut(question, X.dtype, sources, count)
+                return part
+            answer = np.empty((count, part.shape[1]), part.dtype) if answer is None else answer
+            answer[start:stop], start = part, stop
+        if start != count:
+            raise InputError(f"there were {count} rows at first, but only {start} by the time they were read")
+        return answer
+
+    def _answer_dicts(self, question: Question, X: list[Any]) -> Array | None:
+        """None unless the runtime reads them all. Python then reads them again, and words any error."""
+        if not (self.cpu and X and type(X[0]) is dict and UNSEEN_COUNTS.get() is None):
+            return None
+        parts = []
+        for rows in block_slices(len(X), self.n_readers * self.model.features.n_inputs):
+            if (matrices := self.cpu.read_dicts(X[rows])) is None:
+                return None
+            try:
+                parts.append(self.answer_read_records(question, list(matrices)))
+            except InputError:
+                return None
+        self._offer_shortcut(question, None, self.sources_of_records(), len(X))
+        return np.concatenate(parts)
+
+    def _run_part(
+        self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool, start: int, rows: slice
+    ) -> Array:
+        part = slice(rows.start - start, rows.stop - start)
+        return self._run(question, sources, [each[part] for each in inputs], is_narrow)
+
+    def _run(self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool) -> Array:
+        execution = self.execution(question, sources, len(inputs) > len(sources), is_narrow)
+        try:
+            return execution.run(inputs)
+        except CellError as error:
+            raise self.model.features.fault_in(error.place, error) from error
+        except MisfitError as error:
+            patterns, pattern_of_row = np.unique(error.misfits, axis=0, return_inverse=True)
+        answer = np.empty((len(inputs[0]), execution.program.answer.shape[1]), execution.program.answer.dtype)
+        for number, pattern in enumerate(patterns):
+            alike, places = pattern_of_row.ravel() == number, np.flatnonzero(pattern).tolist()
+            widened = tuple(source._replace(widened=source.widened.union(places)) for source in sources)
+            answer[alike] = self._run(question, widened, [each[alike] for each in inputs], is_narrow)
+        return answer
+
+    def _offer_shortcut(self, question: Question, dtype: np.dtype[Any] | None, sources: Sources, n_rows: int) -> None:
+        """The next matrices of that dtype or, for None, dicts can then be answered in one native call."""
+        natives = self.execution(question, sources).natives if n_rows else None
+        if self.cpu and natives and (shortcut := self.cpu.shortcut(question, dtype, natives, n_rows)):
+            self._shortcuts[question] = shortcut
+
+    def _answer_on_device(self, question: Question, X: Any, base_margin: Any) -> Array:
+        engine = device_of(self.engine)
+        with engine.activate():
+            rows, features = engine.adopt(X), self.model.features
+            is_ready = all(reader.features.takes_matrices_as_they_are for reader in self._readers)
+            if (
+                rows.shape[1:] != (features.n_inputs,)
+                or not is_ready
+                or (rows.dtype not in FLOATS and self.model.members)
+            ):
+                # The host codes categories, or words the error for a wrong shape.
+                return engine.to_device(self._answer(question, engine.to_host(rows), base_margin))
+            rows = rows if rows.dtype in FLOATS else features.matrix_as_floats(rows)
+            sources, inputs = (
+                tuple(Source(each.features, rows.dtype) for each in self._readers),
+                [rows] * len(self._readers),
+            )
+            if base_margin is not None:
+                inputs.append(engine.to_device(self._read_base_margin(base_margin, len(rows))))
+            return self.execution(question, sources, base_margin is not None).run(inputs)
+
+    def _read_base_margin(self, given: Any, n_rows: int) -> Array:
+        """What replaces the model's base, on the host."""
+        if self.model.members:
+            raise InputError("base_margin cannot be given to a model inside a calibrator or another wrapper")
+        if is_on_device(given):
+            engine = device_of(self.engine)
+            with engine.activate():
+                given = engine.to_host(engine.adopt(given))
+        return read_base_margin(given, n_rows, self.model)
+
+
+def _source(rows: Rows, block: Array) -> Source:
+    return Source(rows.features, block.dtype, rows.dtypes, rows.is_sparse)
+
+
+def _way_of_reading(model: Model) -> Any:
+    """Equal for forests that make the same matrix of any rows, as folds with no steps of their own do."""
+    features = model.features
+    if features.derivation is not None or (features.categories and features.categories.coders):
+        return id(model)
+    return repr(features), bool(model.ensemble.columns.zero_is_missing.any())
