@@ -14,7 +14,9 @@ groups:
         # The sum falls where scores are negative, so it takes no rate(). A series that restarted is left out.
         expr: |
           sum by (namespace, model, output) (delta(filbert_score_sum[1h]) and resets(filbert_score_count[1h]) == 0)
-            / sum by (namespace, model, output) (increase(filbert_score_count[1h]) and resets(filbert_score_count[1h]) == 0)
+            / sum by (namespace, model, output) (
+              increase(filbert_score_count[1h]) and resets(filbert_score_count[1h]) == 0
+            )
 
       - alert: UnseenCategories
         expr: |
