@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from filbert import Forest
-from filbert.engines.gpu.launcher import Launch
+from filbert.engines.gpu.launcher import Wanted
 from filbert.engines.gpu.tuner import time_launch
 from filbert.engines.protocol import VALUE
 from filbert.model import Model, Task
@@ -120,7 +120,7 @@ class Contest:
         """Prints every variant's time, and says how the one in use and the untuned one compare with the best."""
         engine, times = self.forest._runner.engine, {}
         variants = engine.scorer(rows.dtype).scores
-        launches, question = variants.at(len(rows)), Launch(VALUE, (self.shape.outputs,), rows.dtype)
+        launches, question = variants.at(len(rows)), Wanted(VALUE, (self.shape.outputs,), rows.dtype)
         for name, launch in launches.items():
             times[name] = time_launch(engine.card, launch, question, rows, min(times.values(), default=np.inf))
         ranking = sorted(times, key=times.get)

@@ -54,7 +54,7 @@ class EngineChoice:
                 return CpuEngine(ensemble, self.threads)
         except EngineUnusableError:
             raise
-        except Exception as error:  # Whatever Numba, CuPy or a driver raises, the answers of the next engine are whole.
+        except Exception as error:  # Whatever CuPy or a driver raises, the answers of the next engine are whole.
             raise EngineUnusableError(f"the {name} engine cannot start: {str(error) or repr(error)}") from error
         from filbert.engines.numpy import NumpyEngine
 

@@ -18,7 +18,7 @@ from filbert.engines.gpu import self_check, tuner
 from filbert.engines.gpu.card_forests import CLASSES, LEAF_NUMBERS, LEAF_VALUES, CardExplainer, LaunchTable, Scorer
 from filbert.engines.gpu.cuda import FAILURES, open_card
 from filbert.engines.gpu.holdings import OwnStream
-from filbert.engines.gpu.launcher import Launch, LaunchFor, launchers_of
+from filbert.engines.gpu.launcher import LaunchFor, Wanted, launchers_of
 from filbert.engines.gpu.structs import CLASS_RULE
 from filbert.engines.gpu.tables import Tables
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
@@ -43,11 +43,11 @@ class GpuEngine:
         self._scorers: dict[np.dtype[Any], Scorer] = {}
         self._explainers: dict[np.dtype[Any], CardExplainer] = {}
         self._score_questions = {
-            (form, np.dtype(dtype)): Launch(form, (2 if form == PAIR else ensemble.n_outputs,), np.dtype(dtype))
+            (form, np.dtype(dtype)): Wanted(form, (2 if form == PAIR else ensemble.n_outputs,), np.dtype(dtype))
             for form in (MARGIN, VALUE, PAIR)
             for dtype in (np.float32, np.float64)
         }
-        self._class_questions: WeakKeyDictionary[ClassRule, dict[bool, Launch]] = WeakKeyDictionary()
+        self._class_questions: WeakKeyDictionary[ClassRule, dict[bool, Wanted]] = WeakKeyDictionary()
         self._checked_classes: set[tuple[Any, ...]] = set()
         # Only a launch shows that NVRTC, the driver and the card work together, and `auto` must know now.
         self.scorer(np.dtype(np.float32))
@@ -69,11 +69,11 @@ class GpuEngine:
         return Classes(*self._ask(self.scorer(rows.dtype).scores, question, rows, base_margin))
 
     def leaves(self, rows: Array) -> Array:
-        question = Launch(LEAF_NUMBERS, (self.ensemble.n_trees,), np.int32)
+        question = Wanted(LEAF_NUMBERS, (self.ensemble.n_trees,), np.int32)
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def per_tree(self, rows: Array) -> Array:
-        question = Launch(LEAF_VALUES, (self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
+        question = Wanted(LEAF_VALUES, (self.ensemble.n_trees, self.ensemble.leaf_width), rows.dtype)
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def shap(self, rows: Array) -> Array:
@@ -114,11 +114,11 @@ class GpuEngine:
     def explainer(self, dtype: np.dtype[Any]) -> CardExplainer:
         return self._explainers.get(dtype) or self._build(self._explainers, dtype, partial(self._new_explainer, dtype))
 
-    def shap_question(self, dtype: np.dtype[Any]) -> Launch:
-        return Launch(0, (self.ensemble.n_outputs, self.ensemble.n_features + 1), dtype)
+    def shap_question(self, dtype: np.dtype[Any]) -> Wanted:
+        return Wanted(0, (self.ensemble.n_outputs, self.ensemble.n_features + 1), dtype)
 
     def _ask(
-        self, launch_for: LaunchFor, question: Launch, rows: Array, base: Array | None
+        self, launch_for: LaunchFor, question: Wanted, rows: Array, base: Array | None
     ) -> tuple[Array, NDArray[Any]]:
         return self._on_card(self._launchers.run, launch_for, question, rows, base, self._threads)
 
@@ -178,7 +178,7 @@ class GpuEngine:
         )
         return explainer
 
-    def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Launch) -> None:
+    def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Wanted) -> None:
         def measure() -> dict[int, str]:
             n_rows = tuner.timing_rows(question, self.ensemble.n_features, question.dtype)
             rows = self.card.upload(plausible_rows(self.ensemble, n_rows, question.dtype))
@@ -187,14 +187,14 @@ class GpuEngine:
         fastest = tuner.remembered(kind, (self.card.description, self.card.capacity, *identity), measure) or {}
         variants.prefer({int(n_rows): name for n_rows, name in fastest.items()})
 
-    def _new_class_question(self, dtype: np.dtype[Any], rule: ClassRule, table: NDArray[Any] | None) -> Launch:
+    def _new_class_question(self, dtype: np.dtype[Any], rule: ClassRule, table: NDArray[Any] | None) -> Wanted:
         answer_dtype = np.dtype(np.int64) if table is None else table.dtype
         labels = {
             "labels": None if table is None else table.view(f"u{table.itemsize}").astype(np.uint64),
             "n_labels": 0 if table is None else table.shape[1],
             "label_bytes": answer_dtype.itemsize,
         }
-        question = Launch(CLASSES, (rule.n_targets,), answer_dtype, Tables(self.card, CLASS_RULE, vars(rule) | labels))
+        question = Wanted(CLASSES, (rule.n_targets,), answer_dtype, Tables(self.card, CLASS_RULE, vars(rule) | labels))
         # A caller may bring a new threshold with every call, but the kernels take only a few paths.
         if (path := (dtype, rule.comparison, table is None)) not in self._checked_classes:
             check = self_check.ScoreCheck(self.card, self.ensemble, dtype)

@@ -38,7 +38,7 @@ LaunchFor = Callable[[int], Launch]
 """Gives the launch for a number of rows."""
 
 
-class Launch(NamedTuple):
+class Wanted(NamedTuple):
     """What a kernel is to give for each row."""
 
     form: int
@@ -61,7 +61,7 @@ class Launcher:
         self._pinned, self._pinned_address, self._flags = np.empty(0, np.uint8), 0, np.empty(0, np.uint8)
 
     def run_on_device(
-        self, launch: Launch, question: Launch, rows: Array, base: Array | None, out: Array
+        self, launch: Launch, question: Wanted, rows: Array, base: Array | None, out: Array
     ) -> NDArray[Any]:
         """Runs on the caller's stream, behind whatever is making the rows."""
         stream, base_address = self._card.current_stream(), 0 if base is None else base.data.ptr
@@ -73,7 +73,7 @@ class Launcher:
         return self._near_ties(question, len(rows))
 
     def run_on_host(
-        self, launch: Launch, question: Launch, rows: NDArray[Any], base: NDArray[Any] | None, out: NDArray[Any]
+        self, launch: Launch, question: Wanted, rows: NDArray[Any], base: NDArray[Any] | None, out: NDArray[Any]
     ) -> NDArray[Any]:
         """Pinned memory and its mirror on the card each hold the rows, then the base margins, then the answers."""
         base_at = rows.nbytes + -rows.nbytes % _ALIGNMENT
@@ -101,7 +101,7 @@ class Launcher:
         return self._near_ties(question, len(rows))
 
     def _launch(
-        self, launch: Launch, question: Launch, rows: int, base: int, out: int, n_rows: int, stream: Any
+        self, launch: Launch, question: Wanted, rows: int, base: int, out: int, n_rows: int, stream: Any
     ) -> None:
         (kernel, tables, config), fields, rule = launch, self._fields, question.rule
         n_groups = -(-n_rows // config.tile_rows) * config.groups_per_tile
@@ -122,7 +122,7 @@ class Launcher:
             grid, arguments = (min(step, n_groups - first), config.parts), (tables.argument, self._batch_argument)
             kernel(grid, (config.threads,), arguments, shared_mem=config.shared_bytes, stream=stream)
 
-    def _near_ties(self, question: Launch, n_rows: int) -> NDArray[Any]:
+    def _near_ties(self, question: Wanted, n_rows: int) -> NDArray[Any]:
         if question.rule is None or not self._flags[0]:
             return NO_ROWS
         flags = self._flags[: n_rows + 1].view(np.bool_)
@@ -149,7 +149,7 @@ class LauncherPool:
         self._idle: list[Launcher] = []
 
     def run(
-        self, launch_for: LaunchFor, question: Launch, rows: Array, base: Array | None, n_threads: int = 1
+        self, launch_for: LaunchFor, question: Wanted, rows: Array, base: Array | None, n_threads: int = 1
     ) -> tuple[Array, NDArray[Any]]:
         """The answers, where the rows are, and for classes the rows that are left undecided."""
         n_rows, on_host = len(rows), isinstance(rows, np.ndarray)
@@ -187,7 +187,7 @@ class LauncherPool:
         self,
         method: Callable[..., NDArray[Any]],
         launch: Launch,
-        question: Launch,
+        question: Wanted,
         rows: Array,
         base: Array | None,
         out: Array,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from filbert.engines.class_rule import ClassRule
 from filbert.engines.gpu.card_forests import LEAF_NUMBERS, LEAF_VALUES, CardExplainer, Scorer
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.launcher import Launch, launchers_of
+from filbert.engines.gpu.launcher import Launch, Wanted, launchers_of
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, VALUE
 from filbert.errors import EngineUnusableError
@@ -58,22 +58,22 @@ class ScoreCheck:
             slack = slack if ensemble.leaves.linear is None else np.maximum(slack, 1e-6 * sizes[:, None])
 
         for launch in scorer.each_tree.in_use():
-            got = self._run(launch, Launch(LEAF_NUMBERS, leaves.shape[1:], np.int32))[0]
+            got = self._run(launch, Wanted(LEAF_NUMBERS, leaves.shape[1:], np.int32))[0]
             _require(self._card, got == leaves, "leaves")
-        got = self._run(launch, Launch(LEAF_VALUES, per_tree.shape[1:], dtype))[0]
+        got = self._run(launch, Wanted(LEAF_VALUES, per_tree.shape[1:], dtype))[0]
         _require(self._card, _is_close(got, per_tree, slack.max(axis=1)[:, None, None]), "leaf values")
         for launch in scorer.scores.in_use():
-            got = self._run(launch, Launch(MARGIN, margins.shape[1:], dtype))[0]
+            got = self._run(launch, Wanted(MARGIN, margins.shape[1:], dtype))[0]
             _require(self._card, _is_close(got, margins, slack), f"margins, from the kernel {launch.config.kernel!r}")
         # Against its own margins, which may differ from the host's on the far side of a step.
-        values = self._run(launch, Launch(VALUE, margins.shape[1:], dtype))[0]
+        values = self._run(launch, Wanted(VALUE, margins.shape[1:], dtype))[0]
         with np.errstate(all="ignore"):
             want = apply_link(response.link, response.link_scale, got)
             largest = np.abs(got).max(axis=1, keepdims=True, where=np.isfinite(got), initial=0)
             slack = (1e-5 + 8 * unit * abs(response.link_scale) * largest) * (1 + np.abs(want))
         _require(self._card, _is_close(values, want, slack) | (np.abs(got) < 1e-30), "values")
 
-    def check_classes(self, scorer: Scorer, question: Launch, rule: ClassRule, table: NDArray[Any] | None) -> None:
+    def check_classes(self, scorer: Scorer, question: Wanted, rule: ClassRule, table: NDArray[Any] | None) -> None:
         """Wherever both sides are certain."""
         want, ties = NumpyEngine(self._ensemble).classes(self._rows, rule, None)
         for launch in {launch.config.kernel: launch for launch in scorer.scores.in_use()}.values():
@@ -82,12 +82,12 @@ class ScoreCheck:
             agrees[ties] = agrees[more_ties] = True
             _require(self._card, agrees, f"classes, from the kernel {launch.config.kernel!r}")
 
-    def _run(self, launch: Launch, question: Launch) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _run(self, launch: Launch, question: Wanted) -> tuple[NDArray[Any], NDArray[Any]]:
         return _run(self._card, launch, question, self._rows)
 
 
 def check_shap(
-    card: Card, ensemble: Ensemble, explainer: CardExplainer, question: Launch, on_host: Callable[[Any], Any]
+    card: Card, ensemble: Ensemble, explainer: CardExplainer, question: Wanted, on_host: Callable[[Any], Any]
 ) -> None:
     rows = probe_rows(ensemble, _SHAP_ROWS, question.dtype)
     want = _by_player(ensemble, on_host(rows))
@@ -106,7 +106,7 @@ def _by_player(ensemble: Ensemble, values: NDArray[Any]) -> NDArray[Any]:
     return totals
 
 
-def _run(card: Card, launch: Launch, question: Launch, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _run(card: Card, launch: Launch, question: Wanted, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return launchers_of(card).run(lambda _: launch, question, rows, None)
 
 

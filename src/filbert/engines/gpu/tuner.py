@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from filbert.engines.gpu.card_forests import LaunchTable
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.launcher import Launch, launchers_of
+from filbert.engines.gpu.launcher import Launch, Wanted, launchers_of
 from filbert.engines.protocol import Array
 from filbert.process import cache
 
@@ -45,13 +45,13 @@ def remembered(kind: str, identity: tuple[Any, ...], measure: Callable[[], Any])
     return json.loads(stored)
 
 
-def timing_rows(question: Launch, n_features: int, dtype: np.dtype[Any]) -> int:
+def timing_rows(question: Wanted, n_features: int, dtype: np.dtype[Any]) -> int:
     """How many rows the largest timed batch has."""
     row_bytes = (n_features + math.prod(question.row_shape)) * dtype.itemsize
     return min(TIMED_SIZES[-1], 1 << (max(1, _LARGEST_BATCH_BYTES // row_bytes).bit_length() - 1))
 
 
-def fastest_variants(card: Card, variants: LaunchTable, question: Launch, rows: Array) -> dict[int, str]:
+def fastest_variants(card: Card, variants: LaunchTable, question: Wanted, rows: Array) -> dict[int, str]:
     """For device rows, each timed batch size's best variant. Those that did best at one size go first at the next."""
     deadline, sizes = time.perf_counter() + TUNING_SECONDS, sorted({min(size, len(rows)) for size in TIMED_SIZES})
     fastest: dict[int, str] = {}
@@ -78,7 +78,7 @@ def _standing(name: str, earlier: dict[str, float]) -> float:
     return earlier.get(name, 1.2)
 
 
-def time_launch(card: Card, launch: Launch, question: Launch, rows: Array, to_beat: float = math.inf) -> float:
+def time_launch(card: Card, launch: Launch, question: Wanted, rows: Array, to_beat: float = math.inf) -> float:
     launchers = launchers_of(card)
     return best_seconds(lambda: launchers.run(lambda _: launch, question, rows, None), to_beat)
 

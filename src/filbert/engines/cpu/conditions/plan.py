@@ -10,7 +10,7 @@ from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, MOST_CUTS, SETS
 from filbert.engines.cpu.keys import (
     LAST_KEY32,
     LAST_KEY64,
-    Cells,
+    CellLayout,
     distinct,
     plan_cells,
     set_edges,
@@ -54,7 +54,7 @@ def plan_conditions(
     return [_plan_part(ensemble, cells, edges, inner) for inner in parts]
 
 
-def _plan_part(ensemble: Ensemble, cells: Cells, edges: _Edges, inner: Offsets) -> tuple[Conditions, Offsets]:
+def _plan_part(ensemble: Ensemble, cells: CellLayout, edges: _Edges, inner: Offsets) -> tuple[Conditions, Offsets]:
     nodes = ensemble.nodes
     by_category = nodes.category_set[inner] >= 0
     numeric, categorical = inner[~by_category], inner[by_category]

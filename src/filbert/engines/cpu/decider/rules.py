@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.codes import Comparison
+from filbert.engines.cpu.codes import Criterion
 from filbert.engines.cpu.decider.layout import UNSETTLED, Decider, LibrarySums, Rule
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import at_address, call
@@ -18,7 +18,7 @@ from filbert.engines.cpu.simd.masks import all_lanes
 from filbert.engines.cpu.simd.memory import is_null, pointer_to
 from filbert.engines.cpu.simd.vectors import convert, greatest, load, splat, where
 
-_EACH, _DIFFERENCE, _LARGEST = int(Comparison.EACH), int(Comparison.DIFFERENCE), int(Comparison.LARGEST)
+_EACH, _DIFFERENCE, _LARGEST = int(Criterion.EACH), int(Criterion.DIFFERENCE), int(Criterion.LARGEST)
 _LANES = 8
 
 
