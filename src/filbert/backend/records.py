@@ -50,10 +50,10 @@ class RecordReader:
         self.unread = {*model.features.column_names, *(tensor.name for tensor in contract.columns), *ignored} - {
             *self.needed
         }
-        self.ignores_any, self._spelling = ANY_COLUMN in ignored, model.features.spelling
+        self.ignores_any, self.spelling = ANY_COLUMN in ignored, model.features.spelling
         self._by_letters: dict[str, list[str]] = {}
         for name in self.needed:
-            self._by_letters.setdefault(_letters(name), []).append(name)
+            self._by_letters.setdefault(letters_of(name), []).append(name)
         self._resembling = lru_cache(4 * MAX_UNKNOWN_COLUMNS)(self._columns_like)
 
     def read(self, tensors: Mapping[str, list[Any]], parameters: Collection[str]) -> list[Record]:
@@ -126,7 +126,7 @@ class RecordReader:
         return record, unknown
 
     def _name_of(self, key: str) -> str:
-        return key if key in self.unread else self._spelling.of(key)
+        return key if key in self.unread else self.spelling.of(key)
 
     def _refuse_unless_ignored(self, key: str, record: Record, may_be_no_column: bool) -> None:
         similar = self._resembling(key[:100]) if len(record) < len(self.needed) else ()
@@ -140,11 +140,11 @@ class RecordReader:
             )
 
     def _columns_like(self, key: str) -> list[str]:
-        alike = get_close_matches(_letters(key), self._by_letters, 8, _LIKENESS)
+        alike = get_close_matches(letters_of(key), self._by_letters, 8, _LIKENESS)
         return [name for like in alike for name in self._by_letters[like]]
 
 
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
