@@ -18,7 +18,7 @@ import numpy as np
 from llvmlite import ir
 
 from filbert.engines.cpu import compiler
-from filbert.engines.cpu.native import builder, instruction_sets, kernels, sources
+from filbert.engines.cpu.native import builder, instruction_sets, kernels, library, sources
 from filbert.engines.cpu.simd import target
 from filbert.runtime.toolchain import compile_library, find_compiler
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.keys import plan_cells, threshold_keys
+from filbert.engines.cpu.leaves.layout import GROUP
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, carve, round_up
@@ -88,11 +89,11 @@ def _group_trees(ensemble: Ensemble) -> _Groups:
     trees = ensemble.trees
     order = np.lexsort((trees.depth, trees.output))
     output = trees.output[order]
-    slot = (np.arange(len(order)) - np.searchsorted(output, output)) % walk.GROUP
+    slot = (np.arange(len(order)) - np.searchsorted(output, output)) % GROUP
     group = np.cumsum(slot == 0) - 1
     first_tree = np.flatnonzero(slot == 0)
 
-    shape, spare_leaf = (len(first_tree), walk.GROUP), ensemble.n_nodes
+    shape, spare_leaf = (len(first_tree), GROUP), ensemble.n_nodes
     roots = np.full(shape, spare_leaf)
     roots[group, slot] = trees.start[order]
     tree_number = np.full(shape, -1)
