@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import filbert
 from filbert import ConfigError
+from filbert.backend.answers import DTYPES
 from qa.support.models import ROWS, TWO_CLASSES, config_text, save, tensors, trained, write_model
 from tests.backend.fake_triton import Served, TritonModelException
 from tests.cli.running import run_filbert
@@ -113,7 +114,8 @@ def test_a_version_folder_gives_the_servers_classes_offline(serve, tmp_path, cap
     served = serve(kind, text, model_type=model_type, is_classifier="true", threshold=0.7)
     scores = trained(kind).predict_proba(ROWS)[:, 1] if kind == "binary" else trained(kind).predict(ROWS)
     assert ((scores > 0.5) != (scores > 0.7)).any()
-    assert_array_equal(served.infer(ROWS).ravel(), scores > 0.7)
+    rows = ROWS.astype(DTYPES[served.config["input"][0]["data_type"]])
+    assert_array_equal(served.infer(rows).ravel(), scores > 0.7)
     for path in tmp_path / kind, tmp_path / kind / "1", shutil.make_archive(tmp_path / "m", "gztar", tmp_path, kind):
         assert_array_equal(filbert.load(path, "numpy").predict(ROWS), scores > 0.7)
     np.save(tmp_path / "rows.npy", ROWS)

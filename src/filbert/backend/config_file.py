@@ -3,18 +3,16 @@
 Only protobuf reads and writes the text. A config is a dict in the form that `filbert.backend.config` takes.
 """
 
-import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from filbert.backend.server_flags import flag_value
 from filbert.errors import ConfigError
 
 CONFIG_FILE = "config.pbtxt"
 _SCHEMA = Path(__file__).with_name("schema") / "model_config.binpb"
-_NAME_FLAG = "--model-config-name"
-_SHORTEST_NAME_FLAG = "--model-conf"
 
 Config = dict[str, Any]
 
@@ -57,7 +55,7 @@ def config_in_repository(completed: Mapping[str, Any], path: Path) -> Config | N
 
 def config_path(model_folder: Path, server_pid: int) -> Path:
     """The file that this server takes for the model's config."""
-    named = model_folder / "configs" / f"{_config_name(server_pid)}.pbtxt"
+    named = model_folder / "configs" / f"{flag_value(server_pid, 'model-config-name')}.pbtxt"
     return named if named.is_file() else model_folder / CONFIG_FILE
 
 
@@ -71,17 +69,6 @@ def _message_type() -> Any:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(schema)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("inference.ModelConfig"))
-
-
-def _config_name(server_pid: int) -> str:
-    """Triton does not tell a backend, but its command line does."""
-    words = os.fsdecode(Path("/proc", str(server_pid), "cmdline").read_bytes()).split("\0")
-    names = [""]
-    for word, following in zip(words, [*words[1:], ""], strict=True):
-        flag, equals, value = word.partition("=")
-        if flag.startswith(_SHORTEST_NAME_FLAG) and _NAME_FLAG.startswith(flag):
-            names.append(value if equals else following)
-    return names[-1]
 
 
 def _is_part_of(stated: Config, received: Mapping[str, Any], is_completed: bool) -> bool:

@@ -43,7 +43,7 @@ class Tables:
             reads_device_memory=instance.on_gpu and not contract.takes_records,
             run_counts_unseen=batcher.counts_unseen and not contract.takes_records,
         )
-        self.most_rows = 0 if contract.takes_records else batcher.most_plain_rows
+        self.most_rows = 0 if contract.takes_records else batcher.most_rows
         if runner.cpu is not None:
             # A runner that falls back to another engine lets go of these tables.
             self._kept.append(runner.cpu)
@@ -52,7 +52,7 @@ class Tables:
             if reader and runner.cpu.schema and (packed := record_format(reader, runner.cpu.schema)):
                 self._kept.append(packed)
                 state.format = packed.words.ctypes.data
-                self.most_rows = min(batcher.most_plain_rows, _MOST_RECORD_CELLS // (n_columns * runner.n_readers))
+                self.most_rows = min(batcher.most_rows, _MOST_RECORD_CELLS // (n_columns * runner.n_readers))
         if (tally := batcher.tally) is not None:
             counts, scores = tally.native, tally.scores
             arrays = counts.rows, counts.refused, counts.missing, counts.unseen, counts.buckets, counts.sums
