@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from filbert.engines.protocol import Engine
 from filbert.errors import ConfigError, EngineAbsentError, EngineUnusableError
 from filbert.model.ensemble import Ensemble
-from filbert.process.preparing import PREPARING
+from filbert.process.first_use import PREPARING
 
 ENGINES = ("gpu", "cpu", "numpy")
 HOST_ENGINES = ENGINES[1:]
@@ -54,7 +54,7 @@ class EngineChoice:
                 return CpuEngine(ensemble, self.threads)
         except EngineUnusableError:
             raise
-        except Exception as error:  # Whatever Numba, CuPy or a driver raises, the answers of the next engine are whole.
+        except Exception as error:  # Whatever CuPy or a driver raises, the answers of the next engine are whole.
             raise EngineUnusableError(f"the {name} engine cannot start: {str(error) or repr(error)}") from error
         from filbert.engines.numpy import NumpyEngine
 
