@@ -147,12 +147,13 @@ def test_a_kernel_that_cannot_be_used_costs_only_speed(module, monkeypatch, capl
     def refuse(*_):
         raise EngineUnusableError("too large")
 
-    name = "load_kernel" if module == "reader" else "sparse_program"
+    name = "load_kernel" if module == "reader" else "bind_sparse"
     monkeypatch.setattr(f"filbert.engines.cpu.sparse.{module}.{name}", refuse)
     forest, reference, rows = wide_pair()
+    forest = filbert.Forest(forest.model, "auto")
     for _ in range(2):
         assert_allclose(forest.predict(rows), reference.predict(rows), atol=1e-6)
-    assert caplog.text.count("at their full width: too large") == 1
+    assert caplog.text.count("not the cpu engine: too large") == 1
 
 
 def test_a_forest_too_large_for_compact_nodes(monkeypatch):
