@@ -22,6 +22,7 @@ HARMLESS = [
     ("code/inference.py", LOADING),
     ("inference.py", "import pickle\ndef model_fn(at):\n with open(f'{at}/m', 'rb') as f:\n  return pickle.load(f)"),
     ("train.py", "import pandas\nrows = pandas.read_csv('rows.csv') / 100"),
+    ("train.py", "from tuning import best_input_fn_name\n\ndef run(settings):\n    input_fn = open"),
 ]
 CHANGING = [
     *(
@@ -39,6 +40,14 @@ CHANGING = [
     ("code/serve.py", "def input_fn(body, kind):\n    return body / 100"),
     ("score.py", "def init():\n    pass\n\ndef run(raw_data):\n    pass"),
     ("predictor.py", "class Scaling(XgboostPredictor):\n    pass"),
+    ("predictor.py", "class Scaling(XgboostPredictor, Logging):\n    pass"),
+    ("code/entry.py", "from preparing import input_fn"),
+    ("code/entry.py", "from preparing import (\n    load,\n    scale as input_fn,\n)"),
+    ("code/entry.py", "input_fn = lambda body, kind: body / 100"),
+    ("Inference.py", "import preparing"),
+    ("score.py", "def init():\n    pass\n\ndef run(payload):\n    pass"),
+    ("model.py", "from kserve import Model\n\nclass Scaling(Model):\n    pass"),
+    ("model.py", "class TritonPythonModel:\n    pass"),
 ]
 
 

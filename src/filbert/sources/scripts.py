@@ -7,10 +7,13 @@ from pathlib import Path
 from filbert.errors import UnsupportedModelError
 from filbert.sources.files import read_description
 
+_HOOK = rb"((model|input|predict|transform|output)_fn|(input|output)_handler)\b"
 _HOOKS = re.compile(
-    rb"^(async +)?def +((model|input|predict|transform|output)_fn|(input|output)_handler)\b"  # SageMaker
-    rb"|^def +run\((raw_data|data|mini_batch|request)\b"  # Azure Machine Learning
-    rb"|^class +\w+\([\w.]*(Predictor|kserve\.Model|MLModel|PythonModel|BaseHandler)\)",  # Vertex AI and others
+    # SageMaker takes a hook however its name was bound.
+    rb"^(async +)?def +%b|^%b *[:=]|^from +[\w.]+ +import\b *(\([\w\s,]*|[\w ,]*)\b%b" % (_HOOK, _HOOK, _HOOK)
+    + rb"|^def +init\(\)|^def +run\((raw_data|data|mini_batch|request)\b"  # Azure Machine Learning
+    rb"|^class +\w+\([\w., ]*(Predictor|MLModel|PythonModel|BaseHandler)[,)]"  # Vertex AI and others
+    rb"|^class +TritonPythonModel\b|^(from|import) +(kserve|kfserving|mlserver|bentoml)\b",
     re.MULTILINE,
 )
 _LIBRARIES = {
@@ -37,7 +40,7 @@ _PLAIN = (
 
 def check_script(path: Path, name: str, is_unpacked: bool) -> None:
     code = read_description(path)
-    if (path.name == "inference.py" or _HOOKS.search(code)) and not _only_loads(code):
+    if (path.name.lower() == "inference.py" or _HOOKS.search(code)) and not _only_loads(code):
         raise UnsupportedModelError(
             f"its {name} may change the rows or the answers, and is never run. If it changes neither, "
             f"{'' if is_unpacked else 'unpack the archive and '}name the model's own file. "
