@@ -89,6 +89,15 @@ def test_thresholds_show_the_dtypes(make, dtypes, tmp_path):
     check_every_route(model, model, dtypes, tmp_path)
 
 
+@pytest.mark.parametrize("function", [np.sqrt, np.log1p])
+def test_one_float32_column_among_doubles_that_each_go_through_a_function(function, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.uniform(0, 40, (2 * N_ROWS, 2)).round(1), columns=["debt", "rate"])
+    steps = make_column_transformer((FunctionTransformer(function), ["debt", "rate"]))
+    model = fit(make_pipeline(steps, boosted()), {"debt": "f4"}, rows, np.sin(rows.debt) + np.sin(rows.rate))
+    check_every_route(model, model, {"debt": "f4"}, tmp_path, rows)
+
+
 def test_a_lightgbm_file_shows_them_and_needs_no_sidecar(tmp_path):
     model = fit(finely_binned(), SINGLES)
     model.booster_.save_model(tmp_path / "model.txt")

@@ -217,7 +217,7 @@ class Inference:
                 precision
                 for precision in forest.alive(unknown)
                 if precision >= least[unknown]
-                and (suspects[precision] or against[chosen[unknown]] - against[precision] > SUSPICIOUS)
+                and (suspects[precision] or against[chosen[unknown]] - against[precision] >= SUSPICIOUS)
             ]
 
         known = {at: {chosen[at], *options(at)} for at in {at for track in forest.tracks for at in track.unknowns}}

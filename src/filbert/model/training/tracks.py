@@ -65,6 +65,8 @@ class Track:
             at: np.dtype(promotions[at - n_inputs].rule) for at in numbered if is_fixed(at, n_inputs, promotions)
         }
         self.unknowns = list(dict.fromkeys([self.input, *(at for at in numbered if at not in self._fixed)]))
+        rules = [promotions[at - n_inputs].rule for at in self.unknowns if at >= n_inputs]
+        self._may_narrow = bool(self._fixed) or "integers as float32" in rules
         self._thresholds, self._widest = thresholds, dict.fromkeys(self.unknowns, DOUBLE)
         self._finite = thresholds[np.abs(thresholds) < LARGEST]
 
@@ -99,8 +101,12 @@ class Track:
         if (raw := self._raw(asked, self._widest)) is None or all(op.kind in _KEEPING for op in self._operations):
             return
         worth = (self._worth_on_values if self._splits == "on values" else self._worth_between)(asked, raw, guesses)
+        # A step that rounds a wide input would excuse it, but only a narrow input makes a step round.
+        is_sound = np.array([self._may_narrow or guess[self.input] == min(guess.values()) for guess in guesses])
         for unknown in self.unknowns:
             own = np.array([guess[unknown] for guess in guesses])
+            if unknown == self.input and is_sound.any():
+                own[~is_sound] = -1
             best = np.array([worth[own == precision].max(initial=-np.inf) for precision in range(3)])
             # What was not tried gains nothing and loses nothing beside the worst that was.
             yield unknown, worth.max() - np.where(np.isfinite(best), best, best[np.isfinite(best)].min())
