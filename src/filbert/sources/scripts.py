@@ -7,11 +7,11 @@ from pathlib import Path
 from filbert.errors import UnsupportedModelError
 from filbert.sources.files import read_description
 
-_HOOK = rb"((model|input|predict|transform|output)_fn|(input|output)_handler)\b"
 _HOOKS = re.compile(
-    # SageMaker takes a hook however its name was bound.
-    rb"^(async +)?def +%b|^%b *[:=]|^from +[\w.]+ +import\b *(\([\w\s,]*|[\w ,]*)\b%b" % (_HOOK, _HOOK, _HOOK)
-    + rb"|^def +init\(\)|^def +run\((raw_data|data|mini_batch|request)\b"  # Azure Machine Learning
+    # SageMaker takes a hook that is defined, assigned or imported.
+    rb"^((async +)?def +|from +[\w.]+ +import\b *(\([\w\s,]*|[\w ,]*)\b)?"
+    rb"((model|input|predict|transform|output)_fn|(input|output)_handler)\b"
+    rb"|^def +init\(\)|^def +run\((raw_data|data|mini_batch|request)\b"  # Azure Machine Learning
     rb"|^class +\w+\([\w., ]*(Predictor|MLModel|PythonModel|BaseHandler)[,)]"  # Vertex AI and others
     rb"|^class +TritonPythonModel\b|^(from|import) +(kserve|kfserving|mlserver|bentoml)\b",
     re.MULTILINE,
