@@ -138,6 +138,18 @@ def test_a_float_never_stands_for_one_of_several_integer_categories(first, dtype
             forest.predict(given)
 
 
+@pytest.mark.parametrize("engine", ["numpy", "cpu"])
+@pytest.mark.parametrize("first", [2**53, -(2**62)])
+def test_nor_does_a_float_in_a_dict_that_equals_one_of_them(first, engine):
+    rows = in_pandas([first, first + 1, first + 2], first + 3, np.int64)
+    forest = filbert.load(model := MODELS["target"]().fit(rows, TARGET), engine)
+    assert_allclose(forest.predict(rows.to_dict("records")), model.predict(rows))
+    record = rows.to_dict("records")[0] | {"x": float(first + 1)}
+    for given in [record], {name: [value] for name, value in record.items()}:
+        with pytest.raises(filbert.InputError, match="stands for several integers"):
+            forest.predict(given)
+
+
 def test_integers_that_no_double_holds_cannot_be_both_encoded_and_scaled():
     rows = in_pandas([10**17, 10**17 + 1, 10**17 + 2], 10**17 + 3, np.int64)
     with pytest.raises(filbert.UnsupportedModelError, match="integers that no double holds"):

@@ -75,7 +75,8 @@ def _as_number(cell: Any) -> float | None:
 def raw_codes(cells: Sequence[Any], coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[np.float64]:
     """For the values of dicts, each of which has a type of its own to get wrong."""
     kinds = set(map(type, cells))
-    if kinds <= _USUAL and None not in (codes := list(map(coder.usual_codes.get, cells))):
+    is_usual = kinds <= _USUAL and not (coder.has_large_integers and float in kinds)
+    if is_usual and None not in (codes := list(map(coder.usual_codes.get, cells))):
         return codes
     check_kinds(cells, coder)
     null = pandas_null()

@@ -134,6 +134,7 @@ class Coder:
         """Values whose codes no rule or option changes: a short cut for reading one cell. None may be a null."""
         self.missing_value = missing_value
         self._largest_integer = max((abs(value) for value in known if type(value) is int), default=0)
+        self.has_large_integers = self._largest_integer >= _EXACT_INTEGERS
 
     def _check_exact(self, floats: Any, limit: float = _EXACT_INTEGERS) -> None:
         """From the limit on, one float stands for several integers."""
@@ -144,7 +145,7 @@ class Coder:
             )
 
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
-        if self._largest_integer >= _EXACT_INTEGERS:
+        if self.has_large_integers:
             self._check_exact([value for value in values if isinstance(value, float | np.floating)])
         return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
 
@@ -183,7 +184,7 @@ class Coder:
         values, codes = self._sorted
         if cells.dtype.kind == "f" and not self.is_text:
             self._check_exact(cells, 2.0 ** (np.finfo(cells.dtype).nmant + 1))
-        elif self._largest_integer >= _EXACT_INTEGERS and not self.is_text:
+        elif self.has_large_integers and not self.is_text:
             distinct, place = np.unique(cells, return_inverse=True)
             return self.code_values(distinct.tolist())[place]
         place = np.searchsorted(values, cells)
