@@ -12,8 +12,8 @@ from filbert.engines.cpu import CpuEngine
 from filbert.engines.cpu.conditions.plan import plan_conditions
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.numpy import NumpyEngine
-from filbert.engines.rounding import RoundingBound
 from filbert.engines.symmetry import symmetric_trees
+from filbert.execution.error_bounds import RoundingBound
 from filbert.model import Model, Task
 from filbert.model.ensemble import CategorySets, starts_of
 from filbert.model.links import Link

@@ -33,7 +33,7 @@ LARGE = [2**24 + 1, 2**31 - 1, 2**53 + 2**29 + 1, 2**62 + 2**38 + 1]
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    for name in "FEWEST_CELLS", "FEWEST_LISTED_CELLS", "CACHED_BYTES", "CELLS_PER_THREAD":
+    for name in "FEWEST_CELLS", "CACHED_BYTES", "CELLS_PER_THREAD":
         monkeypatch.setattr(gatherer, name, 1)
 
 

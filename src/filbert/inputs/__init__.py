@@ -30,7 +30,7 @@ __all__ = ["Rows", "is_untyped", "match_columns", "read_base_margin", "read_rows
 
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 # Frames need Arrow, which takes a while to import.
-_MODULES = Prepared(import_module)
+_MODULES, _FRAMES = Prepared(import_module), "filbert.inputs.frames"
 
 
 def read_rows(source: Any, model: Model, gatherer: Gatherer | None = None) -> Rows:
@@ -55,18 +55,21 @@ def is_untyped(source: Any) -> bool:
 def _rows(source: Any, model: Model, gatherer: Gatherer | None) -> Rows:
     if type(source) is np.ndarray and _is_one_ready_block(source, model):
         return Rows(len(source), iter((source,)), model.features)
-    if isinstance(source, list | tuple) and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):
+    if _is_frame(source):
+        return _MODULES[_FRAMES].frame_blocks(source, model, gatherer)
+    is_list = isinstance(source, list | tuple)
+    if is_list and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):
         if model.features.coder_of_input is not None:
             return Rows(len(source), record_blocks(source, model), model.features)
         # Only whole columns can show which of them have categories.
-        source = records_as_columns(source, model.features)
+        source, is_list = records_as_columns(source, model.features), False
     if is_sparse(source):
         blocks = sparse_blocks(source, model)
         return Rows(source.shape[0], blocks, model.features, column_dtypes(source, model), is_sparse=True)
-    if isinstance(source, Mapping) and source:
-        check_columns(source, model.features)
-    is_list = isinstance(source, list | tuple)
-    if not _is_frame(source):
+    if isinstance(source, Mapping):
+        if source:
+            check_columns(source, model.features)
+    else:
         if hasattr(type(source), "columns") and (model.features.names or model.features.categories):
             # As a matrix it would lose its names, and its categories would be taken for codes.
             raise InputError(
@@ -79,14 +82,14 @@ def _rows(source: Any, model: Model, gatherer: Gatherer | None) -> Rows:
                 len(source), matrix_blocks(source, model, gatherer), model.features, column_dtypes(source, model)
             )
 
-    return _MODULES["filbert.inputs.frames"].frame_blocks(source, model, gatherer, is_list)
+    return _MODULES[_FRAMES].frame_blocks(source, model, gatherer, is_list)
 
 
 def _is_frame(source: Any) -> bool:
     for module, name in _FRAME_TYPES:
         if isinstance(source, getattr(sys.modules.get(module), name, ())):
             return True
-    return isinstance(source, Mapping)
+    return False
 
 
 def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:

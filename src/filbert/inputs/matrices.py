@@ -87,7 +87,8 @@ def matrix_blocks(matrix: NDArray[Any], model: Model, gatherer: Gatherer | None)
         if isinstance(part, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(part)
             block, cells = np.where(masked, block.dtype.type(np.nan), block), np.where(masked, np.nan, cells)
-        yield np.require(model.features.matrix_with_codes(block, cells), requirements=["C", "A"])
+        block = model.features.matrix_with_codes(block, cells)
+        yield block if block.flags.c_contiguous and block.flags.aligned else block.copy()
 
 
 def _needs_only_a_copy(part: NDArray[Any], features: Features) -> bool:

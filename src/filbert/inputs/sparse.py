@@ -14,7 +14,8 @@ from filbert.model.ensemble import ZERO_BAND
 
 def is_sparse(source: Any) -> bool:
     # Whoever passes a library's object has imported that library, so it is never imported here.
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and hasattr(type(source), "nnz") and sparse.issparse(source)
 
 
 def absent_value(model: Model) -> float:

@@ -19,7 +19,7 @@ from filbert.process.cores import usable_cores
 from filbert.process.first_use import prepared_property
 from filbert.process.threads import share
 
-FEWEST_CELLS, FEWEST_LISTED_CELLS = 1 << 17, 1 << 8
+FEWEST_CELLS = 1 << 17
 """NumPy is as quick for fewer."""
 CACHED_BYTES = 1 << 20
 CELLS_PER_THREAD = 1 << 17
@@ -62,7 +62,7 @@ class CpuGatherer:
             yield block
 
     def listed(self, rows: Sequence[Any]) -> Doubles | None:
-        if len(rows) * self._width < FEWEST_LISTED_CELLS or type(rows[0]) not in (list, tuple):
+        if not rows or type(rows[0]) not in (list, tuple):
             return None
         return runtime().read_lists(rows, len(rows), self._width) if len(rows[0]) == self._width else None
 
