@@ -63,7 +63,8 @@ class ReasonPicker:
         if self._place is None:
             shares = pick(shap, (predicted()[:, [self._target]] + self._first) * width + np.arange(width))
         else:
-            shares = shap[:, (self._first + self._place) * width :][:, :width]
+            start = (self._first + self._place) * width
+            shares = shap[:, start : start + width]
         values = shares[:, :-1] * self._sign
         # A split whose two sides agree gives its column a share of zero, give or take rounding.
         size = total(np.where(np.isfinite(shares), np.abs(shares), 0))

@@ -125,3 +125,10 @@ def test_doubtful_rows_are_answered_again_or_listed(n_threads):
 def test_what_only_numpy_can_do_is_left_to_it():
     with pytest.raises(NeedsNumpyError):
         natively(program_of(lambda a: ops.in_numpy(a, function=np.sin), rows := [cells(1, 1, np.float64)]), rows)
+
+
+@pytest.mark.parametrize("labels", [np.array([0, 2**53 + 1]), np.array([0, 0.5], np.float16)], ids=["vast", "half"])
+def test_so_are_labels_that_the_runtime_cannot_hold(labels):
+    rows = [np.array([[0.0], [1.0]])]
+    with pytest.raises(NeedsNumpyError):
+        natively(program_of(lambda a: ops.look_up(a, lists=ops.Lists([labels])), rows), rows)

@@ -20,35 +20,47 @@ from filbert.model.forests import forests_in, leaf_width, margin_terms
 from filbert.model.links import apply_link
 from filbert.model.members import Member
 from filbert.model.wrappers import Thresholded
+from filbert.process.first_use import prepared_property
 
 _NEGLIGIBLE_ERRORS = {4: 2.0**-17, 8: 1e-10}
 """By the size of the answers' floats. These bound the worst case, which is over ten times the usual one."""
 _ON_MARGIN = Decision(on_margin=True)
 
 
-def program_for(
-    model: Model,
-    bounds: Sequence[RoundingBound],
-    question: Question,
-    sources: Sequence[Source],
-    source_of: Sequence[int],
-    has_base: bool,
-) -> ir.Program:
-    """Its inputs are the sources, and then any base margins. Each forest has a bound, and the number of its source."""
-    derived = [_derived(source, number, question.widens) for number, source in enumerate(sources)]
-    base = Value.of(ir.INPUT, model.answers.n_outputs, np.float64, number=len(sources)) if has_base else None
+class Lowering:
+    """For rows of one form. Its Programs share their operations as far as they can, which saves writing them again.
 
-    def answer(is_exact: bool) -> Value:
-        parts = zip(forests_in(model), bounds, source_of, strict=True)
-        forests = [_Forest(at, own, bound, derived[of], base, is_exact) for at, (own, bound, of) in enumerate(parts)]
-        with np.errstate(all="ignore"):
-            cells = (_Wrapper(model, forests) if model.members else forests[0]).answer(question)
-        return cells.astype(question.gives or cells.dtype)
+    Their inputs are the sources, and then any base margins. Each forest has a bound, and the number of its source.
+    """
 
-    return ir.Program(answer(False), lambda: answer(True))
+    def __init__(
+        self,
+        model: Model,
+        bounds: Sequence[RoundingBound],
+        sources: Sequence[Source],
+        source_of: Sequence[int],
+        has_base: bool,
+        widens: bool,
+    ) -> None:
+        derived = [derived_from(source, number, widens) for number, source in enumerate(sources)]
+        base = Value.of(ir.INPUT, model.answers.n_outputs, np.float64, number=len(sources)) if has_base else None
+        self._answerers: list[_Answerer] = []
+        for is_exact in False, True:
+            parts = enumerate(zip(forests_in(model), bounds, source_of, strict=True))
+            forests = [_Forest(at, own, bound, derived[of], base, is_exact) for at, (own, bound, of) in parts]
+            self._answerers.append(_Wrapper(model, forests) if model.members else forests[0])
+
+    def program_for(self, question: Question) -> ir.Program:
+        def answer(is_exact: bool) -> Value:
+            with np.errstate(all="ignore"):
+                cells = self._answerers[is_exact].answer(question)
+            return cells.astype(question.gives or cells.dtype)
+
+        return ir.Program(answer(False), lambda: answer(True))
 
 
-def _derived(source: Source, number: int, widens: bool) -> Value:
+def derived_from(source: Source, number: int = 0, widens: bool = False) -> Value:
+    """What the splits read."""
     features = source.features
     rows = Value.of(ir.INPUT, features.n_inputs, source.dtype, number=number)
     if widens and rows.dtype != np.float64 and features.derivation is None:
@@ -190,6 +202,10 @@ class _Wrapper(_Answerer):
         self._dtype = FLOATS[any(forest.rows.itemsize == 8 for forest in forests)]
         self.tolerance = max(_NEGLIGIBLE_ERRORS[self._dtype.itemsize], *(forest.error for forest in forests))
 
+    @prepared_property
+    def _estimate(self) -> Estimate:
+        return self._part.values(self)
+
     def totals(self, member: Member) -> Estimate:
         return self._forests[member.index].totals(member.adds_base_last)
 
@@ -202,16 +218,15 @@ class _Wrapper(_Answerer):
             return self._forests[0].scores(form)
         if form == MARGIN:
             return self._combined([forest.scores(MARGIN) for forest in self._forests])
-        values = self._part.values(self).values
+        values = self._estimate.values
         return (values if form == PAIR else values[:, -self.model.answers.n_outputs :]).astype(self._dtype)
 
     def classes(self, decision: Decision) -> Cells:
         answers = self.model.answers
         if answers.is_classifier and not isinstance(decision, Threshold):
             return self._part.class_indexes(self)
-        estimate = self._part.values(self)
-        chosen = answers.class_indexes(estimate.values[:, -answers.n_outputs :], decision)
-        last, error = estimate.column(-1)
+        chosen = answers.class_indexes(self._estimate.values[:, -answers.n_outputs :], decision)
+        last, error = self._estimate.column(-1)
         return (
             chosen if error is None else doubt(chosen, ~(np.abs(last.astype(np.float64) - decision.boundary) > error))
         )
@@ -228,14 +243,16 @@ class _Wrapper(_Answerer):
         """Margins and their explanations are both linear in the members'. Each has a run of cells for each output."""
         terms = margin_terms(self.model)
         run = parts[0].shape[1] // len(terms[0].weights)
-        targets = np.concatenate([first * run + np.arange(len(weights) * run) for _, first, weights in terms])
-        shares = np.concatenate([np.repeat(weights, run) for _, _, weights in terms])
-        joined = join(*(parts[term.member].astype(self._dtype) for term in terms))
-        if len(terms) == 1 and (shares == 1).all() and len(targets) == self.model.answers.n_outputs * run:
-            return joined
-        return spread(
-            joined, weights=Weights(np.arange(len(shares)), targets, shares, self.model.answers.n_outputs * run)
-        )
+        # Adding as they come keeps one member's at a time, however many there are.
+        sums: dict[tuple[int, int], Cells] = {}
+        for member, first, weights in terms:
+            shares = weights[:1] if (weights == weights[0]).all() else np.repeat(weights, run)
+            share, cells = parts[member] if (shares == 1).all() else parts[member] * shares, (first, len(weights))
+            sums[cells] = sums[cells] + share if cells in sums else share
+        targets = np.concatenate([np.arange(first * run, (first + count) * run) for first, count in sums])
+        joined, width = join(*sums.values()).astype(self._dtype), self.model.answers.n_outputs * run
+        is_in_place = np.array_equal(targets, np.arange(width))
+        return joined if is_in_place else spread(joined, weights=Weights.moving(targets, width))
 
 
 def label_table(model: Model) -> NDArray[Any] | None:

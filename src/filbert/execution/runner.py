@@ -1,5 +1,6 @@
 """Takes a caller's rows, wherever they lie and whatever holds them, through the Program for a question."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,13 +14,15 @@ from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError, InputError
 from filbert.execution.error_bounds import RoundingBound
 from filbert.execution.executions import Execution
-from filbert.execution.lowering import program_for
+from filbert.execution.lowering import Lowering, derived_from
 from filbert.execution.questions import Question, Source
 from filbert.inputs import Rows, read_base_margin, read_rows
 from filbert.inputs.blocks import block_slices, in_step
 from filbert.inputs.faults import located
 from filbert.inputs.sparse import is_sparse
+from filbert.ir.program import Program
 from filbert.model import Model
+from filbert.model.answers import Threshold
 from filbert.model.casts import MisfitError
 from filbert.model.categories import UNSEEN_COUNTS
 from filbert.model.derivation import CellError
@@ -52,6 +55,7 @@ class Runner:
         self._looks_up = any(reader.features.looks_up_matrices for reader in self._readers)
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
+        self._lowerings: dict[Any, Lowering] = {}
         self._start([choice.start(forest.ensemble) for forest in self._forests])
 
     @property
@@ -100,15 +104,22 @@ class Runner:
         """`is_narrow` is for the rows of the sparse readers, which only their own engines can read."""
         executions, key = self._executions, (question, sources, has_base, is_narrow)
         if (execution := executions.get(key)) is None:
-            source_of = range(len(self._forests)) if is_narrow else self._source_of
-            program = program_for(self.model, self._bounds, question, sources, source_of, has_base)
+            if (lowering := self._lowerings.get(form := (sources, has_base, is_narrow, question.widens))) is None:
+                if len(self._lowerings) >= _KEPT_PROGRAMS:
+                    self._lowerings.clear()
+                source_of = range(len(self._forests)) if is_narrow else self._source_of
+                lowering = Lowering(self.model, self._bounds, sources, source_of, has_base, question.widens)
+                self._lowerings[form] = lowering
+            program = lowering.program_for(question)
             engines = [reader.engine for reader in self.cpu.sparse_readers] if is_narrow and self.cpu else self._engines
             if len(executions) >= _KEPT_PROGRAMS:
                 executions.clear()
                 self._shortcuts.clear()
                 if self.cpu:
                     self.cpu.shortcuts.clear()
-            execution = executions[key] = Execution(program, engines, self._few_rows, bool(self.cpu) and not is_narrow)
+            # Each customer may have a threshold of their own.
+            has_library, may_be_unique = bool(self.cpu) and not is_narrow, isinstance(question.detail, Threshold)
+            execution = executions[key] = Execution(program, engines, self._few_rows, has_library, may_be_unique)
         return execution
 
     def sources_of_matrices(self, dtype: np.dtype[Any]) -> Sources | None:
@@ -131,6 +142,7 @@ class Runner:
 
                 self.cpu = Intake(self.model, self._readers, engines, self.choice)
         self._engines, self._executions = engines, dict[Any, Execution]()
+        self._derivations: dict[Source, Execution] = {}
         self._shortcuts: dict[Question, Callable[[Any], Any]] = {}
 
     def _read(self, X: Any) -> list[Rows]:
@@ -188,21 +200,43 @@ class Runner:
     def _run(self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool) -> Array:
         execution = self.execution(question, sources, len(inputs) > len(sources), is_narrow)
         try:
-            return execution.run(inputs)
+            with suppress(MisfitError):
+                return execution.run(inputs)
+            # Rows can misfit in thousands of ways. Only the steps differ between them, so the rest is run once.
+            derived = [*map(self._derived, sources, inputs), *inputs[len(sources) :]]
         except CellError as error:
             raise self.model.features.fault_in(error.place, error) from error
+        sources = tuple(
+            Source(own.features.after_derivation, rows.dtype) for own, rows in zip(sources, derived, strict=False)
+        )
+        return self._run(question, sources, derived, is_narrow)
+
+    def _derived(self, source: Source, rows: Array) -> Array:
+        """What the splits read. Each row's cells that the dtypes of training cannot hold are read as doubles."""
+        if source.features.derivation is None:
+            return rows
+        if (execution := self._derivations.get(source)) is None:
+            if len(self._derivations) >= _KEPT_PROGRAMS:
+                self._derivations.clear()
+            with np.errstate(all="ignore"):
+                program = Program(derived_from(source))
+            execution = self._derivations[source] = Execution(program, self._engines, 0, bool(self.cpu))
+        try:
+            return execution.run([rows])
         except MisfitError as error:
-            patterns, pattern_of_row = np.unique(error.misfits, axis=0, return_inverse=True)
-        answer = np.empty((len(inputs[0]), execution.program.answer.shape[1]), execution.program.answer.dtype)
-        for number, pattern in enumerate(patterns):
-            alike, places = pattern_of_row.ravel() == number, np.flatnonzero(pattern).tolist()
-            widened = tuple(source._replace(widened=source.widened.union(places)) for source in sources)
-            answer[alike] = self._run(question, widened, [each[alike] for each in inputs], is_narrow)
-        return answer
+            alike: dict[bytes, list[int]] = defaultdict(list)
+            for row, pattern in enumerate(misfits := error.misfits):
+                alike[pattern.tobytes()].append(row)
+        derived = np.empty((len(rows), source.features.n_features))
+        for own in alike.values():
+            widened = source.widened.union(np.flatnonzero(misfits[own[0]]).tolist())
+            derived[own] = self._derived(source._replace(widened=widened), rows[own])
+        return derived
 
     def _offer_shortcut(self, question: Question, dtype: np.dtype[Any] | None, sources: Sources, n_rows: int) -> None:
         """The next matrices of that dtype or, for None, dicts can then be answered in one native call."""
-        natives = self.execution(question, sources).natives if n_rows else None
+        execution = self.execution(question, sources)
+        natives = execution.natives if n_rows and execution.is_worth_packing else None
         if self.cpu and natives and (shortcut := self.cpu.shortcut(question, dtype, natives, n_rows)):
             self._shortcuts[question] = shortcut
 

@@ -254,6 +254,11 @@ class Features:
         except CellError as error:
             raise self.fault_in(error.place, error) from None
 
+    @prepared_property
+    def after_derivation(self) -> "Features":
+        """For rows that have been through it."""
+        return self if self.derivation is None else Features(self.n_features, self.derivation.reading)
+
     def credited(self, values: Cells, pairs: bool = False) -> Cells:
         """An engine's SHAP values, or its interaction values, by input. Each row is flat."""
         if self.derivation is None:

@@ -150,7 +150,8 @@ MODULE_FUNCTION(answer_at_once) {
   Shortcut **shortcuts = PyArray_DATA((PyArrayObject *)arguments[0]);
   PyObject *given = arguments[3];
   if (PyList_CheckExact(given) && shortcuts[DICTS]) return answer_dicts(shortcuts[DICTS], arguments[1], given);
-  PyArrayObject *floats = plain_array(given, NPY_FLOAT32, 2), *rows = floats ? floats : plain_array(given, NPY_FLOAT64, 2);
+  PyArrayObject *floats = plain_array(given, NPY_FLOAT32, 2);
+  PyArrayObject *rows = floats ? floats : plain_array(given, NPY_FLOAT64, 2);
   Shortcut *shortcut = rows ? shortcuts[floats ? FLOAT32_ROWS : FLOAT64_ROWS] : NULL;
   if (!shortcut || PyArray_DIM(rows, 0) > shortcut->most_rows || PyArray_DIM(rows, 1) != shortcut->n_columns) {
     return Py_NewRef(Py_None);

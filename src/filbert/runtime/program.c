@@ -117,7 +117,8 @@ static void call_kernel(const Step *step, Block *block, Matrix out, Matrix rows,
   const Callee *callee = kernel->is_sliced && kernel->is_sliced[n] ? &kernel->sliced : &kernel->by_row;
   if (kernel->adds_to_zeros) memset(out.data, 0, (size_t)(n * out.row_stride));
   char *scratch = block->scratch + callee->scratch_at;
-  int64_t n_unsettled = callee->function(callee->plan, scratch, rows.data, n, kernel->form, base.data, out.data, further.data);
+  int64_t n_unsettled =
+      callee->function(callee->plan, scratch, rows.data, n, kernel->form, base.data, out.data, further.data);
   if (!kernel->marks_doubts || !n_unsettled) return;
   block->has_doubts = true;
   EACH_ROW block->doubts[row] |= CELL(int64_t, out, row, 0) < 0;
@@ -137,7 +138,7 @@ static void look_up_leaves(const Step *step, int64_t count, void *out, const int
   LOOK_UP_AS(double, double, width);
 }
 
-// Adds each output's leaves to its start, one at a time. An entry is a tree, and a place among a leaf's `number` values.
+// Adds each output's leaves to its start, in turn. An entry is a tree, and a place among a leaf's `number` values.
 static void add_in_order(const Step *step, int64_t n, Matrix out, Matrix leaves, Matrix start) {
 #define ADD_AS(type)                                                                                  \
   EACH_ROW EACH_COLUMN(step->out) {                                                                   \
@@ -171,7 +172,9 @@ static double pairwise_sum(Matrix a, int64_t row, int64_t first, int64_t count, 
   }
   double sums[8] = {0};
   int64_t done = count - count % 8;
-  for (int64_t index = 0; index < done; ++index) sums[index % 8] = in(precision, sums[index % 8] + AT(a, row, first + index));
+  for (int64_t index = 0; index < done; ++index) {
+    sums[index % 8] = in(precision, sums[index % 8] + AT(a, row, first + index));
+  }
   for (int gap = 1; gap < 8 && done; gap *= 2) {
     for (int lane = 0; lane < 8; lane += 2 * gap) sums[lane] = in(precision, sums[lane] + sums[lane + gap]);
   }
@@ -182,7 +185,9 @@ static double pairwise_sum(Matrix a, int64_t row, int64_t first, int64_t count, 
 // As in NumPy, the first NaN is the largest.
 static inline int64_t first_largest(Matrix a, int64_t row, int64_t width) {
   int64_t best = 0;
-  for (int64_t column = 1; column < width; ++column) best = is_before(AT(a, row, best), AT(a, row, column)) ? column : best;
+  for (int64_t column = 1; column < width; ++column) {
+    best = is_before(AT(a, row, best), AT(a, row, column)) ? column : best;
+  }
   return best;
 }
 
@@ -232,7 +237,8 @@ static bool take_step(const Step *step, Block *block) {
     case OF_LEAVES: return look_up_leaves(step, n * step->a.width, out.data, (const int32_t *)a.data), true;
     case TOTALS: add_in_order(step, n, out, a, b); break;
     case SEARCH:
-      EACH_OUT = (double)search(numbers + starts[column], starts[column + 1] - starts[column], AT(a, row, column), step->number);
+      EACH_OUT = (double)search(numbers + starts[column], starts[column + 1] - starts[column], AT(a, row, column),
+                                step->number);
       break;
     case LOOK_UP:
       EACH_COLUMN(step->out) EACH_ROW {
@@ -242,8 +248,12 @@ static bool take_step(const Step *step, Block *block) {
       }
       break;
     case PICK:
-      // The class of a doubtful row can be any number.
-      EACH_OUT = AT(a, row, (int64_t)fmin(fmax(AT(b, row, column), 0), (double)step->a.width - 1));
+      // It also reads a kernel's floats where they lie. The class of a doubtful row can be any number.
+      EACH_COLUMN(step->out) EACH_ROW {
+        double wanted = AT(b, row, column);
+        int64_t place = wanted > 0 && wanted < (double)step->a.width ? (int64_t)wanted : 0;
+        AT(out, row, column) = step->a.type == FLOAT32 ? CELL(float, a, row, place) : AT(a, row, place);
+      }
       break;
     case SPREAD:
       EACH_COLUMN(step->out) {

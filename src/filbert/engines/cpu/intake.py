@@ -67,9 +67,8 @@ class Intake:
         native = natives.for_rows(n_rows)
         if native is None or n_rows > native.most_rows or (dtype is None and self.schema is None):
             return None
-        if question not in self.shortcuts:
-            self.shortcuts[question] = Shortcuts(self._model.features.column_names)
-        shortcuts = self.shortcuts[question]
+        if (shortcuts := self.shortcuts.get(question)) is None:
+            shortcuts = self.shortcuts[question] = Shortcuts(self._model.features.column_names)
         if dtype is None:
             shortcuts.offer(DICTS, native, self.schema)
         else:

@@ -140,10 +140,10 @@ class NativePrograms:
 
 
 def native_programs(program: ir.Program, engines: Sequence[Any], few_rows: int) -> NativePrograms | None:
-    """None unless each engine is the CPU's, or leaves small batches to that."""
-    if not all(hasattr(engine, "on_cpu") for engine in engines):
-        return None
+    """None unless it asks a forest, and each engine is the CPU's, or leaves small batches to that."""
     asked = [value for value in program.values if "forest" in value.attributes]
+    if not (asked and all(hasattr(engine, "on_cpu") for engine in engines)):
+        return None
     explains, hosts, limit = any(value.kind == ir.SHAP for value in asked), list(engines), sys.maxsize
     for value in asked:
         number = value.attributes["forest"]

@@ -20,20 +20,9 @@ from filbert.ir import program as ir
 from filbert.ir.values import Value
 
 KINDS = (
-    *(
-        "copy",
-        "kernel",
-        "of_leaves",
-        "totals",
-        "search",
-        "look_up",
-        "pick",
-        "spread",
-        "total",
-        "largest",
-        "first_largest",
-    ),
-    *("ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide", "minimum", "maximum", "fmax"),
+    *("copy", "kernel", "of_leaves", "totals", "search", "look_up", "pick", "spread", "total", "largest"),
+    *("first_largest", "ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide", "minimum"),
+    *("maximum", "fmax"),
     *("logaddexp", "bitwise_and", "bitwise_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
     *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p"),
@@ -45,6 +34,8 @@ _TYPES = {np.dtype(name): code for code, name in enumerate(("float64", "float32"
 _DOUBLES, _LEAVES = np.dtype(np.float64), np.dtype(np.int32)
 MOST_VALUE_BYTES = 1 << 24
 """Of a block's values. Wide rows make shorter blocks."""
+_MOST_RANKED = 256
+"""The runtime ranks by insertion. For more, NumPy's sort is faster."""
 
 
 class NeedsNumpyError(Exception):
@@ -125,6 +116,10 @@ class StepTable:
                     self._copy(self._made[part], joined, part.shape[1], start)
                     start += part.shape[1]
                 return joined
+            case "pick" if first.dtype.kind == self._made[first].dtype.kind == "f":
+                out = Place(BY_COLUMN, width=value.shape[1])
+                self._steps.append(Step(kind, [out, self._made[first], self._by_column(value.operands[1])]))
+                return out
             case "guard" | "doubt":
                 self._steps.append(Step(kind, [Place(), self._by_column(value.operands[1])]))
                 return self._made[first]
@@ -134,6 +129,10 @@ class StepTable:
                 kind = "positive" if value.dtype.kind == "f" else "trunc"
             case "in_c":
                 kind = facts["name"]
+            case "ranking" if value.shape[1] > _MOST_RANKED:
+                raise NeedsNumpyError(kind)
+            case "look_up" if value.dtype.kind in "iu" and (np.abs(facts["lists"].cells * 1.0) >= 2**53).any():
+                raise NeedsNumpyError("labels that a double cannot hold")
             case _ if kind not in KINDS or (self._is_exact and kind in _INEXACT):
                 raise NeedsNumpyError(kind)
         out, step = Place(BY_COLUMN, width=value.shape[1]), Step(kind, [], _precision(value.dtype))
@@ -224,7 +223,7 @@ class StepTable:
 
     def _by_row(self, value: Value, dtype: np.dtype[Any], may_be_input: bool = True) -> Place:
         made = self._made[value]
-        if dtype not in _TYPES:
+        if dtype not in _TYPES or dtype == np.float16:
             raise NeedsNumpyError(str(dtype))
         if made.dtype == dtype and made.space >= FIRST_INPUT and may_be_input:
             self.read_in_place.add(made.space - FIRST_INPUT)
