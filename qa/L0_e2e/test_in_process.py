@@ -1,4 +1,4 @@
-"""What only the native host promises: no GIL for plain requests, one process, and memory that comes back."""
+"""What only the native host promises: no GIL for sound requests, one process, and memory that comes back."""
 
 import json
 import os
@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import filbert
 from filbert.serving.backends import install_backend
 from filbert.serving.installation import find_installation
 from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import HOST, Server, wait_until
 from qa.soak import allocated
+from qa.support.loans import loans, records_of, trained_pipeline
 from qa.support.models import ROWS, save, tensors, trained, write_model
 
 pytestmark = [pytest.mark.in_process, pytest.mark.filterwarnings("ignore:X does not have valid feature names")]
@@ -40,7 +42,7 @@ def control(server, model, action):
 
 
 @pytest.mark.sanitized
-def test_plain_requests_are_answered_while_python_is_stuck(tmp_path):
+def test_matrices_records_and_reasons_are_answered_while_python_is_stuck(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     (tmp_path / "sitecustomize.py").write_text(GIL_HOLDER.format(pipe=str(pipe), sign=bytes(tmp_path / "held")))
     models, classifier = tmp_path / "models", {"is_classifier": "true"}
@@ -49,6 +51,9 @@ def test_plain_requests_are_answered_while_python_is_stuck(tmp_path):
     write_model(models / "classes", "multiclass", 'output {name: "output__0" data_type: TYPE_INT64}', **classifier)
     write_model(models / "doubles", "lightgbm", 'input {name: "input__0" data_type: TYPE_FP64}')
     write_model(models / "one_row", "regressor", tensors([5], [1], 0))
+    filbert.add(trained_pipeline(), models, name="loans", reasons=2, label=True)
+    table = loans(20, seed=1)[0].drop(columns="note").dropna()[:1]
+    (record,) = records_of(table)
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     with Server(models, "--exit-on-error=true", env=environment) as server, connect(server) as client, pipe.open("w"):
         wait_until((tmp_path / "held").exists, "the GIL to be taken")
@@ -59,6 +64,10 @@ def test_plain_requests_are_answered_while_python_is_stuck(tmp_path):
             doubles = rows.astype(float)
             assert_allclose(client.predict("doubles", doubles)[:, 0], trained("lightgbm").predict(doubles), atol=1e-14)
         assert_allclose(client.predict("one_row", ROWS[0]), trained("regressor").predict(ROWS[:1]), atol=1e-6)
+        for body in record | {"branch": str(record["branch"]), "id": "r1"}, {"records": json.dumps(record)}:
+            status, answer = server.call("/v2/models/loans/generate", body)
+            assert (status, len(answer["reason_names"])) == (200, 2)
+            assert_allclose(answer["output__0"], trained_pipeline().predict_proba(table)[0], atol=1e-6)
         assert not server.workers()
         assert not [mapped.path for mapped in server.triton().memory_maps() if "numba" in mapped.path]
 
@@ -99,7 +108,7 @@ def test_unloading_gives_the_memory_back(tmp_path):
         taken = mib() - before
         assert taken > 50
         with connect(server) as client:
-            few = rows[:500].astype(np.float32)
+            few = rows[:500]
             assert_allclose(client.predict(names[-1], few)[:, 0], large.predict(few), atol=1e-6)
         for name in names:
             control(server, name, "unload")

@@ -290,4 +290,4 @@ def TRITONSERVER_MetricIncrement(metric, amount: c_double):
 
 @exported
 def TRITONSERVER_MetricDelete(metric):
-    del objects[metric]
+    """The handle stays good, since Python's exit deletes a series before its model is unloaded."""

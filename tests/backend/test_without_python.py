@@ -48,7 +48,7 @@ def test_records_with_reasons_labels_and_metrics(tmp_path, model):
     assert family(series, "filbert_unseen_cells_total")["job"] == 2
 
 
-@pytest.mark.parametrize("output", ["output__0", "margin_output", "treeshap_output", "label_output"])
+@pytest.mark.parametrize("output", ["output__0", "margin_output", "treeshap_output", "leaf_output", "label_output"])
 def test_a_matrix(tmp_path, output):
     served = Served(write_model(tmp_path, "multiclass", EXTRAS))
     ours = served.infer(ROWS[:9], output)
