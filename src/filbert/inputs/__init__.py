@@ -86,10 +86,7 @@ def _rows(source: Any, model: Model, gatherer: Gatherer | None) -> Rows:
 
 
 def _is_frame(source: Any) -> bool:
-    for module, name in _FRAME_TYPES:
-        if isinstance(source, getattr(sys.modules.get(module), name, ())):
-            return True
-    return False
+    return any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES)
 
 
 def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:
