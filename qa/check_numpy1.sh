@@ -15,7 +15,8 @@ export OMP_NUM_THREADS=1
 # Left out: the emulated processors, which take longest.
 # Every kernel, and the code that meets NumPy's rules for types.
 "$1" -m pytest -q -ra \
-  tests/engines/test_{cpu_kernels,direct_call,lone_row,runtime,shap,shapes,sparse}.py tests/forest/test_forest.py tests/inputs \
+  tests/engines/test_{cpu_kernels,native_programs,operations,runtime,shap,shapes,shortcuts,sparse}.py \
+  tests/forest/test_forest.py tests/inputs \
   tests/readers/test_{libraries,catboost}.py tests/pipelines/test_steps.py tests/wrappers/test_answers.py
 # Here a worker needs no correction of its tensors, so it takes other paths than under NumPy 2.
 "$1" -m pytest -q -ra --isolate qa/L0_e2e/test_{faults,records,serve}.py -k 'overflows or columns_and_records or nvidias'
