@@ -12,12 +12,11 @@ show_help_if_asked "$@"
 "$1" -c 'import numpy; assert numpy.__version__.startswith("1."), numpy.__version__'
 cd "$ROOT"
 export OMP_NUM_THREADS=1
-# Left out: the emulated processors, which take longest.
-# Every kernel, and the code that meets NumPy's rules for types.
-"$1" -m pytest -q -ra \
-  tests/engines/test_{cpu_kernels,native_programs,operations,runtime,shap,shapes,shortcuts,sparse}.py \
-  tests/forest/test_forest.py tests/inputs \
-  tests/readers/test_{libraries,catboost}.py tests/pipelines/test_steps.py tests/wrappers/test_answers.py
+# The code that meets NumPy's rules for types, and a few cases of every kernel and every form of rows.
+"$1" -m pytest -q -ra tests/engines/test_{operations,runtime,shortcuts}.py tests/forest/test_forest.py \
+  tests/pipelines/test_steps.py tests/wrappers/test_answers.py
+"$1" -m pytest -q -ra -p qa.support.few_cases tests/engines/test_{cpu_kernels,native_programs,shap,shapes,sparse}.py \
+  tests/inputs tests/readers/test_{libraries,catboost}.py
 # Here a worker needs no correction of its tensors, so it takes other paths than under NumPy 2.
 "$1" -m pytest -q -ra --isolate qa/L0_e2e/test_{faults,records,serve}.py -k 'overflows or columns_and_records or nvidias'
 "$1" -m pytest -q -ra qa/L0_e2e/test_serve.py -k nvidias

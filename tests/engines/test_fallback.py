@@ -26,7 +26,7 @@ def refuse_plan(monkeypatch):
     def refuse(*_):
         raise EngineUnusableError("the model is too large for this kernel")
 
-    return lambda *names: [monkeypatch.setattr(f"filbert.engines.cpu.engine.{name}_program", refuse) for name in names]
+    return lambda *names: [monkeypatch.setattr(f"filbert.engines.cpu.engine.bind_{name}", refuse) for name in names]
 
 
 def test_a_machine_without_a_card_gets_no_warning(caplog):
