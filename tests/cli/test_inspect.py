@@ -7,7 +7,7 @@ def test_describes_a_model(filbert, named):
     outcome = filbert("inspect", named.path, "--iteration-limit", 7, "--missing-value", -1, "--engine", "numpy")
     facts = {line[:15].strip(): line[15:] for line in outcome.out.splitlines()}
     nodes = named.estimator.booster_.trees_to_dataframe().query("tree_index < 7")
-    assert "compares doubles" in (precision := facts.pop("precision")) and "--fp64" in precision
+    assert "compares doubles, so rounding to float32 can change" in facts.pop("precision")
     assert facts == {
         "library": "LightGBM (model_type lightgbm)",
         "task": "binary classification",
@@ -95,8 +95,8 @@ def test_checks_what_triton_would_load_with_this_backend(filbert, repository, tm
 
 
 def test_a_warning_names_its_model(filbert, repository, tmp_path):
-    repository("typo", FIL + 'parameters { key: "treshold" value { string_value: "0.9" } }')
-    assert "typo/1: ignoring the unknown parameter 'treshold'" in filbert("inspect", tmp_path).warnings
+    repository("noted", FIL + 'parameters { key: "owner" value { string_value: "risk" } }')
+    assert "noted/1: ignoring the unknown parameter 'owner'" in filbert("inspect", tmp_path).warnings
 
 
 def test_folders_that_cannot_be_checked(filbert, repository, tmp_path):

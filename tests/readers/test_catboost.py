@@ -112,9 +112,8 @@ def test_the_kernel_derives_what_numpy_does(seed, most_growth, monkeypatch):
         coder, cells = features.coder_of_input.get(place), frame.iloc[:, place]
         rows[:, place] = coder.code_values(cells.tolist()) if coder else cells
     rows[np.random.default_rng(seed).random(rows.shape) < 0.05] = np.nan
-    derive = plan.compiled_derive(features.derivation, features.n_inputs)
     for part in (rows, np.asfortranarray(rows), rows[::2], rows[:0], rows[:3], rows[:129]):
-        assert_array_equal(derive(part), features.derivation.derive(part, None))
+        assert_array_equal(plan.derive(features.derivation, part), features.derivation.derive(part, None))
 
 
 @pytest.mark.parametrize(
