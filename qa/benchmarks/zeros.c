@@ -1,7 +1,7 @@
 // A native backend that answers every row with 0, and so shows the most that any backend could reach.
 #include <string.h>
 
-#include "triton.h"
+#include "tensors.h"
 
 EXPORT Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle *requests, uint32_t count) {
   for (Handle *request = requests; request < requests + count; ++request) {
