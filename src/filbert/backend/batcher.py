@@ -40,10 +40,29 @@ class Batcher:
         self.output_names = list(self._row_bytes)
         self.most_rows = MAX_REQUEST_BYTES // (contract.input_row_bytes + sum(self._row_bytes.values()))
         """So many rows are within the limit, whichever outputs are asked for."""
+        self._matrix_shape = (contract.input.row_size,)
+        self.is_plain = (
+            len(self.output_names) == 1
+            and len(self._inputs) == 1
+            and not contract.takes_records
+            and contract.has_row_axis
+            and contract.input.row_shape == self._matrix_shape
+        )
+        """Whether every sound request is one matrix in and one tensor out."""
         self.tally = None if instance.scores is None else Tally(instance.model, instance.scores)
         features = instance.model.features
         looks_up = bool(features.coders) and (contract.takes_records or features.looks_up_matrices)
         self.counts_unseen = looks_up and self.tally is not None
+
+    def answer_plainly(self, blocks: list[Array]) -> Iterator[Array]:
+        """Each block's share of the one output. It checks the batch as a whole, so an error names no request."""
+        rows = _joined(blocks)
+        if len(rows) > self.most_rows or rows.shape[1:] != self._matrix_shape:
+            raise InputError("the batch may hold a request that is too large, or has the wrong shape")
+        values = self.counting_unseen(self._instance.answer, self.output_names[0], rows, None)
+        if self.tally is not None:
+            self.tally.add(rows, values)
+        return _split(values, blocks)
 
     def counting_unseen(self, answer: Callable[..., Array], *arguments: Any) -> Array:
         """Of the tally, this adds only the unseen cells."""

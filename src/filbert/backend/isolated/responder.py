@@ -1,8 +1,9 @@
 """Between the requests and responses of Triton's Python module, and the arrays that a Batcher takes and gives."""
 
 import json
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from filbert.backend.instance import Instance
 from filbert.backend.isolated.stub import TensorMaker
 from filbert.engines.protocol import Array
 from filbert.errors import InputError
+
+logger = logging.getLogger("filbert")
 
 Request = Any
 Response = Any
@@ -29,23 +32,53 @@ class IsolatedResponder:
         self._stream = instance.new_stream()
         self._warm_ups = count_warm_ups(config)
         self._queue_delay = int(config.get("dynamic_batching", {}).get("max_queue_delay_microseconds", 0)) / 1e6
-        self._last_took = 0.0
+        self._began = self._last_took = 0.0
 
     def respond(self, requests: list[Request]) -> list[Response]:
-        began, tally = time.monotonic(), self.batcher.tally
-        if tally is not None:
-            tally.begin()
+        if self.batcher.is_plain:
+            try:
+                return self._respond_plainly(requests)
+            except Exception:
+                # Rows in GPU memory, or a fault. The general path handles the first and pins the second on its request.
+                logger.debug("leaving the plain path", exc_info=True)
+        self._begin()
         with self._stream.current():
             outcomes = self.batcher.answer(read := list(map(self._read, requests)))
             responses = list(map(self._response, outcomes))
-            waited, self._last_took = self._queue_delay + self._last_took, time.monotonic() - began
-            if self._warm_ups:
-                self._warm_ups -= 1
-            elif tally is not None:
-                is_asked = waited + self._last_took > ASKING_SECONDS * len(requests)
-                if is_asked and not all(arrivals := [not request.is_cancelled() for request in requests]):
-                    leave_out_lost(self.batcher, zip(read, outcomes, arrivals, strict=True))
-                tally.settle(sum(isinstance(each, Exception) for each in outcomes))
+            self._count(
+                requests, zip(read, outcomes, strict=True), sum(isinstance(each, Exception) for each in outcomes)
+            )
+        return responses
+
+    def _begin(self) -> None:
+        self._began = time.monotonic()
+        if self.batcher.tally is not None:
+            self.batcher.tally.begin()
+
+    def _count(
+        self, requests: list[Request], batch: Iterable[tuple[SoundRequest | Exception, Outcome]], n_refused: int
+    ) -> None:
+        if (tally := self.batcher.tally) is None:
+            return
+        waited, self._last_took = self._queue_delay + self._last_took, time.monotonic() - self._began
+        if self._warm_ups:
+            self._warm_ups -= 1
+            return
+        if waited + self._last_took > ASKING_SECONDS * len(requests):
+            arrivals = [not request.is_cancelled() for request in requests]
+            if not all(arrivals):
+                leave_out_lost(self.batcher, [(*pair, arrives) for pair, arrives in zip(batch, arrivals, strict=True)])
+        tally.settle(n_refused)
+
+    def _respond_plainly(self, requests: list[Request]) -> list[Response]:
+        """With just the four calls into Triton per request that there must be."""
+        self._begin()
+        blocks = [request.inputs()[0].as_numpy() for request in requests]
+        parts = list(self.batcher.answer_plainly(blocks))
+        name, tensor, response = self.batcher.output_names[0], self._new_tensor, pb_utils.InferenceResponse
+        responses = [response([tensor(name, part)]) for part in parts]
+        batch = ((SoundRequest(rows, None, [name]), {name: part}) for rows, part in zip(blocks, parts, strict=True))
+        self._count(requests, batch, 0)
         return responses
 
     def _read(self, request: Request) -> SoundRequest | Exception:
