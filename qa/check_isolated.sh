@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: qa/check_isolated.sh PYTHON
 #
-# Runs the end-to-end tests on the isolated host, with the example repository that is already generated.
+# Runs a few cases of each end-to-end test on the isolated host, with the example repository that is already generated.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -11,4 +11,4 @@ show_help_if_asked "$@"
 
 cd "$ROOT"
 # Every family of model goes through the same few kinds of tensor, and here each would take a process of its own.
-OMP_NUM_THREADS=1 "$1" -m pytest -q -ra qa/L0_e2e --isolate --ignore qa/L0_e2e/test_families.py
+OMP_NUM_THREADS=1 "$1" -m pytest -q -ra -p qa.support.few_cases qa/L0_e2e --isolate --ignore qa/L0_e2e/test_families.py

@@ -62,6 +62,7 @@ def start_up(root, count, small, requests):
 
 
 def cost_of_each(folder, small, requests):
+    start_up(folder / "reading-the-libraries", 1, small, requests)
     alone = start_up(folder / "1", 1, small, requests)
     for count in COUNTS:
         run = start_up(folder / str(count), count, small, requests)

@@ -10,7 +10,7 @@ import numpy as np
 
 from filbert import EngineError, Forest
 from filbert.engines.interpreter import interpret
-from filbert.execution.lowering import _derived
+from filbert.execution.lowering import derived_from
 from filbert.execution.questions import Source
 from filbert.ir.program import Program
 from filbert.model import Model, Task
@@ -100,7 +100,7 @@ def widening_keeps_subnormals_and_missing_values(scale):
         forest = Forest(Model.around(random_ensemble(0, n_features=8, missing_value=missing)), "gpu")
         rows = np.array([[0, -0.0, 1e-45, -3e-45, 3e-45, 1.1e-38, 0.1, np.inf]], np.float32)
         runner = forest._runner
-        wide = _derived(Source(forest.model.features, rows.dtype), 0, widens=True)
+        wide = derived_from(Source(forest.model.features, rows.dtype), 0, widens=True)
         on_card, on_host = (
             interpret(Program(wide), [each], [runner.engine], None)[0] for each in (cupy.asarray(rows), rows)
         )

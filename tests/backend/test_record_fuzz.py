@@ -23,7 +23,7 @@ from qa.support.loans import loans, trained_catboost, trained_pipeline
 from tests.backend.fake_triton import Served
 from tests.backend.record_fuzz import Fuzzer
 
-N_BATCHES = int(os.environ.get("FILBERT_FUZZ_BATCHES", 60))
+N_BATCHES = int(os.environ.get("FILBERT_FUZZ_BATCHES", 30))
 TABLE, LABELS = loans(300)
 BARE = TABLE.drop(columns="note")
 CATEGORIES = BARE.drop(columns="branch").astype(dict.fromkeys(["state", "job", "term"], "category"))

@@ -2,8 +2,10 @@
 
 import gc
 import logging
+import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -269,3 +271,24 @@ def test_host_rows_in_pieces_when_no_thread_can_start(cupy, monkeypatch):
     monkeypatch.setattr("filbert.engines.gpu.launcher.SMALLEST_PIECE", 1000)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert_allclose(Forest(MODEL, "gpu", threads=4).predict_value(ROWS), REFERENCE.predict_value(ROWS), atol=1e-6)
+
+
+IMPORTS_OF_THE_CPU_ENGINE = """
+import sys
+import numpy as np
+import filbert
+from filbert.process.first_use import PREPARING
+from qa.support.random_forests import random_ensemble
+from tests.gpu.fake import fake_cupy
+
+held = []
+sys.addaudithook(lambda event, args: event == "import" and ".cpu." in args[0] and held.append(PREPARING._is_owned()))
+with fake_cupy():
+    forest = filbert.Forest(filbert.model.Model.around(random_ensemble(0)), "gpu")
+    forest.predict(np.zeros((1, forest.n_features)))
+assert held and all(held), held
+"""
+
+
+def test_a_gpu_forest_imports_the_cpu_engine_only_under_the_lock_that_the_import_takes():
+    subprocess.run([sys.executable, "-c", IMPORTS_OF_THE_CPU_ENGINE], cwd=Path(__file__).parents[2], check=True)

@@ -137,7 +137,7 @@ class Runner:
         self.cpu = None
         if all(engine.name != "numpy" for engine in engines):
             # A GPU engine also runs where there is no library.
-            with suppress(EngineUnusableError):
+            with PREPARING, suppress(EngineUnusableError):
                 from filbert.engines.cpu.intake import Intake
 
                 self.cpu = Intake(self.model, self._readers, engines, self.choice)

@@ -1,6 +1,7 @@
 """The one lock for all that is imported, loaded or packed on first use.
 
 A fork waits for it. Otherwise the child would find locks, Python's too, held by a thread that it lacks.
+Importing the CPU engine takes it, so a thread must hold it before that import, or two could wait for each other.
 Helper threads must never take it: their caller may hold it while it waits for them.
 """
 
