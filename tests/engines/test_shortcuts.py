@@ -24,8 +24,8 @@ each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def shortcut_for(ensemble, row):
     forest = filbert.Forest(Model.around(ensemble), "cpu", 1)
     forest.predict_value(row)
-    (shortcut,) = forest._runner._shortcuts.values()
-    return shortcut
+    (shortcuts,) = forest._runner._shortcuts.values()
+    return shortcuts.answer
 
 
 @each_dtype

@@ -1,7 +1,7 @@
 """Takes a caller's rows, wherever they lie and whatever holds them, through the Program for a question."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,8 @@ from filbert.execution.lowering import Lowering, derived_from
 from filbert.execution.questions import Question, Source
 from filbert.inputs import Rows, read_base_margin, read_rows
 from filbert.inputs.blocks import block_slices, in_step
-from filbert.inputs.faults import located
+from filbert.inputs.faults import RowError, located
+from filbert.inputs.records import record_blocks
 from filbert.inputs.sparse import is_sparse
 from filbert.ir.program import Program
 from filbert.model import Model
@@ -28,12 +29,12 @@ from filbert.model.categories import UNSEEN_COUNTS
 from filbert.model.derivation import CellError
 from filbert.model.features import FLOATS
 from filbert.model.forests import forests_in
-from filbert.process.first_use import PREPARING
+from filbert.process.first_use import PREPARING, Cache
 
 if TYPE_CHECKING:
     from filbert.engines.cpu.intake import Intake
+    from filbert.engines.cpu.shortcuts import Shortcuts
 
-_KEPT_PROGRAMS = 64
 _FEW_LEAVES = 1 << 12
 """For so few, a wrapper's exact totals cost about what the bounds do that tell when they are needed."""
 
@@ -53,9 +54,10 @@ class Runner:
         self._readers = list(dict(zip(self._source_of, self._forests, strict=True)).values())
         self.n_readers = len(self._readers)
         self._looks_up = any(reader.features.looks_up_matrices for reader in self._readers)
+        self._widest = max(forest.features.widest for forest in self._forests)
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
-        self._lowerings: dict[Any, Lowering] = {}
+        self._lowerings = Cache[Any, Lowering]()
         self._start([choice.start(forest.ensemble) for forest in self._forests])
 
     @property
@@ -64,16 +66,16 @@ class Runner:
 
     def answer(self, question: Question, X: Any, base_margin: Any = None) -> Array:
         """A matrix, which lies where the rows do."""
-        shortcut = self._shortcuts.get(question)
-        if shortcut and base_margin is None and UNSEEN_COUNTS.get() is None and (answer := shortcut(X)) is not None:
+        shortcuts = self._shortcuts.get(question) if base_margin is None and UNSEEN_COUNTS.get() is None else None
+        if shortcuts and (answer := shortcuts.answer(X)) is not None:
             return answer
         return self.attempt(self._answer_on_device if is_on_device(X) else self._answer, question, X, base_margin)
 
     def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
         """For records that the runtime has read: a matrix for each of `sources_of_records`."""
 
-        sources, widest = self.sources_of_records(), max(forest.features.widest for forest in self._forests)
-        blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(len(matrices[0]), widest))
+        sources = self.sources_of_records()
+        blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(len(matrices[0]), self._widest))
         return np.concatenate([self.attempt(self._run, question, sources, own, False) for own in blocks])
 
     def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -102,25 +104,18 @@ class Runner:
         self, question: Question, sources: Sources, has_base: bool = False, is_narrow: bool = False
     ) -> Execution:
         """`is_narrow` is for the rows of the sparse readers, which only their own engines can read."""
-        executions, key = self._executions, (question, sources, has_base, is_narrow)
-        if (execution := executions.get(key)) is None:
-            if (lowering := self._lowerings.get(form := (sources, has_base, is_narrow, question.widens))) is None:
-                if len(self._lowerings) >= _KEPT_PROGRAMS:
-                    self._lowerings.clear()
-                source_of = range(len(self._forests)) if is_narrow else self._source_of
-                lowering = Lowering(self.model, self._bounds, sources, source_of, has_base, question.widens)
-                self._lowerings[form] = lowering
-            program = lowering.program_for(question)
-            engines = [reader.engine for reader in self.cpu.sparse_readers] if is_narrow and self.cpu else self._engines
-            if len(executions) >= _KEPT_PROGRAMS:
-                executions.clear()
-                self._shortcuts.clear()
-                if self.cpu:
-                    self.cpu.shortcuts.clear()
-            # Each customer may have a threshold of their own.
-            has_library, may_be_unique = bool(self.cpu) and not is_narrow, isinstance(question.detail, Threshold)
-            execution = executions[key] = Execution(program, engines, self._few_rows, has_library, may_be_unique)
-        return execution
+        executions, form = self._executions, (sources, has_base, is_narrow, question.widens)
+        if execution := executions.get((question, form)):
+            return execution
+        source_of = range(len(self._forests)) if is_narrow else self._source_of
+        lowering = self._lowerings.get(form) or self._lowerings.keep(
+            form, Lowering(self.model, self._bounds, sources, source_of, has_base, question.widens)
+        )
+        engines = [reader.engine for reader in self.cpu.sparse_readers] if is_narrow and self.cpu else self._engines
+        # Each customer may have a threshold of their own.
+        may_be_unique = isinstance(question.detail, Threshold)
+        execution = Execution(lowering.program_for(question), engines, self._few_rows, bool(self.cpu), may_be_unique)
+        return executions.keep((question, form), execution)
 
     def sources_of_matrices(self, dtype: np.dtype[Any]) -> Sources | None:
         """None if categories must first be looked up in them."""
@@ -141,9 +136,8 @@ class Runner:
                 from filbert.engines.cpu.intake import Intake
 
                 self.cpu = Intake(self.model, self._readers, engines, self.choice)
-        self._engines, self._executions = engines, dict[Any, Execution]()
-        self._derivations: dict[Source, Execution] = {}
-        self._shortcuts: dict[Question, Callable[[Any], Any]] = {}
+        self._engines, self._executions = engines, Cache[Any, Execution]()
+        self._shortcuts: Cache[Question, Shortcuts] = Cache()
 
     def _read(self, X: Any) -> list[Rows]:
         if self.cpu is None:
@@ -151,15 +145,19 @@ class Runner:
         return [read_rows(X, reader, self.cpu.gatherer) for reader in self.cpu.readers]
 
     def _answer(self, question: Question, X: Any, base_margin: Any) -> Array:
-        cpu = self.cpu
-        if type(X) is list and base_margin is None and (answer := self._answer_dicts(question, X)) is not None:
-            return answer
-        is_narrow = cpu is not None and is_sparse(X) and not question.explains and bool(cpu.sparse_readers)
-        read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
-        count, answer, start = read[0].count, None, 0
+        cpu, is_narrow, sources = self.cpu, False, None
+        if cpu and type(X) is list and X and type(X[0]) is dict and UNSEEN_COUNTS.get() is None and cpu.schema:
+            count, stream, sources = len(X), self._read_dicts(cpu, X), self.sources_of_records()
+            has_shortcut = True
+        else:
+            is_narrow = cpu is not None and is_sparse(X) and not question.explains and bool(cpu.sparse_readers)
+            read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
+            count, stream = read[0].count, in_step([rows.blocks for rows in read])
+            has_shortcut = type(X) is np.ndarray and X.dtype in FLOATS and not self._looks_up
         base = None if base_margin is None else self._read_base_margin(base_margin, count)
-        for blocks in in_step([rows.blocks for rows in read]):
-            sources, stop = tuple(map(_source, read, blocks)), start + len(blocks[0])
+        answer, start = None, 0
+        for blocks in stream:
+            sources, stop = sources or tuple(map(_source, read, blocks)), start + len(blocks[0])
             inputs = blocks if base is None else (*blocks, base[start:stop])
             try:
                 part = self._run(question, sources, inputs, is_narrow)
@@ -167,8 +165,8 @@ class Runner:
                 run = partial(self._run_part, question, sources, inputs, is_narrow, start)
                 raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
             if len(part) == count:
-                if base is None and type(X) is np.ndarray and X.dtype in FLOATS and not self._looks_up:
-                    self._offer_shortcut(question, X.dtype, sources, count)
+                if cpu and has_shortcut and base is None and count:
+                    self._offer_shortcut(cpu, question, X, sources)
                 return part
             answer = np.empty((count, part.shape[1]), part.dtype) if answer is None else answer
             answer[start:stop], start = part, stop
@@ -176,20 +174,16 @@ class Runner:
             raise InputError(f"there were {count} rows at first, but only {start} by the time they were read")
         return answer
 
-    def _answer_dicts(self, question: Question, X: list[Any]) -> Array | None:
-        """None unless the runtime reads them all. Python then reads them again, and words any error."""
-        if not (self.cpu and X and type(X[0]) is dict and UNSEEN_COUNTS.get() is None):
-            return None
-        parts = []
-        for rows in block_slices(len(X), self.n_readers * self.model.features.n_inputs):
-            if (matrices := self.cpu.read_dicts(X[rows])) is None:
-                return None
+    def _read_dicts(self, cpu: "Intake", dicts: list[Any]) -> Iterator[Sequence[Array]]:
+        """Python reads each block that the runtime declines, and words any error."""
+        for rows in block_slices(len(dicts), self.n_readers * self._widest):
+            if (matrices := cpu.read_dicts(dicts[rows])) is not None:
+                yield list(matrices)
+                continue
             try:
-                parts.append(self.answer_read_records(question, list(matrices)))
-            except InputError:
-                return None
-        self._offer_shortcut(question, None, self.sources_of_records(), len(X))
-        return np.concatenate(parts)
+                yield from in_step([record_blocks(dicts[rows], reader.for_untyped_rows) for reader in cpu.readers])
+            except RowError as error:
+                raise RowError(rows.start + error.row, error.fault) from None
 
     def _run_part(
         self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool, start: int, rows: slice
@@ -215,12 +209,10 @@ class Runner:
         """What the splits read. Each row's cells that the dtypes of training cannot hold are read as doubles."""
         if source.features.derivation is None:
             return rows
-        if (execution := self._derivations.get(source)) is None:
-            if len(self._derivations) >= _KEPT_PROGRAMS:
-                self._derivations.clear()
+        if (execution := self._executions.get(source)) is None:
             with np.errstate(all="ignore"):
                 program = Program(derived_from(source))
-            execution = self._derivations[source] = Execution(program, self._engines, 0, bool(self.cpu))
+            execution = self._executions.keep(source, Execution(program, self._engines, 0, bool(self.cpu)))
         try:
             return execution.run([rows])
         except MisfitError as error:
@@ -233,12 +225,16 @@ class Runner:
             derived[own] = self._derived(source._replace(widened=widened), rows[own])
         return derived
 
-    def _offer_shortcut(self, question: Question, dtype: np.dtype[Any] | None, sources: Sources, n_rows: int) -> None:
-        """The next matrices of that dtype or, for None, dicts can then be answered in one native call."""
+    def _offer_shortcut(self, cpu: "Intake", question: Question, X: Any, sources: Sources) -> None:
+        """The next rows of this form can then be answered in one native call, if they are as few."""
+        from filbert.engines.cpu.shortcuts import Shortcuts
+
         execution = self.execution(question, sources)
-        natives = execution.natives if n_rows and execution.is_worth_packing else None
-        if self.cpu and natives and (shortcut := self.cpu.shortcut(question, dtype, natives, n_rows)):
-            self._shortcuts[question] = shortcut
+        native = execution.natives.for_rows(len(X)) if execution.natives and execution.is_worth_packing else None
+        if native and len(X) <= native.most_rows:
+            names = self.model.features.column_names
+            shortcuts = self._shortcuts.get(question) or self._shortcuts.keep(question, Shortcuts(names))
+            shortcuts.offer(native, cpu.schema if type(X) is list else None, sources[0].dtype)
 
     def _answer_on_device(self, question: Question, X: Any, base_margin: Any) -> Array:
         engine = device_of(self.engine)

@@ -17,12 +17,12 @@ from filbert.inputs.names import RecordKeys, match_columns
 from filbert.inputs.pandas_blocks import PandasPlan, blocks_of, grid_dtypes, plan_blocks
 from filbert.inputs.tables import ArrowSchema, TablePlan, plan_table
 from filbert.model import Features
+from filbert.process.first_use import Cache
 
 Plan = TypeVar("Plan")
 
-_MOST_SCHEMAS = 32
 _MANY_COLUMNS = 4
-_PLANS: WeakKeyDictionary[Features, dict[Hashable, Any]] = WeakKeyDictionary()
+_PLANS: WeakKeyDictionary[Features, Cache[Hashable, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,8 @@ def layout_of(frame: Any, features: Features, is_list: bool = False) -> Layout:
 
 
 def _remembered(features: Features, schema: Hashable, make: Callable[[], Plan]) -> Plan:
-    plans = _PLANS.get(features) or _PLANS.setdefault(features, {})
-    if (plan := plans.get(schema)) is None:
-        if len(plans) >= _MOST_SCHEMAS:
-            plans.clear()
-        plan = plans[schema] = make()
-    return plan
+    plans = _PLANS.get(features) or _PLANS.setdefault(features, Cache())
+    return plans.keep(schema, make()) if (plan := plans.get(schema)) is None else plan
 
 
 def _needed_places(labels: Sequence[Any], features: Features) -> dict[int, int]:

@@ -33,6 +33,18 @@ class Prepared(dict[Key, Value]):
         return self[key]
 
 
+class Cache(dict[Key, Value]):
+    """For keys that callers can vary without end. It forgets all once it is full, which takes no lock."""
+
+    MOST = 64
+
+    def keep(self, key: Key, value: Value) -> Value:
+        if len(self) >= self.MOST:
+            self.clear()
+        self[key] = value
+        return value
+
+
 class prepared_property(cached_property[Value]):
     """Avoids the lock in Python 3.11's `cached_property`, which a fork must not hold."""
 

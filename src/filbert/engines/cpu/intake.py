@@ -1,7 +1,7 @@
 """The native ways to read one model's rows. The `numpy` engine, which runs no compiled code, goes without."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,9 +13,7 @@ from filbert.engines import EngineChoice
 from filbert.engines.cpu.counters.plan import compiled_hashing
 from filbert.engines.cpu.gather.gatherer import CpuGatherer
 from filbert.engines.cpu.native.library import runtime
-from filbert.engines.cpu.native_programs import NativePrograms
 from filbert.engines.cpu.schema import NoSchemaError, Schema
-from filbert.engines.cpu.shortcuts import DICTS, FLOAT32_ROWS, FLOAT64_ROWS, Shortcuts
 from filbert.engines.cpu.sparse.reader import SparseReader
 from filbert.engines.protocol import Engine
 from filbert.model import Model
@@ -34,7 +32,6 @@ class Intake:
         # Its blocks are sized for a processor's cache, and have only the columns that this model's own trees read.
         gathers = engines[0].name == "cpu" and model.features.derivation is None and not model.members
         self.gatherer = CpuGatherer(model.ensemble, choice.threads) if gathers else None
-        self.shortcuts: dict[object, Shortcuts] = {}
 
     @prepared_property
     def sparse_readers(self) -> list[SparseReader]:
@@ -59,21 +56,6 @@ class Intake:
             return None
         matrices = np.empty((len(self.readers), len(dicts), len(schema.names)))
         return matrices if runtime().read_dicts(schema.address, schema.names, dicts, matrices) else None
-
-    def shortcut(
-        self, question: object, dtype: np.dtype[Any] | None, natives: NativePrograms, n_rows: int
-    ) -> Callable[[Any], Any] | None:
-        """The question's, once it also takes so many rows of matrices of that dtype or, for None, of dicts."""
-        native = natives.for_rows(n_rows)
-        if native is None or n_rows > native.most_rows or (dtype is None and self.schema is None):
-            return None
-        if (shortcuts := self.shortcuts.get(question)) is None:
-            shortcuts = self.shortcuts[question] = Shortcuts(self._model.features.column_names)
-        if dtype is None:
-            shortcuts.offer(DICTS, native, self.schema)
-        else:
-            shortcuts.offer(FLOAT32_ROWS if dtype == np.float32 else FLOAT64_ROWS, native, None)
-        return shortcuts.answer
 
 
 def _with_hashing(model: Model) -> Model:

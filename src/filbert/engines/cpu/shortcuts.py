@@ -37,8 +37,9 @@ class Shortcuts:
         """Also those that were replaced, which another thread may still be running."""
         self.answer = partial(runtime().answer_at_once, self._addresses, names, self._kept)
 
-    def offer(self, form: int, native: NativeProgram, schema: Schema | None) -> None:
-        """It is taken if it serves more rows than the one before."""
+    def offer(self, native: NativeProgram, schema: Schema | None, dtype: np.dtype[Any]) -> None:
+        """For a schema's dicts, or else matrices of that dtype. It is taken if it serves more rows than the last."""
+        form = DICTS if schema else FLOAT32_ROWS if dtype == np.float32 else FLOAT64_ROWS
         if (known := self._programs.get(form)) is not None and known.most_rows >= native.most_rows:
             return
         scratch = aligned_zeros(native.scratch_bytes)
