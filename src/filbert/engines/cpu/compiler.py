@@ -55,10 +55,13 @@ def machine_for(isa: InstructionSet, triple: str) -> Any:
 def translate(kernel: str, symbol: str) -> Any:
     """A module with the kernel as a C function, and the kinds of its parameters as `runtime/kernels.h` spells them."""
     import numba
+    from numba.core import codegen
 
     from filbert.engines.cpu.simd.jit import OPTIONS
     from filbert.engines.cpu.simd.memory import DATA
 
+    # Numba would also make machine code of every piece, to call it from here. That is a quarter of a build's time.
+    codegen.JitEngine.add_module = codegen.JITCPUCodegen.set_env = lambda *_: None
     module_name, _, function_name = kernel.rpartition(".")
     function = getattr(import_module(f"filbert.engines.cpu.{module_name}"), function_name)
     kinds = "".join("i" if hint is int else "p" for name, hint in get_type_hints(function).items() if name != "return")
