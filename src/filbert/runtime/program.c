@@ -79,6 +79,8 @@ static double to_half(double x) {
 
 static inline double in(int64_t precision, double x) { return precision == FLOAT32 ? (float)x : x; }
 
+double rounded_to(int64_t precision, double x) { return precision == FLOAT16 ? to_half(x) : in(precision, x); }
+
 static void round_cells(int64_t precision, double *cells, int64_t count) {
   for (int64_t index = 0; precision == FLOAT32 && index < count; ++index) cells[index] = (float)cells[index];
   for (int64_t index = 0; precision == FLOAT16 && index < count; ++index) cells[index] = to_half(cells[index]);

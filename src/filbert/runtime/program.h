@@ -25,6 +25,9 @@ typedef struct Plan {
   int64_t few_rows;  // so few go to the exact plan at once
 } Plan;
 
+// The nearest number that one of the three float types holds.
+double rounded_to(int64_t precision, double x);
+
 enum { ANSWERED, DECLINED };
 
 // Fills `out`, which is contiguous, or declines: Python then words the error, or settles the near tie.

@@ -26,7 +26,7 @@ class BoundKernel:
         self._spare_scratch: list[NDArray[np.uint8]] = []
 
     def as_callee(self, scratch_at: int) -> Callee:
-        return Callee(self._address, self._words.ctypes.data, scratch_at)
+        return Callee(self._address, self._plan.address, scratch_at)
 
     def share_scratch(self, spares: list[NDArray[np.uint8]]) -> None:
         """With programs that lay theirs out alike."""

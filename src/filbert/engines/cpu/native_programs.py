@@ -48,7 +48,6 @@ class NativeProgram:
         self.most_rows, self.rows_under_gil = limits
         """The most that are worth one call on one thread, and the most that are not worth releasing the GIL for."""
         self.dtype, self.width = program.answer.dtype, program.answer.shape[1]
-        self._kept: list[Any] = []
         self._read_in_place: set[int] = set()
         self._spare_scratch: list[NDArray[np.uint8]] = []
         plan, self.scratch_bytes = self._planned(StepTable(program, engines, slices), program)
@@ -56,9 +55,9 @@ class NativeProgram:
             with suppress(NeedsNumpyError):
                 table = StepTable(program.exact, engines, False)
                 exact, exact_bytes = self._planned(table, program, _EXACT_BLOCK_ROWS)
-                plan = plan._replace(exact=self._address_of(exact), exact_at=self.scratch_bytes, few_rows=few_rows)
+                plan = plan._replace(exact=PackedPlan(exact).address, exact_at=self.scratch_bytes, few_rows=few_rows)
                 self.scratch_bytes += exact_bytes
-        self._leaves_doubts, self.address = program.has_doubts and not plan.exact, self._address_of(plan)
+        self._leaves_doubts, self.address = program.has_doubts and not plan.exact, PackedPlan(plan).address
 
     def run(
         self, inputs: Sequence[NDArray[Any]], block_rows: int, n_threads: int, rows_per_call: int
@@ -94,17 +93,12 @@ class NativeProgram:
         self._spare_scratch.append(scratch)
 
     def _planned(self, table: StepTable, program: ir.Program, most_rows: int | None = None) -> tuple[Plan, int]:
-        self._kept.append(table)
         self._read_in_place |= table.read_in_place
         block_rows = min(table.block_rows, most_rows or table.block_rows)
         _, doubts_at, values_at, size = carve(table.kernel_bytes, block_rows, block_rows * table.row_bytes)
         n_inputs = 1 + max(value.attributes["number"] for value in program.values if value.kind == ir.INPUT)
         row_bytes = self.width * self.dtype.itemsize
         return Plan(table.n_steps, table.address, n_inputs, block_rows, row_bytes, doubts_at, values_at), size
-
-    def _address_of(self, plan: Plan) -> int:
-        self._kept.append(packed := PackedPlan(plan))
-        return packed.words.ctypes.data
 
 
 class NativePrograms:

@@ -1,4 +1,7 @@
-"""Plans: tuples of arrays and numbers that a kernel gets as one address, since one row takes only microseconds."""
+"""Plans: tuples of arrays and numbers that a kernel gets as one address, since one row takes only microseconds.
+
+Every pointer in a plan is an `Address`, and never a bare number, so that a plan can be saved and loaded elsewhere.
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -28,26 +31,48 @@ class Callee(NamedTuple):
     scratch_at: int
 
 
+class Address(int):
+    """Of an array, which it keeps alive, or of a kernel."""
+
+    target: NDArray[Any] | str
+    """The array, or the kernel's name."""
+    links: dict[int, "Address"]
+    """The addresses among the array's words, by their places."""
+
+
+def address_of(cells: Any, dtype: Any) -> Address:
+    """The cells are copied only if they must be. Give addresses in a list: an array would forget what they are."""
+    return _located(np.require(cells, dtype, ["C", "A"]), cells)
+
+
 class PackedPlan:
-    """A plan laid out as 8-byte words, for `open_plan`. It keeps the arrays alive that the words point to."""
+    """A plan laid out as 8-byte words, for `open_plan`."""
 
     def __init__(self, plan: Any) -> None:
-        self._arrays: list[NDArray[Any]] = []
-        self.words = np.array(list(self._flatten(plan, type(plan))), np.int64)
+        self.words = np.array(words := list(words_of(plan)), np.int64)
+        self.address = _located(self.words, words)
 
-    def _flatten(self, value: Any, hint: Any) -> Iterator[int]:
-        if hint is float:
-            yield int(np.float64(value).view(np.int64))
-        elif hint in (int, bool):
-            yield int(value)
-        elif hasattr(hint, "__metadata__"):
-            array = aligned_zeros(np.size(value), hint.__metadata__[0])
-            array[:] = np.ravel(value)
-            self._arrays.append(array)
-            yield array.ctypes.data
-        else:
-            for part, part_hint in zip(value, field_hints(hint), strict=True):
-                yield from self._flatten(part, part_hint)
+
+def words_of(value: Any, hint: Any = None) -> Iterator[int]:
+    """Those of a plan, with the address of a copy for each array."""
+    if hint is float:
+        yield int(np.float64(value).view(np.int64))
+    elif hint in (int, bool):
+        yield value if isinstance(value, Address) else int(value)
+    elif hasattr(hint, "__metadata__"):
+        array = aligned_zeros(np.size(value), hint.__metadata__[0])
+        array[:] = np.ravel(value)
+        yield _located(array, value)
+    else:
+        for part, part_hint in zip(value, field_hints(hint or type(value)), strict=True):
+            yield from words_of(part, part_hint)
+
+
+def _located(array: NDArray[Any], cells: Any) -> Address:
+    words = np.array(cells, object).flat if isinstance(cells, list) and array.dtype == np.int64 else ()
+    address = Address(array.ctypes.data)
+    address.target, address.links = array, {at: word for at, word in enumerate(words) if isinstance(word, Address)}
+    return address
 
 
 def aligned_zeros(size: int, dtype: Any = np.uint8) -> NDArray[Any]:

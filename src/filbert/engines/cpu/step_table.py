@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from filbert.engines.cpu.bound_kernel import BoundKernel as BoundKernel
 from filbert.engines.cpu.counters.layout import BY_COLUMN as COUNTERS_BY_COLUMN
 from filbert.engines.cpu.counters.plan import counters_kernel
 from filbert.engines.cpu.engine import CpuEngine
-from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, round_up
+from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, address_of, round_up
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap.layout import VALUES as SHAP_VALUES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
@@ -85,8 +84,6 @@ class StepTable:
         self._copies: dict[tuple[Place, int, np.dtype[Any]], Place] = {}
         self._scratch_at: dict[BoundKernel, int] = {}
         self.kernel_bytes = 0
-        self.kept: list[Any] = []
-        """All that the steps hold only the address of."""
         self.read_in_place: set[int] = set()
         """The inputs that must be contiguous."""
         for value in program.values:
@@ -95,7 +92,7 @@ class StepTable:
         answer.space = ANSWER
         self.row_bytes = self._allocate()
         self.block_rows = max(1, min(BROAD_ROWS, MOST_VALUE_BYTES // max(1, self.row_bytes)))
-        self.n_steps, self.address = len(self._steps), self._keep([step.words() for step in self._steps], np.int64)
+        self.n_steps, self.address = len(self._steps), address_of([step.words() for step in self._steps], np.int64)
 
     def _add(self, value: Value) -> Place:
         kind, facts, (first, *_) = value.kind, value.attributes, value.operands or (None,)
@@ -108,7 +105,7 @@ class StepTable:
                 kernel = counters_kernel(facts["counters"], first.shape[1])
                 return self._call(lambda _: kernel, None, COUNTERS_BY_COLUMN, value, self._by_column(first))
             case "columns":
-                places = self._keep(np.arange(first.shape[1])[facts["places"]], np.int64)
+                places = address_of(np.arange(first.shape[1])[facts["places"]], np.int64)
                 return self._copy(self._made[first], Place(BY_COLUMN, width=value.shape[1]), value.shape[1], 0, places)
             case "join":
                 joined, start = Place(BY_COLUMN, width=value.shape[1]), 0
@@ -141,10 +138,10 @@ class StepTable:
         step.places = [out, *(self._by_column(operand, dtype) for operand in value.operands)]
         step.number = facts.get("side") == "right" or facts.get("in_order", False)
         if (lists := facts.get("lists")) is not None:
-            step.tables = self._keep(lists.starts, np.int64), 0, self._keep(lists.cells, np.float64)
+            step.tables = address_of(lists.starts, np.int64), 0, address_of(lists.cells, np.float64)
         if (weights := facts.get("weights")) is not None:
             tables = (weights.starts, np.int64), (weights.source, np.int64), (weights.weight, np.float64)
-            step.tables = [self._keep(*table) for table in tables]
+            step.tables = [address_of(*table) for table in tables]
         self._steps.append(step)
         return out
 
@@ -174,9 +171,9 @@ class StepTable:
         if value.kind != ir.TOTALS:
             is_number, out = value.kind == ir.LEAVES, Place(BY_ROW, value.dtype, value.shape[1])
             table = (
-                self._keep(ensemble.leaves.number, np.int32)
+                address_of(ensemble.leaves.number, np.int32)
                 if is_number
-                else self._keep(ensemble.leaves.value, np.float64)
+                else address_of(ensemble.leaves.value, np.float64)
             )
             self._steps.append(
                 Step(
@@ -187,9 +184,9 @@ class StepTable:
         trees, within = np.divmod(np.arange(ensemble.n_trees * ensemble.leaf_width), ensemble.leaf_width)
         order = np.argsort(outputs := ensemble.trees.output[trees] + within, kind="stable")
         tables = (
-            self._keep(outputs[order].searchsorted(np.arange(ensemble.n_outputs + 1)), np.int64),
-            self._keep(np.column_stack([trees, within])[order], np.int64),
-            self._keep(ensemble.leaves.value, np.float64),
+            address_of(outputs[order].searchsorted(np.arange(ensemble.n_outputs + 1)), np.int64),
+            address_of(np.column_stack([trees, within])[order], np.int64),
+            address_of(ensemble.leaves.value, np.float64),
         )
         places = [Place(BY_COLUMN, width=value.shape[1]), leaves, self._by_column(others[0], value.dtype)]
         self._steps.append(Step("totals", places, _precision(value.dtype), ensemble.leaf_width, tables))
@@ -201,10 +198,10 @@ class StepTable:
         """Given an engine, the kernel also has a bit-sliced form."""
         is_sliced = engine.costs.slicing if engine and self._slices else np.zeros(1, bool)
         by_row, sliced = (self._callee(kernel(each)) for each in (False, bool(is_sliced.any())))
-        choices = self._keep(is_sliced, np.uint8) if is_sliced.any() else 0
+        choices = address_of(is_sliced, np.uint8) if is_sliced.any() else 0
         call = PackedPlan(KernelCall(by_row, sliced, choices, form, value.kind == ir.SHAP, value.kind == ir.CLASSES))
         out = Place(BY_ROW, value.dtype, value.shape[1])
-        self._steps.append(Step("kernel", [out, *given], tables=(0, 0, 0, self._keep(call.words, np.int64))))
+        self._steps.append(Step("kernel", [out, *given], tables=(0, 0, 0, call.address)))
         return out
 
     def _callee(self, kernel: BoundKernel) -> Callee:
@@ -217,7 +214,7 @@ class StepTable:
         if not isinstance(operand, Value):
             with np.errstate(over="ignore"):
                 cells = np.ravel(operand).astype(dtype)
-            return Place(CONSTANT, width=len(cells), at=self._keep(cells, np.float64))
+            return Place(CONSTANT, width=len(cells), at=address_of(cells, np.float64))
         made = self._made[operand]
         return made if made.space == BY_COLUMN else self._converted(made, BY_COLUMN, _DOUBLES)
 
@@ -257,11 +254,6 @@ class StepTable:
                 if last_use[place] == number:
                     free[size].append(place.at)
         return row_bytes
-
-    def _keep(self, cells: Any, dtype: Any) -> int:
-        array: NDArray[Any] = np.require(cells, dtype, ["C", "A"])
-        self.kept.append(array)
-        return array.ctypes.data
 
 
 def _precision(dtype: np.dtype[Any]) -> int:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from filbert.engines.cpu.native import sources
 from filbert.engines.cpu.native.instruction_sets import OWN_SETS, InstructionSet, sets_within
 from filbert.engines.cpu.native.kernels import short_name
+from filbert.engines.cpu.plans import Address
 from filbert.errors import EngineError, EngineUnusableError, listed
 from filbert.process.first_use import PREPARING
 from filbert.runtime.toolchain import has_native_code
@@ -53,7 +54,9 @@ def running_set() -> InstructionSet:
 def load_kernel(name: str) -> Kernel:
     """One of `kernels.py`."""
     address, parameters = runtime().kernels()[running_set().name, short_name(name)]
-    return Kernel(runtime().kernel_function(address, parameters), address)
+    located = Address(address)
+    located.target = short_name(name)
+    return Kernel(runtime().kernel_function(address, parameters), located)
 
 
 def choose_set(built: set[str], features: set[str], best_allowed: str | None) -> InstructionSet:
