@@ -1,0 +1,46 @@
+"""How a sample's cells were spread in each column, and how far other rows have drifted from that."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_MARKS = 12
+LEAST_SHARE = 0.001
+"""A smaller share counts as this, so that an empty bin has a finite PSI. `ops/alerts.yaml` has the same."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One input's bins. The last holds the missing cells."""
+
+    place: int
+    is_category: bool
+    marks: tuple[float, ...]
+    """For numbers, the rising edge at which each bin after the first starts.
+
+    For categories, the code that each of those bins holds. The first then holds all the others.
+    """
+    counts: tuple[int, ...]
+
+    def count(self, cells: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Of numbers or codes, with NaN for what is missing. `backend/native/tally.c` does the same."""
+        ordered = np.sort(cells)
+        starts = ordered.searchsorted([*self.marks, np.nan])
+        ends = ordered.searchsorted(self.marks, "right") if self.is_category else starts[1:]
+        marked = ends - starts[:-1]
+        return np.array([starts[-1] - marked.sum(), *marked, len(cells) - starts[-1]], np.int64)
+
+    def psi_terms(self, counts: NDArray[Any]) -> NDArray[np.float64]:
+        """Each bin's part of the population stability index."""
+        expected, actual = (np.maximum(shares_of(each), LEAST_SHARE) for each in (self.counts, counts))
+        return (actual - expected) * np.log(actual / expected)
+
+
+Baseline = tuple[Distribution, ...]
+"""The columns that trees split on most often come first."""
+
+
+def shares_of(counts: Any) -> NDArray[np.float64]:
+    return np.divide(counts, np.sum(counts))
