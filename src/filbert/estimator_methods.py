@@ -23,7 +23,8 @@ class DecisionFunction:
         if forest is None:
             return self._method
         model = forest.model
-        if model.answers.wrapper is not None and not model.answers.wrapper.outline(model.members).has_decision:
+        wrapper = model.answers.wrapper
+        if wrapper is not None and not wrapper.outline((*model.members, *model.answers.finals)).has_decision:
             raise AttributeError("this model has no decision_function; predict_margin gives the margin of its trees")
         if model.answers.task is not Task.MULTICLASS or max(map(len, model.answers.classes)) > 2:
             return self._method.__get__(forest, owner)

@@ -16,6 +16,7 @@ from filbert.ir.values import Cells
 
 if TYPE_CHECKING:
     from filbert.model.members import Part, Term
+    from filbert.model.model import Model
 
 _LEAST_GAP = 1e-6
 
@@ -72,8 +73,12 @@ class Answers:
     """Whether a row's base margin is added to the model's own base, and does not replace it."""
     wrapper: "Part | None" = None
     """What makes the values and classes from those of the Model's members."""
+    finals: "tuple[Model, ...]" = ()
+    """Of a stack: the members of its final estimator, which read scores and not the caller's rows."""
     margin_terms: "tuple[Term, ...] | None" = ()
     """How a wrapper's margins are made from its members'. None if it has no margin."""
+    has_probabilities: bool = True
+    """False for a wrapper or a linear model that has classes but no `predict_proba`. Its values are votes."""
     threshold: float | None = None
     """The config's, for a model that was read from a Triton repository. It takes the place of `decision`."""
 

@@ -17,22 +17,28 @@ from filbert.model.model import Model
 from filbert.model.shared_schema import shared_inputs
 
 
-def wrapped(members: Sequence[Model], wrapper: Part, classes: tuple[NDArray[Any], ...]) -> Model:
+def wrapped(
+    members: Sequence[Model], wrapper: Part, classes: tuple[NDArray[Any], ...], finals: Sequence[Model] = ()
+) -> Model:
     """A ModelError unless the wrapper uses each member once, in order, and fits them and the labels."""
-    outline = wrapper.outline(tuple(members))
-    used = [member.index for member in outline.members]
-    require(used == list(range(len(members))), "its wrapper does not use each of its members once")
+    outline = wrapper.outline((*members, *finals))
+    fed = [member for feed in outline.feeds for member in feed.readers]
+    readers = [member for member in outline.members if member not in fed]
+    used = [*sorted(member.index for member in fed), *(member.index for member in readers)]
+    is_whole = len(fed) == len(finals) and used == list(range(-len(finals), len(members)))
+    require(is_whole, "its wrapper does not use each of its members once")
     require(outline.n_classes == tuple(map(len, classes)), "its class labels do not fit its wrapper")
     features, own_features = shared_inputs(
-        [part.features_of(member) for part, member in zip(outline.members, members, strict=True)]
+        [part.features_of(member) for part, member in zip(readers, members, strict=True)]
     )
     features = _agreed(features, own_features)
     check_dimensions(features.n_inputs, outline.n_outputs)
     is_lone = outline.n_classes == (2,) and outline.n_outputs == 1
     task = Task.BINARY if is_lone else Task.MULTICLASS if classes else Task.REGRESSION
     answers = Answers(outline.n_outputs, task, classes, wrapper=wrapper, margin_terms=outline.terms)
+    answers = replace(answers, finals=tuple(finals), has_probabilities=outline.has_probabilities)
     members = tuple(replace(member, features=own) for member, own in zip(members, own_features, strict=True))
-    library = " and ".join(dict.fromkeys(member.library for member in members))
+    library = " and ".join(dict.fromkeys(member.library for member in (*members, *finals)))
     whole = replace(members[0], features=features, answers=answers, library=library, members=members)
     return whole if len(members) == 1 else replace(whole, n_rounds=None, best_rounds=None)
 
@@ -50,6 +56,7 @@ def _agreed(whole: Features, members: Sequence[Features]) -> Features:
 
 
 def forests_in(model: Model) -> tuple[Model, ...]:
+    """Those that read the caller's rows, and so not a stack's `finals`."""
     return model.members or (model,)
 
 
@@ -75,13 +82,15 @@ def margin_terms(model: Model) -> tuple[Term, ...]:
     """None for a model with no wrapper. Raises for one that has no margin."""
     if model.answers.margin_terms is None:
         raise UnsupportedModelError(
-            "this model has no margin, and so no SHAP values: the forests that it averages differ in what theirs "
-            "mean, or in the classes that they saw"
+            "this model has no margin, and so no SHAP values: it counts hard votes, or the members that it averages "
+            "differ in what their margins mean or in the classes that they saw"
         )
     return model.answers.margin_terms
 
 
 def check_explainable(model: Model) -> None:
     margin_terms(model)
+    if model.answers.finals:
+        raise UnsupportedModelError("a stack has no SHAP values, since its margin is no sum of its members' margins")
     for forest in forests_in(model):
         shapley.check_explainable(forest.ensemble)

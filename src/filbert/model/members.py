@@ -1,5 +1,7 @@
 """What a wrapper is made of: the forests inside it, which are its members, and what it may ask of them."""
 
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -33,7 +35,15 @@ class MemberAnswers(Protocol):
     """The rows, as the members' trees answer them: within a bound, or in the exact Program to the last bit."""
 
     @property
-    def models(self) -> tuple["Model", ...]: ...
+    def models(self) -> tuple["Model", ...]:
+        """The Model's members, and then the `finals` of its Answers."""
+
+    @property
+    def is_exact(self) -> bool: ...
+
+    @property
+    def exact(self) -> "MemberAnswers":
+        """The same rows to the last bit, for a part that would magnify any error."""
 
     @property
     def tolerance(self) -> float:
@@ -43,6 +53,16 @@ class MemberAnswers(Protocol):
         """The member's margins, before a forest that averages its trees has divided them."""
 
     def class_indexes(self, member: "Member") -> Cells: ...
+
+    def rows(self, member: "Member") -> Cells:
+        """What its trees read."""
+
+
+class Feed(NamedTuple):
+    """The members that read a stack's scores, and what makes their rows."""
+
+    readers: tuple["Member", ...]
+    rows_for: Callable[[Sequence["Member"], MemberAnswers], list[Cells]]
 
 
 class Term(NamedTuple):
@@ -63,9 +83,14 @@ class Outline:
     n_outputs: int
     terms: tuple[Term, ...] | None
     """None if its members' margins are of different kinds, so that it has none."""
-    margin_kind: tuple[Link, float] | None
+    margin_kind: Hashable
+    """Equal for margins that mean the same."""
     has_decision: bool = False
     sums_to_one: bool = True
+    has_probabilities: bool = True
+    """Whether a classifier's values are those of a `predict_proba`."""
+    feeds: tuple[Feed, ...] = ()
+    """Of its stacks. Each comes after those that its own scores depend on."""
 
 
 class Part:
@@ -95,6 +120,11 @@ class Part:
         return doubt(first_largest(values), total(contenders.astype(np.float64)) != 1)
 
 
+def described(parts: Sequence[Part]) -> str:
+    counts = Counter(part.describe() for part in parts)
+    return "(" + ", ".join(f"{count} x {text}" for text, count in counts.items()) + ")"
+
+
 @dataclass(frozen=True)
 class Member(Part):
     """A forest, and the habits of its estimator that no model file records."""
@@ -105,7 +135,7 @@ class Member(Part):
     """Whether its `decision_function` adds the trees that its probabilities average."""
     adds_base_last: bool = False
     uses_numpy_softmax: bool = False
-    """A lone margin is then split in halves, one for each class."""
+    """A lone margin is then split in halves, one for each class. For a regressor, it says that the `exp` is NumPy's."""
     is_given_arrays: bool = False
     """Whether its wrapper turns a frame into an array of its values first."""
 
@@ -118,7 +148,7 @@ class Member(Part):
         return replace(model.features, takes_pandas_codes=False, pairs_categories_in_order=False)
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
-        require(0 <= self.index < len(models), "its wrapper names a member that it does not have")
+        require(-len(models) <= self.index < len(models), "its wrapper names a member that it does not have")
         answers, response = models[self.index].answers, models[self.index].ensemble.response
         if answers.task is Task.ANOMALY or len(answers.classes) > 1:
             raise UnsupportedModelError("a wrapper around an isolation forest or several targets' classes")
@@ -138,8 +168,9 @@ class Member(Part):
         model = block.models[self.index]
         (margins, error), response = self._margins(block), model.ensemble.response
         if not model.answers.is_classifier:
-            # Hardly anything depends on a regressor's last bits, so it keeps no account of them.
-            values = model.answers.adjusted(apply_link(response.link, response.link_scale, margins))
+            # Whatever depends on a regressor's last bits asks for exact ones, so it keeps no account of them.
+            is_in_c = error is None and not self.uses_numpy_softmax
+            values = model.answers.adjusted(apply_link(response.link, response.link_scale, margins, is_in_c))
             return Estimate(values, None if error is None else np.inf)
         link, scale, is_lone = response.link, response.link_scale, model.answers.has_lone_scores
         values = self._linked(link, margins if scale == 1 else margins * margins.dtype.type(scale), error is None)

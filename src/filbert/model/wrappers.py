@@ -5,7 +5,6 @@ bound for that error. Wherever it could change a class, or a calibrator would ma
 again from exact scores.
 """
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -13,11 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
-from filbert.ir.operations import Weights, doubt, join, spread
+from filbert.ir.operations import Weights, doubt, first_largest, join, spread
 from filbert.ir.values import Cells
 from filbert.model.assembly import require
 from filbert.model.calibration import Estimate, OneVsRest, Temperature
-from filbert.model.members import MemberAnswers, Outline, Part, rounding_in
+from filbert.model.members import MemberAnswers, Outline, Part, described, rounding_in
 
 if TYPE_CHECKING:
     from filbert.model.model import Model
@@ -25,11 +24,6 @@ if TYPE_CHECKING:
 
 def _scores(part: Part, block: MemberAnswers, on_decision: bool) -> Estimate:
     return part.decisions(block) if on_decision else part.values(block)
-
-
-def _described(parts: tuple[Part, ...]) -> str:
-    counts = Counter(part.describe() for part in parts)
-    return "(" + ", ".join(f"{count} x {text}" for text, count in counts.items()) + ")"
 
 
 def _outline_of_classifier(part: Part, models: tuple["Model", ...], on_decision: bool, wrapper: str) -> Outline:
@@ -55,7 +49,7 @@ class Calibrated(Part):
     def outline(self, models: tuple["Model", ...]) -> Outline:
         inner = _outline_of_classifier(self.part, models, self.on_decision, "CalibratedClassifierCV")
         calibrator, (n_seen,) = self.calibrator, inner.n_classes
-        outline = replace(inner, has_decision=False, sums_to_one=True)
+        outline = replace(inner, has_decision=False, sums_to_one=True, has_probabilities=True)
         if isinstance(calibrator, Temperature):
             require(calibrator.takes_logarithms != self.on_decision, "its temperature does not fit its scores")
             if calibrator.takes_logarithms and calibrator.needs_sum_of_one and not inner.sums_to_one:
@@ -90,7 +84,7 @@ class Mean(Part):
     """Whether float32 scores are added as doubles."""
 
     def describe(self) -> str:
-        return self.parts[0].describe() if len(self.parts) == 1 else f"the mean of {_described(self.parts)}"
+        return self.parts[0].describe() if len(self.parts) == 1 else f"the mean of {described(self.parts)}"
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         outlines = [part.outline(models) for part in self.parts]
@@ -112,6 +106,7 @@ class Mean(Part):
             margin_kind=first.margin_kind,
             has_decision=all(each.has_decision for each in outlines),
             sums_to_one=all(each.sums_to_one for each in outlines) and bool((weights >= 0).all()),
+            feeds=sum((each.feeds for each in outlines), ()),
         )
 
     def values(self, block: MemberAnswers) -> Estimate:
@@ -131,6 +126,35 @@ class Mean(Part):
             return Estimate(values)
         error = sum(abs(weight) * each.error for weight, each in zip(weights, estimates, strict=True))
         return Estimate(values, error / abs(float(divisor)) + len(stack) * rounding_in(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Majority(Part):
+    """Of hard voters. Its values are each class's share of the votes."""
+
+    parts: tuple[Part, ...]
+    weights: tuple[float, ...]
+    n_classes: int
+
+    def describe(self) -> str:
+        return f"the majority of {described(self.parts)}"
+
+    def outline(self, models: tuple["Model", ...]) -> Outline:
+        inner = Mean(self.parts, self.weights).outline(models)
+        require(inner.n_classes == (self.n_classes,), "its voters do not fit its classes")
+        if min(self.weights) < 0:
+            raise UnsupportedModelError("hard voting is not supported with negative weights")
+        return replace(inner, terms=None, has_decision=False, has_probabilities=False)
+
+    def values(self, block: MemberAnswers) -> Estimate:
+        return Estimate(self._votes(block) / sum(self.weights), None if block.is_exact else 0.0)
+
+    def class_indexes(self, block: MemberAnswers) -> Cells:
+        return first_largest(self._votes(block))
+
+    def _votes(self, block: MemberAnswers) -> Cells:
+        choices = (part.class_indexes(block) == np.arange(self.n_classes) for part in self.parts)
+        return reduce(np.add, map(np.multiply, choices, self.weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +201,7 @@ class Targets(Part):
     parts: tuple[Part, ...]
 
     def describe(self) -> str:
-        return f"a target for each of {_described(self.parts)}"
+        return f"a target for each of {described(self.parts)}"
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         outlines = [part.outline(models) for part in self.parts]
@@ -195,7 +219,15 @@ class Targets(Part):
             ]
             pairs = zip(outlines, firsts, strict=True)
             terms = tuple(term._replace(first=first) for each, first in pairs for term in each.terms or ())
-        return Outline(sum((each.members for each in outlines), ()), n_classes, run * len(outlines), terms, None)
+        return Outline(
+            members=sum((each.members for each in outlines), ()),
+            n_classes=n_classes,
+            n_outputs=run * len(outlines),
+            terms=terms,
+            margin_kind=None,
+            has_probabilities=all(each.has_probabilities for each in outlines),
+            feeds=sum((each.feeds for each in outlines), ()),
+        )
 
     def values(self, block: MemberAnswers) -> Estimate:
         estimates = [part.values(block) for part in self.parts]

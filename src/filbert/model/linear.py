@@ -1,0 +1,80 @@
+"""scikit-learn's linear models. Each is a member whose trees are one linear leaf for each output."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from filbert.ir.operations import Weights, clip, first_largest, join, spread, total
+from filbert.ir.values import Cells
+from filbert.model.assembly import require
+from filbert.model.calibration import Estimate
+from filbert.model.links import Link, apply_link
+from filbert.model.members import Member, MemberAnswers, Outline, Part
+
+if TYPE_CHECKING:
+    from filbert.model.model import Model
+
+REGRESSION_CURVES = ("identity", "exp")
+PROBABILITY_CURVES = ("sigmoid", "softmax", "modified huber")
+STEP = "step"
+"""The curve of a classifier that gives no probabilities: 1 for its class, and 0 for the others."""
+_LINKS = {"identity": Link.IDENTITY, "exp": Link.EXP, "sigmoid": Link.SIGMOID, "softmax": Link.SOFTMAX}
+
+
+def on_curve(curve: str, margins: Cells) -> Cells:
+    """A regressor's predictions, or a value for every class."""
+    width = margins.shape[1]
+    if curve == STEP:
+        return (class_of(margins) == np.arange(max(2, width))).astype(np.float64)
+    if curve == "softmax" and width == 1:
+        margins = join(-margins, margins)
+    own = apply_link(_LINKS[curve], 1, margins, True) if curve in _LINKS else (clip(margins, -1, 1) + 1) / 2
+    if curve in (*REGRESSION_CURVES, "softmax"):
+        return own
+    if width == 1:
+        return join(1 - own, own)
+    whole = total(own)
+    return np.where(whole == 0, 1 / width, own / whole)
+
+
+def class_of(margins: Cells) -> Cells:
+    return (margins > 0).astype(np.int64) if margins.shape[1] == 1 else first_largest(margins)
+
+
+@dataclass(frozen=True)
+class Linear(Part):
+    """Its library adds the terms in whatever order BLAS likes, so no order is more exact than another."""
+
+    member: Member
+    curve: str
+
+    def describe(self) -> str:
+        return "a linear model"
+
+    def outline(self, models: tuple["Model", ...]) -> Outline:
+        inner, ensemble = self.member.outline(models), models[self.member.index].ensemble
+        has_leaf_each = not ensemble.max_depth and np.array_equal(ensemble.trees.output, np.arange(inner.n_outputs))
+        require(has_leaf_each and ensemble.leaves.linear is not None, "its linear model is a forest")
+        require(self.curve in (*REGRESSION_CURVES, *PROBABILITY_CURVES, STEP), "its linear model has an unknown curve")
+        kind = (Link.SIGMOID, 2.0) if (self.curve, inner.n_outputs) == ("softmax", 1) else (_LINKS.get(self.curve), 1.0)
+        if self.curve in REGRESSION_CURVES:
+            return replace(inner, margin_kind=kind)
+        n_classes = (max(2, inner.n_outputs),)
+        inner = replace(inner, n_classes=n_classes, margin_kind=kind, has_decision=True, sums_to_one=True)
+        return replace(inner, has_probabilities=self.curve != STEP)
+
+    def values(self, block: MemberAnswers) -> Estimate:
+        margins, error = self.decisions(block)
+        return Estimate(on_curve(self.curve, margins), error)
+
+    def decisions(self, block: MemberAnswers) -> Estimate:
+        terms = block.models[self.member.index].ensemble.leaves.linear
+        assert terms is not None
+        outputs = np.repeat(np.arange(len(terms.constant)), np.diff(terms.start))
+        weights = Weights(terms.feature, outputs, terms.coefficient, len(terms.constant))
+        margins = spread(block.rows(self.member).astype(np.float64), weights=weights) + terms.constant
+        return Estimate(margins, None if block.is_exact else 0.0)
+
+    def class_indexes(self, block: MemberAnswers) -> Cells:
+        return class_of(self.decisions(block).values)
