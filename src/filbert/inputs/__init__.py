@@ -1,6 +1,5 @@
 """Turns whatever holds the user's rows into the float matrices that engines read."""
 
-import sys
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -22,13 +21,13 @@ from filbert.inputs.matrices import (
 from filbert.inputs.names import match_columns
 from filbert.inputs.records import check_columns, record_blocks, records_as_columns
 from filbert.inputs.sparse import is_sparse, sparse_blocks
+from filbert.inputs.streams import is_frame
 from filbert.model import Model
 from filbert.model.features import FLOATS
 from filbert.process.first_use import Prepared
 
 __all__ = ["Rows", "is_untyped", "match_columns", "read_base_margin", "read_rows"]
 
-_FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 # Frames need Arrow, which takes a while to import.
 _MODULES, _FRAMES = Prepared(import_module), "filbert.inputs.frames"
 
@@ -55,7 +54,7 @@ def is_untyped(source: Any) -> bool:
 def _rows(source: Any, model: Model, gatherer: Gatherer | None) -> Rows:
     if type(source) is np.ndarray and _is_one_ready_block(source, model):
         return Rows(len(source), iter((source,)), model.features)
-    if _is_frame(source):
+    if is_frame(source):
         return _MODULES[_FRAMES].frame_blocks(source, model, gatherer)
     is_list = isinstance(source, list | tuple)
     if is_list and source and (type(source[0]) is dict or isinstance(source[0], Mapping)):
@@ -83,10 +82,6 @@ def _rows(source: Any, model: Model, gatherer: Gatherer | None) -> Rows:
             )
 
     return _MODULES[_FRAMES].frame_blocks(source, model, gatherer, is_list)
-
-
-def _is_frame(source: Any) -> bool:
-    return any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES)
 
 
 def _is_one_ready_block(matrix: NDArray[Any], model: Model) -> bool:

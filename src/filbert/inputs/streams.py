@@ -1,0 +1,57 @@
+"""Rows that come a batch at a time, from a query or a reader. No more than one batch is held at once."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.errors import InputError
+from filbert.inputs.faults import RowError
+
+_FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
+_WAYS = ("collect_batches", "__arrow_c_stream__", "__next__")
+"""Those of Polars' lazy frames, of any Arrow stream, and of an iterator of frames."""
+
+
+def is_frame(source: Any) -> bool:
+    return any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES)
+
+
+def is_stream(source: Any) -> bool:
+    """A single column can be an Arrow stream too, but holds no rows."""
+    kind = type(source)
+    if kind is list or (hasattr(kind, "__array__") and not hasattr(kind, "columns")) or is_frame(source):
+        return False
+    return any(hasattr(kind, way) for way in _WAYS)
+
+
+def batches_in(stream: Any) -> Iterator[Any]:
+    if hasattr(type(stream), "collect_batches"):
+        return iter(stream.collect_batches())
+    if isinstance(stream, Iterator):
+        return stream
+    import pyarrow as pa
+
+    try:
+        return iter(pa.RecordBatchReader.from_stream(stream))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"the rows are a {type(stream).__name__} that holds no table: {error}") from None
+
+
+def answer_stream(answer: Callable[[Any, Any], NDArray[Any]], stream: Any, base_margin: Any, width: int) -> Any:
+    """Joins what `answer` gives for each batch and its base margins. `width` is that of a row."""
+    parts, start = [], 0
+    for batch in batches_in(stream):
+        if not is_frame(batch):
+            raise InputError(f"the rows are an iterator that gives a {type(batch).__name__}; expected frames")
+        try:
+            if len(batch):
+                parts.append(answer(batch, None if base_margin is None else base_margin[start : start + len(batch)]))
+        except RowError as error:
+            raise RowError(start + error.row, error.fault) from None
+        start += len(batch)
+    if base_margin is not None and len(base_margin) != start:
+        raise InputError(f"base_margin has {len(base_margin)} rows, but the stream had {start}")
+    return np.concatenate(parts) if parts else answer(np.empty((0, width)), base_margin)
