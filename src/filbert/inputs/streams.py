@@ -27,7 +27,15 @@ def is_stream(source: Any) -> bool:
     return any(hasattr(kind, way) for way in _WAYS)
 
 
-def batches_in(stream: Any) -> Iterator[Any]:
+def _frames_in(stream: Any) -> Iterator[Any]:
+    for batch in _batches_in(stream):
+        if not is_frame(batch):
+            raise InputError(f"the rows are an iterator that gives a {type(batch).__name__}; expected frames")
+        if len(batch):
+            yield batch
+
+
+def _batches_in(stream: Any) -> Iterator[Any]:
     if hasattr(type(stream), "collect_batches"):
         return iter(stream.collect_batches())
     if isinstance(stream, Iterator):
@@ -43,15 +51,23 @@ def batches_in(stream: Any) -> Iterator[Any]:
 def answer_stream(answer: Callable[[Any, Any], NDArray[Any]], stream: Any, base_margin: Any, width: int) -> Any:
     """Joins what `answer` gives for each batch and its base margins. `width` is that of a row."""
     parts, start = [], 0
-    for batch in batches_in(stream):
-        if not is_frame(batch):
-            raise InputError(f"the rows are an iterator that gives a {type(batch).__name__}; expected frames")
+    for batch in _frames_in(stream):
         try:
-            if len(batch):
-                parts.append(answer(batch, None if base_margin is None else base_margin[start : start + len(batch)]))
+            parts.append(answer(batch, None if base_margin is None else base_margin[start : start + len(batch)]))
         except RowError as error:
             raise RowError(start + error.row, error.fault) from None
         start += len(batch)
     if base_margin is not None and len(base_margin) != start:
         raise InputError(f"base_margin has {len(base_margin)} rows, but the stream had {start}")
     return np.concatenate(parts) if parts else answer(np.empty((0, width)), base_margin)
+
+
+def whole(rows: Any) -> Any:
+    """For what must read the rows more than once. Anything but a stream stays as it is."""
+    if not is_stream(rows):
+        return rows
+    import pyarrow as pa
+
+    if not (tables := [pa.table(batch) for batch in _frames_in(rows)]):
+        raise InputError("the rows are a stream with nothing in it")
+    return pa.concat_tables(tables, promote_options="permissive")
