@@ -230,8 +230,8 @@ print(filbert.load(sys.argv[1], "numpy").predict(json.load(sys.stdin)).tolist())
 
 def test_the_kernel_hashes_as_the_library_does():
     rng, code_texts = np.random.default_rng(0), plan.compiled_hashing()
-    texts = [rng.bytes(length) for length in range(66) for _ in range(5)]
+    texts = [rng.bytes(length) for length in range(300) for _ in range(3)]
     column = pa.array(texts, pa.large_binary()).view(pa.large_string())
     for part in (slice(325), slice(7, 99), slice(3)):
         assert_array_equal(code_texts(column[part]), HashCoder([], []).code_values(texts[part]))
-    assert code_texts(column) is None
+    assert_array_equal(code_texts(column), HashCoder([], []).code_values(texts))

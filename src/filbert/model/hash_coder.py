@@ -22,8 +22,8 @@ class HashCoder(Coder):
     """Takes text, bytes, integers and booleans. An integer is the same category as its digits, and True as 1."""
 
     is_open = True
-    code_texts: Callable[[Any], NDArray[np.float64] | None] | None = None
-    """Where there is a kernel: the codes of an Arrow `large_string` array with no nulls, or None if it declines."""
+    code_texts: Callable[[Any], NDArray[np.float64]] | None = None
+    """Where there is a kernel: the codes of an Arrow `large_string` array with no nulls."""
 
     def __init__(self, counted: Sequence[Keys], one_hot_hashes: Sequence[int]) -> None:
         """`counted` has the keys of each table on this input alone. Only those list all that training saw."""

@@ -1,4 +1,4 @@
-"""CityHash64, as it was in release 1.0.2, for a whole column of short texts."""
+"""CityHash64, as it was in release 1.0.2, for a whole column of texts."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import numpy as np
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.memory import pointer_to
 
-LONGEST = 64
 _K0, _K1 = np.uint64(0xC3A5C85C97CB3127), np.uint64(0xB492B66FBE98F273)
 _K2, _K3 = np.uint64(0x9AE16A3B2F90404F), np.uint64(0xC949D7C7509E6557)
 _MULTIPLIER = np.uint64(0x9DDFEA08EB382D69)
@@ -44,8 +43,34 @@ def _half(seed: Any, middle: Any, last: Any) -> Any:
 
 
 @inline
+def _weak(text: Any, first: Any, second: Any) -> Any:
+    """Of 32 bytes, from two seeds."""
+    start, last = first + _word(text), _word(text + 24)
+    total = start + _word(text + 8) + _word(text + 16)
+    return total + last, _rotated(second + start + last, 21) + _rotated(total, 44) + start
+
+
+@inline
+def _long_hash(text: Any, length: int) -> Any:
+    """The last 64 bytes seed a state, through which the text then passes 64 bytes at a time."""
+    size, end = np.uint64(length), text + length
+    y = _word(end + -16) ^ _K1
+    v, w = _weak(end + -64, size, y), _weak(end + -32, size * _K1, _K0)
+    z = (_word(end + -56) ^ _K0) + _folded(v[1]) * _K1
+    x, y = _rotated(z + _word(text), 39) * _K1, _rotated(y, 33) * _K1
+    for start in range(0, length - 64, 64):
+        mixed = _rotated(x + y + v[0] + _word(text + (start + 16)), 37) * _K1 ^ w[1]
+        y = _rotated(y + v[1] + _word(text + (start + 48)), 42) * _K1 ^ v[0]
+        x, z = _rotated(z ^ w[0], 33), mixed
+        v, w = _weak(text + start, v[1] * _K1, z + w[0]), _weak(text + (start + 32), x + w[1], y)
+    return _mixed(_mixed(v[0], w[0]) + _folded(y) * _K1 + z, _mixed(v[1], w[1]) + x)
+
+
+@inline
 def _hash(text: Any, length: int) -> Any:
     size, end = np.uint64(length), text + length
+    if length > 64:
+        return _long_hash(text, length)
     if length > 32:
         front = _half(_word(text) + (size + _word(end + -16)) * _K0, text + 8, _word(text + 24))
         back = _half(_word(text + 16) + _word(end + -32), end + -24, _word(end + -8))
@@ -67,11 +92,8 @@ def _hash(text: Any, length: int) -> Any:
 
 
 def hashes_kernel(starts: Any, data: Any, n_texts: int, out: Any) -> int:
-    """Writes the low 32 bits of each hash, signed, as a float64. Gives up, and returns 0, at a text past LONGEST."""
+    """Writes the low 32 bits of each hash, signed, as a float64."""
     bounds, codes = pointer_to(np.int64, starts), pointer_to(np.float64, out)
     for row in range(n_texts):
-        length = bounds[row + 1] - bounds[row]
-        if length > LONGEST:
-            return 0
-        codes[row] = np.int32(_hash(data + bounds[row], length))
+        codes[row] = np.int32(_hash(data + bounds[row], bounds[row + 1] - bounds[row]))
     return 1

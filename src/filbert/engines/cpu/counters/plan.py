@@ -38,14 +38,15 @@ def derive(counters: Counters, rows: Doubles) -> Doubles:
     return out
 
 
-def compiled_hashing() -> Callable[[Any], Doubles | None]:
+def compiled_hashing() -> Callable[[Any], Doubles]:
     """A `HashCoder.code_texts`."""
     run = load_kernel(kernels.HASHES).run
 
-    def code_texts(texts: Any) -> Doubles | None:
+    def code_texts(texts: Any) -> Doubles:
         _, starts, data = texts.buffers()
         starts, codes = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * texts.offset), np.empty(len(texts))
-        return codes if run(starts, np.frombuffer(data or b"", np.uint8), len(texts), codes) else None
+        run(starts, np.frombuffer(data or b"", np.uint8), len(texts), codes)
+        return codes
 
     return code_texts
 

@@ -23,7 +23,6 @@ from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, ragged_take
 def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     grouping = group_trees(ensemble, float32_suffices(ensemble, dtype))
     parts, trees = _pack_trees(ensemble, dtype, grouping)
-    packed_parts = [PackedPlan(part) for part in parts]
     response = plan_response(ensemble, dtype, by_row=ensemble.leaf_width > 1)
     _, ranks_at, _, met_at, _, passed_at, indexes_at, sums_at, scratch_bytes = carve(
         TILE_BYTES,
@@ -38,7 +37,7 @@ def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     plan = sliced.Sliced(
         n_parts=len(parts),
         part_start=grouping.part_start,
-        conditions=[part.words.ctypes.data for part in packed_parts],
+        conditions=[PackedPlan(part).address for part in parts],
         response=response,
         trees=trees,
         bundles=_pack_bundles(ensemble, dtype, grouping, trees),
@@ -48,7 +47,7 @@ def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         indexes_at=indexes_at,
         sums_at=sums_at,
     )
-    return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch_bytes, borrowed=packed_parts)
+    return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch_bytes)
 
 
 def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
