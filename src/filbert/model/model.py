@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from filbert.model.answers import Answers
+from filbert.model.baseline import Baseline
 from filbert.model.ensemble import Ensemble
 from filbert.model.features import Features
 from filbert.process.first_use import prepared_property
@@ -26,6 +27,8 @@ class Model:
     """The number of rounds that early stopping found best."""
     members: tuple["Model", ...] = ()
     """Of a wrapper: the models whose answers it combines. `ensemble` is then the first one's."""
+    baseline: Baseline | None = None
+    """How the sample that it was stored with was spread."""
 
     @prepared_property
     def for_untyped_rows(self) -> "Model":
