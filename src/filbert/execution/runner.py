@@ -48,7 +48,8 @@ class Runner:
 
     def __init__(self, model: Model, choice: EngineChoice) -> None:
         self.model, self.choice, self._forests = model, choice, forests_in(model)
-        self._bounds = list(map(RoundingBound, self._forests))
+        self._on_engines = (*self._forests, *model.answers.finals)
+        self._bounds = list(map(RoundingBound, self._on_engines))
         ways: dict[Any, int] = {}
         self._source_of = [ways.setdefault(_way_of_reading(each), len(ways)) for each in model.members] or [0]
         self._readers = list(dict(zip(self._source_of, self._forests, strict=True)).values())
@@ -58,7 +59,7 @@ class Runner:
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
         self._lowerings = Cache[Any, Lowering]()
-        self._start([choice.start(forest.ensemble) for forest in self._forests])
+        self._start([choice.start(forest.ensemble) for forest in self._on_engines])
 
     @property
     def engine(self) -> Engine:
@@ -87,13 +88,14 @@ class Runner:
             with PREPARING:
                 if self._engines is engines:
                     failed = min((engine.name for engine in engines), key=self.choice.names.index)
-                    self._start([self.choice.fall_back(each.ensemble, failed, error) for each in self._forests])
+                    self._start([self.choice.fall_back(each.ensemble, failed, error) for each in self._on_engines])
         return self.attempt(function, *arguments)
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         def warm_up() -> None:
-            for engine, forest in zip(self._engines, self._forests, strict=True):
-                engine.warm_up(dtype if forest.features.derivation is None else FLOATS[1], shap)
+            for engine, forest in zip(self._engines, self._on_engines, strict=True):
+                reads_rows = forest.features.derivation is None and forest not in self.model.answers.finals
+                engine.warm_up(dtype if reads_rows else FLOATS[1], shap)
                 if forest.ensemble.leaves.linear is not None:
                     # Near ties are settled from doubles.
                     engine.warm_up(FLOATS[1], False)

@@ -95,7 +95,9 @@ def as_declared(model: Model) -> Model:
     if model.answers.wrapper is not None:
         if model.features.coder_of_input is not None:
             return model
-        whole = wrapped(list(map(as_declared, model.members)), model.answers.wrapper, model.answers.classes)
+        whole = wrapped(
+            list(map(as_declared, model.members)), model.answers.wrapper, model.answers.classes, model.answers.finals
+        )
         features = replace(model.features, categories=whole.features.categories)
         return replace(model, features=features, members=whole.members)
     categories = model.features.categories

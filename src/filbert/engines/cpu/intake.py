@@ -37,7 +37,11 @@ class Intake:
     def sparse_readers(self) -> list[SparseReader]:
         """One for each forest, or none. Even beside a GPU, which would have to be sent every absent cell."""
         forests = forests_in(self._model)
-        if "cpu" not in self._choice.names or not all(map(SparseReader.can_read_for, forests)):
+        if (
+            "cpu" not in self._choice.names
+            or self._model.answers.finals
+            or not all(map(SparseReader.can_read_for, forests))
+        ):
             return []
         return [SparseReader(*pair, self._choice.threads) for pair in zip(forests, self._engines, strict=True)]
 

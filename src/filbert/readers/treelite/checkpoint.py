@@ -16,6 +16,7 @@ from filbert.model.ensemble import (
     Bools,
     CategorySets,
     Doubles,
+    LinearTerms,
     Reading,
     ragged_take,
     starts_of,
@@ -31,6 +32,8 @@ OFFSET_ATTRIBUTE = "sklearn_iforest_offset"
 CATEGORIES_ATTRIBUTE = "filbert_categories_in_sidecar"
 ROUNDING_ATTRIBUTE = "filbert_rounds_rows_to_float32"
 WEIGHT_ATTRIBUTE = "filbert_total_weight"
+LINEAR_ATTRIBUTE = "filbert_coefficients"
+"""Of a linear model: a list for each tree, which is one leaf that holds the intercept."""
 SAMME = "filbert_samme"
 """AdaBoost's postprocessor, which first divides by the total weight. Other readers refuse the name."""
 
@@ -61,10 +64,12 @@ def read_checkpoint(data: bytes) -> Draft:
     classes = tuple(map(np.arange, source.num_class)) if task is Task.MULTICLASS else default_classes(task, n_outputs)
 
     table = _node_table(source, n_outputs)
+    if LINEAR_ATTRIBUTE in attributes:
+        table = _with_terms(table, np.array(attributes[LINEAR_ATTRIBUTE], np.float64), source.num_feature)
     trees_per_round = max(1, n_outputs // table.value.shape[1])
     in_turn = table.tree_output == np.arange(len(source.trees)) % trees_per_round * table.value.shape[1]
     # Fewer of AdaBoost's trees would have another total weight.
-    has_rounds = in_turn.all() and source.postprocessor != SAMME
+    has_rounds = in_turn.all() and source.postprocessor != SAMME and table.linear is None
     is_xgboost = source.float_type == "<f4"
     reading = Reading(float32=_rounds_rows(source, attributes))
     decision = Decision(boundary=-isolation.offset) if isolation else Decision()
@@ -82,6 +87,13 @@ def read_checkpoint(data: bytes) -> Draft:
         averaged=source.average_tree_output,
         needs_categories=CATEGORIES_ATTRIBUTE in attributes,
     )
+
+
+def _with_terms(table: NodeTable, weights: Doubles, n_features: int) -> NodeTable:
+    fits = weights.shape == (len(table.left), n_features) and np.isfinite(weights).all()
+    require(fits, "its coefficients are not finite numbers, one for each feature")
+    start, feature = np.arange(len(weights) + 1) * n_features, np.tile(np.arange(n_features), len(weights))
+    return replace(table, linear=LinearTerms(table.value[:, 0], start, feature, weights.ravel()))
 
 
 def _rounds_rows(source: Checkpoint, attributes: dict[str, Any]) -> bool:
