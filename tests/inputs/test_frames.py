@@ -299,7 +299,7 @@ def test_results_are_float32_only_for_a_frame_of_float32():
         (FRAME.assign(visits=[1, "two"] * (len(FRAME) // 2)), "column 'visits' holds text"),
         (FRAME.assign(city=1), "column 'city' holds numbers, but its categories in training were '01', "),
         (FRAME.assign(shop="5"), "column 'shop' holds text, but its categories in training were -5, "),
-        (as_polars(FRAME).lazy(), "are a LazyFrame"),
+        (type("Sheet", (), {"columns": list(FRAME)})(), "are a Sheet"),
     ],
 )
 def test_bad_frames_say_what_came(rows, message):

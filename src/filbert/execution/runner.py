@@ -21,6 +21,7 @@ from filbert.inputs.blocks import block_slices, in_step
 from filbert.inputs.faults import RowError, located
 from filbert.inputs.records import record_blocks
 from filbert.inputs.sparse import is_sparse
+from filbert.inputs.streams import answer_stream, is_stream
 from filbert.ir.program import Program
 from filbert.model import Model
 from filbert.model.answers import Threshold
@@ -70,6 +71,8 @@ class Runner:
         shortcuts = self._shortcuts.get(question) if base_margin is None and UNSEEN_COUNTS.get() is None else None
         if shortcuts and (answer := shortcuts.answer(X)) is not None:
             return answer
+        if is_stream(X):
+            return answer_stream(partial(self.answer, question), X, base_margin, self.model.features.n_inputs)
         return self.attempt(self._answer_on_device if is_on_device(X) else self._answer, question, X, base_margin)
 
     def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
