@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "program.h"
+
 // Only training's values fill a table, so no request can make its chains long.
 static uint64_t hash_of(const char *bytes, int64_t length) {
   uint64_t hash = (uint64_t)length;
@@ -36,24 +38,21 @@ void fill_slots(const Keys *keys) {
 
 int64_t find_key(const Keys *keys, const char *bytes, int64_t length) { return *slot_of(keys, bytes, length) - 1; }
 
-static const double EXACT_INTEGERS = 9007199254740992.0, EXACT_IN_FLOAT32 = 16777216.0;
-
-static int64_t listed_key(const Field *field, const Cell *cell) {
+// `number` is the cell's, once rounded.
+static int64_t listed_key(const Field *field, const Cell *cell, double number) {
   int64_t integers_at = field->texts.count, fractions_at = integers_at + field->integers.count;
   int64_t gap = fractions_at + field->fractions.count, integer = cell->integer, key;
   int64_t unseen = field->unseen_kinds >> cell->kind & 1 ? gap + 1 : -1;
   if (cell->kind == MISSING) return gap;
   if (cell->kind == TEXT) return (key = find_key(&field->texts, cell->text, cell->length)) < 0 ? unseen : key;
   if (cell->kind == NUMBER) {
-    if (cell->number != trunc(cell->number)) {
-      return (key = find_key(&field->fractions, (const char *)&cell->number, 8)) < 0 ? -1 : fractions_at + key;
+    if (field->has_large_integers && fabs(number) >= 0x1p53) return -1;
+    if (number != trunc(number) || fabs(number) >= 0x1p63) {
+      return (key = find_key(&field->fractions, (const char *)&number, 8)) < 0 ? unseen : fractions_at + key;
     }
-    if (!(fabs(cell->number) < EXACT_INTEGERS)) return -1;
-    integer = (int64_t)cell->number;
+    integer = (int64_t)number;
   }
-  if ((key = find_key(&field->integers, (const char *)&integer, 8)) >= 0) return integers_at + key;
-  // Rounded to training's dtype, a larger one could yet be known.
-  return cell->kind != NUMBER || fabs(cell->number) < EXACT_IN_FLOAT32 ? unseen : -1;
+  return (key = find_key(&field->integers, (const char *)&integer, 8)) < 0 ? unseen : integers_at + key;
 }
 
 static bool has_seen(const Field *field, int32_t hash) {
@@ -65,33 +64,35 @@ static bool has_seen(const Field *field, int32_t hash) {
   return field->n_seen < 0 || (low < field->n_seen && field->seen[low] == hash);
 }
 
-// An integer is the same category as its digits. The notes are those of a seen value and of an unseen one.
-static int read_hashed(const Schema *schema, const Field *field, const Cell *cell, double *code) {
+// An integer is the same category as its digits.
+static int64_t hashed_key(const Schema *schema, const Field *field, const Cell *cell, double *hash) {
   char digits[24];
   int64_t starts[] = {0, cell->length};
-  if (cell->kind == INTEGER) starts[1] = snprintf(digits, sizeof digits, "%" PRId64, cell->integer);
-  if (cell->kind != INTEGER && cell->kind != TEXT) return IS_DECLINED;
-  if (!schema->hash_texts(starts, cell->kind == TEXT ? cell->text : digits, 1, code)) return IS_DECLINED;
-  return field->notes[!has_seen(field, (int32_t)*code)];
+  if (cell->kind == INTEGER || cell->kind == BOOLEAN) {
+    starts[1] = snprintf(digits, sizeof digits, "%" PRId64, cell->integer);
+  } else if (cell->kind != TEXT) {
+    return -1;
+  }
+  if (!schema->hash_texts(starts, cell->kind == TEXT ? cell->text : digits, 1, hash)) return -1;
+  return !has_seen(field, (int32_t)*hash);
 }
 
 int read_cell(const Schema *schema, const Field *field, const Cell *cell, double *out, int64_t reader_stride) {
-  bool is_nan = cell->kind == NUMBER && cell->number != cell->number;
-  double same = 0;
-  const double *codes = NULL;
-  int notes = 0;
-  if (field->is_required && (is_nan || cell->kind == MISSING)) return IS_DECLINED;
-  if (field->kind == NUMBERS) {
-    if (cell->kind == TEXT) return IS_DECLINED;
-    same = cell->kind == MISSING ? NAN : cell->number;
-  } else if (field->kind == HASHED) {
-    notes = read_hashed(schema, field, cell, &same);
-  } else if (field->kind == LISTED) {
-    int64_t key = listed_key(field, is_nan ? &(Cell){.kind = NUMBER, .number = NAN} : cell);
-    if (key < 0) return IS_DECLINED;
-    codes = field->codes + key * schema->n_readers;
-    notes = field->notes[key];
+  enum { HASHED_GAP = 2 };
+  bool is_gap = cell->kind == MISSING || (cell->kind == NUMBER && cell->number != cell->number);
+  double own = field->kind == UNREAD ? 0 : is_gap ? NAN : cell->number;
+  if (field->is_required && is_gap) return IS_DECLINED;
+  if (field->kind == NUMBERS && cell->kind == TEXT) return IS_DECLINED;
+  if (field->kind == NUMBERS || field->kind == UNREAD) {
+    for (int64_t at = 0; at < schema->n_readers; ++at) out[at * reader_stride] = own;
+    return 0;
   }
-  for (int64_t at = 0; at < schema->n_readers; ++at) out[at * reader_stride] = codes ? codes[at] : same;
-  return notes;
+  if (field->precision && cell->kind == NUMBER) own = rounded_to(field->precision, own);
+  int64_t key = field->kind == LISTED ? listed_key(field, cell, own)
+                : is_gap              ? HASHED_GAP
+                                      : hashed_key(schema, field, cell, &own);
+  if (key < 0) return IS_DECLINED;
+  const double *codes = field->codes + key * schema->n_readers;
+  for (int64_t at = 0; at < schema->n_readers; ++at) out[at * reader_stride] = codes[at] == INFINITY ? own : codes[at];
+  return field->notes[key];
 }

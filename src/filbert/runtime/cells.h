@@ -27,14 +27,16 @@ enum { UNREAD, NUMBERS, LISTED, HASHED };
 
 typedef struct {
   int64_t kind, is_required;
-  // A key is a text, or the bytes of an int64 or of a double that is no whole number. They are numbered in this order,
-  // and after them come a gap and an unseen value.
+  // A key is a text, or the bytes of an int64 or of a double that no int64 holds. They are numbered in this order, and
+  // after them come a gap and an unseen value. The keys of HASHED are a seen value, an unseen one and a gap.
   Keys texts, integers, fractions;
   int64_t unseen_kinds;  // a bit for each kind of cell whose unseen values are all read alike
-  const double *codes;  // for each key, the code of each reader
+  const double *codes;  // for each key, the code of each reader; infinity stands for the cell's own number or hash
   const uint8_t *notes;  // for each key
   int64_t n_seen;  // of HASHED: the hashes that training saw, ascending, or -1 if the model does not tell
   const int32_t *seen;
+  int64_t precision;  // to which a float is rounded before it is looked up
+  int64_t has_large_integers;  // which no float can stand for
 } Field;
 
 enum { IS_DECLINED = 1, IS_UNSEEN = 2, IS_MISSING = 4 };

@@ -9,10 +9,11 @@ import numpy as np
 
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.library import load_kernel, runtime
-from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, PackedPlan
+from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, PackedPlan, address_of, words_of
 from filbert.errors import InputError
 from filbert.inputs.cells import raw_codes
 from filbert.model import Model
+from filbert.model.casts import rounding_first, rounding_of
 from filbert.model.categories import Coder, counting_unseen
 from filbert.model.ensemble import starts_of
 from filbert.model.hash_coder import HashCoder
@@ -20,6 +21,10 @@ from filbert.model.hash_coder import HashCoder
 MISSING, NUMBER, INTEGER, BOOLEAN, TEXT = range(5)
 UNREAD, NUMBERS, LISTED, HASHED = range(4)
 IS_DECLINED, IS_UNSEEN = 1, 2
+ITSELF = math.inf
+"""As a code: the cell's own number, or its hash."""
+_PRECISIONS = {8: 0, 4: 1, 2: 4}
+"""By their sizes, as `runtime/program.h` numbers them."""
 
 
 class NoSchemaError(Exception):
@@ -45,6 +50,8 @@ class Field(NamedTuple):
     notes: Bytes
     n_seen: int
     seen: Int32s
+    precision: int = 0
+    has_large_integers: bool = False
 
 
 class Fields(NamedTuple):
@@ -60,19 +67,15 @@ class Schema:
     """`readers` are the models that each take a matrix of their own. Raises NoSchemaError."""
 
     def __init__(self, whole: Model, readers: Sequence[Model]) -> None:
-        self._readers, self._kept, features = readers, list[Any](), whole.features
+        self._readers, features = readers, whole.features
         self._no_keys = self._keys([])
         self.names, self.takes_other_keys = features.column_names, not features.spelling
         if len(set(self.names)) < len(self.names) or any(each.features.coder_of_input is None for each in readers):
             raise NoSchemaError
-        fields = [PackedPlan(self._field(at, name in features.required)) for at, name in enumerate(self.names)]
-        words = np.concatenate([field.words for field in fields])
-        hashing = load_kernel(kernels.HASHES).address
-        packed = PackedPlan(
-            Fields(len(fields), len(readers), words, self.takes_other_keys, features.reading.missing_value, hashing)
-        )
-        self._kept += [*fields, packed]
-        self.address = packed.words.ctypes.data
+        fields = [list(words_of(self._field(at, name in features.required))) for at, name in enumerate(self.names)]
+        missing_value, hashing = features.reading.missing_value, load_kernel(kernels.HASHES).address
+        plan = Fields(len(fields), len(readers), fields, self.takes_other_keys, missing_value, hashing)
+        self.address = PackedPlan(plan).address
 
     def _field(self, place: int, is_required: bool) -> Field:
         readers = [each for each in self._readers if place in each.features.needed_inputs]
@@ -82,46 +85,58 @@ class Schema:
         if all(coder is None for coder in coders):
             return plain
         if all(isinstance(coder, HashCoder) for coder in coders):
-            return self._hashed(plain, readers, [coder for coder in coders if isinstance(coder, HashCoder)])
+            return self._hashed(plain, place, readers, [coder for coder in coders if isinstance(coder, HashCoder)])
         if any(coder is None or isinstance(coder, HashCoder) for coder in coders):
             raise NoSchemaError
-        return self._listed(plain, place, [coder for coder in coders if coder is not None])
+        return self._listed(plain, place, readers, [coder for coder in coders if coder is not None])
 
-    def _hashed(self, plain: Field, readers: list[Model], coders: list[HashCoder]) -> Field:
-        """An option for unseen values is left to Python, and with it any value that some reader never saw."""
+    def _hashed(self, plain: Field, place: int, readers: list[Model], coders: list[HashCoder]) -> Field:
+        """Where an option for unseen values meets several readers, any that one of them never saw is left to Python."""
         has_option = any(
             each.features.unseen or coder.rule.unseen_is_error for each, coder in zip(readers, coders, strict=True)
         )
         lists = [seen for coder in (coders if has_option else coders[:1]) if (seen := coder.seen_hashes) is not None]
         hashes, counts = np.unique(np.concatenate([np.empty(0, np.int32), *lists]), return_counts=True)
         seen = hashes[counts == len(lists)]
-        notes = [0, IS_DECLINED if has_option else IS_UNSEEN]
-        return plain._replace(kind=HASHED, notes=notes, n_seen=len(seen) if lists else -1, seen=seen)
+        drops = len(readers) == 1 and readers[0].features.unseen == "missing"
+        gap, gap_notes = self._asked(place, [None])
+        return plain._replace(
+            kind=HASHED,
+            codes=np.vstack([np.outer([ITSELF, math.nan if drops else ITSELF], np.ones(len(self._readers))), gap]),
+            notes=[0, IS_DECLINED if has_option and not drops else IS_UNSEEN, *gap_notes],
+            n_seen=len(seen) if lists else -1,
+            seen=seen,
+        )
 
-    def _listed(self, plain: Field, place: int, coders: list[Coder]) -> Field:
+    def _listed(self, plain: Field, place: int, readers: list[Model], coders: list[Coder]) -> Field:
         known = dict.fromkeys(value for coder in coders for value in (*coder.known, coder.missing_value))
         texts = [value for value in known if isinstance(value, str)]
-        numbers: list[Any] = [value for value in known if isinstance(value, Real | np.bool_) and math.isfinite(value)]
-        integers = [int(value) for value in numbers if value == int(value) and abs(int(value)) < 2**63]
-        fractions = [*(float(value) for value in numbers if value != int(value)), math.nan]
+        numbers: list[Any] = [value for value in known if isinstance(value, Real | np.bool_) and value == value]
+        integers = [int(value) for value in numbers if abs(value) < 2**63 and value == int(value)]
+        fractions = [*(float(value) for value in numbers if abs(value) >= 2**63 or value != int(value)), math.nan]
         strange_text = "?" * (1 + max(map(len, texts), default=0))
         strange_number = min(set(range(2, len(integers) + 3)) - set(integers))
         values = [*texts, *integers, *fractions, None]
         codes, notes = self._asked(place, values)
 
-        # One entry stands for all the unseen values that are read as it is. An open-ended coder reads each otherwise.
+        # One entry stands for all the unseen values that are read as it is.
         unseen, unseen_notes = self._asked(place, [strange_text, strange_number])
+        is_open = [getattr((each.features.coder_of_input or {}).get(place), "is_open", False) for each in self._readers]
+        unseen[(unseen == strange_number) & is_open] = ITSELF
         first = int(bool(unseen_notes[0] & IS_DECLINED))
         is_alike = np.array_equal(unseen[0], unseen[1], equal_nan=True) and unseen_notes[0] == unseen_notes[1]
-        kinds = (not first) << TEXT | (1 << NUMBER | 1 << INTEGER | 1 << BOOLEAN) * bool(first or is_alike)
+        precision, *others = {_precision(reader, place, coder) for reader, coder in zip(readers, coders, strict=True)}
+        kinds = (not first) << TEXT | ((not others) << NUMBER | 1 << INTEGER | 1 << BOOLEAN) * bool(first or is_alike)
         return plain._replace(
             kind=LISTED,
             texts=self.text_keys(texts),
             integers=self._keys([np.int64(value).tobytes() for value in integers]),
             fractions=self._keys([np.float64(value).tobytes() for value in fractions]),
-            unseen_kinds=0 if any(coder.is_open or coder.has_cut_names for coder in coders) else kinds,
+            unseen_kinds=0 if any(coder.has_cut_names for coder in coders) else kinds,
             codes=np.concatenate([codes, unseen[[first]]]),
             notes=np.append(notes, unseen_notes[first]),
+            precision=0 if others else precision,
+            has_large_integers=any(coder.has_large_integers for coder in coders),
         )
 
     def _asked(self, place: int, values: list[Any]) -> tuple[Any, Any]:
@@ -148,12 +163,14 @@ class Schema:
 
     def _keys(self, keys: list[bytes]) -> KeyTable:
         slots = np.zeros(2 << len(keys).bit_length(), np.int32)
-        arrays = (
-            starts_of(list(map(len, keys))).astype(np.int64),
-            np.frombuffer(b"".join(keys) + b"\0", np.uint8),
-            slots,
-        )
-        self._kept.append(arrays)
-        table = KeyTable(len(keys), len(slots), *(array.ctypes.data for array in arrays))
+        starts, joined = starts_of(list(map(len, keys))), np.frombuffer(b"".join(keys) + b"\0", np.uint8)
+        arrays = address_of(starts, np.int64), address_of(joined, np.uint8), address_of(slots, np.int32)
+        table = KeyTable(len(keys), len(slots), *arrays)
         runtime().fill_slots(np.array(table, np.int64))
         return table
+
+
+def _precision(reader: Model, place: int, coder: Coder) -> int:
+    """That to which a float is rounded before it is looked up."""
+    dtype = reader.features.dtypes[place] if reader.features.dtypes else None
+    return 0 if dtype is None or rounding_first(coder, dtype) is coder else _PRECISIONS[rounding_of(dtype).itemsize]
