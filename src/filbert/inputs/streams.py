@@ -66,8 +66,7 @@ def whole(rows: Any) -> Any:
     """For what must read the rows more than once. Anything but a stream stays as it is."""
     if not is_stream(rows):
         return rows
-    import pyarrow as pa
-
-    if not (tables := [pa.table(batch) for batch in _frames_in(rows)]):
+    if not (frames := list(_frames_in(rows))):
         raise InputError("the rows are a stream with nothing in it")
-    return pa.concat_tables(tables, promote_options="permissive")
+    library = sys.modules[type(frames[0]).__module__.partition(".")[0]]
+    return library.concat(frames) if hasattr(library, "concat") else library.concat_tables(map(library.table, frames))
