@@ -20,14 +20,24 @@ from filbert.model.ensemble import Doubles, Ensemble, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Paths:
-    """Per node, facts about the edge that leads into it. A root has fraction and share 1."""
+class Routes:
+    """Per node, facts about the edge that leads into it."""
 
     parent: Ints
+    previous: Ints
+    """The nearest ancestor whose own edge tested the same player as this node's edge, or -1."""
+    place: Ints
+    """Of the edge's player among those on its path, in the order of their first tests."""
+    n_players: Ints
+    """On the path down to the node."""
+
+
+@dataclass(frozen=True, eq=False)
+class Paths(Routes):
+    """A root has fraction and share 1."""
+
     fraction: Doubles
     """The node's weight over its parent's."""
-    previous: Ints
-    """The nearest ancestor whose own edge tested the same feature as this node's edge, or -1."""
     share: Doubles
     """`z`: the product of `fraction` over this edge and the previous ones of its feature."""
     tree_features: Ints
@@ -49,41 +59,50 @@ def check_explainable(ensemble: Ensemble) -> None:
         )
 
 
-def trace_paths(ensemble: Ensemble) -> Paths:
-    check_explainable(ensemble)
+def trace_routes(ensemble: Ensemble) -> Routes:
     nodes = ensemble.nodes
-    assert nodes.weight is not None
     inner = np.flatnonzero(nodes.column >= 0).astype(np.int32)
-    parent = np.full(ensemble.n_nodes, -1, np.int32)
+    parent, player, previous = np.full((3, ensemble.n_nodes), -1, np.int32)
     parent[nodes.child[inner]] = parent[nodes.child[inner] + 1] = inner
     below_root = np.flatnonzero(parent >= 0)
 
-    # Below a node that no training row reached every split is even, which keeps the values summing to the margin.
-    fraction = np.where(parent >= 0, 0.5, 1.0)
-    np.divide(nodes.weight, nodes.weight[parent], out=fraction, where=(parent >= 0) & (nodes.weight[parent] > 0))
-
-    edge_feature = np.full(ensemble.n_nodes, -1, np.int32)
     players = ensemble.columns.feature if ensemble.players is None else ensemble.players[ensemble.columns.feature]
-    edge_feature[below_root] = players[nodes.column[parent[below_root]]]
-    previous = np.full(ensemble.n_nodes, -1, np.int32)
+    player[below_root] = players[nodes.column[parent[below_root]]]
     searching, ancestor = below_root, parent[below_root]
     while len(searching):
-        found = edge_feature[ancestor] == edge_feature[searching]
+        found = player[ancestor] == player[searching]
         previous[searching[found]] = ancestor[found]
         going_on = ~found & (parent[ancestor] >= 0)
         searching, ancestor = searching[going_on], parent[ancestor[going_on]]
 
-    share, reach, distinct = fraction.copy(), fraction.copy(), np.zeros(ensemble.n_nodes, np.int32)
+    place, n_players = np.zeros((2, ensemble.n_nodes), np.int32)
     for _, left in ensemble.split_levels():
         level = np.concatenate([left, left + 1])
         repeated = previous[level] >= 0
-        share[level] *= np.where(repeated, share[previous[level]], 1)
+        place[level] = np.where(repeated, place[previous[level]], n_players[parent[level]])
+        n_players[level] = n_players[parent[level]] + ~repeated
+    return Routes(parent, previous, place, n_players)
+
+
+def trace_paths(ensemble: Ensemble) -> Paths:
+    check_explainable(ensemble)
+    weight, routes = ensemble.nodes.weight, trace_routes(ensemble)
+    parent, previous = routes.parent, routes.previous
+    assert weight is not None
+    # Below a node that no training row reached every split is even, which keeps the values summing to the margin.
+    fraction = np.where(parent >= 0, 0.5, 1.0)
+    np.divide(weight, weight[parent], out=fraction, where=(parent >= 0) & (weight[parent] > 0))
+
+    share, reach = fraction.copy(), fraction.copy()
+    for _, left in ensemble.split_levels():
+        level = np.concatenate([left, left + 1])
+        share[level] *= np.where(previous[level] >= 0, share[previous[level]], 1)
         reach[level] *= reach[parent[level]]
-        distinct[level] = distinct[parent[level]] + ~repeated
 
     tree_features = np.zeros(ensemble.n_trees, np.int32)
-    np.maximum.at(tree_features, ensemble.node_trees(), distinct)
-    return Paths(parent, fraction, previous, share, tree_features, _expected_margin(ensemble, reach))
+    np.maximum.at(tree_features, ensemble.node_trees(), routes.n_players)
+    bias = expected_margin(ensemble, reach[ensemble.nodes.column < 0])
+    return Paths(**vars(routes), fraction=fraction, share=share, tree_features=tree_features, bias=bias)
 
 
 def complete_interactions(pairs: Doubles) -> Doubles:
@@ -108,10 +127,10 @@ def exact_points(distinct_features: int) -> int:
     return max(1, (distinct_features + 1) // 2)
 
 
-def _expected_margin(ensemble: Ensemble, reach: Doubles) -> Doubles:
-    is_leaf = ensemble.nodes.column < 0
-    outputs = ensemble.trees.output[ensemble.node_trees()[is_leaf]]
+def expected_margin(ensemble: Ensemble, reach: Doubles) -> Doubles:
+    """For the share of rows that reaches each leaf."""
+    outputs = np.repeat(ensemble.trees.output, np.diff(ensemble.leaf_start))
     total = np.zeros(ensemble.n_outputs)
     for k in range(ensemble.leaf_width):
-        total += np.bincount(outputs + k, reach[is_leaf] * ensemble.leaves.value[:, k], ensemble.n_outputs)
+        total += np.bincount(outputs + k, reach * ensemble.leaves.value[:, k], ensemble.n_outputs)
     return ensemble.response.base + total / ensemble.response.divisor

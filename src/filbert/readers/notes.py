@@ -16,12 +16,13 @@ from filbert.model.steps.recipes import Steps
 from filbert.model.training.inference import DtypeClues
 
 if TYPE_CHECKING:
+    from filbert.backend.parameters import Parameters
     from filbert.readers.draft import Draft
 
 IterationLimit = int | Literal["best", "all"]
 Signature = tuple[tuple[Any, str], ...]
 """The name and the type of each input, as MLflow has them."""
-_NEVER_STORED = ("threshold", "is_classifier", "clues", "signature", "predates_dtypes")
+_NEVER_STORED = ("threshold", "is_classifier", "parameters", "clues", "signature", "predates_dtypes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,8 @@ class Notes:
     """Those that a record must have a value for."""
     threshold: float | None = None
     is_classifier: bool | None = None
-    """Like the threshold, what a Triton config says."""
+    parameters: "Parameters | None" = None
+    """These two, like the threshold, are what a Triton config says."""
     dtypes: tuple[Dtype | None, ...] | None = None
     """Of each input in training. They are worked out from the next two, and from the model."""
     clues: DtypeClues | None = None
