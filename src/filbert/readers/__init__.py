@@ -16,6 +16,7 @@ from filbert.model.assembly import require
 from filbert.model.categories import UnseenOption
 from filbert.model.forests import with_features, wrapped
 from filbert.readers import sidecar
+from filbert.readers.baselines import checked_baseline, with_baseline
 from filbert.readers.conversion_check import check_readable, vet
 from filbert.readers.draft import as_configured, finish
 from filbert.readers.dtypes import with_dtypes
@@ -68,9 +69,11 @@ def export_model(
     unseen: UnseenOption | None = None,
     sample: Any = None,
     as_booster: bool = False,
+    keeps_baseline: bool = False,
 ) -> Exported:
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
-    saved = marked(_read(source, None, (iteration_limit, missing_value, unseen), sample, as_booster)[0])
+    saved, model = _read(source, None, (iteration_limit, missing_value, unseen), sample, as_booster)
+    saved = marked(with_baseline(saved, model, sample) if keeps_baseline else saved)
     path = Path(directory) / MODEL_FILES[saved.model_type]
     files = {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)} if saved.notes.to_store() else {}
     # The model comes last, so whoever finds it finds its sidecar too.
@@ -111,6 +114,7 @@ def _read(
             is_plain = all(option is None for option in options)
             vet(source, model if is_plain else with_features(_model(plain), dtypes=model.features.dtypes), sample)
         model = with_features(model, required=notes.required_columns or ())
+        model = replace(model, baseline=checked_baseline(notes.baseline, model))
         return replace(saved, notes=notes), replace(model, answers=as_configured(model.answers, notes))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import ConfigError
 from filbert.model import Categories, Decision, Isolation, Task
+from filbert.model.baseline import Baseline
 from filbert.model.categories import UnseenOption
 from filbert.model.members import Part
 from filbert.model.steps.dtypes import Dtype
@@ -59,6 +60,7 @@ class Notes:
     wrapper: Part | None = None
     members: "tuple[Saved, ...] | None" = None
     """Of the wrapper, each with Notes of its own. The model file is the first one's."""
+    baseline: Baseline | None = None
 
     def to_store(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None and name not in _NEVER_STORED}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assembly import require
+from filbert.readers.baselines import decode_baseline, encode_baseline
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.codecs import SCALARS, items, storable, typed
 from filbert.readers.dtypes import decode_dtypes, encode_dtypes
@@ -110,6 +111,7 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "categories": _encode_categories,
     "decision": asdict,
     "isolation": asdict,
+    "baseline": encode_baseline,
     "dtypes": encode_dtypes,
     "steps": encode_steps,
     "wrapper": encode_wrapper,
@@ -133,6 +135,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "iteration_limit": lambda stored: with_options(Notes(), stored, None).iteration_limit,
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,
     "unseen": lambda stored: with_options(Notes(), None, None, stored).unseen,
+    "baseline": decode_baseline,
     "dtypes": decode_dtypes,
     "steps": decode_steps,
 }

@@ -143,6 +143,10 @@ def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool)
         check_rounding(after.model, contract, force)
     if before is not None:
         check_changes(before, after, contract, force)
+        if before.model.baseline and not after.model.baseline:
+            logger.warning(
+                "version %s is watched for drift, and this one will not be: give a sample", before.folder.name
+            )
     if carried:
         logger.info("carrying over %s", note)
     explain_tensors(after.model, contract)
@@ -181,7 +185,9 @@ def _export(addition: _Addition, carried: Options, config: Mapping[str, Any], ve
     reading = {name: value for name, value in options.items() if name != REQUIRED}
     # With no config, a choice for the whole server has no say in what is stored.
     as_booster = bool(config) and parameters.like_fil
-    file = export_model(addition.source, version, sample=addition.sample, as_booster=as_booster, **reading).path
+    file = export_model(
+        addition.source, version, sample=addition.sample, as_booster=as_booster, keeps_baseline=True, **reading
+    ).path
     if given or kept:
         require_columns(file, read_model(file, as_booster=True), given, kept)
         options[REQUIRED] = [*kept, *given]
