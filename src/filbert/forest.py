@@ -40,7 +40,9 @@ class Forest(AsEstimator):
         self._reasons = lru_cache(typed=True)(partial(_reasons_question, model))
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._lone_classes = answers.classes[0] if len(answers.classes) == 1 else None
-        self._gives_pairs = answers.is_classifier and answers.is_binary and self._one_output
+        self._gives_pairs = (
+            answers.is_classifier and answers.is_binary and self._one_output and answers.has_probabilities
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restarted, (self.model, self._runner.choice)
@@ -109,6 +111,8 @@ class Forest(AsEstimator):
         answers = self.model.answers
         if not answers.is_classifier:
             raise UnsupportedModelError(f"predict_proba needs a classifier; this model is for {answers.task.value}")
+        if not answers.has_probabilities:
+            raise UnsupportedModelError("this classifier gives classes and no probabilities; use predict")
         values = self._answer(_VALUES, X, base_margin)
         return values if len(answers.classes) == 1 or answers.has_lone_scores else answers.by_target(values)
 

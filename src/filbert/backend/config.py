@@ -149,6 +149,8 @@ def _offer(role: str, model: Model, parameters: Parameters) -> Offer:
         return base_margin_offer(model) if role == BASE_MARGIN else FURTHER_OUTPUTS[role].offer(model)
     answers, n_outputs = model.answers, model.answers.n_outputs
     if parameters.predict_proba and (parameters.is_classifier or answers.is_classifier):
+        if not answers.has_probabilities:
+            raise ConfigError("predict_proba is true, but this classifier gives classes and no probabilities")
         shapes = ((2,), (1,)) if answers.is_binary else ((n_outputs,),)
         return Offer(shapes, FLOATS, "predict_proba is true, which gives a probability per class")
     if parameters.is_classifier:

@@ -16,7 +16,7 @@ from filbert.model import Decision, Model
 from filbert.model.answers import Threshold
 from filbert.model.calibration import Estimate
 from filbert.model.features import FLOATS
-from filbert.model.forests import forests_in, leaf_width, margin_terms
+from filbert.model.forests import check_explainable, forests_in, leaf_width, margin_terms
 from filbert.model.links import apply_link
 from filbert.model.members import Member
 from filbert.model.wrappers import Thresholded
@@ -45,10 +45,11 @@ class Lowering:
         derived = [derived_from(source, number, widens) for number, source in enumerate(sources)]
         base = Value.of(ir.INPUT, model.answers.n_outputs, np.float64, number=len(sources)) if has_base else None
         self._answerers: list[_Answerer] = []
-        for is_exact in False, True:
-            parts = enumerate(zip(forests_in(model), bounds, source_of, strict=True))
+        for is_exact in True, False:
+            parts = enumerate(zip(forests_in(model), bounds, source_of, strict=False))
             forests = [_Forest(at, own, bound, derived[of], base, is_exact) for at, (own, bound, of) in parts]
-            self._answerers.append(_Wrapper(model, forests) if model.members else forests[0])
+            exact = None if is_exact else self._answerers[0]
+            self._answerers.insert(0, _Wrapper(model, forests, bounds, exact) if model.members else forests[0])
 
     def program_for(self, question: Question) -> ir.Program:
         def answer(is_exact: bool) -> Value:
@@ -196,28 +197,39 @@ class _Forest(_Answerer):
 class _Wrapper(_Answerer):
     """Also the `Block` that the wrapper's parts ask."""
 
-    def __init__(self, model: Model, forests: Sequence[_Forest]) -> None:
+    def __init__(self, model: Model, forests: Sequence[_Forest], bounds: Sequence[RoundingBound], exact: Any) -> None:
         assert model.answers.wrapper is not None
-        self.model, self.models, self._part, self._forests = model, model.members, model.answers.wrapper, forests
+        self.model, self._part, self._forests = model, model.answers.wrapper, forests
+        self.models, self.exact, self.is_exact = (*model.members, *model.answers.finals), exact or self, exact is None
+        self._by_index = dict(enumerate(forests))
+        for readers, rows_for in self._part.outline(self.models).feeds:
+            for member, rows in zip(readers, rows_for(readers, self), strict=True):
+                at = member.index % len(self.models)
+                self._by_index[member.index] = _Forest(at, self.models[at], bounds[at], rows, None, self.is_exact)
         self._dtype = FLOATS[any(forest.rows.itemsize == 8 for forest in forests)]
-        self.tolerance = max(_NEGLIGIBLE_ERRORS[self._dtype.itemsize], *(forest.error for forest in forests))
+        self.tolerance = max(
+            _NEGLIGIBLE_ERRORS[self._dtype.itemsize], *(each.error for each in self._by_index.values())
+        )
 
     @prepared_property
     def _estimate(self) -> Estimate:
         return self._part.values(self)
 
     def totals(self, member: Member) -> Estimate:
-        return self._forests[member.index].totals(member.adds_base_last)
+        return self._by_index[member.index].totals(member.adds_base_last)
 
     def class_indexes(self, member: Member) -> Cells:
-        return self._forests[member.index].classes(self.models[member.index].answers.decision)
+        return self._by_index[member.index].classes(self.models[member.index].answers.decision)
+
+    def rows(self, member: Member) -> Cells:
+        return self._by_index[member.index].rows
 
     def scores(self, form: int) -> Cells:
         # A threshold around one forest changes only its classes.
         if isinstance(self._part, Thresholded) and isinstance(self._part.part, Member):
             return self._forests[0].scores(form)
         if form == MARGIN:
-            return self._combined([forest.scores(MARGIN) for forest in self._forests])
+            return self._combined({index: forest.scores(MARGIN) for index, forest in self._by_index.items()})
         values = self._estimate.values
         return (values if form == PAIR else values[:, -self.model.answers.n_outputs :]).astype(self._dtype)
 
@@ -237,12 +249,13 @@ class _Wrapper(_Answerer):
         return join(*(forest.of_each_tree(numbers) for forest in self._forests))
 
     def shap(self, pairs: bool) -> Cells:
-        return self._combined([forest.shap(pairs) for forest in self._forests])
+        check_explainable(self.model)
+        return self._combined(dict(enumerate(forest.shap(pairs) for forest in self._forests)))
 
-    def _combined(self, parts: Sequence[Cells]) -> Cells:
+    def _combined(self, parts: dict[int, Cells]) -> Cells:
         """Margins and their explanations are both linear in the members'. Each has a run of cells for each output."""
         terms = margin_terms(self.model)
-        run = parts[0].shape[1] // len(terms[0].weights)
+        run = parts[terms[0].member].shape[1] // len(terms[0].weights)
         # Adding as they come keeps one member's at a time, however many there are.
         sums: dict[tuple[int, int], Cells] = {}
         for member, first, weights in terms:

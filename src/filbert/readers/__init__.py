@@ -124,5 +124,6 @@ def _model(saved: Saved) -> Model:
         require(notes.wrapper is None and notes.members is None, "it has only one of a wrapper and its members")
         return finish(saved.draft or parse(saved.model_type, saved.data), saved)
     members = (replace(saved, notes=notes.members[0].notes), *notes.members[1:])
-    require(all(member.notes.members is None for member in members), "a member of its wrapper has members")
-    return wrapped([_model(member) for member in members], notes.wrapper, notes.classes or ())
+    finals = notes.finals or ()
+    require(all(each.notes.members is None for each in (*members, *finals)), "a member of its wrapper has members")
+    return wrapped(list(map(_model, members)), notes.wrapper, notes.classes or (), list(map(_model, finals)))

@@ -60,6 +60,8 @@ class Notes:
     wrapper: Part | None = None
     members: "tuple[Saved, ...] | None" = None
     """Of the wrapper, each with Notes of its own. The model file is the first one's."""
+    finals: "tuple[Saved, ...] | None" = None
+    """Of a stack's final estimator. They read scores, so no option applies to them."""
     baseline: Baseline | None = None
 
     def to_store(self) -> dict[str, Any]:

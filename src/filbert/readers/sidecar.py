@@ -115,7 +115,8 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "dtypes": encode_dtypes,
     "steps": encode_steps,
     "wrapper": encode_wrapper,
-    "members": lambda members: encode_members(members, encode_notes),
+    "members": lambda members: encode_members((replace(members[0], data=b""), *members[1:]), encode_notes),
+    "finals": lambda finals: encode_members(finals, encode_notes),
 }
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "library": lambda stored: typed(stored, str),
@@ -130,7 +131,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "isolation": lambda stored: Isolation(typed(stored["usual_depth"], float), typed(stored["offset"], float)),
     "answers_margins": lambda stored: typed(stored, bool),
     "wrapper": decode_wrapper,
-    "members": lambda stored: decode_members(stored, decode_notes),
+    **dict.fromkeys(("members", "finals"), lambda stored: decode_members(stored, decode_notes)),
     "best_rounds": lambda stored: typed(stored, int),
     "iteration_limit": lambda stored: with_options(Notes(), stored, None).iteration_limit,
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,

@@ -42,7 +42,9 @@ class Interface:
 def new_config(name: str, model: Model, interface: Interface, threshold: float | None = None) -> Config:
     """It names no `model_type`, so that a later version can come in another format."""
     is_classifier = model.answers.is_classifier
-    answer = interface.answer or ("proba" if is_classifier else "value")
+    answer = interface.answer or (
+        "value" if not is_classifier else "proba" if model.answers.has_probabilities else "class"
+    )
     if answer != "value" and not is_classifier:
         raise ConfigError(f"--answer {answer} needs a classifier; this model is for {model.answers.task.value}")
     parameters = dict(zip(("is_classifier", "predict_proba"), _ANSWER_PARAMETERS[answer], strict=True))
