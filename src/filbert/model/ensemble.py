@@ -6,13 +6,16 @@ guarantees every index, so kernels need no bounds checks.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model.links import Link
 from filbert.process.first_use import prepared_property
+
+if TYPE_CHECKING:
+    from filbert.model.population import Population
 
 Ints = NDArray[np.int32]
 Offsets = NDArray[np.int64]
@@ -141,6 +144,8 @@ class Ensemble:
     response: Response
     players: Ints | None = None
     """Features with the same number count as one in SHAP values, of which only their sum then has a meaning."""
+    population: "Population | None" = None
+    """What SHAP values are measured against, in place of the nodes' weights."""
 
     @property
     def n_trees(self) -> int:

@@ -27,6 +27,8 @@ class Model:
     """The number of rounds that early stopping found best."""
     members: tuple["Model", ...] = ()
     """Of a wrapper: the models whose answers it combines. `ensemble` is then the first one's."""
+    reason_names: tuple[str, ...] | None = None
+    """For each input, the reason that it counts toward, where some are grouped."""
     baseline: Baseline | None = None
     """How the sample that it was stored with was spread."""
 

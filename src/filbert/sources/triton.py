@@ -55,6 +55,5 @@ def _read(stated: Config, folder: Path, version: Path) -> Saved:
     if threshold is not None and parameters.like_fil:
         saved = replace(saved, draft=saved.draft or parse(saved.model_type, saved.data))
         threshold = parameters.threshold_for(read_model(Opened(str(version), saved)).answers)
-    return replace(
-        saved, notes=replace(saved.notes, threshold=threshold, is_classifier=parameters.is_classifier or None)
-    )
+    notes = replace(saved.notes, threshold=threshold, is_classifier=parameters.is_classifier or None)
+    return replace(saved, notes=replace(notes, parameters=parameters))

@@ -55,6 +55,8 @@ class Costs:
         self._narrow_block = float(np.dot(sliced[1], prices.narrow)) if sliced else 0.0
         self._broad_block = float(np.dot(sliced[1], prices.broad)) if sliced else 0.0
         self._shap_row = float(ensemble.n_nodes - ensemble.n_trees) * ensemble.leaf_width
+        if ensemble.population is not None:
+            self._shap_row = 4 * self._shap_row + len(ensemble.population.counts) / 2
         self._explains = False
         self.choose = lru_cache(_KEPT_CHOICES)(self._choose)
         """Whether to use the bit-sliced kernel for so many rows, and how to run it or the other."""

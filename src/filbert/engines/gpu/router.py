@@ -1,5 +1,6 @@
 """The GPU engine, with host batches that are too small to repay the trip left to the CPU."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,10 @@ class RoutingEngine(GpuEngine):
         return isinstance(rows, np.ndarray) and len(rows) <= self.transfer_threshold(rows.dtype, shap)
 
     def _find_threshold(self, dtype: np.dtype[Any], shap: bool) -> int:
-        program = self.explainer(dtype) if shap else self.scorer(dtype)
         self._on_host(lambda host: host.warm_up(dtype, shap))
+        if shap and self.ensemble.population is not None:
+            return sys.maxsize
+        program = self.explainer(dtype) if shap else self.scorer(dtype)
         if self._given_threshold is not None:
             return self._given_threshold
 

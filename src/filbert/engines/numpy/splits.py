@@ -35,12 +35,12 @@ class Splits:
         return values
 
     def goes_right(self, node: NDArray[Any], values: Doubles) -> Bools:
-        """For inner nodes, and the value of each one's column."""
+        """For inner nodes, and the value of each one's column. The nodes broadcast."""
         nodes = self._ensemble.nodes
         missing = np.isnan(values)
         right = np.where(missing, nodes.missing_right[node], values >= nodes.threshold[node])
         asked = (nodes.category_set[node] >= 0) & (values >= 0)
-        wanted = self._membership(nodes.category_set[node[asked]], values[asked])
+        wanted = self._membership(np.broadcast_to(nodes.category_set[node], asked.shape)[asked], values[asked])
         right[asked] = self._memberships[np.searchsorted(self._memberships, wanted)] == wanted
         return right
 
