@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from filbert.ir.operations import Weights, clip, first_largest, join, spread, total
+from filbert.ir.operations import clip, first_largest, join, total
 from filbert.ir.values import Cells
 from filbert.model.assembly import require
 from filbert.model.calibration import Estimate
+from filbert.model.ensemble import Ensemble
 from filbert.model.links import Link, apply_link
 from filbert.model.members import Member, MemberAnswers, Outline, Part
 
@@ -20,6 +21,10 @@ PROBABILITY_CURVES = ("sigmoid", "softmax", "modified huber")
 STEP = "step"
 """The curve of a classifier that gives no probabilities: 1 for its class, and 0 for the others."""
 _LINKS = {"identity": Link.IDENTITY, "exp": Link.EXP, "sigmoid": Link.SIGMOID, "softmax": Link.SOFTMAX}
+
+
+def is_linear_model(ensemble: Ensemble) -> bool:
+    return not ensemble.max_depth and ensemble.leaves.linear is not None and len(ensemble.leaves.linear.feature) > 0
 
 
 def on_curve(curve: str, margins: Cells) -> Cells:
@@ -44,8 +49,6 @@ def class_of(margins: Cells) -> Cells:
 
 @dataclass(frozen=True)
 class Linear(Part):
-    """Its library adds the terms in whatever order BLAS likes, so no order is more exact than another."""
-
     member: Member
     curve: str
 
@@ -54,8 +57,7 @@ class Linear(Part):
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         inner, ensemble = self.member.outline(models), models[self.member.index].ensemble
-        has_leaf_each = not ensemble.max_depth and np.array_equal(ensemble.trees.output, np.arange(inner.n_outputs))
-        require(has_leaf_each and ensemble.leaves.linear is not None, "its linear model is a forest")
+        require(is_linear_model(ensemble), "its linear model is a forest")
         require(self.curve in (*REGRESSION_CURVES, *PROBABILITY_CURVES, STEP), "its linear model has an unknown curve")
         kind = (Link.SIGMOID, 2.0) if (self.curve, inner.n_outputs) == ("softmax", 1) else (_LINKS.get(self.curve), 1.0)
         if self.curve in REGRESSION_CURVES:
@@ -69,12 +71,7 @@ class Linear(Part):
         return Estimate(on_curve(self.curve, margins), error)
 
     def decisions(self, block: MemberAnswers) -> Estimate:
-        terms = block.models[self.member.index].ensemble.leaves.linear
-        assert terms is not None
-        outputs = np.repeat(np.arange(len(terms.constant)), np.diff(terms.start))
-        weights = Weights(terms.feature, outputs, terms.coefficient, len(terms.constant))
-        margins = spread(block.rows(self.member).astype(np.float64), weights=weights) + terms.constant
-        return Estimate(margins, None if block.is_exact else 0.0)
+        return block.totals(self.member)
 
     def class_indexes(self, block: MemberAnswers) -> Cells:
         return class_of(self.decisions(block).values)

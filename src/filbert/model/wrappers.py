@@ -233,7 +233,7 @@ class Targets(Part):
         estimates = [part.values(block) for part in self.parts]
         widths = [each.values.shape[1] for each in estimates]
         places = np.concatenate([target * max(widths) + np.arange(width) for target, width in enumerate(widths)])
-        joined = join(*(each.values.astype(np.float64) for each in estimates))
+        joined = join(*(each.values for each in estimates))
         values = spread(joined, weights=Weights.moving(places, max(widths) * len(widths)))
         return Estimate(values, None if estimates[0].error is None else np.inf)
 
