@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import ConfigError
 from filbert.ir.operations import first_largest, join, pick, ranking
-from filbert.ir.values import Cells
+from filbert.ir.values import Cells, Value
 
 if TYPE_CHECKING:
     from filbert.model.members import Part, Term
@@ -126,8 +126,9 @@ class Answers:
                 run = self.n_outputs // self.n_targets
                 return join(*(first_largest(scores[:, at : at + run]) for at in range(0, self.n_outputs, run)))
             scores = scores[:, 1:]
+        given: Cells = decision.boundary
         with np.errstate(over="ignore"):
-            boundary = scores.dtype.type(decision.boundary)
+            boundary = given.astype(scores.dtype) if isinstance(given, Value) else scores.dtype.type(given)
         return (scores >= boundary if decision.inclusive else scores > boundary).astype(np.int64)
 
     def labels_of(self, indexes: NDArray[np.int64]) -> NDArray[Any]:
