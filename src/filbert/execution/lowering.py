@@ -17,6 +17,7 @@ from filbert.model.answers import Threshold
 from filbert.model.calibration import Estimate
 from filbert.model.features import FLOATS
 from filbert.model.forests import check_explainable, forests_in, leaf_width, margin_terms
+from filbert.model.linear import is_linear_model
 from filbert.model.links import apply_link
 from filbert.model.members import Member
 from filbert.model.wrappers import Thresholded
@@ -216,7 +217,11 @@ class _Wrapper(_Answerer):
         return self._part.values(self)
 
     def totals(self, member: Member) -> Estimate:
-        return self._by_index[member.index].totals(member.adds_base_last)
+        forest = self._by_index[member.index]
+        if is_linear_model(forest.model.ensemble):
+            # Its library adds the terms in whatever order BLAS likes, so no order is more exact than the engine's.
+            return Estimate(forest.scores(MARGIN), None if self.is_exact else 0.0)
+        return forest.totals(member.adds_base_last)
 
     def class_indexes(self, member: Member) -> Cells:
         return self._by_index[member.index].classes(self.models[member.index].answers.decision)
