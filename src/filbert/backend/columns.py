@@ -13,8 +13,8 @@ from filbert.errors import ConfigError, listed
 from filbert.model import Model
 from filbert.model.categories import Coder
 from filbert.model.forests import forests_in
+from filbert.model.formulas.moments import DateCoder
 from filbert.model.hash_coder import HashCoder
-from filbert.model.steps.recipe_book import RecipeBook
 
 EXACT_INTEGERS = 1 << 53
 """A float64 below this size stands for just one integer."""
@@ -121,8 +121,14 @@ def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:
     def example(coder: Coder | None) -> Any:
         if isinstance(coder, HashCoder):
             return 1 if coder.holds_small_integers else "text"
+        if isinstance(coder, DateCoder):
+            return coder.example
         known = (value for value in coder.known if value is not None and value == value) if coder else iter(())
-        return value.item() if isinstance(value := next(known, number), np.generic) else value
+        return (
+            value.item()
+            if isinstance(value := next(known, "text" if coder and coder.is_text else number), np.generic)
+            else value
+        )
 
     return {name: example(coders.get(name)) for name in (*needed_columns(model), *model.features.required)}
 
@@ -130,8 +136,7 @@ def example_record(model: Model, number: float | None = 1) -> dict[str, Any]:
 def _columns_of_known_type(model: Model) -> list[str]:
     """A pipeline keeps no word of what a column held that it drops."""
     features, categorical = model.features, {*coders_by_column(model), *_hashed_columns(model)}
-    derivations = (forest.features.derivation for forest in forests_in(model))
-    is_pipeline = any(isinstance(getattr(each, "first", each), RecipeBook) for each in derivations)
+    is_pipeline = any(forest.features.steps for forest in forests_in(model))
     return [
         name
         for place, name in enumerate(model.features.column_names)
@@ -160,6 +165,8 @@ def _types_for(coder: Coder | None) -> tuple[tuple[str, ...], str]:
     if coder is None:
         return _NUMBERS, "that column holds numbers"
     known = [value for value in coder.known if value is not None and value == value]
+    if coder.is_date or coder.rule.is_free_text:
+        return (STRING,), f"that column holds {'dates, as ISO text' if coder.is_date else 'text'}"
     if not all(isinstance(value, Real | np.bool_) for value in known):
         return (STRING,), "that column's categories are text"
     if known and all(isinstance(value, bool | np.bool_) for value in known):

@@ -84,6 +84,11 @@ class Instance:
         with self.new_stream().current():
             self._answer_made_up_rows()
 
+    @property
+    def row_width(self) -> int:
+        """Of the matrix that a batch's requests are read into."""
+        return self.model.features.width if self.contract.takes_records else self.model.features.n_inputs
+
     def _answer_made_up_rows(self) -> None:
         contract, model = self.contract, self.runner.model
         if contract.takes_records:

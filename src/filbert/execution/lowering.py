@@ -64,7 +64,7 @@ class Lowering:
 def derived_from(source: Source, number: int = 0, widens: bool = False) -> Value:
     """What the splits read."""
     features = source.features
-    rows = Value.of(ir.INPUT, features.n_inputs, source.dtype, number=number)
+    rows = Value.of(ir.INPUT, features.width, source.dtype, number=number)
     if widens and rows.dtype != np.float64 and features.derivation is None:
         rows = features.reading.keep_missing(rows.astype(np.float64), rows.dtype)
     return features.derived(rows, source.column_dtypes, source.is_sparse, source.widened)

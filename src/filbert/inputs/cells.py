@@ -43,7 +43,7 @@ def is_number(kind: type) -> bool:
 def check_kinds(values: Sequence[Any], coder: Coder) -> set[type]:
     """Refuses what no category can be, and gives the types that there are."""
     kinds = set(map(type, values))
-    for kind in () if kinds <= _USUAL else kinds - _USUAL - {type(pandas_null())}:
+    for kind in () if kinds <= _USUAL or coder.is_date else kinds - _USUAL - {type(pandas_null())}:
         if not (is_number(kind) or issubclass(kind, str) or (issubclass(kind, bytes) and takes_bytes(coder))):
             came = _described(next(value for value in values if type(value) is kind))
             raise InputError(f"holds {came}; expected text or numbers")
@@ -81,7 +81,7 @@ def raw_codes(cells: Sequence[Any], coder: Coder, place: int, model: Model) -> S
     check_kinds(cells, coder)
     null = pandas_null()
     values = [coder.null if cell is None or cell is null else cell for cell in cells]
-    if others := {kind for kind in kinds if not issubclass(kind, _kinds_taken(coder))}:
+    if others := {kind for kind in kinds if not (coder.is_date or issubclass(kind, _kinds_taken(coder)))}:
         for cell in cells:
             if type(cell) in others and not is_gap(cell):
                 raise wrong_kind(_described(cell), coder)
@@ -89,6 +89,8 @@ def raw_codes(cells: Sequence[Any], coder: Coder, place: int, model: Model) -> S
 
 
 def wrong_kind(came: str, coder: Coder) -> InputError:
+    if coder.rule.is_free_text:
+        return InputError(f"holds {came}; expected text, as in training")
     if not coder.known:
         return InputError(f"holds {came}; expected text or numbers")
     return InputError(f"holds {came}, but its categories in training were {listed(coder.known)}")
@@ -96,7 +98,9 @@ def wrong_kind(came: str, coder: Coder) -> InputError:
 
 def takes_one_kind(coder: Coder) -> bool:
     """Whether its categories are all text, or all numbers."""
-    return not coder.is_text if coder.is_open else not coder.is_mixed and not all(map(is_gap, coder.known))
+    if coder.is_open:
+        return not coder.is_text
+    return coder.rule.is_free_text or not (coder.is_mixed or all(map(is_gap, coder.known)))
 
 
 def _kinds_taken(coder: Coder) -> tuple[type, ...]:

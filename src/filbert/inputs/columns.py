@@ -20,6 +20,7 @@ from filbert.inputs.cells import (
 from filbert.inputs.column import FEW_ROWS, FLOAT32, FLOAT64, OBJECT, Column, Values, spelt_out
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
+from filbert.model.formulas.moments import DateCoder
 
 _PLAIN_CATEGORIES = ("string", "integer", "floating", "boolean")
 
@@ -91,6 +92,24 @@ class Raw(Objects):
         return raw_codes(self._cells[rows], coder, place, model)
 
 
+class Dates(Column):
+    """Those with a time zone are held in UTC."""
+
+    def __init__(self, cells: NDArray[np.datetime64], has_zone: bool, kind: Any) -> None:
+        self._cells, self._has_zone, self._kind = cells, has_zone, kind
+
+    def numbers(self, rows: slice, features: Features) -> NDArray[Any]:
+        raise wrong_type(self._kind)
+
+    def values(self, rows: slice, coder: Coder) -> Values:
+        raise wrong_type(self._kind)
+
+    def codes(self, rows: slice, coder: Coder, place: int, model: Model) -> Sequence[Any] | NDArray[Any]:
+        if not isinstance(coder, DateCoder):
+            raise wrong_type(self._kind)
+        return coder.code_moments(self._cells[rows], self._has_zone)
+
+
 class Categorical(Column):
     """Of pandas."""
 
@@ -148,17 +167,27 @@ def column_of(cells: Any, holder: str) -> Column:
             return Numbers(cells)
         if cells.dtype.kind in "OUTS":
             return Objects(cells, holder)
+        if cells.dtype.kind == "M":
+            return Dates(cells, False, cells.dtype)
         raise wrong_type(cells.dtype)
     if isinstance(cells, pa.Array | pa.ChunkedArray):
-        return Arrow(cells, holder)
+        return _of_arrow(cells, holder)
     try:
         if holder == "polars":
-            return Arrow(cells.to_arrow(), holder)
+            return _of_arrow(cells.to_arrow(), holder)
         if hasattr(cells, "__arrow_array__"):
-            return Arrow(cells.__arrow_array__(), holder, cells.dtype.na_value)
+            return _of_arrow(cells.__arrow_array__(), holder, cells.dtype.na_value)
+        if getattr(cells, "tz", None) is not None:
+            return Dates(np.asarray(cells.tz_convert(None)).ravel(), True, cells.dtype)
     except (InputError, pa.ArrowException, TypeError, OverflowError):
         raise wrong_type(cells.dtype) from None
     return Categorical(cells) if hasattr(cells, "categories") else column_of(np.asarray(cells), holder)
+
+
+def _of_arrow(cells: Any, holder: str, na_value: Any = np.nan) -> Column:
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return Dates(cells.to_numpy(zero_copy_only=False), getattr(cells.type, "tz", None) is not None, cells.type)
+    return Arrow(cells, holder, na_value)
 
 
 def dtype_of(cells: Any, holder: str) -> np.dtype[Any]:

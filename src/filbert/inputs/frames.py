@@ -27,6 +27,9 @@ def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: b
     if isinstance(frame, np.ndarray):
         _refuse_numbers_among_text(frame, coders)
     dtypes = None if model.features.derivation is None else _dtypes(layout, model.features)
+    if model.features.formulas and not (layout.is_pandas or isinstance(frame, np.ndarray)):
+        # Code that was written for pandas has no answer of its own for any other frame.
+        dtypes = model.features.dtypes
     return Rows(layout.n_rows, _blocks(layout, coders, model, gatherer), model.features, dtypes)
 
 
@@ -60,7 +63,15 @@ def _blocks(layout: Layout, coders: dict[int, Coder], model: Model, gatherer: Ga
             block = np.ascontiguousarray(by_column.T, dtype)
             yield block if block.flags.aligned else block.copy()
         else:
-            yield by_column.T.astype(dtype, copy=False)
+            block = by_column.T.astype(dtype, copy=False)
+            yield features.with_readings(block, partial(_values_in, layout, coders, rows, block))
+
+
+def _values_in(layout: Layout, coders: dict[int, Coder], rows: slice, block: NDArray[Any], place: int) -> list[Any]:
+    if place not in coders:
+        return block[:, place].tolist()
+    values, places = layout.columns[place][1].values(rows, coders[place])
+    return values if places is None else [values[at] for at in places.tolist()]
 
 
 def _singles(

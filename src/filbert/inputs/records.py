@@ -13,6 +13,7 @@ from filbert.inputs.cells import as_numbers, is_gap, raw_codes
 from filbert.inputs.faults import RowError, located
 from filbert.inputs.names import RecordKeys
 from filbert.model import Features, Model
+from filbert.model.formulas.texts import ABSENT
 
 Record = Mapping[Any, Any]
 
@@ -61,7 +62,19 @@ def record_blocks(records: Sequence[Record], model: Model) -> Blocks:
                 block[:, place] = raw_codes([record.get(key) for record in part], coder, place, model)
         except InputError as error:
             raise located(error, partial(_read_by_column, part, rows.start, schema, model), rows) from None
-        yield block
+        try:
+            yield features.with_readings(block, partial(_values_in, part, schema))
+        except InputError as error:
+            raise located(error, partial(_read_texts, part, rows.start, block, schema, features), rows) from None
+
+
+def _values_in(part: list[Record], schema: _Schema, place: int) -> list[Any]:
+    return [record.get(schema.keys.names[place], ABSENT) for record in part]
+
+
+def _read_texts(part: list[Record], first: int, block: Any, schema: _Schema, features: Features, rows: slice) -> None:
+    own = slice(rows.start - first, rows.stop - first)
+    features.with_readings(block[own], partial(_values_in, part[own], schema))
 
 
 def records_as_columns(records: Sequence[Record], features: Features) -> dict[str, list[Any]]:

@@ -11,6 +11,12 @@ from numpy.typing import NDArray
 
 from filbert.ir.values import Cells, operation
 
+C_FUNCTIONS = (
+    *("pow", "atan2", "hypot", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "sin", "cos", "tan"),
+    *("sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
+"""The first three take two operands, and all but `exp`, `log` and `log1p` only doubles."""
+
 
 class Lists:
     """An array for each column."""
@@ -99,19 +105,22 @@ def ranking(cells: Cells, *, count: int) -> Cells:
 
 
 @operation
-def in_c(cells: Cells, *, name: Literal["exp", "log", "log1p"]) -> Cells:
-    """That function of the C library, whose last bit NumPy's own can miss."""
+def in_c(*operands: Cells, name: str) -> Cells:
+    """That one of C_FUNCTIONS, from the C library, whose last bit NumPy's own can miss."""
+    operands = np.broadcast_arrays(*operands)
+    cells = operands[0]
     if name == "exp":
         # NumPy does call it for complex numbers.
         return np.exp(cells.astype(np.complex64 if cells.itemsize == 4 else np.complex128)).real
-    values = map(_c_function(name, cells.itemsize), cells.ravel().tolist())
+    values = map(_c_function(name, cells.itemsize, len(operands)), *(each.ravel().tolist() for each in operands))
     return np.fromiter(values, cells.dtype, cells.size).reshape(cells.shape)
 
 
 @cache
-def _c_function(name: str, itemsize: int) -> Callable[[float], float]:
+def _c_function(name: str, itemsize: int, n_operands: int) -> Callable[..., float]:
     kind, suffix = (ctypes.c_float, "f") if itemsize == 4 else (ctypes.c_double, "")
-    return ctypes.PYFUNCTYPE(kind, kind)((name + suffix, ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)))
+    library = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
+    return ctypes.PYFUNCTYPE(kind, *[kind] * n_operands)((name + suffix, library))
 
 
 @operation

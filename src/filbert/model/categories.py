@@ -52,6 +52,8 @@ class CategoryRule:
     """Named in errors, if it is not the training library."""
     refuses_na: bool = False
     """Whether steps read `pandas.NA` so differently that no code stands for it."""
+    is_free_text: bool = False
+    """Whether the known values are only those that a pipeline's code tests it for, so that no other is unseen."""
 
 
 class _PandasNA:
@@ -110,6 +112,7 @@ class Coder:
     """
 
     is_open = False
+    is_date = False
     is_shared = False
     """Whether it can give the code SEEN_BY_OTHERS."""
     is_counted = True
@@ -122,7 +125,7 @@ class Coder:
         self.null = None if self.rule.null_is_none else np.nan
         """The value to look up for a null."""
         self.na = read_na_as(known, self.rule)
-        self.is_text = any(isinstance(value, str) for value in known)
+        self.is_text = self.rule.is_free_text or any(isinstance(value, str) for value in known)
         self.is_mixed = self.is_text and any(isinstance(value, Real) for value in known)
         self.has_cut_names = any(isinstance(value, str) and value.endswith(LOST_CHARACTER) for value in known)
         # scikit-learn takes None for a category of its own.
@@ -150,7 +153,7 @@ class Coder:
         return np.array([self._codes.get(value, UNSEEN if value == value else np.nan) for value in values], np.float64)
 
     def is_unseen(self, codes: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return codes == UNSEEN
+        return (codes == UNSEEN) & (not self.rule.is_free_text)
 
     def could_be(self, values: Sequence[Any]) -> bool:
         """Whether these are the known categories, in order, as far as their names were saved."""

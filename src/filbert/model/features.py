@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import InputError, listed
-from filbert.ir.values import Cells
+from filbert.ir.values import Cells, columns
 from filbert.model.casts import Cast, rounding_first, rounding_of
 from filbert.model.categories import (
     SEEN_BY_OTHERS,
@@ -26,9 +26,11 @@ from filbert.model.categories import (
 )
 from filbert.model.derivation import CellError, Credits, Derivation, Dtypes
 from filbert.model.ensemble import Reading
+from filbert.model.formulas.sheet import Formulas
+from filbert.model.formulas.texts import MOST_CHARACTERS, read_texts
 from filbert.model.spelling import Spelling
 from filbert.model.steps.recipe_book import recipe_book_in
-from filbert.model.steps.recipes import NumberCoder
+from filbert.model.steps.recipes import NumberCoder, Steps
 from filbert.process.first_use import prepared_property
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -74,6 +76,22 @@ class Features:
     """Each input's dtype in training, or one that gives the same answers. None where it matters and is unknown."""
     cast: Cast | None = None
     """Set where all rows are to be read in those dtypes, whatever their own."""
+    steps: Steps | None = None
+    feature_names: tuple[str, ...] | None = None
+    """Of a pipeline: what its derivation was made from, and the names that its last step has for their results."""
+    n_readings: int = 0
+    """The numbers that formulas take from a row's texts. In the matrix, they follow the inputs."""
+    first_reading: int = 0
+    """Its own follow those of a wrapper's earlier members."""
+
+    @property
+    def width(self) -> int:
+        """Of the matrix that rows are read into."""
+        return self.n_inputs + self.n_readings
+
+    @property
+    def formulas(self) -> Formulas | None:
+        return None if self.steps is None else self.steps.formulas
 
     @property
     def n_features(self) -> int:
@@ -83,7 +101,7 @@ class Features:
     @prepared_property
     def widest(self) -> int:
         """The cells that a row takes at its widest, by which to size a block of rows."""
-        return max(self.n_inputs, self.n_features, self.least_width)
+        return max(self.width, self.n_features, self.least_width)
 
     @property
     def split_reading(self) -> Reading:
@@ -113,6 +131,8 @@ class Features:
     def for_untyped_rows(self) -> "Features":
         if self.cast is not None:
             return self
+        if self.steps and self.formulas:
+            return replace(self, steps=replace(self.steps, dtypes=None))
         dtypes = [FLOATS[1] if dtype is None else dtype for dtype in self.dtypes or [None] * self.n_inputs]
         coders, has_steps = self.coder_of_input or {}, recipe_book_in(self.derivation) is not None
         numbers = [at for at in self.needed_inputs if at not in coders or isinstance(coders[at], NumberCoder)]
@@ -133,7 +153,7 @@ class Features:
     @property
     def looks_up_matrices(self) -> bool:
         """Whether a matrix of numbers holds categories that have yet to be coded."""
-        return self.categories is not None and self.categories.in_matrices
+        return self.n_readings > 0 or (self.categories is not None and self.categories.in_matrices)
 
     @prepared_property
     def needed_inputs(self) -> Collection[int]:
@@ -198,7 +218,24 @@ class Features:
                 floats[:, place] = self.settled(place, coder, coder.code_cells(column), column.item, "the model")
             except InputError as error:
                 raise self.fault_in(place, error) from None
-        return floats
+        return self.with_readings(floats, lambda place: floats[:, place].tolist())
+
+    def with_readings(self, block: NDArray[Any], values_of: Callable[[int], Sequence[Any]]) -> NDArray[Any]:
+        """For a matrix of numbers and codes. `values_of` gives an input's values as they came."""
+        if not self.n_readings:
+            return block
+        block = np.hstack([block, np.zeros((len(block), self.n_readings))])
+        if self.formulas and (values := {place: values_of(place) for place in self.formulas.read_inputs}):
+            for place, cells in values.items():
+                if (length := max((len(cell) for cell in cells if isinstance(cell, str)), default=0)) > MOST_CHARACTERS:
+                    raise self.fault_in(place, f"holds {length:,} characters; the limit is {MOST_CHARACTERS:,}")
+            block[:, self._own_columns[self.n_inputs :]] = read_texts(self.formulas.readings, values).T
+        return block
+
+    @property
+    def _own_columns(self) -> list[int]:
+        first, count = self.n_inputs + self.first_reading, len(self.formulas.readings) if self.formulas else 0
+        return [*range(self.n_inputs), *range(first, first + count)]
 
     def code_column(
         self, coder: Coder, values: Sequence[Any], places: NDArray[Any], library: str, place: int = -1
@@ -237,6 +274,7 @@ class Features:
 
         If the rows came in a sparse matrix, the zeros that it stored are -0.0. A cast leaves the `widened` inputs be.
         """
+        rows = columns(rows, self._own_columns) if self.n_readings else rows
         derivation = self.sparse_derivation if is_sparse and self.sparse_derivation else self.derivation
         if derivation is None:
             return rows if self.cast is None else self.cast.rounded(rows).astype(rows.dtype)
@@ -245,11 +283,13 @@ class Features:
         if self.has_missing_value:
             with np.errstate(over="ignore"):
                 cells = rows.astype(np.float32) if self.reading.float32 else rows
-                missing = np.full(self.n_inputs, self.reading.missing_value).astype(cells.dtype)
-            missing[list(self.coder_of_input or ())] = np.nan
+                missing = np.full(rows.shape[1], self.reading.missing_value).astype(cells.dtype)
+            missing[[*(self.coder_of_input or ()), *range(self.n_inputs, len(missing))]] = np.nan
             rows = np.where(cells == missing, np.nan, rows)
         rows = rows.astype(np.float64, copy=False)
         try:
+            if self.steps:
+                self.steps.check_dtypes(dtypes)
             return derivation.derive(*(self.cast.read(rows, widened) if self.cast else (rows, dtypes)))
         except CellError as error:
             raise self.fault_in(error.place, error) from None
@@ -280,5 +320,5 @@ class Features:
     def named(self, places: Sequence[int]) -> str:
         return f"column{'s' * (len(places) > 1)} {listed([self.names[at] if self.names else at for at in places])}"
 
-    def fault_in(self, place: int, fault: Exception) -> InputError:
+    def fault_in(self, place: int, fault: Exception | str) -> InputError:
         return InputError(f"column {self.names[place] if self.names else place!r} {fault}")

@@ -34,7 +34,7 @@ class HashCoder(Coder):
     def code_values(self, values: Sequence[Any]) -> NDArray[np.float64]:
         texts, gaps = _texts(values)
         try:
-            codes = _hashes(texts).astype(np.float64)
+            codes = hashes_of(texts).astype(np.float64)
         except UnicodeEncodeError as error:
             raise InputError(f"holds {error.object!r:.60}, which is not valid Unicode") from None
         if gaps:
@@ -83,7 +83,7 @@ class HashCoder(Coder):
         return int(cell)
 
 
-def _hashes(texts: Iterable[Any]) -> NDArray[np.int32]:
+def hashes_of(texts: Iterable[Any]) -> NDArray[np.int32]:
     """The low 32 bits of CityHash64, as it was in release 1.0.2, of each text's UTF-8."""
     return np.fromiter(map(CityHash64, texts), np.uint64).astype(np.int32)
 
@@ -120,4 +120,4 @@ def _is_whole_decimal(value: Any) -> bool:
 
 @functools.cache
 def _hashes_of_small_integers() -> NDArray[np.int64]:
-    return np.sort(_hashes(map(str, SMALL_INTEGERS))).astype(np.int64)
+    return np.sort(hashes_of(map(str, SMALL_INTEGERS))).astype(np.int64)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.categories import SEEN_BY_OTHERS, UNSEEN, Categories, Coder
+from filbert.model.ensemble import starts_of
 from filbert.model.features import Features
 from filbert.process.first_use import prepared_property
 
@@ -45,11 +46,15 @@ def shared_inputs(members: Sequence[Features]) -> tuple[Features, list[Features]
     first = members[0]
     if any(member.n_inputs != first.n_inputs for member in members):
         raise UnsupportedModelError("its members take different numbers of columns")
+    starts = starts_of([member.n_readings for member in members]).tolist()
+    members = [
+        replace(each, first_reading=at, n_readings=starts[-1]) for each, at in zip(members, starts, strict=False)
+    ]
     by_input = [member.coder_of_input for member in members]
     needed = sorted(set().union(*(member.needed_inputs for member in members)))
     least_width = max(member.widest for member in members)
     whole = replace(
-        next((member for member in members if member.derivation is not None), first),
+        next((member for member in members if member.derivation is not None), members[0]),
         names=next((member.names for member in members if member.names), None),
         needed=None if len(needed) == first.n_inputs else tuple(needed),
         spare_categories=tuple(sorted({at for member in members for at in member.spare_categories} - {*needed})),

@@ -18,6 +18,7 @@ from filbert.model.counters import Counters
 from filbert.model.derivation import CellError, Chain, Derivation
 from filbert.model.ensemble import ZERO_BAND, CategorySets, Doubles, Reading
 from filbert.model.features import Features
+from filbert.model.formulas.moments import DateCoder
 from filbert.model.steps.dtypes import PRECISIONS, resolve
 from filbert.model.steps.operations import Operation
 from filbert.model.steps.recipe_book import RecipeBook, follow
@@ -39,7 +40,9 @@ def in_front(steps: Steps, last: Features, table: NodeTable, missing_value: floa
         sparse = sparse if is_one_to_one else None
 
     def derivation(recipes: dict[int, Recipe]) -> Derivation:
-        program = RecipeBook(steps.n_inputs, steps.promotions, tuple(recipes.values()), last.reading)
+        width = steps.n_inputs if steps.formulas is None else steps.formulas.n_features
+        program: Derivation = RecipeBook(width, steps.promotions, tuple(recipes.values()), last.reading)
+        program = program if steps.formulas is None else Chain(steps.formulas, program)
         return program if counters is None else Chain(program, counters)
 
     coders = {place: _coder(coded, last, missing_value) for place, coded in steps.coded.items()}
@@ -53,6 +56,9 @@ def in_front(steps: Steps, last: Features, table: NodeTable, missing_value: floa
         derivation=derivation(recipes),
         sparse_derivation=None if sparse is None else derivation(sparse),
         takes_sparse=sparse is not None,
+        steps=steps,
+        feature_names=last.names,
+        n_readings=0 if steps.formulas is None else len(steps.formulas.readings),
     )
     return features, table
 
@@ -69,6 +75,8 @@ def _narrowed(counters: Derivation, inputs: list[int]) -> Counters:
 
 
 def _coder(coded: CodedInput, last: Features, missing_value: float) -> Coder:
+    if coded.zone is not None:
+        return DateCoder(coded.zone)
     if coded.coded_as is None:
         return (NumberCoder if coded.stays_number else Coder)(coded.known, missing_value, coded.rule)
     coder = copy.copy((last.coder_of_input or {}).get(coded.coded_as))

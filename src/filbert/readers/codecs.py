@@ -1,6 +1,7 @@
 """What the codecs of a sidecar's fields share. Nothing that is read is trusted to have its type."""
 
 import base64
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.assembly import require
+from filbert.model.derivation import FOREIGN_FLOAT32
+from filbert.model.steps.dtypes import FIXED, Dtype
 
 SCALARS = (str, int, float, bool, type(None))
+_FOREIGN = "float32, not NumPy's"
 
 
 def storable(values: Any, what: str) -> list[Any]:
@@ -36,3 +40,17 @@ def pack(values: Any, dtype: str = "<f8") -> str:
 
 def unpack(text: Any, dtype: str = "<f8") -> NDArray[Any]:
     return np.frombuffer(base64.b64decode(typed(text, str), validate=True), dtype)
+
+
+def encode_dtypes(dtypes: Sequence[Dtype | None]) -> list[str | None]:
+    return [None if dtype is None else dtype_name(dtype) for dtype in dtypes]
+
+
+def decode_dtypes(stored: Any) -> tuple[Dtype | None, ...]:
+    names = items(stored, str, type(None))
+    require(FIXED.issuperset(set(names) - {None, _FOREIGN}), "an input's dtype is not one that columns have")
+    return tuple(None if name is None else FOREIGN_FLOAT32 if name == _FOREIGN else np.dtype(name) for name in names)
+
+
+def dtype_name(dtype: Dtype) -> str:
+    return _FOREIGN if dtype == FOREIGN_FLOAT32 else dtype.name if dtype.name in FIXED else "float64"

@@ -1,7 +1,6 @@
 """Settles each input's training dtype: by the sample, by what is stored, or by what the model itself shows."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +9,15 @@ import numpy as np
 from filbert.errors import ConfigError, listed
 from filbert.model import Features, Model
 from filbert.model.assembly import require
-from filbert.model.derivation import FOREIGN_FLOAT32
-from filbert.model.forests import with_features
-from filbert.model.steps.dtypes import FIXED, Dtype
+from filbert.model.forests import forests_in, with_features
 from filbert.model.training.inference import DtypeClues, Inference
 from filbert.model.training.lattices import PROOF, Evidence
-from filbert.readers.codecs import items
+from filbert.readers.codecs import dtype_name
 from filbert.readers.notes import Notes, Signature
 from filbert.readers.sample import dtypes_in
 
 logger = logging.getLogger("filbert")
 
-_FOREIGN = "float32, not NumPy's"
 _AGAINST = {
     **dict.fromkeys(("double", "long", "float64", "int64"), (PROOF, PROOF, 0)),
     # MLflow calls float16 a float too, and any integer of up to 32 bits an integer.
@@ -36,6 +32,8 @@ def with_dtypes(model: Model, notes: Notes, sample: Any, must_answer: bool) -> t
     With `must_answer`, the model was stored before dtypes were, and takes the likeliest rather than refuse.
     """
     features = model.features
+    if traced := next((each.features.steps for each in forests_in(model) if each.features.formulas), None):
+        return with_features(model, dtypes=traced.dtypes), notes
     given = None if sample is None else dtypes_in(sample, features)
     if given is None and notes.dtypes is not None:
         require(len(notes.dtypes) == features.n_inputs, "its dtypes do not fit its inputs")
@@ -44,7 +42,7 @@ def with_dtypes(model: Model, notes: Notes, sample: Any, must_answer: bool) -> t
     clues = [each.clues or DtypeClues() for each in ([member.notes for member in notes.members or ()] or [notes])]
     if given is not None:
         if wrong := Inference(model, clues).contradicted(*given):
-            found = dict.fromkeys(_name_of(given[0][place]) for place in wrong)
+            found = dict.fromkeys(dtype_name(given[0][place]) for place in wrong)
             raise ConfigError(
                 f"the sample has {features.named(wrong)} as {listed(list(found))}, but the model shows that it was "
                 "trained on other dtypes. Give the rows as training had them, or no sample"
@@ -65,20 +63,6 @@ def with_dtypes(model: Model, notes: Notes, sample: Any, must_answer: bool) -> t
     if is_guess or signed or any(each.splits for each in clues):
         notes = replace(notes, dtypes=dtypes)
     return with_features(model, dtypes=dtypes), notes
-
-
-def encode_dtypes(dtypes: Sequence[Dtype | None]) -> list[str | None]:
-    return [None if dtype is None else _name_of(dtype) for dtype in dtypes]
-
-
-def decode_dtypes(stored: Any) -> tuple[Dtype | None, ...]:
-    names = items(stored, str, type(None))
-    require(FIXED.issuperset(set(names) - {None, _FOREIGN}), "an input's dtype is not one that columns have")
-    return tuple(None if name is None else FOREIGN_FLOAT32 if name == _FOREIGN else np.dtype(name) for name in names)
-
-
-def _name_of(dtype: Dtype) -> str:
-    return _FOREIGN if dtype == FOREIGN_FLOAT32 else dtype.name if dtype.name in FIXED else "float64"
 
 
 def _in_signature(signature: Signature, features: Features) -> dict[int, Evidence]:

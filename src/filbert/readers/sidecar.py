@@ -19,8 +19,7 @@ from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assembly import require
 from filbert.readers.baselines import decode_baseline, encode_baseline
 from filbert.readers.checks import PARSING_FAULTS
-from filbert.readers.codecs import SCALARS, items, storable, typed
-from filbert.readers.dtypes import decode_dtypes, encode_dtypes
+from filbert.readers.codecs import SCALARS, decode_dtypes, encode_dtypes, items, storable, typed
 from filbert.readers.notes import Notes, with_options
 from filbert.readers.scikit_learn.steps.storage import decode_steps, encode_steps
 from filbert.readers.scikit_learn.wrappers.storage import decode_members, decode_wrapper, encode_members, encode_wrapper

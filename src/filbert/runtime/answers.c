@@ -55,7 +55,7 @@ enum { FLOAT32_ROWS, FLOAT64_ROWS, DICTS };
 
 static bool cell_of(PyObject *object, Cell *cell) {
   *cell = (Cell){MISSING};
-  if (!object || object == Py_None) return true;
+  if (object == Py_None) return true;
   if (PyFloat_Check(object)) {
     *cell = (Cell){NUMBER, .number = PyFloat_AsDouble(object)};
   } else if (PyUnicode_CheckExact(object)) {
@@ -74,20 +74,35 @@ static bool cell_of(PyObject *object, Cell *cell) {
   return true;
 }
 
+// A new reference, or NULL. Of a date it is the ISO text.
+static PyObject *value_in(PyObject *dict, PyObject *name, const Field *field) {
+  PyObject *object = PyDict_GetItemWithError(dict, name);
+  bool is_date = object && field->kind == DATES && object != Py_None && !PyUnicode_CheckExact(object);
+  return is_date && !PyFloat_Check(object) ? PyObject_CallMethod(object, "isoformat", NULL) : object ? Py_NewRef(object) : NULL;
+}
+
 // A dict that leaves a column out may have no other key, which could be that one misspelt.
 static bool read_dict(const Schema *schema, PyObject *names, PyObject *dict, double *row, int64_t reader_stride) {
-  int64_t n_known = 0, n_read = 0, n_absent = 0;
-  for (int64_t place = 0; place < schema->n_fields; ++place) {
+  int64_t n_known = 0, n_read = 0, n_absent = 0, n_held = 0, place = 0;
+  // Readings need every cell at once.
+  Cell cells[schema->n_text_steps ? schema->n_fields : 1];
+  PyObject *held[schema->n_text_steps ? schema->n_fields : 1];
+  bool is_read = true;
+  for (; is_read && place < schema->n_fields; ++place) {
     const Field *field = schema->fields + place;
-    PyObject *object = PyDict_GetItemWithError(dict, PyTuple_GetItem(names, place));
-    if (!object && PyErr_Occurred()) return PyErr_Clear(), false;
-    Cell cell = {MISSING};
-    if ((field->kind != UNREAD || field->is_required) && !cell_of(object, &cell)) return false;
-    if (read_cell(schema, field, &cell, row + place, reader_stride) & IS_DECLINED) return false;
+    PyObject *object = held[n_held] = value_in(dict, PyTuple_GetItem(names, place), field);
+    Cell *cell = cells + n_held;
+    *cell = (Cell){MISSING, .is_absent = !object};
+    if (!object && PyErr_Occurred()) PyErr_Clear(), is_read = false;
+    if (object && (field->kind != UNREAD || field->is_required)) is_read = cell_of(object, cell);
+    is_read = is_read && !(read_cell(schema, field, cell, row + place, reader_stride) & IS_DECLINED);
     n_known += object != NULL;
     if (field->kind != UNREAD) ++*(object ? &n_read : &n_absent);
+    if (schema->n_text_steps) ++n_held; else Py_DecRef(object);
   }
-  return n_read && (n_known == PyDict_Size(dict) || (!n_absent && schema->takes_other_keys));
+  is_read = is_read && !read_texts(schema, cells, row, reader_stride, &place);
+  while (n_held) Py_DecRef(held[--n_held]);
+  return is_read && n_read && (n_known == PyDict_Size(dict) || (!n_absent && schema->takes_other_keys));
 }
 
 // Fills a matrix for each reader.
@@ -97,7 +112,7 @@ static bool read_dicts(const Schema *schema, PyObject *names, PyObject *list, in
     // A key's own `__eq__` could change the list.
     PyObject *dict = Py_NewRef(row < PyList_Size(list) ? PyList_GetItem(list, row) : Py_None);
     is_read = PyDict_CheckExact(dict) &&
-              read_dict(schema, names, dict, rows + row * schema->n_fields, n_rows * schema->n_fields);
+              read_dict(schema, names, dict, rows + row * schema->width, n_rows * schema->width);
     Py_DecRef(dict);
   }
   return is_read;
@@ -129,7 +144,7 @@ static PyObject *answer_of(Shortcut *shortcut, const Matrix *inputs, int64_t n_r
 }
 
 static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *list) {
-  int64_t n_rows = PyList_Size(list), n_readers = shortcut->schema->n_readers, width = shortcut->n_columns;
+  int64_t n_rows = PyList_Size(list), n_readers = shortcut->schema->n_readers, width = shortcut->schema->width;
   if (!n_rows || n_rows > shortcut->most_rows || !PyDict_CheckExact(PyList_GetItem(list, 0))) return Py_NewRef(Py_None);
   Matrix *inputs = PyMem_Malloc((size_t)n_readers * (sizeof *inputs + (size_t)(n_rows * width) * sizeof(double)));
   if (!inputs) return PyErr_NoMemory();

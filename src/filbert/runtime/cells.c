@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "moments.h"
 #include "program.h"
 
 // Only training's values fill a table, so no request can make its chains long.
@@ -77,13 +78,24 @@ static int64_t hashed_key(const Schema *schema, const Field *field, const Cell *
   return !has_seen(field, (int32_t)*hash);
 }
 
+static double moment_of(const Field *field, const Cell *cell) {
+  if (cell->kind == TEXT) return moment_in(cell->text, cell->length, field->zone);
+  double moment = (double)cell->integer;
+  bool fits = cell->kind == (field->zone == NO_ZONE ? MOMENT : ZONED_MOMENT);
+  return fits && fabs(moment) < 0x1p62 && (int64_t)moment == cell->integer ? moment : NAN;
+}
+
 int read_cell(const Schema *schema, const Field *field, const Cell *cell, double *out, int64_t reader_stride) {
   enum { HASHED_GAP = 2 };
   bool is_gap = cell->kind == MISSING || (cell->kind == NUMBER && cell->number != cell->number);
   double own = field->kind == UNREAD ? 0 : is_gap ? NAN : cell->number;
   if (field->is_required && is_gap) return IS_DECLINED;
-  if (field->kind == NUMBERS && cell->kind == TEXT) return IS_DECLINED;
-  if (field->kind == NUMBERS || field->kind == UNREAD) {
+  if (field->kind == DATES) {
+    if (!is_gap && !isfinite(own = moment_of(field, cell))) return IS_DECLINED;
+  } else if (field->kind != UNREAD && cell->kind >= (field->kind == NUMBERS ? TEXT : MOMENT)) {
+    return IS_DECLINED;
+  }
+  if (field->kind != LISTED && field->kind != HASHED) {
     for (int64_t at = 0; at < schema->n_readers; ++at) out[at * reader_stride] = own;
     return 0;
   }

@@ -10,7 +10,7 @@ typedef struct {
 } JsonObject;
 
 enum { MEMBER, END_OF_OBJECT, NOT_READ };
-enum { OTHER = TEXT + 1 };  // a sound value that no cell holds: an array, an object, or an integer past 64 bits
+enum { OTHER = ZONED_MOMENT + 1 };  // a sound value that no cell holds: an array, an object, or an integer past 64 bits
 enum { MOST_KEYS = 256 };  // that are held against one another, to find one that comes twice
 
 // The texts stay good until the object's end.

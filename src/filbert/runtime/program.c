@@ -19,7 +19,7 @@ enum {
   SELECT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, FMAX, LOGADDEXP, AND, OR,
   LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL,
   SAME, NOT, NEGATIVE, ABSOLUTE, SQRT, FLOOR, CEIL, TRUNC, RINT, SIGN, SIGNBIT, IS_NAN, IS_INF, IS_FINITE,
-  EXP, EXPM1, LOG, LOG1P,
+  EXP, EXPM1, LOG, LOG1P, FLOOR_DIVIDE, REMAINDER, IN_C,
 };
 
 typedef struct {
@@ -204,6 +204,22 @@ static void rank(const Step *step, int64_t row, Matrix out, Matrix a) {
   }
 }
 
+// As in Python, it has the sign of the divisor.
+static double remainder_of(double x, double y) {
+  double rest = fmod(x, y);
+  return !rest ? copysign(0, y) : (y < 0) != (rest < 0) ? rest + y : rest;
+}
+
+static double floor_divide(double x, double y) {
+  double rest = fmod(x, y), quotient = (x - rest) / y - (rest && (y < 0) != (rest < 0));
+  return !y ? x / y : !quotient ? copysign(0, x / y) : floor(quotient) + (quotient - floor(quotient) > 0.5);
+}
+
+// In the order of C_FUNCTIONS.
+static double (*const OF_TWO[])(double, double) = {pow, atan2, hypot};
+static double (*const OF_ONE[])(double) = {exp, exp2, expm1, log,  log2, log10, log1p, cbrt,  sin,   cos,
+                                           tan, sinh, cosh,  tanh, asin, acos,  atan,  asinh, acosh, atanh};
+
 // `x` and `y` are the operands' cells. Each kind of stride has a loop of its own, which the compiler can vectorise.
 #define EACH_CELL(result)                                                                  \
   EACH_COLUMN(step->out) {                                                                 \
@@ -322,6 +338,11 @@ static bool take_step(const Step *step, Block *block) {
     case EXPM1: EACH_ALONE(expm1(x));
     case LOG: EACH_ALONE(precision == FLOAT32 ? logf((float)x) : log(x));
     case LOG1P: EACH_ALONE(precision == FLOAT32 ? log1pf((float)x) : log1p(x));
+    case FLOOR_DIVIDE: EACH_CELL(floor_divide(x, y));
+    case REMAINDER: EACH_CELL(remainder_of(x, y));
+    case IN_C:
+      if (step->number < 3) { EACH_CELL(OF_TWO[step->number](x, y)); }
+      EACH_ALONE(OF_ONE[step->number - 3](x));
   }
   round_cells(precision, (double *)out.data, n * step->out.width);
   return true;

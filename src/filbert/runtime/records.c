@@ -14,6 +14,7 @@ typedef struct {
   int64_t reader_stride;
   uint8_t *notes, *is_given;
   char *spare;
+  Cell *kept;  // each field's, where the schema has readings
   Cell *others;  // the keys that the format does not know
   int64_t n_others;
 } Row;
@@ -27,6 +28,7 @@ static bool put(Row *row, int64_t key, Cell cell) {
     float single = (float)cell.number;
     cell = (Cell){NUMBER, .number = single == (float)schema->missing_value ? schema->missing_value : single};
   }
+  if (row->kept) row->kept[key] = cell;
   int notes = read_cell(schema, schema->fields + key, &cell, row->cells + key, row->reader_stride);
   bool is_gap = cell.kind == MISSING || (is_number && (isnan(cell.number) || cell.number == schema->missing_value));
   row->notes[key] = (uint8_t)(schema->fields[key].kind == UNREAD ? 0 : notes | (is_gap ? IS_MISSING : 0));
@@ -163,7 +165,7 @@ static bool read_row(Row *row, const Records *records) {
     is_any_absent |= is_absent(row, key);
     if (format->names[key].is_needed && row->is_given[key]) {
       is_any_read |= format->schema->fields[key].kind != UNREAD;
-    } else if (!put(row, key, (Cell){MISSING})) {
+    } else if (!put(row, key, (Cell){MISSING, .is_absent = true})) {
       return false;
     }
   }
@@ -172,25 +174,27 @@ static bool read_row(Row *row, const Records *records) {
   for (int64_t index = 0; is_any_absent && index < row->n_others; ++index) {
     if (may_be_misspelt(row, row->others + index)) return false;
   }
-  return is_any_read;
+  return is_any_read && !read_texts(format->schema, row->kept, row->cells, row->reader_stride, &(int64_t){0});
 }
 
 bool read_records(const RecordFormat *format, const Records *records, double *rows, int64_t reader_stride,
                   uint8_t *notes) {
   const Column *columns = records->columns, *end = columns + records->n_columns;
-  int64_t spare_bytes = 0, width = format->schema->n_fields;
+  int64_t spare_bytes = 0, n_fields = format->schema->n_fields, n_kept = format->schema->n_text_steps ? n_fields : 0;
   for (const Column *column = columns; column < end; ++column) {
     if (column->key == JSON_RECORDS) spare_bytes += column->end - column->at;
   }
   if (spare_bytes > format->most_cell_bytes) spare_bytes = format->most_cell_bytes;
   Cell others[MOST_KEYS];
-  uint8_t *is_given = malloc((size_t)(format->keys.count + spare_bytes));
-  bool is_read = is_given;
-  for (int64_t at = 0; is_read && at < records->n_rows * width; at += width) {
+  Cell *kept = malloc((size_t)n_kept * sizeof *kept + (size_t)(format->keys.count + spare_bytes));
+  bool is_read = kept;
+  for (int64_t at = 0; is_read && at < records->n_rows; ++at, rows += format->schema->width, notes += n_fields) {
+    uint8_t *is_given = (uint8_t *)(kept + n_kept);
     char *spare = (char *)is_given + format->keys.count;
-    is_read = read_row(&(Row){format, rows + at, reader_stride, notes + at, is_given, spare, others, 0}, records);
+    Row row = {format, rows, reader_stride, notes, is_given, spare, n_kept ? kept : NULL, others, 0};
+    is_read = read_row(&row, records);
   }
   for (const Column *column = columns; column < end; ++column) is_read &= column->at == column->end;
-  free(is_given);
+  free(kept);
   return is_read;
 }

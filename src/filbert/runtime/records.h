@@ -39,6 +39,6 @@ typedef struct {
   int64_t n_columns, n_parameters, n_rows;
 } Records;
 
-// Gives each cell of `rows` a byte of `notes`, and uses the columns up.
+// Gives each field of each row a byte of `notes`, and uses the columns up.
 bool read_records(const RecordFormat *format, const Records *records, double *rows, int64_t reader_stride,
                   uint8_t *notes);

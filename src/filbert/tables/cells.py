@@ -114,6 +114,9 @@ class TextCells:
         values: list[Any] = [None if text in self._missing else text for text in trimmed]
         if isinstance(coder, HashCoder):
             values = _as_hashed(texts, trimmed, values, coder)
+        elif coder and coder.rule.is_free_text:
+            # The pipeline's own code says what spaces mean.
+            values = [None if text in self._missing and text not in coder.known else text for text in texts]
         elif coder is None or coder.is_text:
             known = self._known(coder)
             values = [
@@ -141,7 +144,11 @@ def _is_read_as_text(coder: Coder) -> bool:
 
 
 def _has_only_words(coder: Coder) -> bool:
-    return coder.is_text and not coder.is_open and not any(map(_NUMBER.fullmatch, coder.spellings))
+    return (
+        coder.is_text
+        and not (coder.is_open or coder.rule.is_free_text)
+        and not any(map(_NUMBER.fullmatch, coder.spellings))
+    )
 
 
 def _as_integer(text: str) -> str:

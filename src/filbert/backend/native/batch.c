@@ -66,7 +66,7 @@ static bool join(const Instance *instance, Batch *batch) {
     batch->rows = (char *)first->data;
     return true;
   }
-  uint64_t n_cells = instance->format ? instance->row_bytes / sizeof(double) : 0, n_rows = 0;
+  uint64_t n_cells = instance->format ? (uint64_t)instance->format->schema->n_fields : 0, n_rows = 0;
   uint64_t matrix_bytes = batch->n_rows * instance->row_bytes;
   uint64_t notes_at = instance->format ? instance->n_readers * matrix_bytes : matrix_bytes;
   if (!(batch->rows = batch->joined = malloc(notes_at + batch->n_rows * n_cells))) return false;

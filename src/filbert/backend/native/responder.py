@@ -52,7 +52,7 @@ class NativeResponder:
         self._begin()
         try:
             instance, question = self._instance, self._tables.questions[number]
-            dtype, shape = DTYPES[instance.contract.precision], (n_rows, instance.model.features.n_inputs)
+            dtype, shape = DTYPES[instance.contract.precision], (n_rows, instance.row_width)
             if instance.contract.takes_records:
                 matrices = [_array_at(rows + at * stride, shape, dtype) for at in range(self.state.n_readers)]
                 answer = instance.runner.answer_read_records(question, matrices)

@@ -34,7 +34,7 @@ class InstanceTables:
             input=describe(contract.input, (*self._row_axis, *contract.input.row_shape)),
             most_text_bytes=MAX_TEXT_BYTES,
             n_readers=runner.n_readers,
-            row_bytes=n_columns * DTYPES[contract.precision].itemsize,
+            row_bytes=instance.row_width * DTYPES[contract.precision].itemsize,
             questions=(structs.Question * len(widths))(*(self._question(instance, *pair) for pair in widths.items())),
             extracts=(structs.Extract * len(extracts))(*(self._extract(t, extracts[t.name]) for t in contract.outputs)),
             n_extracts=len(extracts),
@@ -52,7 +52,7 @@ class InstanceTables:
             if reader and runner.cpu.schema and (packed := record_format(reader, runner.cpu.schema)):
                 self._kept.append(packed)
                 state.format = packed.words.ctypes.data
-                self.most_rows = min(batcher.most_rows, _MOST_RECORD_CELLS // (n_columns * runner.n_readers))
+                self.most_rows = min(batcher.most_rows, _MOST_RECORD_CELLS // (instance.row_width * runner.n_readers))
         if (tally := batcher.tally) is not None:
             counts, scores = tally.native, tally.scores
             arrays = counts.rows, counts.refused, counts.missing, counts.unseen, counts.buckets, counts.sums

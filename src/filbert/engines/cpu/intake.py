@@ -58,7 +58,7 @@ class Intake:
         """A matrix for each reader, unless there is any cell or key that only Python can read."""
         if (schema := self.schema) is None:
             return None
-        matrices = np.empty((len(self.readers), len(dicts), len(schema.names)))
+        matrices = np.empty((len(self.readers), len(dicts), schema.width))
         return matrices if runtime().read_dicts(schema.address, schema.names, dicts, matrices) else None
 
 

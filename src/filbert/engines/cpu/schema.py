@@ -10,16 +10,19 @@ import numpy as np
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.library import load_kernel, runtime
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, PackedPlan, address_of, words_of
+from filbert.engines.cpu.text_steps import text_steps
 from filbert.errors import InputError
 from filbert.inputs.cells import raw_codes
 from filbert.model import Model
 from filbert.model.casts import rounding_first, rounding_of
 from filbert.model.categories import Coder, counting_unseen
 from filbert.model.ensemble import starts_of
+from filbert.model.formulas.formula import Formula
+from filbert.model.formulas.moments import ZONES, DateCoder
 from filbert.model.hash_coder import HashCoder
 
 MISSING, NUMBER, INTEGER, BOOLEAN, TEXT = range(5)
-UNREAD, NUMBERS, LISTED, HASHED = range(4)
+UNREAD, NUMBERS, LISTED, HASHED, DATES = range(5)
 IS_DECLINED, IS_UNSEEN = 1, 2
 ITSELF = math.inf
 """As a code: the cell's own number, or its hash."""
@@ -52,6 +55,7 @@ class Field(NamedTuple):
     seen: Int32s
     precision: int = 0
     has_large_integers: bool = False
+    zone: int = 0
 
 
 class Fields(NamedTuple):
@@ -61,6 +65,10 @@ class Fields(NamedTuple):
     takes_other_keys: bool
     missing_value: float
     hash_texts: int
+    width: int
+    n_text_steps: int
+    text_steps: Int64s
+    readings: Int64s
 
 
 class Schema:
@@ -74,7 +82,13 @@ class Schema:
             raise NoSchemaError
         fields = [list(words_of(self._field(at, name in features.required))) for at, name in enumerate(self.names)]
         missing_value, hashing = features.reading.missing_value, load_kernel(kernels.HASHES).address
-        plan = Fields(len(fields), len(readers), fields, self.takes_other_keys, missing_value, hashing)
+        self.width, readings = features.width, [Formula("length", [Formula("literal", (), "")])] * features.n_readings
+        for own in (each.features for each in readers):
+            for place, reading in enumerate(own.formulas.readings if own.formulas else (), own.first_reading):
+                readings[place] = reading
+        steps, outputs = text_steps(readings, self._keys)
+        facts = self.takes_other_keys, missing_value, hashing, self.width
+        plan = Fields(len(fields), len(readers), fields, *facts, len(steps), steps, outputs)
         self.address = PackedPlan(plan).address
 
     def _field(self, place: int, is_required: bool) -> Field:
@@ -84,6 +98,8 @@ class Schema:
         plain = Field(NUMBERS if readers else UNREAD, is_required, none, none, none, 0, [], [], 0, [])
         if all(coder is None for coder in coders):
             return plain
+        if isinstance(coders[0], DateCoder):
+            return plain._replace(kind=DATES, zone=ZONES.index(coders[0].zone))
         if all(isinstance(coder, HashCoder) for coder in coders):
             return self._hashed(plain, place, readers, [coder for coder in coders if isinstance(coder, HashCoder)])
         if any(coder is None or isinstance(coder, HashCoder) for coder in coders):

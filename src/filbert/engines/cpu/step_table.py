@@ -16,6 +16,7 @@ from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap.layout import VALUES as SHAP_VALUES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.ir import program as ir
+from filbert.ir.operations import C_FUNCTIONS
 from filbert.ir.values import Value
 
 KINDS = (
@@ -24,7 +25,7 @@ KINDS = (
     *("maximum", "fmax"),
     *("logaddexp", "bitwise_and", "bitwise_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
-    *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p"),
+    *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p", "floor_divide", "remainder", "in_c"),
 )
 _INEXACT = ("logaddexp", "exp", "expm1", "log", "log1p")
 """The C library's last bits differ from NumPy's."""
@@ -124,7 +125,7 @@ class StepTable:
                 return self._made[first]
             case "cast":
                 kind = "positive" if value.dtype.kind == "f" else "trunc"
-            case "in_c":
+            case "in_c" if facts["name"] in KINDS:
                 kind = facts["name"]
             case "ranking" if value.shape[1] > _MOST_RANKED:
                 raise NeedsNumpyError(kind)
@@ -137,6 +138,7 @@ class StepTable:
         dtype = np.result_type(*(each.empty if isinstance(each, Value) else each for each in value.operands))
         step.places = [out, *(self._by_column(operand, dtype) for operand in value.operands)]
         step.number = facts.get("side") == "right" or facts.get("in_order", False)
+        step.number = C_FUNCTIONS.index(facts["name"]) if kind == "in_c" else step.number
         if (lists := facts.get("lists")) is not None:
             step.tables = address_of(lists.starts, np.int64), 0, address_of(lists.cells, np.float64)
         if (weights := facts.get("weights")) is not None:

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.model.categories import CategoryRule, Coder
-from filbert.model.steps.dtypes import Promotion
+from filbert.model.derivation import FOREIGN_FLOAT32, CellError, Dtypes
+from filbert.model.formulas.sheet import Formulas
+from filbert.model.steps.dtypes import FLOAT32, FLOAT64, OBJECT, Dtype, Promotion
 from filbert.model.steps.operations import Operation
 
 
@@ -33,6 +35,8 @@ class CodedInput:
     """Whether some step reads it as a number as well."""
     coded_as: int | None = None
     """The feature of the last step whose own open-ended coder reads it."""
+    zone: str | None = None
+    """Makes it an input of dates, and says whether they have a time zone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +52,26 @@ class Steps:
     spare_categories: tuple[int, ...] = ()
     refuse_none: tuple[int, ...] = ()
     """These two become those of `Features`."""
+    formulas: Formulas | None = None
+    """Of a traced pipeline. Its recipes start from these, and not from the inputs."""
+    dtypes: tuple[Dtype, ...] | None = None
+    """Those that it was traced for. Rows that have dtypes of their own must come in such."""
+    spelt: tuple[int, ...] = ()
+    """The inputs whose numbers it turns into text, in which 3 is not 3.0."""
+
+    def check_dtypes(self, given: Dtypes) -> None:
+        for place in self.needed if self.dtypes and self.formulas else ():
+            assert self.dtypes and self.formulas
+            own, other = self.dtypes[place], given[place] if given else FLOAT64
+            is_wide = other in (FLOAT64, np.int64, np.int32) and own.kind != "b" and self.formulas.are_doubles
+            is_alike = is_wide and (place not in self.spelt or own.kind == other.kind)
+            if not (other in (own, OBJECT) or own == OBJECT or is_alike):
+                own, other = (FLOAT32 if each == FOREIGN_FLOAT32 else each for each in (own, other))
+                raise CellError(
+                    place,
+                    f"has dtype {other}, for which the pipeline may compute otherwise than for the {own} of its "
+                    "sample. Convert it, or load the pipeline with a sample of such rows",
+                )
 
 
 class NumberCoder(Coder):

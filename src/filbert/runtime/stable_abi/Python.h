@@ -108,6 +108,7 @@ PyObject *PyLong_FromLongLong(long long);
 void PyMem_Free(void *);
 void *PyMem_Malloc(size_t);
 PyObject *PyModuleDef_Init(PyModuleDef *);
+PyObject *PyObject_CallMethod(PyObject *, const char *, const char *, ...);
 PyObject *PyObject_GetAttrString(PyObject *, const char *);
 int PySet_Add(PyObject *, PyObject *);
 PyObject *PySet_New(PyObject *);

@@ -7,14 +7,16 @@ import numpy as np
 
 from filbert.model.assembly import check_dimensions, require
 from filbert.model.categories import CategoryRule
+from filbert.model.formulas.moments import ZONES
 from filbert.model.steps.dtypes import FIXED, RULES, Promotion
 from filbert.model.steps.operations import SIZES, Operation
 from filbert.model.steps.recipes import CodedInput, Recipe, Steps
-from filbert.readers.codecs import SCALARS, items, pack, typed, unpack
+from filbert.readers.codecs import SCALARS, decode_dtypes, encode_dtypes, items, pack, typed, unpack
+from filbert.readers.tracing.storage import decode_formulas, encode_formulas
 
 Document = dict[str, Any]
 _OPTIONS = {"dtype": int, "rounds_numbers": bool, "skips_absent": bool, "step": str}
-_INPUT_LISTS = ("spare_categories", "refuse_none")
+_INPUT_LISTS = ("spare_categories", "refuse_none", "spelt")
 """Version 2 has none of them."""
 
 
@@ -40,6 +42,8 @@ def encode_steps(steps: Steps) -> Document:
         "sparse_recipes": None if steps.sparse_recipes is None else encode_recipes(steps.sparse_recipes),
         "operations": [_encode_operation(operation) for operation in places],
         **{name: list(getattr(steps, name)) for name in _INPUT_LISTS},
+        "formulas": steps.formulas and encode_formulas(steps.formulas),
+        "dtypes": steps.dtypes and encode_dtypes(steps.dtypes),
     }
 
 
@@ -55,31 +59,36 @@ def decode_steps(stored: Document) -> Steps:
     check_dimensions(n_inputs, 1)
     needed = items(stored["needed"], int)
     require(_ascend(needed, n_inputs), "its needed inputs are out of order")
+    formulas = decode_formulas(stored["formulas"]) if stored.get("formulas") else None
+    dtypes: Any = formulas and decode_dtypes(stored["dtypes"])
+    require(not formulas or (formulas.n_inputs == len(dtypes) == n_inputs), "its formulas do not fit its inputs")
+    width = formulas.n_features if formulas else n_inputs
     promotions = tuple(
         Promotion(typed(one["rule"], str), items(one["of"], int)) for one in items(stored["promotions"], dict)
     )
-    for number, (rule, of) in enumerate(promotions, n_inputs):
+    for number, (rule, of) in enumerate(promotions, width):
         require(
             rule in (RULES if of else FIXED) and _ascend(of, number), f"the dtype {rule!r:.40} cannot be worked out"
         )
     coded = {typed(one["input"], int): _decode_coded(one) for one in items(stored["coded"], dict)}
-    is_needed = set(needed)
-    require(coded.keys() <= is_needed, "its categories do not fit its inputs")
-    operations = dict(enumerate(_decode_operation(one, n_inputs + len(promotions)) for one in stored["operations"]))
+    is_needed = range(width) if formulas else set(needed)
+    require(coded.keys() <= set(needed), "its categories do not fit its inputs")
+    operations = dict(enumerate(_decode_operation(one, width + len(promotions)) for one in stored["operations"]))
 
     def decode_recipes(listed: Any) -> dict[int, Recipe]:
         recipes = {}
         for one in items(listed, dict):
             recipe = Recipe(typed(one["input"], int), tuple(operations[at] for at in items(one["operations"], int)))
             require(recipe.input in is_needed, "a feature is made from an input that it does not take")
-            _check_tables(recipe, coded.get(recipe.input))
+            _check_tables(recipe, None if formulas else coded.get(recipe.input))
             recipes[typed(one["feature"], int)] = recipe
         return recipes
 
     sparse = None if stored["sparse_recipes"] is None else decode_recipes(stored["sparse_recipes"])
-    lists = [items(stored.get(name, []), int) for name in _INPUT_LISTS]
-    require(all(_ascend(places, n_inputs) for places in lists), "it lists inputs that it does not have")
-    return Steps(n_inputs, needed, coded, promotions, decode_recipes(stored["recipes"]), sparse, *lists)
+    lists = {name: items(stored.get(name, []), int) for name in _INPUT_LISTS}
+    require(all(_ascend(places, n_inputs) for places in lists.values()), "it lists inputs that it does not have")
+    recipes = decode_recipes(stored["recipes"])
+    return Steps(n_inputs, needed, coded, promotions, recipes, sparse, formulas=formulas, dtypes=dtypes, **lists)
 
 
 def _ascend(numbers: tuple[int, ...], stop: int) -> bool:
@@ -93,7 +102,8 @@ def _decode_coded(stored: Document) -> CodedInput:
     rule = CategoryRule(
         **{name: typed(stored["rule"].get(name, usual), type(usual)) for name, usual in asdict(CategoryRule()).items()}
     )
-    return CodedInput(known, rule, stays_number, typed(stored["coded_as"], int, type(None)))
+    require(stored.get("zone") in (None, *ZONES), "its dates have no known kind of time zone")
+    return CodedInput(known, rule, stays_number, typed(stored["coded_as"], int, type(None)), stored.get("zone"))
 
 
 def _decode_operation(stored: Document, n_dtypes: int) -> Operation:
