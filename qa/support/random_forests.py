@@ -19,9 +19,10 @@ def grow_tree(rng, n_leaves, max_depth, chain):
     while open_leaves and len(left) < 2 * n_leaves - 1:
         node = open_leaves.pop(-1 if rng.random() < chain else rng.integers(len(open_leaves)))
         left[node] = len(left)
-        share = rng.uniform(0.02, 0.98) if rng.random() > 0.02 else rng.integers(2)
+        share = 0.02 + 0.96 * rng.random() if rng.random() > 0.02 else int(rng.integers(2))
         if depth[node] + 1 < max_depth:
-            open_leaves += [len(left) + side for side in rng.permutation(2)]
+            rng.shuffle(children := [len(left), len(left) + 1])
+            open_leaves += children
         left += [-1, -1]
         depth += [depth[node] + 1] * 2
         weight += [weight[node] * share, weight[node] * (1 - share)]
