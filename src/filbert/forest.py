@@ -15,6 +15,7 @@ from filbert.execution.questions import Question
 from filbert.execution.runner import Runner
 from filbert.explanations import ReasonPicker, Reasons, explanation
 from filbert.model import Model, Task
+from filbert.model.answers import Threshold
 from filbert.model.forests import count_trees, leaf_width
 
 _MARGINS, _VALUES, _PAIRS = Question("margins"), Question("values"), Question("pairs")
@@ -130,7 +131,9 @@ class Forest(AsEstimator):
 
         With a `threshold`, a binary model's index is 1 where its value is strictly above that.
         """
-        return self._answer(_question("classes", self.model.answers.decision_for(threshold)), X, base_margin)
+        if threshold is not None and isinstance(decision := self.model.answers.decision_for(threshold), Threshold):
+            return self._runner.classes_above(decision, X, base_margin)
+        return self._answer(self._classes, X, base_margin)
 
     def score_samples(self, X: Any) -> Array:
         """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""

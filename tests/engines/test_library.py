@@ -125,9 +125,9 @@ def test_a_kernel_is_keyed_on_all_that_it_imports(kernel):
 
 
 def test_the_numbers_of_an_enumeration_are_part_of_the_key(monkeypatch):
-    before = sources.library_digest(), sources.kernel_digest(kernels.DECIDER)
+    before = sources.library_digest(), sources.kernel_digest(kernels.LINEAR)
     monkeypatch.setattr(codes, "Link", IntEnum("Link", {link.name: link + 1 for link in codes.Link}))
-    assert not {sources.library_digest(), sources.kernel_digest(kernels.DECIDER)} & set(before)
+    assert not {sources.library_digest(), sources.kernel_digest(kernels.LINEAR)} & set(before)
 
 
 def test_a_kernel_that_does_not_compile_is_reported_and_not_kept(tmp_path):

@@ -14,11 +14,12 @@ from filbert.engines.cpu.costs import Costs
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.symmetry import symmetric_trees
 from filbert.execution.error_bounds import RoundingBound
-from filbert.model import Model, Task
+from filbert.model import Decision, Model, Task
 from filbert.model.ensemble import CategorySets, starts_of
 from filbert.model.links import Link
 from qa.support.random_forests import SPLIT_FIELDS, probing_rows, random_ensemble, symmetric_ensemble
 from tests.engines.kernels import KERNELS, check_kernel
+from tests.forest.test_ties import library_scores
 from tests.gpu.fake import fake_cupy
 
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -108,11 +109,13 @@ def test_many_close_classes_are_decided_as_if_every_row_were_added_again(seed, e
     rows, reference = probing_rows(trees, 600 if engine == "cpu" else 24), filbert.Forest(model, "numpy")
     rule = RoundingBound(model).class_rule(model.answers.decision, rows.dtype)
     assert rule.counts_votes == (seed % 3 == 0)
-    assert len(rule.classes(reference.predict_margin(rows), rows, None).near_ties) > len(rows) / 10
+    near_ties = replace(rule, counts_votes=False).classes(reference.predict_margin(rows), rows, None).near_ties
+    assert len(near_ties) > len(rows) / 10
+    exact = model.answers.class_indexes(library_scores(reference, rows, None, Decision()), Decision())
     with fake_cupy():
         forest = filbert.Forest(model, engine)
         for batch in (rows, rows[:3]):
-            assert_array_equal(forest.predict_class_index(batch), reference.predict_class_index(batch))
+            assert_array_equal(forest.predict_class_index(batch), exact[: len(batch)])
 
 
 @each_dtype

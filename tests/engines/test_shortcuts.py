@@ -25,7 +25,7 @@ def shortcut_for(ensemble, row):
     forest = filbert.Forest(Model.around(ensemble), "cpu", 1)
     forest.predict_value(row)
     (shortcuts,) = forest._runner._shortcuts.values()
-    return shortcuts.answer
+    return lambda rows: shortcuts.answer(rows, None)
 
 
 @each_dtype

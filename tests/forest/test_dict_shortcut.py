@@ -47,7 +47,7 @@ def test_odd_cells_and_keys(train, options, tmp_path):
     (shortcuts,) = forest._runner._shortcuts.values()
     n_answered = 0
     for odd in odd_records(record):
-        if (answer := shortcuts.answer([odd])) is not None:
+        if (answer := shortcuts.answer([odd], None)) is not None:
             assert_allclose(answer, reference.predict_proba([odd]), atol=1e-6, err_msg=repr(odd))
             n_answered += 1
     assert n_answered > 5 * len(record)

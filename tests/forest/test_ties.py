@@ -177,7 +177,7 @@ def test_the_bound_holds_against_the_librarys_margins(train, engine, dtype):
 def test_few_rows_are_near_ties():
     forest = filbert.load(xgboost_classifier("binary:logistic"), "numpy")
     rule = RoundingBound(forest.model).class_rule(forest.model.answers.decision, ROWS.dtype)
-    assert len(forest._runner.engine.classes(ROWS, rule, None).near_ties) < len(ROWS) / 500
+    assert len(rule.classes(forest.predict_margin(ROWS)[:, None], ROWS, None).near_ties) < len(ROWS) / 500
 
 
 @pytest.mark.parametrize("link", Link)
@@ -206,19 +206,18 @@ def test_every_link_decides_as_if_every_row_were_added_again(ask, link, n_output
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_cpu_kernel_settles_a_forests_tied_votes_by_itself(n_classes, dtype):
+def test_the_runtime_settles_a_forests_tied_votes_by_itself(n_classes, dtype, monkeypatch):
     model = ensemble.RandomForestClassifier(6, min_samples_leaf=2, random_state=0).fit(X, NOISE % n_classes)
     forest, rows = filbert.load(model, "cpu"), ROWS.astype(dtype)
     rule = RoundingBound(forest.model).class_rule(forest.model.answers.decision, rows.dtype)
     assert len(rule.classes(forest.predict_margin(rows).reshape(len(rows), -1), rows, None).near_ties) > 10
+    monkeypatch.delattr("filbert.execution.executions.interpret")
     for batches in ([rows], np.split(rows, 1000)):
-        chosen, near_ties = zip(*(forest._runner.engine.classes(batch, rule, None) for batch in batches), strict=True)
-        assert not np.concatenate(near_ties).size
-        assert_array_equal(np.concatenate(chosen)[:, 0], model.predict(rows))
+        assert_array_equal(np.concatenate(list(map(forest.predict, batches))), model.predict(rows))
 
 
 @pytest.mark.parametrize("seed", range(42))
-def test_the_cpu_kernel_decides_as_if_every_row_were_added_again(seed, monkeypatch):
+def test_the_runtime_decides_as_if_every_row_were_added_again(seed, monkeypatch):
     """Leaves of a few tenths make sums that are equal but for the order and precision of their additions."""
     rng, link = np.random.default_rng(seed), list(Link)[seed % len(Link)]
     n_targets, n_classes = (1, 3) if link is Link.SOFTMAX else rng.integers(1, (3, 4))

@@ -1,15 +1,17 @@
 """Runs a Program with NumPy, but for its operations on forests, which go to their engines."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.class_rule import Classes
+from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.placement import device_of, like, to_host
-from filbert.engines.protocol import Array, Engine
+from filbert.engines.protocol import MARGIN, Array, Engine
 from filbert.ir import program as ir
 from filbert.ir.values import STATEMENTS, Value
 from filbert.model.counters import Counters
@@ -77,13 +79,18 @@ def _computed(value: Value, operands: list[Any], engine: Engine) -> Array:
     return STATEMENTS[value.kind](*operands, **value.attributes)
 
 
-def _classes(engine: Engine, rule: Any, table: Any, rows: Array, base: Array | None = None) -> Classes:
-    if table is not None:
-        return device_of(engine).labels(rows, rule, base, table)
-    classes = engine.classes(rows, rule, base)
-    if len(classes.near_ties) and isinstance(classes.chosen, np.ndarray):
-        classes.chosen[classes.near_ties] = 0
-    return classes
+def _classes(engine: Engine, rule: ClassRule, table: Any, rows: Array, base: Array | None, sides: Any) -> Classes:
+    if sides is not None and len(sides):
+        rule = _moved(rule, *sides[0].tolist())
+    if engine.name == "gpu":
+        return device_of(engine).classes(rows, rule, base, table)
+    return rule.classes(engine.scores(rows, MARGIN, base), rows, base)
+
+
+@lru_cache
+def _moved(rule: ClassRule, low: float, high: float) -> ClassRule:
+    """The same object each time, since a card keeps what it has packed of one."""
+    return replace(rule, low=low, high=high)
 
 
 def _of_forest(value: Value, engine: Engine, rows: Array, further: Array | None = None) -> Array:

@@ -33,9 +33,6 @@ class Engine(Protocol):
     def scores(self, rows: Array, form: int, base_margin: Array | None) -> Array:
         """(rows, outputs), or (rows, 2) for PAIR. A C-contiguous float64 `base_margin` replaces the model's base."""
 
-    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None) -> Classes:
-        """int64 class indexes, as far as the rule makes them certain."""
-
     def leaves(self, rows: Array) -> Array:
         """(rows, trees) int32 leaf numbers, as the training library gives them."""
 
@@ -72,8 +69,8 @@ class DeviceEngine(Engine, Protocol):
     def new_stream(self) -> Stream:
         """One that waits for no other. Dropping it frees what its arrays took."""
 
-    def labels(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: NDArray[Any]) -> Classes:
-        """As `classes`, but each index is looked up in its target's row of a table of numbers."""
+    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: Any = None) -> Classes:
+        """int64 indexes, as far as the rule makes them certain. A table has a row of numbers for each target's."""
 
     def activate(self) -> AbstractContextManager[Any]:
         """Makes the engine's device current, as array operations on its results need."""

@@ -67,7 +67,7 @@ class RoundingBound:
             error_in_order=0.0 if is_exact else _OTHER_STEPS * (_FLOAT64_UNIT if scale == 1 else self._unit) * size,
             error_per_base=share,
             error_per_cell=None if cell_sizes is None else share * cell_sizes,
-            counts_votes=comparison is Criterion.LARGEST and self._counts_votes,
+            counts_votes=comparison is Criterion.LARGEST and is_exact and self._counts_votes,
         )
 
     def _around_boundary(self, link: Link, decision: Decision, is_exact: bool) -> tuple[float, float]:

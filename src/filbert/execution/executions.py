@@ -17,21 +17,10 @@ if TYPE_CHECKING:
 
 
 class Execution:
-    """So many `few_rows` go to the exact Program at once, which for them costs less than the bounds do.
+    """So many `few_rows` go to the exact Program at once, which for them costs less than the bounds do."""
 
-    One that `may_be_unique` is not packed for the runtime until its second run. Its answers must be exact.
-    """
-
-    def __init__(
-        self,
-        program: ir.Program,
-        engines: Sequence[Engine],
-        few_rows: int,
-        has_library: bool,
-        may_be_unique: bool = False,
-    ) -> None:
+    def __init__(self, program: ir.Program, engines: Sequence[Engine], few_rows: int, has_library: bool) -> None:
         self.program, self._engines, self._few_rows = program, engines, few_rows
-        self._has_run = self.is_worth_packing = not may_be_unique
         self._count: Callable[[Counters, Doubles], Doubles] = lambda counters, rows: counters.derive(rows, None)
         self.natives: NativePrograms | None = None
         if has_library:
@@ -43,14 +32,14 @@ class Execution:
     def run(self, inputs: Sequence[Array]) -> Array:
         """Raises what a guard raises."""
         n_rows, is_on_host = len(inputs[0]), isinstance(inputs[0], np.ndarray)
-        self.is_worth_packing, self._has_run = self._has_run, True
-        answered = self.natives.run(inputs) if self.natives and is_on_host and self.is_worth_packing else None
+        answered = self.natives.run(inputs) if self.natives and is_on_host else None
         if answered is None:
             answered = self._interpret(self.program.exact if 0 < n_rows <= self._few_rows else self.program, inputs)
         answer, doubts = answered
         if len(doubts):
-            doubts = like(self._engines[0], answer, doubts)
-            answer[doubts] = self._interpret(self.program.exact, [rows[doubts] for rows in inputs])[0]
+            beside = like(self._engines[0], answer, doubts)
+            doubtful = [rows[doubts if isinstance(rows, np.ndarray) else beside] for rows in inputs]
+            answer[beside] = self._interpret(self.program.exact, doubtful)[0]
         return answer
 
     def _interpret(self, program: ir.Program, inputs: Sequence[Array]) -> tuple[Array, Any]:

@@ -1,6 +1,7 @@
 """Writes the Program that answers a question: features, then trees, then what the training library makes of them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from filbert.engines.protocol import MARGIN, PAIR, VALUE
 from filbert.execution.error_bounds import RoundingBound
 from filbert.execution.questions import Question, Source
 from filbert.ir import program as ir
-from filbert.ir.operations import Lists, Weights, doubt, join, look_up, spread, total
+from filbert.ir.operations import Lists, Weights, doubt, join, look_up, spread
 from filbert.ir.values import Cells, Value
 from filbert.model import Decision, Model
 from filbert.model.answers import Threshold
@@ -28,10 +29,24 @@ _NEGLIGIBLE_ERRORS = {4: 2.0**-17, 8: 1e-10}
 _ON_MARGIN = Decision(on_margin=True)
 
 
+@dataclass(frozen=True, eq=False)
+class _GivenThreshold(Threshold):
+    """Its boundary is a column of an input, as are the `low` and `high` of the rule that it makes."""
+
+    sides: Cells = None
+
+
+def threshold_input(model: Model, bound: RoundingBound, threshold: Decision) -> NDArray[np.float64]:
+    """Its one row. A wrapper compares its own values with the boundary, and so needs no rule."""
+    rule = None if model.members else bound.class_rule(threshold, FLOATS[1])
+    return np.array([threshold.boundary, rule.low if rule else 0, rule.high if rule else 0])
+
+
 class Lowering:
     """For rows of one form. Its Programs share their operations as far as they can, which saves writing them again.
 
-    Their inputs are the sources, and then any base margins. Each forest has a bound, and the number of its source.
+    Their inputs are the sources, then any base margins, then any threshold. Each forest has a bound, and the number of
+    its source.
     """
 
     def __init__(
@@ -45,6 +60,7 @@ class Lowering:
     ) -> None:
         derived = [derived_from(source, number, widens) for number, source in enumerate(sources)]
         base = Value.of(ir.INPUT, model.answers.n_outputs, np.float64, number=len(sources)) if has_base else None
+        self._threshold = Value.of(ir.INPUT, 3, np.float64, number=len(sources) + has_base)
         self._answerers: list[_Answerer] = []
         for is_exact in True, False:
             parts = enumerate(zip(forests_in(model), bounds, source_of, strict=False))
@@ -53,6 +69,9 @@ class Lowering:
             self._answerers.insert(0, _Wrapper(model, forests, bounds, exact) if model.members else forests[0])
 
     def program_for(self, question: Question) -> ir.Program:
+        if question.subject == "classes above":
+            question = Question("classes", _GivenThreshold(False, self._threshold[:, :1], sides=self._threshold[:, 1:]))
+
         def answer(is_exact: bool) -> Value:
             with np.errstate(all="ignore"):
                 cells = self._answerers[is_exact].answer(question)
@@ -61,13 +80,13 @@ class Lowering:
         return ir.Program(answer(False), lambda: answer(True))
 
 
-def derived_from(source: Source, number: int = 0, widens: bool = False) -> Value:
+def derived_from(source: Source, number: int, widens: bool) -> Value:
     """What the splits read."""
     features = source.features
     rows = Value.of(ir.INPUT, features.width, source.dtype, number=number)
     if widens and rows.dtype != np.float64 and features.derivation is None:
         rows = features.reading.keep_missing(rows.astype(np.float64), rows.dtype)
-    return features.derived(rows, source.column_dtypes, source.is_sparse, source.widened)
+    return features.derived(rows, source.column_dtypes, source.is_sparse)
 
 
 class _Answerer:
@@ -128,9 +147,10 @@ class _Forest(_Answerer):
     def classes(self, decision: Decision, table: NDArray[Any] | None = None) -> Cells:
         if self.is_exact:
             return self.model.answers.class_indexes(self._library_scores(decision.on_margin), decision)
-        rule = self._bound.class_rule(decision, self.rows.dtype)
-        dtype = np.int64 if table is None else table.dtype
-        return self._ask(ir.CLASSES, rule.n_targets, dtype, self._base, rule=rule, labels=table)
+        sides = decision.sides if isinstance(decision, _GivenThreshold) else None
+        rule = self._bound.class_rule(decision if sides is None else Threshold(), self.rows.dtype)
+        dtype, operands = np.int64 if table is None else table.dtype, (self.rows, self._base, sides)
+        return Value.of(ir.CLASSES, rule.n_targets, dtype, *operands, forest=self._number, rule=rule, labels=table)
 
     def labels(self, decision: Decision, table: Any) -> Cells:
         return super().labels(decision, table) if self.is_exact else self.classes(decision, table)
@@ -141,9 +161,8 @@ class _Forest(_Answerer):
             return (-offset - self._library_scores(False)).astype(self.rows.dtype)
         margins = self.scores(MARGIN).astype(np.float64)
         rule = self._bound.class_rule(self.model.answers.decision, self.rows.dtype)
-        is_certain = (margins * rule.sign > rule.high + rule.error) | (margins * rule.sign < rule.low - rule.error)
         values = apply_link(self._response.link, self._response.link_scale, margins)
-        return doubt(-offset - values, ~is_certain).astype(self.rows.dtype)
+        return doubt(-offset - values, rule.decide(margins, self.rows, None)[1]).astype(self.rows.dtype)
 
     def of_each_tree(self, numbers: bool) -> Cells:
         ensemble = self.model.ensemble
@@ -171,10 +190,7 @@ class _Forest(_Answerer):
             start = np.zeros(len(response.base)) if adds_base_last else base
             totals = self._ask(ir.TOTALS, len(response.base), dtype, start.astype(dtype))
             return Estimate(totals + base.astype(dtype) if adds_base_last else totals)
-        rule = self._bound.class_rule(_ON_MARGIN, self.rows.dtype)
-        error: Any = rule.error
-        if rule.error_per_cell is not None:
-            error += total(np.fmax(np.abs(self.rows) * rule.error_per_cell, 0))
+        error = self._bound.class_rule(_ON_MARGIN, self.rows.dtype).row_error(self.rows, None)
         return Estimate((self.scores(MARGIN) * response.divisor).astype(dtype), error * response.divisor.max())
 
     @property

@@ -9,10 +9,13 @@ from filbert.model import Features
 from filbert.model.derivation import Dtypes
 
 Subject = Literal[
-    "margins", "values", "pairs", "second value", "complement", "classes", "labels", "anomaly scores",
-    "leaves", "per tree", "shap", "interactions", "reasons",
+    "margins", "values", "pairs", "second value", "complement", "classes", "classes above", "labels",
+    "anomaly scores", "leaves", "per tree", "shap", "interactions", "reasons",
 ]  # fmt: skip
-"""Pairs are `(1 - value, value)`. So is the complement, but from the value once it is rounded."""
+"""Pairs are `(1 - value, value)`. So is the complement, but from the value once it is rounded.
+
+For the classes above a threshold, that is the Program's last input, since each call may bring another.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,5 +42,3 @@ class Source(NamedTuple):
     dtype: np.dtype[Any]
     column_dtypes: Dtypes = None
     is_sparse: bool = False
-    widened: frozenset[int] = frozenset()
-    """The inputs that hold values which the dtypes of training cannot."""

@@ -1,6 +1,5 @@
 """Takes a caller's rows, wherever they lie and whatever holds them, through the Program for a question."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,7 +13,7 @@ from filbert.engines.protocol import Array, Engine
 from filbert.errors import EngineUnusableError, InputError
 from filbert.execution.error_bounds import RoundingBound
 from filbert.execution.executions import Execution
-from filbert.execution.lowering import Lowering, derived_from
+from filbert.execution.lowering import Lowering, threshold_input
 from filbert.execution.questions import Question, Source
 from filbert.inputs import Rows, read_base_margin, read_rows
 from filbert.inputs.blocks import block_slices, in_step
@@ -22,12 +21,11 @@ from filbert.inputs.faults import RowError, located
 from filbert.inputs.records import record_blocks
 from filbert.inputs.sparse import is_sparse
 from filbert.inputs.streams import answer_stream, is_stream
-from filbert.ir.program import Program
 from filbert.model import Model
 from filbert.model.answers import Threshold
-from filbert.model.casts import MisfitError
 from filbert.model.categories import UNSEEN_COUNTS
 from filbert.model.derivation import CellError
+from filbert.model.ensemble import Doubles
 from filbert.model.features import FLOATS
 from filbert.model.forests import forests_in
 from filbert.process.first_use import PREPARING, Cache
@@ -36,6 +34,7 @@ if TYPE_CHECKING:
     from filbert.engines.cpu.intake import Intake
     from filbert.engines.cpu.shortcuts import Shortcuts
 
+_CLASSES_ABOVE = Question("classes above")
 _FEW_LEAVES = 1 << 12
 """For so few, a wrapper's exact totals cost about what the bounds do that tell when they are needed."""
 
@@ -59,21 +58,28 @@ class Runner:
         self._widest = max(forest.features.widest for forest in self._forests)
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
-        self._lowerings = Cache[Any, Lowering]()
+        self._lowerings, self._thresholds = Cache[Any, Lowering](), Cache[float, Doubles]()
         self._start([choice.start(forest.ensemble) for forest in self._on_engines])
 
     @property
     def engine(self) -> Engine:
         return self._engines[0]
 
-    def answer(self, question: Question, X: Any, base_margin: Any = None) -> Array:
+    def answer(self, question: Question, X: Any, base_margin: Any = None, threshold: Doubles | None = None) -> Array:
         """A matrix, which lies where the rows do."""
         shortcuts = self._shortcuts.get(question) if base_margin is None and UNSEEN_COUNTS.get() is None else None
-        if shortcuts and (answer := shortcuts.answer(X)) is not None:
+        if shortcuts and (answer := shortcuts.answer(X, threshold)) is not None:
             return answer
         if is_stream(X):
-            return answer_stream(partial(self.answer, question), X, base_margin, self.model.features.n_inputs)
-        return self.attempt(self._answer_on_device if is_on_device(X) else self._answer, question, X, base_margin)
+            answering = partial(self.answer, question, threshold=threshold)
+            return answer_stream(answering, X, base_margin, self.model.features.n_inputs)
+        way = self._answer_on_device if is_on_device(X) else self._answer
+        return self.attempt(way, question, X, base_margin, threshold)
+
+    def classes_above(self, threshold: Threshold, X: Any, base_margin: Any) -> Array:
+        if (given := self._thresholds.get(threshold.boundary)) is None:
+            given = self._thresholds.keep(threshold.boundary, threshold_input(self.model, self._bounds[0], threshold))
+        return self.answer(_CLASSES_ABOVE, X, base_margin, given)
 
     def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
         """For records that the runtime has read: a matrix for each of `sources_of_records`."""
@@ -117,9 +123,7 @@ class Runner:
             form, Lowering(self.model, self._bounds, sources, source_of, has_base, question.widens)
         )
         engines = [reader.engine for reader in self.cpu.sparse_readers] if is_narrow and self.cpu else self._engines
-        # Each customer may have a threshold of their own.
-        may_be_unique = isinstance(question.detail, Threshold)
-        execution = Execution(lowering.program_for(question), engines, self._few_rows, bool(self.cpu), may_be_unique)
+        execution = Execution(lowering.program_for(question), engines, self._few_rows, bool(self.cpu))
         return executions.keep((question, form), execution)
 
     def sources_of_matrices(self, dtype: np.dtype[Any]) -> Sources | None:
@@ -149,7 +153,7 @@ class Runner:
             return [read_rows(X, reader) for reader in self._readers]
         return [read_rows(X, reader, self.cpu.gatherer) for reader in self.cpu.readers]
 
-    def _answer(self, question: Question, X: Any, base_margin: Any) -> Array:
+    def _answer(self, question: Question, X: Any, base_margin: Any, threshold: Doubles | None) -> Array:
         cpu, is_narrow, sources = self.cpu, False, None
         if cpu and type(X) is list and X and type(X[0]) is dict and UNSEEN_COUNTS.get() is None and cpu.schema:
             count, stream, sources = len(X), self._read_dicts(cpu, X), self.sources_of_records()
@@ -159,18 +163,20 @@ class Runner:
             read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
             count, stream = read[0].count, in_step([rows.blocks for rows in read])
             has_shortcut = type(X) is np.ndarray and X.dtype in FLOATS and not self._looks_up
-        base = None if base_margin is None else self._read_base_margin(base_margin, count)
+        further = [] if base_margin is None else [self._read_base_margin(base_margin, count)]
+        if threshold is not None:
+            further.append(_repeated(threshold, count))
         answer, start = None, 0
         for blocks in stream:
             sources, stop = sources or tuple(map(_source, read, blocks)), start + len(blocks[0])
-            inputs = blocks if base is None else (*blocks, base[start:stop])
+            inputs = [*blocks, *(each[start:stop] for each in further)] if further else blocks
             try:
                 part = self._run(question, sources, inputs, is_narrow)
             except InputError as error:
                 run = partial(self._run_part, question, sources, inputs, is_narrow, start)
                 raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
             if len(part) == count:
-                if cpu and has_shortcut and base is None and count:
+                if cpu and has_shortcut and base_margin is None and count:
                     self._offer_shortcut(cpu, question, X, sources)
                 return part
             answer = np.empty((count, part.shape[1]), part.dtype) if answer is None else answer
@@ -197,51 +203,23 @@ class Runner:
         return self._run(question, sources, [each[part] for each in inputs], is_narrow)
 
     def _run(self, question: Question, sources: Sources, inputs: Sequence[Array], is_narrow: bool) -> Array:
-        execution = self.execution(question, sources, len(inputs) > len(sources), is_narrow)
+        has_base = len(inputs) > len(sources) + (question is _CLASSES_ABOVE)
         try:
-            with suppress(MisfitError):
-                return execution.run(inputs)
-            # Rows can misfit in thousands of ways. Only the steps differ between them, so the rest is run once.
-            derived = [*map(self._derived, sources, inputs), *inputs[len(sources) :]]
+            return self.execution(question, sources, has_base, is_narrow).run(inputs)
         except CellError as error:
             raise self.model.features.fault_in(error.place, error) from error
-        sources = tuple(
-            Source(own.features.after_derivation, rows.dtype) for own, rows in zip(sources, derived, strict=False)
-        )
-        return self._run(question, sources, derived, is_narrow)
-
-    def _derived(self, source: Source, rows: Array) -> Array:
-        """What the splits read. Each row's cells that the dtypes of training cannot hold are read as doubles."""
-        if source.features.derivation is None:
-            return rows
-        if (execution := self._executions.get(source)) is None:
-            with np.errstate(all="ignore"):
-                program = Program(derived_from(source))
-            execution = self._executions.keep(source, Execution(program, self._engines, 0, bool(self.cpu)))
-        try:
-            return execution.run([rows])
-        except MisfitError as error:
-            alike: dict[bytes, list[int]] = defaultdict(list)
-            for row, pattern in enumerate(misfits := error.misfits):
-                alike[pattern.tobytes()].append(row)
-        derived = np.empty((len(rows), source.features.n_features))
-        for own in alike.values():
-            widened = source.widened.union(np.flatnonzero(misfits[own[0]]).tolist())
-            derived[own] = self._derived(source._replace(widened=widened), rows[own])
-        return derived
 
     def _offer_shortcut(self, cpu: "Intake", question: Question, X: Any, sources: Sources) -> None:
         """The next rows of this form can then be answered in one native call, if they are as few."""
         from filbert.engines.cpu.shortcuts import Shortcuts
 
-        execution = self.execution(question, sources)
-        native = execution.natives.for_rows(len(X)) if execution.natives and execution.is_worth_packing else None
-        if native and len(X) <= native.most_rows:
+        natives = self.execution(question, sources).natives
+        if natives and (native := natives.for_rows(len(X))) and len(X) <= native.most_rows:
             names = self.model.features.column_names
             shortcuts = self._shortcuts.get(question) or self._shortcuts.keep(question, Shortcuts(names))
             shortcuts.offer(native, cpu.schema if type(X) is list else None, sources[0].dtype)
 
-    def _answer_on_device(self, question: Question, X: Any, base_margin: Any) -> Array:
+    def _answer_on_device(self, question: Question, X: Any, base_margin: Any, threshold: Doubles | None) -> Array:
         engine = device_of(self.engine)
         with engine.activate():
             rows, features = engine.adopt(X), self.model.features
@@ -252,7 +230,7 @@ class Runner:
                 or (rows.dtype not in FLOATS and self.model.members)
             ):
                 # The host codes categories, or words the error for a wrong shape.
-                return engine.to_device(self._answer(question, engine.to_host(rows), base_margin))
+                return engine.to_device(self._answer(question, engine.to_host(rows), base_margin, threshold))
             rows = rows if rows.dtype in FLOATS else features.matrix_as_floats(rows)
             sources, inputs = (
                 tuple(Source(each.features, rows.dtype) for each in self._readers),
@@ -260,7 +238,9 @@ class Runner:
             )
             if base_margin is not None:
                 inputs.append(engine.to_device(self._read_base_margin(base_margin, len(rows))))
-            return self.execution(question, sources, base_margin is not None).run(inputs)
+            if threshold is not None:
+                inputs.append(_repeated(threshold, len(rows)))
+            return self._run(question, sources, inputs, False)
 
     def _read_base_margin(self, given: Any, n_rows: int) -> Array:
         """What replaces the model's base, on the host."""
@@ -271,6 +251,11 @@ class Runner:
             with engine.activate():
                 given = engine.to_host(engine.adopt(given))
         return read_base_margin(given, n_rows, self.model)
+
+
+def _repeated(row: Doubles, n_rows: int) -> Doubles:
+    """As `np.broadcast_to` gives it, in a fifth of the time."""
+    return np.ndarray((n_rows, len(row)), row.dtype, row, 0, (0, row.itemsize))
 
 
 def _source(rows: Rows, block: Array) -> Source:

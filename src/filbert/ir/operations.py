@@ -99,6 +99,18 @@ def first_largest(cells: Cells) -> Cells:
 
 
 @operation
+def leaders(cells: Cells) -> Cells:
+    """Three doubles for each row: where its first largest cell is, that cell, and the next largest.
+
+    If any cell is NaN, so are the last two, and the first is 0.
+    """
+    others, rows, place = cells.astype(np.float64, order="F"), np.arange(len(cells)), cells.argmax(axis=1)
+    top = others[rows, place]
+    others[rows, place] = np.where(np.isnan(top), top, -np.inf)
+    return np.column_stack([np.where(np.isnan(top), 0, place), top, others.max(axis=1)])
+
+
+@operation
 def ranking(cells: Cells, *, count: int) -> Cells:
     """The places of each row's smallest cells, in ascending order. Of equal ones, the first comes first."""
     return np.argsort(cells, axis=1, kind="stable")[:, :count]

@@ -5,7 +5,7 @@ is read as if the column were float64, whatever its neighbours hold.
 """
 
 import copy
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.ir.operations import clip, guard
+from filbert.ir.operations import clip
 from filbert.ir.values import Cells
 from filbert.model.categories import Coder
 from filbert.model.derivation import FOREIGN_FLOAT32, Derivation, Dtypes
-from filbert.model.ensemble import Bools, Doubles, Reading
+from filbert.model.ensemble import Doubles, Reading
 from filbert.model.steps.dtypes import FLOAT16, FLOAT32, FLOAT64, Dtype, precision_of
 from filbert.model.steps.recipe_book import recipe_book_in
 
@@ -49,13 +49,6 @@ def _code_cells(coder: Coder, precision: Dtype, cells: NDArray[Any]) -> Doubles:
         return coder.code_cells(cells.astype(precision).astype(np.float64))
 
 
-class MisfitError(Exception):
-    """Says which of the (rows, inputs) cells their column's dtype cannot hold."""
-
-    def __init__(self, misfits: Bools) -> None:
-        self.misfits = misfits
-
-
 class Cast:
     """`numbers` are the inputs whose cells are numbers, and not codes."""
 
@@ -74,16 +67,12 @@ class Cast:
     def rounded(self, rows: Cells) -> Cells:
         return self._rounded(rows.astype(np.float64))[0]
 
-    def read(self, rows: Cells, widened: Collection[int]) -> tuple[Cells, Dtypes]:
-        """The rounded doubles, and the dtypes that steps compute by. A MisfitError names further inputs to widen."""
+    def read(self, rows: Cells) -> tuple[Cells, Dtypes, Cells | None]:
+        """The rounded doubles, the dtypes that steps compute by, and which cells those cannot hold."""
         rows, misfits = self._rounded(rows)
-        if self._dtypes is None:
-            return rows, None
         if self._is_integer.any():
             misfits.append((clip(np.trunc(rows), self._lowest, self._highest) != rows) & self._is_integer)
-        is_cast = ~np.isin(np.arange(len(self._dtypes)), list(widened))
-        dtypes = tuple(own if stays else FLOAT64 for stays, own in zip(is_cast, self._dtypes, strict=True))
-        return guard(rows, reduce(or_, misfits) & is_cast, fault=MisfitError) if misfits else rows, dtypes
+        return rows, self._dtypes, reduce(or_, misfits) if misfits and self._dtypes else None
 
     def _rounded(self, rows: Cells) -> tuple[Cells, list[Cells]]:
         """Also says which cells are too large to round."""

@@ -103,7 +103,7 @@ class Counters:
     def needed(self) -> tuple[int, ...]:
         return tuple(sorted({*self.numbers, *(part.input for lookup in self.lookups for part in lookup.elements)}))
 
-    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
+    def derive(self, rows: Cells, dtypes: Dtypes, misfits: Cells | None = None) -> Cells:
         if isinstance(rows, Value):
             return Value.of(COUNTERS, self.n_features, np.float64, rows, counters=self)
         features = np.zeros((self.n_features, len(rows)), np.float32)

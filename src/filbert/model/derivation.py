@@ -79,10 +79,11 @@ class Derivation(Protocol):
     def credits(self) -> Credits:
         """Also says which inputs it has a use for."""
 
-    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
+    def derive(self, rows: Cells, dtypes: Dtypes, misfits: Cells | None = None) -> Cells:
         """Doubles, for doubles that are numbers and codes. Given a Value, it gives the operations that do so.
 
         Missing cells are NaN. Numbers may not have been rounded to float32 yet. Raises CellError for a refused cell.
+        Where `misfits` marks a cell, its row is read as if that input were float64.
         """
 
 
@@ -113,5 +114,5 @@ class Chain:
     def credits(self) -> Credits:
         return self.second.credits.after(self.first.credits)
 
-    def derive(self, rows: Cells, dtypes: Dtypes) -> Cells:
-        return self.second.derive(self.first.derive(rows, dtypes), None)
+    def derive(self, rows: Cells, dtypes: Dtypes, misfits: Cells | None = None) -> Cells:
+        return self.second.derive(self.first.derive(rows, dtypes, misfits), None)

@@ -267,12 +267,10 @@ class Features:
             codes = np.where(strange, UNSEEN if rule.keeps_unseen else np.nan, codes)
         return codes
 
-    def derived(
-        self, rows: Cells, dtypes: Dtypes = None, is_sparse: bool = False, widened: Collection[int] = ()
-    ) -> Cells:
+    def derived(self, rows: Cells, dtypes: Dtypes = None, is_sparse: bool = False) -> Cells:
         """What the splits read, for a float matrix of numbers and codes.
 
-        If the rows came in a sparse matrix, the zeros that it stored are -0.0. A cast leaves the `widened` inputs be.
+        If the rows came in a sparse matrix, the zeros that it stored are -0.0.
         """
         rows = columns(rows, self._own_columns) if self.n_readings else rows
         derivation = self.sparse_derivation if is_sparse and self.sparse_derivation else self.derivation
@@ -290,14 +288,9 @@ class Features:
         try:
             if self.steps:
                 self.steps.check_dtypes(dtypes)
-            return derivation.derive(*(self.cast.read(rows, widened) if self.cast else (rows, dtypes)))
+            return derivation.derive(*(self.cast.read(rows) if self.cast else (rows, dtypes, None)))
         except CellError as error:
             raise self.fault_in(error.place, error) from None
-
-    @prepared_property
-    def after_derivation(self) -> "Features":
-        """For rows that have been through it."""
-        return self if self.derivation is None else Features(self.n_features, self.derivation.reading)
 
     def credited(self, values: Cells, pairs: bool = False) -> Cells:
         """An engine's SHAP values, or its interaction values, by input. Each row is flat."""

@@ -126,7 +126,9 @@ MODULE_FUNCTION(read_dicts_into_array) {
   return PyBool_FromLong(read_dicts((const Schema *)schema, arguments[1], arguments[2], n_rows, PyArray_DATA(rows)));
 }
 
-static PyObject *answer_of(Shortcut *shortcut, const Matrix *inputs, int64_t n_rows) {
+// A threshold is the Program's last input, and the same for every row.
+static PyObject *answer_of(Shortcut *shortcut, Matrix *inputs, int64_t n_rows, void *threshold) {
+  if (threshold) inputs[shortcut->plan->n_inputs - 1] = (Matrix){threshold, 0, sizeof(double)};
   PyArrayObject *answer = new_array((int)shortcut->answer_type, 2, (npy_intp[]){n_rows, shortcut->answer_width});
   if (!answer) return NULL;
   int64_t status = DECLINED;
@@ -143,28 +145,31 @@ static PyObject *answer_of(Shortcut *shortcut, const Matrix *inputs, int64_t n_r
   return Py_NewRef(Py_None);
 }
 
-static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *list) {
+static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *list, void *threshold) {
   int64_t n_rows = PyList_Size(list), n_readers = shortcut->schema->n_readers, width = shortcut->schema->width;
   if (!n_rows || n_rows > shortcut->most_rows || !PyDict_CheckExact(PyList_GetItem(list, 0))) return Py_NewRef(Py_None);
-  Matrix *inputs = PyMem_Malloc((size_t)n_readers * (sizeof *inputs + (size_t)(n_rows * width) * sizeof(double)));
+  Matrix *inputs = PyMem_Malloc((size_t)(n_readers + 1) * sizeof *inputs + (size_t)(n_readers * n_rows * width) * 8);
   if (!inputs) return PyErr_NoMemory();
-  double *rows = (double *)(inputs + n_readers);
+  double *rows = (double *)(inputs + n_readers + 1);
   for (int64_t reader = 0; reader < n_readers; ++reader) {
     inputs[reader] = (Matrix){(char *)(rows + reader * n_rows * width), width * 8, 8};
   }
   bool is_read = read_dicts(shortcut->schema, names, list, n_rows, rows);
-  PyObject *answer = is_read ? answer_of(shortcut, inputs, n_rows) : Py_NewRef(Py_None);
+  PyObject *answer = is_read ? answer_of(shortcut, inputs, n_rows, threshold) : Py_NewRef(Py_None);
   PyMem_Free(inputs);
   return answer;
 }
 
 // Takes an int64 array with the address of a Shortcut, or 0, for each form of rows; the columns' names; what keeps
-// those alive; and the rows.
+// those alive; the rows; and a threshold's doubles, or None.
 MODULE_FUNCTION(answer_at_once) {
-  if (!has_arguments(count, 4)) return NULL;
+  void *threshold;
+  if (!has_arguments(count, 5) || !read_pointer(arguments[4], &threshold)) return NULL;
   Shortcut **shortcuts = PyArray_DATA((PyArrayObject *)arguments[0]);
   PyObject *given = arguments[3];
-  if (PyList_CheckExact(given) && shortcuts[DICTS]) return answer_dicts(shortcuts[DICTS], arguments[1], given);
+  if (PyList_CheckExact(given) && shortcuts[DICTS]) {
+    return answer_dicts(shortcuts[DICTS], arguments[1], given, threshold);
+  }
   PyArrayObject *floats = plain_array(given, NPY_FLOAT32, 2);
   PyArrayObject *rows = floats ? floats : plain_array(given, NPY_FLOAT64, 2);
   Shortcut *shortcut = rows ? shortcuts[floats ? FLOAT32_ROWS : FLOAT64_ROWS] : NULL;
@@ -176,5 +181,5 @@ MODULE_FUNCTION(answer_at_once) {
   for (int64_t place = 0; place < shortcut->plan->n_inputs; ++place) {
     inputs[place] = (Matrix){PyArray_DATA(rows), size * shortcut->n_columns, size};
   }
-  return answer_of(shortcut, inputs, PyArray_DIM(rows, 0));
+  return answer_of(shortcut, inputs, PyArray_DIM(rows, 0), threshold);
 }

@@ -15,7 +15,8 @@ typedef struct {
 
 // The order is that of KINDS in `step_table.py`.
 enum {
-  COPY, KERNEL, OF_LEAVES, TOTALS, SEARCH, LOOK_UP, PICK, SPREAD, TOTAL, LARGEST, FIRST_LARGEST, RANKING, GUARD, DOUBT,
+  COPY, KERNEL, OF_LEAVES, TOTALS, SEARCH, LOOK_UP, PICK, SPREAD, TOTAL, LARGEST, FIRST_LARGEST, LEADERS, RANKING,
+  GUARD, DOUBT,
   SELECT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, FMAX, LOGADDEXP, AND, OR,
   LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL,
   SAME, NOT, NEGATIVE, ABSOLUTE, SQRT, FLOOR, CEIL, TRUNC, RINT, SIGN, SIGNBIT, IS_NAN, IS_INF, IS_FINITE,
@@ -25,7 +26,7 @@ enum {
 typedef struct {
   Callee by_row, sliced;
   const uint8_t *is_sliced;  // by the number of rows
-  int64_t form, adds_to_zeros, marks_doubts;
+  int64_t form, adds_to_zeros;
 } Kernel;
 
 struct Step {
@@ -113,17 +114,13 @@ static void copy(const Step *step, int64_t n, Matrix out, Matrix a) {
   COPY_AS(double, double);
 }
 
-static void call_kernel(const Step *step, Block *block, Matrix out, Matrix rows, Matrix base, Matrix further) {
+static void call_kernel(const Step *step, const Block *block, Matrix out, Matrix rows, Matrix base, Matrix further) {
   const Kernel *kernel = step->kernel;
   int64_t n = block->n;
   const Callee *callee = kernel->is_sliced && kernel->is_sliced[n] ? &kernel->sliced : &kernel->by_row;
   if (kernel->adds_to_zeros) memset(out.data, 0, (size_t)(n * out.row_stride));
   char *scratch = block->scratch + callee->scratch_at;
-  int64_t n_unsettled =
-      callee->function(callee->plan, scratch, rows.data, n, kernel->form, base.data, out.data, further.data);
-  if (!kernel->marks_doubts || !n_unsettled) return;
-  block->has_doubts = true;
-  EACH_ROW block->doubts[row] |= CELL(int64_t, out, row, 0) < 0;
+  callee->function(callee->plan, scratch, rows.data, n, kernel->form, base.data, out.data, further.data);
 }
 
 // Each leaf's int32 number, or its `number` values.
@@ -191,6 +188,25 @@ static inline int64_t first_largest(Matrix a, int64_t row, int64_t width) {
     best = is_before(AT(a, row, best), AT(a, row, column)) ? column : best;
   }
   return best;
+}
+
+// It reads a kernel's floats where they lie, with no branch on any of them.
+static void find_leaders(const Step *step, int64_t n, Matrix out, Matrix a) {
+#define LEADERS_OF(type)                                                      \
+  EACH_ROW {                                                                  \
+    type top = -INFINITY, second = -INFINITY;                                 \
+    int64_t place = 0, has_nan = 0;                                           \
+    EACH_COLUMN(step->a) {                                                    \
+      type x = CELL(type, a, row, column), lesser = x < top ? x : top;        \
+      has_nan |= x != x;                                                      \
+      place += (column - place) & -(int64_t)(x > top);                        \
+      second = second > lesser ? second : lesser, top = top > x ? top : x;    \
+    }                                                                         \
+    AT(out, row, 0) = has_nan ? 0 : (double)place;                            \
+    AT(out, row, 1) = has_nan ? NAN : top;                                    \
+    AT(out, row, 2) = has_nan ? NAN : second;                                 \
+  }
+  if (step->a.type == FLOAT32) { LEADERS_OF(float) } else { LEADERS_OF(double) }
 }
 
 static void rank(const Step *step, int64_t row, Matrix out, Matrix a) {
@@ -290,6 +306,7 @@ static bool take_step(const Step *step, Block *block) {
       break;
     case LARGEST: EACH_OUT = AT(a, row, first_largest(a, row, step->a.width)); break;
     case FIRST_LARGEST: EACH_OUT = (double)first_largest(a, row, step->a.width); break;
+    case LEADERS: find_leaders(step, n, out, a); break;
     case RANKING: EACH_ROW rank(step, row, out, a); break;
     case GUARD:
     case DOUBT: {

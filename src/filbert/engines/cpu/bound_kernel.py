@@ -3,7 +3,6 @@
 int64 kernel(plan, scratch, rows, n_rows, form, base margins or null, out, shared cursor or null)
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,44 +13,30 @@ from filbert.engines.cpu.native.library import load_kernel
 from filbert.engines.cpu.plans import Callee, PackedPlan, aligned_zeros
 from filbert.process.threads import share
 
-NO_CALLEE = Callee(0, 0, 0)
-
 
 class BoundKernel:
-    def __init__(self, kernel: str, plan: PackedPlan, scratch_bytes: int, borrowed: Sequence[object] = ()) -> None:
-        """`borrowed` is what the plan holds only the address of, and so must be kept alive."""
+    def __init__(self, kernel: str, plan: PackedPlan, scratch_bytes: int) -> None:
         self._kernel, self._address = load_kernel(kernel)
-        self._plan, self._words, self._borrowed = plan, plan.words, borrowed
+        self._plan, self._words = plan, plan.words
         self.scratch_bytes = scratch_bytes
         self._spare_scratch: list[NDArray[np.uint8]] = []
 
     def as_callee(self, scratch_at: int) -> Callee:
         return Callee(self._address, self._plan.address, scratch_at)
 
-    def share_scratch(self, spares: list[NDArray[np.uint8]]) -> None:
-        """With programs that lay theirs out alike."""
-        self._spare_scratch = spares
-
-    def run(self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], cursor: Any = None) -> int:
+    def run(self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], cursor: Any = None) -> None:
         try:
             scratch = self._spare_scratch.pop()
         except IndexError:
             scratch = aligned_zeros(self.scratch_bytes)
-        result = self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
+        self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
         self._spare_scratch.append(scratch)
-        return result
 
     def run_scheduled(
         self, rows: NDArray[Any], form: int, base: Any, out: NDArray[Any], n_threads: int, rows_per_call: int, *_: int
-    ) -> int:
-        """The sum of what the kernel's calls return."""
+    ) -> None:
         if len(rows) <= rows_per_call and n_threads < 2:
             return self.run(rows, form, base, out)
-        results: list[int] = []
         for part in (slice(start, start + rows_per_call) for start in range(0, len(rows), rows_per_call)):
-            arguments = rows[part], form, None if base is None else base[part], out[part], np.zeros(1, np.int64)
-            share(partial(self._run_and_note, results, arguments), n_threads)
-        return sum(results)
-
-    def _run_and_note(self, results: list[int], arguments: tuple[Any, ...]) -> None:
-        results.append(self.run(*arguments))
+            own_base, cursor = None if base is None else base[part], np.zeros(1, np.int64)
+            share(partial(self.run, rows[part], form, own_base, out[part], cursor), n_threads)

@@ -3,25 +3,19 @@
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.cpu.abreast.plan import bind_abreast
 from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import Costs
-from filbert.engines.cpu.decider.layout import UNSETTLED
-from filbert.engines.cpu.decider.plan import bind_decider
 from filbert.engines.cpu.linear.layout import PER_TREE
 from filbert.engines.cpu.linear.plan import bind_linear
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.plan import bind_shap
-from filbert.engines.cpu.simd.shapes import BROAD_ROWS
 from filbert.engines.cpu.sliced.plan import bind_sliced
-from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
 from filbert.engines.cpu.walk.plan import bind_walk
 from filbert.engines.protocol import PAIR
 from filbert.model.ensemble import Doubles, Ensemble, Ints
@@ -31,8 +25,6 @@ from filbert.process.first_use import Prepared
 
 BLOCK_CELLS = 1 << 21
 _CACHED_CELLS = 1 << 13
-_INDEXES = np.dtype(np.int64)
-_NO_ROWS = np.empty(0, np.intp)
 
 
 def _programs(pack: Callable[[Ensemble, np.dtype[Any]], BoundKernel], ensemble: Ensemble) -> Prepared[int, BoundKernel]:
@@ -51,8 +43,6 @@ class CpuEngine:
         self._sliced = _programs(bind_sliced, ensemble)
         self._linear = _programs(bind_linear, ensemble)
         self._shap = _programs(bind_shap, ensemble)
-        self._deciders: WeakKeyDictionary[ClassRule, dict[tuple[int, bool], BoundKernel]] = WeakKeyDictionary()
-        self._decider_scratch: dict[tuple[int, bool], list[NDArray[np.uint8]]] = {}
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         out = np.empty((len(rows), 2 if form == PAIR else self._n_outputs), rows.dtype)
@@ -63,12 +53,6 @@ class CpuEngine:
                 base = None if base_margin is None else base_margin[block]
                 self._linear[rows.itemsize].run(rows[block], form, base, out[block], leaves)
         return out
-
-    def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
-        out, (is_sliced, schedule) = np.empty((len(rows), rule.n_targets), _INDEXES), self.costs.choose(len(rows))
-        if not self.decider(rule, rows.dtype, is_sliced).run_scheduled(rows, 0, base_margin, out, *schedule):
-            return Classes(out, _NO_ROWS)
-        return Classes(out, (out[:, 0] == UNSETTLED).nonzero()[0])
 
     def on_cpu(self, dtype: np.dtype[Any], shap: bool) -> tuple["CpuEngine", int]:
         """The engine that a Program's steps call, and the most rows that they may take."""
@@ -122,23 +106,6 @@ class CpuEngine:
             programs[dtype.itemsize]
         if shap:
             self.shap(np.empty((0, self.ensemble.n_features), dtype))
-
-    def decider(self, rule: ClassRule, dtype: np.dtype[Any], is_sliced: bool) -> BoundKernel:
-        """Takes no lock of its own, so that another model's load holds up no warm forest."""
-        kind = dtype.itemsize, is_sliced
-        try:
-            return self._deciders[rule][kind]
-        except KeyError:
-            pass
-        program = self._bind_decider(rule, dtype.itemsize, is_sliced)
-        # Each threshold has a rule of its own, and must not also have its own scratch.
-        program.share_scratch(self._decider_scratch.setdefault(kind, []))
-        return self._deciders.setdefault(rule, {}).setdefault(kind, program)
-
-    def _bind_decider(self, rule: ClassRule, itemsize: int, is_sliced: bool) -> BoundKernel:
-        scorer, block_rows = (self._sliced, BROAD_ROWS) if is_sliced else (self._by_row, MOST_BLOCK_ROWS)
-        linear = self._linear[itemsize] if self._is_linear else None
-        return bind_decider(self.ensemble, rule, itemsize, block_rows, scorer[itemsize], linear, self._by_row[itemsize])
 
     def _run(self, rows: NDArray[Any], form: int, base: Doubles | None, out: NDArray[Any]) -> None:
         is_sliced, schedule = self.costs.choose(len(rows))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +15,15 @@ from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, address_of
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap.layout import VALUES as SHAP_VALUES
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
+from filbert.engines.protocol import MARGIN
 from filbert.ir import program as ir
-from filbert.ir.operations import C_FUNCTIONS
+from filbert.ir.operations import C_FUNCTIONS, doubt
 from filbert.ir.values import Value
 
 KINDS = (
     *("copy", "kernel", "of_leaves", "totals", "search", "look_up", "pick", "spread", "total", "largest"),
-    *("first_largest", "ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide", "minimum"),
-    *("maximum", "fmax"),
+    *("first_largest", "leaders", "ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide"),
+    *("minimum", "maximum", "fmax"),
     *("logaddexp", "bitwise_and", "bitwise_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
     *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p", "floor_divide", "remainder", "in_c"),
@@ -72,7 +73,6 @@ class KernelCall(NamedTuple):
     is_sliced: int
     form: int
     adds_to_zeros: bool
-    marks_doubts: bool
 
 
 class StepTable:
@@ -87,20 +87,27 @@ class StepTable:
         self.kernel_bytes = 0
         self.read_in_place: set[int] = set()
         """The inputs that must be contiguous."""
-        for value in program.values:
-            self._made[value] = self._add(value)
+        self._add_all(program)
         answer = self._by_row(program.answer, program.answer.dtype, may_be_input=False)
         answer.space = ANSWER
         self.row_bytes = self._allocate()
         self.block_rows = max(1, min(BROAD_ROWS, MOST_VALUE_BYTES // max(1, self.row_bytes)))
         self.n_steps, self.address = len(self._steps), address_of([step.words() for step in self._steps], np.int64)
 
+    def _add_all(self, program: ir.Program) -> Place:
+        for value in program.values:
+            if value not in self._made:
+                self._made[value] = self._add(value)
+        return self._made[program.answer]
+
     def _add(self, value: Value) -> Place:
         kind, facts, (first, *_) = value.kind, value.attributes, value.operands or (None,)
         match kind:
             case ir.INPUT:
                 return Place(FIRST_INPUT + facts["number"], value.dtype, value.shape[1])
-            case ir.SCORES | ir.CLASSES | ir.TOTALS | ir.SHAP | ir.LEAVES | ir.PER_TREE:
+            case ir.CLASSES:
+                return self._add_classes(value)
+            case ir.SCORES | ir.TOTALS | ir.SHAP | ir.LEAVES | ir.PER_TREE:
                 return self._add_forest(value, self._engines[facts["forest"]])
             case ir.COUNTERS:
                 kernel = counters_kernel(facts["counters"], first.shape[1])
@@ -114,9 +121,9 @@ class StepTable:
                     self._copy(self._made[part], joined, part.shape[1], start)
                     start += part.shape[1]
                 return joined
-            case "pick" if first.dtype.kind == self._made[first].dtype.kind == "f":
+            case "pick" | "leaders" if first.dtype.kind == self._made[first].dtype.kind == "f":
                 out = Place(BY_COLUMN, width=value.shape[1])
-                self._steps.append(Step(kind, [out, self._made[first], self._by_column(value.operands[1])]))
+                self._steps.append(Step(kind, [out, self._made[first], *map(self._by_column, value.operands[1:])]))
                 return out
             case "guard" | "doubt":
                 self._steps.append(Step(kind, [Place(), self._by_column(value.operands[1])]))
@@ -147,6 +154,16 @@ class StepTable:
         self._steps.append(step)
         return out
 
+    def _add_classes(self, value: Value) -> Place:
+        """As the forest's margins, and then the operations of its rule."""
+        (rows, base, sides), facts = value.operands, value.attributes
+        if facts["labels"] is not None:
+            raise NeedsNumpyError("labels")
+        rule = facts["rule"] if sides is None else replace(facts["rule"], low=sides[:, :1], high=sides[:, 1:])
+        given, width = (rows,) if base is None else (rows, base), self._engines[facts["forest"]].ensemble.n_outputs
+        margins = Value.of(ir.SCORES, width, rows.dtype, *given, forest=facts["forest"], form=MARGIN)
+        return self._add_all(ir.Program(doubt(*rule.decide(margins, rows, base))))
+
     def _add_forest(self, value: Value, engine: CpuEngine) -> Place:
         given, *others = value.operands
         ensemble, dtype, facts = engine.ensemble, given.dtype, value.attributes
@@ -154,10 +171,6 @@ class StepTable:
         if value.kind == ir.SHAP:
             return self._call(lambda _: engine.explainer(dtype), None, SHAP_VALUES, value, rows)
         base = self._by_row(others[0], _DOUBLES) if others and value.kind != ir.TOTALS else Place()
-        if value.kind == ir.CLASSES:
-            if facts["labels"] is not None:
-                raise NeedsNumpyError("labels")
-            return self._call(lambda sliced: engine.decider(facts["rule"], dtype, sliced), engine, 0, value, rows, base)
 
         def scorer(sliced: bool) -> BoundKernel:
             return engine.scorer(dtype, sliced)
@@ -201,7 +214,7 @@ class StepTable:
         is_sliced = engine.costs.slicing if engine and self._slices else np.zeros(1, bool)
         by_row, sliced = (self._callee(kernel(each)) for each in (False, bool(is_sliced.any())))
         choices = address_of(is_sliced, np.uint8) if is_sliced.any() else 0
-        call = PackedPlan(KernelCall(by_row, sliced, choices, form, value.kind == ir.SHAP, value.kind == ir.CLASSES))
+        call = PackedPlan(KernelCall(by_row, sliced, choices, form, value.kind == ir.SHAP))
         out = Place(BY_ROW, value.dtype, value.shape[1])
         self._steps.append(Step("kernel", [out, *given], tables=(0, 0, 0, call.address)))
         return out

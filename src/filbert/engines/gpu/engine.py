@@ -57,10 +57,7 @@ class GpuEngine:
         dtype = rows.dtype
         return self._ask(self.scorer(dtype).scores, self._score_questions[form, dtype], rows, base_margin)[0]
 
-    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None) -> Classes:
-        return self.labels(rows, rule, base_margin, None)
-
-    def labels(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: NDArray[Any] | None) -> Classes:
+    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: Any = None) -> Classes:
         """A rule goes with one dtype of rows, and one table."""
         questions = self._class_questions.get(rule) or self._class_questions.setdefault(rule, {})
         question = questions.get(table is None) or self._build(

@@ -8,7 +8,7 @@ import numpy as np
 from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.gpu import tuner
 from filbert.engines.gpu.engine import GpuEngine
-from filbert.engines.protocol import VALUE, Array, Engine
+from filbert.engines.protocol import MARGIN, VALUE, Array, Engine
 from filbert.model.ensemble import Ensemble
 from filbert.model.made_up_rows import plausible_rows
 from filbert.process.cores import processor_model
@@ -30,10 +30,10 @@ class RoutingEngine(GpuEngine):
             return self._on_host(lambda host: host.scores(rows, form, base_margin))
         return super().scores(rows, form, base_margin)
 
-    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None) -> Classes:
-        if self._stays_on_host(rows):
-            return self._on_host(lambda host: host.classes(rows, rule, base_margin))
-        return super().classes(rows, rule, base_margin)
+    def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: Any = None) -> Classes:
+        if table is None and self._stays_on_host(rows):
+            return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
+        return super().classes(rows, rule, base_margin, table)
 
     def leaves(self, rows: Array) -> Array:
         return self._on_host(lambda host: host.leaves(rows)) if self._stays_on_host(rows) else super().leaves(rows)

@@ -75,7 +75,7 @@ class ScoreCheck:
 
     def check_classes(self, scorer: Scorer, question: Wanted, rule: ClassRule, table: NDArray[Any] | None) -> None:
         """Wherever both sides are certain."""
-        want, ties = NumpyEngine(self._ensemble).classes(self._rows, rule, None)
+        want, ties = rule.classes(NumpyEngine(self._ensemble).scores(self._rows, MARGIN, None), self._rows, None)
         for launch in {launch.config.kernel: launch for launch in scorer.scores.in_use()}.values():
             got, more_ties = self._run(launch, question)
             agrees = got == (want if table is None else table[np.arange(len(table)), want])

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.numpy.shap import Explainer
 from filbert.engines.numpy.splits import Splits, read_cells
 from filbert.engines.protocol import MARGIN, PAIR
@@ -38,9 +37,6 @@ class NumpyEngine:
             with np.errstate(over="ignore"):
                 out[block] = np.hstack([1 - result, result]) if form == PAIR else result
         return out
-
-    def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
-        return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
         out = np.empty((len(rows), self.ensemble.n_trees), np.int32)

@@ -55,7 +55,7 @@ class Formulas:
         """Those that its readings are taken from."""
         return sorted(frozenset().union(*(reading.inputs for reading in self.readings)))
 
-    def derive(self, rows: Cells, dtypes: Any) -> Cells:
+    def derive(self, rows: Cells, dtypes: Any, misfits: Cells | None = None) -> Cells:
         made = self.evaluated(rows)
         zeros = spread(rows, weights=Weights([], [], [], 1))
         outputs = join(

@@ -73,8 +73,13 @@ class RefusedCellsError(CellError):
         self.inputs, self.refused = inputs, refused
 
 
-def apply(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int], given: Cells) -> Cells:
-    """One operation for each of several columns, which differ only in their numbers and arrays."""
+def apply(
+    alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int], given: Cells, is_used: Cells = None
+) -> Cells:
+    """One operation for each of several columns, which differ only in their numbers and arrays.
+
+    With `is_used`, the results of all other cells will be dropped, so none of those is refused.
+    """
     first, precision = alike[0], FLOAT32 if dtype == FOREIGN_FLOAT32 else precision_of(dtype)
     numbers = np.array([operation.numbers for operation in alike]).T
     if dtype == UNKNOWN and not _ignores_precision(first.kind, numbers):
@@ -88,7 +93,7 @@ def apply(alike: Sequence[Operation], dtype: Dtype, inputs: Sequence[int], given
             column = int(refused.any(axis=0).argmax())
             return RefusedCellsError(inputs[column], f"gives {alike[column].step} {what}", inputs, refused.T)
 
-        return guard(cells, is_refused, fault=fault)
+        return guard(cells, is_refused if is_used is None else is_refused & is_used, fault=fault)
 
     cells = _result(alike, numbers, precision, refuse, given).astype(precision, copy=False)
     cells = cells.astype(np.float64, copy=False)

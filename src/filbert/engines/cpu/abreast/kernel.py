@@ -32,7 +32,7 @@ from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.masks import count_lanes, load_mask
-from filbert.engines.cpu.simd.memory import is_null, local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
 from filbert.engines.cpu.simd.planes import look_up_bytes
 from filbert.engines.cpu.simd.shapes import LANES, SPAN, XORS_CHUNKS
 from filbert.engines.cpu.simd.vectors import convert, load, splat, store, where
@@ -96,33 +96,33 @@ def _slots(plan: Abreast, group: int, ranks: Any, n_chunks: int, in_sets: Any, h
 
 
 @inline
-def _find_in(plan: Abreast, trees: tuple[int, int], scratch: Any, n_chunks: int, has_sets: bool) -> None:
+def _find_in(plan: Abreast, scratch: Any, n_chunks: int, has_sets: bool) -> None:
     ranks, in_sets, found = scratch + plan.ranks_at, scratch + plan.in_sets_at, scratch + plan.found_at
-    for group in range(trees[0] // LANES, (trees[1] + LANES - 1) // LANES):
+    for group in range((plan.n_trees + LANES - 1) // LANES):
         low, high = _slots(plan, group, ranks, n_chunks, in_sets, has_sets)
         slots = (convert(np.int32, low) & 0xFF) | (convert(np.int32, high) & 0xFF) << 8
         store(found + 4 * group * LANES, slots + load(plan.slot_start + group * LANES, LANES))
 
 
 @inline
-def _find_by(plan: Abreast, trees: tuple[int, int], scratch: Any, n_chunks: int) -> None:
+def _find_by(plan: Abreast, scratch: Any, n_chunks: int) -> None:
     if plan.row_keys.n_categorical:
-        _find_in(plan, trees, scratch, n_chunks, True)
+        _find_in(plan, scratch, n_chunks, True)
     else:
-        _find_in(plan, trees, scratch, n_chunks, False)
+        _find_in(plan, scratch, n_chunks, False)
 
 
 @routine
-def _find(plan: Abreast, trees: tuple[int, int], scratch: Any) -> None:
-    """Fills `found` for at least those trees. A constant number of chunks keeps the ranks in registers."""
+def _find(plan: Abreast, scratch: Any) -> None:
+    """Fills `found`. A constant number of chunks keeps the ranks in registers."""
     if plan.cuts.n_lists <= SPAN:
-        _find_by(plan, trees, scratch, as_int(1))
+        _find_by(plan, scratch, as_int(1))
     elif plan.cuts.n_lists <= 2 * SPAN:
-        _find_by(plan, trees, scratch, as_int(2))
+        _find_by(plan, scratch, as_int(2))
     elif plan.cuts.n_lists <= 4 * SPAN or not XORS_CHUNKS:
-        _find_by(plan, trees, scratch, as_int(4))
+        _find_by(plan, scratch, as_int(4))
     else:
-        _find_by(plan, trees, scratch, as_int(8))
+        _find_by(plan, scratch, as_int(8))
 
 
 @inline
@@ -167,23 +167,18 @@ def _stage(plan: Abreast, rows: Any, row: int, scratch: Any) -> None:
 def abreast_kernel(
     words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any
 ) -> int:
-    """For LEAVES, `base` may hold a count and then the only outputs whose trees are wanted."""
-    plan, wanted = open_plan(Abreast, words), pointer_to(np.int64, base)
+    plan = open_plan(Abreast, words)
     found, sums = pointer_to(np.int32, scratch + plan.found_at), pointer_to(np.float64, scratch + plan.sums_at)
-    is_whole, start = form != LEAVES or is_null(wanted), next_block(cursor, as_int(0), as_int(MOST_BLOCK_ROWS))
+    start = next_block(cursor, as_int(0), as_int(MOST_BLOCK_ROWS))
     while start < n_rows:
         n = min(MOST_BLOCK_ROWS, n_rows - start)
         if form != LEAVES:
             clear_sums(plan.response, sums, as_int(1), n)
         for row in range(start, start + n):
             _stage(plan, rows, row, scratch)
-            for i in range(1 if is_whole else wanted[0]):
-                trees = as_int(0), plan.n_trees
-                if not is_whole:
-                    trees = plan.output_start[wanted[i + 1]], plan.output_start[wanted[i + 1] + 1]
-                _find(plan, trees, scratch)
-                for tree in range(trees[0], trees[1] if form == LEAVES else 0):
-                    pointer_to(np.int32, out)[row * plan.n_trees + plan.tree_number[tree]] = plan.leaf[found[tree]]
+            _find(plan, scratch)
+            for tree in range(plan.n_trees if form == LEAVES else 0):
+                pointer_to(np.int32, out)[row * plan.n_trees + plan.tree_number[tree]] = plan.leaf[found[tree]]
             if form != LEAVES:
                 _add_leaves(plan, found, sums + (row - start) * plan.response.row_step)
         if form != LEAVES:

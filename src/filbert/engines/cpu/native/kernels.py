@@ -4,7 +4,6 @@ WALK = "walk.kernel.walk_kernel"
 ABREAST = "abreast.kernel.abreast_kernel"
 SLICED = "sliced.kernel.sliced_kernel"
 LINEAR = "linear.kernel.linear_kernel"
-DECIDER = "decider.kernel.decider_kernel"
 COUNTERS = "counters.kernel.counters_kernel"
 HASHES = "counters.city_hash.hashes_kernel"
 SELECTING = "sparse.selection.selecting_kernel"
@@ -15,7 +14,7 @@ SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
 
 KERNELS = (
-    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, DECIDER, COUNTERS, HASHES),
+    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, COUNTERS, HASHES),
     *(SELECTING, BY_COLUMN, SPARSE, COLUMNS),
 )
 """The slowest to compile come first."""

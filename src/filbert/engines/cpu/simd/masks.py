@@ -19,14 +19,6 @@ def any_bit(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def all_lanes(_: Any, mask: Any) -> Any:
-    bits = ir.IntType(mask.lanes)
-    return types.boolean(mask), lambda _, builder, __, args: builder.icmp_signed(
-        "==", builder.bitcast(args[0], bits), bits(-1)
-    )
-
-
-@intrinsic
 def count_lanes(_: Any, mask: Any) -> Any:
     return types.int64(mask), lambda _, builder, __, args: builder.zext(
         builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes))), ir.IntType(64)

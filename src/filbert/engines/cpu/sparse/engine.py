@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.class_rule import Classes, ClassRule
 from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import WORK_BETWEEN_SIGNALS, WORK_PER_THREAD
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS
 from filbert.engines.cpu.sparse.plan import bind_sparse
-from filbert.engines.protocol import MARGIN, PAIR
+from filbert.engines.protocol import PAIR
 from filbert.model.ensemble import Doubles, Ensemble, Ints
 from filbert.process.first_use import Prepared
 
@@ -39,9 +38,6 @@ class SparseEngine:
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         out = np.empty((len(rows), 2 if form == PAIR else self.ensemble.n_outputs), rows.dtype)
         return self._run(rows, form, base_margin, out)
-
-    def classes(self, rows: NDArray[Any], rule: ClassRule, base_margin: Doubles | None) -> Classes:
-        return rule.classes(self.scores(rows, MARGIN, base_margin), rows, base_margin)
 
     def leaves(self, rows: NDArray[Any]) -> Ints:
         return self.ensemble.leaves.number.take(self._leaf_indexes(rows))

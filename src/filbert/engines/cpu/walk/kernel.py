@@ -15,7 +15,7 @@ from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.memory import is_null, local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
 from filbert.engines.cpu.simd.vectors import choose
 from filbert.engines.cpu.walk.layout import (
     COMPACT,
@@ -109,11 +109,9 @@ def _walk_by_tree(plan: Walk, layout: int, group: int, keys: Any, n_rows: int, e
 
 
 @inline
-def _walk_groups(
-    plan: Walk, layout: int, groups: tuple[int, int], keys: Any, n_rows: int, form: int, sums: Any, leaves: Any
-) -> None:
+def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sums: Any, leaves: Any) -> None:
     at, ends = local_integers(GROUP), local_integers(_BLOCK_WALKS)
-    for group in range(groups[0], groups[1]):
+    for group in range(plan.n_groups):
         is_by_tree = n_rows >= 2 * GROUP and plan.tree_number[group * GROUP + _FEW_TREES] < 0
         if is_by_tree:
             _walk_by_tree(plan, layout, group, keys, n_rows, ends)
@@ -131,7 +129,6 @@ def _walk_groups(
 
 
 def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, base: Any, out: Any, cursor: Any) -> int:
-    """For LEAVES, `base` may hold a count and then the only outputs whose trees are wanted."""
     plan = open_plan(Walk, words)
     keys, sums = pointer_to(np.int64, scratch + plan.keys_at), pointer_to(np.float64, scratch + plan.sums_at)
     start = next_block(cursor, as_int(0), plan.block_rows)
@@ -141,21 +138,16 @@ def walk_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, bas
             stage_row(plan.row_keys, rows, start + row, scratch, keys + row * plan.row_keys.n_words)
         if form != LEAVES:
             clear_sums(plan.response, sums, as_int(1), n)
-        leaves, wanted = pointer_to(np.int32, out) + start * plan.n_trees, pointer_to(np.int64, base)
-        is_whole = form != LEAVES or is_null(wanted)
-        for i in range(1 if is_whole else wanted[0]):
-            groups = as_int(0), plan.n_groups
-            if not is_whole:
-                groups = plan.group_start[wanted[i + 1]], plan.group_start[wanted[i + 1] + 1]
-            # A constant layout gives each its own loop.
-            if plan.nodes.layout == COMPACT:
-                _walk_groups(plan, as_int(COMPACT), groups, keys, n, form, sums, leaves)
-            elif plan.nodes.layout == COMPACT_MASKS:
-                _walk_groups(plan, as_int(COMPACT_MASKS), groups, keys, n, form, sums, leaves)
-            elif plan.nodes.layout == WIDE:
-                _walk_groups(plan, as_int(WIDE), groups, keys, n, form, sums, leaves)
-            else:
-                _walk_groups(plan, as_int(WIDE_TABLES), groups, keys, n, form, sums, leaves)
+        leaves = pointer_to(np.int32, out) + start * plan.n_trees
+        # A constant layout gives each its own loop.
+        if plan.nodes.layout == COMPACT:
+            _walk_groups(plan, as_int(COMPACT), keys, n, form, sums, leaves)
+        elif plan.nodes.layout == COMPACT_MASKS:
+            _walk_groups(plan, as_int(COMPACT_MASKS), keys, n, form, sums, leaves)
+        elif plan.nodes.layout == WIDE:
+            _walk_groups(plan, as_int(WIDE), keys, n, form, sums, leaves)
+        else:
+            _walk_groups(plan, as_int(WIDE_TABLES), keys, n, form, sums, leaves)
         if form != LEAVES:
             respond(plan.response, sums, as_int(1), start, n, form, base, out)
         start = next_block(cursor, start + n, plan.block_rows)

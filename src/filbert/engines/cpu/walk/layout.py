@@ -65,8 +65,6 @@ class Walk(NamedTuple):
     n_groups: int
     depth: Int32s
     output: Int32s
-    group_start: Int32s
-    """Per output, the first group that adds to it or a later one."""
     roots: Int32s
     """GROUP to a group, like `tree_number`. Spare places hold a leaf whose value is 0, of tree number -1."""
     tree_number: Int32s

@@ -52,7 +52,6 @@ def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         n_groups=len(groups.roots),
         depth=groups.depth,
         output=groups.output,
-        group_start=np.searchsorted(groups.output, np.arange(ensemble.n_outputs + 1)),
         roots=groups.roots,
         tree_number=groups.tree_number,
         leaves=pack_leaf_values(ensemble, values, dtype),

@@ -1,4 +1,4 @@
-// From a tile's margins to its classes. `engines/class_rule.py` states the rule, and `ties.py` the library's sums.
+// From a tile's margins to its classes. `engines/class_rule.py` states the rule.
 //
 // A row that rounding could put in another class is added up again here, in the library's own order and precision.
 // The few that even then lie within the link function's rounding are left to the host.

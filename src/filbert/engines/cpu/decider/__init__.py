@@ -1,1 +1,0 @@
-"""From rows to their classes in one call."""
