@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingRegressor, IsolationForest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer, SimpleImputer
-from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -206,7 +206,7 @@ def test_a_subclass_that_changes_nothing_is_compiled(tmp_path):
         (Shifted(n_quantiles=9), None, r"\(Shifted\) overrides QuantileTransformer's _transform_col"),
         (StandardScaler().set_output(transform="polars"), None, "StandardScaler is set to give polars frames"),
         (make_union(StandardScaler(copy=False), "passthrough"), None, "standardscaler' has copy=False"),
-        (StandardScaler(), Ridge(), r"step 'ridge' \(Ridge\): "),
+        (StandardScaler(), KNeighborsRegressor(), r"step 'kneighborsregressor' \(KNeighborsRegressor\): "),
         (StandardScaler(), StandardScaler(), r"step 'standardscaler-2' \(StandardScaler\): "),
         (
             preprocessing.PowerTransformer(),

@@ -14,6 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from xgboost import XGBClassifier
 
 import filbert
@@ -48,12 +49,10 @@ def test_a_temperature_on_probabilities_that_do_not_sum_to_one():
 @pytest.mark.parametrize(
     ("estimator", "y", "message"),
     [
-        (voting(TREE, voting="hard"), Y, "VotingClassifier.*voting='soft'"),
-        (voting(TREE, LogisticRegression()), Y, "LogisticRegression inside it"),
-        (CalibratedClassifierCV(cv=2), Y, "LinearSVC"),
+        (voting(TREE, GaussianNB()), Y, "GaussianNB inside it"),
+        (CalibratedClassifierCV(GaussianNB(), cv=2), Y, "GaussianNB"),
         (Rescaled(TREE, cv=2), Y, "Rescaled.*overrides scikit-learn's predict_proba"),
         (GridSearchCV(TREE, {}, cv=2, refit=False), Y, "refit=False"),
-        (ensemble.StackingClassifier([("a", TREE)], cv=2), Y, "StackingClassifier is not supported"),
         (multioutput.ClassifierChain(TREE), np.stack([Y, Y], axis=1), "ClassifierChain is not supported"),
         (ensemble.AdaBoostRegressor(n_estimators=2), Y, "AdaBoostRegressor is not supported"),
         (ensemble.AdaBoostClassifier(CLASSIFIERS["forest"](2), n_estimators=2), Y, "AdaBoost of RandomForest"),
@@ -85,6 +84,8 @@ def test_refusals_name_the_step(estimator, y, message):
         multioutput.MultiOutputClassifier(TREE),
         ensemble.BaggingClassifier(),
         ensemble.AdaBoostClassifier(),
+        ensemble.StackingClassifier([("a", TREE)]),
+        LogisticRegression(),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )

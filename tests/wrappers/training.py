@@ -86,12 +86,12 @@ def fitted(name, n_classes):
     return fit(CLASSIFIERS[name](n_classes), X[:200], y[:200])
 
 
-def _pick(rng, choices):
+def pick(rng, choices):
     return list(choices)[rng.integers(len(choices))]
 
 
 def _search(rng, inner):
-    kind = _pick(rng, [GridSearchCV, RandomizedSearchCV, HalvingGridSearchCV])
+    kind = pick(rng, [GridSearchCV, RandomizedSearchCV, HalvingGridSearchCV])
     options = {"min_resources": 60} if kind is HalvingGridSearchCV else {}
     return kind(inner, {}, cv=[(np.arange(0, 100), np.arange(100, 160))] if not options else 2, **options)
 
@@ -99,32 +99,32 @@ def _search(rng, inner):
 def random_classifier(rng, n_classes, depth):
     """Not yet fitted."""
     if depth == 0:
-        return CLASSIFIERS[_pick(rng, CLASSIFIERS)](n_classes)
+        return CLASSIFIERS[pick(rng, CLASSIFIERS)](n_classes)
     kinds = ["calibrated", "calibrated", "voting", "search", "bagging"] + ["fixed", "tuned"] * (n_classes == 2)
-    kind, inner = _pick(rng, kinds), random_classifier(rng, n_classes, depth - 1)
+    kind, inner = pick(rng, kinds), random_classifier(rng, n_classes, depth - 1)
     if kind == "calibrated":
-        method = _pick(rng, ["sigmoid", "isotonic", "temperature"])
+        method = pick(rng, ["sigmoid", "isotonic", "temperature"])
         return CalibratedClassifierCV(inner, method=method, cv=2, ensemble=bool(rng.integers(2)))
     if kind == "voting":
         voters = [("a", inner), ("b", "drop"), ("c", random_classifier(rng, n_classes, rng.integers(depth)))]
-        return ensemble.VotingClassifier(voters, voting="soft", weights=_pick(rng, [None, [2, 9, 1], [0.3, 1, 1.1]]))
+        return ensemble.VotingClassifier(voters, voting="soft", weights=pick(rng, [None, [2, 9, 1], [0.3, 1, 1.1]]))
     if kind == "search":
         return _search(rng, inner)
     if kind == "bagging":
         return ensemble.BaggingClassifier(inner, 2, random_state=0)
     if kind == "fixed":
-        return FixedThresholdClassifier(inner, threshold=rng.random(), pos_label=_pick(rng, [None, 0, 1]))
+        return FixedThresholdClassifier(inner, threshold=rng.random(), pos_label=pick(rng, [None, 0, 1]))
     return TunedThresholdClassifierCV(inner, cv=0.3, thresholds=10, random_state=0)
 
 
 def random_wrapper(seed):
     """A fitted one, and the rows to ask it about."""
     rng = np.random.default_rng(seed)
-    n_classes = _pick(rng, [2, 2, 3])
+    n_classes = pick(rng, [2, 2, 3])
     X, y = table(n_classes, seed)
     if seed % 6 == 4:
         voters = [(name, REGRESSORS[name]()) for name in rng.choice(list(REGRESSORS), 2, replace=False)]
-        estimator = ensemble.VotingRegressor(voters, weights=_pick(rng, [None, [1, 2.5]]))
+        estimator = ensemble.VotingRegressor(voters, weights=pick(rng, [None, [1, 2.5]]))
         if rng.integers(2):
             estimator, y = multioutput.MultiOutputRegressor(estimator), np.stack([y, X[:, 3]], axis=1)
     elif seed % 6 == 5:
@@ -143,11 +143,13 @@ def check(forest, estimator, rows, to_host=np.asarray, given=None):
         warnings.simplefilter("ignore")
         labels = estimator.predict(rows)
         expected = estimator.predict_proba(rows) if hasattr(estimator, "predict_proba") else None
-    if expected is None:
+    if forest.classes is None:
         np.testing.assert_allclose(to_host(forest.predict(given)), labels, rtol=2e-6, atol=2e-6)
         return
     # CatBoost gives a multiclass label an axis of its own.
     np.testing.assert_array_equal(to_host(forest.predict(given)), labels.squeeze())
+    if expected is None:
+        return
     got = forest.predict_proba(given)
     assert isinstance(got, list) == isinstance(expected, list)
     for ours, theirs in zip(got, expected, strict=True) if isinstance(got, list) else [(got, expected)]:

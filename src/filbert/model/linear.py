@@ -48,7 +48,7 @@ def class_of(margins: Cells) -> Cells:
 
 
 @dataclass(frozen=True)
-class Linear(Part):
+class LinearPart(Part):
     member: Member
     curve: str
 

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from filbert.errors import UnsupportedModelError
 from filbert.ir.operations import doubt, first_largest, join, largest, total
-from filbert.ir.values import Cells
+from filbert.ir.program import Program
+from filbert.ir.values import Cells, Value
 from filbert.model.answers import Task
 from filbert.model.assembly import require
 from filbert.model.calibration import Estimate, largest_error, numpy_softmax
-from filbert.model.ensemble import Doubles
+from filbert.model.derivation import CellError
+from filbert.model.ensemble import Bools, Doubles
 from filbert.model.features import Features
 from filbert.model.links import Link, apply_link
 
@@ -123,6 +126,19 @@ class Part:
 def described(parts: Sequence[Part]) -> str:
     counts = Counter(part.describe() for part in parts)
     return "(" + ", ".join(f"{count} x {text}" for text, count in counts.items()) + ")"
+
+
+def with_faults_of(blame: Callable[[CellError], Exception], made: Value, given: Value) -> Value:
+    """For what a derivation made of scores. Its guards number its own columns, which are not the caller's."""
+
+    def translated(fault: Callable[[Bools], CellError], is_refused: Bools) -> Exception:
+        return blame(fault(is_refused))
+
+    for value in set(Program(made).values).difference(Program(given).values):
+        if value.kind == "guard":
+            attributes: Any = value.attributes
+            attributes["fault"] = partial(translated, attributes["fault"])
+    return made
 
 
 @dataclass(frozen=True)

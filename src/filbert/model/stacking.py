@@ -4,10 +4,10 @@ A split on a score magnifies the score's last bit, so the members' trees are alw
 The final estimator is made of members too. They are the `finals` of its Answers, and their indexes count from the end.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from filbert.ir.values import Cells, Value
 from filbert.model.assembly import require
 from filbert.model.calibration import Estimate
 from filbert.model.derivation import CellError
-from filbert.model.ensemble import Bools, Doubles
-from filbert.model.members import Feed, Member, MemberAnswers, Outline, Part, described
+from filbert.model.ensemble import Doubles
+from filbert.model.members import Feed, Member, MemberAnswers, Outline, Part, described, with_faults_of
 
 if TYPE_CHECKING:
     from filbert.model.model import Model
@@ -28,10 +28,11 @@ _INEXACT = {"exp", "expm1", "log", "log1p", "logaddexp", "power"}
 """The runtime has these from the C library, whose last bits differ from NumPy's."""
 _MOST_MOVED = {4: 2.0**-16, 8: 2.0**-36}
 """By the size of a score's floats: far more of it than those last bits can change."""
+_MOST_MAGNIFIED = 2.0**-10
 
 
 @dataclass(frozen=True, eq=False)
-class Score:
+class StackedScore:
     """The columns that one of a part's methods gives to the final estimator."""
 
     part: Part
@@ -59,7 +60,7 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Stacked(Part):
-    scores: tuple[Score, ...]
+    scores: tuple[StackedScore, ...]
     passthrough: Member | None
     """Its features follow the scores. Nothing else is asked of it."""
     final: Part
@@ -71,7 +72,7 @@ class Stacked(Part):
     def outline(self, models: tuple["Model", ...]) -> Outline:
         require(len(self.scores) > 0, "its stack has no members")
         below, top = [each.part.outline(models) for each in self.scores], self.final.outline(models)
-        width = sum(map(Score.width, self.scores, below))
+        width = sum(map(StackedScore.width, self.scores, below))
         if self.passthrough is not None:
             below.append(self.passthrough.outline(models))
             width += models[self.passthrough.index].features.n_features
@@ -116,8 +117,12 @@ class Stacked(Part):
 
             def derived(cells: Cells) -> Cells:
                 dtypes = None if passed else (dtype,) * features.n_inputs
-                return _blaming(blame, features.derived(cells, dtypes), cells)
+                return with_faults_of(blame, features.derived(cells, dtypes), cells)
 
+            terms = ensemble.leaves.linear
+            if terms is not None and np.abs(terms.coefficient).max(initial=0) * moved.max() > _MOST_MAGNIFIED:
+                # Probabilities sum to 1, so a fit with little penalty can give them vast coefficients.
+                return doubt(derived(given), given == given)
             if not (moved.any() and ensemble.max_depth):
                 return derived(given)
             # A leaf is a box, which holds all that lies between two of its points.
@@ -140,16 +145,3 @@ class Stacked(Part):
 
 def _most_moved(scores: Value) -> float:
     return _MOST_MOVED[scores.itemsize] * any(value.kind in _INEXACT for value in Program(scores).values)
-
-
-def _blaming(blame: Callable[[CellError], Exception], rows: Value, given: Value) -> Value:
-    """The guards between the two number the final estimator's columns, which are not the caller's."""
-
-    def translated(fault: Callable[[Bools], CellError], is_refused: Bools) -> Exception:
-        return blame(fault(is_refused))
-
-    for value in set(Program(rows).values).difference(Program(given).values):
-        if value.kind == "guard":
-            attributes: Any = value.attributes
-            attributes["fault"] = partial(translated, attributes["fault"])
-    return rows

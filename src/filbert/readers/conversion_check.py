@@ -109,7 +109,7 @@ def _methods(source: Any, model: Model) -> list[tuple[str, str, Callable[[Any], 
         return [("predict_margin", "predict", lambda X: predict(source, np.asarray(X), pred_margin=True))]
     if model.answers.isolation:
         return [(name, name, getattr(source, name)) for name in ("score_samples", "predict")]
-    if not model.answers.is_classifier:
+    if not (model.answers.is_classifier and model.answers.has_probabilities):
         return [("predict", "predict", source.predict)]
     if hasattr(source, "predict_proba"):
         return [(name, name, getattr(source, name)) for name in ("predict_proba", "predict")]

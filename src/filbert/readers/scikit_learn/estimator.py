@@ -12,10 +12,18 @@ from filbert.model import Categories, Decision, Isolation
 from filbert.readers.estimators import check_not_overridden, installed_release
 from filbert.readers.notes import Notes, Saved
 from filbert.readers.scikit_learn.committees import bagged_trees, members_of, voting_trees
-from filbert.readers.scikit_learn.trees import class_shares, exact_tree, histogram_tree, unencoded_histogram_tree
+from filbert.readers.scikit_learn.linear_models import is_linear, terms_of
+from filbert.readers.scikit_learn.trees import (
+    class_shares,
+    exact_tree,
+    histogram_tree,
+    lone_leaf,
+    unencoded_histogram_tree,
+)
 from filbert.readers.treelite import layout
 from filbert.readers.treelite.checkpoint import (
     CATEGORIES_ATTRIBUTE,
+    LINEAR_ATTRIBUTE,
     OFFSET_ATTRIBUTE,
     ROUNDING_ATTRIBUTE,
     SAMME,
@@ -41,22 +49,23 @@ _POSTPROCESSORS = {
 
 def capture(estimator: Any) -> Saved:
     ancestors = [kind.__name__ for kind in type(estimator).__mro__ if kind.__module__.startswith("sklearn.")]
-    convert = next((_CONVERTERS[name] for name in ancestors if name in _CONVERTERS), None)
+    convert = _linear if is_linear(estimator) else next(filter(None, map(_CONVERTERS.get, ancestors)), None)
     if convert is None:
         raise UnsupportedModelError(
             f"{type(estimator).__name__} is not supported. Of scikit-learn, filbert takes DecisionTree, ExtraTree, "
-            "RandomForest, ExtraTrees, GradientBoosting, HistGradientBoosting, Bagging, AdaBoostClassifier and "
-            "IsolationForest, alone or in pipelines, searches, calibrators, thresholds, soft Voting and MultiOutput"
+            "RandomForest, ExtraTrees, GradientBoosting, HistGradientBoosting, Bagging, AdaBoostClassifier, "
+            "IsolationForest and linear models, alone or in pipelines, searches, calibrators, thresholds, Voting, "
+            "Stacking, MultiOutput and TransformedTargetRegressor"
         )
     check_not_overridden(estimator, "sklearn", "scikit-learn")
-    if not any(hasattr(estimator, name) for name in ("tree_", "estimators_", "_predictors")):
+    if not any(hasattr(estimator, name) for name in ("tree_", "estimators_", "_predictors", "coef_")):
         raise ModelError("it is not fitted")
 
     checkpoint, notes = convert(estimator)
     names, classes = getattr(estimator, "feature_names_in_", None), getattr(estimator, "classes_", None)
-    if classes is not None:
+    if classes is not None and convert is not _linear:
         notes = replace(notes, classes=tuple(map(np.array, classes if isinstance(classes, list) else [classes])))
-    attributes = json.loads(checkpoint.attributes) | {ROUNDING_ATTRIBUTE: convert is not _histogram_boosting}
+    attributes = json.loads(checkpoint.attributes) | {ROUNDING_ATTRIBUTE: convert not in (_histogram_boosting, _linear)}
     if notes.categories is not None:
         attributes[CATEGORIES_ATTRIBUTE] = True
     checkpoint = replace(checkpoint, attributes=json.dumps(attributes))
@@ -188,6 +197,18 @@ def _isolation_forest(estimator: Any) -> tuple[Checkpoint, Notes]:
     )
     # The checkpoint has room for the usual depth only as a float32.
     return checkpoint, Notes(isolation=isolation)
+
+
+def _linear(estimator: Any) -> tuple[Checkpoint, Notes]:
+    """Only its margins. The rest is a part of its wrapper."""
+    weights, intercepts = terms_of(estimator)
+    checkpoint = replace(
+        _checkpoint(estimator, list(map(lone_leaf, intercepts)), np.zeros(len(weights))),
+        num_class=np.ones(len(weights), int),
+        target_id=np.arange(len(weights)),
+        attributes=json.dumps({LINEAR_ATTRIBUTE: weights.tolist()}),
+    )
+    return checkpoint, Notes()
 
 
 def _checkpoint(estimator: Any, trees: list[Tree], base: Any) -> Checkpoint:

@@ -79,6 +79,12 @@ def unencoded_histogram_tree(predictor: Any, known: NDArray[np.uint32], row_of_f
     }
 
 
+def lone_leaf(value: float) -> Tree:
+    is_leaf, no_sets = np.ones(1, bool), _bit_sets(np.empty((0, 8), np.uint32))
+    splits = _splits(is_leaf, -1, -1, -1, 0, ~is_leaf, no_sets)
+    return {**splits, **_leaves(is_leaf, np.array([[value]])), "default_left": is_leaf}
+
+
 def _splits(
     is_leaf: Bools, left: Any, right: Any, feature: Any, threshold: Any, categorical: Bools, going_left: CategorySets
 ) -> Tree:

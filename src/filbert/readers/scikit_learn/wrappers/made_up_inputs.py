@@ -22,7 +22,7 @@ _HASHED_VALUES = (1, 2, 30)
 
 
 def made_up_columns(model: Model) -> list[NDArray[Any]]:
-    """Doubles between the first member's thresholds, and categories that every member knows, as objects."""
+    """Doubles between one member's thresholds, and categories that every member knows, as objects."""
     rng, forests = np.random.default_rng(0), forests_in(model)
     categories: dict[int, list[Any]] = {}
     for forest in forests:
@@ -30,14 +30,17 @@ def made_up_columns(model: Model) -> list[NDArray[Any]]:
             own = dict.fromkeys(value for value in coder.known or _HASHED_VALUES if value == value)
             categories[place] = [value for value in categories.get(place, own) if value in own] or list(own) or [None]
     chosen = {place: rng.choice(np.array(values, object), _ROWS) for place, values in categories.items()}
-    numbers = plausible_rows(forests[0].ensemble, _ROWS, np.float64)
-    if forests[0].features.derivation is not None:
-        numbers = _inputs_that_give(numbers, forests[0], chosen)
+    guide = next((forest for forest in forests if forest.ensemble.max_depth), forests[0])
+    numbers = plausible_rows(guide.ensemble, _ROWS, np.float64)
+    if not guide.ensemble.max_depth:
+        numbers = rng.random(numbers.shape)
+    if guide.features.derivation is not None:
+        numbers = _inputs_that_give(numbers, guide, chosen)
     # CatBoost refuses a float for a category, even one that it never reads.
     unread = {
         place: np.ones(_ROWS, int) for place in range(numbers.shape[1]) if place not in model.features.needed_inputs
     }
-    chosen = unread | _looked_up(forests[0]) | chosen
+    chosen = unread | _looked_up(guide) | chosen
     return [chosen.get(place, cells) for place, cells in enumerate(numbers.astype(np.float32).astype(np.float64).T)]
 
 

@@ -11,9 +11,11 @@ import numpy as np
 from filbert.model import limits
 from filbert.model.assembly import require
 from filbert.model.calibration import Isotonic, IsotonicByWeights, OneVsRest, Platt, Temperature
+from filbert.model.linear import LinearPart
 from filbert.model.logits import PlattOnLogits, TemperatureOnLogits
 from filbert.model.members import Member, Part
-from filbert.model.wrappers import Calibrated, Mean, Targets, Thresholded
+from filbert.model.stacking import StackedScore, Stacked
+from filbert.model.wrappers import Calibrated, Majority, Mean, Targets, Thresholded
 from filbert.readers.codecs import items, typed
 from filbert.readers.notes import Notes, Saved
 
@@ -30,6 +32,10 @@ def _doubles(stored: Any) -> Any:
 
 def _each(decode: Decoder) -> Decoder:
     return lambda stored: tuple(map(decode, typed(stored, list)))
+
+
+def _optional(decode: Decoder) -> Decoder:
+    return lambda stored: None if stored is None else decode(stored)
 
 
 def _any_of(*kinds: type) -> Decoder:
@@ -51,6 +57,7 @@ _KINDS: dict[str, type] = {
     **{"one_vs_rest": OneVsRest, "platt": Platt, "isotonic": Isotonic, "temperature": Temperature},
     **{"platt_on_logits": PlattOnLogits, "temperature_on_logits": TemperatureOnLogits},
     "isotonic_by_weights": IsotonicByWeights,
+    **{"linear": LinearPart, "majority": Majority, "stacked": Stacked, "score": StackedScore},
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _FLAG = _one(bool)
@@ -61,11 +68,15 @@ _FIELDS: dict[type, dict[str, Decoder]] = {
         "is_given_arrays": _FLAG,
     },
     Calibrated: {"part": decode_wrapper, "on_decision": _FLAG, "calibrator": _any_of(OneVsRest, Temperature)},
-    Mean: {
-        "parts": _each(decode_wrapper),
-        "weights": lambda stored: None if stored is None else items(stored, float),
-        "widens": _FLAG,
+    Mean: {"parts": _each(decode_wrapper), "weights": _optional(_each(_one(float))), "widens": _FLAG},
+    Majority: {"parts": _each(decode_wrapper), "weights": _each(_one(float)), "n_classes": _one(int)},
+    LinearPart: {"member": _any_of(Member), "curve": _one(str)},
+    Stacked: {
+        "scores": _each(_any_of(StackedScore)),
+        "passthrough": _optional(_any_of(Member)),
+        "final": decode_wrapper,
     },
+    StackedScore: {"part": decode_wrapper, "method": _one(str), "labels": _doubles},
     Thresholded: {
         **{"part": decode_wrapper, "threshold": _one(float), "positive": _one(int)},
         **dict.fromkeys(("on_decision", "widens"), _FLAG),
@@ -90,15 +101,13 @@ def encode_wrapper(value: Any) -> Any:
 
 
 def encode_members(members: tuple[Saved, ...], encode_notes: Callable[[Notes], Any]) -> list[dict[str, Any]]:
-    files = [b"", *(member.data for member in members[1:])]
     return [
-        {"model_type": member.model_type, "notes": encode_notes(member.notes), "file": _as_text(data)}
-        for member, data in zip(members, files, strict=True)
+        {"model_type": member.model_type, "notes": encode_notes(member.notes), "file": _as_text(member.data)}
+        for member in members
     ]
 
 
 def decode_members(stored: Any, decode_notes: Callable[[Any], Notes]) -> tuple[Saved, ...]:
-    """The first has no data."""
     members, room = [], limits.MAX_MODEL_BYTES
     for member in items(stored, dict):
         data = _from_text(typed(member["file"], str), room)
