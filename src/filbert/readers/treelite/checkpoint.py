@@ -92,10 +92,8 @@ def read_checkpoint(data: bytes) -> Draft:
 def _with_terms(table: NodeTable, weights: Doubles, n_features: int) -> NodeTable:
     fits = weights.shape == (len(table.left), n_features) and np.isfinite(weights).all()
     require(fits, "its coefficients are not finite numbers, one for each feature")
-    start, feature = (
-        np.arange(len(weights) + 1) * n_features,
-        np.tile(np.arange(n_features, dtype=np.int32), len(weights)),
-    )
+    start = np.arange(len(weights) + 1) * n_features
+    feature = np.tile(np.arange(n_features, dtype=np.int32), len(weights))
     return replace(table, linear=LinearTerms(table.value[:, 0].astype(np.float64), start, feature, weights.ravel()))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from filbert.errors import FilbertError, ModelError, UnsupportedModelError
 from filbert.model.linear import LinearPart
 from filbert.model.members import Member, Part
-from filbert.model.stacking import StackedScore, Stacked
+from filbert.model.stacking import Stacked, StackedScore
 from filbert.model.wrappers import Calibrated, Majority, Mean, Targets, Thresholded
 from filbert.readers.estimators import check_not_overridden, check_release, installed_release, is_a
 from filbert.readers.notes import Notes, Saved

@@ -14,7 +14,7 @@ from filbert.model.calibration import Isotonic, IsotonicByWeights, OneVsRest, Pl
 from filbert.model.linear import LinearPart
 from filbert.model.logits import PlattOnLogits, TemperatureOnLogits
 from filbert.model.members import Member, Part
-from filbert.model.stacking import StackedScore, Stacked
+from filbert.model.stacking import Stacked, StackedScore
 from filbert.model.wrappers import Calibrated, Majority, Mean, Targets, Thresholded
 from filbert.readers.codecs import items, typed
 from filbert.readers.notes import Notes, Saved
