@@ -3,17 +3,20 @@
 import gc
 import os
 
+import pytest
+
 # The training libraries would each take every core, and their threads spin while they wait for one. LightGBM's
 # estimators ask joblib how many there are, and not OpenMP.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Imports make millions of objects that stay, and the collector would look through them again and again."""
     gc.disable()
-
-
-def pytest_collection_finish():
-    gc.freeze()
-    gc.enable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
