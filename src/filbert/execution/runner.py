@@ -55,6 +55,8 @@ class Runner:
         self._readers = list(dict(zip(self._source_of, self._forests, strict=True)).values())
         self.n_readers = len(self._readers)
         self._looks_up = any(reader.features.looks_up_matrices for reader in self._readers)
+        features = self._readers[0].features
+        self._plain_features = features if self.n_readers == 1 and features.takes_matrices_as_they_are else None
         self._widest = max(forest.features.widest for forest in self._forests)
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
@@ -83,7 +85,6 @@ class Runner:
 
     def answer_read_records(self, question: Question, matrices: Sequence[Array]) -> Array:
         """For records that the runtime has read: a matrix for each of `sources_of_records`."""
-
         sources = self.sources_of_records()
         blocks = ([matrix[rows] for matrix in matrices] for rows in block_slices(len(matrices[0]), self._widest))
         return np.concatenate([self.attempt(self._run, question, sources, own, False) for own in blocks])
@@ -157,17 +158,21 @@ class Runner:
         cpu, is_narrow, sources = self.cpu, False, None
         if cpu and type(X) is list and X and type(X[0]) is dict and UNSEEN_COUNTS.get() is None and cpu.schema:
             count, stream, sources = len(X), self._read_dicts(cpu, X), self.sources_of_records()
-            has_shortcut = True
+            has_shortcut, is_plain = True, False
         else:
             is_narrow = cpu is not None and is_sparse(X) and not question.explains and bool(cpu.sparse_readers)
             read = [reader.read(X) for reader in cpu.sparse_readers] if cpu and is_narrow else self._read(X)
             count, stream = read[0].count, in_step([rows.blocks for rows in read])
             has_shortcut = type(X) is np.ndarray and X.dtype in FLOATS and not self._looks_up
+            # What has been read is then a matrix like any other, and may take the shortcut for those.
+            is_plain = read[0].features is self._plain_features and base_margin is None and not is_narrow
         further = [] if base_margin is None else [self._read_base_margin(base_margin, count)]
         if threshold is not None:
             further.append(_repeated(threshold, count))
         answer, start = None, 0
         for blocks in stream:
+            if is_plain and len(blocks[0]) == count and blocks[0] is not X:
+                return self.answer(question, blocks[0], None, threshold)
             sources, stop = sources or tuple(map(_source, read, blocks)), start + len(blocks[0])
             inputs = [*blocks, *(each[start:stop] for each in further)] if further else blocks
             try:

@@ -1,4 +1,9 @@
-"""A pandas frame by its blocks, since pandas takes 20 microseconds to hand over each column."""
+"""A pandas frame by its blocks, which are private to pandas: no public call gives a frame of mixed dtypes as fast.
+
+With pandas 3.1, one row of 200 columns in two dtypes is answered in 0.2 ms this way. Just taking it apart costs 3.4 ms
+by `items`, and 1.9 ms by `select_dtypes`, while LightGBM's own whole call takes 2.5 ms. For 20 columns, the four times
+are 0.1, 0.3, 0.5 and 1.3 ms. A release that has no such blocks is read by `items`.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -57,6 +57,10 @@ def _by_row(matrix: Any) -> Any:
     return matrix.tocsr()
 
 
+def _readable(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
 class SparseReader:
     @staticmethod
     def can_read_for(model: Model) -> bool:
@@ -98,8 +102,8 @@ class SparseReader:
         if matrix.indices.dtype != np.int32 or len(matrix.indptr) != len(self._column_of) + 1:
             return None
         spread, n_rows, step = load_kernel(kernels.BY_COLUMN).run, matrix.shape[0], self._block_rows(matrix)
-        rows = np.require(matrix.indices, None, ["C", "A"])
-        values = np.require(stored_values(matrix.data, self._model), None, ["C", "A"])
+        rows = _readable(matrix.indices)
+        values = _readable(stored_values(matrix.data, self._model))
         spans = matrix.indptr[self._used[:, None] + (0, 1)].astype(np.int64, order="C")
         given = spans, self._n_columns, rows, values, min(len(rows), len(values)), values.itemsize == 8
 
@@ -125,7 +129,7 @@ class SparseReader:
         stored = slice(int(pointers[0]), int(pointers[-1]))
         features, values = matrix.indices[stored], stored_values(matrix.data[stored], self._model)
         if features.dtype != np.int32:
-            features = features.clip(-1, len(self._column_of))
+            features = features.clip(-1, len(self._column_of)).astype(np.int32)
         spans = np.empty((n_rows, 2), np.int64) if self._walks else None
         cells = np.empty(len(values), CELL) if self._walks else np.empty(n_rows * self._n_columns + 1, values.dtype)
         verdict = self._select(
@@ -134,8 +138,8 @@ class SparseReader:
             self._n_columns,
             pointers - stored.start,
             n_rows,
-            np.require(features, np.int32, ["C", "A"]),
-            np.require(values, None, ["C", "A"]),
+            _readable(features),
+            _readable(values),
             min(len(features), len(values)),
             values.itemsize == 8,
             self._model.features.absent_is_missing,
