@@ -10,8 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.cpu.native.library import load_kernel
-from filbert.engines.cpu.plans import Callee, PackedPlan, aligned_zeros
+from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, aligned_zeros, round_up
 from filbert.process.threads import share
+
+
+class Scratch:
+    """Lays out a kernel's working memory. Each part starts on a cache line, and the first at 0."""
+
+    def __init__(self, first_bytes: int) -> None:
+        self.size = round_up(int(first_bytes), CACHE_LINE)
+
+    def take(self, n_bytes: int, before: int = 0) -> int:
+        """Where a further part starts. The kernel may also use so many bytes `before` that."""
+        start = self.size + round_up(before, CACHE_LINE)
+        self.size = start + round_up(int(n_bytes), CACHE_LINE)
+        return start
 
 
 class BoundKernel:

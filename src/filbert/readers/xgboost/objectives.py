@@ -1,13 +1,12 @@
 """What each XGBoost objective does to a margin, and to the intercept that a file stores."""
 
-import ctypes
-import os
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.errors import UnsupportedModelError
+from filbert.ir.operations import in_c
 from filbert.model import Adjustment, Decision, Task
 from filbert.model.links import Link
 
@@ -61,17 +60,10 @@ def base_margins(name: str, version: Version, intercepts: NDArray[np.float32]) -
         if version >= (3, 2):
             intercepts = intercepts.clip(EPSILON, np.float32(1) - EPSILON)
         with np.errstate(all="ignore"):
-            return -_log(np.float32(1) / intercepts - np.float32(1))
+            return -in_c(np.float32(1) / intercepts - np.float32(1), name="log")
     if link is Link.EXP:
-        return _log(intercepts)
+        return in_c(intercepts, name="log")
     if name == "reg:expectileerror":
         gaps = np.maximum(np.diff(intercepts) - EPSILON, EPSILON).astype(np.float64)
         return np.concatenate([intercepts[:1], gaps + np.log(-np.expm1(-gaps))]).astype(np.float32)
     return intercepts
-
-
-def _log(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """By C's `logf`, as XGBoost does. NumPy's own, and a rounded double, can differ from it in the last bit."""
-    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
-    logf = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(("logf", library))
-    return np.array([logf(value) for value in values.tolist()], np.float32)

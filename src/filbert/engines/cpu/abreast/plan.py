@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.abreast import layout as abreast
 from filbert.engines.cpu.abreast.layout import BIAS, BYTE_STEPS, FAN, MOST_CUTS
-from filbert.engines.cpu.bound_kernel import BoundKernel
+from filbert.engines.cpu.bound_kernel import BoundKernel, Scratch
 from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64
 from filbert.engines.cpu.keys import distinct, plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, carve, round_up
+from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, round_up
 from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES
 from filbert.engines.cpu.walk.categories import CategoricalColumn, categorical_columns
@@ -86,14 +86,7 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     leaf[(ensemble.leaf_start[ensemble.node_trees()] + slot)[is_leaf]] = nodes.child[is_leaf]
     row_keys, n_lanes = plan_row_keys(ensemble, cells, columns), len(n_steps) * LANES
     response = plan_response(ensemble, dtype, by_row=ensemble.n_outputs > 1)
-    _, keys_at, ranks_at, in_sets_at, found_at, sums_at, scratch_bytes = carve(
-        8 * row_keys.run,
-        8 * row_keys.n_words,
-        MOST_ENTRIES,
-        sets.n_bytes,
-        4 * n_lanes,
-        8 * MOST_BLOCK_ROWS * response.row_step,
-    )
+    scratch = Scratch(8 * row_keys.run)
     plan = abreast.Abreast(
         row_keys=row_keys,
         response=response,
@@ -111,13 +104,13 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         leaf=leaf,
         spare_slot=len(leaf),
         leaves=pack_leaf_values(ensemble, ensemble.leaves.value[leaf], dtype),
-        keys_at=keys_at,
-        ranks_at=ranks_at,
-        in_sets_at=in_sets_at,
-        found_at=found_at,
-        sums_at=sums_at,
+        keys_at=scratch.take(8 * row_keys.n_words),
+        ranks_at=scratch.take(MOST_ENTRIES),
+        in_sets_at=scratch.take(sets.n_bytes),
+        found_at=scratch.take(4 * n_lanes),
+        sums_at=scratch.take(8 * MOST_BLOCK_ROWS * response.row_step),
     )
-    return BoundKernel(kernels.ABREAST, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.ABREAST, PackedPlan(plan), scratch.size)
 
 
 def _number_splits(ensemble: Ensemble) -> tuple[Ints, Ints]:

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.bound_kernel import BoundKernel
+from filbert.engines.cpu.bound_kernel import BoundKernel, Scratch
 from filbert.engines.cpu.counters.layout import ABOVE, BLOCK_ROWS, BY_COLUMN, BY_ROW, EQUALS, HASH, Elements, Lookups
 from filbert.engines.cpu.counters.searches import Search, arrange
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.library import load_kernel
-from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.plans import PackedPlan
 from filbert.model.counters import NO_HASH, Above, Counters, Equals, Hash, Keys
 from filbert.model.ensemble import Doubles, starts_of
 
@@ -25,8 +25,7 @@ _MOST_ROOMY_KEYS = 1 << 15
 def counters_kernel(counters: Counters, n_inputs: int) -> BoundKernel:
     """For float64 rows of that width."""
     if counters not in _PACKED:
-        plan, scratch_bytes = _pack(counters, n_inputs, arrange(counters))
-        _PACKED[counters] = BoundKernel(kernels.COUNTERS, PackedPlan(plan), scratch_bytes)
+        _PACKED[counters] = _bind(counters, n_inputs, arrange(counters))
     return _PACKED[counters]
 
 
@@ -58,7 +57,7 @@ def _directory(keys: Keys) -> NDArray[np.int32]:
     return np.cumsum(counts[:-1], dtype=np.int32)
 
 
-def _pack(counters: Counters, n_inputs: int, searches: list[Search]) -> tuple[Lookups, int]:
+def _bind(counters: Counters, n_inputs: int, searches: list[Search]) -> BoundKernel:
     tables = [table for search in searches for table in search.tables]
     runs = [*(search.terms for search in searches), *(table.tests for table in tables)]
     terms, run_start = [term for run in runs for term in run], starts_of(list(map(len, runs)))
@@ -78,9 +77,7 @@ def _pack(counters: Counters, n_inputs: int, searches: list[Search]) -> tuple[Lo
     )
     directories = [_directory(search.keys) for search in searches]
     sizes = np.array(list(map(len, directories)))
-    _, hashes_at, keys_at, places_at, entries_at, features_at, scratch_bytes = carve(
-        *(BLOCK_ROWS * size for size in (4 * len(floats), 8 * len(hashes), 8, 4, 4, 4 * counters.n_features))
-    )
+    scratch = Scratch(4 * BLOCK_ROWS * len(floats))
     plan = Lookups(
         n_inputs=n_inputs,
         n_features=counters.n_features,
@@ -106,10 +103,10 @@ def _pack(counters: Counters, n_inputs: int, searches: list[Search]) -> tuple[Lo
         feature_start=starts_of([len(table.features) for table in tables]),
         values=np.concatenate([table.values.ravel() for table in tables]),
         feature=[feature for table in tables for feature in table.features],
-        hashes_at=hashes_at,
-        keys_at=keys_at,
-        places_at=places_at,
-        entries_at=entries_at,
-        features_at=features_at,
+        hashes_at=scratch.take(8 * BLOCK_ROWS * len(hashes)),
+        keys_at=scratch.take(8 * BLOCK_ROWS),
+        places_at=scratch.take(4 * BLOCK_ROWS),
+        entries_at=scratch.take(4 * BLOCK_ROWS),
+        features_at=scratch.take(4 * BLOCK_ROWS * counters.n_features),
     )
-    return plan, scratch_bytes
+    return BoundKernel(kernels.COUNTERS, PackedPlan(plan), scratch.size)

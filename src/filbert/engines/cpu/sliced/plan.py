@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.bound_kernel import BoundKernel
+from filbert.engines.cpu.bound_kernel import BoundKernel, Scratch
 from filbert.engines.cpu.conditions.layout import SPARE_BITMAPS, TILE_BYTES, Conditions
 from filbert.engines.cpu.conditions.plan import plan_conditions
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import PackedPlan, carve, round_up
+from filbert.engines.cpu.plans import PackedPlan, round_up
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
@@ -24,16 +24,8 @@ def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     grouping = group_trees(ensemble, float32_suffices(ensemble, dtype))
     parts, trees = _pack_trees(ensemble, dtype, grouping)
     response = plan_response(ensemble, dtype, by_row=ensemble.leaf_width > 1)
-    _, ranks_at, _, met_at, _, passed_at, indexes_at, sums_at, scratch_bytes = carve(
-        TILE_BYTES,
-        BROAD_ROWS * max((part.n_cut_lists for part in parts), default=0),
-        BITMAP_BYTES * -sliced.ALWAYS,
-        BITMAP_BYTES * (max((part.cut_start[-1] + part.n_sets for part in parts), default=0) + SPARE_BITMAPS),
-        BITMAP_BYTES * sliced.ENCODER_BITMAPS,
-        BITMAP_BYTES * np.diff(trees.turn_start).max(initial=0),
-        4 * sliced.BUNDLE * BROAD_ROWS,
-        8 * (BROAD_ROWS + SUM_LANES) * max(response.n_outputs, response.row_step),
-    )
+    n_conditions = max((part.cut_start[-1] + part.n_sets for part in parts), default=0)
+    scratch, n_turns = Scratch(TILE_BYTES), np.diff(trees.turn_start).max(initial=0)
     plan = sliced.Sliced(
         n_parts=len(parts),
         part_start=grouping.part_start,
@@ -41,13 +33,13 @@ def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         response=response,
         trees=trees,
         bundles=_pack_bundles(ensemble, dtype, grouping, trees),
-        ranks_at=ranks_at,
-        met_at=met_at,
-        passed_at=passed_at,
-        indexes_at=indexes_at,
-        sums_at=sums_at,
+        ranks_at=scratch.take(BROAD_ROWS * max((part.n_cut_lists for part in parts), default=0)),
+        met_at=scratch.take(BITMAP_BYTES * (n_conditions + SPARE_BITMAPS), before=BITMAP_BYTES * -sliced.ALWAYS),
+        passed_at=scratch.take(BITMAP_BYTES * n_turns, before=BITMAP_BYTES * sliced.ENCODER_BITMAPS),
+        indexes_at=scratch.take(4 * sliced.BUNDLE * BROAD_ROWS),
+        sums_at=scratch.take(8 * (BROAD_ROWS + SUM_LANES) * max(response.n_outputs, response.row_step)),
     )
-    return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch.size)
 
 
 def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.bound_kernel import BoundKernel
+from filbert.engines.cpu.bound_kernel import BoundKernel, Scratch
 from filbert.engines.cpu.keys import plan_cells, threshold_keys
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import PackedPlan, carve
+from filbert.engines.cpu.plans import PackedPlan
 from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.sparse.jumps import Jumps, find_jumps
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, TO_THE_END, JumpTables, SparseWalk
@@ -56,9 +56,7 @@ def bind_sparse(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> Boun
     packed["key"][heads], packed["place"][heads] = lowest, n_keys + np.arange(len(heads))
     packed[position] = packed.copy()
 
-    _, keys_at, nodes_at, trees_at, leaves_at, scratch_bytes = carve(
-        8 * BLOCK_ROWS * ensemble.n_outputs, 8 * (n_keys + len(heads)), *[4 * ensemble.n_trees] * 3
-    )
+    scratch = Scratch(8 * BLOCK_ROWS * ensemble.n_outputs)
     plan = SparseWalk(
         cells=cells,
         response=plan_response(ensemble, dtype),
@@ -74,12 +72,12 @@ def bind_sparse(ensemble: Ensemble, absent: float, dtype: np.dtype[Any]) -> Boun
         tree_output=ensemble.trees.output,
         leaf_width=ensemble.leaf_width,
         leaf_values=ensemble.leaves.value,
-        keys_at=keys_at,
-        nodes_at=nodes_at,
-        trees_at=trees_at,
-        leaves_at=leaves_at,
+        keys_at=scratch.take(8 * (n_keys + len(heads))),
+        nodes_at=scratch.take(4 * ensemble.n_trees),
+        trees_at=scratch.take(4 * ensemble.n_trees),
+        leaves_at=scratch.take(4 * ensemble.n_trees),
     )
-    return BoundKernel(kernels.SPARSE, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.SPARSE, PackedPlan(plan), scratch.size)
 
 
 def _jump_tables(

@@ -23,7 +23,7 @@ from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, Rows, rows_per_block
 from filbert.inputs.matrices import REAL_KINDS, check_matrix
 from filbert.inputs.sparse import absent_value, stored_values
-from filbert.model import Model
+from filbert.model import Features, Model
 from filbert.process.cores import usable_cores
 
 COLUMN_WORK = 2.0
@@ -80,7 +80,7 @@ class SparseReader:
         else:
             columns = replace(ensemble.columns, feature=narrow_feature.astype(np.int32))
             self.engine = CpuEngine(replace(ensemble, n_features=len(used), columns=columns, players=None), threads)
-        self._used = used
+        self._used, self._features = used, Features(len(used), ensemble.reading)
         self._n_columns, self._column_of = len(used), np.full(ensemble.n_features, len(used), np.int32)
         self._column_of[used] = np.arange(len(used))
 
@@ -88,7 +88,7 @@ class SparseReader:
         """For `engine`."""
         check_matrix(matrix, len(self._column_of), REAL_KINDS)
         blocks = self._blocks_by_column(matrix) if matrix.format == "csc" and not self._walks else None
-        return Rows(matrix.shape[0], blocks or self._blocks(_by_row(matrix)), self._model.features)
+        return Rows(matrix.shape[0], blocks or self._blocks(_by_row(matrix)), self._features)
 
     def _blocks(self, matrix: Any) -> Blocks:
         n_rows, step = matrix.shape[0], self._block_rows(matrix)

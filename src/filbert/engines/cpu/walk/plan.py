@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.cpu.bound_kernel import BoundKernel
+from filbert.engines.cpu.bound_kernel import BoundKernel, Scratch
 from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.keys import plan_cells, threshold_keys
 from filbert.engines.cpu.leaves.layout import GROUP
 from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
-from filbert.engines.cpu.plans import PackedPlan, carve, round_up
+from filbert.engines.cpu.plans import PackedPlan, round_up
 from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.walk import layout as walk
@@ -38,11 +38,7 @@ def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     block_rows = int(np.clip(BLOCK_KEY_BYTES // (8 * row_keys.n_words), 1, MOST_BLOCK_ROWS))
     # A lone row fills more lanes with its outputs than with rows.
     response = plan_response(ensemble, dtype, by_row=ensemble.n_outputs > 1)
-    gathered_bytes = 8 * row_keys.run
-    keys_bytes = 8 * block_rows * row_keys.n_words
-    sums_bytes = 8 * round_up(block_rows, SUM_LANES) * response.row_step
-    _, keys_at, sums_at, scratch_bytes = carve(gathered_bytes, keys_bytes, sums_bytes)
-
+    scratch = Scratch(8 * row_keys.run)
     values = ensemble.leaves.value[:0] if nodes.hold_values else ensemble.leaves.value
     plan = walk.Walk(
         row_keys=row_keys,
@@ -56,10 +52,10 @@ def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         tree_number=groups.tree_number,
         leaves=pack_leaf_values(ensemble, values, dtype),
         block_rows=block_rows,
-        keys_at=keys_at,
-        sums_at=sums_at,
+        keys_at=scratch.take(8 * block_rows * row_keys.n_words),
+        sums_at=scratch.take(8 * round_up(block_rows, SUM_LANES) * response.row_step),
     )
-    return BoundKernel(kernels.WALK, PackedPlan(plan), scratch_bytes)
+    return BoundKernel(kernels.WALK, PackedPlan(plan), scratch.size)
 
 
 def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.WalkNodes]:

@@ -1,6 +1,7 @@
 // From a tile's margins to its classes. `engines/class_rule.py` states the rule.
 //
 // A row that rounding could put in another class is added up again here, in the library's own order and precision.
+// Leaving it to the exact Program, as the CPU does, would cost any batch with one a second launch and two copies.
 // The few that even then lie within the link function's rounding are left to the host.
 
 enum Comparison { EACH, SECOND, DIFFERENCE, LARGEST };
