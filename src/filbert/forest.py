@@ -14,6 +14,7 @@ from filbert.execution.lowering import label_table
 from filbert.execution.questions import Question
 from filbert.execution.runner import Runner
 from filbert.explanations import ReasonPicker, Reasons, explanation
+from filbert.inputs.streams import whole
 from filbert.model import Model, Task
 from filbert.model.answers import Threshold
 from filbert.model.forests import count_trees, leaf_width
@@ -171,22 +172,24 @@ class Forest(AsEstimator):
         direction: str = "up",
         toward: Any = None,
         target: int | None = None,
+        units: str = "margin",
         base_margin: Any = None,
     ) -> Reasons:
-        """The names and SHAP values of at most `k` columns that push each row's score "up", or "down". On the host.
+        """The names and SHAP values of at most `k` columns or groups that push each row's score "up", or "down".
 
         The score is that of the label `toward`: by default the second of two, or each row's own among more.
-        A model with several targets needs the number of one.
+        A model with several targets needs the number of one. With `units="probability"`, the values are on the scale
+        of `predict_proba`. They are always on the host.
         """
         try:
-            question = self._reasons(k, direction, toward, target)
+            question = self._reasons(k, direction, toward, target, units)
         except TypeError:  # One of them cannot be hashed.
-            question = _reasons_question(self.model, k, direction, toward, target)
+            question = _reasons_question(self.model, k, direction, toward, target, units)
         return question.detail.named(self._on_host(self._answer(question, X, base_margin)))
 
     def explain(self, X: Any, *, base_margin: Any = None) -> Any:
         """A `shap.Explanation`, for that package's plots."""
-        rows = self._on_host(X)
+        rows = self._on_host(whole(X))
         return explanation(self.model, rows, self.shap_values(rows, base_margin=base_margin))
 
     def _on_host(self, array: Any) -> Any:

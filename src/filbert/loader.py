@@ -1,5 +1,6 @@
 """From a file or a fitted object to a Forest."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from filbert.forest import Forest
@@ -20,6 +21,8 @@ def load(
     unseen: UnseenOption | None = None,
     pickle: bool = False,
     sample: Any = None,
+    background: Any = None,
+    groups: Mapping[str, Any] | None = None,
 ) -> Forest:
     """Load a file, folder or archive, a `treelite.Model`, or a fitted booster, estimator, pipeline or wrapper.
 
@@ -31,9 +34,16 @@ def load(
     unseen: whether a category that training never saw is an "error" or "missing"; by default, as the library has it.
     pickle: also open pickle and joblib files, alone or in a folder or archive. That runs the code in them.
     sample: rows as training saw them. They give each column's dtype, and the model is checked on them.
+    background: the rows that SHAP values and reasons are measured against; by default, those of training.
+    groups: the names of reasons, each with the columns whose SHAP values it sums.
     """
-    source = open_source(source, pickle=pickle)
     model = read_model(
-        source, iteration_limit=iteration_limit, missing_value=missing_value, unseen=unseen, sample=sample
+        open_source(source, pickle=pickle),
+        iteration_limit=iteration_limit,
+        missing_value=missing_value,
+        unseen=unseen,
+        sample=sample,
+        background=background,
+        groups=groups,
     )
     return Forest(model, engine, threads, device)

@@ -90,6 +90,14 @@ def test_operations_along_a_row(dtype):
 
 
 @each_dtype
+@pytest.mark.parametrize("count", [1, 3, 5])
+def test_the_strongest_of_a_run(count, dtype):
+    a, starts = cells(300, 12, dtype).round(), np.arange(300.0)[:, None] % 8
+    check(lambda a, starts: ops.strongest(a, starts, -1.0, width=5, count=count), a, starts)
+    check(lambda a: ops.strongest(a + 1, np.array([[7]]), 1.0, width=5, count=count), a)
+
+
+@each_dtype
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searching_and_looking_up(side, dtype):
     edges = ops.Lists([np.array([-1, 0, 0.5, 0.5, np.inf, np.nan]), np.empty(0), np.array([1.0])])

@@ -25,7 +25,11 @@ def breaking_changes(before: Model, after: Model, inputs: Collection[str] | None
 
 
 def lost_guards(before: Model, after: Model) -> Iterator[str]:
-    """What the one was told to refuse, and the other would score."""
+    """What the one was told to refuse and the other would score, and how its reasons were to be given."""
+    if before.ensemble.population and not after.ensemble.population:
+        yield "its reasons are measured against its training rows, and not against a background"
+    if before.reason_names and not after.reason_names:
+        yield "its reasons are not grouped"
     if before.features.unseen == "error" and after.features.unseen != "error" and after.features.coders:
         yield "it scores unseen categories, which that one was added to refuse"
     spelt = _speller(before, after)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 SHAP, LABELS = "treeshap_output", "label_output"
 REASON_NAMES, REASON_VALUES = REASONS = ("reason_names", "reason_values")
 """These two come from one computation, and `--reasons K` declares both."""
+REASON_PARAMETERS = ("reason_direction", "reason_class", "reason_target", "reason_units")
+"""Each is also a flag, and a keyword of `filbert.add`."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ def reason_options(model: "Model", parameters: "Parameters") -> dict[str, Any]:
         "direction": parameters.reason_direction,
         "toward": labels.get(parameters.reason_class or "", parameters.reason_class),
         "target": parameters.reason_target,
+        "units": parameters.reason_units,
     }
 
 

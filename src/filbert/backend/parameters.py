@@ -21,7 +21,7 @@ ANY_COLUMN = "*"
 MOST_BOUNDS = 31
 _CHANGE_ANSWERS = (
     *("is_classifier", "output_class", "predict_proba", "threshold", "iteration_limit", "missing_value", "like_fil"),
-    *("reason_direction", "reason_class", "reason_target"),
+    *("reason_direction", "reason_class", "reason_target", "reason_units"),
 )
 _LIKENESS = 0.85
 
@@ -59,6 +59,7 @@ class Parameters:
     reason_direction: str = "up"
     reason_class: str | None = None
     reason_target: int | None = None
+    reason_units: str = "margin"
     n_reasons: int = 3
     """Not a parameter: the dims of the reasons' tensors say it."""
     metrics: bool = True
@@ -169,6 +170,7 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "reason_direction": ({"up": "up", "down": "down"}.__getitem__, "up or down"),
     "reason_class": (str, "a label"),
     "reason_target": (lambda text: _at_least(0, text), "the number of a target, from 0 up"),
+    "reason_units": ({"margin": "margin", "probability": "probability"}.__getitem__, "margin or probability"),
     "metrics": _BOOLEAN,
     "score_buckets": (_bounds, f"up to {MOST_BOUNDS} rising numbers, with commas between them"),
 }

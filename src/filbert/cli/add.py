@@ -8,8 +8,8 @@ hold no new column. The options and guards of the version before carry over.
 import argparse
 from pathlib import Path
 
-from filbert.backend.outputs import FURTHER_OUTPUTS
-from filbert.cli.model_flags import add_model_arguments, model_source, positive_int, reading_options
+from filbert.backend.outputs import FURTHER_OUTPUTS, REASON_PARAMETERS
+from filbert.cli.model_flags import add_model_arguments, add_reason_arguments, model_source, reading_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("repository", metavar="REPOSITORY", type=Path, help="created if it does not exist")
     parser.add_argument("--name", required=True, help="the name that clients call the model by")
     parser.add_argument(
-        "--force", action="store_true", help="add it even if the features, category codes or labels have changed"
+        "--force",
+        action="store_true",
+        help="add it even if the features, category codes or labels have changed, or the background is tiny",
     )
     parser.add_argument(
         "--require",
@@ -31,7 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--no-carry-over",
         dest="carry_over",
         action="store_false",
-        help="do not take over --unseen, --require, --missing-value and --iteration-limit from the version before",
+        help="do not take over --unseen, --require, --missing-value, --iteration-limit and --groups from the version "
+        "before, nor insist on a --background if that had one",
     )
     group = parser.add_argument_group("the config")
     group.add_argument(
@@ -52,18 +55,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="let records hold this column, which the model does not read; * allows any; may be repeated",
     )
-    group.add_argument(
-        "--reasons",
-        metavar="K",
-        type=positive_int,
-        help="declare reason_names and reason_values: the K columns that raise each row's score most",
-    )
-    group.add_argument("--reason-direction", choices=("up", "down"), help="with down, those that lower it most")
-    group.add_argument(
-        "--reason-class",
-        metavar="LABEL",
-        help="the class whose score is explained (default: the second of two, or each row's own among more)",
-    )
     for name, output in FURTHER_OUTPUTS.items():
         group.add_argument(
             output.flag,
@@ -77,6 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fp64", action="store_true", help="take and give FP64 tensors, even if the model rounds its rows to float32"
     )
     group.add_argument("--kind", choices=("cpu", "gpu"), help="where instances run (default: Triton chooses)")
+    add_reason_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -92,8 +84,7 @@ def run(args: argparse.Namespace) -> int:
         records=args.records,
         ignored_columns=tuple(args.ignore_column),
         n_reasons=args.reasons,
-        reason_direction=args.reason_direction,
-        reason_class=args.reason_class,
+        **{name: getattr(args, name) for name in REASON_PARAMETERS},
         instance_kind=args.kind and f"KIND_{args.kind.upper()}",
     )
     source = model_source(args)

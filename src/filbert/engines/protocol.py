@@ -40,7 +40,7 @@ class Engine(Protocol):
         """(rows, trees, leaf width) leaf values, before any averaging."""
 
     def shap(self, rows: Array) -> Array:
-        """(rows, outputs, features + 1) contributions to the margin, bias last."""
+        """(rows, outputs, features + 1) contributions to the margin, against any population, bias last."""
 
     def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
         """For host rows, (rows, outputs, features + 1, features + 1) matrices whose rows sum to the SHAP values."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
+from filbert.errors import UnsupportedModelError
 from filbert.execution.error_bounds import RoundingBound
 from filbert.execution.questions import Question, Source
 from filbert.ir import program as ir
@@ -93,7 +95,7 @@ class _Answerer:
     model: Model
 
     def answer(self, question: Question) -> Cells:
-        answers, detail = self.model.answers, question.detail
+        detail = question.detail
         match question.subject:
             case "margins" | "values" | "pairs":
                 return self.scores({"margins": MARGIN, "values": VALUE, "pairs": PAIR}[question.subject])
@@ -111,7 +113,20 @@ class _Answerer:
                 return self.of_each_tree(question.subject == "leaves")
             case "shap" | "interactions":
                 return self.shap(question.subject == "interactions")
-        return detail.pick(self.shap(False), lambda: self.classes(answers.decision))
+        return detail.pick(self)
+
+    @prepared_property
+    def shares(self) -> Cells:
+        return self.shap(False)
+
+    def predicted(self) -> Cells:
+        return self.classes(self.model.answers.decision)
+
+    def values(self) -> Cells:
+        return self.scores(VALUE)
+
+    def values_at(self, move: Cells) -> Cells:
+        raise NotImplementedError
 
     def scores(self, form: int) -> Cells:
         raise NotImplementedError
@@ -171,6 +186,8 @@ class _Forest(_Answerer):
         return self._ask(ir.PER_TREE, ensemble.n_trees * ensemble.leaf_width, self.rows.dtype)
 
     def shap(self, pairs: bool) -> Cells:
+        if pairs and self.model.ensemble.population is not None:
+            raise UnsupportedModelError("there are no interaction values against a background; load the model without")
         features, n_outputs = self.model.features, self.model.ensemble.n_outputs
         width = n_outputs * (self.model.ensemble.n_features + 1) ** (1 + pairs)
         values = features.credited(self._ask(ir.INTERACTIONS if pairs else ir.SHAP, width, self.rows.dtype), pairs)
@@ -180,6 +197,13 @@ class _Forest(_Answerer):
         moved = self._base - np.where(np.isfinite(self._response.base), self._response.base, 0)
         biases = Weights.moving(np.arange(1, n_outputs + 1) * (features.n_inputs + 1) - 1, values.shape[1])
         return (values + spread(moved, weights=biases)).astype(values.dtype)
+
+    def margins_at(self, move: Cells) -> Cells:
+        run = self.model.features.n_inputs + 1
+        return self.shares[:, run - 1 :: run].astype(np.float64) + move
+
+    def values_at(self, move: Cells) -> Cells:
+        return apply_link(self._response.link, self._response.link_scale, self.margins_at(move), is_exact=True)
 
     def totals(self, adds_base_last: bool) -> Estimate:
         """The margins, before a forest that averages its trees has divided them."""
@@ -271,7 +295,19 @@ class _Wrapper(_Answerer):
 
     def shap(self, pairs: bool) -> Cells:
         check_explainable(self.model)
-        return self._combined(dict(enumerate(forest.shap(pairs) for forest in self._forests)))
+        return self._combined(dict(enumerate(each.shap(True) if pairs else each.shares for each in self._forests)))
+
+    def values_at(self, move: Cells) -> Cells:
+        """All the members that make up a margin move alike."""
+        terms, sizes, totals = margin_terms(self.model), np.zeros(self.model.answers.n_outputs), {}
+        for _, first, weights in terms:
+            sizes[first : first + len(weights)] += np.abs(weights)
+        for member, first, weights in terms:
+            own = slice(first, first + len(weights))
+            margins = self._by_index[member].margins_at(move[:, own] * (np.sign(weights) / sizes[own]))
+            totals[member] = Estimate(margins * self.models[member].ensemble.response.divisor)
+        supposed: Any = SimpleNamespace(models=self.models, is_exact=True, totals=lambda member: totals[member.index])
+        return self._part.values(supposed).values[:, -self.model.answers.n_outputs :]
 
     def _combined(self, parts: dict[int, Cells]) -> Cells:
         """Margins and their explanations are both linear in the members'. Each has a run of cells for each output."""

@@ -117,6 +117,19 @@ def ranking(cells: Cells, *, count: int) -> Cells:
 
 
 @operation
+def strongest(cells: Cells, starts: Cells, sign: Any, *, width: int, count: int) -> Cells:
+    """Of the `width` cells from each row's start on, times the sign, as doubles.
+
+    First the places of the `count` largest positive ones, or -1. Then those cells, or 0. Last the sum of all the
+    positive ones, and that of the negative ones.
+    """
+    run = pick(cells, np.broadcast_to(starts + np.arange(width), (len(cells), width))).astype(np.float64) * sign
+    rising, falling = np.fmax(run, 0), np.fmin(run, 0)
+    values = pick(rising, places := ranking(-rising, count=count))
+    return join(np.where(values > 0, places, -1), values, total(rising, in_order=True), total(falling, in_order=True))
+
+
+@operation
 def in_c(*operands: Cells, name: str) -> Cells:
     """That one of C_FUNCTIONS, from the C library, whose last bit NumPy's own can miss."""
     operands = np.broadcast_arrays(*operands)

@@ -49,9 +49,12 @@ class Paths(Routes):
 def check_explainable(ensemble: Ensemble) -> None:
     if ensemble.leaves.linear is not None:
         raise UnsupportedModelError("SHAP values are not defined for a model with linear leaves")
-    weight = ensemble.nodes.weight
-    if weight is None:
-        raise UnsupportedModelError("SHAP values need node weights (sample counts or hessians); this model has none")
+    if ensemble.population is not None:
+        return
+    if (weight := ensemble.nodes.weight) is None:
+        raise UnsupportedModelError(
+            "SHAP values need node weights (sample counts or hessians) or a background; this model has none"
+        )
     split_roots = ensemble.trees.start[:-1][ensemble.trees.depth > 0]
     if not (np.isfinite(weight).all() and (weight >= 0).all() and (weight[split_roots] > 0).all()):
         raise UnsupportedModelError(

@@ -14,15 +14,17 @@ from filbert.errors import ModelError
 from filbert.model import Model
 from filbert.model.assembly import require
 from filbert.model.categories import UnseenOption
-from filbert.model.forests import with_features, wrapped
+from filbert.model.forests import check_explainable, with_features, wrapped
 from filbert.readers import sidecar
+from filbert.readers.backgrounds import count_populations, with_populations
 from filbert.readers.baselines import checked_baseline, with_baseline
 from filbert.readers.conversion_check import check_readable, vet
 from filbert.readers.draft import as_configured, finish
 from filbert.readers.dtypes import with_dtypes
 from filbert.readers.formats import MODEL_FILES, check_model_type, parse
+from filbert.readers.groups import checked_groups, reason_names
 from filbert.readers.marks import check_whole, marked
-from filbert.readers.notes import IterationLimit, Saved, with_options
+from filbert.readers.notes import IterationLimit, Notes, Saved, with_options
 from filbert.readers.sample import check_sample
 from filbert.readers.scikit_learn.wrappers import estimator as wrappers
 from filbert.readers.sources import Signed, capture, is_stored, naming_faults
@@ -46,13 +48,17 @@ def read_model(
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
     sample: Any = None,
+    background: Any = None,
+    groups: Any = None,
     as_booster: bool = False,
 ) -> Model:
     """The Model in a file or a fitted object. Content decides the format; `model_type` must name the same library.
 
     With `as_booster`, an estimator's file that has no sidecar is read as FIL and a bare Booster read it.
     """
-    return _read(source, model_type, (iteration_limit, missing_value, unseen), sample, as_booster)[1]
+    return _read(source, model_type, (iteration_limit, missing_value, unseen), sample, as_booster, background, groups)[
+        1
+    ]
 
 
 def read_unchecked(source: Any) -> Model:
@@ -68,11 +74,13 @@ def export_model(
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
     sample: Any = None,
+    background: Any = None,
+    groups: Any = None,
     as_booster: bool = False,
     keeps_baseline: bool = False,
 ) -> Exported:
     """Write a standard model file, and a sidecar if needed, that `read_model` answers just as it does the source."""
-    saved, model = _read(source, None, (iteration_limit, missing_value, unseen), sample, as_booster)
+    saved, model = _read(source, None, (iteration_limit, missing_value, unseen), sample, as_booster, background, groups)
     saved = marked(with_baseline(saved, model, sample) if keeps_baseline else saved)
     path = Path(directory) / MODEL_FILES[saved.model_type]
     files = {sidecar.path_beside(path): sidecar.encode(saved.notes, saved.data)} if saved.notes.to_store() else {}
@@ -93,6 +101,8 @@ def _read(
     options: tuple[IterationLimit | None, float | None, UnseenOption | None],
     sample: Any,
     as_booster: bool,
+    background: Any = None,
+    groups: Any = None,
     is_checked: bool = True,
 ) -> tuple[Saved, Model]:
     source, signature = source if isinstance(source, Signed) else (source, None)
@@ -115,7 +125,21 @@ def _read(
             vet(source, model if is_plain else with_features(_model(plain), dtypes=model.features.dtypes), sample)
         model = with_features(model, required=notes.required_columns or ())
         model = replace(model, baseline=checked_baseline(notes.baseline, model))
+        model, notes = _with_reasons(model, notes, background, groups)
         return replace(saved, notes=notes), replace(model, answers=as_configured(model.answers, notes))
+
+
+def _with_reasons(model: Model, notes: Notes, background: Any, groups: Any) -> tuple[Model, Notes]:
+    """What the caller gives takes the place of what is stored."""
+    if groups is not None:
+        notes = replace(notes, reason_names=reason_names(checked_groups(groups), model.features))
+    if background is not None:
+        notes = replace(notes, populations=count_populations(model, background))
+    if notes.populations is not None:
+        check_explainable(model := with_populations(model, notes.populations))
+    names = notes.reason_names
+    require(names is None or len(names) == model.features.n_inputs, "its groups do not fit its columns")
+    return replace(model, reason_names=names), notes
 
 
 def _model(saved: Saved) -> Model:

@@ -12,6 +12,7 @@ from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.baseline import Baseline
 from filbert.model.categories import UnseenOption
 from filbert.model.members import Part
+from filbert.model.population import Population
 from filbert.model.steps.dtypes import Dtype
 from filbert.model.steps.recipes import Steps
 from filbert.model.training.inference import DtypeClues
@@ -63,6 +64,9 @@ class Notes:
     finals: "tuple[Saved, ...] | None" = None
     """Of a stack's final estimator. They read scores, so no option applies to them."""
     baseline: Baseline | None = None
+    reason_names: tuple[str, ...] | None = None
+    populations: tuple[Population, ...] | None = None
+    """The background, as each forest counts it."""
 
     def to_store(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None and name not in _NEVER_STORED}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from filbert.errors import ModelError, UnsupportedModelError
 from filbert.model import Categories, Decision, Isolation, Task
 from filbert.model.assembly import require
+from filbert.readers.backgrounds import decode_populations, encode_populations
 from filbert.readers.baselines import decode_baseline, encode_baseline
 from filbert.readers.checks import PARSING_FAULTS
 from filbert.readers.codecs import SCALARS, decode_dtypes, encode_dtypes, items, storable, typed
@@ -111,6 +112,7 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "decision": asdict,
     "isolation": asdict,
     "baseline": encode_baseline,
+    "populations": encode_populations,
     "dtypes": encode_dtypes,
     "steps": encode_steps,
     "wrapper": encode_wrapper,
@@ -136,6 +138,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "missing_value": lambda stored: with_options(Notes(), None, stored).missing_value,
     "unseen": lambda stored: with_options(Notes(), None, None, stored).unseen,
     "baseline": decode_baseline,
+    "reason_names": lambda stored: items(stored, str),
+    "populations": decode_populations,
     "dtypes": decode_dtypes,
     "steps": decode_steps,
 }

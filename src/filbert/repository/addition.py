@@ -17,15 +17,24 @@ from filbert.backend.parameters import read_parameters
 from filbert.backend.receipts import write_receipt
 from filbert.backend.succession import needs_no_dtypes, newest_digests, predecessor, read_stored
 from filbert.errors import ConfigError
+from filbert.inputs.streams import whole
 from filbert.model.categories import UnseenOption
 from filbert.model.untyped_rows import require_dtypes
-from filbert.readers import export_model, read_model
+from filbert.readers import export_model, read_model, read_unchecked
 from filbert.readers.formats import MODEL_FILES
+from filbert.readers.groups import checked_groups, within
 from filbert.readers.notes import IterationLimit, Notes, with_options
 from filbert.readers.sidecar import path_beside
 from filbert.readers.sources import Opened
-from filbert.repository.admission import check_changes, check_options, check_rounding, explain_tensors
-from filbert.repository.carried_options import REQUIRED, Options, as_flags, carried_options, require_columns
+from filbert.repository.admission import (
+    check_background,
+    check_changes,
+    check_keeps_background,
+    check_options,
+    check_rounding,
+    explain_tensors,
+)
+from filbert.repository.carried_options import GROUPS, REQUIRED, Options, as_flags, carried_options, require_columns
 from filbert.repository.interface import Interface, check_interface, new_config
 from filbert.repository.publication import publish_file, publish_folder, publishing_in
 from filbert.serving.model_folders import (
@@ -49,9 +58,11 @@ _MOST_FOLLOWED = 10
 class _Addition:
     source: Any
     sample: Any
+    background: Any
     options: Options
     interface: Interface
     folder: Path
+    force: bool
 
 
 def add_model(
@@ -64,6 +75,8 @@ def add_model(
     missing_value: float | None = None,
     unseen: UnseenOption | None = None,
     sample: Any = None,
+    background: Any = None,
+    groups: Any = None,
     required_columns: Iterable[str] = (),
     carry_over: bool = True,
     force: bool = False,
@@ -77,18 +90,18 @@ def add_model(
         raise ConfigError(f"{repository} is one model's folder; name the repository that holds it")
     if repository.name.isdecimal() and is_model_folder(repository.parent):
         raise ConfigError(f"{repository} is a version of one model; name the repository, {repository.parent.parent}")
-    options = _checked(iteration_limit, missing_value, unseen, list(required_columns))
+    options = _checked(iteration_limit, missing_value, unseen, list(required_columns), groups)
     if REQUIRED in options:
         if interface.records is False:
             raise ConfigError("only a model that takes records can require columns; leave out --no-records")
         interface = replace(interface, records=True)
-    addition = _Addition(source, sample, options, interface, repository / name)
+    addition = _Addition(source, sample, whole(background), options, interface, repository / name, force)
     with TemporaryDirectory(prefix="filbert-") as scratch:
         first = _add_first(addition, Path(scratch, "first")) if read_config(addition.folder) is None else None
-        return first or _add_next(addition, Path(scratch, "next"), carry_over, force)
+        return first or _add_next(addition, Path(scratch, "next"), carry_over)
 
 
-def _checked(iteration_limit: Any, missing_value: Any, unseen: Any, required: list[str]) -> Options:
+def _checked(iteration_limit: Any, missing_value: Any, unseen: Any, required: list[str], groups: Any) -> Options:
     """Those that are set, as JSON can hold them."""
     notes = with_options(Notes(), iteration_limit, missing_value, unseen)
     options = {
@@ -96,6 +109,7 @@ def _checked(iteration_limit: Any, missing_value: Any, unseen: Any, required: li
         "missing_value": None if missing_value is None else float(missing_value),
         "unseen": unseen,
         REQUIRED: required or None,
+        GROUPS: None if groups is None else checked_groups(groups),
     }
     return {name: value for name, value in options.items() if value is not None}
 
@@ -105,6 +119,7 @@ def _add_first(addition: _Addition, prepared: Path) -> Path | None:
     folder, source = addition.folder, addition.source
     model = read_model(_export(addition, {}, {}, prepared / "1"))
     require_dtypes(model)
+    check_background(model, addition.force)
     threshold = source.saved.notes.threshold if isinstance(source, Opened) else None
     config = new_config(folder.name, model, addition.interface, threshold)
     (prepared / CONFIG_FILE).write_text(config_text(config), encoding="utf-8")
@@ -116,7 +131,7 @@ def _add_first(addition: _Addition, prepared: Path) -> Path | None:
     return None
 
 
-def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool) -> Path:
+def _add_next(addition: _Addition, version: Path, carry_over: bool) -> Path:
     folder, source, config = addition.folder, addition.source, read_config(addition.folder) or {}
     with _fitting(folder):
         _check_config_alone(folder, config)
@@ -140,9 +155,12 @@ def _add_next(addition: _Addition, version: Path, carry_over: bool, force: bool)
         if not needs_no_dtypes(config, after.model):
             # With its receipt, the version has been read as one that must answer.
             require_dtypes(read_model(file))
-        check_rounding(after.model, contract, force)
+        check_rounding(after.model, contract, addition.force)
+        check_background(after.model, addition.force)
     if before is not None:
-        check_changes(before, after, contract, force)
+        check_changes(before, after, contract, addition.force)
+        if carry_over and not is_rollback:
+            check_keeps_background(before, after.model)
         if before.model.baseline and not after.model.baseline:
             logger.warning(
                 "version %s is watched for drift, and this one will not be: give a sample", before.folder.name
@@ -183,11 +201,13 @@ def _export(addition: _Addition, carried: Options, config: Mapping[str, Any], ve
     parameters, options = read_parameters(config), carried | addition.options
     given, kept = addition.options.get(REQUIRED, []), carried.get(REQUIRED, [])
     reading = {name: value for name, value in options.items() if name != REQUIRED}
+    if GROUPS in carried:
+        # Like a required column, one that this version lacks waits for a version that has it.
+        reading[GROUPS] = within(carried[GROUPS], read_unchecked(addition.source).features)
+    reading |= {"sample": addition.sample, "background": addition.background}
     # With no config, a choice for the whole server has no say in what is stored.
     as_booster = bool(config) and parameters.like_fil
-    file = export_model(
-        addition.source, version, sample=addition.sample, as_booster=as_booster, keeps_baseline=True, **reading
-    ).path
+    file = export_model(addition.source, version, as_booster=as_booster, keeps_baseline=True, **reading).path
     if given or kept:
         require_columns(file, read_model(file, as_booster=True), given, kept)
         options[REQUIRED] = [*kept, *given]

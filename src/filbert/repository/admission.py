@@ -18,6 +18,8 @@ from filbert.repository.schema import inputs_of, is_compound
 
 logger = logging.getLogger("filbert")
 
+FEWEST_BACKGROUND_ROWS = 10
+
 
 def explain_tensors(model: Model, contract: Contract) -> None:
     """What the trained object takes as it comes, but a tensor of numbers does not."""
@@ -57,6 +59,24 @@ def check_rounding(model: Model, contract: Contract, force: bool) -> None:
         raise ConfigError(f"no float tells the categories of {listed(merged)} apart; add it under another --name")
     if not force and contract.input.data_type != FP64 and (risk := float32_risk(model)) and risk.is_grave:
         raise ConfigError(f"{risk.message}. Pass --force if its values are float32 anyway; or, {HOW_TO_TAKE_DOUBLES}")
+
+
+def check_background(model: Model, force: bool) -> None:
+    """The counts of one row say on which side of every split it falls, and those of a few nearly do."""
+    if (population := model.ensemble.population) and population.n_rows < FEWEST_BACKGROUND_ROWS and not force:
+        raise ConfigError(
+            f"the background has only {population.n_rows} row(s), so what is stored of it would show the range that "
+            f"each of their values lies in. Give at least {FEWEST_BACKGROUND_ROWS}, or pass --force if they are made up"
+        )
+
+
+def check_keeps_background(before: Stored, model: Model) -> None:
+    """Counts are of one model's own trees, so they cannot carry over."""
+    if before.model.ensemble.population and not model.ensemble.population:
+        raise ConfigError(
+            f"version {before.folder.name} measures its reasons against a background, whose rows are not stored. "
+            "Give --background again, or pass --no-carry-over to measure them against the training rows"
+        )
 
 
 def check_changes(before: Stored, after: Stored, contract: Contract, force: bool) -> None:

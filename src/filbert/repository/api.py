@@ -1,7 +1,7 @@
 """`filbert.add`: the command, from the training process."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +21,8 @@ def add(
     *,
     name: str,
     sample: Any = None,
+    background: Any = None,
+    groups: Mapping[str, Any] | None = None,
     answer: Literal["proba", "class", "value"] | None = None,
     records: bool | None = None,
     ignored_columns: Iterable[str] = (),
@@ -28,6 +30,8 @@ def add(
     reasons: int | None = None,
     reason_direction: Literal["up", "down"] | None = None,
     reason_class: Any = None,
+    reason_target: int | None = None,
+    reason_units: Literal["margin", "probability"] | None = None,
     shap: bool = False,
     margin: bool = False,
     leaf: bool = False,
@@ -62,6 +66,8 @@ def add(
         n_reasons=None if reasons is None else int(reasons),
         reason_direction=_one_of("reason_direction", reason_direction, ("up", "down")),
         reason_class=None if reason_class is None else str(reason_class),
+        reason_target=reason_target,
+        reason_units=_one_of("reason_units", reason_units, ("margin", "probability")),
         instance_kind=_one_of("kind", kind, ("cpu", "gpu")) and f"KIND_{str(kind).upper()}",
     )
     return add_model(
@@ -73,6 +79,8 @@ def add(
         missing_value=missing_value,
         unseen=unseen,
         sample=sample,
+        background=background,
+        groups=groups,
         required_columns=_names(required_columns),
         carry_over=carry_over,
         force=force,

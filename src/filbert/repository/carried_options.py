@@ -1,6 +1,7 @@
 """The options and guards that a version takes over from the one before it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,11 @@ from filbert.backend.receipts import read_receipt
 from filbert.backend.succession import Stored
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
-from filbert.model.spelling import loosely
 from filbert.readers import read_model, sidecar
+from filbert.readers.groups import Groups, own_names
 from filbert.readers.sources import read_file
 
-REQUIRED = "required_columns"
+REQUIRED, GROUPS = "required_columns", "groups"
 _GUARDS = ("unseen", REQUIRED)
 _FLAGS = {REQUIRED: "--require"}
 
@@ -39,15 +40,13 @@ def as_flags(options: Options) -> str:
     return " ".join(
         f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} {each}"
         for name, value in options.items()
-        for each in (value if name == REQUIRED else [value])
+        for each in (value if name == REQUIRED else [f"({listed(list(value))})" if name == GROUPS else value])
     )
 
 
 def require_columns(file: Path, model: Model, given: Iterable[str], carried: Iterable[str]) -> None:
     """Stores them in the model's sidecar. One that is carried over waits for a version that has that column."""
-    columns = model.features.column_names
-    alike = {loosely(name): name for name in columns}
-    own = {name: name if name in columns else alike.get(loosely(name)) for name in (*given, *carried)}
+    columns, own = model.features.column_names, own_names((*given, *carried), model.features)
     if unknown := [name for name in given if own[name] is None]:
         raise ConfigError(f"{listed(unknown)} cannot be required; the model's columns are {listed(list(columns))}")
     names = [*model.features.required, *filter(None, own.values())]
@@ -69,4 +68,12 @@ def _options_of(version: Stored) -> Options:
         limit = None if notes.iteration_limit == "best" else notes.iteration_limit
         missing_value = None if "xgboost" in version.model.library.lower() else notes.missing_value
         options = guards | {"iteration_limit": limit, "missing_value": missing_value}
-    return {name: value for name, value in options.items() if value is not None}
+    options = {GROUPS: _groups_of(version.model)} | options
+    return {name: value for name, value in options.items() if value not in (None, {})}
+
+
+def _groups_of(model: Model) -> Groups:
+    groups = defaultdict(list)
+    for name, column in zip(model.reason_names or (), model.features.column_names, strict=False):
+        groups[name].append(column)
+    return {name: columns for name, columns in groups.items() if columns != [name]}

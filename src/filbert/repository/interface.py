@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from filbert.backend.columns import columns_beyond_doubles
 from filbert.backend.config import complete_config
 from filbert.backend.contract import Contract
-from filbert.backend.outputs import FURTHER_OUTPUTS, REASONS
+from filbert.backend.outputs import FURTHER_OUTPUTS, REASON_PARAMETERS, REASONS
 from filbert.backend.tensors import BASE_MARGIN, INPUT, RECORDS
 from filbert.errors import ConfigError, listed
 from filbert.model import Model
@@ -32,11 +32,13 @@ class Interface:
     n_reasons: int | None = None
     reason_direction: str | None = None
     reason_class: str | None = None
+    reason_target: int | None = None
+    reason_units: str | None = None
     ignored_columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.n_reasons is None and (self.reason_direction or self.reason_class is not None):
-            raise ConfigError("a direction or class for reasons needs their number too: --reasons K")
+        if self.n_reasons is None and any(getattr(self, name) is not None for name in REASON_PARAMETERS):
+            raise ConfigError("a direction, class, target or units for reasons needs their number too: --reasons K")
 
 
 def new_config(name: str, model: Model, interface: Interface, threshold: float | None = None) -> Config:
@@ -56,8 +58,7 @@ def new_config(name: str, model: Model, interface: Interface, threshold: float |
         parameters["FORCE_CPU_ONLY_INPUT_TENSORS"] = "no"
     chosen = {
         "threshold": None if threshold is None else repr(threshold),
-        "reason_direction": interface.reason_direction,
-        "reason_class": interface.reason_class,
+        **{name: str(value) for name in REASON_PARAMETERS if (value := getattr(interface, name)) is not None},
         "ignored_columns": interface.ignored_columns and json.dumps(interface.ignored_columns, ensure_ascii=False),
     }
     parameters |= {key: text for key, text in chosen.items() if text}
@@ -106,7 +107,7 @@ def check_interface(config: Config, contract: Contract, interface: Interface) ->
     parameters = contract.parameters
     if interface.records is False and contract.takes_records:
         raise ConfigError("it takes records, not a matrix")
-    for option in "n_reasons", "reason_direction", "reason_class":
+    for option in "n_reasons", *REASON_PARAMETERS:
         if (asked := getattr(interface, option)) not in (None, configured := getattr(parameters, option)):
             raise ConfigError(f"its {option.replace('n_reasons', 'number of reasons')} is {configured}, not {asked}")
     if heeded := [name for name in interface.ignored_columns if name not in parameters.ignored_columns]:

@@ -16,7 +16,7 @@ typedef struct {
 // The order is that of KINDS in `step_table.py`.
 enum {
   COPY, KERNEL, OF_LEAVES, TOTALS, SEARCH, LOOK_UP, PICK, SPREAD, TOTAL, LARGEST, FIRST_LARGEST, LEADERS, RANKING,
-  GUARD, DOUBT,
+  STRONGEST, GUARD, DOUBT,
   SELECT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, FMAX, LOGADDEXP, AND, OR,
   LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL,
   SAME, NOT, NEGATIVE, ABSOLUTE, SQRT, FLOOR, CEIL, TRUNC, RINT, SIGN, SIGNBIT, IS_NAN, IS_INF, IS_FINITE,
@@ -220,6 +220,26 @@ static void rank(const Step *step, int64_t row, Matrix out, Matrix a) {
   }
 }
 
+// One pass over `number` cells, which like PICK it reads where they lie. The class of a doubtful row can be any number.
+static void find_strongest(const Step *step, int64_t row, Matrix out, Matrix a, double start, double sign) {
+  const int64_t count = step->out.width / 2 - 1;
+  const int64_t first = start > 0 && start <= (double)(step->a.width - step->number) ? (int64_t)start : 0;
+  double rise = 0, fall = 0, weakest = 0;
+  for (int64_t place = 0; place < count; ++place) AT(out, row, place) = -1, AT(out, row, count + place) = 0;
+  for (int64_t column = 0; column < step->number; ++column) {
+    double x = sign * (step->a.type == FLOAT32 ? CELL(float, a, row, first + column) : AT(a, row, first + column));
+    rise += x > 0 ? x : 0, fall += x < 0 ? x : 0;
+    if (!(x > weakest)) continue;
+    int64_t place = count - 1;
+    for (; place && x > AT(out, row, count + place - 1); --place) {
+      AT(out, row, place) = AT(out, row, place - 1), AT(out, row, count + place) = AT(out, row, count + place - 1);
+    }
+    AT(out, row, place) = (double)column, AT(out, row, count + place) = x;
+    weakest = AT(out, row, 2 * count - 1);
+  }
+  AT(out, row, 2 * count) = rise, AT(out, row, 2 * count + 1) = fall;
+}
+
 // As in Python, it has the sign of the divisor.
 static double remainder_of(double x, double y) {
   double rest = fmod(x, y);
@@ -308,6 +328,7 @@ static bool take_step(const Step *step, Block *block) {
     case FIRST_LARGEST: EACH_OUT = (double)first_largest(a, row, step->a.width); break;
     case LEADERS: find_leaders(step, n, out, a); break;
     case RANKING: EACH_ROW rank(step, row, out, a); break;
+    case STRONGEST: EACH_ROW find_strongest(step, row, out, a, AT(b, row, 0), AT(find(block, &step->c), row, 0)); break;
     case GUARD:
     case DOUBT: {
       int any = 0;

@@ -1,4 +1,4 @@
-"""Rows that are held whole: those of `--sample`, and those that `filbert bench` times."""
+"""Rows that are held whole: those of `--sample` and `--background`, and those that `filbert bench` times."""
 
 import sys
 from importlib.util import find_spec
@@ -11,10 +11,11 @@ import pyarrow as pa
 from filbert.errors import InputError
 from filbert.model import Model
 from filbert.model.made_up_rows import plausible_rows
+from filbert.readers.backgrounds import UntypedRows
 from filbert.repository.schema import Input, inputs_of
 from filbert.tables.columns import Selection, as_features
 from filbert.tables.records import Dialect
-from filbert.tables.scorer import is_csv, read_table
+from filbert.tables.scorer import is_csv, is_untyped_file, read_table
 
 MADE_UP_ROWS = 16384
 _MADE_UP_CATEGORIES = 100
@@ -29,6 +30,12 @@ def sample_rows(path: Path, model: Model, selection: Selection, dialect: Dialect
     if not model.features.names:
         rows = rows.rename_columns(list(map(str, range(rows.num_columns))))
     return rows.to_pydict() if is_csv(path) else _as_frame(rows)
+
+
+def background_rows(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Any:
+    """To be read just as `predict` would read them."""
+    rows = _first_rows(path, model, selection, dialect, sys.maxsize)
+    return UntypedRows(rows) if is_untyped_file(path) else rows
 
 
 def real_rows(path: Path, model: Model, dialect: Dialect, most_rows: int) -> Any:

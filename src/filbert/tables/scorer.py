@@ -35,6 +35,8 @@ class Extras:
     proba: bool
     margin: bool
     shap: bool
+    reasons: dict[str, Any] | None = None
+    """The keywords of `Forest.reasons`."""
 
 
 def score_file(
@@ -46,7 +48,7 @@ def score_file(
         if extras.shap
         else forest.n_features + forest.n_outputs
     )
-    step = rows_per_batch(cells_per_row)
+    step = rows_per_batch(cells_per_row + (2 * extras.reasons["k"] if extras.reasons else 0))
     unseen, done = UnseenCells(forest.model), 0
     try:
         table = read_table(path, forest.model, selection, dialect, step)
@@ -82,11 +84,14 @@ def is_csv(path: Path) -> bool:
 
 def reading(path: Path, model: Model) -> Model:
     """The model for this file's rows. Where the file does not settle their dtypes, those of training do."""
-    is_open = is_csv(path)
-    if not is_open and path.suffix.lower() != ".npy":
+    return untyped(model) if is_untyped_file(path) else model
+
+
+def is_untyped_file(path: Path) -> bool:
+    if not is_csv(path) and path.suffix.lower() != ".npy":
         with suppress(InputError, pa.ArrowException, OSError, StopIteration):  # Reading the rows reports the fault.
-            is_open = leaves_dtypes_open(next(files_in(path)) if path.is_dir() else path)
-    return untyped(model) if is_open else model
+            return leaves_dtypes_open(next(files_in(path)) if path.is_dir() else path)
+    return is_csv(path)
 
 
 def read_table(path: Path, model: Model, selection: Selection, dialect: Dialect, batch_rows: int) -> Table:
@@ -112,6 +117,11 @@ def _answers(forest: Forest, rows: Any, predictions: Any, extras: Extras) -> Col
         yield from _probabilities(forest, rows)
     if extras.margin:
         yield from _columns("margin", forest.predict_margin(rows), _output_suffixes(model))
+    if extras.reasons:
+        reasons = forest.reasons(rows, **extras.reasons)
+        for place, (reason, value) in enumerate(zip(reasons.names.T, reasons.values.T, strict=True), 1):
+            yield f"reason_{place}", reason
+            yield f"reason_{place}_value", value
     if extras.shap:
         names = [f"_{name}" for name in model.features.names or range(forest.n_features)]
         values = forest.shap_values(rows)

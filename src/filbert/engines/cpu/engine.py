@@ -12,6 +12,7 @@ from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.linear.layout import PER_TREE
 from filbert.engines.cpu.linear.plan import bind_linear
+from filbert.engines.cpu.population.plan import bind_population
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.plan import bind_shap
@@ -42,7 +43,7 @@ class CpuEngine:
         self._by_row = _programs(bind_abreast if self.costs.goes_abreast else bind_walk, ensemble)
         self._sliced = _programs(bind_sliced, ensemble)
         self._linear = _programs(bind_linear, ensemble)
-        self._shap = _programs(bind_shap, ensemble)
+        self._shap = _programs(bind_shap if ensemble.population is None else bind_population, ensemble)
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         out = np.empty((len(rows), 2 if form == PAIR else self._n_outputs), rows.dtype)

@@ -22,8 +22,8 @@ from filbert.ir.values import Value
 
 KINDS = (
     *("copy", "kernel", "of_leaves", "totals", "search", "look_up", "pick", "spread", "total", "largest"),
-    *("first_largest", "leaders", "ranking", "guard", "doubt", "select", "add", "subtract", "multiply", "divide"),
-    *("minimum", "maximum", "fmax"),
+    *("first_largest", "leaders", "ranking", "strongest", "guard", "doubt", "select", "add", "subtract", "multiply"),
+    *("divide", "minimum", "maximum", "fmax"),
     *("logaddexp", "bitwise_and", "bitwise_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
     *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p", "floor_divide", "remainder", "in_c"),
@@ -134,7 +134,11 @@ class StepTable:
                 kind = "positive" if value.dtype.kind == "f" else "trunc"
             case "in_c" if facts["name"] in KINDS:
                 kind = facts["name"]
-            case "ranking" if value.shape[1] > _MOST_RANKED:
+            case "strongest" if facts["count"] <= _MOST_RANKED:
+                out, others = Place(BY_COLUMN, width=value.shape[1]), map(self._by_column, value.operands[1:])
+                self._steps.append(Step(kind, [out, self._made[first], *others], number=facts["width"]))
+                return out
+            case "ranking" | "strongest" if value.shape[1] > _MOST_RANKED:
                 raise NeedsNumpyError(kind)
             case "look_up" if value.dtype.kind in "iu" and (np.abs(facts["lists"].cells * 1.0) >= 2**53).any():
                 raise NeedsNumpyError("labels that a double cannot hold")

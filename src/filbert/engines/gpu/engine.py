@@ -21,6 +21,7 @@ from filbert.engines.gpu.holdings import OwnStream
 from filbert.engines.gpu.launcher import LaunchFor, Wanted, launchers_of
 from filbert.engines.gpu.structs import CLASS_RULE
 from filbert.engines.gpu.tables import Tables
+from filbert.engines.placement import like, to_host
 from filbert.engines.protocol import MARGIN, PAIR, VALUE, Array, Engine
 from filbert.errors import EngineError, EngineUnusableError
 from filbert.model.ensemble import Ensemble
@@ -74,6 +75,8 @@ class GpuEngine:
         return self._ask(self.scorer(rows.dtype).each_tree, question, rows, None)[0]
 
     def shap(self, rows: Array) -> Array:
+        if self.ensemble.population is not None:
+            return like(self, rows, self._on_host(lambda host: host.shap(to_host(self, rows))))
         return self._ask(self.explainer(rows.dtype).shap, self.shap_question(rows.dtype), rows, None)[0]
 
     def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -81,7 +84,9 @@ class GpuEngine:
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         self.scorer(dtype)
-        if shap:
+        if shap and self.ensemble.population is not None:
+            self._on_host(lambda host: host.warm_up(dtype, shap))
+        elif shap:
             self.explainer(dtype)
 
     def activate(self) -> AbstractContextManager[Any]:

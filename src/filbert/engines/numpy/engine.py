@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.engines.numpy.population import PopulationExplainer
 from filbert.engines.numpy.shap import Explainer
 from filbert.engines.numpy.splits import Splits, read_cells
 from filbert.engines.protocol import MARGIN, PAIR
@@ -51,7 +52,7 @@ class NumpyEngine:
         return out
 
     def shap(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return self._explainer.explain(rows)
+        return (self._explainer if self.ensemble.population is None else self._population_explainer).explain(rows)
 
     def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
         return self._explainer.explain_pairs(rows)
@@ -63,6 +64,10 @@ class NumpyEngine:
     @prepared_property
     def _explainer(self) -> Explainer:
         return Explainer(self.ensemble, self._splits)
+
+    @prepared_property
+    def _population_explainer(self) -> PopulationExplainer:
+        return PopulationExplainer(self.ensemble, self._splits)
 
     def _blocks(self, rows: NDArray[Any]) -> Iterator[slice]:
         ensemble = self.ensemble

@@ -12,9 +12,10 @@ SPARSE = "sparse.kernel.sparse_kernel"
 COLUMNS = "gather.columns.columns_kernel"
 SHAP_FLOAT32 = "shap.kernel.float32_kernel"
 SHAP_FLOAT64 = "shap.kernel.float64_kernel"
+SHARES = "population.kernel.shares_kernel"
 
 KERNELS = (
-    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, WALK, ABREAST, LINEAR, COUNTERS, HASHES),
+    *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, SHARES, WALK, ABREAST, LINEAR, COUNTERS, HASHES),
     *(SELECTING, BY_COLUMN, SPARSE, COLUMNS),
 )
 """The slowest to compile come first."""
