@@ -20,3 +20,8 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_unconfigure():
+    """Otherwise XGBoost's models would outlive its library, and each complain."""
+    gc.unfreeze()
