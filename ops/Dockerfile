@@ -29,9 +29,9 @@ RUN /tmp/project/ops/install.sh filbert && rm -r /tmp/project
 
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001
-EXPOSE 8000 8001 8002
+EXPOSE 8000 8001 8002 8003
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["healthcheck"]
-CMD ["tritonserver", "--model-repository=/models"]
+CMD ["tritonserver", "--model-repository=/models", "--json-port=8003"]
 
 
 # The server image plus the tests, so that what is tested is what ships.

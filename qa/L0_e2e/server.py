@@ -53,11 +53,12 @@ class Server:
     """For every server, before any of the same name that it is given."""
 
     def __init__(self, repository, *flags, command=FILBERT, env=None, cwd=None, isolate=None):
-        self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
+        self.http_port, self.grpc_port, self.metrics_port, self.json_port = free_ports(4)
         self.http_url, self.grpc_url = f"{HOST}:{self.http_port}", f"{HOST}:{self.grpc_port}"
         ports = ["--http-port", self.http_port, "--grpc-port", self.grpc_port, "--metrics-port", self.metrics_port]
         self.isolate = self.isolate if isolate is None else isolate
-        flags = (*flags, *["--isolate"] * self.isolate)
+        # The last one wins, so any --json-port that is asked for becomes a free one.
+        flags = (*flags, *["--isolate"] * self.isolate, *["--json-port", self.json_port] * ("--json-port" in flags))
         self._command = [str(word) for word in (*command, "serve", repository, *ports, *flags)]
         env = dict(os.environ if env is None else env)
         env |= {name: ":".join(filter(None, [value, env.get(name)])) for name, value in self.variables.items()}
@@ -92,11 +93,16 @@ class Server:
     def log(self):
         return Path(self._log.name).read_text(errors="replace")
 
-    def call(self, path, body=None):
+    def score(self, model, rows):
+        """Through the JSON port."""
+        return self.call(f"/score/{model}", rows, self.json_port)
+
+    def call(self, path, body=None, port=None, headers=()):
         """The status and JSON of a GET, or of a POST if there is a body. The status is None if nothing answers."""
-        connection = http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(self.host, port or self.http_port, timeout=PATIENCE)
         try:
-            connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
+            content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+            connection.request("GET" if body is None else "POST", path, content, dict(headers))
             response = connection.getresponse()
             return response.status, json.loads(response.read() or "null")
         except (ConnectionError, http.client.IncompleteRead):

@@ -50,7 +50,7 @@ class Requests:
     def flowing(self, server, model, connections):
         """Yields a dict, which afterwards holds the figures of the time within."""
         options = ["--threads=1", f"--connections={connections}", "--duration=1h", "--timeout=60s"]
-        url = f"http://{server.http_url}/v2/models/{model}/{self._route}"
+        url = "http://{}:{}{}".format(HOST, *self._target(server, model))
         command = ["wrk", *options, f"--script={self._script}", url, "--", str(self._header_length), *self._bodies]
         figures = {}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -64,12 +64,16 @@ class Requests:
             raise SystemExit(f"requests to {model} failed:\n{printed}")
         figures |= {"per_second": requests / microseconds * 1e6, "p50_us": p50, "p99_us": p99, "max_us": worst}
 
+    def _target(self, server, model):
+        return server.http_port, f"/v2/models/{model}/{self._route}"
+
     def _answers(self, server, model):
         """Each response's JSON, and the bytes after it."""
         headers = {"Inference-Header-Content-Length": self._header_length} if self._header_length else {}
+        port, route = self._target(server, model)
         for path in self._bodies:
-            with closing(http.client.HTTPConnection(HOST, server.http_port)) as connection:
-                connection.request("POST", f"/v2/models/{model}/{self._route}", path.read_bytes(), headers)
+            with closing(http.client.HTTPConnection(HOST, port)) as connection:
+                connection.request("POST", route, path.read_bytes(), headers)
                 response = connection.getresponse()
                 answer = response.read()
             if response.status != 200:
@@ -97,11 +101,14 @@ class MatrixRequests(Requests):
 
 
 class RecordRequests(Requests):
-    """One flat JSON object for each record."""
+    """One flat JSON object for each record. A model named `score/NAME` is asked through the JSON port."""
 
     def __init__(self, records, folder):
         super().__init__([json.dumps(record).encode() for record in records], folder, "generate")
 
+    def _target(self, server, model):
+        return (server.json_port, f"/{model}") if model.startswith("score/") else super()._target(server, model)
+
     def verify(self, server, model, expected):
-        values = [answer["output__0"] for answer, _ in self._answers(server, model)]
+        values = [answer.get("output__0") or answer["score"] for answer, _ in self._answers(server, model)]
         np.testing.assert_allclose(values, expected, atol=1e-5, err_msg=f"{model} answers wrongly")

@@ -80,7 +80,7 @@ class MetricFamily:
             (self._name, *(value for name, value in labels.items() if name not in ("model", "version"))),
         )
         series[key] = 0
-        return SimpleNamespace(increment=increment)
+        return SimpleNamespace(increment=increment, set=lambda value: series.update({key: value}))
 
 
 class ModelConfig:

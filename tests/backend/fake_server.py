@@ -289,5 +289,11 @@ def TRITONSERVER_MetricIncrement(metric, amount: c_double):
 
 
 @exported
+def TRITONSERVER_MetricSet(metric, value: c_double):
+    series, key = objects[metric]
+    series[key] = value
+
+
+@exported
 def TRITONSERVER_MetricDelete(metric):
     """The handle stays good, since Python's exit deletes a series before its model is unloaded."""

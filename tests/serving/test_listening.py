@@ -56,6 +56,14 @@ def test_every_endpoint_follows_the_host_unless_it_has_an_address():
     assert places(line, "::1") == {"http": ("0.0.0.0", 8000), "grpc": ("::1", 9), "sagemaker": ("::1", 8080)}
 
 
+def test_the_json_port_follows_the_host_and_is_never_handed_to_triton():
+    given = flags("--allow-http=0 --allow-grpc=0 --allow-metrics=0")
+    (endpoint,) = find_endpoints(given, "::1", 8003)
+    assert (endpoint.service, endpoint.address, endpoint.port) == ("json", "::1", 8003)
+    with handing_over([endpoint], given) as listeners:
+        assert not listeners
+
+
 def test_vertex_ais_variables(monkeypatch):
     monkeypatch.setenv("AIP_MODE", "PREDICTION")
     monkeypatch.setenv("AIP_HTTP_PORT", "7")
@@ -77,6 +85,7 @@ def test_triton_gets_the_very_address_that_was_checked(host, written):
     [
         *(f"--host={host}" for host in ("0.0.0.0", "::", "[::]", "0", "", "192.0.2.7", "2001:db8::1", "scoring")),
         "--http-address 0.0.0.0",
+        "--host=0.0.0.0 --http-address=::1 --allow-grpc=0 --allow-metrics=0 --json-port=8003",
         "--http-addr=ipv6:::",
         "--grpc-a [::]",
         "--grpc-address=::ffff:0.0.0.0",
@@ -113,6 +122,11 @@ def test_only_the_faults_that_a_release_may_have_are_named(serve):
         ("--http-port eighty", "--http-port is 'eighty'"),
         ("--grpc-port 70000", "--grpc-port is '70000'"),
         ("--allow-sagemaker=1 --sagemaker-port=0", "--sagemaker-port is 0"),
+        ("--json-port 70000", "--json-port is 70000"),
+        ("--json-port 8003 --http-port 0", "--http-port is 0"),
+        ("--shadow a b log", "pass --json-port too"),
+        ("--json-port 8003 --shadow a a log", "its own shadow"),
+        ("--json-port 8003 --shadow a b no/such/folder", "No such file"),
         ("--http-address=ipv6:nonsense", "no address or known name"),
     ],
 )

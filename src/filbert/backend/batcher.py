@@ -11,6 +11,7 @@ import numpy as np
 
 from filbert.backend.contract import MAX_REQUEST_BYTES, Tensor
 from filbert.backend.instance import Instance
+from filbert.backend.listing import CLASS_INDEXES
 from filbert.backend.log import for_triton
 from filbert.backend.tally import Tally
 from filbert.engines.protocol import Array
@@ -93,6 +94,8 @@ class Batcher:
             base_margin = self._matrix(inputs[contract.base_margin.name], contract.base_margin)
             if len(base_margin) != len(rows):
                 raise InputError(f"base_margin has {len(base_margin)} rows, but {contract.input.name} has {len(rows)}")
+        if contract.may_ask_for_classes and CLASS_INDEXES in parameters:
+            outputs = [*outputs, CLASS_INDEXES]
         return SoundRequest(rows, base_margin, outputs)
 
     def answer(self, requests: Sequence[SoundRequest | Exception]) -> list[Outcome]:
@@ -139,7 +142,7 @@ class Batcher:
         unseen: Counter[int] | None = Counter() if self.counts_unseen else None
         joined: dict[tuple[SoundRequest, ...], tuple[Array, Array | None, dict[str, Any]]] = {}
         answered: dict[str, Array] = {}
-        for name in self.output_names:
+        for name in self._instance.outputs:
             if not (askers := tuple(request for request in requests if name in request.outputs)):
                 continue
             blocks, margins = [asker.rows for asker in askers], [asker.base_margin for asker in askers]

@@ -40,6 +40,8 @@ class Contract:
     """False where `max_batch_size` is 0 and the input's dims describe a single row."""
     forwarded_headers: tuple[re.Pattern[str], ...] = ()
     """The server's patterns for the headers that it turns into a request's parameters."""
+    may_ask_for_classes: bool = False
+    """Whether a request may have the parameter `listing.CLASS_INDEXES`."""
 
     @property
     def takes_records(self) -> bool:

@@ -2,15 +2,17 @@
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from ctypes import c_bool
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from filbert.backend.answers import DTYPES, Predictor
+from filbert.backend.answers import DTYPES, Extract, Predictor
 from filbert.backend.card_watch import LOSS_FLAGS
 from filbert.backend.columns import example_record
 from filbert.backend.contract import Contract
 from filbert.backend.instance_groups import Placement
+from filbert.backend.listing import CLASS_INDEXES
 from filbert.backend.records import RecordReader
 from filbert.backend.score_buckets import watched_scores
 from filbert.engines import ENGINES, HOST_ENGINES, EngineChoice
@@ -40,6 +42,11 @@ class Instance:
         self.runner = _start_runner(model, placement, threads, contract.parameters.transfer_threshold)
         self.predictor = Predictor(self.runner, contract)
         self.answer = self.predictor.answer
+        self.outputs = {tensor.name: tensor for tensor in contract.outputs}
+        """The tensor that carries each of the predictor's extracts."""
+        if contract.may_ask_for_classes:
+            self.outputs[CLASS_INDEXES] = contract.outputs[0]
+            self.predictor.extracts[CLASS_INDEXES] = self._class_indexes()
         self._warm_up()
         self.scores = watched_scores(self.runner, contract) if contract.parameters.metrics else None
         hardware = f"GPU {placement.device}" if self.on_gpu else f"{threads} thread(s)"
@@ -75,6 +82,14 @@ class Instance:
         """Until the arrays that it has given are filled, so that others may read them."""
         if self.on_gpu:
             device_of(self.runner.engine).synchronize()
+
+    def _class_indexes(self) -> Extract:
+        """Padded to the main output's shape."""
+        main, n_targets = self.contract.outputs[0], self.model.answers.n_targets
+        parameters = replace(self.contract.parameters, is_classifier=True, predict_proba=False)
+        deciding = replace(self.contract, parameters=parameters, outputs=(main,))
+        extract = Predictor(self.runner, deciding).extracts[main.name]
+        return extract._replace(answer_width=n_targets, padding=main.row_size - n_targets)
 
     def _warm_up(self) -> None:
         """Compiles all that a request could otherwise wait for."""

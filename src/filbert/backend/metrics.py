@@ -16,7 +16,9 @@ import numpy as np
 from filbert.backend.log import for_triton
 from filbert.backend.server_flags import namespace_of
 from filbert.backend.tally import Counts, Tally
+from filbert.drift.cells import bin_names
 from filbert.model import Model
+from filbert.model.baseline import shares_of
 
 logger = logging.getLogger("filbert")
 
@@ -36,6 +38,8 @@ ROWS = Family("filbert_rows_total", "Rows answered")
 REFUSED = Family("filbert_refused_requests_total", "Requests that reached the model and were refused")
 MISSING = Family("filbert_missing_cells_total", "Missing cells in the rows answered")
 UNSEEN = Family("filbert_unseen_cells_total", "Cells of the rows answered that held a category unseen in training")
+BINNED = Family("filbert_drift_cells_total", "Cells of the rows answered that fell in a bin of the baseline")
+BASELINE = Family("filbert_drift_baseline_share", "Share of the sample's cells that fell in a bin", is_gauge=True)
 BUCKET = Family("filbert_score_bucket", "Scores at or below a bound", is_gauge=True)
 COUNT = Family("filbert_score_count", "Scores given", is_gauge=True)
 SUM = Family("filbert_score_sum", "Sum of the finite scores given", is_gauge=True)
@@ -45,6 +49,8 @@ class Series(Protocol):
     """It leaves the server's page once nothing refers to it."""
 
     def increment(self, amount: float) -> None: ...
+
+    def set(self, value: float) -> None: ...
 
 
 NewSeries = Callable[[Family, Mapping[str, str]], Series]
@@ -65,6 +71,15 @@ class Report:
         self._tally, needed = tally, list(model.features.needed_inputs)
         coded = model.features.coder_of_input or {}
         self._columns = [(MISSING, needed), (UNSEEN, [place for place in needed if place in coded])]
+        self._bins = [
+            {"column": _label(tally.names[column.place]), "bin": str(number), "holds": _label(name)}
+            for column in tally.watched
+            for number, name in enumerate(bin_names(model, column))
+        ]
+        self._shares = [new_series(BASELINE, {**labels, **own}) for own in self._bins]
+        shares = (share for column in tally.watched for share in shares_of(column.counts))
+        for series, share in zip(self._shares, shares, strict=True):
+            series.set(float(share))
         self._series = [new_series(family, {**labels, **own}) for family, own in self._labels()]
         self._progress, self._published = 0, np.zeros(len(self._series))
 
@@ -83,7 +98,8 @@ class Report:
         for family, places in self._columns:
             names = [self._tally.names[place] for place in places[:MOST_COLUMNS]]
             for name in names + [OTHER_COLUMNS] * (len(places) > MOST_COLUMNS):
-                yield family, {"column": name[:_MOST_LABEL_LENGTH].encode(errors="replace").decode()}
+                yield family, {"column": _label(name)}
+        yield from ((BINNED, own) for own in self._bins)
         scores = self._tally.scores
         for output in map(str, range(scores.first, scores.first + scores.count)):
             for bound in [*(f"{bound:.12g}" for bound in scores.bounds), "+Inf"]:
@@ -99,9 +115,14 @@ class Report:
             yield cells[places[:MOST_COLUMNS]]
             if len(places) > MOST_COLUMNS:
                 yield cells[places[MOST_COLUMNS:]].sum(keepdims=True)
+        yield from (bins[: len(column.counts)] for bins, column in zip(counts.bins, self._tally.watched, strict=True))
         for buckets, total in zip(counts.buckets, counts.sums, strict=True):
             yield buckets.cumsum()[: len(self._tally.scores.bounds)]
             yield np.array([buckets.sum(), buckets.sum(), total])
+
+
+def _label(text: str) -> str:
+    return text[:_MOST_LABEL_LENGTH].encode(errors="replace").decode()
 
 
 class Publisher:

@@ -15,6 +15,7 @@ from filbert.backend.contract import Contract
 from filbert.backend.files import read_version
 from filbert.backend.forwarded_headers import forwarded_headers
 from filbert.backend.instance_groups import Placement, Slot, placement_of
+from filbert.backend.listing import has_json_port, listing_of, may_ask_for_classes
 from filbert.backend.response_cache import check_cached_answers
 from filbert.backend.succession import Stored, VersionReader, check_succession, note_served, read_stored
 
@@ -47,7 +48,8 @@ class Version:
 
     def sign_in(self, config: Mapping[str, Any], slot: Slot, is_worker: bool) -> Path | None:
         """Once an instance has started, so that a restart does not bring back a model whose start was the crash."""
-        return roll_call.sign_in(config, self._config_file, self.number, slot, is_worker)
+        listing = listing_of(config, self._read(config).model, self.check(config)) if has_json_port() else None
+        return roll_call.sign_in(config, self._config_file, self.number, slot, is_worker, listing)
 
     def check(self, config: Mapping[str, Any]) -> Contract:
         """Reads the model, holds it to its config and to earlier versions, and logs what there is to say, once."""
@@ -58,7 +60,8 @@ class Version:
             check_succession(self._as_stated(config), stored, self._reader)
             check_cached_answers(answered, self._folder)
             note_served(stored)
-            self._contract = replace(contract, forwarded_headers=self._headers)
+            may_ask = may_ask_for_classes(config, stored.model, contract)
+            self._contract = replace(contract, forwarded_headers=self._headers, may_ask_for_classes=may_ask)
         return self._contract
 
     def start_instance(self, config: Mapping[str, Any], slot: Slot) -> "Instance":

@@ -73,7 +73,7 @@ class RecordReader:
         return records
 
     def _read_row(self, tensors: Mapping[str, list[Any]], row: int, parameters: Collection[str]) -> Record:
-        given = _parse(tensors[RECORDS][row]) if RECORDS in tensors else {}
+        given = parse_record(tensors[RECORDS][row]) if RECORDS in tensors else {}
         record, unknown = (given, []) if self.needed.keys() >= given.keys() else self._sort_keys(given)
         for name, cells in tensors.items():
             if name in self._read_cells:
@@ -156,7 +156,7 @@ def _no_rows(tensors: Mapping[str, list[Any]], parameters: Collection[str], need
     return f"the request {came}names no input; expected {RECORDS}, or some of {listed(list(needed))}"
 
 
-def _parse(text: bytes) -> Record:
+def parse_record(text: bytes) -> Record:
     if len(text) > MAX_RECORD_BYTES:
         raise InputError(f"the record has {len(text):,} bytes; the limit is {MAX_RECORD_BYTES:,}")
     try:

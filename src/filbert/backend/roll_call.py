@@ -20,9 +20,11 @@ _SERVING, _GONE, _LOST_CARD = ".serving", ".gone", "lost-card"
 _numbers = count()
 
 
-def sign_in(config: Mapping[str, Any], config_file: Path, version: str, slot: Slot, is_worker: bool) -> Path | None:
+def sign_in(
+    config: Mapping[str, Any], config_file: Path, version: str, slot: Slot, is_worker: bool, listing: Any = None
+) -> Path | None:
     stem = os.getpid() if is_worker else f"instance-{next(_numbers)}"
-    entry = {"config": config, "file": os.fspath(config_file), "version": version, "slot": slot}
+    entry = {"config": config, "file": os.fspath(config_file), "version": version, "slot": slot, "listing": listing}
     return _write(f"{stem}{_SERVING}", json.dumps(entry))
 
 
@@ -47,9 +49,14 @@ def departed(folder: Path) -> set[str]:
     return set(map(_model_of, folder.glob(f"*{_GONE}"))) - {entry["config"]["name"] for entry in serving(folder)}
 
 
+def entries(folder: Path) -> Iterator[Path]:
+    """The file of each instance that is signed in. It never changes."""
+    return folder.glob(f"*{_SERVING}")
+
+
 def serving(folder: Path) -> Iterator[dict[str, Any]]:
     """What each instance that is signed in said of itself."""
-    for entry in folder.glob(f"*{_SERVING}"):
+    for entry in entries(folder):
         with suppress(FileNotFoundError):  # It has just signed out.
             yield json.loads(entry.read_bytes())
 

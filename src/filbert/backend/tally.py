@@ -1,4 +1,4 @@
-"""Counts what an instance is sent and what it answers: rows, missing and unseen cells, scores, and refusals."""
+"""Counts what an instance is sent and what it answers: rows, cells of each kind and bin, scores, and refusals."""
 
 import math
 import threading
@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 
 from filbert.backend.parameters import MOST_BOUNDS
 from filbert.backend.records import Record
+from filbert.drift.cells import CellReader
 from filbert.model import Model
 
 MOST_SCORES = 10
 """Of a row's scores, so many have a distribution."""
+MOST_WATCHED = 256
+"""Of a baseline's columns, so many are counted into their bins."""
+_N_BINS = 16
 _FEW_ROWS = 64
 _MOST_WAITING = 256
 
@@ -35,10 +39,11 @@ class Scores:
 class Counts:
     """Views of one array, which the native host can add to as well."""
 
-    def __init__(self, n_columns: int, n_scores: int) -> None:
-        self.all = np.zeros(2 + 2 * n_columns + n_scores * (MOST_BOUNDS + 1), np.int64)
-        parts = np.split(self.all, np.cumsum([1, 1, n_columns, n_columns]))
-        self.rows, self.refused, self.missing, self.unseen, buckets = parts
+    def __init__(self, n_columns: int, n_scores: int, n_watched: int) -> None:
+        self.all = np.zeros(2 + 2 * n_columns + n_watched * _N_BINS + n_scores * (MOST_BOUNDS + 1), np.int64)
+        parts = np.split(self.all, np.cumsum([1, 1, n_columns, n_columns, n_watched * _N_BINS]))
+        self.rows, self.refused, self.missing, self.unseen, bins, buckets = parts
+        self.bins = bins.reshape(n_watched, _N_BINS)
         self.buckets = buckets.reshape(n_scores, MOST_BOUNDS + 1)
         self.sums = np.zeros(n_scores)
         """Of the finite scores."""
@@ -50,9 +55,12 @@ class Tally:
     def __init__(self, model: Model, scores: Scores) -> None:
         self.scores, self.names = scores, model.features.column_names
         self.missing_value = model.features.reading.missing_value
-        self.native = Counts(len(self.names), scores.count)
+        self.watched = (model.baseline or ())[:MOST_WATCHED]
+        self._cell_reader = CellReader(model) if self.watched else None
+        self._sizes = len(self.names), scores.count, len(self.watched)
+        self.native = Counts(*self._sizes)
         """Only the native host writes to these."""
-        self._own = Counts(len(self.names), scores.count)
+        self._own = Counts(*self._sizes)
         self._needed = [(place, self.names[place]) for place in model.features.needed_inputs]
         self._waiting: list[tuple[Any, Any]] = []
         self._lock = threading.Lock()
@@ -93,7 +101,7 @@ class Tally:
         return sum(counts.rows.item() + counts.refused.item() for counts in (self.native, self._own))
 
     def totals(self) -> Counts:
-        totals = Counts(len(self.names), self.scores.count)
+        totals = Counts(*self._sizes)
         with self._lock:
             self._count_waiting()
             np.add(self._own.all, self.native.all, out=totals.all)
@@ -134,6 +142,9 @@ class Tally:
                     missing |= rows == rows.dtype.type(self.missing_value)
             if missing.any():
                 self._own.missing += missing.sum(axis=0)
+        if self._cell_reader is not None:
+            for bins, counts in zip(self._own.bins, self._cell_reader.count(rows, self.watched), strict=True):
+                bins[: len(counts)] += counts
         if scores is not None:
             watched = scores.reshape(len(scores), -1)[:, self.scores.first :][:, : self.scores.count]
             for place, column in enumerate(watched.T.astype(np.float64)):

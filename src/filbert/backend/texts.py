@@ -11,6 +11,10 @@ def pack_texts(texts: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def unpack_texts(packed: bytes, count: int) -> NDArray[Any]:
+    return np.array(split_texts(packed, count), object)
+
+
+def split_texts(packed: bytes, count: int) -> list[bytes]:
     """A ValueError unless there are just so many."""
     texts: list[bytes] = []
     end = 0
@@ -20,4 +24,4 @@ def unpack_texts(packed: bytes, count: int) -> NDArray[Any]:
         texts.append(packed[start:end])
     if (len(texts), end) != (count, len(packed)):
         raise ValueError("the counts of bytes do not add up")
-    return np.array(texts, object)
+    return texts

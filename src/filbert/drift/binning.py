@@ -50,7 +50,7 @@ def _by_use(model: Model) -> list[int]:
 def _distribution(model: Model, place: int, cells: NDArray[np.float64]) -> Distribution:
     coder = category_coder(model, place)
     values, counts = np.unique(cells[np.abs(cells) < _LARGEST], return_counts=True)
-    if getattr(coder, "is_date", False):
+    if coder is not None and coder.is_date:
         # Dates always drift, so only their gaps are counted.
         column = Distribution(place, False, (), ())
     elif coder is None:
@@ -81,7 +81,10 @@ def _edges(values: NDArray[np.float64], counts: NDArray[Any]) -> tuple[float, ..
     gaps = np.flatnonzero(is_wide & (np.minimum(below, total - below) >= _FEWEST_IN_BIN))
     n_bins = min(_MOST_QUANTILES, max(2, total // _ROWS_PER_QUANTILE))
     ranks = np.arange(1, n_bins) * total / n_bins if len(gaps) else ()
-    chosen = sorted({gaps[np.abs(below[gaps] - rank).argmin()] for rank in ranks})
+    chosen: list[int] = []
+    for gap in (gaps[np.abs(below[gaps] - rank).argmin()] for rank in ranks):
+        if not chosen or below[gap] - below[chosen[-1]] >= _FEWEST_IN_BIN:
+            chosen.append(gap)
     low, high = values[0], values[-1]
     reach = max(high - low, abs(high) / 1e3) if high > low else abs(high) or 1.0
     inner = (_round_number_between(values[gap], values[gap + 1]) for gap in chosen)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from filbert.inputs import read_rows
 from filbert.inputs.cells import is_gap
 from filbert.model import Model
-from filbert.model.baseline import Distribution
+from filbert.model.baseline import Baseline, Distribution
 from filbert.model.categories import CategoryRule, Coder
 from filbert.model.features import FLOATS
 from filbert.model.hash_coder import SMALL_INTEGERS, HashCoder
@@ -32,6 +32,7 @@ class CellReader:
             # No edge lies so near a value of the sample that an unknown dtype would matter.
             dtypes=features.dtypes and tuple(FLOATS[1] if dtype is None else dtype for dtype in features.dtypes),
             cast=None,
+            n_readings=0,
             unseen=None,
             required=(),
             refuse_none=frozenset(),
@@ -43,11 +44,19 @@ class CellReader:
             if (coder := category_coder(model, place))
         }
 
+    def count(self, rows: Any, baseline: Baseline) -> list[NDArray[np.int64]]:
+        """The cells in each bin of each column."""
+        totals = [np.zeros(len(column.counts), np.int64) for column in baseline]
+        for block in self.blocks(rows, [column.place for column in baseline]):
+            for total, column, cells in zip(totals, baseline, block, strict=True):
+                total += column.count(cells)
+        return totals
+
     def blocks(self, rows: Any, places: list[int]) -> Iterator[NDArray[np.float64]]:
         """Each is (places, rows)."""
         missing_value = self.model.features.reading.missing_value
         with np.errstate(over="ignore"):
-            missing = [missing_value, float(np.float32(missing_value))]
+            missing = [] if np.isnan(missing_value) else [missing_value, float(np.float32(missing_value))]
         for block in read_rows(rows, self.model).blocks:
             columns = block.T[places].astype(np.float64)
             for place, cells in zip(places, columns, strict=True):
@@ -88,7 +97,7 @@ def _shown(value: Any) -> str:
 
 
 def _lenient(coder: Coder) -> Coder:
-    rule = CategoryRule(keeps_unseen=True)
+    rule = CategoryRule(keeps_unseen=True, is_free_text=coder.rule.is_free_text)
     if type(coder) in (Coder, SharingCoder):
         lenient = Coder(coder.known, coder.missing_value, rule)
         lenient.takes_codes = coder.takes_codes

@@ -15,6 +15,11 @@ ACCEPT_FLAG = "--accept-server-faults"
 EVERY_INTERFACE = "0.0.0.0"
 LISTENERS_VARIABLE = "FILBERT_LISTENERS"
 """What `listeners/listeners.c` reads."""
+JSON = "json"
+"""The one service that is filbert's own, and not Triton's."""
+PRIVATE_SOCKET = "http"
+"""In the roll call's folder: where filbert reaches a server that has no HTTP endpoint."""
+_LOOPBACK_OF = {EVERY_INTERFACE: "127.0.0.1", "::": "::1"}
 
 KNOWN_FAULTS = {
     "gRPC clients that cancel or pass a deadline crash it": (2, 59),
@@ -37,6 +42,10 @@ class Endpoint:
             return self.address
         return f"[{self.address}]" if self.service == "grpc" else f"ipv6:{self.address}"
 
+    @property
+    def local_address(self) -> str:
+        return _LOOPBACK_OF.get(self.address, self.address)
+
     def listen(self, is_shared: bool = False) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
         try:
@@ -49,7 +58,7 @@ class Endpoint:
             ) from None
 
 
-def find_endpoints(flags: Flags, host: str) -> list[Endpoint]:
+def find_endpoints(flags: Flags, host: str, json_port: int | None = None) -> list[Endpoint]:
     """Those that are on. Each listens on `host`, unless a flag gives it an address of its own."""
     # On Vertex AI, Triton's service for that takes the place of HTTP and gRPC.
     on_vertex = os.environ.get("AIP_MODE") == "PREDICTION"
@@ -69,7 +78,17 @@ def find_endpoints(flags: Flags, host: str) -> list[Endpoint]:
             if int(port) == 0 and service in ("sagemaker", "vertex-ai"):
                 raise ConfigError(f"--{service}-port is 0; expected a number from 1 to 65535")
             found.append(Endpoint(service, _as_number(flags.get(f"{service}-address", host)), int(port)))
+    if json_port is not None:
+        if not 0 < json_port < 1 << 16:
+            raise ConfigError(f"--json-port is {json_port}; expected a number from 1 to 65535")
+        if (http := http_endpoint(found)) and not http.port:
+            raise ConfigError("--http-port is 0, so the JSON port could not find it; expected a number from 1 to 65535")
+        found.append(Endpoint(JSON, _as_number(host), json_port))
     return found
+
+
+def http_endpoint(endpoints: Sequence[Endpoint]) -> Endpoint | None:
+    return next((each for each in endpoints if each.service == "http"), None)
 
 
 def _as_number(address: str) -> str:
@@ -124,5 +143,7 @@ def handing_over(endpoints: Sequence[Endpoint], flags: Flags) -> Iterator[dict[i
         yield {
             endpoint.port: stack.enter_context(endpoint.listen()).fileno()
             for endpoint in endpoints
-            if endpoint.address != EVERY_INTERFACE and not flags.all(f"{endpoint.service}-address")
+            if endpoint.service != JSON
+            and endpoint.address != EVERY_INTERFACE
+            and not flags.all(f"{endpoint.service}-address")
         }

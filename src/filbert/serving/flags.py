@@ -53,6 +53,11 @@ class Flags:
     def with_default(self, name: str, value: object) -> "Flags":
         return self if self.all(name) else self.plus(name, value)
 
+    def restricted_apis(self) -> dict[str, dict[str, str]]:
+        """For each of Triton's APIs that is restricted over HTTP, the header that opens it and that header's value."""
+        rules = (rule.partition(":") for rule in self.all("http-restricted-api"))
+        return {api: dict([header.partition("=")[::2]]) for apis, _, header in rules for api in apis.split(",")}
+
     def words(self) -> list[str]:
         return [f"--{name}" if value is None else f"--{name}={value}" for name, value in self.pairs]
 

@@ -20,7 +20,7 @@ from urllib.parse import quote
 from filbert.backend import roll_call
 from filbert.backend.config_file import CONFIG_FILE, Config
 from filbert.backend.instance_groups import Slot
-from filbert.serving.endpoints import Endpoint
+from filbert.serving.endpoints import JSON, PRIVATE_SOCKET, Endpoint, http_endpoint
 from filbert.serving.flags import Flags, config_in
 from filbert.serving.restoration import difference, is_forest, steps_of, versions_to_load
 
@@ -29,15 +29,14 @@ logger = logging.getLogger("filbert")
 ASK_SECONDS = 1.0
 MOST_CONFIGS = 20
 """So many configs are asked for in one round, those asked for longest ago first."""
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_SOCKET = "http"
 _NO_ANSWER = (OSError, http.client.HTTPException, ValueError, LookupError, TypeError)
 
 
 class LoadedModels:
     def __init__(self, flags: Flags, endpoints: Sequence[Endpoint], folder: Path) -> None:
         self._flags, self._is_explicit = flags, flags.get("model-control-mode").lower() == "explicit"
-        self._endpoint = next((each for each in endpoints if each.service == "http"), None)
+        self._endpoint = http_endpoint(endpoints)
+        self._needs_http = self._is_explicit or any(each.service == JSON for each in endpoints)
         self._folder = folder
         self._local = [Path(each) for each in flags.all("model-repository") if "://" not in each]
         self._has_remote = len(self._local) < len(flags.all("model-repository"))
@@ -51,10 +50,10 @@ class LoadedModels:
 
     def flags_to_start(self) -> Flags:
         """A server that has no HTTP endpoint gets a private one, in a folder that no other user can enter."""
-        if not self._is_explicit or self._endpoint is not None:
+        if not self._needs_http or self._endpoint is not None:
             return self._flags
         # A socket's path must be short. Triton works in the folder above this one.
-        return self._flags.plus("allow-http", "true").plus("http-address", f"unix:{self._folder.name}/{_SOCKET}")
+        return self._flags.plus("allow-http", "true").plus("http-address", f"unix:{self._folder.name}/{PRIVATE_SOCKET}")
 
     def ask_if_due(self) -> None:
         if time.monotonic() - self._asked_at > ASK_SECONDS:
@@ -81,19 +80,19 @@ class LoadedModels:
 
     def _connect(self) -> http.client.HTTPConnection:
         if (endpoint := self._endpoint) is not None:
-            return http.client.HTTPConnection(_LOOPBACK_OF.get(endpoint.address, endpoint.address), endpoint.port, 0.5)
+            return http.client.HTTPConnection(endpoint.local_address, endpoint.port, 0.5)
         with ExitStack() as stack:
             stack.callback(os.close, folder := os.open(self._folder, os.O_PATH))
             private = stack.enter_context(socket.socket(socket.AF_UNIX))
             private.settimeout(0.5)
-            private.connect(f"/proc/self/fd/{folder}/{_SOCKET}")
+            private.connect(f"/proc/self/fd/{folder}/{PRIVATE_SOCKET}")
             server = http.client.HTTPConnection("localhost")
             server.sock, server.auto_open = private.dup(), False
         return server
 
     def _answer(self, server: http.client.HTTPConnection, path: str, body: str | None = None) -> Any:
-        keys = (each.partition(":")[2].partition("=") for each in self._flags.all("http-restricted-api"))
-        server.request("GET" if body is None else "POST", path, body, {key: value for key, _, value in keys})
+        keys = {key: value for header in self._flags.restricted_apis().values() for key, value in header.items()}
+        server.request("GET" if body is None else "POST", path, body, keys)
         return json.load(server.getresponse())
 
     def take_roll(self) -> None:

@@ -1,4 +1,4 @@
-"""Runs Triton as a child: passes signals on, restarts it after a crash, and leaves nothing behind."""
+"""Runs Triton and the JSON port: passes signals on, restarts them after a crash, and leaves nothing behind."""
 
 import logging
 import os
@@ -8,19 +8,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from filbert.backend import roll_call
+from filbert.backend import listing, roll_call
 from filbert.errors import ConfigError
 from filbert.runtime.native_library import LISTENERS_LIBRARY, find_library
 from filbert.serving import janitor
 from filbert.serving.backends import lay_out_backends
-from filbert.serving.endpoints import LISTENERS_VARIABLE, Endpoint, check_ports, handing_over
+from filbert.serving.endpoints import JSON, LISTENERS_VARIABLE, Endpoint, check_ports, handing_over
 from filbert.serving.flags import Flags, is_shell_safe, link_repositories
 from filbert.serving.installation import Installation, preloading
+from filbert.serving.json_port.process import JsonPort, JsonPortOptions
 from filbert.serving.loaded_models import LoadedModels
 
 logger = logging.getLogger("filbert")
@@ -35,14 +36,20 @@ MOST_CRASHES, CRASH_MEMORY_SECONDS = 5, 600.0
 _KILLED_BY = 128
 
 
-def serve(installation: Installation, flags: Flags, endpoints: Sequence[Endpoint], isolate: bool = False) -> int:
+def serve(
+    installation: Installation,
+    flags: Flags,
+    endpoints: Sequence[Endpoint],
+    isolate: bool,
+    json_options: JsonPortOptions,
+) -> int:
     """Serves until a signal says stop or Triton exits, and returns the exit status."""
     check_ports(endpoints, flags)
     with _stop_signals() as signals, _run_folder() as (folder, janitor_input):
         flags = _prepare(installation, flags, folder, isolate)
         crashes: list[float] = []
         while True:
-            run = _Run(installation, flags, endpoints, folder, janitor_input)
+            run = _Run(installation, flags, endpoints, folder, janitor_input, json_options)
             try:
                 if fault := run.watch(signals):
                     logger.error("%s; restarting the server", fault)
@@ -81,11 +88,16 @@ class _Run:
         endpoints: Sequence[Endpoint],
         folder: Path,
         janitor_input: IO[str],
+        json_options: JsonPortOptions,
     ) -> None:
         self._folder, self._janitor_input = folder, janitor_input
         self._workers = Path(tempfile.mkdtemp(prefix="run-", dir=folder))
         self.loaded_models = LoadedModels(flags, endpoints, self._workers)
         environment = installation.environment() | {roll_call.FOLDER_VARIABLE: str(self._workers)}
+        self._json_port = None
+        if endpoint := next((each for each in endpoints if each.service == JSON), None):
+            self._json_port = JsonPort(endpoint, endpoints, flags, self._workers, json_options)
+            environment[listing.VARIABLE] = "1"
         with handing_over(endpoints, flags) as listeners:
             if listeners:
                 # A copy, since the list of libraries to preload has no way to quote a space.
@@ -116,17 +128,17 @@ class _Run:
                 self.loaded_models.take_roll()
                 return fault
             self.loaded_models.ask_if_due()
+            if self._json_port:
+                self._json_port.revive()
         self.loaded_models.take_roll()
         return None
 
     def stop(self, patience: float, signals: list[float]) -> None:
         """Asks the server to finish its requests and exit. A later signal cuts the wait short."""
+        # First, since each of its requests may take several to Triton.
+        self._stop_json_port(patience, signals)
         os.kill(self._process.pid, signal.SIGTERM)
-        deadline = time.monotonic() + patience
-        while self._is_running() and time.monotonic() < deadline:
-            if signals and signals[-1] - signals[0] > ECHO_SECONDS:
-                return
-            time.sleep(POLL_SECONDS / 5)
+        _wait_while(self._is_running, patience, signals)
 
     def finish(self) -> int:
         janitor.kill_group(self._process.pid)
@@ -137,7 +149,15 @@ class _Run:
             while True:
                 os.waitpid(-self._process.pid, 0)
         janitor.remove_regions(self._folder)
+        # After a crash, its clients are still to be told.
+        self._stop_json_port(DRAIN_SECONDS, [])
         return status if status >= 0 else _KILLED_BY - status
+
+    def _stop_json_port(self, patience: float, signals: list[float]) -> None:
+        if self._json_port:
+            self._json_port.stop()
+            _wait_while(self._json_port.is_running, patience, signals)
+            self._json_port.kill()
 
     def _is_running(self) -> bool:
         # Left uncollected, the process keeps its number, so that signalling its group cannot hit a stranger.
@@ -146,6 +166,12 @@ class _Run:
     def _tell_janitor(self, group: int) -> None:
         with suppress(BrokenPipeError):
             os.write(self._janitor_input.fileno(), b"%d\n" % group)
+
+
+def _wait_while(is_busy: Callable[[], bool], patience: float, signals: list[float]) -> None:
+    deadline = time.monotonic() + patience
+    while is_busy() and time.monotonic() < deadline and not (signals and signals[-1] - signals[0] > ECHO_SECONDS):
+        time.sleep(POLL_SECONDS / 5)
 
 
 @contextmanager

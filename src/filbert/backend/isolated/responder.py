@@ -13,6 +13,7 @@ from filbert.backend.batcher import Batcher, Outcome, SoundRequest, reason_for_c
 from filbert.backend.counted_requests import count_warm_ups, leave_out_lost
 from filbert.backend.instance import Instance
 from filbert.backend.isolated.stub import TensorMaker
+from filbert.backend.listing import CLASS_INDEXES
 from filbert.engines.protocol import Array
 from filbert.errors import InputError
 
@@ -35,7 +36,8 @@ class IsolatedResponder:
         self._began = self._last_took = 0.0
 
     def respond(self, requests: list[Request]) -> list[Response]:
-        if self.batcher.is_plain:
+        may_ask = self._instance.contract.may_ask_for_classes
+        if self.batcher.is_plain and not (may_ask and any(CLASS_INDEXES in each.parameters() for each in requests)):
             try:
                 return self._respond_plainly(requests)
             except Exception:
@@ -84,7 +86,7 @@ class IsolatedResponder:
     def _read(self, request: Request) -> SoundRequest | Exception:
         try:
             inputs = {tensor.name(): self._array(tensor) for tensor in request.inputs()}
-            parameters = json.loads(request.parameters() or "{}") if self._instance.contract.takes_records else ()
+            parameters = json.loads(request.parameters() or "{}")
             return self.batcher.read(inputs, list(request.requested_output_names()), parameters)
         except Exception as error:
             return error
@@ -102,7 +104,8 @@ class IsolatedResponder:
         if isinstance(outcome, Exception):
             return _failure(outcome)
         try:
-            return pb_utils.InferenceResponse([self._tensor(name, values) for name, values in outcome.items()])
+            outputs = self._instance.outputs
+            return pb_utils.InferenceResponse([self._tensor(outputs[key].name, part) for key, part in outcome.items()])
         except Exception as error:
             return _failure(error)
 

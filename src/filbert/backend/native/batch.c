@@ -127,6 +127,11 @@ static void send_shares(const Instance *instance, const Batch *batch) {
         const char *cells = batch->rows + row * instance->row_bytes;
         count_cells(&instance->tally, request->n_rows, cells, instance->input.data_type);
       }
+      for (uint64_t at = row; instance->tally.n_watched && at < row + request->n_rows; ++at) {
+        const uint8_t *notes = batch->notes ? batch->notes + at * instance->tally.n_columns : NULL;
+        int type = notes ? TYPE_FP64 : instance->input.data_type;
+        count_bins(&instance->tally, batch->rows + at * instance->row_bytes, type, batch->reader_stride, notes);
+      }
       const char *scores = request->extracts & 1 ? batch->answers[main->question] + row * main->row.n_bytes : NULL;
       count_scores(&instance->tally, request->n_rows, scores, main->row.data_type);
     }

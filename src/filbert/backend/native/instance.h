@@ -55,6 +55,7 @@ typedef struct {
   const Question *questions;
   const Extract *extracts;
   uint64_t n_extracts;
+  const char *asks_for_last;  // NULL, or the parameter by which a request asks for the last of them too
   // Neither returns anything, since a ctypes callback that raises returns what happens to be in memory.
   void (*run)(uint64_t question, bool is_last, const void *rows, int64_t n_rows, uint64_t reader_stride, void *out,
               bool *is_answered);

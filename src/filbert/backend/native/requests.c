@@ -43,6 +43,9 @@ static uint64_t wanted_extracts(const Instance *instance, const Request *request
     if (place == instance->n_extracts) return 0;
     extracts |= (uint64_t)1 << place;
   }
+  for (uint32_t index = 0; instance->asks_for_last && index < request->n_parameters; ++index) {
+    extracts |= (uint64_t)!strcmp(request->parameters[index], instance->asks_for_last) << (instance->n_extracts - 1);
+  }
   return extracts;
 }
 

@@ -39,7 +39,6 @@ class NativeResponder:
         contract = instance.contract
         self._instance, self.batcher, self._name, self._fill = instance, Batcher(instance), name, fill
         self._inputs = {tensor.name.encode(): tensor for tensor in contract.inputs}
-        self._outputs = {tensor.name: tensor for tensor in contract.outputs}
         self._stream, self._tables = instance.new_stream(), InstanceTables(instance, self.batcher)
         self.state = state = self._tables.state
         state.run, state.answer = structs.Run(self._run), structs.Answer(self._answer)
@@ -131,7 +130,7 @@ class NativeResponder:
                 outputs = (structs.Tensor * len(outcome))()
                 kept.append(outputs)
                 for place, (name, values) in enumerate(outcome.items()):
-                    outputs[place] = _output(self._outputs[name], values, kept)
+                    outputs[place] = _output(self._instance.outputs[name], values, kept)
                 request.outputs, request.n_outputs = ctypes.addressof(outputs), len(outputs)
                 return
             except Exception as error:

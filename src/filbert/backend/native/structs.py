@@ -56,6 +56,17 @@ class Request(Structure):
     )
 
 
+class Watched(Structure):
+    _fields_ = (
+        ("marks", c_double * 15),
+        ("gap_code", c_double),
+        ("place", c_uint64),
+        ("reader", c_uint64),
+        ("n_marks", c_uint64),
+        ("is_category", c_bool),
+    )
+
+
 class Tally(Structure):
     _fields_ = (
         ("rows", c_void_p),
@@ -70,6 +81,9 @@ class Tally(Structure):
         ("row_scores", c_uint64),
         ("first_score", c_uint64),
         ("n_scores", c_uint64),
+        ("watched", c_void_p),
+        ("n_watched", c_uint64),
+        ("bins", c_void_p),
     )
 
 
@@ -110,6 +124,7 @@ class Instance(Structure):
         ("questions", POINTER(Question)),
         ("extracts", POINTER(Extract)),
         ("n_extracts", c_uint64),
+        ("asks_for_last", c_char_p),
         ("run", Run),
         ("answer", Answer),
         ("tally", Tally),

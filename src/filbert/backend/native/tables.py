@@ -10,8 +10,10 @@ from filbert.backend.answers import DTYPES, Extract
 from filbert.backend.batcher import Batcher
 from filbert.backend.contract import Tensor
 from filbert.backend.instance import Instance
+from filbert.backend.listing import CLASS_INDEXES
 from filbert.backend.native import structs, triton
 from filbert.backend.native.record_format import record_format
+from filbert.backend.native.watched_columns import watched_columns
 from filbert.backend.records import MAX_TEXT_BYTES
 from filbert.backend.texts import pack_texts
 from filbert.engines.cpu.native.library import runtime
@@ -29,6 +31,7 @@ class InstanceTables:
         self._row_axis = (1,) if contract.has_row_axis else ()
         self.questions = list(dict.fromkeys(extract.question for extract in extracts.values()))
         widths = {extract.question: extract.answer_width for extract in extracts.values()}
+        outputs = instance.outputs.items()
         n_columns, runner = instance.model.features.n_inputs, instance.runner
         self.state = state = structs.Instance(
             input=describe(contract.input, (*self._row_axis, *contract.input.row_shape)),
@@ -36,8 +39,9 @@ class InstanceTables:
             n_readers=runner.n_readers,
             row_bytes=instance.row_width * DTYPES[contract.precision].itemsize,
             questions=(structs.Question * len(widths))(*(self._question(instance, *pair) for pair in widths.items())),
-            extracts=(structs.Extract * len(extracts))(*(self._extract(t, extracts[t.name]) for t in contract.outputs)),
+            extracts=(structs.Extract * len(extracts))(*(self._extract(t, extracts[key]) for key, t in outputs)),
             n_extracts=len(extracts),
+            asks_for_last=CLASS_INDEXES.encode() if contract.may_ask_for_classes else None,
             card_is_lost=ctypes.addressof(instance.card_is_lost),
             has_row_axis=contract.has_row_axis,
             reads_device_memory=instance.on_gpu and not contract.takes_records,
@@ -58,6 +62,9 @@ class InstanceTables:
             arrays = counts.rows, counts.refused, counts.missing, counts.unseen, counts.buckets, counts.sums
             sizes = n_columns, contract.outputs[0].row_size, scores.first, scores.count
             state.tally = structs.Tally(*map(self._keep, (*arrays, scores.padded_bounds)), tally.missing_value, *sizes)
+            self._kept.append(watched := watched_columns(instance, tally.watched))
+            state.tally.watched, state.tally.n_watched = ctypes.addressof(watched), len(watched)
+            state.tally.bins = self._keep(counts.bins)
 
     def _question(self, instance: Instance, question: Any, width: int) -> structs.Question:
         row_bytes, native = width * question.gives.itemsize, instance.native_program(question)

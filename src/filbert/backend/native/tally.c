@@ -39,6 +39,28 @@ void count_notes(const Tally *tally, uint64_t n_rows, const uint8_t *notes) {
   }
 }
 
+static uint64_t bin_of(const Watched *column, double cell) {
+  uint64_t bin = 0;
+  if (column->is_category) {
+    for (uint64_t mark = 0; mark < column->n_marks; ++mark) bin = cell == column->marks[mark] ? mark + 1 : bin;
+  } else {
+    for (uint64_t step = N_BINS / 2; step; step /= 2) bin += step * (cell >= column->marks[bin + step - 1]);
+  }
+  return bin;
+}
+
+void count_bins(const Tally *tally, const char *row, int type, uint64_t reader_stride, const uint8_t *notes) {
+  const double missing_value = type == TYPE_FP32 ? (float)tally->missing_value : tally->missing_value;
+  for (uint64_t index = 0; index < tally->n_watched; ++index) {
+    const Watched *column = tally->watched + index;
+    const void *cells = row + column->reader * reader_stride;
+    double cell = type == TYPE_FP32 ? ((const float *)cells)[column->place] : ((const double *)cells)[column->place];
+    bool is_gap = notes ? notes[column->place] & IS_MISSING
+                        : (cell != cell) | (cell == missing_value) | (cell == column->gap_code);
+    ++tally->bins[index * N_BINS + (is_gap ? column->n_marks + 1 : bin_of(column, cell))];
+  }
+}
+
 void count_scores(const Tally *tally, uint64_t n_rows, const void *scores, int type) {
   const double *bounds = tally->bounds;
   for (uint64_t place = 0; scores && place < tally->n_scores; ++place) {

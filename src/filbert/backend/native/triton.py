@@ -104,6 +104,9 @@ class NativeSeries:
     def increment(self, amount: float) -> None:
         _check(_call("TRITONSERVER_MetricIncrement", self._metric, c_double(amount)))
 
+    def set(self, value: float) -> None:
+        _check(_call("TRITONSERVER_MetricSet", self._metric, c_double(value)))
+
 
 def _family(family: Family) -> c_void_p:
     """Models load on several threads. A second family of one name would free series that the first still uses."""

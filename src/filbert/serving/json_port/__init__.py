@@ -1,0 +1,1 @@
+"""The JSON port: processes beside Triton that turn rows of ordinary JSON into its requests, and back."""
