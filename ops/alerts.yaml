@@ -17,7 +17,38 @@ groups:
             / sum by (namespace, model, output) (
               increase(filbert_score_count[1h]) and resets(filbert_score_count[1h]) == 0
             )
+      - record: model_bin:filbert_drift_cells:increase1h
+        # Each version has bins of its own.
+        expr: sum by (namespace, model, version, column, bin) (increase(filbert_drift_cells_total[1h]))
+      - record: model_bin:filbert_drift_cells:recent
+        # Those of the last hour or, where that had too few rows to judge by, of the last day.
+        expr: |
+          model_bin:filbert_drift_cells:increase1h
+            and ignoring (bin) sum without (bin) (model_bin:filbert_drift_cells:increase1h) >= 250
+          or sum by (namespace, model, version, column, bin) (increase(filbert_drift_cells_total[1d]))
+      - record: model_bin:filbert_drift_cells:share
+        # The least share keeps the PSI of an empty bin finite, and is the one that `filbert drift` uses.
+        expr: |
+          clamp_min(
+            model_bin:filbert_drift_cells:recent
+              / ignoring (bin) group_left () (sum without (bin) (model_bin:filbert_drift_cells:recent) >= 250),
+            0.001
+          )
+      - record: model_bin:filbert_drift_baseline:share
+        expr: clamp_min(max by (namespace, model, version, column, bin) (filbert_drift_baseline_share), 0.001)
+      - record: model_column:filbert_drift:psi
+        expr: |
+          sum without (bin) (
+            (model_bin:filbert_drift_cells:share - model_bin:filbert_drift_baseline:share)
+              * ln(model_bin:filbert_drift_cells:share / model_bin:filbert_drift_baseline:share)
+          )
 
+      - alert: ColumnHasDrifted
+        # To leave out a column that always drifts, such as a timestamp, add {column!="NAME"}.
+        expr: model_column:filbert_drift:psi > 0.25
+        for: 15m
+        annotations:
+          summary: "{{ $labels.column }} in {{ $labels.model }} has drifted from the model's sample."
       - alert: UnseenCategories
         expr: |
           sum by (namespace, model, column) (rate(filbert_unseen_cells_total[15m]))

@@ -7,13 +7,11 @@ no limit, it is 0 however much changes.
 import argparse
 import logging
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from fractions import Fraction
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from filbert.cli.chart_flag import CHART_HELP, chart_file, charting
 from filbert.cli.csv_flags import dialect_of
 from filbert.cli.model_flags import (
     ANY_DATA,
@@ -35,7 +33,6 @@ logger = logging.getLogger("filbert")
 
 PAST_A_LIMIT = 3
 _SIDES = ("old", "new")
-_CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--id", metavar="COLUMN", help="the column that names a row")
     add("--top", metavar="N", type=positive_int, default=10, help="rows to list as moving most (default: %(default)s)")
     add("--json", action="store_true", help="print JSON, with every column, category and pair of classes")
-    add("--chart", metavar="FILE", type=_chart, help="draw a .png, .svg or .pdf file; needs filbert[chart]")
+    add("--chart", metavar="FILE", type=chart_file, help=CHART_HELP)
 
     add = parser.add_argument_group("limits, for a gate", "A SHARE is written as 0.01 or 1%.").add_argument
     add("--max-changed", metavar="SHARE", type=_share, help="the share of rows whose decision may change")
@@ -82,13 +79,16 @@ def run(args: argparse.Namespace) -> int:
 
     limits = _limits(args)
     check_spares(args.chart, [args.old, args.new], [args.data, args.sample, args.old_sample, args.new_sample])
-    with _charting(args.chart) as draw:
+    with charting(args.chart) as save:
         alignment = _aligned(args)
         limits.check_fit(alignment)
         comparison = Comparison(alignment, args.top, limits.shift)
         compare_on_file(comparison, args.data, [_selection(args, side) for side in _SIDES], dialect_of(args))
         facts = comparison.facts() | {"gate": limits.verdict(comparison)}
-        draw(facts, comparison.shifts)
+        if save:
+            from filbert.comparisons.chart import draw
+
+            save(draw(facts, comparison.shifts))
     print(as_json(facts) if args.json else "\n".join(as_lines(facts)))
     return PAST_A_LIMIT if facts["gate"] and not facts["gate"]["passed"] else 0
 
@@ -140,27 +140,6 @@ def _selection(args: argparse.Namespace, side: str) -> "Selection":
     from filbert.tables.columns import Selection
 
     return Selection(() if args.id is None else (args.id,), [*args.drop, *getattr(args, f"{side}_drop")])
-
-
-@contextmanager
-def _charting(path: Path | None) -> Iterator[Callable[[Any, Any], None]]:
-    """Whatever would keep the chart from being written is found before any row is read."""
-    if path is None:
-        yield lambda *_: None
-        return
-    if not find_spec("matplotlib"):
-        raise ConfigError("--chart needs matplotlib; install it, or the extra filbert[chart]")
-    from filbert.comparisons import chart
-    from filbert.tables.writers import replacing
-
-    with replacing(path) as file:
-        yield lambda facts, shifts: chart.save(chart.draw(facts, shifts), file, path.suffix)
-
-
-def _chart(text: str) -> Path:
-    if Path(text).suffix.lower() not in _CHART_SUFFIXES:
-        raise argparse.ArgumentTypeError(f"{text!r} does not end in {', '.join(_CHART_SUFFIXES)}")
-    return Path(text)
 
 
 def _number(text: str) -> float:
