@@ -16,7 +16,18 @@ from typing import Any, NoReturn
 import filbert
 from filbert.errors import FilbertError
 
-COMMANDS = ("serve", "install_server", "install_backend", "add", "predict", "compare", "inspect", "bench")
+COMMANDS = (
+    "serve",
+    "install_server",
+    "install_backend",
+    "add",
+    "rollback",
+    "predict",
+    "compare",
+    "drift",
+    "inspect",
+    "bench",
+)
 _ADVISING = ("add", "inspect")
 """These also print what the server would log of a model short of a warning."""
 
