@@ -55,8 +55,9 @@ class Costs:
         self._narrow_block = float(np.dot(sliced[1], prices.narrow)) if sliced else 0.0
         self._broad_block = float(np.dot(sliced[1], prices.broad)) if sliced else 0.0
         self._shap_row = float(ensemble.n_nodes - ensemble.n_trees) * ensemble.leaf_width
+        self._shap_block = NARROW_ROWS if ensemble.population is None else BROAD_ROWS
         if ensemble.population is not None:
-            self._shap_row = 4 * self._shap_row + len(ensemble.population.counts) / 2
+            self._shap_row += len(ensemble.population.counts) / 4
         self._explains = False
         self.choose = lru_cache(_KEPT_CHOICES)(self._choose)
         """Whether to use the bit-sliced kernel for so many rows, and how to run it or the other."""
@@ -101,11 +102,13 @@ class Costs:
         sizes = range(2, MOST_SHORT_ROWS + 1)
         if not slices and self.ever_slices:
             return next((n_rows for n_rows in sizes if is_long(n_rows)), sizes.stop) - 1
-        return 1 + bisect_left(sizes, True, key=is_long)
+        # Threads take whole blocks of rows to explain.
+        return max(1 + bisect_left(sizes, True, key=is_long), NARROW_ROWS * self._explains)
 
     def shap_schedule(self, n_rows: int) -> Schedule:
         n_threads = self._threads_for(n_rows * self._shap_row, -(-n_rows // NARROW_ROWS))
-        return _schedule(n_threads, self._shap_row, NARROW_ROWS)
+        block_rows = min(self._shap_block, round_up(1 + (n_rows - 1) // n_threads, NARROW_ROWS) or NARROW_ROWS)
+        return _schedule(n_threads, self._shap_row, block_rows)
 
     def interaction_schedule(self, n_rows: int) -> Schedule:
         row = 8 * self._shap_row
