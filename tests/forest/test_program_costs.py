@@ -1,6 +1,7 @@
 """What Programs keep and take stays bounded, however the questions and the rows vary."""
 
 import itertools
+import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,8 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBRegressor
 
 import filbert
+from filbert.model.derivation import FOREIGN_FLOAT32
+from filbert.model.steps.dtypes import FLOAT64, OBJECT, RULES, Promotion, resolve
 from filbert.process.first_use import Cache
 
 ROWS = np.random.default_rng(0).normal(size=(200, 12))
@@ -97,6 +100,19 @@ def test_a_misfit_widens_only_the_steps_that_read_it(engine):
         expected = source.predict(rows.astype(dtypes))
         expected[::2] = source.predict(given[::2].astype(dtypes | {name: "f8"}))
         assert_allclose(forest.predict(given.to_dict("records")), expected, atol=1e-5)
+
+
+def test_one_float64_input_makes_doubles_of_every_dtype_that_follows_from_it():
+    """So a step has two ways to compute, however many ways a row has to misfit."""
+    rng, kinds = random.Random(0), [*map(np.dtype, "?bBhiqefdO"), FOREIGN_FLOAT32]
+    for _ in range(2000):
+        inputs, promotions, follows = rng.choices(kinds, k=3), [Promotion("float32")], [True, False, False, False]
+        for count in range(4, 9):
+            promotions.append(Promotion(rng.choice(list(RULES)), tuple(rng.sample(range(count), rng.randint(1, 3)))))
+            follows.append(any(follows[earlier] for earlier in promotions[-1].of))
+        own, widened = resolve(promotions, inputs), resolve(promotions, [FLOAT64, *inputs[1:]])
+        for is_changed, before, after in zip(follows, own, widened, strict=True):
+            assert after in ((FLOAT64, OBJECT) if is_changed else (before,))
 
 
 def test_threads_get_their_own_answers_while_programs_are_dropped(monkeypatch):
