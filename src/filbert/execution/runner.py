@@ -28,6 +28,7 @@ from filbert.model.derivation import CellError
 from filbert.model.ensemble import Doubles
 from filbert.model.features import FLOATS
 from filbert.model.forests import forests_in
+from filbert.model.linear import is_linear_model
 from filbert.process.first_use import PREPARING, Cache
 
 if TYPE_CHECKING:
@@ -104,8 +105,11 @@ class Runner:
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
         def warm_up() -> None:
             for engine, forest in zip(self._engines, self._on_engines, strict=True):
-                reads_rows = forest.features.derivation is None and forest not in self.model.answers.finals
-                engine.warm_up(dtype if reads_rows else FLOATS[1], shap)
+                is_final = forest in self.model.answers.finals
+                reads_rows = forest.features.derivation is None and not is_final
+                # A wrapper's linear models are explained by the Program.
+                is_explained = shap and not (self.model.members and (is_final or is_linear_model(forest.ensemble)))
+                engine.warm_up(dtype if reads_rows else FLOATS[1], is_explained)
                 if forest.ensemble.leaves.linear is not None:
                     # Near ties are settled from doubles.
                     engine.warm_up(FLOATS[1], False)
