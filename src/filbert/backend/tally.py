@@ -13,12 +13,13 @@ from filbert.backend.parameters import MOST_BOUNDS
 from filbert.backend.records import Record
 from filbert.drift.cells import CellReader
 from filbert.model import Model
+from filbert.model.baseline import MOST_MARKS
 
 MOST_SCORES = 10
 """Of a row's scores, so many have a distribution."""
 MOST_WATCHED = 256
 """Of a baseline's columns, so many are counted into their bins."""
-_N_BINS = 16
+_N_BINS = MOST_MARKS + 2
 _FEW_ROWS = 64
 _MOST_WAITING = 256
 

@@ -14,6 +14,8 @@ from ctypes import (
     c_void_p,
 )
 
+from filbert.model.baseline import MOST_MARKS
+
 ON_HOST = -1
 
 
@@ -58,7 +60,7 @@ class Request(Structure):
 
 class Watched(Structure):
     _fields_ = (
-        ("marks", c_double * 15),
+        ("marks", c_double * MOST_MARKS),
         ("gap_code", c_double),
         ("place", c_uint64),
         ("reader", c_uint64),

@@ -39,14 +39,20 @@ void count_notes(const Tally *tally, uint64_t n_rows, const uint8_t *notes) {
   }
 }
 
+// In vectors, since a search's branches would be mispredicted for every other cell.
 static uint64_t bin_of(const Watched *column, double cell) {
-  uint64_t bin = 0;
+  typedef double Doubles __attribute__((vector_size(16), aligned(8), may_alias));
+  typedef int64_t Integers __attribute__((vector_size(16)));
+  const Doubles *marks = (const Doubles *)column->marks;
+  Integers bins = {0};
   if (column->is_category) {
-    for (uint64_t mark = 0; mark < column->n_marks; ++mark) bin = cell == column->marks[mark] ? mark + 1 : bin;
+    for (int at = 0; at < MOST_MARKS / 2; ++at) {
+      bins += (Integers)(marks[at] == cell) & ((Integers){1, 2} + 2 * at);
+    }
   } else {
-    for (uint64_t step = N_BINS / 2; step; step /= 2) bin += step * (cell >= column->marks[bin + step - 1]);
+    for (int at = 0; at < MOST_MARKS / 2; ++at) bins -= (Integers)(marks[at] <= cell);
   }
-  return bin;
+  return (uint64_t)(bins[0] + bins[1]);
 }
 
 void count_bins(const Tally *tally, const char *row, int type, uint64_t reader_stride, const uint8_t *notes) {

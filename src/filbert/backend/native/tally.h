@@ -5,11 +5,11 @@
 
 #include "tensors.h"
 
-enum { N_BUCKETS = 32, N_BINS = 16 };
+enum { N_BUCKETS = 32, MOST_MARKS = 12, N_BINS = MOST_MARKS + 2 };
 
 // One column's bins for drift, as `model/baseline.py` has them.
 typedef struct {
-  double marks[N_BINS - 1];  // NaN after the last
+  double marks[MOST_MARKS];  // NaN after the last
   double gap_code;  // that stands for a missing cell in a matrix, or NaN
   uint64_t place, reader, n_marks;
   bool is_category;
