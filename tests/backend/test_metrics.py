@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import RandomForestRegressor, StackingRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import filbert
 from filbert.backend import metrics
@@ -90,6 +92,17 @@ def test_a_matrix_in_small_and_large_batches(tmp_path):
     assert family(series, "filbert_missing_cells_total") == dict(zip("01234", counts, strict=True))
     bounds = assert_distribution(series, scores)
     assert len(np.unique(np.searchsorted(bounds, scores))) >= 8
+
+
+@pytest.mark.parametrize("has_sample", [False, True])
+@pytest.mark.parametrize("has_steps", [False, True])
+def test_a_wrappers_buckets_span_its_own_values(tmp_path, has_steps, has_sample):
+    rows, trees = np.exp(ROWS.astype(float)), RandomForestRegressor(3, max_depth=4, random_state=0)
+    model = StackingRegressor([("trees", make_pipeline(StandardScaler(), trees) if has_steps else trees)], cv=2)
+    model.fit(rows, ROWS[:, 0]).final_estimator_.intercept_ += 1000
+    served = Served(filbert.add(model, tmp_path, name="m", fp64=True, sample=rows if has_sample else None).parent)
+    scores = served.infer(rows)[:, 0]
+    assert len(np.unique(np.searchsorted(assert_distribution(served.final_metrics(), scores), scores))) >= 8
 
 
 def test_classes_are_counted_by_index(tmp_path):
