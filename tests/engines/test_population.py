@@ -23,7 +23,7 @@ SMALL = ["plain", "multiclass", "vector_leaves_per_target", "categories", "round
 
 def against(ensemble, background):
     values = Splits(ensemble).read_columns(background).T
-    return with_population(ensemble, population.count_patterns(ensemble, values, math.nan, lambda _: None), math.nan)
+    return with_population(ensemble, population.count_patterns(ensemble, values, math.nan, lambda *_: None), math.nan)
 
 
 @pytest.fixture(params=["tables", "lists"])
@@ -95,3 +95,14 @@ def test_threads_short_blocks_and_some_tables_change_nothing(monkeypatch):
     ensemble = against(ensemble, rows)
     assert_close(CpuEngine(ensemble, 3).shap(rows), expected)
     assert 20_000 < plan._BULKS[ensemble.population].tables.nbytes <= 50_000
+
+
+def test_the_size_of_the_counts_is_foreseen_after_a_few_trees(monkeypatch):
+    monkeypatch.setattr(population, "BLOCK_CELLS", 2000)
+    ensemble, told = random_ensemble(3, 100, n_leaves=(20, 30), n_features=14), []
+    values = Splits(ensemble).read_columns(probing_rows(ensemble, 500)).T
+    counted = population.count_patterns(ensemble, values, math.nan, lambda *both: told.append(both))
+    sizes, foreseen = np.array(told[1:]).T
+    first, n_bytes = np.flatnonzero(foreseen)[0], counted.words.nbytes + counted.counts.nbytes
+    assert sizes.sum() == n_bytes and sizes[:first].sum() < n_bytes / 10
+    assert n_bytes / 3 < foreseen[first] < n_bytes * 3

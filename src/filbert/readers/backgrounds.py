@@ -39,9 +39,10 @@ def count_populations(model: Model, background: Any) -> tuple[Population, ...]:
     if isinstance(background, str | bytes) or not (is_sparse(background) or hasattr(background, "__len__")):
         raise ConfigError(f"background is a {type(background).__name__}; expected rows, in a form that predict takes")
 
-    def spend(n_bytes: int) -> None:
+    def spend(n_bytes: int, foreseen: float) -> None:
         nonlocal room
-        if (room := room - n_bytes) < 0:
+        # What is far past the limit is refused long before all is counted.
+        if (room := room - n_bytes) < foreseen / 3:
             raise _too_large("its counts for trees of this size")
 
     try:

@@ -13,6 +13,8 @@ from filbert.model.population import WORD_BITS, LeafPaths, Population, shapley_w
 BLOCK_CELLS = 1 << 18
 _MOST_MEETINGS = 1 << 21
 """Of rows with one leaf's patterns, at a time."""
+_TELLING_SHARE = 0.02
+"""Of the leaves. Trees are taken in no order, so that the first are like the rest."""
 
 
 class PopulationExplainer:
@@ -54,11 +56,15 @@ class PopulationExplainer:
 
 
 def count_patterns(
-    ensemble: Ensemble, values: Doubles, missing_value: float, spend: Callable[[int], None]
+    ensemble: Ensemble, values: Doubles, missing_value: float, spend: Callable[[int, float], None]
 ) -> Population:
-    """For the (columns, rows) that its splits read. `spend` is told of the bytes before they are kept."""
+    """For the (columns, rows) that its splits read.
+
+    `spend` is told of the bytes before they are kept, and of about how many more will follow, once that can be told.
+    """
     paths = LeafPaths(ensemble)
-    spend(paths.n_bytes)
+    spend(paths.n_bytes, 0)
+    n_counted = n_bytes = 0
     words, counts = [np.empty(0, np.uint16)] * (len(paths.node) + 1), [np.empty(0, np.int32)] * (len(paths.node) + 1)
     for leaves, patterns in _patterns(ensemble, paths, Splits(ensemble), values):
         # For short integers, the stable sort is a radix sort.
@@ -67,7 +73,9 @@ def count_patterns(
         is_first[:, 1:] = patterns[:, 1:] != patterns[:, :-1]
         firsts, n_words = np.flatnonzero(is_first), paths.n_words[leaves]
         starts = firsts.searchsorted(starts_of([values.shape[1]] * len(leaves)))
-        spend(int(np.diff(starts) @ (2 * n_words + 4)))
+        size = int(np.diff(starts) @ (2 * n_words + 4))
+        n_counted, n_bytes = n_counted + len(leaves), n_bytes + size
+        spend(size, n_bytes * (len(paths.node) / n_counted - 1) * (n_counted >= _TELLING_SHARE * len(paths.node)))
         distinct = _words(patterns.ravel()[firsts], n_words.max())
         runs = np.diff(firsts, append=patterns.size).astype(np.int32)
         for leaf, start, end, width in zip(leaves.tolist(), starts, starts[1:], n_words, strict=False):
@@ -80,7 +88,7 @@ def _patterns(
     ensemble: Ensemble, paths: LeafPaths, splits: Splits, values: Doubles
 ) -> Iterator[tuple[Ints, NDArray[Any]]]:
     """All leaves, some at a time, with their (leaves, rows) patterns. Those of over 64 bits are Python's integers."""
-    nodes, routes, roots = ensemble.nodes, paths.routes, ensemble.trees.start[:-1]
+    nodes, routes, roots = ensemble.nodes, paths.routes, np.random.default_rng(0).permutation(ensemble.trees.start[:-1])
     waiting: list[tuple[Any, Any]] = [(roots, np.broadcast_to(np.uint8(0), (len(roots), values.shape[1])))]
     while waiting:
         level, patterns = waiting.pop()
