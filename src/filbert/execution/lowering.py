@@ -1,6 +1,6 @@
 """Writes the Program that answers a question: features, then trees, then what the training library makes of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -20,9 +20,10 @@ from filbert.model.answers import Threshold
 from filbert.model.calibration import Estimate
 from filbert.model.features import FLOATS
 from filbert.model.forests import check_explainable, forests_in, leaf_width, margin_terms
-from filbert.model.linear import is_linear_model
+from filbert.model.linear import is_linear_model, terms_in
+from filbert.model.linear_shares import shares_of_features
 from filbert.model.links import apply_link
-from filbert.model.members import Member
+from filbert.model.members import Member, Outline
 from filbert.model.wrappers import Thresholded
 from filbert.process.first_use import prepared_property
 
@@ -186,8 +187,7 @@ class _Forest(_Answerer):
         return self._ask(ir.PER_TREE, ensemble.n_trees * ensemble.leaf_width, self.rows.dtype)
 
     def shap(self, pairs: bool) -> Cells:
-        if pairs and self.model.ensemble.population is not None:
-            raise UnsupportedModelError("there are no interaction values against a background; load the model without")
+        _check_pairs(self.model, pairs)
         features, n_outputs = self.model.features, self.model.ensemble.n_outputs
         width = n_outputs * (self.model.ensemble.n_features + 1) ** (1 + pairs)
         values = features.credited(self._ask(ir.INTERACTIONS if pairs else ir.SHAP, width, self.rows.dtype), pairs)
@@ -198,12 +198,9 @@ class _Forest(_Answerer):
         biases = Weights.moving(np.arange(1, n_outputs + 1) * (features.n_inputs + 1) - 1, values.shape[1])
         return (values + spread(moved, weights=biases)).astype(values.dtype)
 
-    def margins_at(self, move: Cells) -> Cells:
-        run = self.model.features.n_inputs + 1
-        return self.shares[:, run - 1 :: run].astype(np.float64) + move
-
     def values_at(self, move: Cells) -> Cells:
-        return apply_link(self._response.link, self._response.link_scale, self.margins_at(move), is_exact=True)
+        margins = _biases(self.shares, self.model.features.n_inputs) + move
+        return apply_link(self._response.link, self._response.link_scale, margins, is_exact=True)
 
     def totals(self, adds_base_last: bool) -> Estimate:
         """The margins, before a forest that averages its trees has divided them."""
@@ -242,9 +239,10 @@ class _Wrapper(_Answerer):
         assert model.answers.wrapper is not None
         self.model, self._part, self._forests = model, model.answers.wrapper, forests
         self.models, self.exact, self.is_exact = (*model.members, *model.answers.finals), exact or self, exact is None
-        self._by_index = dict(enumerate(forests))
-        for readers, rows_for in self._part.outline(self.models).feeds:
-            for member, rows in zip(readers, rows_for(readers, self), strict=True):
+        self._by_index, self._outline = dict(enumerate(forests)), self._part.outline(self.models)
+        self._shares: dict[tuple[int, bool], Cells] = {}
+        for readers, stack in self._outline.feeds:
+            for member, rows in zip(readers, stack.rows_for(readers, self), strict=True):
                 at = member.index % len(self.models)
                 self._by_index[member.index] = _Forest(at, self.models[at], bounds[at], rows, None, self.is_exact)
         self._dtype = FLOATS[any(forest.rows.itemsize == 8 for forest in forests)]
@@ -274,7 +272,8 @@ class _Wrapper(_Answerer):
         if isinstance(self._part, Thresholded) and isinstance(self._part.part, Member):
             return self._forests[0].scores(form)
         if form == MARGIN:
-            return self._combined({index: forest.scores(MARGIN) for index, forest in self._by_index.items()})
+            margin_terms(self.model)
+            return self._combined(self._outline, lambda index: self._by_index[index].scores(MARGIN))
         values = self._estimate.values
         return (values if form == PAIR else values[:, -self.model.answers.n_outputs :]).astype(self._dtype)
 
@@ -295,7 +294,24 @@ class _Wrapper(_Answerer):
 
     def shap(self, pairs: bool) -> Cells:
         check_explainable(self.model)
-        return self._combined(dict(enumerate(each.shap(True) if pairs else each.shares for each in self._forests)))
+        _check_pairs(self.model, pairs)
+        return self.shares_of(self._outline, pairs)
+
+    def shares_of(self, outline: Outline, pairs: bool) -> Cells:
+        return self._combined(outline, lambda index: self._own_shares(index, pairs))
+
+    def _own_shares(self, index: int, pairs: bool) -> Cells:
+        if (index, pairs) not in self._shares:
+            forest = self._by_index[index]
+            if index < 0:
+                (stack,) = (feed.stack for feed in self._outline.feeds if feed.readers[0].index == index)
+                shares = stack.shares(self, pairs)
+            elif is_linear_model(forest.model.ensemble):
+                shares = shares_of_features(forest.model, *terms_in(forest.model.ensemble, forest.rows))
+            else:
+                shares = forest.shap(pairs)
+            self._shares[index, pairs] = shares
+        return self._shares[index, pairs]
 
     def values_at(self, move: Cells) -> Cells:
         """All the members that make up a margin move alike."""
@@ -304,14 +320,16 @@ class _Wrapper(_Answerer):
             sizes[first : first + len(weights)] += np.abs(weights)
         for member, first, weights in terms:
             own = slice(first, first + len(weights))
-            margins = self._by_index[member].margins_at(move[:, own] * (np.sign(weights) / sizes[own]))
+            biases = _biases(self._own_shares(member, False), self.model.features.n_inputs)
+            margins = biases + move[:, own] * (np.sign(weights) / sizes[own])
             totals[member] = Estimate(margins * self.models[member].ensemble.response.divisor)
         supposed: Any = SimpleNamespace(models=self.models, is_exact=True, totals=lambda member: totals[member.index])
         return self._part.values(supposed).values[:, -self.model.answers.n_outputs :]
 
-    def _combined(self, parts: dict[int, Cells]) -> Cells:
+    def _combined(self, outline: Outline, part_of: Callable[[int], Cells]) -> Cells:
         """Margins and their explanations are both linear in the members'. Each has a run of cells for each output."""
-        terms = margin_terms(self.model)
+        terms = outline.terms or ()
+        parts = {term.member: part_of(term.member) for term in terms}
         run = parts[terms[0].member].shape[1] // len(terms[0].weights)
         # Adding as they come keeps one member's at a time, however many there are.
         sums: dict[tuple[int, int], Cells] = {}
@@ -320,9 +338,18 @@ class _Wrapper(_Answerer):
             share, cells = parts[member] if (shares == 1).all() else parts[member] * shares, (first, len(weights))
             sums[cells] = sums[cells] + share if cells in sums else share
         targets = np.concatenate([np.arange(first * run, (first + count) * run) for first, count in sums])
-        joined, width = join(*sums.values()).astype(self._dtype), self.model.answers.n_outputs * run
+        joined, width = join(*sums.values()).astype(self._dtype), outline.n_outputs * run
         is_in_place = np.array_equal(targets, np.arange(width))
         return joined if is_in_place else spread(joined, weights=Weights.moving(targets, width))
+
+
+def _check_pairs(model: Model, pairs: bool) -> None:
+    if pairs and model.ensemble.population is not None:
+        raise UnsupportedModelError("there are no interaction values against a background; load the model without")
+
+
+def _biases(shares: Cells, n_inputs: int) -> Cells:
+    return shares[:, n_inputs :: n_inputs + 1].astype(np.float64)
 
 
 def label_table(model: Model) -> NDArray[Any] | None:

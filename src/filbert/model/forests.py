@@ -12,6 +12,7 @@ from filbert.model import shapley
 from filbert.model.answers import Answers, Task
 from filbert.model.assembly import check_dimensions, require
 from filbert.model.features import Features
+from filbert.model.linear import is_linear_model
 from filbert.model.members import Part, Term
 from filbert.model.model import Model
 from filbert.model.shared_schema import shared_inputs
@@ -90,7 +91,13 @@ def margin_terms(model: Model) -> tuple[Term, ...]:
 
 def check_explainable(model: Model) -> None:
     margin_terms(model)
-    if model.answers.finals:
-        raise UnsupportedModelError("a stack has no SHAP values, since its margin is no sum of its members' margins")
-    for forest in forests_in(model):
-        shapley.check_explainable(forest.ensemble)
+    models, wrapper = (*model.members, *model.answers.finals), model.answers.wrapper
+    for feed in wrapper.outline(models).feeds if wrapper else ():
+        feed.stack.check_explainable(models)
+    for ensemble in (forest.ensemble for forest in forests_in(model)):
+        if not (wrapper and is_linear_model(ensemble)):
+            shapley.check_explainable(ensemble)
+        elif ensemble.population is None:
+            raise UnsupportedModelError(
+                "SHAP values of a linear model need rows to measure against: give background=, or --background"
+            )

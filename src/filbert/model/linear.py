@@ -9,7 +9,7 @@ from filbert.ir.operations import clip, first_largest, join, total
 from filbert.ir.values import Cells
 from filbert.model.assembly import require
 from filbert.model.calibration import Estimate
-from filbert.model.ensemble import Ensemble
+from filbert.model.ensemble import Doubles, Ensemble
 from filbert.model.links import Link, apply_link
 from filbert.model.members import Member, MemberAnswers, Outline, Part
 
@@ -24,7 +24,20 @@ _LINKS = {"identity": Link.IDENTITY, "exp": Link.EXP, "sigmoid": Link.SIGMOID, "
 
 
 def is_linear_model(ensemble: Ensemble) -> bool:
-    return not ensemble.max_depth and ensemble.leaves.linear is not None and len(ensemble.leaves.linear.feature) > 0
+    """Whether each output is one linear leaf, and all have the same terms."""
+    terms, n_outputs = ensemble.leaves.linear, ensemble.n_outputs
+    if terms is None or ensemble.max_depth or not np.array_equal(ensemble.trees.output, range(n_outputs)):
+        return False
+    first = terms.feature[: terms.start[1]]
+    is_even = (np.diff(terms.start) == len(first)).all() and np.array_equal(terms.feature, np.tile(first, n_outputs))
+    return bool(len(first) and is_even and not ensemble.response.base.any() and (ensemble.response.divisor == 1).all())
+
+
+def terms_in(ensemble: Ensemble, rows: Cells) -> tuple[Cells, Doubles, Doubles]:
+    """Of a linear model: the values of its terms, their (outputs, terms) coefficients, and its intercepts."""
+    terms = ensemble.leaves.linear
+    assert terms is not None
+    return rows[:, terms.feature[: terms.start[1]]], terms.coefficient.reshape(ensemble.n_outputs, -1), terms.constant
 
 
 def on_curve(curve: str, margins: Cells) -> Cells:

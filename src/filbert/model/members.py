@@ -22,6 +22,7 @@ from filbert.model.links import Link, apply_link
 
 if TYPE_CHECKING:
     from filbert.model.model import Model
+    from filbert.model.stacking import Stacked
 
 _ROUNDINGS = 32
 """More than a link function or a calibrator takes."""
@@ -60,12 +61,15 @@ class MemberAnswers(Protocol):
     def rows(self, member: "Member") -> Cells:
         """What its trees read."""
 
+    def shares_of(self, outline: "Outline", pairs: bool) -> Cells:
+        """The SHAP values, or the interaction values, of a part's margins."""
+
 
 class Feed(NamedTuple):
-    """The members that read a stack's scores, and what makes their rows."""
+    """The members that read a stack's scores."""
 
     readers: tuple["Member", ...]
-    rows_for: Callable[[Sequence["Member"], MemberAnswers], list[Cells]]
+    stack: "Stacked"
 
 
 class Term(NamedTuple):

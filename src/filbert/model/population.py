@@ -7,7 +7,8 @@ Shapley's formula gives each of the `a` the share `(a - 1)! c! / (a + c)!` of th
 minus `a! (c - 1)! / (a + c)!`. So a member matters only by its patterns, and it is enough to count them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from filbert.errors import ConfigError
 from filbert.model.assembly import require
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, starts_of
+from filbert.model.linear import is_linear_model
 from filbert.model.shapley import expected_margin, trace_routes
 from filbert.process.first_use import prepared_property
 
@@ -35,6 +37,8 @@ class Population:
     """For each leaf, its ascending patterns as (words, patterns)."""
     counts: Ints
     """For each of those patterns, its rows."""
+    means: Doubles = field(default_factory=partial(np.empty, 0))
+    """Of each feature, for a linear model."""
     n_forests: int = 1
     """Of the model. They share what memory an engine may spend on tables."""
 
@@ -117,4 +121,5 @@ def with_population(ensemble: Ensemble, population: Population, missing_value: f
     last_words = np.stack([word_start[:-1], word_start[1:] - n_patterns], axis=1).ravel()
     bits = np.bitwise_or.reduceat(words, last_words)[1::2]
     require(population.n_rows > 0 and not (bits >> (paths.n_players - WORD_BITS * (paths.n_words - 1))).any(), fault)
+    require(len(population.means) == ensemble.n_features * is_linear_model(ensemble), fault)
     return replace(ensemble, population=replace(population, n_patterns=n_patterns, words=words, counts=counts))

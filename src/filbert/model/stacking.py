@@ -19,6 +19,9 @@ from filbert.model.assembly import require
 from filbert.model.calibration import Estimate
 from filbert.model.derivation import CellError
 from filbert.model.ensemble import Doubles
+from filbert.model.linear import LinearPart, is_linear_model, terms_in
+from filbert.model.linear_shares import shares_of_features, shares_of_sums
+from filbert.model.links import Link
 from filbert.model.members import Feed, Member, MemberAnswers, Outline, Part, described, with_faults_of
 
 if TYPE_CHECKING:
@@ -44,10 +47,24 @@ class StackedScore:
         require(self.method in ("predict_proba", "decision_function", "predict"), "a stacked method is unknown")
         if len(inner.n_classes) > 1 or (self.method == "decision_function" and not inner.has_decision):
             raise UnsupportedModelError(f"the stack reads a {self.method} that filbert cannot give")
-        require(len(self.labels) == sum(inner.n_classes), "a stacked classifier's labels do not fit it")
+        fits = len(self.labels) == sum(inner.n_classes) and np.isfinite(self.labels).all()
+        require(fits, "a stacked classifier's labels do not fit it")
         if self.method == "decision_function" or not inner.n_classes:
             return inner.n_outputs
         return 1 if self.method == "predict" or inner.n_classes == (2,) else inner.n_classes[0]
+
+    def is_margin(self, models: tuple["Model", ...]) -> bool:
+        """Whether its columns are the last of its part's margins."""
+        inner = self.part.outline(models)
+        if inner.terms is None:
+            return False
+        if self.method == "decision_function":
+            totalled = (models[member.index] for member in inner.members if member.decision_is_total)
+            return all((model.ensemble.response.divisor == 1).all() for model in totalled)
+        is_share_of_votes = self.method == "predict_proba" and isinstance(self.part, Member)
+        return inner.margin_kind == (Link.IDENTITY, 1) and (
+            is_share_of_votes if inner.n_classes else inner.n_outputs == 1
+        )
 
     def cells(self, block: MemberAnswers) -> Cells:
         if self.method == "decision_function":
@@ -64,6 +81,8 @@ class Stacked(Part):
     passthrough: Member | None
     """Its features follow the scores. Nothing else is asked of it."""
     final: Part
+    is_sum: bool
+    """Whether the final estimator is a linear model with no steps before it."""
 
     def describe(self) -> str:
         beside = "" if self.passthrough is None else " and their inputs"
@@ -71,11 +90,14 @@ class Stacked(Part):
 
     def outline(self, models: tuple["Model", ...]) -> Outline:
         require(len(self.scores) > 0, "its stack has no members")
+        require(isinstance(self.final, LinearPart) or not self.is_sum, "its stack's final estimator is not linear")
         below, top = [each.part.outline(models) for each in self.scores], self.final.outline(models)
         width = sum(map(StackedScore.width, self.scores, below))
         if self.passthrough is not None:
             below.append(self.passthrough.outline(models))
-            width += models[self.passthrough.index].features.n_features
+            reader = models[self.passthrough.index].ensemble
+            require(is_linear_model(reader), "its stack passes a forest through")
+            width += terms_in(reader, np.empty((0, reader.n_features)))[0].shape[1]
         further_up = [member for feed in top.feeds for member in feed.readers]
         readers = tuple(member for member in top.members if member not in further_up)
         for features in (models[member.index].features for member in readers):
@@ -86,7 +108,7 @@ class Stacked(Part):
                     f"a stack's final estimator takes {features.n_inputs} columns, and filbert counts {width}"
                 )
         members = sum((each.members for each in (*below, top)), ())
-        feeds = (*sum((each.feeds for each in below), ()), Feed(readers, self.rows_for), *top.feeds)
+        feeds = (*sum((each.feeds for each in below), ()), Feed(readers, self), *top.feeds)
         return replace(top, members=members, feeds=feeds)
 
     def values(self, block: MemberAnswers) -> Estimate:
@@ -103,7 +125,7 @@ class Stacked(Part):
         scores = [each.cells(block.exact) for each in self.scores]
         dtype = np.result_type(*(each.dtype for each in scores))
         moved = np.concatenate([np.full(each.shape[1], _most_moved(each)) for each in scores])
-        passed = [] if self.passthrough is None else [block.rows(self.passthrough)]
+        passed = [] if self.passthrough is None else [_terms_of(self.passthrough, block)[0]]
         given = join(*(each.astype(np.float64) for each in (*scores, *passed)))
         blame = partial(self._traced_back, block.models, len(moved))
         moved = np.pad(moved, (0, given.shape[1] - len(moved)))
@@ -135,12 +157,39 @@ class Stacked(Part):
 
         return list(map(rows_of, readers))
 
+    def check_explainable(self, models: tuple["Model", ...]) -> None:
+        if not (self.is_sum and all(each.is_margin(models) for each in self.scores)):
+            raise UnsupportedModelError(
+                "this stack has no SHAP values, since its margin is no sum of its members' margins. That takes a "
+                "linear final estimator with no steps, on scores that have been through no link function"
+            )
+
+    def shares(self, block: MemberAnswers, pairs: bool) -> Cells:
+        """Of the final estimator's margins."""
+        assert isinstance(self.final, LinearPart)
+        cells, weights, intercepts = _terms_of(self.final.member, block)
+        parts, n_scores = [], 0
+        for score in self.scores:
+            inner = score.part.outline(block.models)
+            own, width = block.shares_of(inner, pairs), score.width(inner)
+            parts.append(own[:, -width * (own.shape[1] // inner.n_outputs) :].astype(np.float64))
+            n_scores += width
+        shares = shares_of_sums(join(*parts), weights[:, :n_scores], intercepts)
+        if self.passthrough is None:
+            return shares
+        reader = block.models[self.passthrough.index]
+        return shares + shares_of_features(reader, cells[:, n_scores:], weights[:, n_scores:], 0 * intercepts)
+
     def _traced_back(self, models: Sequence["Model"], n_scores: int, error: CellError) -> Exception:
         if error.place >= n_scores and self.passthrough is not None and self.passthrough.index >= 0:
-            credits = models[self.passthrough.index].features.credits
-            if len(inputs := credits.input[credits.feature == error.place - n_scores]):
+            credits, terms = (reader := models[self.passthrough.index]).features.credits, reader.ensemble.leaves.linear
+            if terms and len(inputs := credits.input[credits.feature == terms.feature[error.place - n_scores]]):
                 return CellError(int(inputs[0]), str(error))
         return InputError(f"column {error.place} of a stack's scores {error}")
+
+
+def _terms_of(member: Member, block: MemberAnswers) -> tuple[Cells, Doubles, Doubles]:
+    return terms_in(block.models[member.index].ensemble, block.rows(member))
 
 
 def _most_moved(scores: Value) -> float:

@@ -19,11 +19,12 @@ from filbert.model import Model
 from filbert.model.assembly import require
 from filbert.model.ensemble import Doubles
 from filbert.model.forests import forests_in
+from filbert.model.linear import is_linear_model
 from filbert.model.population import MAX_POPULATION_BYTES, Population, with_population
 from filbert.model.untyped_rows import untyped
 from filbert.readers.codecs import items, typed
 
-_ARRAYS = {"n_patterns": "<i4", "words": "<u2", "counts": "<i4"}
+_ARRAYS = {"n_patterns": "<i4", "words": "<u2", "counts": "<i4", "means": "<f8"}
 
 
 class UntypedRows(NamedTuple):
@@ -45,11 +46,17 @@ def count_populations(model: Model, background: Any) -> tuple[Population, ...]:
         if (room := room - n_bytes) < foreseen / 3:
             raise _too_large("its counts for trees of this size")
 
+    def counted(forest: Model) -> Population:
+        values, means = _columns(forest, background)
+        population = count_patterns(forest.ensemble, values, forest.features.reading.missing_value, spend)
+        if not is_linear_model(forest.ensemble):
+            return population
+        if not np.isfinite(means).all():
+            raise InputError("it gives a linear model missing or infinite values")
+        return replace(population, means=means)
+
     try:
-        return tuple(
-            count_patterns(forest.ensemble, _columns(forest, background), forest.features.reading.missing_value, spend)
-            for forest in forests_in(model)
-        )
+        return tuple(map(counted, forests_in(model)))
     except InputError as error:
         raise ConfigError(f"it cannot read the background: {error}") from None
 
@@ -100,19 +107,21 @@ def decode_populations(stored: Any) -> tuple[Population, ...]:
     )
 
 
-def _columns(forest: Model, background: Any) -> Doubles:
-    """(columns, rows), as its splits read them."""
+def _columns(forest: Model, background: Any) -> tuple[Doubles, Doubles]:
+    """(columns, rows), as its splits read them, and the mean of each feature."""
     rows, splits, start = read_rows(background, forest), Splits(forest.ensemble), 0
     if not rows.count:
         raise ConfigError("the background has no rows")
     if 8 * (len(forest.ensemble.columns.feature) + 1) * rows.count > MAX_POPULATION_BYTES:
         raise _too_large(f"its {rows.count:,} rows")
     values = np.empty((len(forest.ensemble.columns.feature), rows.count))
+    sums = np.zeros(forest.ensemble.n_features)
     for block in rows.blocks:
         with np.errstate(all="ignore"):
             derived = rows.features.derived(block, rows.dtypes, rows.is_sparse)
+            sums += derived.sum(axis=0) if is_linear_model(forest.ensemble) else 0
         values[:, start : start + len(block)], start = splits.read_columns(derived).T, start + len(block)
-    return values
+    return values, sums / rows.count
 
 
 def _too_large(what: str) -> ConfigError:

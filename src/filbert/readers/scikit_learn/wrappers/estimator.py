@@ -90,6 +90,9 @@ class _Walk:
         check_not_overridden(estimator, "sklearn", "scikit-learn")
         return _WRAPPERS[kind](replace(self, is_inside=True), estimator)
 
+    def found(self) -> set[Saved]:
+        return {*self.members, *self.finals}
+
     def parts(self, estimators: Iterable[Any]) -> tuple[Part, ...]:
         return _all_of(partial(self.part, estimator) for estimator in estimators)
 
@@ -224,7 +227,7 @@ def _voting(walk: _Walk, voting: Any) -> Part:
 
 
 def _stacking(walk: _Walk, stack: Any) -> Part:
-    final, n_earlier = _fitted(stack, "final_estimator_"), len(walk.finals)
+    final, earlier = _fitted(stack, "final_estimator_"), walk.found()
     if isinstance(getattr(stack, "classes_", None), list):
         raise UnsupportedModelError("StackingClassifier is not supported for several labels a row")
 
@@ -250,10 +253,10 @@ def _stacking(walk: _Walk, stack: Any) -> Part:
             partial(replace(walk, pipelines=(), bag=None, is_final=True).part, final),
         ]
     )
-    finals = walk.finals[: len(walk.finals) - n_earlier]
+    finals = set(walk.finals) - earlier
     if passthrough and not is_linear(final) and any(map(_tells_sparse_from_dense, finals)):
         _refuse_sparse(walk, passthrough, final)
-    return Stacked(tuple(scores), passthrough, top)
+    return Stacked(tuple(scores), passthrough, top, is_linear(final))
 
 
 def _tells_sparse_from_dense(saved: Saved) -> bool:

@@ -75,6 +75,7 @@ _FIELDS: dict[type, dict[str, Decoder]] = {
         "scores": _each(_any_of(StackedScore)),
         "passthrough": _optional(_any_of(Member)),
         "final": decode_wrapper,
+        "is_sum": _FLAG,
     },
     StackedScore: {"part": decode_wrapper, "method": _one(str), "labels": _doubles},
     Thresholded: {
