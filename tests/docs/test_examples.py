@@ -20,7 +20,7 @@ from qa.examples.repositories import CACHE, DIRECTORY, generate
 from qa.L0_e2e.server import Server
 from tests.docs.pages import PAGES, blocks
 
-STANDARD_PORT = re.compile(r":(800[012])\b")
+STANDARD_PORT = re.compile(r":(800[0123])\b")
 ALL_BLOCKS = [block for page in PAGES for block in blocks(page)]
 
 
@@ -37,7 +37,7 @@ def on_ports_of(server, block):
     if not STANDARD_PORT.search(block.code):
         return block.code
     assert server, f"{block.place} talks to a server, but no block before it is marked <!-- serve: REPOSITORY -->"
-    ports = {"8000": server.http_port, "8001": server.grpc_port, "8002": server.metrics_port}
+    ports = {"8000": server.http_port, "8001": server.grpc_port, "8002": server.metrics_port, "8003": server.json_port}
     return STANDARD_PORT.sub(lambda match: f":{ports[match[1]]}", block.code)
 
 
