@@ -8,7 +8,7 @@ import filbert
 from filbert.engines.cpu.native import builder, sources
 from filbert.runtime import native_library
 
-FLAGS = ("-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
+FLAGS = ["-Werror", "-g", "-O1", "-fno-omit-frame-pointer", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def prepare(folder):
@@ -22,8 +22,8 @@ def prepare(folder):
     return {
         "PYTHONPATH": str(folder),
         "LD_PRELOAD": ":".join(preloaded),
-        # Python is never finalised, so leaks are the soak's to find.
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0",
+        # Python is never finalised, so leaks are the soak's to find. Noting a deep stack for each object is slow.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0:malloc_context_size=3",
         # The structs that Python owns are then checked too.
         "PYTHONMALLOC": "malloc",
     }

@@ -2,11 +2,13 @@
 
 Usage: python -m tests.engines.other_target built|emulated SET FOLDER
 
-A set that this processor has is built into a library of its own. For any other, that set's very IR is run with the
-look-ups that are its own emulated; it is also assembled for the real processor, and the assembly is printed.
+A set that this processor has is built into a library of its own. For any other, the kernels are optimised and
+assembled for the real processor, and the assembly is printed. That very IR is then run here, with the set's own
+look-ups emulated.
 """
 
 import ctypes
+import gc
 import itertools
 import os
 import re
@@ -24,6 +26,7 @@ from filbert.runtime.toolchain import compile_library, find_compiler
 
 X86 = "x86_64-unknown-linux-gnu"
 TRIPLES = {"AVX512_VBMI": X86, "AVX512": X86, "NEON": "aarch64-unknown-linux-gnu"}
+LOOK_UP = r"@llvm\.((?:x86|aarch64)\.[\w.]+)"
 BYTE, INDEX = ir.IntType(8), ir.IntType(32)
 WAY_IN = """
 void the_kernel(void);
@@ -45,38 +48,53 @@ def source_lane(builder, name, index, lane):
     return builder.and_(index, BYTE(63)), is_zero
 
 
-def emit_emulated_call(builder, name, result, args):
+def emit_emulation(module, name, result, parameters):
     from numba.core import cgutils
 
-    name = f"emulated_{name}"
-    if name not in builder.module.globals:
-        function = ir.Function(builder.module, ir.FunctionType(result, [arg.type for arg in args]), name)
-        function.linkage = "linkonce_odr"
-        function.attributes.add("noinline")
-        body = ir.IRBuilder(function.append_basic_block())
-        parts, entry_type = list(function.args), result.element
-        index = parts.pop(1 if "vpermi2var" in name else -1)
-        table, out = body.alloca(args[0].type, len(parts)), body.alloca(result)
-        for i, part in enumerate(parts):
-            body.store(part, body.gep(table, [INDEX(i)]))
-        entries, lanes = (body.bitcast(memory, entry_type.as_pointer()) for memory in (table, out))
-        with cgutils.for_range(body, INDEX(result.count), intp=INDEX) as loop:
-            place, is_zero = source_lane(body, name, body.extract_element(index, loop.index), loop.index)
-            entry = body.select(is_zero, entry_type(0), body.load(body.gep(entries, [place])))
-            body.store(entry, body.gep(lanes, [loop.index]))
-        body.ret(body.load(out))
-    return builder.call(builder.module.globals[name], args)
+    function = ir.Function(module, ir.FunctionType(result, parameters), f"emulated.{name}")
+    body = ir.IRBuilder(function.append_basic_block())
+    parts, entry_type = list(function.args), result.element
+    index = parts.pop(1 if "vpermi2var" in name else -1)
+    table, places, out = body.alloca(parameters[0], len(parts)), body.alloca(index.type), body.alloca(result)
+    for i, part in enumerate(parts):
+        body.store(part, body.gep(table, [INDEX(i)]))
+    body.store(index, places)
+    entries, places, lanes = (body.bitcast(memory, entry_type.as_pointer()) for memory in (table, places, out))
+    with cgutils.for_range(body, INDEX(result.count), intp=INDEX) as loop:
+        place, is_zero = source_lane(body, name, body.load(body.gep(places, [loop.index])), loop.index)
+        entry = body.select(is_zero, entry_type(0), body.load(body.gep(entries, [place])))
+        body.store(entry, body.gep(lanes, [loop.index]))
+    body.ret(body.load(out))
+
+
+def with_emulations(text):
+    """The object code of that IR for this processor. How fast it runs is of no account."""
+    emulations = ir.Module()
+    for declaration in re.finditer(rf"^declare .*{LOOK_UP}.*", text, re.MULTILINE):
+        shapes = re.findall(r"<(\d+) x i(\d+)>", declaration[0])
+        result, *parameters = (ir.VectorType(ir.IntType(int(bits)), int(lanes)) for lanes, bits in shapes)
+        emit_emulation(emulations, declaration[1], result, parameters)
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        library.running_set().cpu, opt=0, reloc="pic", codemodel="small"
+    )
+    module, others = map(llvm.parse_assembly, (re.sub(LOOK_UP, r"@emulated.\1", text), str(emulations)))
+    for each in module, others:
+        each.triple, each.data_layout = machine.triple, str(machine.target_data)
+    module.link_in(others)
+    return machine.emit_object(module)
 
 
 def real_machine(name):
     return compiler.machine_for(getattr(instruction_sets, name), TRIPLES[name])
 
 
-def assemble(text, name):
-    text = re.sub(r"define internal (.*)@emulated_([^(]*\(.*?\)).*\{\n(?:.*\n)*?\}", r"declare \1@\2", text)
-    machine, module = real_machine(name), llvm.parse_assembly(text.replace("@emulated_", "@"))
+def assembled(kernel, name):
+    """Prints the assembly, and returns the IR that it came from."""
+    machine, module = real_machine(name), compiler.translate(kernel, "the_kernel")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return machine.emit_assembly(compiler.optimised(module, machine))
+    text = str(compiler.optimised(module, machine))
+    print(machine.emit_assembly(module))
+    return text
 
 
 def check_kernels():
@@ -104,22 +122,16 @@ def link(code, folder):
 
 
 def emulated(name, folder):
-    machine = compiler.machine_for(target.TARGET, llvm.get_process_triple())
+    gc.disable()
     compiler.aim_at(target.TARGET)
     target.TARGET = getattr(instruction_sets, name)
 
     from filbert.engines.cpu import bound_kernel
-    from filbert.engines.cpu.simd import planes, words
 
-    planes.emit_call = words.emit_call = emit_emulated_call
-    linked = {}
-    for kernel in (kernels.SLICED, kernels.ABREAST):
-        module = compiler.translate(kernel, "the_kernel")
-        print(assemble(str(module), name))
-        linked[kernel] = link(machine.emit_object(compiler.optimised(module, machine)), folder / kernel)
-    bound_kernel.load_kernel = linked.get
+    run = kernels.SLICED, kernels.ABREAST
+    bound_kernel.load_kernel = {each: link(with_emulations(assembled(each, name)), folder / each) for each in run}.get
     for kernel in (kernels.WALK, kernels.SHAP_FLOAT32) if name == "NEON" else ():
-        print(assemble(str(compiler.translate(kernel, "the_kernel")), name))
+        assembled(kernel, name)
 
 
 def built(name, folder):
@@ -128,7 +140,7 @@ def built(name, folder):
     os.environ[builder.SETS_VARIABLE] = ",".join([wanted, *builder.sets_to_build()])
     os.environ[library.SET_VARIABLE] = wanted
     builder.KERNELS = kernels.SLICED, kernels.ABREAST
-    builder.build_runtime(find_compiler(), built, builder.CHECKOUT_CACHE)
+    builder.build_runtime(find_compiler(), built, builder.CHECKOUT_CACHE, ["-O0"])
     sources.LIBRARY = built
 
 
@@ -136,3 +148,6 @@ if __name__ == "__main__":
     way, name, folder = sys.argv[1:]
     {"built": built, "emulated": emulated}[way](name, Path(folder))
     check_kernels()
+    # Taking Numba's and LLVM's objects apart would take seconds.
+    sys.stdout.flush()
+    os._exit(0)

@@ -44,7 +44,6 @@ def test_other_processors_kernels_are_exact_and_assemble(name, instructions, tmp
     assembly = run_other_target("emulated", name, tmp_path)
     for instruction in instructions:
         assert re.search(instruction, assembly)
-    assert "emulated" not in assembly
 
 
 @only_x86

@@ -46,6 +46,7 @@ def checkout(copy, tmp_path, monkeypatch):
     (shared := Path(os.environ.get(builder.CACHE_VARIABLE, builder.CHECKOUT_CACHE))).mkdir(exist_ok=True)
     for name in builder.CACHE_VARIABLE, builder.SETS_VARIABLE:
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CFLAGS", "-O0")
     for kernel in kernels.KERNELS:
         shutil.copy(builder.object_file(kernel, *builder.sets_to_build(), shared), cache)
     return copy
@@ -145,7 +146,7 @@ def test_the_runtime_builds_and_answers_without_pythons_headers(copy, monkeypatc
     monkeypatch.setattr(sysconfig, "get_path", lambda _: "/absent")
     assert builder.python_headers() == stand_in
     built = copy / sources.LIBRARY.relative_to(sources.PACKAGE)
-    builder.build_runtime(["cc"], built, builder.CHECKOUT_CACHE, ["-Werror"])
+    builder.build_runtime(["cc"], built, builder.CHECKOUT_CACHE, ["-Werror", "-O0"])
     run_tests_of_the_c({"PYTHONPATH": str(copy.parent)})
 
 

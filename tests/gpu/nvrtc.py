@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from functools import cache
 from importlib.metadata import distribution
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ def _text(program, size_of, read):
     return buffer.rstrip(b"\0").decode()
 
 
+@cache
 def compile_for(source, architecture):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"filbert.cu", 0, [], [])
     # A cached build would come with no report.
