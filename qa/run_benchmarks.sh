@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: qa/run_benchmarks.sh [engine] [sweep] [compilers] [choices] [scaling] [server] [many_models]
+# Usage: qa/run_benchmarks.sh [engine] [background] [sweep] [compilers] [choices] [scaling] [server] [json_port] [many_models]
 #
 # Installs the peers, trains the models and runs the named benchmarks, or all. Run nothing else meanwhile.
 # The tables (results.md), the chart (speed.svg) and the raw figures go to a new folder in qa/logs.
@@ -13,9 +13,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
 show_help_if_asked "$@"
 cd "$ROOT"
 
-(($#)) || set -- engine sweep compilers choices scaling server many_models
+(($#)) || set -- engine background sweep compilers choices scaling server json_port many_models
 for part in "$@"; do
-  [[ $part =~ ^(engine|sweep|compilers|choices|scaling|server|many_models)$ ]] || die "unknown benchmark '$part' (see --help)"
+  [[ $part =~ ^(engine|background|sweep|compilers|choices|scaling|server|json_port|many_models)$ ]] ||
+    die "unknown benchmark '$part' (see --help)"
 done
 
 start_logs
@@ -25,7 +26,7 @@ need_system_packages python3-venv libgomp1
 sync_environment "$ROOT/.venv-peers" --group peers
 
 for part in "$@"; do
-  if [[ $part == server || $part == many_models ]]; then
+  if [[ $part == server || $part == json_port || $part == many_models ]]; then
     need_system_packages libpython g++ wrk
     # The Python backends that filbert is timed against need NumPy 1.
     set_up_numpy1_environment
@@ -36,8 +37,8 @@ for part in "$@"; do
     # lleaves needs the pass manager that llvmlite 0.45 dropped.
     "$UV" pip install --quiet --python .venv-compilers lleaves==1.3.0 tl2cgen==1.0.0 'llvmlite<0.45' 'numba<0.62'
     step "$part" env OMP_NUM_THREADS=1 .venv-compilers/bin/python -m qa.benchmarks.compilers "$results/$part.json"
-  elif [[ $part == choices ]]; then
-    step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m qa.benchmarks.choices
+  elif [[ $part == choices || $part == background ]]; then
+    step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part"
   else
     step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part" "$results/$part.json"
   fi

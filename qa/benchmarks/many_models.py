@@ -23,8 +23,8 @@ N_FEATURES = 5
 COUNTS = (100, 1000)
 ROUNDS, QUIET_SECONDS = 5, 2
 ON_CPU = "instance_group [{ kind: KIND_CPU }]"
-BYSTANDERS = {"values": ON_CPU, "two_outputs": ON_CPU + 'output {name: "margin_output"}'}
-"""The first needs no GIL, and the second does."""
+TAKES_FLOAT32 = 'input {name: "input__0" data_type: TYPE_FP32}'
+ROW = np.random.default_rng(1).random((1, N_FEATURES), np.float32)
 
 
 def trained_on_noise(estimator):
@@ -48,7 +48,7 @@ def start_up(root, count, small, requests):
     """The seconds until so many copies are ready, and the proportional memory of all the server's processes in MB."""
     text = small.booster_.model_to_string()
     for number in range(count):
-        (version := write_model(root / str(number), None, ON_CPU) / "1").mkdir()
+        (version := write_model(root / str(number), None, ON_CPU + TAKES_FLOAT32) / "1").mkdir()
         # No two files are the same, so that nothing could be shared between them.
         (version / "model.txt").write_text(text.replace("[data: ", f"[data: {number}"))
     began = time.monotonic()
@@ -61,7 +61,9 @@ def start_up(root, count, small, requests):
     return {"models": count, "seconds": seconds, "mb": size / 1e6}
 
 
-def cost_of_each(folder, small, requests):
+def cost_of_each(folder, small):
+    folder.mkdir()
+    requests = MatrixRequests([ROW], folder)
     start_up(folder / "reading-the-libraries", 1, small, requests)
     alone = start_up(folder / "1", 1, small, requests)
     for count in COUNTS:
@@ -69,15 +71,17 @@ def cost_of_each(folder, small, requests):
         yield run | {f"{key}_each": (run[key] - alone[key]) / (count - 1) for key in ("seconds", "mb")}
 
 
-def latency_beside_loading(root, small, requests):
+def latency_beside_loading(folder, small):
+    """A request with a base margin is answered through Python, and so needs the GIL. One without does not."""
+
     def control(model, action):
         status, answer = server.call(f"/v2/repository/models/{model}/{action}", {})
         assert status == 200, answer
 
-    def one_round(bystander, large):
-        with requests.flowing(server, bystander, 1) as quiet:
+    def one_round(requests, large):
+        with requests.flowing(server, "bystander", 1) as quiet:
             time.sleep(QUIET_SECONDS)
-        with requests.flowing(server, bystander, 1) as busy:
+        with requests.flowing(server, "bystander", 1) as busy:
             began = time.monotonic()
             control(large, "load")
             seconds = time.monotonic() - began
@@ -86,17 +90,17 @@ def latency_beside_loading(root, small, requests):
         figures = {"quiet_p99_us": quiet["p99_us"], "p99_us": busy["p99_us"], "max_us": busy["max_us"]}
         return figures | {"ratio": busy["p99_us"] / quiet["p99_us"], "load_seconds": seconds}
 
-    larges = write_large_models(root)
-    for name, config in BYSTANDERS.items():
-        save(small, write_model(root / name, None, config) / "1")
+    larges = write_large_models(root := folder / "models")
+    save(small, write_model(root / "bystander", None, ON_CPU + TAKES_FLOAT32 + 'input {name: "base_margin"}') / "1")
     with Server(root, "--model-control-mode=explicit") as server:
-        for bystander in BYSTANDERS:
-            control(bystander, "load")
-            requests.verify(server, bystander, small.predict)
+        control("bystander", "load")
+        for way in "native", "through Python":
+            requests = MatrixRequests([ROW], folder, with_base_margin=way != "native")
+            requests.verify(server, "bystander", small.predict)
             for large in larges:
-                runs = [one_round(bystander, large) for _ in range(ROUNDS)]
+                runs = [one_round(requests, large) for _ in range(ROUNDS)]
                 medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-                yield {"bystander": bystander, "loading": large} | medians
+                yield {"requests": way, "loading": large} | medians
 
 
 def main():
@@ -106,10 +110,8 @@ def main():
     small = trained_on_noise(lightgbm.LGBMRegressor(n_estimators=100, num_leaves=31, verbose=-1))
     results = {"each": [], "beside_loading": []}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        requests = MatrixRequests([np.random.default_rng(1).random((1, N_FEATURES), np.float32)], folder)
         for part, measure in ("each", cost_of_each), ("beside_loading", latency_beside_loading):
-            for result in measure(folder / part, small, requests):
+            for result in measure(Path(name, part), small):
                 results[part].append(result)
                 print(result, flush=True)
     if args.output:

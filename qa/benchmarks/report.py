@@ -96,7 +96,7 @@ def scaling_sections(results):
     )
 
 
-def server_sections(results):
+def server_sections(results, title=None):
     formats = {
         "per_second": ",.0f",
         "p50_us": ",.0f",
@@ -124,7 +124,7 @@ def server_sections(results):
         "throughput / first",
         "p50 / first",
     ]
-    yield f"## Triton {results['versions']['triton']}\n\n{table(header, rows)}"
+    yield f"## {title or 'Triton ' + results['versions']['triton']}\n\n{table(header, rows)}"
 
 
 def many_models_sections(results):
@@ -167,6 +167,7 @@ def main(name):
         "compilers": engine_sections,
         "scaling": scaling_sections,
         "server": server_sections,
+        "json_port": lambda results: server_sections(results, "The JSON port"),
         "many_models": many_models_sections,
     }
     for part, describe in parts.items():

@@ -83,14 +83,18 @@ class Requests:
 
 
 class MatrixRequests(Requests):
-    """One binary request for each block of rows. The blocks are of one shape."""
+    """One binary request for each block of rows. The blocks are of one shape. A base margin is one column of zeros."""
 
-    def __init__(self, blocks, folder):
+    def __init__(self, blocks, folder, with_base_margin=False):
         self._blocks = blocks
-        tensor = {"name": "input__0", "shape": blocks[0].shape, "datatype": "FP32"}
-        tensor["parameters"] = {"binary_data_size": blocks[0].nbytes}
-        header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
-        super().__init__([header + rows.tobytes() for rows in blocks], folder, "infer", len(header))
+        base = np.zeros((len(blocks[0]), int(with_base_margin)), np.float32)
+        tensors = [
+            {"name": name, "shape": values.shape, "datatype": "FP32", "parameters": {"binary_data_size": values.nbytes}}
+            for name, values in (("input__0", blocks[0]), ("base_margin", base))
+            if values.size
+        ]
+        header = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
+        super().__init__([header + rows.tobytes() + base.tobytes() for rows in blocks], folder, "infer", len(header))
 
     def verify(self, server, model, truth):
         for rows, (answer, data) in zip(self._blocks, self._answers(server, model), strict=True):
