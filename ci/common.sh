@@ -47,6 +47,19 @@ find_python() {
   PATH=$PATH$folders "$UV" python find --no-project --system "$1" 2> /dev/null
 }
 
+# quickest_python LAST_MINOR: the system's own if it will do, or else the range of versions that would. A distribution
+# builds Python with profile-guided optimisation, and pyenv does not; the tests then take a third longer.
+quickest_python() {
+  local own=/usr/bin/python3
+  if has_libpython "$own" && "$own" -c "
+import os, sys, sysconfig
+sys.exit(not (11 <= sys.version_info.minor <= $1 and os.path.exists(sysconfig.get_path('include') + '/Python.h')))"; then
+    echo "$own"
+  else
+    echo ">=3.11,<3.$(($1 + 1))"
+  fi 2> /dev/null
+}
+
 # sync_environment FOLDER UV_SYNC_FLAGS...: installs the locked packages in FOLDER, removing none.
 # A new environment takes a Python that PYTHONS allows.
 sync_environment() {
@@ -63,15 +76,19 @@ set_up_main_environment() {
   UV=$UV "$ROOT/.venv/bin/python" -m filbert install-server >&2
 }
 
-# .venv-numpy1. Only under NumPy 1 can the server from `install-server` run Python models other than filbert.
+# .venv-numpy1, with pandas 2. Only under NumPy 1 can the server from `install-server` run Python models other than
+# filbert. It prefers Python 3.12, since the tracer reads bytecode, which differs with every release.
 set_up_numpy1_environment() {
-  PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-numpy1" --group numpy1 --group test
+  local python
+  find_uv
+  python=$(find_python 3.12) && has_libpython "$python" || python=$(quickest_python 12)
+  PYTHONS=$python sync_environment "$ROOT/.venv-numpy1" --group test-numpy1
   UV=$UV "$ROOT/.venv-numpy1/bin/python" -m filbert install-server >&2
 }
 
-# Triton embeds Python, so it needs the shared library, which Debian packages apart from python3.
+# has_libpython PYTHON: Triton embeds Python, so it needs the shared library, which Debian packages apart from python3.
 has_libpython() {
-  python3 -c '
+  "$1" -c '
 import pathlib, sys, sysconfig
 name = "libpython%d.%d.so.1.0" % sys.version_info[:2]
 sys.exit(not any(pathlib.Path(sysconfig.get_config_var("LIBDIR")).glob(f"**/{name}")))'
@@ -80,25 +97,42 @@ sys.exit(not any(pathlib.Path(sysconfig.get_config_var("LIBDIR")).glob(f"**/{nam
 is_installed() {
   case $1 in
     python3-venv) python3 -c 'import ensurepip' ;;
-    libpython) has_libpython ;;
+    libpython) has_libpython python3 ;;
     libgomp1) python3 -c 'import ctypes; ctypes.CDLL("libgomp.so.1")' ;;
+    default-jdk-headless) javac -version ;;
+    libjna-java) test -f /usr/share/java/jna.jar ;;
     *) command -v "$1" ;;
   esac > /dev/null 2>&1
 }
 
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Debian 12 has promtool only in the package of Prometheus itself, and installing that would start a service.
+install_promtool() (
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" || exit
+  { apt-get download -qq promtool 2> /dev/null || apt-get download -qq prometheus; } &&
+    dpkg-deb --extract ./*.deb . && as_root install usr/bin/promtool /usr/local/bin
+)
+
 # need_system_packages DEBIAN_NAME...: installs those that are missing, or says how to.
 need_system_packages() {
-  local package missing=() as_root=()
+  local package missing=() by_apt=()
   for package in "$@"; do
     is_installed "$package" && continue
     [[ $package == libpython ]] && package+=$(python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
     missing+=("$package")
+    [[ $package == promtool ]] || by_apt+=("$package")
   done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || as_root=(sudo)
   say "Installing ${missing[*]}"
-  { "${as_root[@]}" apt-get update -qq && "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}"; } ||
-    die "could not install ${missing[*]}; install these Debian packages, or your system's own, and run this again"
+  {
+    as_root apt-get update -qq && as_root apt-get install -qq -y --no-install-recommends "${by_apt[@]}" &&
+      if [[ ${missing[*]} == *promtool* ]]; then install_promtool; fi
+  } || die "could not install ${missing[*]}; install these Debian packages, or your system's own, and run this again"
 }
 
 # Logs go to LOG_DIR, under names that start with RUN_ID so that no run overwrites another's.

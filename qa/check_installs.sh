@@ -5,7 +5,7 @@
 # and give the training library's answer.
 #
 #   wheel  built from the sdist; with pip, into an up-to-date training environment with the newest NumPy, where no
-#          package may change; wrappers are then held to that scikit-learn
+#          package may change; wrappers are then held to that scikit-learn, and the tracer to that Python
 #   git    as last committed; with uv, on a machine with neither pip nor a C compiler
 #
 # The first takes Python 3.13 if the machine has it, and the second conda's Python if it has micromamba.
@@ -58,9 +58,11 @@ check_wheel() {
   say "It is installed beside $(grep '^numpy==' after.txt)"
   check_serves wheel
   wheel/bin/filbert inspect models
-  # The locked environments cannot have the latest scikit-learn, whose calibrators follow other rules.
+  # The locked environments cannot have the latest scikit-learn, whose calibrators follow other rules. And the tracer
+  # reads bytecode, which differs with every release of Python.
   "$UV" pip install --quiet --python wheel catboost hypothesis pytest
-  (cd "$ROOT" && OMP_NUM_THREADS=1 "$scratch/wheel/bin/pytest" -q -W ignore -p no:cacheprovider tests/wrappers/test_releases.py)
+  (cd "$ROOT" && "$scratch/wheel/bin/pytest" -q -W ignore -p no:cacheprovider tests/wrappers/test_releases.py \
+    tests/tracing/test_bytecode.py)
 }
 
 check_git() {

@@ -11,4 +11,4 @@ show_help_if_asked "$@"
 
 cd "$ROOT"
 # Every family of model goes through the same few kinds of tensor, and here each would take a process of its own.
-OMP_NUM_THREADS=1 "$1" -m pytest -q -ra -p qa.support.few_cases qa/L0_e2e --isolate --ignore qa/L0_e2e/test_families.py
+"$1" -m pytest -q -ra -p qa.support.few_cases qa/L0_e2e --isolate --ignore qa/L0_e2e/test_families.py

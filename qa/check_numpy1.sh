@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: qa/check_numpy1.sh PYTHON
 #
-# Runs the library's main tests under NumPy 1, and then each host.
+# Runs the library's main tests under NumPy 1 and pandas 2, and then each host.
 set -euo pipefail
 
 # shellcheck source=ci/common.sh
@@ -9,12 +9,14 @@ source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
 show_help_if_asked "$@"
 (($# == 1)) || die "expected an interpreter (see --help)"
 
-"$1" -c 'import numpy; assert numpy.__version__.startswith("1."), numpy.__version__'
+"$1" -c '
+import platform, numpy, pandas
+print(f"Python {platform.python_version()}, NumPy {numpy.__version__}, pandas {pandas.__version__}")
+assert numpy.__version__.startswith("1.") and pandas.__version__.startswith("2.")'
 cd "$ROOT"
-export OMP_NUM_THREADS=1
-# The code that meets NumPy's rules for types, and a few cases of every kernel and every form of rows.
+# The code that meets NumPy's and pandas' rules for types, and a few cases of every kernel and every form of rows.
 "$1" -m pytest -q -ra tests/engines/test_{operations,runtime,shortcuts}.py tests/forest/test_forest.py \
-  tests/pipelines/test_steps.py tests/wrappers/test_answers.py
+  tests/pipelines/test_steps.py tests/wrappers/test_answers.py tests/tracing
 "$1" -m pytest -q -ra -p qa.support.few_cases tests/engines/test_{cpu_kernels,native_programs,shap,shapes,sparse}.py \
   tests/inputs tests/readers/test_{libraries,catboost}.py
 # Here a worker needs no correction of its tensors, so it takes other paths than under NumPy 2.

@@ -14,4 +14,4 @@ if "$1" -c 'import sys; sys.exit(sys.version_info[:2] == (3, 11))'; then
   say "This is not Python 3.11, so the oldest releases are not checked"
   exit
 fi
-OLDEST_RELEASES=1 OMP_NUM_THREADS=1 "$1" -m pytest -q -ra -W ignore "$ROOT/tests/readers/test_oldest_releases.py"
+OLDEST_RELEASES=1 "$1" -m pytest -q -ra -W ignore "$ROOT/tests/readers/test_oldest_releases.py"

@@ -17,8 +17,6 @@ cd "$ROOT"
 
 export PYTHON=${PYTHON:-$ROOT/.venv/bin/python} CPU_ONLY=${CPU_ONLY:-1}
 PATH=$(dirname "$PYTHON"):$PATH
-# The tests run side by side, and the training libraries would each take every core.
-export OMP_NUM_THREADS=1
 
 lint() {
   local scripts

@@ -6,8 +6,8 @@
 #
 # With a container engine that can get the base image, it builds the CPU-only and the GPU images, and runs the
 # tests inside them (the GPU ones only where there is a GPU). Otherwise everything runs on the host, which also
-# tests under NumPy 1 and the oldest training libraries,
-# compiles through the real CuPy, and installs from a wheel and from git.
+# tests under NumPy 1 with pandas 2 and under the oldest training libraries, compiles through the real CuPy, and installs
+# from a wheel and from git.
 #
 #   CONTAINER_ENGINE  docker, podman, buildah, or none to stay on the host (default: the first that answers)
 #   CPU_ONLY=1        leave the GPU images out
@@ -54,12 +54,12 @@ run_in_containers() {
 
 run_on_host() {
   say "Running on the host"
-  need_system_packages python3-venv libpython libgomp1 g++ git curl
-  CFLAGS=-Werror set_up_main_environment --group test --group lint
-  set_up_numpy1_environment
-  PYTHONS='>=3.11,<3.13' sync_environment "$ROOT/.venv-oldest" --group oldest
-
+  need_system_packages python3-venv libpython libgomp1 g++ git curl default-jdk-headless libjna-java promtool
+  PYTHONS=$(quickest_python 13) CFLAGS=-Werror set_up_main_environment --group test --group lint
   step_aside cupy qa/check_cupy.sh .venv/bin/python
+  set_up_numpy1_environment
+  PYTHONS=$(quickest_python 12) sync_environment "$ROOT/.venv-oldest" --group oldest
+
   # Before the steps that read them. Nothing waits after this, so that both cores stay busy to the end.
   step models env PYTHON="$ROOT/.venv/bin/python" qa/generate_example_models.sh
   step_aside host env PYTHON="$ROOT/.venv/bin/python" CPU_ONLY=1 HAS_EXAMPLES=1 qa/run_tests.sh

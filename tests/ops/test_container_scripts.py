@@ -32,6 +32,7 @@ def run(tmp_path):
     shutil.copy(ROOT / "build.sh", project)
     shutil.copy(ROOT / "pyproject.toml", project)
     tools = [programs / name for name in (*ENGINES, "nvidia-smi", "git", "uv", "python3", "g++", "curl")]
+    tools += [programs / name for name in ("javac", "promtool", "apt-get", "sudo")]
     pythons = [project / name / "bin" / "python" for name in (".venv", ".venv-numpy1")]
     scripts = [project / "qa" / name for name in ("run_tests.sh", "generate_example_models.sh", *CHECKS)]
     for path in *tools, *pythons, *scripts:
