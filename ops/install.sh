@@ -44,7 +44,7 @@ case ${1:-} in
     ;;
   filbert) install_filbert ;;
   tests)
-    need_system_packages libgomp1 g++ git curl
+    need_system_packages libgomp1 g++ git curl promtool
     sync_environment "$ENVIRONMENT" "${packages[@]}" --no-install-project --group test --group lint
     ;;
   *) die "expected dependencies, filbert or tests" ;;

@@ -61,6 +61,7 @@ def server(root, models):
         "catboost": {"answer": "class", "ignored_columns": "*"},
         "lightgbm": {"shap": True},
         "codes": {"records": False},
+        "forest": {"sample": ROWS},
     }
     for name, model in models.items():
         filbert.add(model, root / "models", name=name, **options.get(name, {}))

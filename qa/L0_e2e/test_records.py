@@ -45,7 +45,7 @@ ENSEMBLE = """
 def server(tmp_path_factory):
     root, pickled = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("pickles") / "by_id.pkl"
     for name in "loans", "watched":
-        filbert.add(trained_pipeline(), root, name=name, reasons=3)
+        filbert.add(trained_pipeline(), root, name=name, reasons=3, sample=loans(200)[0])
     filbert.add(RETRAINED, root, name="loans")
     with (root / "loans" / "config.pbtxt").open("a") as config:
         config.write("version_policy {all {}}")

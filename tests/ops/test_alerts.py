@@ -30,7 +30,7 @@ def check(tmp_path):
     def check(series, alerts, values=(), minutes=5):
         """`alerts` has the labels and summaries that should be firing, by the rule's name and the time."""
         case = {
-            "interval": f"{minutes}m",
+            "interval": f"{min(minutes, 5)}m",
             "input_series": [{"series": name, "values": each} for name, each in series.items()],
             "alert_rule_test": [
                 {
@@ -95,7 +95,7 @@ def test_cents_fire_the_alert_until_they_stop_and_its_psi_is_that_of_the_command
 
 def test_a_quiet_model_is_judged_by_its_day_and_a_few_rows_not_at_all(check, folder):
     series = scraped(folder, [(IN_CENTS, 0.01, 120)]) | scraped(folder, [(USUAL[:3], 0.1, 120)], model="idle")
-    check(series, {("ColumnHasDrifted", "5h"): [], ("ColumnHasDrifted", "10h"): DRIFTED})
+    check(series, {("ColumnHasDrifted", "5h"): [], ("ColumnHasDrifted", "10h"): DRIFTED}, minutes=30)
 
 
 def test_each_version_is_held_to_its_own_sample(check, folder, tmp_path):
@@ -133,4 +133,6 @@ def test_gaps_and_scores_are_held_against_last_week(check):
         "MoreMissingCells": ({"column": "job"}, "job in bad is missing far more often than a week ago."),
         "ScoresHaveShifted": ({"output": "1"}, "The mean score of bad differs by over a quarter from a week ago."),
     }
-    check(series, {(name, "171h"): [(own | {"model": "bad"}, text)] for name, (own, text) in firing.items()})
+    check(
+        series, {(name, "171h"): [(own | {"model": "bad"}, text)] for name, (own, text) in firing.items()}, minutes=30
+    )
