@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,23 @@ _WAYS = ("collect_batches", "__arrow_c_stream__", "__next__")
 
 
 def is_frame(source: Any) -> bool:
-    return any(isinstance(source, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES)
+    return _is_frame_type(type(source))
 
 
 def is_stream(source: Any) -> bool:
+    return _is_stream_type(type(source))
+
+
+@lru_cache
+def _is_frame_type(kind: type) -> bool:
+    return any(issubclass(kind, getattr(sys.modules.get(module), name, ())) for module, name in _FRAME_TYPES)
+
+
+@lru_cache
+def _is_stream_type(kind: type) -> bool:
     """A single column can be an Arrow stream too, but holds no rows."""
-    kind = type(source)
-    if kind is list or (hasattr(kind, "__array__") and not hasattr(kind, "columns")) or is_frame(source):
-        return False
-    return any(hasattr(kind, way) for way in _WAYS)
+    is_column = hasattr(kind, "__array__") and not hasattr(kind, "columns")
+    return not (is_column or _is_frame_type(kind)) and any(hasattr(kind, way) for way in _WAYS)
 
 
 def _frames_in(stream: Any) -> Iterator[Any]:

@@ -1,0 +1,90 @@
+"""A stream gets the answers of the frame that it adds up to, and is never held whole."""
+
+import weakref
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+
+import filbert
+from qa.support.loans import loans, trained_catboost, trained_pipeline
+
+ROWS = loans(300, seed=1)[0]
+TABLE = pa.Table.from_pandas(ROWS, preserve_index=False)
+
+
+class Capsule:
+    """Of a library that filbert has never heard of."""
+
+    def __init__(self, table):
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self._table.to_reader(70).__arrow_c_stream__(requested_schema)
+
+
+STREAMS = {
+    "reader": lambda table: table.to_reader(70),
+    "capsule": Capsule,
+    "lazy frame": lambda table: pl.from_arrow(table).lazy(),
+    "relation": lambda table: duckdb.connect().from_arrow(table).select("*"),
+    "batches": lambda table: iter([*table[:0].to_batches(), *table.to_batches(70)]),
+    "pandas chunks": lambda table: (batch.to_pandas() for batch in table.to_batches(70)),
+}
+each_stream = pytest.mark.parametrize("stream", STREAMS.values(), ids=STREAMS)
+
+
+@each_stream
+@pytest.mark.parametrize("train", [trained_pipeline, trained_catboost])
+def test_the_answers_are_the_trained_objects(train, stream):
+    model, rows = train(), ROWS.drop(columns="note") if train is trained_catboost else ROWS
+    forest = filbert.load(model)
+    assert_allclose(forest.predict_proba(stream(TABLE)), model.predict_proba(rows), atol=1e-6)
+    assert_array_equal(forest.predict(stream(TABLE)), model.predict(rows))
+    assert_array_equal(forest.reasons(stream(TABLE), 2).names, forest.reasons(ROWS, 2).names)
+    assert forest.predict_proba(stream(TABLE[:0])).shape == (0, 2)
+    assert forest.reasons(stream(TABLE[:0]), 2).names.shape == (0, 2)
+
+
+@each_stream
+def test_a_fault_is_placed_in_the_whole_stream(stream):
+    table = pa.Table.from_pandas(ROWS.assign(state=ROWS.state.mask(ROWS.index == 222, "TX")))
+    with pytest.raises(filbert.InputError, match="row 222: column 'state' holds 'TX'"):
+        filbert.load(trained_pipeline()).predict(stream(table))
+
+
+def test_base_margins_keep_in_step():
+    rows, margins = ROWS[["income", "term"]], np.linspace(-2, 2, len(ROWS))
+    model = xgboost.XGBRegressor(n_estimators=3).fit(rows, margins)
+    forest, table = filbert.load(model), TABLE.select(["term", "income"])
+    got = forest.predict(table.to_reader(70), base_margin=margins)
+    assert_allclose(got, model.predict(rows, base_margin=margins), atol=1e-5)
+    for wrong in margins[:-1], np.append(margins, 0):
+        with pytest.raises(filbert.InputError, match="base_margin"):
+            forest.predict(table.to_reader(70), base_margin=wrong)
+
+
+def test_no_batch_outlives_the_next():
+    given, forest = [], filbert.load(trained_pipeline())
+
+    def batches():
+        for _ in range(8):
+            assert sum(each() is not None for each in given) <= 1
+            given.append(weakref.ref(batch := ROWS.copy()))
+            yield batch
+
+    assert len(forest.predict(batches())) == 8 * len(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("rows", "fault"),
+    [(iter([[1, 2]]), "gives a list; expected frames"), (pd.Series([1.0]), "shape"), (pl.Series([1.0]), "shape")],
+)
+def test_what_holds_no_frames_is_refused(rows, fault):
+    with pytest.raises(filbert.InputError, match=fault):
+        filbert.load(trained_pipeline()).predict(rows)
