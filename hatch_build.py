@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import sys
 import tempfile
 import tomllib
@@ -14,7 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 sys.path.insert(0, str(Path(__file__).parent / "src"))
 
 from filbert.runtime.native_library import LIBRARY, LISTENERS_LIBRARY, build_library
-from filbert.runtime.toolchain import OLDEST_GLIBC_MINOR, find_compiler, has_native_code
+from filbert.runtime.toolchain import OLDEST_GLIBC_MINOR, find_compiler, glibc_minor_needed, has_native_code
 
 ZIG = "ziglang==0.15.2"
 """A C compiler from the package index, for a machine that has none. Its download is nearly 100 MB."""
@@ -35,14 +34,16 @@ class NativeLibraryHook(BuildHookInterface):
             return
         # These need what `dependencies` names.
         from filbert.engines.cpu.native import builder, sources
+        from filbert.export import library as exported
 
         compiler, scratch, is_editable = find_compiler() or self._zig(), Path(self._scratch.name), version == "editable"
-        built = {
-            path: path if is_editable else scratch / path.name for path in (LIBRARY, LISTENERS_LIBRARY, sources.LIBRARY)
-        }
+        paths = LIBRARY, LISTENERS_LIBRARY, sources.LIBRARY, exported.LIBRARY
+        built = {path: path if is_editable else scratch / path.name for path in paths}
         for library in LIBRARY, LISTENERS_LIBRARY:
             build_library(compiler, built[library], sources=library.parent)
-        builder.build_runtime(compiler, built[sources.LIBRARY], builder.CHECKOUT_CACHE if is_editable else scratch)
+        cache = builder.CHECKOUT_CACHE if is_editable else scratch
+        builder.build_runtime(compiler, built[sources.LIBRARY], cache)
+        exported.build_library(compiler, built[exported.LIBRARY], cache, builder.sets_to_build())
         if not is_editable:
             build_data["force_include"] |= {str(file): place_in_wheel(library) for library, file in built.items()}
         build_data.update(pure_python=False, tag=f"cp311-abi3-{platform_tag(*built.values())}")
@@ -62,6 +63,4 @@ def place_in_wheel(library: Path) -> str:
 
 
 def platform_tag(*libraries: Path) -> str:
-    """Names the newest glibc whose symbols the libraries use, which is often far older than the builder's."""
-    minors = map(int, re.findall(rb"\0GLIBC_2\.(\d+)", b"".join(map(Path.read_bytes, libraries))))
-    return f"manylinux_2_{max([OLDEST_GLIBC_MINOR, *minors])}_{platform.machine()}"
+    return f"manylinux_2_{glibc_minor_needed(*libraries)}_{platform.machine()}"

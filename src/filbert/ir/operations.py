@@ -15,7 +15,7 @@ C_FUNCTIONS = (
     *("pow", "atan2", "hypot", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "sin", "cos", "tan"),
     *("sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
 )
-"""The first three take two operands, and all but `exp`, `log` and `log1p` only doubles."""
+"""The first three take two operands."""
 
 
 class Lists:

@@ -26,7 +26,7 @@ MODULE_FUNCTION(run_plan_on_arrays) {
   int64_t status = run_plan((const Plan *)plan, scratch, inputs, n_rows, out, doubts, cursor, block_rows);
   PyEval_RestoreThread(thread);
   PyMem_Free(inputs);
-  return PyBool_FromLong(status == DECLINED);
+  return PyBool_FromLong(status != ANSWERED);
 }
 
 MODULE_FUNCTION(list_functions) {

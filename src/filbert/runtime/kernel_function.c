@@ -5,6 +5,7 @@
 
 #include "kernels.h"
 #include "module.h"
+#include "processor.h"
 
 #define MOST_PARAMETERS 16
 
@@ -56,6 +57,21 @@ MODULE_FUNCTION(new_kernel_function) {
   PyObject *function = self ? PyCMethod_New(&method, self, NULL, NULL) : NULL;
   Py_DecRef(self);
   return function;
+}
+
+MODULE_FUNCTION(list_features) {
+  (void)arguments;
+  PyObject *features = has_arguments(count, 0) ? PySet_New(NULL) : NULL;
+  for (size_t place = 0; features && feature_name(place); ++place) {
+    if (!has_feature(feature_name(place))) continue;
+    PyObject *name = PyUnicode_FromString(feature_name(place));
+    if (!name || PySet_Add(features, name) < 0) {
+      Py_DecRef(features);
+      features = NULL;
+    }
+    Py_DecRef(name);
+  }
+  return features;
 }
 
 MODULE_FUNCTION(list_kernels) {

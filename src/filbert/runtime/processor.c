@@ -1,5 +1,6 @@
-// Finds which instructions a program may use here. The features have LLVM's names.
-#include "module.h"
+#include "processor.h"
+
+#include <string.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -45,20 +46,15 @@ static const struct {
   const char *name;
 } FEATURES[] = {{"neon"}};
 
-static bool is_present(size_t Py_UNUSED(place)) { return true; }
+static bool is_present(size_t place) { return !place; }
 #endif
 
-MODULE_FUNCTION(list_features) {
-  (void)arguments;
-  PyObject *features = has_arguments(count, 0) ? PySet_New(NULL) : NULL;
-  for (size_t place = 0; features && place < sizeof FEATURES / sizeof *FEATURES; ++place) {
-    if (!is_present(place)) continue;
-    PyObject *name = PyUnicode_FromString(FEATURES[place].name);
-    if (!name || PySet_Add(features, name) < 0) {
-      Py_DecRef(features);
-      features = NULL;
-    }
-    Py_DecRef(name);
-  }
-  return features;
+const char *feature_name(size_t place) {
+  return place < sizeof FEATURES / sizeof *FEATURES ? FEATURES[place].name : NULL;
+}
+
+bool has_feature(const char *name) {
+  size_t place = 0;
+  while (feature_name(place) && strcmp(feature_name(place), name)) ++place;
+  return feature_name(place) && is_present(place);
 }

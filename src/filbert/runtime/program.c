@@ -45,6 +45,7 @@ typedef struct {
   int64_t first, n;
   uint8_t *doubts;
   bool has_doubts;
+  int64_t refusal;  // the status, if a step fails
 } Block;
 
 #define EACH_ROW for (int64_t row = 0; row < n; ++row)
@@ -138,28 +139,35 @@ static void look_up_leaves(const Step *step, int64_t count, void *out, const int
 }
 
 // Adds each output's leaves to its start, in turn. An entry is a tree, and a place among a leaf's `number` values.
+// Linear leaves have no table, and come as their values.
 static void add_in_order(const Step *step, int64_t n, Matrix out, Matrix leaves, Matrix start) {
+  const double *numbers = step->numbers;
 #define ADD_AS(type)                                                                                  \
   EACH_ROW EACH_COLUMN(step->out) {                                                                   \
     const int32_t *own = &CELL(int32_t, leaves, row, 0);                                              \
     type sum = (type)AT(start, row, column);                                                          \
     for (int64_t entry = step->starts[column]; entry < step->starts[column + 1]; ++entry) {           \
-      sum += (type)step->numbers[own[step->places[2 * entry]] * step->number + step->places[2 * entry + 1]]; \
+      const int64_t tree = step->places[2 * entry], within = step->places[2 * entry + 1];             \
+      sum += (type)(numbers ? numbers[own[tree] * step->number + within] : AT(leaves, row, tree));    \
     }                                                                                                 \
     AT(out, row, column) = sum;                                                                       \
   }
   if (step->precision == FLOAT32) { ADD_AS(float) } else { ADD_AS(double) }
 }
 
-static inline int64_t search(const double *list, int64_t length, double x, bool is_right) {
-  const double *first = list;
-  while (length) {
-    int64_t half = length / 2;
-    bool passes = is_right ? !is_before(x, first[half]) : is_before(first[half], x);
-    first += passes ? half + 1 : 0;
-    length = passes ? length - half - 1 : half;
+// Halves the list for all rows in step and with no branch, so that their loads overlap.
+static inline void search(const double *list, int64_t length, int64_t n, const double *xs, bool is_right, double *out) {
+  int64_t places[n];
+  EACH_ROW places[row] = 0;
+  for (; length; length /= 2) {
+    const int64_t half = length - length / 2;
+    EACH_ROW {
+      double x = xs[row], entry = list[places[row] + half - 1];
+      int64_t passes = is_right ? (entry <= x) | (x != x) : !(entry >= x) & (entry == entry);
+      places[row] += half & -passes;
+    }
   }
-  return first - list;
+  EACH_ROW out[row] = (double)places[row];
 }
 
 // NumPy keeps eight partial sums, and halves runs of over 128.
@@ -190,23 +198,34 @@ static inline int64_t first_largest(Matrix a, int64_t row, int64_t width) {
   return best;
 }
 
-// It reads a kernel's floats where they lie, with no branch on any of them.
+// It reads a kernel's floats where they lie, with a row in each lane. Of plain C, compilers make branches here.
 static void find_leaders(const Step *step, int64_t n, Matrix out, Matrix a) {
-#define LEADERS_OF(type)                                                      \
-  EACH_ROW {                                                                  \
-    type top = -INFINITY, second = -INFINITY;                                 \
-    int64_t place = 0, has_nan = 0;                                           \
-    EACH_COLUMN(step->a) {                                                    \
-      type x = CELL(type, a, row, column), lesser = x < top ? x : top;        \
-      has_nan |= x != x;                                                      \
-      place += (column - place) & -(int64_t)(x > top);                        \
-      second = second > lesser ? second : lesser, top = top > x ? top : x;    \
-    }                                                                         \
-    AT(out, row, 0) = has_nan ? 0 : (double)place;                            \
-    AT(out, row, 1) = has_nan ? NAN : top;                                    \
-    AT(out, row, 2) = has_nan ? NAN : second;                                 \
+#define EITHER(mask, x, y) (((mask) & (Masks)(x)) | (~(mask) & (Masks)(y)))
+#define LANE(type, lane) CELL(type, a, first + lane < n ? first + lane : first, column)
+#define LEADERS_OF(type, integer, ...)                                                        \
+  typedef type Reals __attribute__((vector_size(16)));                                        \
+  typedef integer Masks __attribute__((vector_size(16)));                                     \
+  for (int64_t first = 0, lanes = sizeof(Reals) / sizeof(type); first < n; first += lanes) {  \
+    Reals top = (Reals){0} - INFINITY, second = top;                                          \
+    Masks place = {0}, here = {0}, has_nan = {0};                                             \
+    EACH_COLUMN(step->a) {                                                                    \
+      const Reals x = {__VA_ARGS__};                                                          \
+      const Masks is_top = x > top;                                                           \
+      second = (Reals)EITHER(is_top, top, EITHER(x > second, x, second));                     \
+      top = (Reals)EITHER(is_top, x, top), place = EITHER(is_top, here, place);               \
+      has_nan |= x != x, here += 1;                                                           \
+    }                                                                                         \
+    for (int64_t lane = 0; lane < lanes && first + lane < n; ++lane) {                        \
+      AT(out, first + lane, 0) = has_nan[lane] ? 0 : (double)place[lane];                     \
+      AT(out, first + lane, 1) = has_nan[lane] ? NAN : top[lane];                             \
+      AT(out, first + lane, 2) = has_nan[lane] ? NAN : second[lane];                          \
+    }                                                                                         \
   }
-  if (step->a.type == FLOAT32) { LEADERS_OF(float) } else { LEADERS_OF(double) }
+  if (step->a.type == FLOAT32) {
+    LEADERS_OF(float, int32_t, LANE(float, 0), LANE(float, 1), LANE(float, 2), LANE(float, 3))
+  } else {
+    LEADERS_OF(double, int64_t, LANE(double, 0), LANE(double, 1))
+  }
 }
 
 static void rank(const Step *step, int64_t row, Matrix out, Matrix a) {
@@ -252,9 +271,12 @@ static double floor_divide(double x, double y) {
 }
 
 // In the order of C_FUNCTIONS.
-static double (*const OF_TWO[])(double, double) = {pow, atan2, hypot};
-static double (*const OF_ONE[])(double) = {exp, exp2, expm1, log,  log2, log10, log1p, cbrt,  sin,   cos,
-                                           tan, sinh, cosh,  tanh, asin, acos,  atan,  asinh, acosh, atanh};
+#define OF_TWO(f) {pow##f, atan2##f, hypot##f}
+#define OF_ONE(f)                                                                          \
+  {exp##f, exp2##f, expm1##f, log##f,  log2##f, log10##f, log1p##f, cbrt##f,  sin##f,   cos##f, \
+   tan##f, sinh##f, cosh##f,  tanh##f, asin##f, acos##f,  atan##f,  asinh##f, acosh##f, atanh##f}
+static double (*const OF_DOUBLES[])(double, double) = OF_TWO(), (*const OF_DOUBLE[])(double) = OF_ONE();
+static float (*const OF_FLOATS[])(float, float) = OF_TWO(f), (*const OF_FLOAT[])(float) = OF_ONE(f);
 
 // `x` and `y` are the operands' cells. Each kind of stride has a loop of its own, which the compiler can vectorise.
 #define EACH_CELL(result)                                                                  \
@@ -291,8 +313,10 @@ static bool take_step(const Step *step, Block *block) {
     case OF_LEAVES: return look_up_leaves(step, n * step->a.width, out.data, (const int32_t *)a.data), true;
     case TOTALS: add_in_order(step, n, out, a, b); break;
     case SEARCH:
-      EACH_OUT = (double)search(numbers + starts[column], starts[column + 1] - starts[column], AT(a, row, column),
-                                step->number);
+      EACH_COLUMN(step->out) {
+        const int64_t first = starts[column];
+        search(numbers + first, starts[column + 1] - first, n, &AT(a, 0, column), step->number, &AT(out, 0, column));
+      }
       break;
     case LOOK_UP:
       EACH_COLUMN(step->out) EACH_ROW {
@@ -333,7 +357,11 @@ static bool take_step(const Step *step, Block *block) {
     case DOUBT: {
       int any = 0;
       for (int64_t index = 0; index < n * step->a.width; ++index) any |= ((const double *)a.data)[index] != 0;
-      if (!any || step->kind == GUARD) return !any;
+      if (!any) return true;
+      if (step->kind == GUARD) {
+        block->refusal = REFUSED + step->number + first_largest(a, 0, step->a.width);
+        return false;
+      }
       EACH_COLUMN(step->a) EACH_ROW block->doubts[row] |= AT(a, row, column) != 0;
       return block->has_doubts = true;
     }
@@ -378,33 +406,37 @@ static bool take_step(const Step *step, Block *block) {
     case LOG1P: EACH_ALONE(precision == FLOAT32 ? log1pf((float)x) : log1p(x));
     case FLOOR_DIVIDE: EACH_CELL(floor_divide(x, y));
     case REMAINDER: EACH_CELL(remainder_of(x, y));
-    case IN_C:
-      if (step->number < 3) { EACH_CELL(OF_TWO[step->number](x, y)); }
-      EACH_ALONE(OF_ONE[step->number - 3](x));
+    case IN_C: {
+      const int64_t at = step->number;
+      if (at < 3) { EACH_CELL(precision == FLOAT32 ? OF_FLOATS[at]((float)x, (float)y) : OF_DOUBLES[at](x, y)); }
+      EACH_ALONE(precision == FLOAT32 ? OF_FLOAT[at - 3]((float)x) : OF_DOUBLE[at - 3](x));
+    }
   }
   round_cells(precision, (double *)out.data, n * step->out.width);
   return true;
 }
 
-static bool run_block(const Plan *plan, char *scratch, const Matrix *inputs, int64_t first, int64_t n, char *out,
-                      uint8_t *left_to_python) {
+static int64_t run_block(const Plan *plan, char *scratch, const Matrix *inputs, int64_t first, int64_t n, char *out,
+                         uint8_t *left_to_python) {
   Block block = {scratch, scratch + plan->values_at, out + first * plan->out_row_bytes, inputs, first, n,
-                 (uint8_t *)scratch + plan->doubts_at, false};
-  bool is_answered = true;
-  for (const Step *step = plan->steps; is_answered && step < plan->steps + plan->n_steps; ++step) {
-    is_answered = take_step(step, &block);
+                 (uint8_t *)scratch + plan->doubts_at, false, DECLINED};
+  int64_t status = ANSWERED;
+  for (const Step *step = plan->steps; status == ANSWERED && step < plan->steps + plan->n_steps; ++step) {
+    if (!take_step(step, &block)) status = block.refusal;
   }
-  if (!block.has_doubts) return is_answered;
+  if (!block.has_doubts) return status;
   EACH_ROW {
-    if (!is_answered || !block.doubts[row]) continue;
+    if (status != ANSWERED || !block.doubts[row]) continue;
     if (plan->exact) {
-      is_answered = run_block(plan->exact, scratch + plan->exact_at, inputs, first + row, 1, out, NULL);
-    } else if ((is_answered = left_to_python)) {
+      status = run_block(plan->exact, scratch + plan->exact_at, inputs, first + row, 1, out, NULL);
+    } else if (left_to_python) {
       left_to_python[first + row] = 1;
+    } else {
+      status = DECLINED;
     }
   }
   memset(block.doubts, 0, (size_t)n);
-  return is_answered;
+  return status;
 }
 
 int64_t run_plan(const Plan *plan, char *scratch, const Matrix *inputs, int64_t n_rows, char *out, uint8_t *doubts,
@@ -415,6 +447,7 @@ int64_t run_plan(const Plan *plan, char *scratch, const Matrix *inputs, int64_t 
     if (cursor) first = __atomic_fetch_add(cursor, block_rows, __ATOMIC_RELAXED);
     if (first >= n_rows) return ANSWERED;
     int64_t n = n_rows - first < block_rows ? n_rows - first : block_rows;
-    if (!run_block(plan, scratch, inputs, first, n, out, doubts)) return DECLINED;
+    int64_t status = run_block(plan, scratch, inputs, first, n, out, doubts);
+    if (status != ANSWERED) return status;
   }
 }

@@ -28,7 +28,8 @@ typedef struct Plan {
 // The nearest number that one of the three float types holds.
 double rounded_to(int64_t precision, double x);
 
-enum { ANSWERED, DECLINED };
+// For a lone row, the last is raised by the number of the guard's column, among all of the plan's, that refused it.
+enum { ANSWERED, DECLINED, REFUSED };
 
 // Fills `out`, which is contiguous, or declines: Python then words the error, or settles the near tie.
 // Threads that share a cursor share the rows. With `doubts`, it sets a byte for each row that Python must settle.

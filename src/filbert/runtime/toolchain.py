@@ -5,6 +5,7 @@ The build hook imports this before any dependency is installed, so it needs the 
 
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -36,6 +37,12 @@ def glibc_version() -> tuple[int, ...]:
     """Empty on a system without glibc."""
     name, version = platform.libc_ver()
     return tuple(map(int, version.split(".")[:2])) if name == "glibc" else ()
+
+
+def glibc_minor_needed(*libraries: Path) -> int:
+    """That of the newest glibc whose symbols they use, which is often far older than the builder's."""
+    minors = map(int, re.findall(rb"\0GLIBC_2\.(\d+)", b"".join(map(Path.read_bytes, libraries))))
+    return max([OLDEST_GLIBC_MINOR, *minors])
 
 
 def is_supported_linux() -> bool:

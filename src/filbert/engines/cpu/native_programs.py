@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.engine import CpuEngine
 from filbert.engines.cpu.native.library import runtime
 from filbert.engines.cpu.plans import PackedPlan, aligned_zeros, carve
-from filbert.engines.cpu.step_table import NeedsNumpyError, StepTable
+from filbert.engines.cpu.step_table import NeedsNumpyError, Refusal, StepTable
 from filbert.ir import program as ir
 from filbert.process.first_use import Prepared
 from filbert.process.threads import share
@@ -43,17 +43,24 @@ class NativeProgram:
     """Raises NeedsNumpyError for a Program that it cannot run. So many `few_rows` go to the exact Program at once."""
 
     def __init__(
-        self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool, few_rows: int, limits: tuple[int, int]
+        self,
+        program: ir.Program,
+        engines: Sequence[CpuEngine],
+        slices: bool,
+        few_rows: int,
+        limits: tuple[int, int],
+        is_alone: bool = False,
     ) -> None:
         self.most_rows, self.rows_under_gil = limits
         """The most that are worth one call on one thread, and the most that are not worth releasing the GIL for."""
         self.dtype, self.width = program.answer.dtype, program.answer.shape[1]
         self._read_in_place: set[int] = set()
         self._spare_scratch: list[NDArray[np.uint8]] = []
-        plan, self.scratch_bytes = self._planned(StepTable(program, engines, slices), program)
+        self.refusals: list[Refusal] = []
+        plan, self.scratch_bytes = self._planned(StepTable(program, engines, slices, self.refusals, is_alone), program)
         if program.has_doubts or few_rows:
-            with suppress(NeedsNumpyError):
-                table = StepTable(program.exact, engines, False)
+            with nullcontext() if is_alone else suppress(NeedsNumpyError):
+                table = StepTable(program.exact, engines, False, self.refusals, is_alone)
                 exact, exact_bytes = self._planned(table, program, _EXACT_BLOCK_ROWS)
                 plan = plan._replace(exact=PackedPlan(exact).address, exact_at=self.scratch_bytes, few_rows=few_rows)
                 self.scratch_bytes += exact_bytes
@@ -120,6 +127,8 @@ class NativePrograms:
             return None
 
         self._made, self._limit = Prepared(made), limit
+        self.alone = partial(NativeProgram, program, engines, costs.ever_slices, few_rows, (0, 0), is_alone=True)
+        """Makes one for any rows that leaves nothing to NumPy, as an exported model's must."""
 
     def for_rows(self, n_rows: int) -> NativeProgram | None:
         return self._made[self._costs.choose(n_rows)[0]] if n_rows <= self._limit else None

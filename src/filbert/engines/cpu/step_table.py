@@ -11,6 +11,8 @@ from filbert.engines.cpu.bound_kernel import BoundKernel as BoundKernel
 from filbert.engines.cpu.counters.layout import BY_COLUMN as COUNTERS_BY_COLUMN
 from filbert.engines.cpu.counters.plan import counters_kernel
 from filbert.engines.cpu.engine import CpuEngine
+from filbert.engines.cpu.libm import in_libm, is_as_good
+from filbert.engines.cpu.linear.layout import PER_TREE as EACH_TREE
 from filbert.engines.cpu.plans import CACHE_LINE, Callee, PackedPlan, address_of, round_up
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap.layout import VALUES as SHAP_VALUES
@@ -67,6 +69,10 @@ class Step:
         return [KINDS.index(self.kind), self.precision, *located, self.number, *(*self.tables, 0, 0, 0, 0)[:4]]
 
 
+Refusal = tuple[Value, int]
+"""A guard, and one of its columns."""
+
+
 class KernelCall(NamedTuple):
     by_row: Callee
     sliced: Callee
@@ -76,10 +82,17 @@ class KernelCall(NamedTuple):
 
 
 class StepTable:
-    """With `slices`, each block goes to whichever kernel suits its size. Otherwise the bit-sliced one is not packed."""
+    """With `slices`, each block goes to whichever kernel suits its size. Otherwise the bit-sliced one is not packed.
 
-    def __init__(self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool) -> None:
-        self._engines, self._slices, self._is_exact = engines, slices, program.is_exact
+    It adds each column of each guard to `refusals`, by whose places the runtime says why it declines. One that
+    `is_alone` has no NumPy to leave anything to.
+    """
+
+    def __init__(
+        self, program: ir.Program, engines: Sequence[CpuEngine], slices: bool, refusals: list[Refusal], is_alone: bool
+    ) -> None:
+        self._engines, self._slices, self._refusals, self._is_alone = engines, slices, refusals, is_alone
+        self._wants_numpys_bits = program.is_exact and not is_alone
         self._steps: list[Step] = []
         self._made: dict[Value, Place] = {}
         self._copies: dict[tuple[Place, int, np.dtype[Any]], Place] = {}
@@ -113,8 +126,8 @@ class StepTable:
                 kernel = counters_kernel(facts["counters"], first.shape[1])
                 return self._call(lambda _: kernel, None, COUNTERS_BY_COLUMN, value, self._by_column(first))
             case "columns":
-                places = address_of(np.arange(first.shape[1])[facts["places"]], np.int64)
-                return self._copy(self._made[first], Place(BY_COLUMN, width=value.shape[1]), value.shape[1], 0, places)
+                chosen = address_of(np.arange(first.shape[1])[facts["places"]], np.int64)
+                return self._copy(self._made[first], Place(BY_COLUMN, width=value.shape[1]), value.shape[1], 0, chosen)
             case "join":
                 joined, start = Place(BY_COLUMN, width=value.shape[1]), 0
                 for part in value.operands:
@@ -126,7 +139,9 @@ class StepTable:
                 self._steps.append(Step(kind, [out, self._made[first], *map(self._by_column, value.operands[1:])]))
                 return out
             case "guard" | "doubt":
-                self._steps.append(Step(kind, [Place(), self._by_column(value.operands[1])]))
+                places = [Place(), self._by_column(value.operands[1])]
+                self._steps.append(Step(kind, places, number=len(self._refusals)))
+                self._refusals += [(value, column) for column in range(places[1].width) if kind == "guard"]
                 return self._made[first]
             case "cast" if np.can_cast(first.dtype, value.dtype) or (first.dtype.kind == value.dtype.kind == "i"):
                 return self._made[first]
@@ -134,15 +149,19 @@ class StepTable:
                 kind = "positive" if value.dtype.kind == "f" else "trunc"
             case "in_c" if facts["name"] in KINDS:
                 kind = facts["name"]
-            case "strongest" if facts["count"] <= _MOST_RANKED:
+            case "strongest" if facts["count"] <= _MOST_RANKED or self._is_alone:
                 out, others = Place(BY_COLUMN, width=value.shape[1]), map(self._by_column, value.operands[1:])
                 self._steps.append(Step(kind, [out, self._made[first], *others], number=facts["width"]))
                 return out
-            case "ranking" | "strongest" if value.shape[1] > _MOST_RANKED:
+            case "in_numpy" | "power" if self._is_alone:
+                if not is_as_good(function := facts.get("function", np.power), value.dtype):
+                    raise NeedsNumpyError(f"np.{function.__name__} of {value.dtype}")
+                return self._add_all(ir.Program(in_libm(function, value.dtype, *value.operands)))
+            case "ranking" | "strongest" if value.shape[1] > _MOST_RANKED and not self._is_alone:
                 raise NeedsNumpyError(kind)
             case "look_up" if value.dtype.kind in "iu" and (np.abs(facts["lists"].cells * 1.0) >= 2**53).any():
                 raise NeedsNumpyError("labels that a double cannot hold")
-            case _ if kind not in KINDS or (self._is_exact and kind in _INEXACT):
+            case _ if kind not in KINDS or (self._wants_numpys_bits and kind in _INEXACT):
                 raise NeedsNumpyError(kind)
         out, step = Place(BY_COLUMN, width=value.shape[1]), Step(kind, [], _precision(value.dtype))
         # A constant is first rounded to the dtype that NumPy would compute in.
@@ -171,6 +190,12 @@ class StepTable:
     def _add_forest(self, value: Value, engine: CpuEngine) -> Place:
         given, *others = value.operands
         ensemble, dtype, facts = engine.ensemble, given.dtype, value.attributes
+        is_linear = ensemble.leaves.linear is not None
+        if is_linear and value.kind == ir.PER_TREE:
+            raise NeedsNumpyError("linear leaves")
+        if is_linear and value.kind == ir.TOTALS and dtype != _DOUBLES:
+            wide = ensemble.reading.keep_missing(given.astype(_DOUBLES), dtype)
+            return self._add_all(ir.Program(replace(value, operands=(wide, *others))))
         rows = self._by_row(given, dtype)
         if value.kind == ir.SHAP:
             return self._call(lambda _: engine.explainer(dtype), None, SHAP_VALUES, value, rows)
@@ -179,11 +204,8 @@ class StepTable:
         def scorer(sliced: bool) -> BoundKernel:
             return engine.scorer(dtype, sliced)
 
-        is_linear = ensemble.leaves.linear is not None
         if value.kind == ir.SCORES and not is_linear:
             return self._call(scorer, engine, facts["form"], value, rows, base)
-        if value.kind in (ir.TOTALS, ir.PER_TREE) and is_linear:
-            raise NeedsNumpyError("linear leaves")
         leaves = self._call(scorer, engine, LEAVES, Value.of(ir.LEAVES, ensemble.n_trees, _LEAVES), rows)
         if value.kind == ir.SCORES:
             return self._call(lambda _: engine.linear(dtype), None, facts["form"], value, rows, base, leaves)
@@ -200,12 +222,15 @@ class StepTable:
                 )
             )
             return out
+        if is_linear:
+            each_tree = Value.of(ir.PER_TREE, ensemble.n_trees, _DOUBLES)
+            leaves = self._call(lambda _: engine.linear(dtype), None, EACH_TREE, each_tree, rows, base, leaves)
         trees, within = np.divmod(np.arange(ensemble.n_trees * ensemble.leaf_width), ensemble.leaf_width)
         order = np.argsort(outputs := ensemble.trees.output[trees] + within, kind="stable")
         tables = (
             address_of(outputs[order].searchsorted(np.arange(ensemble.n_outputs + 1)), np.int64),
             address_of(np.column_stack([trees, within])[order], np.int64),
-            address_of(ensemble.leaves.value, np.float64),
+            0 if is_linear else address_of(ensemble.leaves.value, np.float64),
         )
         places = [Place(BY_COLUMN, width=value.shape[1]), leaves, self._by_column(others[0], value.dtype)]
         self._steps.append(Step("totals", places, _precision(value.dtype), ensemble.leaf_width, tables))

@@ -42,18 +42,29 @@ const Kernel filbert_kernels[] = {{{rows}{{0}}}};
 
 
 def build_runtime(compiler: Sequence[str], library: Path, default_cache: Path, flags: Sequence[str] = ()) -> None:
-    digest, wanted = sources.library_digest(), list(itertools.product(KERNELS, sets_to_build()))
-    cache = Path(os.environ.get(CACHE_VARIABLE) or default_cache).absolute()
+    # NumPy's and Python's headers are not held to our warnings.
+    flags = ["-isystem", np.get_include(), "-isystem", str(python_headers()), *flags]
+    files = sorted(sources.RUNTIME.glob("[!.]*.c"))
+    link_with_kernels(compiler, library, files, sources.library_digest(), default_cache, sets_to_build(), flags)
+
+
+def link_with_kernels(
+    compiler: Sequence[str],
+    library: Path,
+    files: Sequence[Path],
+    build_id: bytes,
+    default_cache: Path,
+    sets: Sequence[str],
+    flags: Sequence[str],
+) -> None:
+    wanted, cache = list(itertools.product(KERNELS, sets)), Path(os.environ.get(CACHE_VARIABLE) or default_cache)
     cache.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(min(usable_cores(), _MOST_COMPILERS)) as pool:
-        objects = list(pool.map(lambda pair: object_file(pair[0], pair[1], cache), wanted))
-    # NumPy's and Python's headers are not held to our warnings.
-    headers = [f"-I{sources.RUNTIME}", "-isystem", np.get_include(), "-isystem", str(python_headers())]
+        objects = list(pool.map(lambda pair: object_file(pair[0], pair[1], cache.absolute()), wanted))
     with tempfile.TemporaryDirectory() as scratch:
-        table = Path(scratch, "table.c")
-        table.write_text(_table(wanted))
-        files = [*sorted(sources.RUNTIME.glob("[!.]*.c")), table, *objects]
-        compile_library(compiler, library, files, digest, [*_FLAGS, *headers, *flags, "-lm"])
+        (table := Path(scratch, "table.c")).write_text(_table(wanted))
+        flags = [*_FLAGS, f"-I{sources.RUNTIME}", *flags, "-lm"]
+        compile_library(compiler, library, [*files, table, *objects], build_id, flags)
 
 
 def build_in_place() -> None:

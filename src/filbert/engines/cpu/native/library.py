@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from importlib.util import find_spec, module_from_spec
+from importlib.util import module_from_spec
 from typing import Any, NamedTuple
 
 from filbert.engines.cpu.native import sources
@@ -88,7 +88,7 @@ def _build_again() -> None:
             "glibc 2.28), so only the NumPy engine answers here"
         )
     stale = f"{sources.LIBRARY} is missing or was built from other sources"
-    if not (sources.PACKAGE.parents[1] / "hatch_build.py").exists() or find_spec("numba") is None:
+    if not sources.is_checkout():
         raise EngineUnusableError(f"{stale}; install filbert again")
     from filbert.engines.cpu.native.builder import build_in_place
 

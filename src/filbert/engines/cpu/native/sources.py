@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,11 @@ LIBRARY = RUNTIME / "libruntime.so"
 _ENGINE = PACKAGE / "engines" / "cpu"
 _KEYED_BY_VALUE = (_ENGINE / "codes.py", _ENGINE / "simd" / "target.py")
 _IMPORT = re.compile(r"^ *from filbert\.engines\.cpu\.?([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def is_checkout() -> bool:
+    """One that has the tools to build with."""
+    return (PACKAGE.parents[1] / "hatch_build.py").exists() and find_spec("numba") is not None
 
 
 def files_of(kernels: Iterable[str]) -> list[Path]:
