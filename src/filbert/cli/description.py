@@ -14,6 +14,7 @@ from filbert.ir.program import Program
 from filbert.model import Model, Task
 from filbert.model.forests import check_explainable, forests_in
 from filbert.model.precision import float32_risk
+from filbert.model.steps.formulas import written_out
 from filbert.repository.schema import inputs_of
 
 Facts = dict[str, Any]
@@ -37,6 +38,7 @@ def facts_of(forest: Forest) -> Facts:
         "best_rounds": model.best_rounds,
         "depth": max(int(ensemble.max_depth) for ensemble in ensembles),
         "features": [vars(each) for each in inputs_of(model)],
+        "formulas": list(_formulas(model)),
         "unplaced_categories": [values for place, values in features.tensor_codes if place is None],
         "missing_value": features.reading.missing_value if features.has_missing_value else None,
         "float32_risk": risk and risk.message,
@@ -59,6 +61,16 @@ def as_json(facts: Facts) -> str:
 
 def as_lines(facts: Facts) -> Iterator[str]:
     return (f"{heading:<15}{text}" for heading, text in _headed(facts))
+
+
+def _formulas(model: Model) -> Iterator[str]:
+    """For each feature that a split reads. Members that make the same ones are told of once."""
+    told: dict[tuple[str, ...], int] = {}
+    for number, forest in enumerate(forests_in(model), 1):
+        told.setdefault(tuple(written_out(forest.features, model.features.column_names)), number)
+    for lines, number in told.items():
+        yield from [f"# member {number}"] * (len(told) > 1 and bool(lines))
+        yield from lines
 
 
 def _shap_refusal(model: Model) -> str | None:
@@ -89,6 +101,9 @@ def _headed(facts: Facts) -> Iterator[tuple[str, object]]:
         yield "rounds", f"{facts['rounds']}" + (f" (the best is {best})" if (best := facts["best_rounds"]) else "")
     yield "depth", facts["depth"]
     yield from _features(facts)
+    yield from (("formulas", line) for line in facts["formulas"][:_MOST_NAMES])
+    if (n_more := len(facts["formulas"]) - _MOST_NAMES) > 0:
+        yield "formulas", f"... and {n_more:,} more (see --formulas)"
     if facts["missing_value"] is not None:
         yield "missing value", facts["missing_value"]
     if facts["float32_risk"]:

@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, help="a model, a model repository, or one model's folder in a repository")
     parser.add_argument("--json", action="store_true", help="print JSON, with every feature, category and label")
     parser.add_argument("--program", action="store_true", help="print the operations from a row to its values")
+    parser.add_argument("--formulas", action="store_true", help="print how a pipeline makes each feature, in full")
     add_engine_arguments(parser)
     add_like_fil_argument(parser)
 
@@ -35,12 +36,13 @@ def run(args: argparse.Namespace) -> int:
             print(program_of(forest))
             return 0
         facts = facts_of(forest)
-        print(as_json(facts) if args.json else "\n".join(as_lines(facts)))
+        print(as_json(facts) if args.json else "\n".join(facts["formulas"] if args.formulas else as_lines(facts)))
         return 0
     if args.pickle or args.sample or any(option is not None for option in reading_options(args).values()):
         raise ConfigError(f"{args.model} is in a repository's form, so its configs say how to read it, not flags")
-    if args.program:
-        raise ConfigError(f"{args.model} is in a repository's form; name one version's folder to print its Program")
+    if args.program or args.formulas:
+        what = "Program" if args.program else "formulas"
+        raise ConfigError(f"{args.model} is in a repository's form; name one version's folder to print its {what}")
     choose_for_server(args.like_fil)
     return _report(args.model, args.json)
 

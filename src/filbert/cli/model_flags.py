@@ -6,12 +6,13 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filbert.backend.outputs import REASON_PARAMETERS, reason_options
 from filbert.cli.csv_flags import add_csv_arguments, dialect_of
-from filbert.errors import ConfigError
+from filbert.errors import ConfigError, UnsupportedModelError
 
 if TYPE_CHECKING:
     from filbert.forest import Forest
@@ -118,18 +119,27 @@ def reading_options(args: argparse.Namespace, not_features: Sequence[str] = ()) 
         return options
     from filbert.readers import read_unchecked
     from filbert.tables.columns import Selection
-    from filbert.tables.samples import background_rows, sample_rows
+    from filbert.tables.samples import background_rows, sample_as_pandas_reads_it, sample_rows
 
     # Only the model can say which columns are its own, and which are text. It has its say when it is read in earnest.
     logging.disable(logging.WARNING)
+    sample = None
     try:
         model = read_unchecked(model_source(args))
+    except UnsupportedModelError:
+        if args.sample is None or find_spec("pandas") is None:
+            raise
+        # A pipeline with code of its own is no model until it has been traced on the sample.
+        sample = sample_as_pandas_reads_it(args.sample, not_features, dialect_of(args))
+        model = read_unchecked(model_source(args), sample) if background else None
     finally:
         logging.disable(logging.NOTSET)
     selection = Selection(drop=not_features, may_lack=True)
-    if background:
+    if background and model:
         options["background"] = background_rows(background, model, selection, dialect_of(args))
-    return options | {"sample": args.sample and sample_rows(args.sample, model, selection, dialect_of(args))}
+    if sample is None and model and args.sample:
+        sample = sample_rows(args.sample, model, selection, dialect_of(args))
+    return options | {"sample": sample}
 
 
 def reason_choices(args: argparse.Namespace, model: "Model") -> dict[str, Any] | None:

@@ -25,7 +25,7 @@ def untyped(model: Model) -> Model:
     # Thresholds can do the rounding, so that kernels still read the rows where they lie.
     nodes = ensemble.nodes
     is_rounded = np.append(np.isin(ensemble.columns.feature, places), False)[nodes.column]
-    nodes = replace(nodes, threshold=np.where(is_rounded, _before_rounding(nodes.threshold), nodes.threshold))
+    nodes = replace(nodes, threshold=np.where(is_rounded, before_rounding(nodes.threshold), nodes.threshold))
     return replace(model, features=replace(features, cast=None), ensemble=replace(ensemble, nodes=nodes))
 
 
@@ -35,7 +35,7 @@ def require_dtypes(model: Model) -> None:
         raise UnsupportedModelError(model.features.unknown_dtypes)
 
 
-def _before_rounding(thresholds: Doubles) -> Doubles:
+def before_rounding(thresholds: Doubles) -> Doubles:
     """The least doubles that reach each threshold once they are rounded to float32."""
     with np.errstate(over="ignore", invalid="ignore"):
         first = float32_thresholds(thresholds)

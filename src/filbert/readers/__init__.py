@@ -61,9 +61,9 @@ def read_model(
     ]
 
 
-def read_unchecked(source: Any) -> Model:
+def read_unchecked(source: Any, sample: Any = None) -> Model:
     """Only to learn which columns a sample must have. Its answers have not been checked."""
-    return _read(source, None, (None, None, None), None, False, is_checked=False)[1]
+    return _read(source, None, (None, None, None), sample, False, is_checked=False)[1]
 
 
 def export_model(

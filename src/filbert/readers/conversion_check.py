@@ -18,7 +18,7 @@ from filbert.model import Model
 from filbert.model.forests import forests_in
 from filbert.model.untyped_rows import untyped
 from filbert.readers.estimators import is_a
-from filbert.readers.sample import forms_of_columns, forms_of_sample
+from filbert.readers.sample import forms_of_columns, forms_of_sample, traced_forms
 from filbert.readers.scikit_learn.wrappers.made_up_inputs import made_up_columns
 
 _TOLERANCE = 1e-5
@@ -33,7 +33,8 @@ def vet(source: Any, model: Model, sample: Any) -> None:
     if sample is None:
         forms, models = forms_of_columns(made_up_columns(model), model.features), [model]
     else:
-        forms = forms_of_sample(sample, model.features)
+        is_traced = any(forest.features.formulas for forest in forests_in(model))
+        forms = (traced_forms if is_traced else forms_of_sample)(sample, model.features)
         models = [model] if model.features.unknown_dtypes else [model, untyped(model)]
     try:
         with _plainly():
@@ -95,8 +96,8 @@ def _differences(source: Any, forests: list[Any], rows: Any) -> Iterator[tuple[s
                 ours = getattr(forest, own_name)(rows)
             except InputError as error:
                 raise _Untaken(str(error)) from None
-            if len(wrong := _differing_rows(ours, theirs, rows.shape[0])):
-                yield name, f"{len(wrong):,} of {rows.shape[0]:,} differ, first row {wrong[0]}"
+            if len(wrong := _differing_rows(ours, theirs, n_rows := np.shape(rows)[0])):
+                yield name, f"{len(wrong):,} of {n_rows:,} differ, first row {wrong[0]}"
 
 
 def _methods(source: Any, model: Model) -> list[tuple[str, str, Callable[[Any], Any]]]:

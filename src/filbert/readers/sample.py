@@ -76,6 +76,13 @@ def forms_of_sample(sample: Any, features: Features) -> Iterator[Form]:
     yield from _forms(frame, features)
 
 
+def traced_forms(sample: Any, features: Features) -> Iterator[Form]:
+    """For a pipeline with code of its own."""
+    from filbert.readers.scikit_learn.tracing.inputs import forms_of
+
+    return ((form.as_given(form.frame), False) for form in forms_of(sample, features.names, False))
+
+
 def forms_of_columns(columns: Sequence[NDArray[Any]], features: Features) -> Iterator[Form]:
     """For made-up ones, whose categories are objects."""
     plain = [np.array(cells.tolist(), object if _has_text(cells) else None) for cells in columns]

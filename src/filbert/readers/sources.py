@@ -19,7 +19,7 @@ from filbert.readers.lightgbm import estimator as lightgbm
 from filbert.readers.notes import Saved, Signature
 from filbert.readers.sample_categories import with_categories_of
 from filbert.readers.scikit_learn import estimator as scikit_learn
-from filbert.readers.scikit_learn.steps import pipeline
+from filbert.readers.scikit_learn import pipeline
 from filbert.readers.xgboost import estimator as xgboost
 
 # The boosters come first, since their estimators derive from scikit-learn's.

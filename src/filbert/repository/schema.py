@@ -13,7 +13,7 @@ from filbert.model.hash_coder import HashCoder
 class Input:
     name: str | None
     needed: bool
-    type: Literal["number", "category"] | None = "number"
+    type: Literal["number", "category", "text", "date"] | None = "number"
     """None where only a frame can tell."""
     tensor: Literal["value", "code"] | None = "value"
     """What stands for a cell in a matrix of numbers. None if nothing can."""
@@ -38,6 +38,8 @@ def inputs_of(model: Model) -> list[Input]:
             return Input(name, is_needed, "category" if place in split_as_categories else None)
         if (coder := coders.get(place)) is None:
             return Input(name, is_needed, "category" if place in split_as_categories else "number")
+        if coder.is_date or coder.rule.is_free_text:
+            return Input(name, is_needed, "date" if coder.is_date else "text", None)
         if isinstance(coder, HashCoder):
             tensor: Any = "value" if coder.holds_small_integers else None
             return Input(name, is_needed, "category", tensor, None, _unseen(features, coder))

@@ -88,6 +88,7 @@ static double moment_of(const Field *field, const Cell *cell) {
 int read_cell(const Schema *schema, const Field *field, const Cell *cell, double *out, int64_t reader_stride) {
   enum { HASHED_GAP = 2 };
   bool is_gap = cell->kind == MISSING || (cell->kind == NUMBER && cell->number != cell->number);
+  is_gap |= field->kind == DATES && cell->kind == TEXT && cell->length == 3 && !memcmp(cell->text, "NaT", 3);
   double own = field->kind == UNREAD ? 0 : is_gap ? NAN : cell->number;
   if (field->is_required && is_gap) return IS_DECLINED;
   if (field->kind == DATES) {

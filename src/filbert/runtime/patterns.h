@@ -1,4 +1,4 @@
-// Regular expressions, by backtracking as Python's are. `engines/cpu/patterns.py` compiles them.
+// Regular expressions, by backtracking as Python's are. `model/formulas/patterns.py` compiles them.
 #pragma once
 
 #include <stdbool.h>

@@ -14,7 +14,7 @@ enum {
   CELL_TEXT, DIGITS, LITERAL, CASE, STRIP, SLICE, REVERSE, ZFILL, CONCATENATE, PART, SUBSTITUTE, MATCH, GROUP,
   IS_ABSENT, FIND, LENGTH, COMPARE, COUNT, START, AS_NUMBER, IS_NUMBER, AS_DATE, HASH,
 };
-enum { LIKE_FLOAT, LIKE_INT, LIKE_PANDAS };
+enum { LIKE_FLOAT, LIKE_INT, LIKE_PANDAS, LIKE_EARLY_PANDAS };
 enum { MOST_CHARACTERS = 10000, LITTLE_ROOM = 1 << 11, MUCH_ROOM = 1 << 23, MOST_STEPS = 1 << 24 };
 
 struct TextStep {
@@ -148,7 +148,7 @@ enum { IS_NONE, IS_ONE, IS_UNUSUAL };
 
 static int parse_number(Text given, int64_t parser, double *number) {
   enum { PANDAS_DIGITS = 17, EXACT_DIGITS = 15, MOST_DIGITS = 64 };
-  for (int64_t at = 0; parser != LIKE_PANDAS && at < given.length; ++at) {
+  for (int64_t at = 0; parser < LIKE_PANDAS && at < given.length; ++at) {
     int32_t point = given.points[at];
     if (point == '_' || point > '~' || (point < ' ' && !is_space(point))) return IS_UNUSUAL;
   }
@@ -158,7 +158,7 @@ static int parse_number(Text given, int64_t parser, double *number) {
   int sign = sign_at(text, 0);
   int64_t at = sign != 0, n_digits = 0, n_whole = -1, exponent = 0;
   Text word = sliced(text, at, text.length);
-  if (parser == LIKE_FLOAT || (parser == LIKE_PANDAS && text.length == given.length)) {
+  if (parser == LIKE_FLOAT || (parser >= LIKE_PANDAS && text.length == given.length)) {
     *number = is_word(word, "inf") || is_word(word, "infinity") ? copysign(INFINITY, sign) : NAN;
     if (isinf(*number) || (parser == LIKE_FLOAT ? is_word(word, "nan") : !given.length)) return IS_ONE;
   }
@@ -181,9 +181,9 @@ static int parse_number(Text given, int64_t parser, double *number) {
     exponent *= direction ? direction : 1;
   }
   if (at < text.length) return IS_NONE;
-  bool is_cut = parser == LIKE_PANDAS && n_digits > PANDAS_DIGITS;
+  bool is_cut = parser == LIKE_EARLY_PANDAS && n_digits > PANDAS_DIGITS;
   exponent += (n_whole < 0 ? n_digits : n_whole) - (is_cut ? PANDAS_DIGITS : n_digits);
-  if (parser != LIKE_PANDAS && (n_digits > EXACT_DIGITS || llabs(exponent) > 22)) {
+  if (parser != LIKE_EARLY_PANDAS && (n_digits > EXACT_DIGITS || llabs(exponent) > 22)) {
     *number = times_ten_to(digits, exponent);
   } else if (llabs(exponent) > 308) {
     return IS_UNUSUAL;

@@ -1,6 +1,8 @@
 """Rows that are held whole: those of `--sample` and `--background`, and those that `filbert bench` times."""
 
+import csv
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,23 @@ def sample_rows(path: Path, model: Model, selection: Selection, dialect: Dialect
     if not model.features.names:
         rows = rows.rename_columns(list(map(str, range(rows.num_columns))))
     return rows.to_pydict() if is_csv(path) else _as_frame(rows)
+
+
+def sample_as_pandas_reads_it(path: Path, dropped: Sequence[str], dialect: Dialect) -> Any:
+    """For a pipeline's own code, which most likely had its rows that way in training."""
+    import pandas as pd
+
+    try:
+        if path.suffix.lower() == ".npy":
+            return np.load(path)
+        if not is_csv(path):
+            return pd.read_parquet(path).drop(columns=dropped, errors="ignore")
+        layout = {"sep": dialect.delimiter, "decimal": dialect.decimal, "skiprows": dialect.skip_rows}
+        encoding, header = dialect.encoding.replace("utf-8", "utf-8-sig"), None if dialect.header is False else 0
+        rows = pd.read_csv(path, engine="python", encoding=encoding, header=header, na_values=dialect.na, **layout)
+    except (ValueError, OSError, csv.Error, pa.ArrowException) as error:
+        raise InputError(f"{path}: {error}") from error
+    return rows.drop(columns=dropped, errors="ignore")
 
 
 def background_rows(path: Path, model: Model, selection: Selection, dialect: Dialect) -> Any:
@@ -71,7 +90,9 @@ def made_up_rows(model: Model, most_rows: int) -> Any:
 
 def _made_up_column(described: Input, n_rows: int, rng: np.random.Generator) -> pa.Array:
     """Numbers are positive, since some steps take no others."""
-    if described.type != "category":
+    if described.type == "date":
+        raise InputError(f"its column {described.name!r} holds dates, which are not made up; give rows with --data")
+    if described.type not in ("category", "text"):
         return pa.array(rng.lognormal(size=n_rows))
     known = [value for value in described.categories or () if value is not None and value == value]
     values = [value for value in known if isinstance(value, str)] or known or list(range(_MADE_UP_CATEGORIES))

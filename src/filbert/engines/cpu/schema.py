@@ -12,7 +12,7 @@ from filbert.engines.cpu.native.library import load_kernel, runtime
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, PackedPlan, address_of, words_of
 from filbert.engines.cpu.text_steps import text_steps
 from filbert.errors import InputError
-from filbert.inputs.cells import raw_codes
+from filbert.inputs.cells import as_numbers, raw_codes
 from filbert.model import Model
 from filbert.model.casts import rounding_first, rounding_of
 from filbert.model.categories import Coder, counting_unseen
@@ -102,9 +102,10 @@ class Schema:
             return plain._replace(kind=DATES, zone=ZONES.index(coders[0].zone))
         if all(isinstance(coder, HashCoder) for coder in coders):
             return self._hashed(plain, place, readers, [coder for coder in coders if isinstance(coder, HashCoder)])
-        if any(coder is None or isinstance(coder, HashCoder) for coder in coders):
+        if any(isinstance(coder, HashCoder) for coder in coders):
             raise NoSchemaError
-        return self._listed(plain, place, readers, [coder for coder in coders if coder is not None])
+        coding = [reader for reader, coder in zip(readers, coders, strict=True) if coder is not None]
+        return self._listed(plain, place, coding, [coder for coder in coders if coder is not None])
 
     def _hashed(self, plain: Field, place: int, readers: list[Model], coders: list[HashCoder]) -> Field:
         """Where an option for unseen values meets several readers, any that one of them never saw is left to Python."""
@@ -137,7 +138,7 @@ class Schema:
 
         # One entry stands for all the unseen values that are read as it is.
         unseen, unseen_notes = self._asked(place, [strange_text, strange_number])
-        is_open = [getattr((each.features.coder_of_input or {}).get(place), "is_open", False) for each in self._readers]
+        is_open = [getattr((each.features.coder_of_input or {}).get(place), "is_open", True) for each in self._readers]
         unseen[(unseen == strange_number) & is_open] = ITSELF
         first = int(bool(unseen_notes[0] & IS_DECLINED))
         is_alike = np.array_equal(unseen[0], unseen[1], equal_nan=True) and unseen_notes[0] == unseen_notes[1]
@@ -161,10 +162,9 @@ class Schema:
         try:
             with counting_unseen() as unseen:
                 for number, reader in enumerate(self._readers):
+                    coder = (reader.features.coder_of_input or {}).get(place)
                     if place in reader.features.needed_inputs:
-                        codes[:, number] = raw_codes(
-                            values, (reader.features.coder_of_input or {})[place], place, reader
-                        )
+                        codes[:, number] = raw_codes(values, coder, place, reader) if coder else as_numbers(values)
             note, is_settled = IS_UNSEEN * bool(unseen[place]), unseen[place] in (0, len(values))
         except InputError:
             note, is_settled = IS_DECLINED, len(values) == 1

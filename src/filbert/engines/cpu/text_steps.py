@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from filbert.engines.cpu.patterns import compiled_pattern, every_character
 from filbert.engines.cpu.plans import address_of
 from filbert.model.formulas.formula import READINGS, TEXTS, Formula, in_order
 from filbert.model.formulas.moments import ZONES
+from filbert.model.formulas.patterns import compiled_pattern, every_character
 from filbert.model.formulas.texts import PARSERS, case
 
 _KINDS = [*TEXTS, *READINGS]

@@ -1,6 +1,7 @@
 """A formula is one operation on earlier ones. Its numbers are doubles, and its truths are 0 and 1."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -39,7 +40,7 @@ SHAPES: dict[str, tuple[str, tuple[type, ...]]] = {
     "place": ("n", (np.ndarray,)),  # Among ascending numbers, of which NaN may be the last; or else their count.
     "dot": ("n*", (np.ndarray,)),
     # The first operand, shown as a function of the others. It is a whole number in that range, if there is one, or NaN.
-    "named": ("n*", (str, int, int)),
+    "named": ("n.*", (str, int, int)),
 }
 """For each kind, its operands and the types of its facts. An operand is a number, a text or a match."""
 TEXTS: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -102,17 +103,24 @@ class Formula:
         return self.values is not None and bool(((self.values == 0) | (self.values == 1)).all())
 
 
-def in_order(formulas: Iterable[Formula], stop_at: Iterable[str] = ()) -> Iterator[Formula]:
-    """Each once, after its operands, which are left out for the kinds to stop at. A long sum is too deep to recurse."""
+def in_order(
+    formulas: Iterable[Formula], parts: Callable[[Formula], Sequence[Formula]] = attrgetter("operands")
+) -> Iterator[Formula]:
+    """Each once, after its parts. A long sum is too deep to recurse."""
     done: set[Formula] = set()
-    waiting, leaves = list(formulas)[::-1], set(stop_at)
+    waiting = list(formulas)[::-1]
     while waiting:
         last = waiting[-1]
-        if last.kind not in leaves and (needed := [each for each in last.operands if each not in done]):
+        if needed := [each for each in parts(last) if each not in done]:
             waiting += reversed(needed)
         elif waiting.pop() not in done:
             done.add(last)
             yield last
+
+
+def numbers_for(formula: Formula) -> Sequence[Formula]:
+    """The operands that a Program computes it from."""
+    return () if formula.kind in READINGS else formula.operands[:1] if formula.kind == "named" else formula.operands
 
 
 def _values_of(kind: str, operands: tuple[Formula, ...], facts: tuple[Any, ...]) -> Doubles | None:

@@ -76,7 +76,7 @@ class DateCoder(Coder):
         return np.zeros(len(codes), bool)
 
     def _moment(self, value: Any) -> float:
-        if value is None or value != value:
+        if value is None or value != value or str(value) == "NaT":
             return math.nan
         text = value.isoformat() if isinstance(value, date) else str(value)
         if not math.isfinite(moment := moment_in(text, self.zone)):

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from filbert.model.formulas.formula import Formula
+from filbert.model.formulas.algebra import NAN, NO, YES, make, named, rewritten
+from filbert.model.formulas.formula import Formula, in_order
 
 _INFIX = {
     **{"bitwise_or": ("or", 1), "bitwise_and": ("and", 2), "less": ("<", 4), "less_equal": ("<=", 4)},
@@ -22,13 +23,15 @@ class Notation:
     """`known` has the texts that each coded input is tested for."""
 
     def __init__(self, names: Sequence[str], known: Mapping[int, Sequence[Any]]) -> None:
-        self._names = [name if name.isidentifier() else f"`{repr(name)[1:-1]}`" for name in names]
+        self._names = list(map(spelt, names))
         self._known = known
 
     def lines(self, formulas: Mapping[str, Formula]) -> Iterator[tuple[str, str]]:
         """Names and their formulas. A long part that is used more than once comes first, under a number."""
         self._texts: dict[Formula, tuple[str, int]] = {}
-        order, uses = _shown(list(formulas.values()))
+        formulas = dict(zip(formulas, rewritten(list(formulas.values()), lambda _, new: _plainer(new)), strict=True))
+        order = list(in_order(formulas.values(), _parts))
+        uses = Counter([*formulas.values(), *(part for formula in order for part in _parts(formula))])
         n_parts = 0
         for formula in order:
             text, _ = self._texts[formula] = self._text(formula)
@@ -44,6 +47,8 @@ class Notation:
 
     def _text(self, formula: Formula) -> tuple[str, int]:
         kind, facts, parts = formula.kind, formula.facts, _parts(formula)
+        if kind == "add" and parts[1] is NO:
+            return self._texts[parts[0]]
         if kind in _INFIX:
             sign, binding = _INFIX[kind]
             return (
@@ -72,7 +77,10 @@ class Notation:
             case "dot":
                 return " + ".join(f"{_number(w)} * {self._of(x, 7)}" for w, x in zip(facts[0], parts, strict=True)), 5
             case "slice":
-                return f"{self._of(parts[0], _TIGHTEST)}[{facts[0] or ''}:{facts[1] if facts[1] < 2**31 else ''}]", 9
+                return (
+                    f"{self._of(parts[0], _TIGHTEST)}[{facts[0] or ''}:{facts[1] if facts[1] < 2**31 - 1 else ''}]",
+                    9,
+                )
             case "named" | "rounded" | "case":
                 return _call(facts[0], *map(self._of, parts))
             case "strip":
@@ -108,8 +116,32 @@ class Notation:
             return ["missing", "other", *map(_value, self._known[index.facts[0]])]
         if index.kind == "bins":
             edges = list(map(_number, index.facts[0]))
-            return [*(f"under {edge}" for edge in edges), "other"]
+            has_gap = edges[-1:] == ["missing"]
+            return [*(f"under {edge}" for edge in edges[: len(edges) - has_gap]), "other", *["missing"] * has_gap]
         return [*map(_value, index.facts[0]), "other"] if index.kind in ("place", "find") else []
+
+
+def _plainer(formula: Formula) -> Formula:
+    """The same, as a person would put it."""
+    match formula.kind, formula.operands:
+        case "hot", [index] if index.kind == "select":
+            sides = (_plainer(make("hot", side, facts=formula.facts)) for side in index.operands[1:])
+            return _plainer(make("select", index.operands[0], *sides))
+        case "select", [condition, one, other] if one is NAN and condition is make("equal", other, NO):
+            return named("zero as missing", formula, other)
+        case "select", [condition, one, other] if one.is_truth and other in (NO, YES):
+            return (
+                make("bitwise_and", condition, one)
+                if other is NO
+                else make("bitwise_or", make("invert", condition), one)
+            )
+        case "add", [one, other] if other.kind == "constant" and other.facts[0] < 0:
+            return make("subtract", one, -other.facts[0])
+    return formula
+
+
+def spelt(name: str) -> str:
+    return name if name.isidentifier() else f"`{repr(name)[1:-1]}`"
 
 
 def _parts(formula: Formula) -> Sequence[Formula]:
@@ -128,18 +160,6 @@ def _parts(formula: Formula) -> Sequence[Formula]:
             )
             return first.operands if first.kind in ("place", "find", "bins") else [first]
     return formula.operands
-
-
-def _shown(formulas: list[Formula]) -> tuple[list[Formula], Counter[Formula]]:
-    order: dict[Formula, None] = {}
-    uses, waiting = Counter(formulas), formulas[::-1]
-    while waiting:
-        if needed := [part for part in _parts(waiting[-1]) if part not in order]:
-            waiting += reversed(needed)
-        elif (formula := waiting.pop()) not in order:
-            order[formula] = None
-            uses.update(_parts(formula))
-    return list(order), uses
 
 
 def _call(name: str, *arguments: str) -> tuple[str, int]:

@@ -10,7 +10,7 @@ from filbert.ir.operations import Lists, Weights, guard, in_c, in_numpy, join, l
 from filbert.ir.values import Cells, columns
 from filbert.model.derivation import CellError, Credits
 from filbert.model.ensemble import Bools, Reading
-from filbert.model.formulas.formula import EXACT, INEXACT, LOGIC, READINGS, Formula, in_order
+from filbert.model.formulas.formula import EXACT, INEXACT, LOGIC, READINGS, Formula, in_order, numbers_for
 from filbert.process.first_use import prepared_property
 
 Refusal = tuple[Formula, str]
@@ -42,7 +42,7 @@ class Formulas:
 
     @prepared_property
     def readings(self) -> list[Formula]:
-        return [formula for formula in in_order(self.roots, READINGS) if formula.kind in READINGS]
+        return [formula for formula in in_order(self.roots, numbers_for) if formula.kind in READINGS]
 
     @prepared_property
     def are_doubles(self) -> bool:
@@ -69,7 +69,7 @@ class Formulas:
         """A column for each formula, or a number for a constant."""
         made = {reading: columns(rows, [place]) for place, reading in enumerate(self.readings, self.n_inputs)}
         joined: dict[tuple[Formula, ...], Cells] = {}
-        for formula in in_order(self.roots, READINGS):
+        for formula in in_order(self.roots, numbers_for):
             if formula.kind in ("input", "code"):
                 operands = [columns(rows, formula.facts[:1])]
             elif formula.kind == "dot":
@@ -77,7 +77,7 @@ class Formulas:
                     joined[formula.operands] = join(*(_number(made[each]) for each in formula.operands))
                 operands = [joined[formula.operands]]
             elif formula not in made:
-                operands = [made[each] for each in formula.operands]
+                operands = [made[each] for each in numbers_for(formula)]
             else:
                 continue
             made[formula] = computed(formula.kind, operands, formula.facts)

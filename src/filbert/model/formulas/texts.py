@@ -18,7 +18,7 @@ from filbert.model.hash_coder import hashes_of
 ABSENT = object()
 """In place of the value of a key that a record lacks."""
 CASES = ("lower", "upper", "title", "capitalize")
-PARSERS = ("float", "int", "pandas")
+PARSERS = ("float", "int", "pandas", "early pandas")
 MOST_CHARACTERS = 10_000
 """Of a cell that text operations read."""
 TESTS = ("isspace", "isalpha", "isalnum", "isdecimal", "isdigit", "isnumeric")
@@ -66,17 +66,19 @@ def _part(text: str, separator: str, most_splits: int, place: int) -> str:
 def _number(text: str, parser: str) -> float | None:
     """As `float`, `int` or `pandas.to_numeric` reads it. None where that raises."""
     try:
-        return _as_pandas_does(text) if parser == "pandas" else float(int(text)) if parser == "int" else float(text)
+        return _as_pandas_does(text, parser) if "pandas" in parser else float(int(text) if parser == "int" else text)
     except (ValueError, OverflowError):
         return None
 
 
-def _as_pandas_does(text: str) -> float:
-    """It gathers digits in a double, and so can miss the nearest one."""
+def _as_pandas_does(text: str, parser: str) -> float:
+    """Early releases gather digits in a double, and so can miss the nearest one."""
     if not text or text.lower() in ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"):
         return float(text or "nan")
     if (found := _DECIMAL.fullmatch(text.strip(_SPACE))) is None:
         raise ValueError(text)
+    if parser == "pandas":
+        return float(text)
     sign, whole, fraction, power = found.groups()
     number, kept = 0.0, (whole + fraction)[:_PANDAS_DIGITS]
     for digit in kept:

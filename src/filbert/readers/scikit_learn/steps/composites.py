@@ -36,10 +36,7 @@ def through(step: Any, sheet: Sheet, path: str, trace: Trace) -> Sheet:
     if kind == "FrozenEstimator":
         return through(step.estimator, sheet, path, trace)
     if kind not in _STEPS and kind not in _COMPOSITES:
-        raise UnsupportedModelError(
-            f"{name} is not supported. Of a pipeline's steps, filbert compiles SimpleImputer, MissingIndicator, "
-            "scalers, discretisers, encoders, selectors, samplers and NumPy's monotone functions"
-        )
+        raise UnsupportedModelError(f"{name} is not supported without a sample")
     check_not_changed(step, name)
     if kind in _COMPOSITES:
         return _COMPOSITES[kind](step, sheet, path, trace)
@@ -50,6 +47,17 @@ def through(step: Any, sheet: Sheet, path: str, trace: Trace) -> Sheet:
     made = _STEPS[kind](step, sheet, name, trace)
     trace.evidence += clues_in(step, kind, sheet, made)
     return made
+
+
+def unknown_steps(step: Any, path: str) -> Iterator[str]:
+    """The names of those within it that have no recipes."""
+    kind = kind_of(step)
+    if kind in _COMPOSITES:
+        parts = getattr(step, "transformers_", None) or getattr(step, "transformer_list", None)
+        for name, inner, *_ in parts or active_steps(step, getattr(step, "steps", ())):
+            yield from () if isinstance(inner, str | None) else unknown_steps(inner, f"{path}__{name}")
+    elif kind is None or not isinstance(getattr(step, "func", None), np.ufunc | None):
+        yield f"step {path!r} ({type(step).__name__})"
 
 
 def is_idle(step: Any) -> bool:

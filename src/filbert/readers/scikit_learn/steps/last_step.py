@@ -24,7 +24,7 @@ _ADVICE = "; give a sample of the training rows (sample=, or --sample)"
 class LastStep:
     def __init__(self, draft: Draft, notes: Notes, name: str, sample: Any) -> None:
         self._sample = sample
-        self.draft, self.name, self._missing_value = draft, name, notes.missing_value
+        self.draft, self.name, self.missing_value = draft, name, notes.missing_value
         self.features = replace(draft.features, categories=notes.categories or draft.features.categories)
         table = draft.table
         self._splits = np.flatnonzero(table.left != -1)
@@ -96,23 +96,27 @@ class LastStep:
             del done[len(done) - was_dense :]
             if features.absent_is_missing:
                 done.append(Operation("replace", (0.0, np.nan)) if was_dense else Operation("absent as missing"))
-            zero_is_missing = self.draft.table.zero_is_missing
-            skips_band = features.stored_cells_skip_zero_band and (zero_is_missing is None or not zero_is_missing.any())
-            if skips_band and (np.abs(self.thresholds(feature)) < 2 * ZERO_BAND).any():
+            if self.skips_zero_band(feature):
                 # Of all tiny values, only this one then takes another branch than zero does.
                 done.append(Operation("replace", (-ZERO_BAND, float(np.nextafter(-ZERO_BAND, -1)))))
         elif sheet.holder is Holder.ARRAY and features.integers_as_float32:
             dtype = trace.promoted("integers as float32", [sheet.columns[feature].dtype])
             done += [Operation("round", dtype=dtype, step=self.name)] * (dtype is not None)
-        if self._missing_value is not None:
+        if self.missing_value is not None:
             float32 = trace.fixed(np.float32)
             done += [
                 Operation("round", dtype=float32),
-                Operation("replace", (self._missing_value, np.nan), (), float32, True),
+                Operation("replace", (self.missing_value, np.nan), (), float32, True),
             ]
         if feature in self.linear:
             return [self._computed(operation) for operation in done]
         return done
+
+    def skips_zero_band(self, feature: int) -> bool:
+        """Whether a split can tell that a sparse matrix's tiny values are not read as zero."""
+        zero_is_missing = self.draft.table.zero_is_missing
+        skips = self.features.stored_cells_skip_zero_band and (zero_is_missing is None or not zero_is_missing.any())
+        return skips and bool((np.abs(self.thresholds(feature)) < 2 * ZERO_BAND).any())
 
     def _computed(self, operation: Operation) -> Operation:
         if operation.curve is None:

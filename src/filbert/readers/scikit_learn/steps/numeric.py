@@ -130,8 +130,7 @@ def through_function(step: Any, sheet: Sheet, name: str, trace: Trace) -> Sheet:
     kind = next((kind for kind in FUNCTIONS if step.func is getattr(np, kind)), None)
     if kind is None or step.kw_args:
         raise UnsupportedModelError(
-            f"{name} calls {getattr(step.func, '__name__', step.func)!r:.60}; only the identity (func=None) and "
-            "NumPy's monotone functions, such as np.log1p and np.sqrt, can be compiled, with no kw_args"
+            f"{name} calls {getattr(step.func, '__name__', step.func)!r:.60}, which is not supported without a sample"
         )
     rule = "least float" if step.func(np.ones(1, np.int8)).dtype.kind == "f" else "number"
     kind, curve = (kind, None) if kind in EXACT_FUNCTIONS else ("stairs", step.func)

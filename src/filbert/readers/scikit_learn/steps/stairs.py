@@ -65,7 +65,7 @@ class Surveyor:
         assert stairs.curve is not None
         if precision not in self._precisions(stairs.dtype):
             return np.empty(0), np.full(1, np.nan)
-        starts = _changes(stairs.curve, cuts, precision, stairs.step)
+        starts = changes_of(stairs.curve, cuts, precision, stairs.step)
         return starts[1:].astype(np.float64), stairs.curve(starts).astype(np.float64)
 
 
@@ -76,32 +76,32 @@ def cuts_before(operations: Sequence[Operation], cuts: Doubles, dtypes: Any) -> 
         first = np.array(operation.numbers[:1])
         first = np.append(first, first.astype(precision_of(dtype)))
         if kind in ("equals", "one hot", "above"):
-            cuts = _around(first)
+            cuts = around(first)
         elif kind == "bins":
             cuts = operation.arrays[0]
         elif kind == "look up":
-            cuts = _around(operation.arrays[0])
+            cuts = around(operation.arrays[0])
         elif kind == "refuse rounded":
-            cuts = np.append(cuts, _around(rounded(operation.arrays[0], precision_of(dtype))))
+            cuts = np.append(cuts, around(rounded(operation.arrays[0], precision_of(dtype))))
         elif kind == "stairs" and operation.curve is None:
             cuts = operation.arrays[2 * PRECISIONS.index(precision_of(dtype))]
         elif kind.startswith("refuse") or kind in ("replace", "absent as missing"):
             special = {"refuse infinite": [-np.inf, np.inf], "absent as missing": [0.0]}.get(kind, first)
-            cuts = np.append(cuts, _around(special))
+            cuts = np.append(cuts, around(special))
         else:
             recipe = Recipe(0, (replace(operation, skips_absent=False),))
             result = lambda cells: follow(recipe, cells, dtypes)  # noqa: B023, E731
-            cuts = _changes(result, cuts, FLOAT64, operation.step)[1:]
-        cuts = np.append(cuts, _around([0.0])) if operation.skips_absent else cuts
+            cuts = changes_of(result, cuts, FLOAT64, operation.step)[1:]
+        cuts = np.append(cuts, around([0.0])) if operation.skips_absent else cuts
         cuts = np.unique(cuts[~np.isnan(cuts)])
     return cuts
 
 
-def _around(values: Any) -> Doubles:
+def around(values: Any) -> Doubles:
     return np.append(values, np.nextafter(values, np.inf))
 
 
-def _changes(function: Callable[[Any], Any], cuts: Doubles, precision: Dtype, step: str) -> NDArray[Any]:
+def changes_of(function: Callable[[Any], Any], cuts: Doubles, precision: Dtype, step: str) -> NDArray[Any]:
     """Minus infinity, then each float at which the function passes a cut, or starts or stops being NaN."""
 
     def stair_of(keys: NDArray[np.int64]) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from filbert.model.steps.dtypes import FIXED, RULES, Promotion
 from filbert.model.steps.operations import SIZES, Operation
 from filbert.model.steps.recipes import CodedInput, Recipe, Steps
 from filbert.readers.codecs import SCALARS, decode_dtypes, encode_dtypes, items, pack, typed, unpack
-from filbert.readers.tracing.storage import decode_formulas, encode_formulas
+from filbert.readers.scikit_learn.steps.formula_storage import decode_formulas, encode_formulas
 
 Document = dict[str, Any]
 _OPTIONS = {"dtype": int, "rounds_numbers": bool, "skips_absent": bool, "step": str}

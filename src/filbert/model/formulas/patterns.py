@@ -47,6 +47,9 @@ def _item(kind: Any, value: Any, flags: int) -> Code:
     match str(kind):
         case "LITERAL" if not flags & re.IGNORECASE:
             return [(IN_SET, (value, value + 1), 0)]
+        case "IN" if not flags & re.IGNORECASE and all(str(part) in ("LITERAL", "RANGE") for part, _ in value):
+            points = np.unique(np.concatenate([np.arange(np.min(ends), np.max(ends) + 1) for _, ends in value]))
+            return [(IN_SET, tuple(np.setxor1d(points, points + 1).tolist()), 0)]
         case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
             return [(IN_SET, _matched_by(kind, tuple(value) if isinstance(value, list) else value, flags), 0)]
         case "AT" if str(value) in _ANCHORS:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,14 @@ from filbert.readers.sample_categories import with_categories_of
 from filbert.readers.scikit_learn.steps.clues import splits_of
 from filbert.readers.scikit_learn.steps.coded_inputs import Coding
 from filbert.readers.scikit_learn.steps.columns import Holder, Sheet, Trace, TracedColumn
-from filbert.readers.scikit_learn.steps.composites import Named, active_steps, check_not_changed, kind_of, through_all
+from filbert.readers.scikit_learn.steps.composites import (
+    Named,
+    active_steps,
+    check_not_changed,
+    kind_of,
+    through_all,
+    unknown_steps,
+)
 from filbert.readers.scikit_learn.steps.last_step import LastStep
 from filbert.readers.scikit_learn.steps.probes import Probe
 from filbert.readers.scikit_learn.steps.stairs import Surveyor
@@ -37,9 +45,23 @@ def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved], sample: An
         saved = capture_estimator(estimator)
         last = LastStep(parse(saved.model_type, saved.data), saved.notes, name, sample) if fitted else None
     except FilbertError as error:
-        raise type(error)(f"{name}: {error}") from error.__cause__
+        raise type(error)(f"{name}: {error}{_blockers(fitted, sample)}") from error.__cause__
     if last is None:
         return with_categories_of(sample, saved)
+    steps = clues = None
+    try:
+        steps, names, clues = _as_recipes(fitted, saved, last, estimator)
+    except UnsupportedModelError as error:
+        if sample is None:
+            raise UnsupportedModelError(_without_sample(fitted, error)) from error.__cause__
+    if steps is None:
+        steps, names = _traced(fitted, last, sample)
+    notes = replace(saved.notes, steps=steps, clues=clues, feature_names=names, categories=None, missing_value=None)
+    return replace(saved, notes=notes)
+
+
+def _as_recipes(fitted: list[Named], saved: Saved, last: LastStep, estimator: Any) -> tuple[Steps, Any, DtypeClues]:
+    """For scikit-learn's own steps that work on one column at a time. These hold for rows of any dtypes."""
     n_inputs, names = _inputs(fitted, saved.notes.feature_names or last.features.names, last.features.n_inputs)
     trace = Trace(n_inputs)
     with _quietly():
@@ -51,8 +73,30 @@ def capture(pipeline: Any, capture_estimator: Callable[[Any], Saved], sample: An
                 trace.checked.clear()
                 sparse = _compiled(fitted, names, last, trace, Holder.SPARSE)
                 steps = replace(steps, promotions=sparse.promotions, sparse_recipes=sparse.recipes)
-    notes = replace(saved.notes, steps=steps, clues=clues, feature_names=names, categories=None, missing_value=None)
-    return replace(saved, notes=notes)
+    return steps, names, clues
+
+
+def _traced(fitted: list[Named], last: LastStep | None, sample: Any) -> Any:
+    if find_spec("pandas") is None:
+        raise UnsupportedModelError("its steps must be traced, which needs pandas: install that")
+    from filbert.readers.scikit_learn.tracing.pipeline import traced_steps
+
+    return traced_steps(fitted, last, sample, getattr(next(_firsts(fitted[0][1]), None), "feature_names_in_", None))
+
+
+def _blockers(fitted: list[Named], sample: Any) -> str:
+    """Those of the earlier steps, to tell beside the last one's."""
+    try:
+        _traced(fitted, None, sample) if fitted and sample is not None else None
+    except FilbertError as error:
+        return f"\nBesides, {error}"
+    return ""
+
+
+def _without_sample(fitted: list[Named], error: UnsupportedModelError) -> str:
+    others = [name for path, step in fitted for name in unknown_steps(step, path) if not str(error).startswith(name)]
+    rest = f" Nor is {', or '.join(others)}." if others else ""
+    return f"{error}.{rest} With a sample of the training rows (sample=, or --sample), filbert can trace such steps"
 
 
 def _flattened(pipeline: Any, path: str) -> tuple[list[Named], Named]:

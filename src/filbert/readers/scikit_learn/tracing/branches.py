@@ -1,0 +1,147 @@
+"""Code that branches on its rows is run once for each way through."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from filbert.model.formulas.algebra import NO, YES, constant, make, replaced
+from filbert.model.formulas.formula import Formula
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal, refused_with
+from filbert.readers.scikit_learn.tracing.variants import Variants, Varying, chosen
+
+Result = TypeVar("Result")
+MOST_WAYS = 4096
+
+
+def decided(condition: Formula) -> bool:
+    """Whether it holds, on the way that is being followed."""
+    if condition.kind == "constant":
+        return condition is not NO
+    if condition.kind == "invert":
+        return not decided(condition.operands[0])
+    if (decide := journal().decide) is None:
+        raise Untraceable("it branches on a cell outside apply and map")
+    return decide(condition)
+
+
+def by_row(run: Callable[[], list[Variants]]) -> list[Variants] | None:
+    """The columns that a function of one row gives. None if it raises an error for every row."""
+    n_ways, outer = 0, journal().conditions
+
+    def follow(start: list[bool]) -> list[Variants] | None:
+        nonlocal n_ways
+        if (n_ways := n_ways + 1) > MOST_WAYS:
+            raise Untraceable(f"the function has over {MOST_WAYS:,} ways through it", "Split it into several")
+        way = _Way(start)
+        with journal().changed(decide=way.decide, conditions=list(outer)):
+            try:
+                result = run()
+            except Exception as error:
+                with journal().changed(lines=getattr(error, "traced_lines", journal().lines)):
+                    journal().refuse(YES, refused_with(error))
+                result = None
+        for at, condition in reversed(list(enumerate(way.taken))[len(start) :]):
+            other = follow([*list(way.taken.values())[:at], False])
+            if result and other and len(result) != len(other):
+                raise Untraceable("the function gives some rows more values than others")
+            result = (
+                [chosen(condition, pair) for pair in zip(other, result, strict=True)]
+                if result and other
+                else result or other
+            )
+        return result
+
+    return follow([])
+
+
+class _Way:
+    """It starts as it is told to, and then takes every condition to hold."""
+
+    def __init__(self, start: list[bool]) -> None:
+        self._start, self.taken = start, dict[Formula, bool]()
+        self._possible: dict[Formula, Any] = {}
+
+    def decide(self, condition: Formula) -> bool:
+        if condition in self.taken:
+            return self.taken[condition]
+        if condition.kind == "table":
+            index, holds = condition.operands[0], condition.facts[0] != 0
+            possible = self._possible.setdefault(index, np.ones(len(holds), bool))
+            if holds[possible].all() or not holds[possible].any():
+                return bool(holds[possible].any())
+        is_met = self.taken[condition] = len(self.taken) >= len(self._start) or self._start[len(self.taken)]
+        if condition.kind == "table":
+            possible &= holds == is_met
+        journal().conditions.append(condition if is_met else make("invert", condition))
+        return is_met
+
+
+def by_batch(run: Callable[[], Result], columns_of: Callable[[Result], list[Variants]]) -> Result:
+    """For code that may ask whether any row meets a condition, as in `if X.isna().any()`.
+
+    If it then raises an error, such rows are refused. Otherwise the other rows must come out the same either way.
+    """
+    own, never, before = journal(), dict[Formula, str](), dict(journal().refusals)
+
+    def follow(unmet: Any) -> tuple[Result, dict[Formula, list[tuple[str, int]]]]:
+        asked.clear()
+        own.refusals = dict(before)
+
+        def decide(condition: Formula) -> bool:
+            if is_met := condition is not NO and condition not in unmet:
+                asked.setdefault(condition, list(own.lines))
+            return is_met
+
+        with own.changed(decide_for_batch=decide, attributes_read=set()):
+            return run(), dict(asked)
+
+    asked: dict[Formula, list[tuple[str, int]]] = {}
+    first_error = None
+    while True:
+        try:
+            result, met = follow(never)
+            break
+        except Exception as error:
+            if not asked:
+                raise
+            first_error = first_error or error
+            never[condition := list(asked)[-1]] = refused_with(first_error)
+            with own.changed(lines=asked[condition], refusals=before):
+                own.refuse(condition, never[condition])
+            first_error = first_error if len(asked) > 1 else None
+    refusals = own.refusals
+    for unmet in [[condition] for condition in met] + [list(met)] * (len(met) > 1):
+        try:
+            other = columns_of(follow([*never, *unmet])[0])
+        except Exception:
+            other = []
+        if _assuming(unmet, other) != _assuming(unmet, columns_of(result)):
+            with own.changed(lines=met[unmet[0]]):
+                own.block(Untraceable("what it does to a row depends on whether other rows meet a test", BY_BATCH))
+    own.refusals = refusals
+    return result
+
+
+def _assuming(unmet: list[Formula], columns: list[Variants]) -> list[Any]:
+    """Equal for columns that agree wherever those conditions fail."""
+    facts, waiting = {}, [(condition, NO) for condition in unmet]
+    while waiting:
+        condition, truth = waiting.pop()
+        facts[condition] = truth
+        if condition.kind == "invert":
+            waiting.append((condition.operands[0], make("invert", truth)))
+        elif condition.kind == "table" and len(left := np.flatnonzero(condition.facts[0] == truth.facts[0])) == 1:
+            facts[condition.operands[0]] = constant(left[0])
+        elif condition.kind == ("bitwise_or" if truth is NO else "bitwise_and"):
+            waiting += [(operand, truth) for operand in condition.operands]
+
+    def reduced(column: Variants) -> Any:
+        options = [
+            replace(o, formula=replaced([o.formula], facts)[0]) if isinstance(o, Varying) else o for o in column.options
+        ]
+        column = chosen(replaced([column.index], facts)[0], options)
+        return column.index, [each.formula if isinstance(each, Varying) else repr(each) for each in column.options]
+
+    return list(map(reduced, columns))

@@ -1,0 +1,274 @@
+"""From one type to another: `astype`, `to_numeric`, `float`, `int`, `str` and `bool`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial, reduce
+from string import Formatter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from filbert.model.formulas.algebra import NO, make, named, rounded
+from filbert.model.formulas.formula import Formula
+from filbert.readers.scikit_learn.tracing.branches import decided
+from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of, one_by_one, operands_in, together
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.stand_ins import (
+    Batchwide,
+    CellStandIn,
+    Invocation,
+    StandIn,
+    dtypes_of,
+    invoke,
+    rule,
+    substituted,
+    traced_in,
+)
+from filbert.readers.scikit_learn.tracing.variants import (
+    BOOLEAN,
+    FLOAT,
+    INTEGER,
+    OBJECT,
+    TEXT,
+    Ask,
+    Variants,
+    Varying,
+    chosen,
+    combined,
+    expanded,
+    formula_like,
+    looked_up,
+    numpy_dtype,
+    refined,
+    text_formula,
+    truth_of,
+    typed,
+)
+
+
+def converted(ask: Ask, column: Variants, dtype: Any, is_python: bool = False) -> Variants:
+    """As `astype` does it. `dtype` may be `str`."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        if dtype.categories is None:
+            return column._replace(finds_categories=True)
+        return looked_up(ask, column, dtype.categories)
+    if dtype is str or isinstance(dtype, pd.StringDtype) or getattr(dtype, "kind", None) == "U":
+        return combined([refined(column, ())], ask, _spelt)
+    if (own := numpy_dtype(dtype)) == OBJECT:
+        return column._replace(finds_categories=False)
+    takes_gaps = getattr(dtype, "na_value", None) is pd.NA
+    return combined([column], ask, partial(_converted, Varying(NO, own, is_python, takes_gaps)))
+
+
+def as_number(column: Variants) -> Formula:
+    """As scikit-learn reads a column that is to hold numbers."""
+    ask = one_by_one(lambda value: np.nan if value is None or value is pd.NA else float(value))
+    formula = formula_like(typed(converted(ask, column, FLOAT), FLOAT).options[0], Varying(NO, FLOAT))
+    assert formula is not None
+    return formula
+
+
+def _converted(like: Varying, option: Varying) -> Any:
+    x, own = option.formula, like.dtype
+    if option.split or x.kind == "match":
+        raise Untraceable("a list or a match is not converted")
+    if option.dtype == TEXT and own.kind != "b":
+        if own.kind in "Mm":
+            raise Untraceable("astype does not say how dates are written", "Use pandas.to_datetime")
+        return _parsed(option, "float" if own.kind == "f" else "int", like)
+    if own.kind == "b":
+        x = Formula("length", [text_formula(option)]) if option.dtype == TEXT else x
+        return replace(like, formula=x if x.is_truth else make("not_equal", x, 0))
+    if "M" in (kinds := own.kind + option.dtype.kind).upper():
+        unit = np.timedelta64(1, np.datetime_data(own if own.kind in "Mm" else option.dtype)[0])  # type: ignore[call-overload]
+        if kinds not in ("MM", "mm", "iM", "im") or option.is_today or unit.dtype in ("m8[Y]", "m8[M]"):
+            raise Untraceable(f"{option.dtype} is not converted to {own}")
+        size = unit / np.timedelta64(1, "us")
+        count = make("multiply", x, round(1 / size)) if size < 1 else make("floor_divide", x, size)
+        if own.kind in "Mm":
+            return replace(option, dtype=own, formula=make("multiply", count, size) if size > 1 else x)
+        x = count
+    if own.kind == "f":
+        return replace(like, formula=rounded(x, own))
+    whole = x if x.is_truth else named("int", make("add", make("trunc", x), 0), x)
+    limits, is_gap = np.iinfo(own), make("isnan", x)
+    if x.values is None or (np.abs(x.values) > limits.max).any() or (x.values < limits.min).any():
+        is_past = make("bitwise_or", make("less", whole, limits.min), make("greater_equal", whole, limits.max + 1))
+        journal().refuse(is_past, f"a value that overflows {own}")
+    if like.is_nullable:
+        journal().refuse(make("less", make("floor", x), x), f"a fraction, which {own} does not hold")
+        return replace(like, formula=x)
+    return chosen(is_gap, [replace(like, formula=whole), ValueError("a missing value cannot be an integer")])
+
+
+def _parsed(text: Varying, parser: str, like: Varying, otherwise: Any = None) -> Variants:
+    number = replace(like, formula=rounded(Formula("number", [source := text_formula(text)], parser), like.dtype))
+    if otherwise is not None and otherwise != otherwise:
+        return chosen(NO, [number])
+    return chosen(Formula("is number", [source], parser), [ValueError("the text is no number"), number])
+
+
+def _spelt(option: Varying) -> Varying:
+    if option.dtype == TEXT and not option.split:
+        return option
+    if option.dtype.kind not in "biuf":
+        raise Untraceable(f"a {type(option.example).__name__} is not turned into text", "Take its parts")
+    if option.dtype == BOOLEAN:
+        return chosen(truth_of(option.formula), ["False", "True"])  # type: ignore[return-value]
+    if option.dtype.kind != "f":
+        journal().refuse(
+            make("less", make("floor", option.formula), option.formula), "a fraction where training had integers"
+        )
+    journal().spelt |= option.formula.inputs
+    return Varying(Formula("spelt", [option.formula], option.dtype.name), TEXT)
+
+
+def as_converted(rows: StandIn, dtypes: Any) -> list[Variants]:
+    """Each column in its dtype, where that is not None."""
+    return [
+        part.column
+        if dtype is None
+        else converted(together(lambda cells, own=dtype: cells.astype(own), [part]), part.column, dtype)
+        for part, dtype in zip(operands_in(rows), dtypes, strict=True)
+    ]
+
+
+def dtype_for(given: Any) -> Any:
+    return str if given is str or (isinstance(given, str) and given == "str") else pd.api.types.pandas_dtype(given)
+
+
+@rule(".astype")
+def _astype(call: Invocation, rows: Any, dtype: Any, copy: Any = None, errors: str = "raise") -> Any:
+    if errors != "raise":
+        raise Untraceable(
+            "with errors='ignore', one row decides the type of all", "Use pandas.to_numeric(errors='coerce')"
+        )
+    labels = getattr(rows.real, "columns", [getattr(rows.real, "name", None)] * len(rows.lanes))
+    wanted = [dtype.get(label) if isinstance(dtype, Mapping | pd.Series) else dtype for label in labels]
+    dtypes = [None if each is None else dtype_for(each) for each in wanted]
+    for place, own in enumerate(dtypes_of(rows.real)):
+        if isinstance(own, pd.CategoricalDtype) and isinstance(wanted[place], str) and wanted[place] == "category":
+            dtypes[place] = None
+    return call.result(as_converted(rows, dtypes))
+
+
+@rule("pandas.Categorical")
+def _categorical(call: Invocation, values: Any, categories: Any = None, ordered: Any = None) -> Any:
+    return call.result(as_converted(values, [pd.CategoricalDtype(categories, ordered)]))
+
+
+@rule(".infer_objects", ".cat.as_ordered", ".cat.as_unordered")
+def _unchanged(call: Invocation, rows: StandIn, copy: Any = None) -> Any:
+    return call.result(rows.held)
+
+
+@rule("pandas.to_numeric")
+def _to_numeric(call: Invocation, arg: Any, errors: str = "raise", downcast: Any = None) -> Any:
+    if errors == "ignore" or downcast is not None:
+        raise Untraceable("with downcast or errors='ignore', other rows decide a row's type", BY_BATCH)
+    # Before 3.1, its parser can miss the nearest double.
+    parser = "pandas" if pd.to_numeric(pd.Series(["0.000000000000000012345"]))[0] == 1.2345e-17 else "early pandas"
+
+    def parsed(option: Varying) -> Any:
+        if option.dtype.kind in "Mm":
+            return _converted(Varying(NO, INTEGER), option)
+        return (
+            _parsed(option, parser, Varying(NO, FLOAT), np.nan if errors == "coerce" else None)
+            if option.dtype == TEXT
+            else option
+        )
+
+    return cellwise(call, lambda ask, column: combined([column], ask, parsed), arg)
+
+
+@rule("builtins.float", "builtins.int", "numpy.float64", "numpy.float32", "numpy.int64", "numpy.int32")
+def _as_type(call: Invocation, x: Any) -> Any:
+    if isinstance(x, StandIn) and call.name.startswith("builtins"):
+        raise Untraceable("it takes one number from a whole column", BY_BATCH)
+    return cellwise(call, partial(converted, dtype=np.dtype(call.function), is_python=call.function in (float, int)), x)
+
+
+@rule("builtins.bool")
+def _bool(call: Invocation, x: CellStandIn) -> Any:
+    def truth(option: Varying) -> Any:
+        if option.formula.kind == "match" or option.dtype.kind == "M" or option.split:
+            return True
+        return _converted(Varying(NO, BOOLEAN), replace(option, dtype=FLOAT) if option.dtype.kind == "m" else option)
+
+    result = cellwise(call, lambda ask, column: combined([column], ask, truth), x)
+    return decided(truth_of(result.column)) if isinstance(result, CellStandIn) else result
+
+
+@rule("builtins.str", "builtins.format")
+def _str(call: Invocation, x: Any, spec: Any = "") -> Any:
+    if isinstance(x, StandIn):
+        raise Untraceable("it turns a whole column into one text", "Use astype(str)")
+
+    def spelt(option: Varying) -> Any:
+        if spec:
+            raise Untraceable(f"the format {spec!r} is not compiled")
+        return _spelt(option)
+
+    return cellwise(
+        call, lambda ask, column: combined([expanded(column) if spec else refined(column, ())], ask, spelt), x
+    )
+
+
+def joined(separator: Any, parts: Any) -> Any:
+    if batchwide := [each for each in traced_in(parts) if isinstance(each, Batchwide)]:
+        return Batchwide("", batchwide[0].fault)
+    return reduce(lambda text, part: text + separator + part if separator else text + part, parts)
+
+
+def formatted(template: str, *args: Any, **kwargs: Any) -> Any:
+    parts, automatic = [], iter(args)
+    for text, name, spec, conversion in Formatter().parse(template):
+        parts.append(text)
+        if name is not None:
+            if conversion or not (name.isidentifier() or name.isdigit() or not name):
+                raise Untraceable(f"the field {name!r} is not compiled", "Use an f-string")
+            value = args[int(name)] if name.isdigit() else kwargs[name] if name else next(automatic)
+            parts.append(
+                invoke("builtins.format", format, value, spec)
+                if any(True for _ in traced_in(value))
+                else format(value, spec or "")
+            )
+    return joined("", parts)
+
+
+@rule("builtins.isinstance", "builtins.type", "operator.is_")
+def _by_type(call: Invocation, *args: Any) -> Any:
+    if call.stand_ins:
+        return args[0] is args[1] if call.name == "operator.is_" else call.real
+    cells = [each for each in args if isinstance(each, CellStandIn)]
+
+    def ask_example(ask: Ask, *options: Any) -> Any:
+        if call.name == "operator.is_" and any(isinstance(each, bool) for each in options):
+            truth = next(each for each in options if isinstance(each, Varying))
+            if truth.dtype == BOOLEAN and truth.is_python:
+                return chosen(truth_of(truth.formula), [True not in options, True in options])
+        examples = (each.example if isinstance(each, Varying) else each for each in options)
+        return call.name != "operator.is_" and ask([tuple(examples)])[0]
+
+    return cellwise(
+        call,
+        lambda ask, *own: combined(own, ask, partial(ask_example, ask)),
+        *args[: 2 if call.name == "operator.is_" else len(cells)],
+    )
+
+
+@rule("any cell")
+def _of_few_values(call: Invocation, *args: Any, **kwargs: Any) -> Any:
+    """Any function at all is compiled for cells that have only a few values, by asking it about each."""
+    cells = list(traced_in((args, kwargs)))
+
+    def function(*values: Any) -> Any:
+        given = iter(values)
+        own_args, own_kwargs = substituted((args, kwargs), lambda _: next(given))
+        return call.function(*own_args, **own_kwargs)
+
+    def refuse(*_: Any) -> Any:
+        raise call.unsupported()
+
+    return call.result([combined([expanded(column_of(cell)) for cell in cells], one_by_one(function), refuse)])

@@ -1,0 +1,88 @@
+"""What is gathered while code is followed: why it cannot be compiled, and for which rows it raises an error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filbert.model.formulas.algebra import NO, all_of
+from filbert.model.formulas.formula import Formula
+
+BY_BATCH = "Learn it in fit and keep it on the step, so that a row's answer is its own"
+REWRITE = "Write it with the operations that filbert compiles, or compute it before the rows are sent"
+
+
+class Untraceable(BaseException):
+    """No `except Exception` in a library can swallow it."""
+
+    def __init__(self, reason: str, advice: str = REWRITE) -> None:
+        self.blocker = f"{journal().place}: {reason}. {advice}."
+
+
+@dataclass
+class Journal:
+    step: str = ""
+    path: str = ""
+    """Of the step, as `set_params` has it."""
+    lines: list[tuple[str, int]] = field(default_factory=list)
+    """The file and line of each call that is being followed, outermost first."""
+    blockers: dict[str, None] = field(default_factory=dict)
+    suspects: dict[str, None] = field(default_factory=dict)
+    """Blockers to name if the formulas then fail their check."""
+    refusals: dict[Formula, str] = field(default_factory=dict)
+    conditions: list[Formula] = field(default_factory=list)
+    """Of the rows that reach this code."""
+    decide: Callable[[Formula], bool] | None = None
+    """While a function is followed for one row: the way to take at a branch."""
+    decide_for_batch: Callable[[Formula], bool] | None = None
+    """Whether to go on as if some row of the batch met a condition."""
+    encoded: set[Formula] = field(default_factory=set)
+    """The texts of which an encoder has a list."""
+    spelt: set[int] = field(default_factory=set)
+    """The inputs whose numbers become text, in which 3 is not 3.0."""
+    attributes_read: set[tuple[int, str]] = field(default_factory=set)
+    undo: list[Callable[[], Any]] = field(default_factory=list)
+    n_instructions: int = 0
+
+    @property
+    def place(self) -> str:
+        """The user's own line, if one leads here."""
+        own = [line for line in self.lines if "site-packages" not in line[0]] or self.lines
+        return f"{self.step}, {Path(own[-1][0]).name}:{own[-1][1]}" if own else self.step
+
+    def block(self, fault: Untraceable) -> None:
+        self.blockers[fault.blocker] = None
+
+    def refuse(self, condition: Formula, what: str) -> None:
+        if (condition := all_of([*self.conditions, condition])) is not NO:
+            self.refusals.setdefault(condition, f"gives {self.place} {what}")
+
+    @contextmanager
+    def changed(self, **changes: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in changes}
+        vars(self).update(changes)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+_JOURNAL: ContextVar[Journal] = ContextVar("journal")
+journal = _JOURNAL.get
+
+
+@contextmanager
+def new_journal(step: str) -> Iterator[Journal]:
+    token = _JOURNAL.set(own := Journal(step))
+    try:
+        yield own
+    finally:
+        _JOURNAL.reset(token)
+        for undo in reversed(own.undo):
+            undo()
+
+
+def refused_with(error: BaseException) -> str:
+    return f"a value for which it raises {type(error).__name__}: {error!s:.200}".removesuffix(": ")

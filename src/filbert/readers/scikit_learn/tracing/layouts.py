@@ -1,0 +1,335 @@
+"""Calls that only move columns. Each is run on numbered cells, which then show where every column went."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from filbert.model.formulas.algebra import make
+from filbert.readers.scikit_learn.tracing.calls import MACROS, call
+from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
+from filbert.readers.scikit_learn.tracing.selections import dummy_for, look_up
+from filbert.readers.scikit_learn.tracing.stand_ins import (
+    N_ROWS,
+    Accessor,
+    CellStandIn,
+    Invocation,
+    Lane,
+    RowStandIn,
+    StandIn,
+    dtypes_of,
+    has_rows,
+    invoke,
+    is_transposed,
+    reals,
+    row_count,
+    rule,
+    series_in,
+    standing_for,
+    substituted,
+    traced_in,
+)
+from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, chosen, is_gap, just, truth_of
+
+_FIRST_NUMBER, _SPAN = 1 << 48, 1 << 10
+_METHODS = (
+    *("drop", "rename", "reindex", "filter", "add_prefix", "add_suffix", "set_axis", "copy", "to_frame", "squeeze"),
+    *("reset_index", "join", "get", "values", "array", "to_numpy", "T", "transpose", "reshape", "ravel", "flatten"),
+    *("rename_axis", "sort_index", "to_dict", "take"),
+)
+_FUNCTIONS = (
+    *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "hstack", "vstack", "stack"),
+    *("column_stack", "concatenate", "append", "delete", "insert", "reshape", "ravel", "squeeze", "expand_dims"),
+    *("transpose", "atleast_1d", "atleast_2d", "take"),
+)
+_HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
+"""From release 3 on, no pandas object is changed through another."""
+
+
+@rule(
+    *(f".{name}" for name in _METHODS),
+    *(f"numpy.{name}" for name in _FUNCTIONS),
+    "pandas.concat",
+    "copy.copy",
+    "copy.deepcopy",
+)
+@rule("pandas.DataFrame", "pandas.Series", "DataFrame.from_dict", "DataFrame.from_records", "numpy.c_")
+def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    if not call.stand_ins and call.name == "pandas.Series":
+        cells = args[0] if args else kwargs["data"]
+        return RowStandIn(
+            dict(cells)
+            if isinstance(cells, dict)
+            else dict(zip(kwargs.get("index", range(len(cells))), cells, strict=True))
+        )
+    if len(args) == 2 and call.name in ("numpy.array", "numpy.asarray", ".to_numpy"):
+        args, dtype = args[:1], args[1]
+    if not has_rows(call.real) or "na_value" in kwargs:
+        raise Untraceable("it takes rows apart, or picks them by their place in the batch", BY_BATCH)
+    sources = _sources(call.function, args, kwargs)
+    dummies = {start: column for each in call.stand_ins for start, column in each.dummies.items()}
+    labels = getattr(call.real, "columns", [None] * len(sources))
+
+    def column(source: Any, label: Any) -> Variants:
+        if isinstance(source, tuple):
+            return source[0].held[source[1]]
+        is_filler = label is not None and (is_gap(source) or source == 0)
+        return (is_filler and dummy_for(label, dummies)) or just(source)
+
+    columns = list(map(column, sources, labels))
+    if dtype is not None:
+        before = StandIn(call.function(*reals(args), **reals(kwargs)), list(map(Lane, columns)))
+        columns = as_converted(before, [dtype_for(dtype)] * len(columns))
+    result = call.result(columns)
+    if _HAS_VIEWS or isinstance(call.real, np.ndarray):
+        for place, source in enumerate(sources):
+            if isinstance(source, tuple) and _is_view(call.real, place, source[0].real, source[1]):
+                result.lanes[place] = source[0].lanes[source[1]]
+    return result
+
+
+def _sources(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
+    """For each column of the result: a stand-in and the place of its column, or else a constant."""
+    known: list[tuple[StandIn, int]] = []
+
+    def numbered(rows: Any) -> Any:
+        if not isinstance(rows, StandIn):
+            return reals(rows)
+        real, first = rows.real, _FIRST_NUMBER + len(known) * _SPAN
+        known.extend((rows, place) for place in range(len(rows.lanes)))
+        cells = (first + np.arange(N_ROWS)[:, None] + np.arange(len(rows.lanes)) * _SPAN).astype(object)
+        if isinstance(real, list):
+            return pd.DataFrame(cells, columns=pd.DataFrame(real).columns).to_dict("records")
+        if hasattr(real, "toarray"):
+            raise Untraceable("of a sparse matrix, only toarray and hstack are compiled")
+        if isinstance(real, pd.DataFrame):
+            return pd.DataFrame(cells[: len(real)], real.index, real.columns)
+        if isinstance(real, pd.Series):
+            return pd.Series(cells[:, 0], real.index, name=real.name)
+        if isinstance(real, pd.Index):
+            return pd.Index(cells[:, 0], object, name=real.name)
+        return (cells.T if rows.is_transposed else cells).reshape(real.shape)
+
+    result = function(*substituted(args, numbered), **substituted(kwargs, numbered))
+    cells = np.asarray(pd.DataFrame(result) if isinstance(result, list) else result, object)
+    sources = []
+    for column in (cells if is_transposed(cells) else cells.reshape(len(cells), -1).T).tolist():
+        first = column[0]
+        if (
+            isinstance(first, Real)
+            and float(first) >= _FIRST_NUMBER
+            and (place := (int(first) - _FIRST_NUMBER) // _SPAN) < len(known)
+        ):
+            source: Any = known[place]
+            is_sound = column == list(range(_FIRST_NUMBER + place * _SPAN, _FIRST_NUMBER + place * _SPAN + N_ROWS))
+        else:
+            source, is_sound = first, len(set(map(repr, column))) == 1 and not isinstance(first, tuple)
+        if not is_sound:
+            raise Untraceable("it moves values between rows, or numbers the rows", BY_BATCH)
+        sources.append(source)
+    return sources
+
+
+def _is_view(one: Any, place: int, other: Any, its_place: int) -> bool:
+    def memory(real: Any, at: int) -> Any:
+        if isinstance(real, pd.DataFrame):
+            return real.iloc[:, at].values
+        return getattr(real, "values", real) if np.ndim(real) == 1 else real[at] if is_transposed(real) else real[:, at]
+
+    if isinstance(one, list) or isinstance(other, list) or not len(other):
+        return False
+    mine, its = memory(one, place), memory(other, its_place)
+    return mine is its or (
+        isinstance(mine, np.ndarray) and isinstance(its, np.ndarray) and np.may_share_memory(mine, its)
+    )
+
+
+@rule(".select_dtypes", "._get_numeric_data")
+def _by_label(call: Invocation, rows: StandIn, *args: Any, **kwargs: Any) -> Any:
+    return call.result([rows.held[rows.real.columns.get_loc(label)] for label in call.real.columns])
+
+
+@rule("numpy.zeros_like", "numpy.ones_like", "numpy.full_like", "numpy.empty_like")
+def _like(call: Invocation, rows: StandIn, *args: Any, **kwargs: Any) -> Any:
+    return call.result([just(0.0 if "empty" in call.name else cells[0]) for cells in series_in(call.real)])
+
+
+@rule(".toarray", ".todense")
+def _dense(call: Invocation, rows: StandIn) -> Any:
+    call.real = np.asarray(call.real)
+    return call.result([column._replace(is_stored=None) for column in rows.held])
+
+
+@rule("scipy.hstack", "scipy.csr_matrix", "scipy.csr_array", ".tocsr")
+def stacked(call: Invocation, blocks: Any, *args: Any, **kwargs: Any) -> Any:
+    """A sparse matrix that is made of dense columns leaves their zeros out."""
+    columns = [column for block in traced_in(blocks) if isinstance(block, StandIn) for column in block.held]
+    if not hasattr(call.real, "toarray"):
+        return call.result([column._replace(is_stored=None) for column in columns])
+    numbers = list(map(as_number, columns))
+    pairs = zip(columns, numbers, strict=True)
+    return call.result(
+        [just(Varying(x, FLOAT))._replace(is_stored=own.is_stored or make("not_equal", x, 0)) for own, x in pairs]
+    )
+
+
+@rule("operator.getitem", ".loc.getitem", ".iloc.getitem")
+def _getitem(call: Invocation, rows: Any, key: Any) -> Any:
+    if isinstance(rows, CellStandIn):
+        return invoke("cell.getitem", call.function, rows, key)
+    if rows is np.c_:
+        return moved(call, rows, key)
+    if not isinstance(rows, StandIn):
+        return look_up(call, rows, key)
+    mask, whole = _mask_in(key, rows, call.name != "operator.getitem")
+    if mask is None:
+        return moved(call, rows, key)
+    result, picked = invoke(call.name, call.function, rows, whole), np.asarray(mask.real, bool)
+    if rows.chosen_rows or len(mask.lanes) > 1:
+        raise Untraceable("it picks rows that have been picked already, or single cells")
+    real, order = result.real, np.where(picked | ~picked.any(), np.arange(N_ROWS), picked.argmax())
+    real = real.iloc[order].set_axis(real.index) if hasattr(real, "iloc") else real[order]
+    return StandIn(real, list(map(Lane, result.held)), (truth_of(mask.held[0]), picked))
+
+
+def _mask_in(key: Any, rows: StandIn, is_by_axis: bool) -> tuple[StandIn | None, Any]:
+    """The condition on rows that a key has, if any, and the key for all rows."""
+    is_frame = isinstance(rows.real, pd.DataFrame)
+    first = key[0] if isinstance(key, tuple) and key and (is_by_axis or not is_frame) else key
+    if isinstance(first, slice) and first != slice(None) and not rows.is_transposed:
+        raise Untraceable("it picks rows by their place in the batch", BY_BATCH)
+    if not isinstance(first, StandIn):
+        return None, key
+    if not all(pd.api.types.is_bool_dtype(dtype) for dtype in dtypes_of(first.real)):
+        raise Untraceable("it picks rows by the values of a column", BY_BATCH)
+    return first, slice(None) if first is key else (slice(None), *key[1:])
+
+
+def _setitem(target: Any, key: Any, value: Any) -> None:
+    if isinstance(target, RowStandIn):
+        target.cells[key] = value
+        return
+    accessor, rows = (target.name, target.owner) if isinstance(target, Accessor) else ("", target)
+    if not isinstance(rows, StandIn):
+        raise Untraceable(
+            f"it puts the rows' values into a {type(rows).__name__} of its own", "Start from a copy of the rows"
+        )
+    picked, is_pandas = getattr(value, "chosen_rows", None), isinstance(rows.real, pd.Series | pd.DataFrame)
+
+    def assign(real: Any, key: Any, value: Any, only: Any = picked and picked[1]) -> Any:
+        (getattr(real, accessor) if accessor else real)[key] = value if only is None else value[only]
+        return real
+
+    mask, whole = _mask_in(key, rows, bool(accessor))
+    if picked:
+        is_aligned = mask is not None and truth_of(mask.held[0]) is picked[0]
+        if not (is_aligned or (is_pandas and hasattr(value.real, "index"))):
+            raise Untraceable("it assigns one selection of rows to another")
+        value = StandIn(
+            value.real, [Lane(own if is_aligned else chosen(picked[0], [np.nan, own])) for own in value.held]
+        )
+
+    @rule("operator.setitem")
+    def assigned(call: Invocation, *_: Any) -> Any:
+        if mask is not None and mask.real.ndim == 2:
+            if isinstance(value, StandIn):
+                raise Untraceable("it assigns an array to single cells", "Use where")
+            return call.result(
+                [chosen(truth_of(holds), [own, value]) for holds, own in zip(mask.held, rows.held, strict=True)]
+            )
+        every = Invocation(
+            call.name, lambda real, key, value: assign(real.copy(), key, value, None), call.args, {}, call.real
+        )
+        columns = moved(every, rows, whole, value).held
+        if not is_pandas:
+            columns = as_converted(StandIn(call.real.astype(object), list(map(Lane, columns))), dtypes_of(call.real))
+        if mask is not None:
+            pairs = zip([*rows.held, *[just(np.nan)] * len(columns)], columns, strict=False)
+            columns = [old if old[:2] == new[:2] else chosen(truth_of(mask.held[0]), [old, new]) for old, new in pairs]
+        return call.result(columns)
+
+    result = invoke("operator.setitem", lambda real, key, value: assign(real.copy(), key, value), rows, key, value)
+    assign(*reals((rows, key, value)))
+    _adopt(rows, result, bool(accessor) or mask is not None or not isinstance(rows.real, pd.DataFrame))
+
+
+def _adopt(rows: StandIn, result: Any, is_written: bool) -> None:
+    """After a change in place. What is written into a column is seen through its views; a new column is not."""
+    if not isinstance(result, StandIn):
+        rows.lanes = standing_for(rows.real, [just(np.nan)] * len(dtypes_of(rows.real))).lanes
+        return result.used() if hasattr(result, "used") else None
+    old = {(lane.column.index, *map(repr, lane.column.options)): lane for lane in rows.lanes}
+    if is_written and len(result.lanes) >= len(rows.lanes):
+        for lane, column in zip(rows.lanes, result.held, strict=False):
+            lane.column = column
+        rows.lanes = rows.lanes + result.lanes[len(rows.lanes) :]
+    else:
+        rows.lanes = [old.pop((own.index, *map(repr, own.options)), None) or Lane(own) for own in result.held]
+    rows.dummies = result.dummies
+
+
+def _in_place(name: str, function: Callable[..., Any], rows: StandIn, *args: Any, **kwargs: Any) -> None:
+    result = invoke(name, function, rows, *args, **kwargs)
+    function(*reals((rows, *args)), **reals(kwargs), inplace=True)
+    _adopt(rows, result, name not in (".drop", ".rename", ".sort_index"))
+
+
+def _augmented(name: str, target: Any, value: Any) -> Any:
+    result = getattr(operator, f"__{name}__")(target, value)
+    if not isinstance(target, StandIn):
+        return result
+    target.real = getattr(operator, f"__i{name}__")(target.real, reals(value))
+    _adopt(target, standing_for(target.real, result.held), True)
+    return target
+
+
+def _change(method: str, rows: StandIn, *args: Any, **kwargs: Any) -> Any:
+    """For a method that changes a frame's columns."""
+
+    def changed(real: Any, *args: Any, **kwargs: Any) -> Any:
+        getattr(real := real.copy(), method)(*args, **kwargs)
+        return real
+
+    taken = rows[args[0]] if method == "pop" else None
+    result = invoke(".copy", changed, rows, *args, **kwargs)
+    getattr(rows.real, method)(*reals(args), **reals(kwargs))
+    _adopt(rows, result, False)
+    return taken
+
+
+def _assign(rows: StandIn, /, **columns: Any) -> StandIn:
+    rows = rows.duplicate()
+    for label, value in columns.items():
+        _setitem(rows, label, call(value, rows) if callable(value) else value)
+    return rows
+
+
+def _len(rows: Any) -> Any:
+    if isinstance(rows, StandIn | RowStandIn):
+        return (
+            len(rows.cells) if isinstance(rows, RowStandIn) else len(rows.lanes) if rows.is_transposed else row_count()
+        )
+    return invoke("cell.len" if isinstance(rows, CellStandIn) else "builtins.len", len, rows)
+
+
+MACROS |= {
+    "inplace": _in_place,
+    "operator.setitem": _setitem,
+    "operator.delitem": partial(_change, "__delitem__"),
+    **{
+        f"operator.i{name}": partial(_augmented, name)
+        for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")
+    },
+    **{f".{method}": partial(_change, method) for method in ("insert", "pop")},
+    ".assign": _assign,
+    ".items": lambda rows: [(label, rows[label]) for label in rows.real.columns],
+    ".keys": lambda rows: rows.real.columns,
+    ".info": lambda rows, *args, **kwargs: None,
+    ".pipe": lambda rows, function, *args, **kwargs: call(function, rows, *args, **kwargs),
+    "builtins.len": _len,
+}

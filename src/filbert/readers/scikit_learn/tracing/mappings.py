@@ -1,0 +1,126 @@
+"""`apply`, `map` and their like, which call a function for each cell, row or column."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from filbert.readers.scikit_learn.tracing import reductions
+from filbert.readers.scikit_learn.tracing.branches import by_row
+from filbert.readers.scikit_learn.tracing.calls import MACROS, call
+from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of
+from filbert.readers.scikit_learn.tracing.conversions import formatted, joined
+from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in
+from filbert.readers.scikit_learn.tracing.stand_ins import (
+    Invocation,
+    RowStandIn,
+    StandIn,
+    as_cell,
+    dtypes_of,
+    has_rows,
+    rule,
+)
+from filbert.readers.scikit_learn.tracing.variants import OBJECT, Ask, Variants, chosen, just, looked_up, typed
+
+
+def _of_cells(function: Callable[..., Any], *columns: Variants) -> Variants:
+    result = by_row(lambda: [column_of(call(function, *(as_cell(typed(column, OBJECT)) for column in columns)))])
+    return result[0] if result else just(np.nan)
+
+
+@rule(".map", ".applymap")
+def _map(invocation: Invocation, rows: StandIn, arg: Any = None, na_action: Any = None, func: Any = None) -> Any:
+    function = func if arg is None else arg
+    if isinstance(function, Mapping | pd.Series):
+        return cellwise(invocation, partial(looked_up, keys=keys_in(function)), rows)
+
+    def mapped(dtype: Any, ask: Ask, column: Variants) -> Variants:
+        if na_action is None and not isinstance(dtype, pd.CategoricalDtype):
+            return _of_cells(function, column)
+        # pandas says what becomes of the gaps that it may skip.
+        is_missing = gaps_in(column)
+        result = by_row(
+            lambda: (
+                [just(ask([(np.nan,)])[0])]
+                if as_cell(chosen(is_missing, [False, True]))
+                else [_of_cells(function, column)]
+            )
+        )
+        return result[0] if result else just(np.nan)
+
+    dtypes = iter(dtypes_of(rows.real))
+    return cellwise(invocation, lambda ask, column: mapped(next(dtypes), ask, column), rows)
+
+
+@rule("numpy.vectorize")
+def _vectorize(invocation: Invocation, function: Any, *operands: Any) -> Any:
+    if function.otypes is None:
+        fault = Untraceable("numpy.vectorize takes the type of all results from the batch's first", "Give it otypes")
+        journal().suspects[fault.blocker] = None
+    return cellwise(invocation, lambda _, *columns: _of_cells(function.pyfunc, *columns), *operands)
+
+
+@rule(".apply", ".transform", ".agg", ".aggregate")
+def _apply(
+    invocation: Invocation, rows: StandIn, func: Any, axis: Any = 0, args: Sequence[Any] = (), **kwargs: Any
+) -> Any:
+    raw, _ = kwargs.pop("raw", False), kwargs.pop("result_type", None)
+    if axis in (1, "columns") and all(_reduction_in(each) for each in np.ravel([func])):
+        parts = [call(call(getattr, rows, _reduction_in(each)), axis=1) for each in np.ravel([func])]
+        return invocation.result([part.held[0] for part in parts])
+    if not callable(func):
+        raise invocation.unsupported()
+    function = partial(lambda own: call(func, own, *args, **kwargs))
+    if isinstance(func, np.ufunc):
+        return invocation.result(function(rows).held)
+    if isinstance(rows.real, pd.Series):
+        return _map(invocation, rows, function)
+    if axis in (1, "columns"):
+        return _of_rows(invocation, rows, function, raw)
+    parts = [
+        function(call(operator.getitem, call(getattr, rows, "iloc"), (slice(None), at)))
+        for at in range(len(rows.lanes))
+    ]
+    if not has_rows(invocation.real) and not any(
+        True for part in parts if hasattr(part, "real") and hasattr(part, "fault")
+    ):
+        return invocation.real
+    if not all(isinstance(part, StandIn) for part in parts):
+        raise next((part.fault for part in parts if hasattr(part, "fault")), invocation.unsupported())
+    return invocation.result([part.held[0] for part in parts])
+
+
+def _reduction_in(function: Any) -> str:
+    name = function if isinstance(function, str) else ""
+    return str(name) if name in reductions.NAMES else ""
+
+
+@rule("numpy.apply_along_axis")
+def _along_axis(invocation: Invocation, func1d: Any, axis: int, arr: StandIn) -> Any:
+    if axis not in (1, -1) or arr.is_transposed:
+        raise invocation.unsupported()
+    return _of_rows(invocation, arr, partial(call, func1d), True)
+
+
+def _of_rows(invocation: Invocation, rows: StandIn, function: Callable[[Any], Any], is_raw: bool) -> Any:
+    """A row has the dtype that all its columns have in common."""
+    columns = [typed(column, np.asarray(rows.real).dtype) for column in rows.held]
+    labels = range(len(columns)) if is_raw else rows.real.columns
+
+    def run() -> list[Variants]:
+        result = function(RowStandIn(dict(zip(labels, map(as_cell, columns), strict=True))))
+        if np.ndim(invocation.real) == 1:
+            return [column_of(result)]
+        result = result.cells if isinstance(result, RowStandIn) else result
+        return list(
+            map(column_of, [result[label] for label in invocation.real.columns] if hasattr(result, "keys") else result)
+        )
+
+    return invocation.result(by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real)))
+
+
+MACROS |= {"str.join": joined, "str.format": formatted}

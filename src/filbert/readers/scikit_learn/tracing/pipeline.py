@@ -1,0 +1,224 @@
+"""A pipeline's steps as formulas, and those as what its last step reads."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from filbert.errors import ConfigError, InputError
+from filbert.inputs.category_columns import coders_for
+from filbert.inputs.layouts import layout_of
+from filbert.model.categories import Coder
+from filbert.model.ensemble import ZERO_BAND, Doubles
+from filbert.model.formulas.algebra import NAN, NO, YES, make, replaced, rounded
+from filbert.model.formulas.formula import Formula, in_order
+from filbert.model.formulas.sheet import Formulas
+from filbert.model.steps.dtypes import FLOAT32
+from filbert.model.steps.operations import Operation
+from filbert.model.steps.recipes import Recipe, Steps
+from filbert.model.untyped_rows import before_rounding
+from filbert.readers.estimators import is_a
+from filbert.readers.scikit_learn.steps.composites import Named
+from filbert.readers.scikit_learn.steps.last_step import LastStep
+from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
+from filbert.readers.scikit_learn.tracing.checks import Examiner
+from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
+from filbert.readers.scikit_learn.tracing.functions import raise_blockers, tracing
+from filbert.readers.scikit_learn.tracing.inputs import Sample, forms_of
+from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.selections import codes_of
+from filbert.readers.scikit_learn.tracing.stairs import with_stairs
+from filbert.readers.scikit_learn.tracing.stand_ins import StandIn, dtypes_of, series_in
+from filbert.readers.scikit_learn.tracing.steps import through
+from filbert.readers.scikit_learn.tracing.variants import (
+    FLOAT,
+    TEXT,
+    Variants,
+    Varying,
+    combined,
+    is_gap,
+    just,
+    looked_up,
+    refined,
+    text_formula,
+)
+
+
+def traced_steps(
+    fitted: Sequence[Named], last: LastStep | None, given: Any, names: Sequence[str] | None
+) -> tuple[Steps, tuple[str, ...] | None] | None:
+    """The steps, and the names of their inputs. With no last step, it only looks for blockers."""
+    with tracing("") as own:
+        sample = _taken(fitted, given, names)
+        rows = reduce(lambda rows, named: through(named[1], rows, named[0]), fitted, sample.stand_in())
+        raise_blockers()
+        if last is None:
+            return None
+        own.step = last.name
+        if len(rows.lanes) != last.features.n_inputs:
+            raise Untraceable(
+                f"it takes {last.features.n_inputs} columns, but for some rows its steps give {len(rows.lanes)}",
+                "Make them give the same columns for any batch",
+            )
+        coders = _coders(last, rows.real)
+        numbers = {at: _feature(last, rows, at, coders.get(at)) for at in last.needed}
+        needed = sorted(frozenset().union(*(formula.inputs for formula in numbers.values())))
+        refusals = {condition: message for condition, message in own.refusals.items() if condition.inputs}
+        used = [numbers[at] for at in last.used]
+        endings = [_ending(last, rows, at, numbers[at]) for at in last.used]
+        roots, coded = sample.coded([*refusals, *used, *endings], range(sample.frame.shape[1]))
+        conditions, used, endings = (
+            roots[: len(refusals)],
+            roots[len(refusals) : len(refusals) + len(used)],
+            roots[len(refusals) + len(used) :],
+        )
+        checked = [
+            (condition, message)
+            for condition, message in zip(conditions, refusals.values(), strict=True)
+            if condition.inputs
+        ]
+        formulas = Formulas(sample.frame.shape[1], tuple(used) or (NO,), tuple(checked))
+        Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders)).check()
+        kept = {condition: message for condition, message in checked if condition.inputs <= {*needed}}
+        steps = _steps(last, formulas.n_inputs, endings, kept, tuple(needed))
+    own_coded = {place: coded[place] for place in needed if place in coded}
+    return Steps(
+        **vars(steps) | {"coded": own_coded, "dtypes": sample.dtypes, "spelt": tuple(sorted(own.spelt))}
+    ), sample.names
+
+
+def _taken(fitted: Sequence[Named], given: Any, names: Sequence[str] | None) -> Sample:
+    faults = []
+    for sample in forms_of(given, names, is_a(fitted[0][1], "DictVectorizer")):
+        try:
+            _transformed(fitted, sample.as_given(sample.frame[:5000]))
+        except Exception as error:
+            faults.append(error)
+        else:
+            return sample
+    raise ConfigError(f"its own steps raise {type(faults[0]).__name__} for the sample: {faults[0]!s:.300}")
+
+
+def _transformed(fitted: Sequence[Named], rows: Any) -> Any:
+    return reduce(lambda rows, named: named[1].transform(rows), fitted, rows)
+
+
+def _coders(last: LastStep, real: Any) -> dict[int, Coder]:
+    """The last step's own, by feature."""
+    features = last.features
+    if not isinstance(real, pd.DataFrame):
+        return (features.coder_of_input or {}) if features.looks_up_matrices else {}
+    try:
+        coders = coders_for(layout_of(real, features), features)
+    except InputError as error:
+        raise Untraceable(str(error), "Encode its categories in the pipeline") from None
+    if any(coder.has_cut_names for coder in coders.values()):
+        raise Untraceable("it has cut short the category names that are not ASCII", "Encode them in the pipeline")
+    return coders
+
+
+def _code(last: LastStep, coder: Coder, value: Any) -> float:
+    value = np.nan if is_gap(value) and not coder.rule.tells_none_from_nan else value
+    try:
+        return float(
+            last.features.settled(-1, coder, coder.code_values([value]), lambda _: value, last.draft.library)[0]
+        )
+    except InputError:
+        raise ValueError("it is no category that it takes") from None
+
+
+def _feature(last: LastStep, rows: StandIn, place: int, coder: Coder | None) -> Formula:
+    column, dtype = rows.held[place], dtypes_of(rows.real)[place]
+    if coder is None:
+        is_coded = isinstance(dtype, pd.CategoricalDtype) and last.features.takes_pandas_codes
+        codes = as_number(codes_of(column, dtype) if is_coded else column)
+        return make("select", make("less", codes, 0), NAN, codes) if is_coded else codes
+    ask = one_by_one(partial(_code, last, coder))
+    journal().encoded |= {each.formula for each in column.options if isinstance(each, Varying)}
+    if not coder.is_open:
+        return as_number(looked_up(ask, column, coder.known))
+
+    def hashed(option: Varying) -> Variants:
+        if option.dtype.kind == "f":
+            raise Untraceable("it takes a float as a category")
+        texts = (
+            just(option) if option.dtype == TEXT else converted(lambda asked: ["nan"] * len(asked), just(option), str)
+        )
+        return combined([texts], ask, lambda text: Varying(Formula("hash", [text_formula(text)]), FLOAT))
+
+    return as_number(combined([refined(column, ())], ask, hashed))
+
+
+def _real_features(fitted: Sequence[Named], last: LastStep, coders: dict[int, Coder], rows: Any) -> Doubles:
+    made = _transformed(fitted, rows)
+    if made.shape[1] != last.features.n_inputs:
+        raise ValueError(f"they give {made.shape[1]} columns, and not {last.features.n_inputs}")
+    made = (
+        made.tocsc()[:, last.used]
+        if hasattr(made, "tocsc")
+        else made.iloc[:, last.used]
+        if hasattr(made, "iloc")
+        else np.asarray(made)[:, last.used]
+    )
+
+    def numbers(place: int, cells: Any) -> Any:
+        if place in coders:
+            codes = {value: _code(last, coders[place], value) for value in set(cells)}
+            return [codes.get(value, np.nan) for value in cells]
+        if isinstance(cells.dtype, pd.CategoricalDtype) and last.features.takes_pandas_codes:
+            return cells.cat.codes.where(cells.notna())
+        return cells.to_numpy(np.float64, na_value=np.nan)
+
+    columns = series_in(
+        made if isinstance(made, pd.DataFrame) else pd.DataFrame(made.toarray() if hasattr(made, "toarray") else made)
+    )
+    return np.array(list(map(numbers, last.used, columns)) or np.zeros((1, made.shape[0])), np.float64).T
+
+
+def _ending(last: LastStep, rows: StandIn, place: int, x: Formula) -> Formula:
+    """The last step's own rules for the kind of matrix that it is given."""
+    features, is_stored = last.features, rows.held[place].is_stored
+    if hasattr(rows.real, "toarray"):
+        x = make("select", is_stored or YES, x, NAN) if features.absent_is_missing else x
+        if last.skips_zero_band(place):
+            x = make("select", make("equal", x, -ZERO_BAND), np.nextafter(-ZERO_BAND, -1), x)
+    elif isinstance(rows.real, np.ndarray) and rows.real.dtype.kind != "f" and features.integers_as_float32:
+        x = rounded(x, FLOAT32)
+    if last.missing_value is not None:
+        x = make("select", make("equal", rounded(x, FLOAT32), rounded(last.missing_value, FLOAT32)), NAN, x)
+    return x
+
+
+def _steps(
+    last: LastStep, n_inputs: int, features: list[Formula], refusals: dict[Formula, str], needed: tuple[int, ...]
+) -> Steps:
+    is_narrow = last.features.reading.float32 and last.features.derivation is None
+    cuts: dict[Formula, Any] = dict.fromkeys(refusals)
+    for place, formula in zip(last.used, features, strict=True):
+        own, before = last.thresholds(place), cuts.get(formula, np.empty(0))
+        own = before_rounding(own) if is_narrow else own
+        cuts[formula] = None if before is None or place in last.linear else np.union1d(before, own)
+    roots = with_stairs([*refusals, *features], cuts)
+    raise_blockers()
+    outputs: dict[Formula, int] = {}
+    recipes = {}
+    for place, formula in zip(last.used, roots[len(refusals) :], strict=True):
+        start, operations = _as_one_hot(formula)
+        recipes[place] = Recipe(outputs.setdefault(start, len(outputs)), operations)
+    checked = tuple(
+        (condition, message) for condition, message in zip(roots, refusals.values(), strict=False) if condition.inputs
+    )
+    return Steps(n_inputs, needed, {}, (), recipes, formulas=Formulas(n_inputs, tuple(outputs) or (NO,), checked))
+
+
+def _as_one_hot(formula: Formula) -> tuple[Formula, tuple[Operation, ...]]:
+    """A feature that has one value for one category, and another for all others, can share a column with its group."""
+    parts = in_order([formula], lambda each: () if each.kind == "hot" else each.operands)
+    if len(hots := [each for each in parts if each.kind == "hot"]) == 1:
+        cold, hot = (replaced([formula], {hots[0]: truth})[0] for truth in (NO, YES))
+        if cold.kind == hot.kind == "constant":
+            arrays = np.array([0.0, 1.0]), np.array([cold.facts[0], hot.facts[0]])
+            return hots[0].operands[0], (Operation("one hot", hots[0].facts), Operation("look up", (0.0, 0.0), arrays))
+    return formula, ()

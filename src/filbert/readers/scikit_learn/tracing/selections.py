@@ -1,0 +1,353 @@
+"""Calls that give each row one of several values, by a condition, a table or a range."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from filbert.model.formulas.algebra import NO, make, named
+from filbert.model.formulas.formula import Formula
+from filbert.readers.scikit_learn.tracing.cellwise import Operand, cellwise, one_by_one, operands_in, together
+from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.stand_ins import CellStandIn, Invocation, StandIn, invoke, rule
+from filbert.readers.scikit_learn.tracing.strings import matching, substituted_in
+from filbert.readers.scikit_learn.tracing.variants import (
+    BOOLEAN,
+    FLOAT,
+    TEXT,
+    Ask,
+    Variants,
+    Varying,
+    chosen,
+    combined,
+    is_gap,
+    is_same,
+    just,
+    looked_up,
+    refined,
+    settled,
+    truth_of,
+)
+
+
+def scalars_in(value: Any) -> Iterator[Any]:
+    """Of keys and values alike."""
+    if isinstance(value, Mapping | pd.Series):
+        value = [*value.keys(), *(value if isinstance(value, pd.Series) else value.values())]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        for item in value:
+            yield from scalars_in(item)
+    else:
+        yield value
+
+
+def keys_in(table: Any) -> list[Any]:
+    if isinstance(table, list | tuple | np.ndarray):
+        return list(range(-len(table), len(table)))
+    return list(table.keys() if hasattr(table, "keys") else table)
+
+
+def gaps_in(column: Variants) -> Formula:
+    return truth_of(looked_up(lambda rows: [is_gap(value) for (value,) in rows], column, ()))
+
+
+@rule(".isna", ".isnull", ".notna", ".notnull", "pandas.isna", "pandas.notna")
+def _gaps(call: Invocation, obj: Any) -> Any:
+    is_negated = "not" in call.name
+    return cellwise(call, lambda _, column: chosen(gaps_in(column), [is_negated, not is_negated]), obj)
+
+
+@rule(".isin", "numpy.isin", "numpy.in1d")
+def _isin(call: Invocation, rows: Any, values: Any, invert: bool = False) -> Any:
+    return cellwise(call, partial(looked_up, keys=list(scalars_in(values))), rows, in_frames=call.name == ".isin")
+
+
+@rule(".fillna", ".combine_first")
+def _fillna(call: Invocation, rows: StandIn, value: Any, downcast: Any = None) -> Any:
+    if not isinstance(value, StandIn):
+        return cellwise(call, partial(looked_up, keys=()), rows, in_frames=True)
+    return cellwise(call, lambda _, own, other: chosen(gaps_in(own), [own, other]), rows, value)
+
+
+@rule("numpy.nan_to_num")
+def _nan_to_num(call: Invocation, x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    return cellwise(call, partial(looked_up, keys=[np.inf, -np.inf]), x)
+
+
+@rule(".replace")
+def _replace(call: Invocation, rows: StandIn, to_replace: Any = None, value: Any = ..., regex: Any = False) -> Any:
+    if not regex:
+        if value is ... and not isinstance(to_replace, Mapping | pd.Series):
+            raise Untraceable("replace with no value takes it from the row before", BY_BATCH)
+        return cellwise(call, partial(looked_up, keys=list(scalars_in(to_replace))), rows, in_frames=True)
+    patterns = to_replace if regex is True else regex
+    pairs = list(patterns.items()) if value is ... else [(each, value) for each in np.ravel([patterns]).tolist()]
+    if not all(isinstance(old, str) and np.ndim(new) == 0 and not isinstance(new, Mapping) for old, new in pairs):
+        raise Untraceable("replace is compiled with regex=True only for patterns and single values")
+
+    def replaced(option: Varying) -> Any:
+        """Each pattern is tried on what the earlier ones left, but only if it matched the text as it came."""
+        if option.dtype != TEXT:
+            return option
+        column = just(option)
+        for old, new in pairs:
+            changed = _substituted(column, old, new) if isinstance(new, str) else new
+            is_alone = len(pairs) == 1 and isinstance(new, str)
+            column = changed if is_alone else chosen(matching(option, old), [column, changed])
+        return column
+
+    return cellwise(call, lambda ask, column: combined([column], ask, replaced), rows, in_frames=True)
+
+
+def _substituted(column: Variants, pattern: str, new: str) -> Variants:
+    ask = one_by_one(lambda text: re.sub(pattern, new, text) if isinstance(text, str) else text)
+    return combined([column], ask, lambda text: substituted_in(text, pattern, new))
+
+
+@rule("dict.get", "NDFrame.get", "Series.get")
+def _get(call: Invocation, mapping: Any, key: Any, default: Any = None) -> Any:
+    def found(_: Ask, own: Variants, other: Variants) -> Variants:
+        absent = object()
+        column = looked_up(lambda rows: [mapping.get(value, absent) for (value,) in rows], own, keys_in(mapping))
+        return chosen(column.index, [other if option is absent else option for option in column.options])
+
+    return cellwise(call, found, key, default)
+
+
+def look_up(call: Invocation, container: Any, key: Any) -> Any:
+    """`container[key]`, for a table that was learned."""
+    container = getattr(container, "obj", container)
+    if not (isinstance(container, Mapping | list | tuple) or np.ndim(container) == 1):
+        raise Untraceable(f"a {type(container).__name__} is not indexed by the rows", "Use a dict or a series")
+    return cellwise(
+        call, partial(looked_up, keys=keys_in(container)), key, function=lambda own: call.function(call.args[0], own)
+    )
+
+
+@rule("operator.contains")
+def _contains(call: Invocation, container: Any, item: Any) -> Any:
+    if isinstance(container, StandIn) and isinstance(container.real, pd.DataFrame):
+        return call.real
+    if isinstance(container, CellStandIn):
+        return invoke("cell.contains", call.function, container, item)
+    if call.stand_ins:
+        raise Untraceable("`in` looks through a whole column", "Use isin")
+    keys = (
+        [container[a:b] for b in range(len(container) + 1) for a in range(b + 1)]
+        if isinstance(container, str)
+        else container
+    )
+    return cellwise(call, partial(looked_up, keys=list(keys)), item, function=lambda own: own in container)
+
+
+@rule("numpy.where")
+def _numpy_where(call: Invocation, condition: Any, x: Any, y: Any) -> Any:
+    return cellwise(call, partial(_choice, call), condition, x, y)
+
+
+def _choice(call: Invocation, _: Ask, condition: Variants, x: Variants, y: Variants) -> Variants:
+    holds = truth_of(converted(lambda rows: [bool(value) for (value,) in rows], condition, BOOLEAN))
+    column = chosen(holds, [y, x])
+    is_text = getattr(call.real, "dtype", FLOAT).kind == "U"
+    return converted(lambda rows: [str(value) for (value,) in rows], column, str) if is_text else column
+
+
+@rule("numpy.select")
+def _select(call: Invocation, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    def selected(ask: Ask, column: Variants, *pairs: Variants) -> Variants:
+        for condition, choice in list(zip(pairs[: len(condlist)], pairs[len(condlist) :], strict=True))[::-1]:
+            column = _choice(call, ask, condition, choice, column)
+        return column
+
+    return cellwise(call, selected, default, *condlist, *choicelist)
+
+
+@rule(".where", ".mask")
+def _where(call: Invocation, rows: StandIn, cond: Any, other: Any = np.nan, axis: Any = None) -> Any:
+    if callable(cond) or callable(other):
+        raise Untraceable("where and mask are compiled with columns, not functions")
+    order = 1 if call.name == ".mask" else -1
+    by_rows = axis in (0, "index") or not isinstance(other, StandIn) or other.real.ndim == 2
+    return cellwise(
+        call,
+        lambda _, own, holds, new: chosen(truth_of(holds), [own, new][::order]),
+        rows,
+        cond,
+        other,
+        by_rows=by_rows,
+    )
+
+
+@rule(".between")
+def _between(call: Invocation, rows: StandIn, left: Any, right: Any, inclusive: str = "both") -> Any:
+    above = rows >= left if inclusive in ("both", "left") else rows > left
+    return call.result((above & (rows <= right if inclusive in ("both", "right") else rows < right)).held)
+
+
+@rule(".clip", "numpy.clip")
+def _clip(call: Invocation, rows: Any, lower: Any = None, upper: Any = None, axis: Any = None, **bounds: Any) -> Any:
+    if bounds.keys() - {"min", "max", "a_min", "a_max"}:
+        raise Untraceable("clip is not compiled with these arguments")
+    lower, upper = bounds.get("min", bounds.get("a_min", lower)), bounds.get("max", bounds.get("a_max", upper))
+    is_pandas = isinstance(call.real, pd.Series | pd.DataFrame)
+    if is_pandas and np.isscalar(lower) and np.isscalar(upper) and lower > upper:  # type: ignore[operator]
+        lower, upper = upper, lower
+
+    def clipped(_: Ask, *columns: Variants) -> Variants:
+        x, low, high = map(as_number, columns)
+        formula = x
+        for bound, given, kind, beyond in (low, lower, "maximum", "less"), (high, upper, "minimum", "greater"):
+            if given is not None:
+                # pandas takes a missing bound for none.
+                formula = (
+                    make("select", make(beyond, x, bound), bound, formula) if is_pandas else make(kind, formula, bound)
+                )
+        shown = (
+            np.inf * side if given is None else bound for bound, given, side in ((low, lower, -1), (high, upper, 1))
+        )
+        return just(Varying(named("clip", formula, x, *shown), FLOAT))
+
+    return cellwise(call, clipped, rows, lower, upper, by_rows=axis in (0, "index"))
+
+
+def stepwise(ask: Ask, column: Variants, edges: Any) -> Variants:
+    """For an operation on numbers whose result changes only at these, on either side."""
+    x, edges = as_number(column), np.append(np.asarray(edges, np.float64), [-np.inf, np.inf])
+    if x.values is not None:
+        return looked_up(ask, just(Varying(x, FLOAT)), ())
+    cuts = np.unique(np.concatenate([edges, np.nextafter(edges, np.inf), [np.finfo(float).max, np.nan]]))
+    answers = ask([(cut,) for cut in cuts])
+    changes = [at for at in range(1, len(cuts)) if np.isnan(cuts[at]) or not is_same(answers[at - 1], answers[at])]
+    return chosen(make("bins", x, facts=[cuts[changes]]), [answers[at] for at in (0, *changes)])
+
+
+@rule("pandas.cut", "numpy.digitize")
+def _cut(call: Invocation, x: Any, bins: Any, *args: Any, retbins: bool = False, **options: Any) -> Any:
+    if np.ndim(bins) == 0:
+        raise Untraceable("with a number of bins, cut spreads them over the batch's range", BY_BATCH)
+    edges = np.append(bins.left, bins.right) if isinstance(bins, pd.IntervalIndex) else np.asarray(bins)
+    if edges.dtype.kind not in "iuf" or not isinstance(x, StandIn):
+        raise call.unsupported()
+    function = lambda cells: call.function(cells, *call.args[1:], **call.kwargs)  # noqa: E731
+    return call.result([stepwise(together(function, [Operand(own, FLOAT, x.real)]), own, edges) for own in x.held])
+
+
+@rule("numpy.searchsorted")
+def _searchsorted(call: Invocation, a: Any, v: StandIn, side: str = "left") -> Any:
+    ask = lambda rows: list(np.searchsorted(a, np.ravel(rows), side))  # type: ignore[call-overload]  # noqa: E731
+    return call.result([stepwise(ask, column, a) for column in v.held])
+
+
+@rule(".cat.codes")
+def _codes(call: Invocation, rows: StandIn) -> Any:
+    return call.result([codes_of(rows.held[0], rows.real.dtype)])
+
+
+def codes_of(column: Variants, dtype: Any) -> Variants:
+    if column.finds_categories:
+        raise Untraceable(
+            "it numbers the categories that the batch happens to have",
+            "Give pandas.CategoricalDtype the categories of training",
+        )
+    places = {value: place for place, value in enumerate(dtype.categories)}
+    unseen = ValueError("it is none of the column's categories")
+    return settled(
+        looked_up(
+            lambda rows: [-1 if is_gap(value) else places.get(value, unseen) for (value,) in rows], column, places
+        )
+    )
+
+
+@rule(".cat.add_categories", ".cat.remove_categories", ".cat.set_categories", ".cat.reorder_categories")
+def _categories(call: Invocation, rows: StandIn, *args: Any, ordered: Any = None, **named: Any) -> Any:
+    result = cellwise(call, partial(looked_up, keys=list(scalars_in((args, list(named.values()))))), rows)
+    still_found = rows.held[0].finds_categories and call.name != ".cat.set_categories"
+    result.lanes[0].column = result.held[0]._replace(finds_categories=still_found)
+    return result
+
+
+@rule("pandas.get_dummies")
+def _get_dummies(
+    call: Invocation,
+    data: StandIn,
+    prefix: Any = None,
+    prefix_sep: str = "_",
+    dummy_na: bool = False,
+    columns: Any = None,
+    drop_first: bool = False,
+    dtype: Any = None,
+) -> Any:
+    """It makes a column for each value in the batch, so code goes on to add the others that training had."""
+    real, is_frame = data.real, isinstance(data.real, pd.DataFrame)
+    labels = list(real.columns) if is_frame else [None]
+    encoded = [label for label in labels if label not in call.real.columns] if columns is None else list(columns)
+    if not is_frame or prefix is None:
+        prefix = encoded if prefix is None else [prefix]
+    prefixes = (
+        [prefix.get(label) for label in encoded]
+        if isinstance(prefix, Mapping)
+        else np.resize(np.array(prefix, object), len(encoded))
+    )
+    spell = one_by_one(lambda value: ("nan" if dummy_na else np.nan) if is_gap(value) else str(value))
+    dummies = {}
+    for label, start in zip(encoded, prefixes, strict=True):
+        part = operands_in(data)[labels.index(label)]
+        is_fixed = isinstance(part.dtype, pd.CategoricalDtype) and not part.column.finds_categories
+        if drop_first and not is_fixed:
+            raise Untraceable("get_dummies drops the first value that the batch happens to have", "Use OneHotEncoder")
+        dummies["" if start is None else f"{start}{prefix_sep}"] = converted(spell, part.column, str)
+    fault = Untraceable(
+        "get_dummies makes columns for the values that the batch happens to have",
+        "Reindex them to those of training with fill_value=0, or use OneHotEncoder",
+    )
+    journal().suspects[fault.blocker] = None
+    kept = {label: column for label, column in zip(labels, data.held, strict=True) if label not in encoded}
+    result = call.result([kept.get(label) or dummy_for(label, dummies) for label in call.real.columns])
+    result.dummies = result.dummies | dummies
+    return result
+
+
+def dummy_for(label: Any, dummies: Mapping[str, Variants]) -> Any:
+    """None unless `get_dummies` makes a column of that label for some value."""
+    starts = [start for start in dummies if str(label).startswith(start)]
+    found = NO
+    for start in starts:
+        value = str(label).removeprefix(start)
+        is_hot = looked_up(lambda rows: [text == value for (text,) in rows], dummies[start], [value])  # noqa: B023
+        found = make("bitwise_or", found, truth_of(is_hot))
+    return just(Varying(found, BOOLEAN)) if starts else None
+
+
+@rule(".merge", "pandas.merge")
+def _merge(call: Invocation, left: Any, right: Any, how: str = "inner", on: Any = None, **options: Any) -> Any:
+    """With a table that was learned, which has each key once."""
+    keys = options.get("left_on", on) or [
+        label for label in left.real.columns if label in getattr(right, "columns", ())
+    ]
+    keys = keys if isinstance(keys, list) else [keys]
+    if not isinstance(left, StandIn) or isinstance(right, StandIn) or how != "left" or options.get("sort"):
+        raise Untraceable("merge is compiled only with how='left' and a table that was learned in fit")
+    theirs = (
+        right.index.to_frame()
+        if options.get("right_index")
+        else pd.DataFrame(right).reset_index()[np.ravel([options.get("right_on", keys)])]
+    )
+    if theirs.duplicated().any():
+        raise Untraceable("the table has a key twice, so merge repeats rows", "Drop its duplicates in fit")
+    parts = [operands_in(left)[left.real.columns.get_loc(key)] for key in keys]
+    columns = [refined(part.column, values) for part, (_, values) in zip(parts, theirs.items(), strict=True)]
+
+    def merged(place: int, *cells: Any) -> Any:
+        frame = left.real.iloc[[0] * len(cells[0])].reset_index(drop=True)
+        for key, own in zip(keys, cells, strict=True):
+            frame[key] = own
+        return call.function(frame, *call.args[1:], **call.kwargs).iloc[:, place]
+
+    added = range(len(left.lanes), call.real.shape[1])
+    return call.result(
+        [*left.held, *(combined(columns, together(partial(merged, at), parts), lambda *_: np.nan) for at in added)]
+    )

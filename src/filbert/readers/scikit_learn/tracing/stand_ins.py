@@ -1,0 +1,428 @@
+"""The objects that a user's code is given in place of its rows, and the way from any call on them to its rule."""
+
+import inspect
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from filbert.model.formulas.algebra import any_of, make, table
+from filbert.model.formulas.formula import Formula
+from filbert.readers.scikit_learn.tracing.branches import decided
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, REWRITE, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.variants import (
+    FLOAT,
+    TEXT,
+    Variants,
+    Varying,
+    chosen,
+    just,
+    numpy_dtype,
+    typed,
+)
+
+N_ROWS = 61
+"""Of the sample that is carried along. A prime, so that no reshaping mistakes rows for columns."""
+RULES: dict[str, Callable[..., Any]] = {}
+"""By the name of a function, such as "numpy.where", or of a method, such as ".fillna" or ".str.lower"."""
+_OVER_ROWS = {
+    *("mean", "median", "mode", "min", "max", "sum", "std", "var", "quantile", "percentile", "skew", "count", "unique"),
+    *("nunique", "value_counts", "rank", "shift", "diff", "pct_change", "rolling", "expanding", "ewm", "groupby"),
+    *("cumsum", "cumprod", "cummax", "cummin", "ffill", "bfill", "interpolate", "qcut", "factorize", "duplicated"),
+    *("dropna", "drop_duplicates", "sort_values", "sort", "argsort", "head", "tail", "fit", "fit_transform", "zscore"),
+    *("amin", "amax", "describe", "corr", "roll", "rankdata", "sample", "scale", "minmax_scale", "idxmax", "query"),
+}
+_SERIALS = itertools.count()
+
+
+def rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """It is given the Invocation, and then the arguments. Those that it does not list are refused."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+class Traced:
+    """Nothing can take its value, so a use that has no rule is refused, and never silently wrong."""
+
+    __array_ufunc__, __pandas_priority__ = None, 10**6
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Untraceable("it uses its rows in a way that is not compiled")
+
+    __hash__ = __str__ = __format__ = __array__ = __float__ = __int__ = __index__ = __len__ = __iter__ = _refuse
+
+    def __getitem__(self, key: Any) -> Any:
+        return invoke("operator.getitem", operator.getitem, self, key)
+
+    def __abs__(self) -> Any:
+        return invoke("operator.abs", abs, self)
+
+
+def _add_operators() -> None:
+    def forward(name: str, function: Any, is_reflected: bool) -> Any:
+        return lambda *pair: invoke(f"operator.{name}", function, *(pair[::-1] if is_reflected else pair))
+
+    for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "invert"):
+        setattr(Traced, f"__{name}__", forward(name, getattr(operator, name), False))
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "matmul"):
+        for prefix in ("", "r"):
+            setattr(Traced, f"__{prefix}{name}__", forward(name, getattr(operator, f"__{name}__"), bool(prefix)))
+
+
+_add_operators()
+
+
+@dataclass(eq=False)
+class Lane:
+    """A view shares it with what it is a view of."""
+
+    column: Variants
+
+
+@dataclass(eq=False, repr=False)
+class StandIn(Traced):
+    """For a frame, a series, an array or a sparse matrix. `real` is that object, for the rows of the sample."""
+
+    real: Any
+    lanes: list[Lane]
+    chosen_rows: tuple[Formula, Any] | None = None
+    """If it has only some rows: their condition, and their mask in the sample. `real` repeats one for the others."""
+    dummies: dict[str, Variants] = field(default_factory=dict)
+    """By the start of their labels, the columns that `get_dummies` has made as many of as the batch has values."""
+
+    @property
+    def held(self) -> list[Variants]:
+        return [lane.column for lane in self.lanes]
+
+    @property
+    def is_transposed(self) -> bool:
+        return is_transposed(self.real)
+
+    def duplicate(self) -> "StandIn":
+        return StandIn(self.real.copy(), list(map(Lane, self.held)), self.chosen_rows, self.dummies)
+
+    def __bool__(self) -> bool:
+        raise Untraceable("it branches on a whole column", "Use np.where, or apply with a function of one row")
+
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.real, pd.DataFrame):
+            return iter(self.real)
+        if self.is_transposed:
+            return (self[place] for place in range(len(self.lanes)))
+        raise Untraceable("it loops over the rows", "Use apply or map")
+
+
+@dataclass(eq=False, repr=False)
+class CellStandIn(Traced):
+    """For one value, in a function of one cell or one row."""
+
+    column: Variants
+
+    def __bool__(self) -> bool:
+        return invoke("builtins.bool", bool, self)
+
+    def __iter__(self) -> Iterator[Any]:
+        for place in itertools.count():
+            if not invoke("builtins.len", len, self) > place:
+                return
+            yield self[place]
+
+
+@dataclass(eq=False, repr=False)
+class RowStandIn(Traced):
+    """For the series that `apply` makes of each row."""
+
+    cells: dict[Any, Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list):
+            return RowStandIn({label: self.cells[label] for label in key})
+        return self.cells[key] if isinstance(key, str) or key in self.cells else list(self.cells.values())[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.cells.values())
+
+    def attribute(self, name: str) -> Any:
+        cells = self.cells
+        if not hasattr(pd.Series, name):
+            return getattr(SimpleNamespace(**{str(label): cell for label, cell in cells.items()}), name)
+        if name in ("get", "keys", "items"):
+            return getattr(cells, name)
+        if name not in ("loc", "at", "iloc", "values", "index", "copy", "tolist", "to_dict"):
+            raise Untraceable(f"of a row, {name} is not compiled", "Call it on the frame, with axis=1")
+        methods = {"copy": lambda: RowStandIn(dict(cells)), "tolist": list(self).copy, "to_dict": cells.copy}
+        by_place = RowStandIn(dict(enumerate(self)))
+        return methods.get(name) or {"index": list(cells), "iloc": by_place, "values": by_place}.get(name, self)
+
+
+@dataclass(eq=False, repr=False)
+class Accessor(Traced):
+    """Such as `.str` or `.loc`."""
+
+    owner: StandIn
+    name: str
+
+    def __getitem__(self, key: Any) -> Any:
+        return invoke(f".{self.name}.getitem", lambda real, key: getattr(real, self.name)[key], self.owner, key)
+
+
+@dataclass(eq=False, repr=False)
+class Batchwide(Traced):
+    """A value that depends on the whole batch, or on the clock. It may be logged, and blocks any other use."""
+
+    real: Any
+    fault: Untraceable
+    is_row_count: bool = False
+    is_index: bool = False
+    flags: list[Formula] | None = None
+    """For a count, or a truth, or one for each column: it is not zero just if some row meets this condition."""
+    is_all: bool = False
+    """Whether it is zero just then, instead."""
+
+    def used(self) -> Any:
+        if self.flags is not None and np.asarray(self.real).dtype == bool and (decide := journal().decide_for_batch):
+            truths = np.array(list(map(decide, self.flags))) != self.is_all
+            return (
+                pd.Series(truths, self.real.index)
+                if isinstance(self.real, pd.Series)
+                else truths.reshape(np.shape(self.real))
+            )
+        journal().block(self.fault)
+        return self.real
+
+    def __bool__(self) -> bool:
+        if self.flags is not None and (decide := journal().decide_for_batch):
+            return decide(self.flags[0]) != self.is_all
+        return self.is_row_count or bool(self.used())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.used())
+
+
+@dataclass
+class Invocation:
+    name: str
+    function: Callable[..., Any]
+    """The real one."""
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    real: Any = None
+    """Its result for the sample. There is none for cells."""
+
+    @property
+    def stand_ins(self) -> list[StandIn]:
+        return [each for each in traced_in((self.args, self.kwargs)) if isinstance(each, StandIn)]
+
+    def unsupported(self) -> Untraceable:
+        return unsupported(self.name)
+
+    def result(self, columns: Sequence[Variants]) -> Any:
+        if not (sources := self.stand_ins):
+            return as_cell(columns[0])
+        if len({each.chosen_rows and each.chosen_rows[0] for each in sources}) > 1:
+            raise Untraceable("it combines different selections of rows")
+        made = standing_for(self.real, columns)
+        made.chosen_rows, made.dummies = sources[0].chosen_rows, {k: v for s in sources for k, v in s.dummies.items()}
+        return made
+
+
+def invoke(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """After a blocker the code is followed further, on the real result, to find the others."""
+    traced = list(traced_in((args, kwargs)))
+    stand_ins = [each for each in traced if isinstance(each, StandIn)]
+    if not stand_ins and not any(isinstance(each, CellStandIn) for each in traced):
+        return _of_batch(name, function, args, kwargs)
+    if name not in _TAKE_SIZES:
+        args, kwargs = substituted((args, kwargs), lambda each: each.used() if isinstance(each, Batchwide) else each)
+    call = Invocation(name, function, args, kwargs)
+    if stand_ins:
+        call.real = _run_for_real(call)
+    rows = [each.chosen_rows[0] for each in stand_ins if each.chosen_rows]
+    try:
+        with journal().changed(conditions=journal().conditions + rows[:1] if rows else journal().conditions):
+            return _by_rule(call, RULES.get(name) or (None if stand_ins else RULES["any cell"]))
+    except Untraceable as fault:
+        if not stand_ins:
+            raise
+        if call.real is not None and not has_rows(call.real):
+            return Batchwide(call.real, fault)
+        journal().block(fault)
+        return unknown(call.real)
+
+
+_TAKE_SIZES = (".reshape", "numpy.reshape", "pandas.DataFrame", "pandas.Series", ".set_axis", ".reindex", ".set_index")
+_SIZED = ("numpy.zeros", "numpy.ones", "numpy.full", "numpy.empty", "numpy.repeat", "pandas.DataFrame", "pandas.Series")
+
+
+def _run_for_real(call: Invocation) -> Any:
+    try:
+        return call.function(*reals(call.args), **reals(call.kwargs))
+    except ValueError as error:
+        # Another batch might raise none, and so take another way through the code.
+        error.traced_fault = Untraceable(  # type: ignore[attr-defined]
+            f"whether it raises this error depends on the batch: {error!s:.100}",
+            "Pass errors='coerce', or name the columns",
+        )
+        raise
+
+
+def _by_rule(call: Invocation, found: Callable[..., Any] | None) -> Any:
+    if found is None:
+        raise unsupported(call.name)
+    try:
+        inspect.signature(found).bind(call, *call.args, **call.kwargs)
+    except TypeError:
+        raise Untraceable(f"{shown(call.name)} is not compiled with these arguments") from None
+    return found(call, *call.args, **call.kwargs)
+
+
+def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A call on what is the same for every row of a batch."""
+    given = [each for each in traced_in((args, kwargs)) if isinstance(each, Batchwide)]
+    if len(given) < len(list(traced_in((args, kwargs)))):
+        if name == "pandas.Series":
+            return args[0]
+        raise unsupported(name)
+    first, real, method = given[0], function(*reals(args), **reals(kwargs)), name.rpartition(".")[2]
+    is_size = all(each.is_row_count or each.is_index for each in given)
+    if is_size and name in _SIZED and has_rows(real):
+        cells = [column.to_numpy() * (0 if method == "empty" else 1) for column in series_in(real)]
+        if all(len(set(map(repr, column))) == 1 or method == "empty" for column in cells):
+            return standing_for(real, [just(0.0 if method == "empty" else column[0]) for column in cells])
+    if is_size and (name == "builtins.len" or method == "copy"):
+        return row_count() if method == "len" else first
+    # There is at least one row, and any count is at least one just if some row meets its condition.
+    if method in ("gt", "ge", "lt", "le", "eq", "ne") and args[0] is first:
+        if len(given) == 2 and all(each.is_row_count for each in given):
+            return real
+        outcomes = (
+            [function(count, args[1]) for count in (0, 1, 2, 10**12)] if type(args[1]) in (int, bool) else [0, 1, 0]
+        )
+        if first.is_row_count and len(set(outcomes[1:])) == 1:
+            return outcomes[1]
+        if first.flags and len(set(outcomes[1:])) == 1 and args[1] in (0, 1):
+            if np.ndim(real) and outcomes[1] and not first.is_all:
+                return Batchwide(real, first.fault, flags=first.flags)
+            if not np.ndim(real):
+                return outcomes[bool(first)]
+    keeps_flags = method in ("values", "to_numpy", "int", "item", *(["all"] if first.is_all else ["any", "sum", "max"]))
+    if keeps_flags and first.flags is not None and len(given) == 1:
+        flags = first.flags if np.ndim(real) else [any_of(first.flags)]
+        return Batchwide(real, first.fault, flags=flags, is_all=first.is_all)
+    if method == "getitem" and first.flags is not None and args[1] is first:
+        return function(args[0], first.used())
+    if method == "bool":
+        return bool(first)
+    return Batchwide(real, first.fault)
+
+
+def row_count() -> Batchwide:
+    return Batchwide(N_ROWS, Untraceable("it uses the number of rows in the batch", BY_BATCH), is_row_count=True)
+
+
+def shown(name: str) -> str:
+    return name.removeprefix("builtins.").removeprefix("operator.").removeprefix(".")
+
+
+def unsupported(name: str) -> Untraceable:
+    if name.rpartition(".")[2].removeprefix("nan") in _OVER_ROWS:
+        return Untraceable(f"{shown(name)} looks at the other rows of the batch", BY_BATCH)
+    return Untraceable(f"{shown(name)} is not compiled", REWRITE)
+
+
+def as_cell(column: Variants) -> Any:
+    """The value itself, if it has only one. Where it is an error, that is raised."""
+    while error := next((option for option in column.options if isinstance(option, Exception)), None):
+        if decided(table(column.index, [option is error for option in column.options])):
+            raise error
+        other = next(option for option in column.options if option is not error)
+        column = chosen(column.index, [other if option is error else option for option in column.options])
+    is_fixed = len(column.options) == 1 and not isinstance(column.options[0], Varying)
+    return column.options[0] if is_fixed else CellStandIn(column)
+
+
+def standing_for(real: Any, columns: Sequence[Variants]) -> StandIn:
+    dtypes = dtypes_of(real)
+    if len(dtypes) != len(columns):
+        raise Untraceable(f"it gives {len(dtypes)} columns, and filbert counts {len(columns)}")
+    return StandIn(real, [Lane(typed(column, dtype)) for column, dtype in zip(columns, dtypes, strict=True)])
+
+
+def unknown(real: Any) -> Any:
+    """Stands for a result that could not be traced."""
+    if not has_rows(real):
+        return real
+
+    def column(dtype: Any) -> Variants:
+        own = numpy_dtype(dtype)
+        return just(Varying(Formula("unknown", (), -1, next(_SERIALS)), own if own.kind in "biufMm" else TEXT))
+
+    made = standing_for(real, list(map(column, dtypes_of(real))))
+    for lane in made.lanes if hasattr(real, "toarray") else ():
+        lane.column = lane.column._replace(is_stored=make("not_equal", lane.column.options[0].formula, 0))
+    return made
+
+
+def has_rows(real: Any) -> bool:
+    if isinstance(real, list):
+        return len(real) == N_ROWS and all(isinstance(row, dict) for row in real)
+    shape = getattr(real, "shape", ()) if not hasattr(real, "ngroups") else ()
+    return len(shape) in (1, 2) and (shape[0] == N_ROWS or is_transposed(real))
+
+
+def is_transposed(real: Any) -> bool:
+    return isinstance(real, np.ndarray) and real.ndim == 2 and real.shape[0] != N_ROWS == real.shape[1]
+
+
+def dtypes_of(real: Any) -> list[Any]:
+    if isinstance(real, list):
+        return list(pd.DataFrame(real).dtypes)
+    if isinstance(real, pd.DataFrame):
+        return list(real.dtypes)
+    width = 1 if len(real.shape) == 1 else real.shape[0 if is_transposed(real) else 1]
+    return [getattr(real, "dtype", FLOAT)] * width
+
+
+def series_in(real: Any) -> list[Any]:
+    if isinstance(real, pd.DataFrame):
+        return [cells for _, cells in real.items()]
+    if len(real.shape) == 1:
+        return [pd.Series(real, dtype=real.dtype if real.dtype == object else None)]
+    matrix = real.toarray() if hasattr(real, "toarray") else np.asarray(real.T if is_transposed(real) else real)
+    return [pd.Series(cells, dtype=object if matrix.dtype.kind in "OU" else None) for cells in matrix.T]
+
+
+def traced_in(value: Any) -> Iterator[Traced]:
+    if isinstance(value, Traced):
+        yield value
+    elif type(value) in (tuple, list, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from traced_in(item)
+    elif type(value) is slice:
+        yield from traced_in((value.start, value.stop, value.step))
+
+
+def substituted(value: Any, change: Callable[[Any], Any]) -> Any:
+    """With each traced value in it changed."""
+    if isinstance(value, Traced):
+        return change(value)
+    if next(traced_in(value), None) is None:
+        return value
+    if isinstance(value, dict):
+        return {key: substituted(item, change) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*substituted((value.start, value.stop, value.step), change))
+    return type(value)(substituted(item, change) for item in value)
+
+
+def reals(value: Any) -> Any:
+    return substituted(value, lambda each: each.real if isinstance(each, StandIn | Batchwide) else each._refuse())

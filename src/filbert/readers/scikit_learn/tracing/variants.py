@@ -1,0 +1,322 @@
+"""What a traced column holds: in each row, one of a few options.
+
+An option is a Python value, or else it varies and has a formula. Whatever is done to a value is done by the real
+pandas or Python, so gaps, categories and errors need no rules here. Only the options that vary do.
+"""
+
+import datetime
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from filbert.model.formulas.algebra import NO, constant, make, picked, rounded, table
+from filbert.model.formulas.formula import Formula
+from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal, refused_with
+
+TEXT, FLOAT, INTEGER, BOOLEAN, OBJECT = map(np.dtype, ("U", "f8", "i8", "?", "O"))
+MOMENT, DURATION = np.dtype("M8[us]"), np.dtype("m8[us]")
+_MOST_COMBINATIONS = 1 << 17
+_FEW_KEYS = 3
+
+Ask = Callable[[list[tuple[Any, ...]]], list[Any]]
+"""The real operation's result, or its exception, for each tuple of operands."""
+
+
+@dataclass(frozen=True)
+class Varying:
+    """A text, which is never missing, or a number or a time, which is NaN where it is."""
+
+    formula: Formula
+    dtype: np.dtype[Any]
+    is_python: bool = False
+    """Whether it is Python's own number, and not NumPy's."""
+    is_nullable: bool = False
+    zone: Any = None
+    """Of a moment, whose formula is in UTC."""
+    is_today: bool = False
+    """Of a time that pandas has given today's date."""
+    split: tuple[str, int, bool] | None = None
+    """Makes a text a list: the separator, the most splits, and whether they are counted from the right."""
+
+    def value(self, number: float) -> Any:
+        """The object that a result of its formula stands for."""
+        if self.dtype.kind in "Mm":
+            if number != number:
+                return pd.NaT
+            moment = self.dtype.kind == "M"
+            return pd.Timestamp(int(number), unit="us", tz=self.zone) if moment else pd.Timedelta(int(number), "us")
+        if number != number:
+            return np.nan
+        held = self.dtype.type(number) if self.dtype.kind == "f" or _fits(number, self.dtype) else np.float64(number)
+        return held.item() if self.is_python else held
+
+    @property
+    def example(self) -> Any:
+        if self.formula.kind == "match":
+            raise Untraceable("of a regular expression's match, only its truth and its groups are compiled")
+        return ["1"] if self.split else "1" if self.dtype == TEXT else self.value(1e6 if self.dtype.kind in "Mm" else 1)
+
+
+class Variants(NamedTuple):
+    index: Formula  # type: ignore[assignment]
+    options: tuple[Any, ...]
+    finds_categories: bool = False
+    """Whether pandas takes its categories from each batch."""
+    is_stored: Formula | None = None
+    """In a sparse matrix."""
+
+
+def just(option: Any) -> Variants:
+    if isinstance(option, Varying) and option.formula.kind == "constant":
+        option = option.value(option.formula.facts[0])
+    return option if isinstance(option, Variants) else Variants(NO, (option,))
+
+
+def chosen(index: Formula, branches: Sequence[Any]) -> Variants:
+    """In each row, the column or option at that index."""
+    reached = range(len(branches)) if index.values is None else set(index.values.tolist())
+    places: dict[Any, int] = {}
+    options, indexes = [], []
+    for at, branch in enumerate(map(just, branches)):
+        own = []
+        for option in branch.options if at in reached else ():
+            key = option if isinstance(option, Varying) else (type(option), repr(option))
+            options += [option] * (key not in places)
+            own.append(places.setdefault(key, len(places)))
+        indexes.append(table(branch.index, own) if len(own) > 1 else constant(own[0] if own else 0))
+    return Variants(picked(index, indexes), tuple(options))
+
+
+def combined(columns: Sequence[Variants], ask: Ask, rule: Callable[..., Any]) -> Variants:
+    """Of an operation on each row. `rule` is for the operands among which any varies."""
+    if math.prod(len(column.options) for column in columns) > _MOST_COMBINATIONS:
+        raise Untraceable(f"its operands have over {_MOST_COMBINATIONS:,} combinations of values")
+    index = columns[0].index
+    for before, column in enumerate(columns[1:], 1):
+        count, n_before = len(column.options), math.prod(len(each.options) for each in columns[:before])
+        if n_before <= _FEW_KEYS:
+            index = picked(index, [table(column.index, np.arange(count) + at * count) for at in range(n_before)])
+        elif count > 1:
+            index = make("add", table(index, np.arange(n_before) * count), column.index)
+    rows = list(itertools.product(*(column.options for column in columns)))
+    reached = range(len(rows)) if index.values is None else index.values.astype(int).tolist()
+    fixed = [at for at in reached if not any(isinstance(option, Varying) for option in rows[at])]
+    results: list[Any] = [None] * len(rows)
+    for at in sorted(set(reached).difference(fixed)):
+        results[at] = rule(*rows[at])
+    for at, result in zip(fixed, ask([rows[at] for at in fixed]) if fixed else (), strict=True):
+        results[at] = result
+    return chosen(index, results)
+
+
+def expanded(column: Variants) -> Variants:
+    """With every number that has only a few values as those."""
+
+    def expand(option: Any) -> Any:
+        if not isinstance(option, Varying) or (values := option.formula.values) is None:
+            return option
+        return chosen(_place_among(option.formula, values, is_whole=True), list(map(option.value, values)))
+
+    return chosen(column.index, list(map(expand, column.options)))
+
+
+def refined(column: Variants, keys: Iterable[Any]) -> Variants:
+    """With an option for each of these values and for a gap, so that what still varies is none of them."""
+    keys = list(keys)
+
+    def refine(option: Any) -> Any:
+        if not isinstance(option, Varying):
+            return option
+        if option.dtype == TEXT:
+            texts = sorted({str(key) for key in keys if isinstance(key, str)})
+            return chosen(place_of_text(option, texts), [*texts, option])
+        numbers = np.array([number for key in keys if (number := number_like(key, option)) is not None] + [np.nan])
+        with np.errstate(over="ignore"):
+            numbers = np.unique(numbers.astype(option.dtype if option.dtype.kind == "f" else FLOAT).astype(FLOAT))
+        return chosen(_place_among(option.formula, numbers), [*map(option.value, numbers), option])
+
+    column = expanded(column)
+    return chosen(column.index, list(map(refine, column.options)))
+
+
+def looked_up(ask: Ask, column: Variants, keys: Iterable[Any]) -> Variants:
+    """For an operation that singles out these values and gaps, and either keeps all others or gives them one result."""
+    column = refined(column, keys := list(keys))
+    return answered(column, questions := questions_for(column, keys), ask([(value,) for value in questions]))
+
+
+def questions_for(column: Variants, keys: Sequence[Any]) -> list[Any]:
+    """Its values, and two strangers for each option that varies."""
+
+    def strangers(option: Varying) -> list[Any]:
+        if option.dtype == TEXT:
+            return ["unseen text", "another unseen text"]
+        if option.dtype == BOOLEAN:
+            return [2.0, 3.0]
+        taken, unit = {number_like(key, option) for key in keys}, 1e6 if option.dtype.kind in "Mm" else 1
+        numbers = (number for size in itertools.count(101) if (number := size * unit) not in taken)
+        return [option.value(next(numbers)) for _ in range(2)]
+
+    return [value for each in column.options for value in (strangers(each) if isinstance(each, Varying) else [each])]
+
+
+def answered(column: Variants, questions: Sequence[Any], answers: Iterable[Any]) -> Variants:
+    pairs, results = zip(questions, answers, strict=True), []
+    for option in column.options:
+        question, answer = next(pairs)
+        if isinstance(option, Varying):
+            other, its_answer = next(pairs)
+            if isinstance(answer, Exception):
+                answer = type(answer)("training never saw it") if type(answer) in (KeyError, ValueError) else answer
+            elif is_same(question, answer) and is_same(other, its_answer):
+                answer = option
+            elif not is_same(answer, its_answer):
+                raise Untraceable("it gives each unseen value a result of its own")
+        results.append(answer)
+    return chosen(column.index, results)
+
+
+def place_of_text(text: Varying, keys: Sequence[str]) -> Formula:
+    """Among the keys, or else their count."""
+    if text.split:
+        raise Untraceable("of a split text, only its parts and their number are compiled")
+    if text.formula.kind != "spelt":
+        return Formula("find", [text.formula], tuple(keys)) if keys else NO
+    (number,), dtype = text.formula.operands, np.dtype(text.formula.facts[0])
+    parsed = pd.to_numeric(pd.Series(keys, dtype=object), errors="coerce")
+    places = {float(dtype.type(float(key))): at for at, key in enumerate(keys) if _spells(key, parsed[at], dtype)}
+    numbers = sorted(places)
+    return table(_place_among(number, np.array(numbers)), [*map(places.get, numbers), len(keys)])
+
+
+def text_formula(text: Any) -> Formula:
+    if isinstance(text, str):
+        return Formula("literal", (), str(text))
+    if text.split or text.formula.kind == "match":
+        raise Untraceable("of a list or a match, only the parts are compiled")
+    if text.formula.kind != "spelt":
+        return text.formula
+    number = text.formula.operands[0]
+    number = number.operands[1] if number.kind == "named" and number.facts[0] == "int" else number
+    if number.kind != "input" or np.dtype(text.formula.facts[0]).kind == "f":
+        raise Untraceable("as text, a float or a computed number is only looked up", "Use // and % on the number")
+    return Formula("digits", (), *number.facts)
+
+
+def truth_of(column: Variants | Formula) -> Formula:
+    """For what is to be true or false in every row."""
+    x = column if isinstance(column, Formula) else formula_like(typed(column, FLOAT).options[0], Varying(NO, FLOAT))
+    if x is None:
+        raise Untraceable("it takes text for a truth")
+    if x.is_truth:
+        return x
+    truth = make("not_equal", x, 0)
+    journal().refuse(make("not_equal", x, truth), "a value that is neither true nor false")
+    return truth
+
+
+def _spells(key: str, number: float, dtype: np.dtype[Any]) -> bool:
+    return number == number and (dtype.kind == "f" or _fits(number, dtype)) and str(dtype.type(float(key))) == key
+
+
+def _place_among(number: Formula, keys: Any, is_whole: bool = False) -> Formula:
+    """With `is_whole`, it is always one of them."""
+    if number.kind == "table":
+        return table(number.operands[0], np.searchsorted(keys, number.facts[0]))
+    if is_whole and np.array_equal(keys, np.arange(len(keys))):
+        return number
+    if len(keys) > _FEW_KEYS:
+        return make("bins", number, facts=[keys[1:]]) if is_whole else make("place", number, facts=[keys])
+    place = constant(len(keys) - is_whole)
+    for at in reversed(range(len(keys) - is_whole)):
+        place = make(
+            "select", make("isnan", number) if np.isnan(keys[at]) else make("equal", number, keys[at]), at, place
+        )
+    return place
+
+
+def settled(column: Variants) -> Variants:
+    """Refuses the rows for which an operation on a whole column raises an error."""
+    errors = [option for option in column.options if isinstance(option, Exception)]
+    for error in errors:
+        journal().refuse(table(column.index, [option is error for option in column.options]), refused_with(error))
+    other = next((option for option in column.options if not isinstance(option, Exception)), np.nan)
+    options = [other if isinstance(option, Exception) else option for option in column.options]
+    return chosen(column.index, options) if errors else column
+
+
+def typed(column: Variants, dtype: Any) -> Variants:
+    """As a column of that dtype holds it. A column of numbers has just one option, unless a row can hold text."""
+    column, own = settled(column), numpy_dtype(dtype)
+    if own.kind not in "biufMm":
+        return column._replace(options=tuple(_as_held(option, own, dtype) for option in column.options))
+    like = Varying(NO, own, is_nullable=getattr(dtype, "na_value", None) is pd.NA, zone=getattr(dtype, "tz", None))
+    formulas = [formula_like(option, like) for option in column.options]
+    if None in formulas:
+        return column
+    formula = rounded(picked(column.index, [each for each in formulas if each]), own)
+    is_today = any(getattr(option, "is_today", False) for option in column.options)
+    return just(replace(like, formula=formula, is_today=is_today))._replace(is_stored=column.is_stored)
+
+
+def _as_held(option: Any, own: np.dtype[Any], dtype: Any) -> Any:
+    if isinstance(option, Varying):
+        is_boxed = option.dtype.kind in "biuf" and dtype == OBJECT
+        wide = {"b": BOOLEAN, "f": FLOAT}.get(option.dtype.kind, INTEGER)
+        return replace(option, dtype=wide, is_python=True) if is_boxed else option
+    if own.kind == "U":
+        return str(np.array(option).astype(own))
+    if isinstance(option, np.number | np.bool_ | np.str_) and dtype == OBJECT:
+        return option.item()
+    return getattr(dtype, "na_value", np.nan) if is_gap(option) and dtype != OBJECT else option
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return np.dtype(f"M8[{dtype.unit}]")
+    own = dtype if isinstance(dtype, np.dtype) else getattr(dtype, "numpy_dtype", OBJECT)
+    return own if isinstance(dtype, np.dtype) or own.kind in "biufMm" else OBJECT
+
+
+def formula_like(option: Any, like: Varying) -> Formula | None:
+    """None unless it is a number, a moment or a duration, as the other is."""
+    if isinstance(option, Varying):
+        kinds = option.dtype.kind + like.dtype.kind
+        return option.formula if kinds in ("MM", "mm") or set(kinds) <= set("biuf") else None
+    return None if (number := number_like(option, like)) is None else constant(number)
+
+
+def number_like(value: Any, like: Varying) -> float | None:
+    if is_gap(value):
+        return math.nan
+    if like.dtype.kind == "M" and isinstance(value, datetime.date | np.datetime64):
+        return _microseconds(pd.Timestamp(value).to_datetime64(), MOMENT)
+    if like.dtype.kind == "m" and isinstance(value, datetime.timedelta | np.timedelta64):
+        return _microseconds(pd.Timedelta(value).to_timedelta64(), DURATION)
+    is_number = isinstance(value, Real | np.bool_) and not isinstance(value, np.timedelta64)
+    return float(value) if is_number and like.dtype.kind in "biuf" else None
+
+
+def _microseconds(time: Any, dtype: np.dtype[Any]) -> float:
+    if time.astype(dtype) != time:
+        raise Untraceable(f"{time} is finer than a microsecond")
+    return float(time.astype(dtype).astype(np.int64))
+
+
+def is_gap(value: Any) -> bool:
+    return not isinstance(value, Varying) and pd.isna(value) is True
+
+
+def is_same(one: Any, other: Any) -> bool:
+    return is_gap(one) and is_gap(other) if is_gap(one) or is_gap(other) else bool(one == other)
+
+
+def _fits(number: float, dtype: np.dtype[Any]) -> bool:
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return lowest <= number <= highest and number % 1 == 0

@@ -1,1 +1,0 @@
-"""Turns a pipeline's Python into formulas, by following it on stand-ins for its rows. Only `storage` is for servers."""

@@ -1,0 +1,428 @@
+"""Each operation that compiles gives what pandas and NumPy give."""
+
+import datetime
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.tracing.holding import hold
+
+RANKS = {"Car": 1, "house": 2, "new": 3}
+MEANS = pd.DataFrame({"u": ["Car", "house", "new"], "mean": [0.1, 0.2, 0.3], "count": [5, 6, 7]})
+DIGITS = re.compile(r"(\d+)")
+
+
+def masked(X):
+    X = X[["a", "b", "i"]].copy()
+    X.loc[X.a > 2.5, "b"] = 0
+    X.loc[X.b.isna(), "b"] = X.loc[X.b.isna(), "a"] * 2
+    X.loc[X.i == 3, ["a", "b"]] = -1.0
+    X.loc[X.a < 1, "new"] = X["i"]
+    X["few"] = X.a[X.i > 10] + 1
+    return X
+
+
+def in_place(X):
+    X = X[["a", "b", "i", "t"]].copy()
+    X.fillna({"b": 0}, inplace=True)
+    X.drop("t", axis=1, inplace=True)
+    X.rename(columns={"a": "c"}, inplace=True)
+    X["c"] += 1
+    X.insert(0, "first", X.pop("i") * 2)
+    X.columns = [label.upper() for label in X.columns]
+    X["gone"] = 1
+    del X["gone"]
+    X.B = X.B / 3
+    return X
+
+
+def on_a_matrix(X):
+    cells = np.array(X[["a", "b", "i"]], dtype=float)
+    first = cells[:, 0]
+    first *= 2
+    cells[np.isnan(cells)] = -1
+    cells[cells[:, 2] > 10, 1] = 7
+    out = np.zeros((len(cells), 2))
+    out[:, 0], out[:, 1] = cells[:, 0] - cells[:, 1], 1
+    a, b, _ = cells.T
+    return np.c_[cells, out, np.vstack([a * b, a]).T, np.ones(X.shape[0])]
+
+
+def from_nothing(X):
+    out = pd.DataFrame()
+    out["ratio"] = X.a / X.b
+    other = pd.DataFrame(index=X.index)
+    for label in ("a", "b"):
+        other[f"{label}_gap"] = X[label].isnull().astype(int)
+    print(f"{len(X)} rows", X.shape)
+    if X.empty or len(X) == 0:
+        raise ValueError("no rows")
+    return pd.concat([out, other, pd.Series(1, index=X.index)], axis=1)
+
+
+def fills_if_any(X):
+    X = X[["a", "b", "u"]].copy()
+    for label in "a", "b":
+        if X[label].isna().any():
+            X[label] = X[label].fillna(0)
+    if X.u.isnull().sum() > 0:
+        X["u"] = X.u.fillna("Car")
+    return X.assign(u=X.u == "Car")
+
+
+def checks_its_input(X):
+    if (X[["a", "f"]] < 0).any().any():
+        raise ValueError("negative")
+    assert X.a.notna().all()
+    return X[["a", "f"]]
+
+
+def dummies(X):
+    wanted = ["a", "u_Car", "u_house", "u_new", "j_2", "j_5"]
+    return pd.get_dummies(X[["a", "u", "j"]], columns=["u", "j"]).reindex(columns=wanted, fill_value=0)
+
+
+def dummies_by_hand(X):
+    X = pd.get_dummies(X[["a", "u"]], dtype=int)
+    for label in (wanted := ["a", "u_Car", "u_new"]):
+        if label not in X.columns:
+            X[label] = 0
+    return X[wanted]
+
+
+def band(x):
+    if pd.isna(x):
+        return -1
+    if x < 1:
+        return 0
+    elif 1 <= x < 2.5:
+        return x / 2
+    return min(x, 100) if x != 3 else max(x, 4, 2)
+
+
+def years(text):
+    if not isinstance(text, str):
+        return np.nan
+    if text == "< 1 year":
+        return 0
+    found = DIGITS.search(text)
+    return int(found.group(1)) if found else len(text.split())
+
+
+def lenient(text):
+    try:
+        return float(text.replace("$", "").replace(",", ""))
+    except (ValueError, AttributeError):
+        return -1.0
+
+
+def risk(row):
+    score = 0
+    if row["a"] > 2.5 and row.u in {"Car", "new"}:
+        score += 2
+    if row["t"] is None or row["t"] != row["t"]:
+        score -= 1
+    elif "a" in row["t"].lower():
+        score += row["i"] % 3
+    return score + (row["a"] / row["i"] if row["i"] else 0)
+
+
+NUMBERS = {
+    "ratio": lambda X: X.a / X.b,
+    "sums": lambda X: (X.a + X.b * 2 - X.i) / (1 + X.j),
+    "narrow": lambda X: [X.f * 0.1 + X.j, X.f / X.i, X.f / 3, X.f > 0.1, X.f == 0.1, X.f <= np.float64(0.1)],
+    "floor division": lambda X: [X.a // X.b, X.a % X.b, X.i // X.j, X.i % X.j, X.i // 7, -X.i % 4],
+    "integers in NumPy": lambda X: np.column_stack(
+        [X.i.values // X.j.values, X.i.values % X.j.values, 1 / (X.i.values * -1)]
+    ),
+    "powers": lambda X: [X.a**2, X.a**0.5, X.a**-1, X.a**1.7, 2**X.b, X.i**2, np.power(X.a, X.j)],
+    "functions": lambda X: [
+        f(X.b)
+        for f in (
+            np.log1p,
+            np.exp,
+            np.sqrt,
+            np.abs,
+            np.sign,
+            np.floor,
+            np.tanh,
+            np.sin,
+            np.radians,
+            np.square,
+            np.isfinite,
+        )
+    ],
+    "narrow functions": lambda X: np.log1p(X.f) - np.log(X.f * 3),
+    "two operands": lambda X: np.c_[np.maximum(X.a, X.b), np.fmin(X.a, X.b), np.arctan2(X.a, X.b), np.hypot(X.a, X.b)],
+    "logic": lambda X: [(X.a > 2) & ~(X.b <= 0) | X.flag, X.flag ^ (X.i != 3), X.flag * X.a, np.logical_and(X.i, X.a)],
+    "methods": lambda X: [X[["a", "b"]].div(X.i, axis=0), X.a.rsub(1), X.a.gt(X.b), X.b.abs()],
+    "by label": lambda X: (X[["a", "b"]] - pd.Series({"b": 1.5, "a": 0.1})) / [3, 7],
+    "round": lambda X: [
+        X.a.round(2),
+        X.b.round(),
+        np.round(X.a * 1000, -1),
+        X.f.round(1),
+        round(X.b, 1),
+        X.i.round(-1),
+    ],
+    "clip": lambda X: [
+        X.a.clip(1, 10),
+        X.b.clip(upper=X.a),
+        X[["a", "b"]].clip(pd.Series({"a": 1, "b": np.nan}), axis=1),
+        X.i.clip(lower=2.5),
+    ],
+    "numpy clip": lambda X: np.clip(X[["a", "b"]].values, [0, 1], None),
+    "where": lambda X: [X.a.where(X.b > 0), X.a.mask(X.flag, X.b), pd.Series(np.where(X.i > 3, X.a, 0.5))],
+    "select": lambda X: np.select([X.a < 1, X.b > 2, X.flag], [0, X.a, X.i], default=-1),
+    "between": lambda X: [X.a.between(1, 2.5), X.a.between(X.b, 3, inclusive="neither")],
+    "fillna": lambda X: [
+        X.b.fillna(0),
+        X.b.fillna(X.a),
+        X[["a", "b"]].fillna({"a": 1}),
+        X.f.fillna(0.1),
+        X.b.combine_first(X.a),
+    ],
+    "replace": lambda X: [
+        X[["a", "b"]].replace([np.inf, -np.inf], np.nan),
+        X.i.replace(0, np.nan),
+        X.a.replace({1: 2, 2: 3}),
+    ],
+    "safe division": lambda X: np.c_[
+        np.nan_to_num(X.a / X.b), np.divide(X.a.values, X.b.values, out=np.zeros(len(X)), where=X.b.values != 0)
+    ],
+    "isin and map": lambda X: [
+        X.i.isin([1, 2, 3, 10, 100]),
+        X.j.map({1: 0.5, 5: 7}),
+        X.flag.map({True: 3, False: 4}),
+        X.a.isin([2.5]),
+    ],
+    "cut": lambda X: [
+        pd.cut(X.a, [0, 1, 2.5, 100], labels=False),
+        pd.cut(X.b, [-np.inf, 0, 3, np.inf], right=False).cat.codes,
+        pd.cut(X.i, [0, 2, 10], labels=[5, 6], include_lowest=True).astype(float),
+    ],
+    "digitize": lambda X: np.c_[
+        np.digitize(X.a, [1, 2.5]), np.digitize(X.b, [0, 3], right=True), np.searchsorted([1, 3], X.a)
+    ],
+    "astype": lambda X: [
+        X.a.astype("float32"),
+        X.b.astype(bool),
+        X.flag.astype(int),
+        X[["i", "j"]].astype({"i": float}),
+    ],
+    "truncation": lambda X: (X.a.clip(-1e6, 1e6) - 3).astype(int),
+    "across": lambda X: [
+        getattr(X[["a", "b", "i"]], name)(axis=1) for name in ("sum", "mean", "min", "max", "prod", "count", "median")
+    ],
+    "spread": lambda X: X[["a", "b", "i"]].clip(-1e9, 1e9).agg(["std", "var"], axis=1),
+    "across in NumPy": lambda X: np.c_[
+        X[["a", "b"]].values.sum(axis=1),
+        np.nanmax(X[["a", "b"]].values, axis=1),
+        np.mean([X.a, X.b], axis=0),
+        X[["a", "b"]].values.argmax(axis=1),
+    ],
+    "gaps across": lambda X: [X.isna().sum(axis=1), (X[["a", "b"]] > 1).any(axis=1), X[["t", "u"]].notna().all(axis=1)],
+    "product": lambda X: X[["a", "b"]].clip(-1e3, 1e3).values @ np.array([[1.5, 2], [0.1, -3]]),
+    "a learned array": lambda X: np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])[X.j.values],
+}
+LAYOUTS = {
+    "choosing": lambda X: (
+        X.drop(columns=["t", "u"]).select_dtypes("number").filter(regex="^[abi]$").iloc[:, ::-1].add_prefix("x")
+    ),
+    "assign": lambda X: (
+        X[["a", "b"]].assign(c=lambda d: d.a + 1, d=lambda d: d.c * d.b, e=2).reindex(columns=["d", "e", "z"])
+    ),
+    "pipe": lambda X: X.pipe(lambda d, label: d.loc[:, [label]], "a").join(X.b).reset_index(drop=True),
+    "stacking": lambda X: np.hstack(
+        [X.a.to_numpy().reshape(-1, 1), X.b.values[:, None], np.delete(X[["i", "j"]].values, 0, axis=1)]
+    ),
+    "by column": lambda X: X[["a", "b"]].apply(lambda column: column * 2).apply(np.sqrt),
+    "merge": lambda X: X[["u", "a"]].merge(MEANS, on="u", how="left").drop(columns="u"),
+    **{
+        each.__name__: each
+        for each in (
+            masked,
+            in_place,
+            on_a_matrix,
+            from_nothing,
+            fills_if_any,
+            checks_its_input,
+            dummies,
+            dummies_by_hand,
+        )
+    },
+}
+TEXTS = {
+    "map": lambda X: [X.t.map(RANKS), X.t.map(pd.Series(RANKS)).fillna(0), X.u.replace({"Car": "house"}).map(RANKS)],
+    "tests": lambda X: [
+        X.t == "Car",
+        X.t != "new",
+        X.t.isin(["house", np.nan]),
+        X.t == X.u,
+        X.t.isna(),
+        X.u.fillna("") < "d",
+    ],
+    "choices": lambda X: pd.Series(np.where(X.a > 2, X.u.fillna("?"), "new")).where(X.flag, X.t).map(RANKS),
+    "cases": lambda X: [
+        X.t.str.lower().str.strip() == "car",
+        X.t.str.upper().str.len(),
+        X.t.str.upper() == "MÜNCHEN",
+        X.t.str.lower() == "οδος",
+    ],
+    "slices": lambda X: [
+        X.t.str[:2] == "ho",
+        X.t.str[-1] == "e",
+        X.t.str[1:-1].str.len(),
+        X.t.str.get(3).isna(),
+        X.amount.str.zfill(4).str.slice(0, 2) == "00",
+    ],
+    "strips": lambda X: [
+        X.t.str.lstrip().str.len(),
+        X.t.str.rstrip("er ").str.len(),
+        X.t.str.removeprefix("10").str.len(),
+    ],
+    "contains": lambda X: [
+        X.t.str.contains("car|house", na=False),
+        X.t.str.contains(".", regex=False, na=True),
+        X.t.str.contains(r"\d{2}\b", na=False),
+        X.t.str.startswith(("C", "h"), na=False),
+        X.t.str.endswith("s", na=False),
+        X.t.str.match("[a-z]+", na=False),
+    ],
+    "counts": lambda X: [
+        X.t.str.count("[aeiou]"),
+        X.t.str.find("a"),
+        X.t.str.split().str.len(),
+        X.u.fillna("").str.isdigit(),
+        X.u.fillna("").str.isalpha(),
+    ],
+    "split": lambda X: [
+        X.t.str.split(",").str[1].str.len(),
+        X.t.str.split(" ").str[-1] == "Lane",
+        X.t.str.rsplit(",", n=1).str[0].str.len(),
+        X.t.str.split(",", n=1, expand=True)[0].str.len(),
+        X.t.str.split().str.get(1).str.len(),
+    ],
+    "extract": lambda X: [
+        X.t.str.extract(r"([0-9]+)").astype(float),
+        X.t.str.extract(r"([A-Za-z]+)\.", expand=False) == "Mr",
+    ],
+    "to_numeric": lambda X: pd.to_numeric(X.amount, errors="coerce"),
+    "strict to_numeric": lambda X: X[["amount"]].apply(pd.to_numeric),
+    "astype float": lambda X: X.amount.str.replace(r"[$,]", "", regex=True).str.replace("abc", "1").astype(float),
+    "replace by pattern": lambda X: (
+        X.amount.replace(r"^\s*$", np.nan, regex=True).replace({r"[$,]": ""}, regex=True).astype(float)
+    ),
+    "joined": lambda X: (X.t + "_" + X.i.astype(str)).str.cat(X.u, sep="|").str.len(),
+    "numbers as text": lambda X: [
+        X.i.astype(str).map({"3": 1, "-7": 2}),
+        X.a.astype(str).isin(["2.5", "1", "1.0"]),
+        X.i.astype(str).str[:1] == "1",
+    ],
+    "gaps as text": lambda X: X.t.astype(str).str.len(),
+    "categories": lambda X: [
+        X.grade.cat.codes,
+        X.grade == "A",
+        X.grade.astype(object).map({"B": 1}),
+        X.t.astype(pd.CategoricalDtype(list(RANKS))).cat.codes,
+        pd.Series(pd.Categorical(X.u, categories=["house", "Car"]).codes),
+    ],
+}
+DATES = {
+    "parts": lambda X: [
+        getattr(X.when.dt, part)
+        for part in (
+            "year",
+            "month",
+            "day",
+            "hour",
+            "minute",
+            "second",
+            "dayofweek",
+            "dayofyear",
+            "quarter",
+            "days_in_month",
+            "is_month_end",
+            "is_quarter_start",
+            "is_year_end",
+            "is_leap_year",
+        )
+    ],
+    "weeks": lambda X: X.when.dt.isocalendar(),
+    "differences": lambda X: [
+        (X.then - X.when).dt.days,
+        (X.then - X.when).dt.total_seconds() / 60,
+        (X.when - pd.Timestamp("2020-01-01")) / np.timedelta64(1, "D"),
+        (X.when - X.then).abs().dt.seconds,
+    ],
+    "comparisons": lambda X: [
+        X.when > "2020-06-01",
+        X.then - X.when <= pd.Timedelta(days=3),
+        X.when.dt.normalize().isin(pd.to_datetime(["2000-02-29"])),
+        X.when.isna(),
+        X.when.fillna(X.then).dt.day,
+    ],
+    "names": lambda X: [
+        X.when.dt.day_name() == "Sunday",
+        X.when.dt.strftime("%m").map({"02": 1}),
+        X.when.dt.floor("h").dt.minute,
+    ],
+    "cycles": lambda X: np.sin(2 * np.pi * X.when.dt.hour / 24),
+    "ISO text": lambda X: pd.to_datetime(X.day, format="%Y-%m-%d", errors="coerce").dt.dayofyear,
+    "strict format": lambda X: pd.to_datetime(X.day, format="%Y-%m-%d").dt.year,
+    "as an index": lambda X: pd.DatetimeIndex(X.when).month.values,
+    "from parts": lambda X: (
+        pd.to_datetime(
+            pd.DataFrame({"year": 2020, "month": X.j.clip(1, 12), "day": X.i.clip(1, 31)}), errors="coerce"
+        ).dt.dayofweek
+    ),
+    "from seconds": lambda X: (pd.to_datetime(X.i * 86_000, unit="s") + pd.to_timedelta(X.j, unit="D")).dt.day,
+}
+FUNCTIONS = {
+    "branches": lambda X: X.b.apply(band),
+    "truths": lambda X: X.a.map(lambda x: 1 if x and not x > 3 else 0),
+    "text": lambda X: X.t.apply(years),
+    "errors": lambda X: X.amount.apply(lenient),
+    "rows": lambda X: X.apply(risk, axis=1),
+    "rows of numbers": lambda X: X[["a", "b", "i"]].apply(lambda row: row.a / row.b if row.i > 3 else max(row), axis=1),
+    "several values": lambda X: X.apply(lambda row: pd.Series({"x": row.a + 1, "y": 0 if row.flag else row.b}), axis=1),
+    "a dict": lambda X: X.u.apply(lambda text: RANKS.get(text, 0) + (RANKS[text] * 2 if text in RANKS else 9)),
+    "a computed set": lambda X: X.u.fillna("").apply(lambda text: text.lower() in {word.lower() for word in RANKS}),
+    "f-strings": lambda X: X.apply(lambda row: f"{row.u}:{row.i}" + f"{row.flag}", axis=1).str.len(),
+    "str": lambda X: X[["t"]].map(lambda cell: str(cell).lower().strip()).isin(["car", "nan"]),
+    "skipped gaps": lambda X: X.t.map(len, na_action="ignore"),
+    "Python's numbers": lambda X: X.a.clip(-1e6, 1e6).apply(lambda x: round(x, 2) + int(x) + 1 / x + math.log(abs(x))),
+    "few values": lambda X: X.when.dt.month.fillna(1).apply(lambda month: datetime.date(2001, int(month), 1).weekday()),
+    "moments": lambda X: X.when.apply(lambda moment: moment.weekday() + moment.hour / 24),
+    "categories": lambda X: X.grade.apply(lambda grade: 1 if grade == "A" else 0).astype(float),
+    "vectorize": lambda X: np.vectorize(lambda x, y: x if x > y else 0.0, otypes=[float])(X.a, X.b),
+}
+CASES = {
+    **NUMBERS,
+    **LAYOUTS,
+    **{f"text: {k}": v for k, v in TEXTS.items()},
+    **{f"dates: {k}": v for k, v in DATES.items()},
+}
+CASES |= {f"apply: {name}": function for name, function in FUNCTIONS.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_gives_what_pandas_gives(name):
+    hold(CASES[name])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X: X.t.str.title() == "Car",
+        lambda X: X.t.str.contains("CAR", case=False, na=False),
+        lambda X: pd.to_datetime(X.day, errors="coerce").dt.month,
+        lambda X: X.when.dt.tz_localize("UTC").dt.tz_convert("America/New_York").dt.hour,
+        lambda X: X.j * X.j * X.j,
+    ],
+)
+def test_where_it_cannot_be_sure_it_refuses_a_few_rows(function):
+    hold(function, may_refuse=0.03)
