@@ -6,7 +6,6 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-from clickhouse_cityhash.cityhash import CityHash64
 from numpy.typing import NDArray
 
 from filbert.errors import InputError
@@ -85,6 +84,9 @@ class HashCoder(Coder):
 
 def hashes_of(texts: Iterable[Any]) -> NDArray[np.int32]:
     """The low 32 bits of CityHash64, as it was in release 1.0.2, of each text's UTF-8."""
+    # The wheel's build imports this module, and has only NumPy and Numba.
+    from clickhouse_cityhash.cityhash import CityHash64
+
     return np.fromiter(map(CityHash64, texts), np.uint64).astype(np.int32)
 
 

@@ -125,13 +125,22 @@ def _of_scipy(call: Invocation, x: StandIn, lmbda: Any = None) -> Any:
             journal().refuse(make("isinf", own), "an infinite value")
             journal().refuse(make("less_equal", own, 0) if name == "boxcox" else NO, "a value that is not positive")
         if name == "expit":
-            exactly = make("divide", 1, make("add", 1, function_of("exp", [make("negative", own)], FLOAT)))
+            # SciPy has its `exp` from the C library, for float32 too.
+            power = rounded(function_of("exp", [make("negative", rounded(own, dtype))], dtype, True), dtype)
+            exactly = rounded(make("divide", 1, rounded(make("add", 1, power), dtype)), dtype)
         elif name == "logit":
             exactly = function_of("log", [make("divide", own, make("subtract", 1, own))], FLOAT)
         else:
             exactly = _power(make("add", own, 1) if name == "boxcox1p" else own, float(lmbda), name != "yeojohnson")
         fault = Untraceable(f"in {dtype}, {name} is compiled only where its result goes on, by itself, to a split")
-        return Formula("curve", [rounded(own, dtype), exactly if dtype == FLOAT else NAN], name, curve, dtype, fault)
+        return Formula(
+            "curve",
+            [rounded(own, dtype), exactly if dtype == FLOAT or name == "expit" else NAN],
+            name,
+            curve,
+            dtype,
+            fault,
+        )
 
     return _result(call, [formula(as_number(column)) for column in x.held])
 
@@ -143,39 +152,57 @@ def _of_scipy(call: Invocation, x: StandIn, lmbda: Any = None) -> Any:
     )
 )
 def _unscaled(call: Invocation, step: Any, rows: StandIn) -> Any:
-    return _result(call, [_unscale(step, x, at, _precision(call)) for at, x in enumerate(map(as_number, rows.held))])
+    return _result(call, _unscale(step, list(map(as_number, rows.held)), _precision(call)))
 
 
-def _unscale(step: Any, x: Formula, place: int, dtype: np.dtype[Any]) -> Formula:
+def _unscale(step: Any, xs: list[Formula], dtype: np.dtype[Any]) -> list[Formula]:
     centre = getattr(step, "mean_" if getattr(step, "with_mean", False) else "center_", None)
-    steps = (
-        [("subtract", step.min_), ("divide", step.scale_)]
-        if hasattr(step, "min_")
-        else [("multiply", step.scale_), ("add", centre)]
-    )
+    if hasattr(step, "min_"):
+        steps = [("subtract", step.min_), ("divide", step.scale_)]
+    else:
+        steps = [(kind, own) for kind, own in (("multiply", step.scale_), ("add", centre)) if own is not None]
+    # Some releases first round their own numbers to the dtype of the rows.
+    probes = np.tile(np.linspace(-4, 4, 500, dtype=dtype)[:, None], len(xs))
+    unrounded = reduce(lambda cells, one: getattr(np, one[0])(cells, one[1]).astype(dtype), steps, probes)
+    own_dtype = FLOAT if np.array_equal(unrounded, step.inverse_transform(probes.copy())) else dtype
     for kind, numbers in steps:
-        x = x if numbers is None else rounded(make(kind, x, numbers[place]), dtype)
-    return x
+        xs = [rounded(make(kind, x, number), dtype) for x, number in zip(xs, numbers.astype(own_dtype), strict=True)]
+    return xs
+
+
+def _inverse_box_cox(x: Formula, power: float, function: str = "exp") -> Formula:
+    logarithm = make("divide", function_of("log1p", [make("multiply", x, power)], FLOAT), power)
+    return function_of(function, [logarithm if power else x], FLOAT)
+
+
+@rule("scipy.inv_boxcox", "scipy.inv_boxcox1p")
+def _unbent_by_scipy(call: Invocation, x: StandIn, power: Any) -> Any:
+    if isinstance(power, StandIn) or np.size(power) != 1:
+        raise call.unsupported()
+    dtype, function = _precision(call), "expm1" if call.name.endswith("1p") else "exp"
+    power = np.asarray(power, dtype).item()
+    return _result(call, [rounded(_inverse_box_cox(as_number(own), power, function), dtype) for own in x.held])
 
 
 @rule("sklearn.PowerTransformer.inverse_transform")
 def _unbent(call: Invocation, step: Any, rows: StandIn) -> Any:
-    def unbent(x: Formula, power: float) -> Formula:
-        logarithm = make("divide", function_of("log1p", [make("multiply", x, power)], FLOAT), power)
-        return function_of(
-            "exp" if step.method == "box-cox" else "expm1", [x if abs(power) < np.spacing(1.0) else logarithm], FLOAT
-        )
+    dtype, xs, formulas = _precision(call), list(map(as_number, rows.held)), []
 
-    formulas = []
-    for place, (x, power) in enumerate(zip(map(as_number, rows.held), map(float, step.lambdas_), strict=True)):
-        x = _unscale(step._scaler, x, place, _precision(call)) if step.standardize else x
-        below = make("negative", unbent(make("negative", x), 2 - power))
-        formula = (
-            unbent(x, power)
-            if step.method == "box-cox"
-            else make("select", make("less", x, 0), below, unbent(x, power))
-        )
-        formulas.append(named(f"inverse {step.method}", formula, x, power))
+    def yeo_johnson(x: Formula, power: Any) -> Formula:
+        """Rounded as scikit-learn's is, since a negative power magnifies a float32's last bit."""
+        if abs(power) < np.spacing(1.0):
+            return make("subtract", rounded(function_of("exp", [x], dtype, True), dtype), 1)
+        own = (np.ones(1, dtype) * power).dtype
+        base = rounded(make("add", rounded(make("multiply", x, own.type(power)), own), 1), own)
+        return make("subtract", rounded(function_of("power", [base, constant(own.type(1 / power))], own, True), own), 1)
+
+    for x, power in zip(_unscale(step._scaler, xs, dtype) if step.standardize else xs, step.lambdas_, strict=True):
+        if step.method == "box-cox":
+            formula = _inverse_box_cox(x, float(power))
+        else:
+            below = make("negative", yeo_johnson(make("negative", x), 2 - power))
+            formula = make("select", make("less", x, 0), below, yeo_johnson(x, power))
+        formulas.append(named(f"inverse {step.method}", rounded(formula, dtype), x, power))
     return _result(call, formulas)
 
 
