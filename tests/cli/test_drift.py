@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 from filbert import add, load
@@ -134,6 +136,19 @@ def test_awkward_columns_in_either_precision_drift_only_when_rescaled(n_rows):
     assert max(psi(sample)) < 1e-3 and max(psi(live)) < 0.2 and min(psi(live * 100)) > 0.25
     for column in baseline:
         assert not np.isin(column.marks, sample[:, column.place]).any() and min(column.counts[1:-2]) >= 20
+
+
+@pytest.mark.parametrize(("n_rows", "n_states", "skew"), [(400, 50, 0), (1000, 50, 0), (3000, 3000, 1)])
+def test_many_categories_drift_when_respelt_and_not_for_a_few_new_ones(n_rows, n_states, skew):
+    random, weights = np.random.default_rng(0), np.arange(1.0, n_states + 1) ** -skew
+    sample, live = (
+        pd.DataFrame({"state": random.choice(n_states, n, p=weights / weights.sum())}).map("S{}".format)
+        for n in (n_rows, 2000)
+    )
+    pipeline = make_pipeline(OrdinalEncoder(), DecisionTreeRegressor(max_depth=2)).fit(sample, range(n_rows))
+    (column,) = baseline = baseline_of(model := read_model(pipeline), sample)
+    usual, respelt = (CellReader(model).count(rows, baseline)[0] for rows in (live, live.map(str.lower)))
+    assert column.psi_terms(usual).sum() < 0.1 and column.psi_terms(respelt).sum() > 0.25
 
 
 def test_nothing_of_a_row_is_stored(tmp_path):

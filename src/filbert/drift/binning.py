@@ -21,7 +21,7 @@ MOST_COLUMNS = 4096
 _MOST_CELLS = 1 << 24
 """Of a larger sample, rows are drawn at random."""
 _MOST_QUANTILES, _ROWS_PER_QUANTILE = MOST_MARKS - 2, 50
-_FEWEST_IN_BIN = 20
+_FEWEST_IN_BIN, _FEWEST_OF_CATEGORY = 20, 10
 _LEAST_GAP = 2.0**-20
 """Relative to the two values. Rounding to float32 could take one of them across an edge in a narrower gap."""
 _LARGEST = 1e300
@@ -57,7 +57,7 @@ def _distribution(model: Model, place: int, cells: NDArray[np.float64]) -> Distr
         column = Distribution(place, False, _edges(values, counts), ())
     else:
         order = np.argsort(-counts, kind="stable")
-        common = values[order][counts[order] >= _FEWEST_IN_BIN].tolist()
+        common = values[order][counts[order] >= _FEWEST_OF_CATEGORY].tolist()
         column = Distribution(place, True, tuple(_known_to_all(model, place, common)[:MOST_MARKS]), ())
     return replace(column, counts=tuple(column.count(cells).tolist()))
 
