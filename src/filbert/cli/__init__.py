@@ -23,6 +23,7 @@ COMMANDS = (
     "add",
     "rollback",
     "predict",
+    "export",
     "compare",
     "drift",
     "inspect",
