@@ -1,6 +1,7 @@
 """Every way of serving counts the same rows into the same bins, and those are the bins that their labels name."""
 
 import ast
+import json
 from functools import cache
 
 import catboost
@@ -20,6 +21,7 @@ import filbert
 from filbert.backend import tally
 from qa.support.loans import loans, records_of, trained_catboost, trained_pipeline
 from qa.support.models import ROWS, trained
+from qa.support.traced import applications, traced_loans
 from tests.backend.fake_python_backend import Isolated
 from tests.backend.fake_triton import Request, Served
 from tests.backend.test_metrics import family
@@ -37,6 +39,8 @@ def count_by_labels(cells, names):
         match name.split():
             case ["missing"]:
                 return cells.isna()
+            case ["present"]:
+                return cells.notna()
             case ["under", high]:
                 return cells < float(high)
             case ["from", low]:
@@ -118,6 +122,18 @@ def test_records(tmp_path, case):
     counts = assert_counted(folder, lambda rows: in_records(*records[rows]), sample, live)
     assert counts["job"]["other"] == 9 and counts["income"]["missing"] == live.income.isna().sum() > 0
     assert len(counts["income"]) == 13 and "note" not in counts
+
+
+def test_dates_and_free_text_that_move_on_count_only_their_gaps(tmp_path):
+    (model, sample), live = traced_loans(), applications(150, seed=1)[0]
+    live = live.assign(applied=live.applied.mask(live.index < 3) + pd.Timedelta(days=900), first_credit="Jan-2024")
+    records = json.loads(live.to_json(orient="records", date_format="iso"))
+    folder = filbert.add(model, tmp_path, name="m", sample=sample).parent
+    counts = assert_counted(folder, lambda rows: in_records(*records[rows]), sample, live)
+    assert counts["applied"] == {"present": 147, "missing": 3} and counts["first_credit"] == {
+        "other": 150,
+        "missing": 0,
+    }
 
 
 @pytest.mark.parametrize("fp64", [False, True])
