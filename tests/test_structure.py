@@ -1,6 +1,8 @@
 """Which parts of the project may import which."""
 
 import ast
+import subprocess
+import sys
 from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -46,3 +48,15 @@ def test_no_two_public_classes_share_a_name():
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef) and not is_private(node.name))
     assert names
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_build_needs_no_package_but_numpy():
+    """And Numba. A wheel is built before its dependencies are installed."""
+    program = """
+import sys
+before = set(sys.modules)
+import filbert.engines.cpu.codes, filbert.engines.cpu.native.builder, filbert.runtime.native_library
+print(*{name.partition(".")[0] for name in sys.modules.keys() - before if getattr(sys.modules[name], "__spec__", None)})
+"""
+    imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert {name for name in imported - sys.stdlib_module_names if name[0] != "_"} == {"filbert", "numpy"}
