@@ -32,6 +32,6 @@ step_aside types mypy
 step_aside tests pytest tests -q -ra --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder \
   --durations 10
 step_aside isolated qa/check_isolated.sh "$PYTHON"
-step e2e pytest qa/L0_e2e -q -ra --durations 5
+step e2e pytest qa/L0_e2e -q -ra --durations 5 -m 'not sanitized'
 step sanitized pytest qa/L0_e2e -q -ra --sanitize
 finish
