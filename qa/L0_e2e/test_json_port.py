@@ -122,6 +122,7 @@ def test_an_array_and_one_object_get_the_trained_objects_answers(server, models)
     assert scored(server, "loans", []) == []
 
 
+@pytest.mark.in_process
 @pytest.mark.parametrize("name", ["catboost", "lightgbm", "xgboost", "codes"])
 def test_columns_go_by_name_whatever_the_models_input(server, models, name):
     tables = {"catboost": TABLE.drop(columns="note"), "codes": TABLE.assign(branch=7, job=["poet", *TABLE.job[1:]])}
@@ -196,6 +197,7 @@ def test_a_bad_row_costs_the_others_nothing_and_is_counted_once(server):
     assert server.score("loans", rows[0]) == (400, results[0])
 
 
+@pytest.mark.in_process
 def test_bad_rows_for_a_matrix(server):
     record = records_of(TABLE[CODED.columns])[0]
     faults = {"income": "a lot", "job": "poet", "term": "36", "owner": {}}
@@ -216,7 +218,7 @@ def test_bad_rows_for_a_matrix(server):
         ("/score/absent", b"{}", 404, "not serving 'absent'"),
         ("/score/absent", b"[]", 404, "not serving 'absent'"),
         ("/score/loans/versions/9", b"{}", 404, "version 9"),
-        ("/score/..%2F..%2Frepository%2Findex", b"{}", 404, "not serving"),
+        ("/score/..%2F..%2Frepository%2Findex", b"{}", 404, "no such route"),
         ("/v2/models/loans/infer", b"{}", 404, "expected POST /score/NAME"),
         ("/score/loans", None, 405, "expected POST"),
         ("/score/loans", b"", 400, "not JSON"),

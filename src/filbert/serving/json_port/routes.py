@@ -1,20 +1,22 @@
-"""The JSON port's HTTP server."""
+"""The JSON port's HTTP server. It is aiohttp's low-level one, which spends less on each request."""
 
 import asyncio
 import codecs
+import gc
 import hmac
 import json
 import logging
+import re
 import resource
 import socket
 import sys
 from collections import defaultdict
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
 import uvloop
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from filbert.errors import InputError
 from filbert.serving.json_port import openapi
@@ -25,6 +27,8 @@ from filbert.serving.json_port.scorer import RowScorer, UnansweredError, failure
 from filbert.serving.json_port.settings import MAX_BODY_BYTES, JsonPortSettings
 from filbert.serving.json_port.shadow import Shadow
 
+_ROUTE = re.compile(r"(?:/score/([^/]+)(?:/versions/([0-9]{1,18}))?)?(/openapi\.json)?")
+_EXPECTED = "expected POST /score/NAME, or GET /openapi.json"
 _SMALL_BODY_BYTES = 1 << 16
 """A larger one is cut into rows on another thread."""
 _BACKLOG = 4096
@@ -38,42 +42,51 @@ class _Routes:
         for name, candidate, log in settings["shadows"]:
             self.shadows[name].append(Shadow(scorer, candidate, Path(log)))
 
-    def application(self) -> web.Application:
-        application = web.Application(middlewares=[_failing_in_json], client_max_size=MAX_BODY_BYTES + 1)
-        application.router.add_get("/openapi.json", self._describe)
-        for path in "/score/{name}", "/score/{name}/versions/{version:[0-9]{1,18}}":
-            application.router.add_post(path, self._score)
-            application.router.add_get(f"{path}/openapi.json", self._describe)
-        return application
+    async def answer(self, request: web.BaseRequest) -> web.Response:
+        try:
+            if not (route := _ROUTE.fullmatch(request.path)) or not route[0]:
+                raise UnansweredError(HTTPStatus.NOT_FOUND, f"there is no such route; {_EXPECTED}")
+            name, version, describes = route[1], int(route[2]) if route[2] else None, route[3]
+            if request.method != ("GET" if describes else "POST"):
+                raise UnansweredError(HTTPStatus.METHOD_NOT_ALLOWED, f"the method is {request.method}; {_EXPECTED}")
+            if self._keys:
+                self._check_key(request, "metadata" if describes else "inference")
+            status, text = await (self._describe(name, version) if describes else self._score(request, name, version))
+        except UnansweredError as error:
+            status, text = error.status, failure(error)
+        except TooManyRowsError as error:
+            status, text = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, failure(error)
+        except web.HTTPRequestEntityTooLarge as error:
+            status, text = error.status, failure(f"the body has over {MAX_BODY_BYTES:,} bytes, which is the limit")
+        except (InputError, web.RequestPayloadError, ConnectionError) as error:
+            status, text = HTTPStatus.BAD_REQUEST, failure(error)
+        return web.Response(body=text.encode(), status=status, content_type="application/json")
 
-    async def _score(self, request: web.Request) -> web.Response:
-        self._check_key(request, "inference")
-        if (request.content_length or 0) > MAX_BODY_BYTES or len(body := await request.read()) > MAX_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, MAX_BODY_BYTES + 1)
-        body = body.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n")
+    async def _score(self, request: web.BaseRequest, name: str, version: int | None) -> tuple[int, str]:
+        if "Expect" in request.headers:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = (await request.read()).removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n")
         if not (is_array := body.startswith(b"[")):
             rows = [body]
+        elif len(body) < _SMALL_BODY_BYTES:
+            rows = rows_of_array(body)
         else:
-            rows = (
-                rows_of_array(body) if len(body) < _SMALL_BODY_BYTES else await asyncio.to_thread(rows_of_array, body)
-            )
-        name = request.match_info["name"]
-        results = await self._scorer.score(name, _version_in(request), rows)
+            rows = await asyncio.to_thread(rows_of_array, body)
+        results = await self._scorer.score(name, version, rows)
         for shadow in self.shadows.get(name, ()):
             shadow.follow(request.headers.get("X-Request-Id"), rows, results)
         if is_array:
-            return _response(f"[{', '.join(results)}]")
-        return _response(results[0], HTTPStatus.BAD_REQUEST if results[0].startswith(_FAILURE_START) else HTTPStatus.OK)
+            return 200, f"[{', '.join(results)}]"
+        return 400 if results[0].startswith(_FAILURE_START) else 200, results[0]
 
-    async def _describe(self, request: web.Request) -> web.Response:
-        self._check_key(request, "metadata")
-        if name := request.match_info.get("name"):
-            versions = (await self._scorer.versions(name, _version_in(request)))[:1]
+    async def _describe(self, name: str | None, version: int | None) -> tuple[int, str]:
+        if name:
+            versions = (await self._scorer.versions(name, version))[:1]
         else:
             versions = [own[0] for _, own in sorted(self._scorer.catalogue.models().items())]
-        return _response(json.dumps(openapi.document(versions)))
+        return 200, json.dumps(openapi.document(versions))
 
-    def _check_key(self, request: web.Request, api: str) -> None:
+    def _check_key(self, request: web.BaseRequest, api: str) -> None:
         """This port is no way around `--http-restricted-api`."""
         for header, key in self._keys.get(api, {}).items():
             given = request.headers.get(header, "")
@@ -81,34 +94,11 @@ class _Routes:
                 raise UnansweredError(HTTPStatus.FORBIDDEN, f"this API is restricted; expected the header {header!r}")
 
 
-@web.middleware
-async def _failing_in_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except UnansweredError as error:
-        return _response(failure(error), error.status)
-    except TooManyRowsError as error:
-        return _response(failure(error), HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-    except (InputError, web.RequestPayloadError, ConnectionError) as error:
-        return _response(failure(error), HTTPStatus.BAD_REQUEST)
-    except web.HTTPRequestEntityTooLarge as error:
-        return _response(failure(f"the body has over {MAX_BODY_BYTES:,} bytes, which is the limit"), error.status)
-    except web.HTTPException as error:
-        return _response(failure(f"{error.reason}; expected POST /score/NAME, or GET /openapi.json"), error.status)
-
-
-def _version_in(request: web.Request) -> int | None:
-    return int(request.match_info["version"]) if "version" in request.match_info else None
-
-
-def _response(text: str, status: int = HTTPStatus.OK) -> web.Response:
-    return web.Response(body=text.encode(), status=status, content_type="application/json")
-
-
 async def _serve(settings: JsonPortSettings) -> None:
     triton = Connections(settings["triton_address"], settings["triton_port"], settings["keys"].get("inference", {}))
     routes = _Routes(RowScorer(triton, Catalogue(Path(settings["roll_call"]))), settings)
-    await (runner := web.AppRunner(routes.application(), access_log=None)).setup()
+    capped = partial(web.BaseRequest, loop=asyncio.get_running_loop(), client_max_size=MAX_BODY_BYTES)
+    await (runner := web.ServerRunner(web.Server(routes.answer, request_factory=capped, access_log=None))).setup()
     await web.SockSite(runner, socket.socket(fileno=settings["listener"]), backlog=_BACKLOG).start()
     await asyncio.to_thread(sys.stdin.read)
     await runner.cleanup()
@@ -119,4 +109,7 @@ def main() -> None:
     logging.basicConfig(format="filbert: %(message)s")
     # Each request in flight takes two connections.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # By default, Python would search the requests in flight for cycles every few of them.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(_serve(json.loads(sys.stdin.readline())))

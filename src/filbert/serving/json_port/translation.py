@@ -47,7 +47,7 @@ class Translator:
         tensors = {}
         for name, type_code, place, width in _layout(head, n_rows):
             cells = array(type_code, body[place]).tolist() if type_code else split_texts(body[place], n_rows * width)
-            tensors[name] = [cells[start : start + width] for start in range(0, len(cells), width)]
+            tensors[name] = [cells] if n_rows == 1 else [cells[at : at + width] for at in range(0, len(cells), width)]
         scores, *reasons = map(tensors.__getitem__, self.listing["outputs"])
         return list(
             map(self._result, scores, tensors[CLASS_INDEXES] if self.listing["asks_for_classes"] else scores, *reasons)
