@@ -1,5 +1,6 @@
-"""Each operation that compiles gives what pandas and NumPy give."""
+"""Each operation that compiles gives what pandas and NumPy give. PYTEST_DONT_REWRITE"""
 
+import contextlib
 import datetime
 import math
 import re
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tracing.holding import hold
+from filbert import UnsupportedModelError
+from tests.tracing.holding import PANDAS, hold
 
 RANKS = {"Car": 1, "house": 2, "new": 3}
 MEANS = pd.DataFrame({"u": ["Car", "house", "new"], "mean": [0.1, 0.2, 0.3], "count": [5, 6, 7]})
@@ -130,6 +132,17 @@ def risk(row):
     return score + (row["a"] / row["i"] if row["i"] else 0)
 
 
+def loops(X):
+    sizes, pairs = [], []
+    for _, row in X[["a", "u"]].iterrows():
+        if row["a"] > 2.5:
+            sizes.append(2)
+        else:
+            sizes.append(row["u"] == "Car")
+        pairs.append([row.a, row.a * 2])
+    return np.c_[np.array(sizes, dtype=float), pairs]
+
+
 NUMBERS = {
     "ratio": lambda X: X.a / X.b,
     "sums": lambda X: (X.a + X.b * 2 - X.i) / (1 + X.j),
@@ -182,7 +195,7 @@ NUMBERS = {
         X.b.fillna(0),
         X.b.fillna(X.a),
         X[["a", "b"]].fillna({"a": 1}),
-        X.f.fillna(0.1),
+        X.f.fillna(0.125),
         X.b.combine_first(X.a),
     ],
     "replace": lambda X: [
@@ -398,6 +411,10 @@ FUNCTIONS = {
     "few values": lambda X: X.when.dt.month.fillna(1).apply(lambda month: datetime.date(2001, int(month), 1).weekday()),
     "moments": lambda X: X.when.apply(lambda moment: moment.weekday() + moment.hour / 24),
     "categories": lambda X: X.grade.apply(lambda grade: 1 if grade == "A" else 0).astype(float),
+    "a comprehension": lambda X: X[["a"]].assign(band=[band(x) for x in X.b], years=[years(t) for t in X.t.tolist()]),
+    "zip": lambda X: np.array([a / i if i else 0 for a, i in zip(X.a, X.i, strict=True)]),
+    "tuples": lambda X: pd.DataFrame([{"x": row.a + 1, "y": row.u in RANKS} for row in X.itertuples()]),
+    "a loop": loops,
     "vectorize": lambda X: np.vectorize(lambda x, y: x if x > y else 0.0, otypes=[float])(X.a, X.b),
 }
 CASES = {
@@ -426,3 +443,9 @@ def test_it_gives_what_pandas_gives(name):
 )
 def test_where_it_cannot_be_sure_it_refuses_a_few_rows(function):
     hold(function, may_refuse=0.03)
+
+
+def test_a_gap_that_widens_the_whole_batch():
+    """pandas 2 makes a float32 column float64 if it has a gap to fill with what no float32 is."""
+    with pytest.raises(UnsupportedModelError, match="other rows") if PANDAS < 3 else contextlib.nullcontext():
+        hold(lambda X: X.f.fillna(0.1))

@@ -7,6 +7,7 @@ from typing import Any
 
 from filbert.model.formulas.algebra import NAN, NO, YES, make, named, rewritten
 from filbert.model.formulas.formula import Formula, in_order
+from filbert.model.formulas.texts import PARSERS
 
 _INFIX = {
     **{"bitwise_or": ("or", 1), "bitwise_and": ("and", 2), "less": ("<", 4), "less_equal": ("<=", 4)},
@@ -81,13 +82,27 @@ class Notation:
                     f"{self._of(parts[0], _TIGHTEST)}[{facts[0] or ''}:{facts[1] if facts[1] < 2**31 - 1 else ''}]",
                     9,
                 )
+            case "named" if not facts[0]:
+                return self._texts[parts[0]]
+            case "group":
+                return _call(
+                    "extract",
+                    *map(self._of, parts[0].operands),
+                    repr(parts[0].facts[0]),
+                    *[str(facts[0])] * (facts[0] != 1),
+                )
+            case "match":
+                return (
+                    f"{self._of(parts[0])}, {facts[0]!r}{f', {re.RegexFlag(facts[1])}' * bool(facts[1] & ~re.ASCII)}",
+                    0,
+                )
             case "named" | "rounded" | "case":
                 return _call(facts[0], *map(self._of, parts))
             case "strip":
                 return _call(facts[0], self._of(parts[0]), *(repr(each) for each in facts[1:] if each not in "isspace"))
             case "bins" | "place" | "find":
                 return _call(kind, self._of(parts[0]), f"[{_few(list(map(_value, facts[0])))}]")
-        shown = [repr(fact) for fact in facts if fact not in ("C", "float64")]
+        shown = [repr(fact) for fact in facts if fact not in ("C", "float64", *PARSERS)]
         return _call(_CALLS.get(kind, kind), *map(self._of, parts), *shown)
 
     def _table(self, formula: Formula, subject: Formula) -> tuple[str, int]:
@@ -135,9 +150,18 @@ def _plainer(formula: Formula) -> Formula:
                 if other is NO
                 else make("bitwise_or", make("invert", condition), one)
             )
+        case "select", [condition, one, other] if other is NAN and _only_passes_gaps_on(condition, one):
+            return Formula("named", [formula, one], "", 0, 0)
         case "add", [one, other] if other.kind == "constant" and other.facts[0] < 0:
             return make("subtract", one, -other.facts[0])
     return formula
+
+
+def _only_passes_gaps_on(condition: Formula, value: Formula) -> bool:
+    """A reader takes it for granted that a gap, or text that does not fit, gives a gap."""
+    tested = condition.operands[0] if condition.operands else condition
+    is_of_gaps = tested.kind == "code" and condition.kind == "table" and condition.facts[0][1:-1].all()
+    return (is_of_gaps or "is number" in condition.kind or tested.kind == "start") and condition.inputs <= value.inputs
 
 
 def spelt(name: str) -> str:

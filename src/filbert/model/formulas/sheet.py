@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from filbert.ir.operations import Lists, Weights, guard, in_c, in_numpy, join, look_up, search, spread
+from filbert.ir.operations import Lists, Weights, guard, in_c, in_numpy, join, look_up, search, spread, total
 from filbert.ir.values import Cells, columns
 from filbert.model.derivation import CellError, Credits
 from filbert.model.ensemble import Bools, Reading
@@ -137,7 +137,7 @@ def computed(kind: str, operands: Sequence[Cells], facts: tuple[Any, ...]) -> Ce
                 is_key = look_up(places, lists=Lists([np.append(keys, np.nan)])) == cells
                 return np.where(is_key | np.isnan(cells), places, len(keys))
             case "dot":
-                return spread(cells, weights=Weights(np.arange(len(facts[0])), np.zeros(len(facts[0])), facts[0], 1))
+                return total(cells * facts[0], in_order=True)
         if facts[0] in ("float64", "C"):
             return in_c(*map(_number, operands), name=INEXACT[kind])
         # NumPy has narrow functions of its own, whose last bits a split can tell.

@@ -225,7 +225,9 @@ def _of_times(name: str, options: Any, operands: list[Formula], time: Varying, t
             zone = getattr(typical, "tzinfo", None)
             return Varying(make(name, *operands), np.dtype("M8[us]" if is_moment else "m8[us]"), zone=zone)
     elif name in ("divide", "floor_divide") and not is_time:
-        return Varying(make(name, *operands), np.asarray(typical).dtype, not isinstance(typical, np.generic))
+        finest = next((each for each in options if str(getattr(each, "dtype", "")).endswith("[ns]")), time)
+        ticks = map(replace(time, dtype=finest.dtype).ticks, operands) if name == "divide" else operands
+        return Varying(make(name, *ticks), np.asarray(typical).dtype, not isinstance(typical, np.generic))
     raise Untraceable(f"{name} of these times is not compiled", "Take .dt.days or .dt.total_seconds() first")
 
 

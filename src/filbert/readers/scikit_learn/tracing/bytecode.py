@@ -5,16 +5,21 @@ code does goes unseen, nothing is patched, and no source file is needed. An inst
 """
 
 import builtins
+import copy
 import dis
 import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any, Protocol
 
+import numpy as np
+
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.loops import RowLoop, lists_made
 
 _NULL: Any = object()
 _MOST_INSTRUCTIONS = 5_000_000
@@ -24,8 +29,9 @@ _OPERATORS = {
     **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
 }
 _UNARY = {"UNARY_NEGATIVE": operator.neg, "UNARY_POSITIVE": operator.pos, "UNARY_INVERT": operator.invert}
-_UNARY |= {"UNARY_NOT": operator.not_, "TO_BOOL": bool, "GET_ITER": iter, "LIST_TO_TUPLE": tuple}
+_UNARY |= {"UNARY_NOT": operator.not_, "TO_BOOL": bool, "LIST_TO_TUPLE": tuple}
 _IDLE = ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_TAKEN")
+_EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")
 _CONVERSIONS = (None, str, repr, ascii)
 _FUNCTION_PARTS = {8: "closure", 4: "annotations", 2: "kwdefaults", 1: "argdefs"}
 
@@ -56,6 +62,11 @@ def _listing(code: CodeType) -> tuple[list[dis.Instruction], dict[int, int], lis
     return instructions, places, dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
 
 
+def _content(value: Any) -> Any:
+    with suppress(ValueError):
+        return value.cell_contents if type(value) is CellType else value
+
+
 class _Frame:
     def __init__(self, call: Callable[..., Any], function: FunctionType, names: dict[str, Any]) -> None:
         self._call, self._globals, self._code, self._names = call, function.__globals__, function.__code__, names
@@ -70,17 +81,21 @@ class _Frame:
             yield value
             self._stack.append(None)
 
-    def resume(self) -> Any:
-        """Until it returns or yields."""
+    def resume(self, until: int = -1) -> Any:
+        """Until it returns or yields. A loop's body runs `until` that instruction."""
         own, file = journal(), self._code.co_filename
         (lines := own.lines).append((file, self._code.co_firstlineno))
+        if not self._next:
+            own.followed[own.place] = None
         try:
-            while True:
+            while self._next != until:
                 instruction = self._instructions[self._next]
+                if until >= 0 and instruction.opname in _EXITS:
+                    raise Untraceable("it leaves a loop over the rows early", BY_BATCH)
                 self._next += 1
                 if instruction.positions and instruction.positions.lineno:
                     lines[-1] = file, instruction.positions.lineno
-                if instruction.opname in ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE"):
+                if instruction.opname in _EXITS:
                     self._has_returned = instruction.opname != "YIELD_VALUE"
                     return instruction.argval if instruction.opname == "RETURN_CONST" else self._stack.pop()
                 own.n_instructions += 1
@@ -157,7 +172,7 @@ class _Frame:
             case "LOAD_GLOBAL":
                 if (value := self._globals.get(given, getattr(builtins, given, _NULL))) is _NULL:
                     raise NameError(given)
-                stack += [_NULL] * (count & 1) + [value]
+                stack += [_NULL] * (count & 1) + [journal().watch(value, given)]
             case "LOAD_ATTR" | "LOAD_METHOD":
                 is_method = name == "LOAD_METHOD" or (sys.version_info >= (3, 12) and count & 1)
                 stack[-1:] = [_NULL] * is_method + [call(getattr, stack[-1], given)]
@@ -233,6 +248,8 @@ class _Frame:
     def _flow(self, name: str, count: int, given: Any) -> Any:
         stack, jumps = self._stack, False
         match name:
+            case "GET_ITER":
+                stack[-1] = self._call(iter, stack[-1])
             case "JUMP":
                 jumps = True
             case "POP_JUMP_IF_TRUE" | "POP_JUMP_IF_FALSE":
@@ -243,6 +260,8 @@ class _Frame:
                 jumps = bool(stack[-1]) == ("TRUE" in name)
                 self._popped(not jumps)
             case "FOR_ITER":
+                if isinstance(stack[-1], RowLoop):
+                    self._loop_over_rows(given)
                 stack.append(next(stack[-1], _NULL))
                 jumps = stack[-1] is _NULL
                 self._popped(2 * (jumps and "END_FOR" not in dis.opmap))
@@ -266,6 +285,48 @@ class _Frame:
             case _:
                 return NotImplemented
         self._next = self._places[given] if jumps else self._next
+
+    def _loop_over_rows(self, end: int) -> None:
+        """Each list that the body adds to becomes a column, and the loop is then at its end."""
+        start, stack, names = self._next, list(self._stack), dict(self._names)
+        stores = (each for each in self._instructions[start : self._places[end]] if each.opname.startswith("STORE_"))
+        # What one row leaves in a name, the next must not read.
+        names.update(
+            dict.fromkeys(
+                (name for each in stores for name in np.ravel(each.argval) if type(names.get(name)) is not CellType),
+                _NULL,
+            )
+        )
+        holders = {
+            id(each): each for each in (*stack, *map(_content, names.values())) if isinstance(each, list | dict | set)
+        }
+        before = {key: copy.copy(holder) for key, holder in holders.items()}
+        grown: dict[int, None] = {}
+
+        def body(item: Any) -> list[Any]:
+            self._next, self._stack[:], self._names = start, [*stack, item], dict(names)
+            try:
+                self.resume(until=start - 1 - (self._instructions[start - 2].opname == "EXTENDED_ARG"))
+                changed = {key: holder for key, holder in holders.items() if repr(holder) != repr(before[key])}
+                grown.update(dict.fromkeys(changed))
+                if changed.keys() != grown.keys() or any(
+                    before[key] != [] or len(own) != 1 for key, own in changed.items()
+                ):
+                    raise Untraceable(
+                        "the loop does something else than add one item to a new list for each row", BY_BATCH
+                    )
+                return [changed[key][0] for key in grown]
+            finally:
+                for key in holders.keys() & {key for key, own in before.items() if own == []}:
+                    holders[key].clear()
+
+        made = list(lists_made(stack[-1], body))
+        columns = dict(zip(grown, made, strict=True))
+        self._next, self._stack[:] = start, [columns.get(id(each), each) for each in stack[:-1]] + [iter(())]
+        for name, value in names.items():
+            if type(value) is CellType and id(_content(value)) in columns:
+                value.cell_contents = columns[id(value.cell_contents)]
+            self._names[name] = columns.get(id(value), value)
 
     def _invoke(self, name: str, count: int, given: Any) -> Any:
         stack, popped = self._stack, self._popped

@@ -17,6 +17,7 @@ import pandas as pd
 
 from filbert.readers.scikit_learn.tracing import bytecode
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.loops import RowLoop, loop_over, zipped
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     RULES,
@@ -129,6 +130,9 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     first = args[0] if args else None
     if function is operator.getitem and isinstance(first, Accessor | RowStandIn):
         return function(*args)
+    is_by_row = isinstance(first, RowLoop) or (isinstance(first, StandIn) and not first.is_by_column)
+    if is_by_row and function in (iter, zip, list):
+        return first if function is list else loop_over(first) if function is iter else zipped(*args, **kwargs)
     is_holder = isinstance(first if package == "operator" else owner, list | dict | tuple)
     if (package == "builtins" and name == f"builtins.{method}" and method in _CARRIERS) or package in (
         "functools",
@@ -223,7 +227,8 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
             return call(found.fget, owner)
         if owner is sys.modules["os"] and name == "environ":
             raise Untraceable("os.environ reaches outside the model", BY_BATCH)
-        return getattr(owner, name)
+        is_kept = hasattr(owner, "fit") and (name in vars(owner) or not isinstance(found, property))
+        return journal().watch(getattr(owner, name), name) if is_kept else getattr(owner, name)
     except AttributeError:
         if default:
             return default[0]
@@ -280,4 +285,5 @@ def _set_attribute(owner: Any, name: str, value: Any) -> None:
         )
     undo = partial(vars(owner).pop, name, None) if before is _identity else partial(setattr, owner, name, before)
     journal().undo.append(undo)
+    journal().watched.setdefault(id(value), None)
     return setattr(owner, name, value)

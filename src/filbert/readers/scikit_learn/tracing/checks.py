@@ -21,6 +21,7 @@ from filbert.readers.scikit_learn.tracing.variants import is_gap, numpy_dtype
 
 TOLERANCE = 1e-9
 """Of a column's largest value, for a formula whose last bits are not training's. Others must be equal."""
+_MOST_PLACES = 12
 _MOST_SAMPLE_ROWS, _MOST_AWKWARD_ROWS, _MOST_CALLS, _LONE_ROWS = 5000, 600, 24, 6
 
 
@@ -37,6 +38,7 @@ class Examiner:
             if formula.kind in (*INEXACT, "dot") or not inexact.isdisjoint(formula.operands):
                 inexact.add(formula)
         self._is_inexact = np.array([output in inexact for output in formulas.outputs])
+        self._is_narrow = np.array([output.kind == "rounded" for output in formulas.outputs])
 
     def check(self) -> None:
         frame = self._sample.frame[:_MOST_SAMPLE_ROWS]
@@ -67,6 +69,8 @@ class Examiner:
             condition, message = self._formulas.refusals[int(refused.any(axis=0).argmax())]
             raise _refusal(f"filbert would refuse {what}, in which column {self._names(condition)} {message}")
         slack = TOLERANCE * np.where(np.isfinite(theirs), np.abs(theirs), 0).max(axis=0, initial=0) * self._is_inexact
+        # A split that reads float32 may see the last bit of that.
+        slack = slack + np.spacing(np.abs(theirs).astype(np.float32)) * (self._is_inexact & self._is_narrow)
         differs = ~((ours == theirs) | (np.abs(ours - theirs) <= slack) | (np.isnan(ours) & np.isnan(theirs)))
         if differs.any():
             row, output = np.argwhere(differs)[0]
@@ -158,6 +162,7 @@ class Examiner:
 
 
 def _refusal(fault: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        "\n".join([f"it cannot be reproduced: {fault}", *(f"- {each}" for each in journal().suspects)])
+    suspects = (
+        journal().suspects or [f"{place}: this code was followed." for place in journal().followed][:_MOST_PLACES]
     )
+    return UnsupportedModelError("\n".join([f"it cannot be reproduced: {fault}", *(f"- {each}" for each in suspects)]))

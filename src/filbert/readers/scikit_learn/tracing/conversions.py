@@ -38,6 +38,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     combined,
     expanded,
     formula_like,
+    just,
     looked_up,
     numpy_dtype,
     refined,
@@ -256,6 +257,19 @@ def _by_type(call: Invocation, *args: Any) -> Any:
         lambda ask, *own: combined(own, ask, partial(ask_example, ask)),
         *args[: 2 if call.name == "operator.is_" else len(cells)],
     )
+
+
+@rule(*(f"pandas.{name}" for name in dir(pd.api.types) if name.endswith("_dtype")), "numpy.ndim", "scipy.issparse")
+@rule("sklearn._check_feature_names", "sklearn._check_n_features", "numpy.iscomplexobj", "numpy.isscalar")
+def _about_the_columns(call: Invocation, *args: Any, **kwargs: Any) -> Any:
+    if not call.stand_ins:
+        raise call.unsupported()
+    return call.real
+
+
+@rule("numpy.iscomplex")
+def _is_complex(call: Invocation, x: StandIn) -> Any:
+    return call.result([just(False)] * len(x.lanes))
 
 
 @rule("any cell")

@@ -33,7 +33,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     expanded,
     just,
     number_like,
-    refined,
+    place_of_text,
     text_formula,
 )
 
@@ -158,18 +158,16 @@ _PARTS: dict[str, _Part] = {
         for side, test in (("start", _Calendar.starts), ("end", _Calendar.ends))
     },
 }
-_OF_DURATIONS: dict[str, Callable[[Formula], Formula]] = {
-    "days": lambda x: _over(x, _DAY),
-    "seconds": lambda x: _over(_within(x, _DAY), _SECOND),
-    "total_seconds": lambda x: make("divide", x, _SECOND),
+_OF_DURATIONS: dict[str, Callable[[Varying], Formula]] = {
+    "days": lambda x: _over(x.formula, _DAY),
+    "seconds": lambda x: _over(_within(x.formula, _DAY), _SECOND),
+    "total_seconds": lambda x: make("divide", x.ticks(x.formula), x.ticks(constant(_SECOND))),
 }
 
 
 def _part(name: str, time: Varying) -> Varying:
     if name in _OF_DURATIONS and time.dtype.kind == "m":
-        return Varying(
-            named(name, _OF_DURATIONS[name](time.formula), time.formula), FLOAT if "_" in name else INTEGER, True
-        )
+        return Varying(named(name, _OF_DURATIONS[name](time), time.formula), FLOAT if "_" in name else INTEGER, True)
     if time.dtype.kind != "M" or name not in _PARTS:
         raise Untraceable(f"{name} of a {type(time.example).__name__} is not compiled")
     if time.is_today and name not in _TIMES:
@@ -318,7 +316,8 @@ def _format_of(texts: list[str], real: Any, dayfirst: bool) -> str:
     if all(map(_ISO.fullmatch, texts)) and not dayfirst:
         return "ISO8601"
     guesses = {guess_datetime_format(text, dayfirst=dayfirst) for text in texts}
-    if len({guess and guess.replace("%B", "%b") for guess in guesses}) == 1:
+    is_forced = any(re.match("%m.?%d" if dayfirst else "%d.?%m", guess or "") for guess in guesses)
+    if len({guess and guess.replace("%B", "%b") for guess in guesses}) == 1 and not is_forced:
         for form in _UNGUESSED if None in guesses else [min(guesses, key=lambda guess: "%B" in guess)]:
             if pd.to_datetime(pd.Series(texts), format=form, errors="coerce").notna().all():
                 return str(form)
@@ -381,7 +380,7 @@ def _to_datetime(
             moment = Varying(_sum((size, option.formula), (1, start)), MOMENT, zone=zone)
         else:
             text = converted(lambda rows: [np.nan] * len(rows), just(option), str)
-            return combined([refined(text, _NO_DATES)], ask, parsed_text)
+            return combined([text], ask, parsed_text)
         return in_range(moment)
 
     def in_range(moment: Varying) -> Varying:
@@ -411,16 +410,17 @@ def _to_datetime(
                 "text that may be a date in another format than training's",
             )
         is_today = is_guess and format in _UNGUESSED and "%M" in str(format)
-        return _or_error(in_range(Varying(formula, MOMENT, zone=zone, is_today=is_today)), errors)
+        return _or_error(in_range(Varying(formula, MOMENT, zone=zone, is_today=is_today)), errors, text)
 
     return cellwise(call, lambda ask, column: combined([column], ask, partial(parsed, ask)), arg)
 
 
-def _or_error(moment: Varying, errors: str) -> Variants:
-    return (
-        just(moment)
-        if errors == "coerce"
-        else chosen(make("isnan", moment.formula), [moment, ValueError("it is no date in the format of training")])
+def _or_error(moment: Varying, errors: str, text: Varying | None = None) -> Variants:
+    """Given the text, a few that mean no date are no error."""
+    is_gap = make("less", place_of_text(text, _NO_DATES), len(_NO_DATES)) if text else NO
+    is_wrong = make("bitwise_and", make("isnan", moment.formula), make("invert", is_gap))
+    return chosen(
+        NO if errors == "coerce" else is_wrong, [moment, ValueError("it is no date in the format of training")]
     )
 
 

@@ -108,7 +108,7 @@ class Sample:
             if (kind := _kind_of(cells)) == "date":
                 coded[place] = CodedInput((), CategoryRule(), zone="no zone" if _zone_of(cells) is None else "any zone")
             elif kind == "string":
-                is_free, tells = place in read or text not in journal().encoded, place in tell_none
+                is_free, tells = place in read or text not in journal().encoded or not keys[text], place in tell_none
                 rule = CategoryRule(False, True, False, tells, _has_none(cells), refuses_na=tells, is_free_text=is_free)
                 coded[place] = CodedInput((*keys[text], *[None] * tells), rule)
         return formulas, coded

@@ -1,5 +1,6 @@
 """What is gathered while code is followed: why it cannot be compiled, and for which rows it raises an error."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -43,6 +44,10 @@ class Journal:
     spelt: set[int] = field(default_factory=set)
     """The inputs whose numbers become text, in which 3 is not 3.0."""
     attributes_read: set[tuple[int, str]] = field(default_factory=set)
+    watched: dict[int, tuple[Any, Any, Untraceable] | None] = field(default_factory=dict)
+    """Each list, dict or set that outlives the call, with a copy of it and the blocker if it then changes."""
+    followed: dict[str, None] = field(default_factory=dict)
+    """Where each function that was followed starts."""
     undo: list[Callable[[], Any]] = field(default_factory=list)
     n_instructions: int = 0
 
@@ -54,6 +59,20 @@ class Journal:
 
     def block(self, fault: Untraceable) -> None:
         self.blockers[fault.blocker] = None
+
+    def watch(self, value: Any, name: str) -> Any:
+        if isinstance(value, list | dict | set) and id(value) not in self.watched:
+            fault = Untraceable(f"it changes {name!r}, so it remembers earlier batches", BY_BATCH)
+            self.watched[id(value)] = value, copy.copy(value), fault
+        return value
+
+    def block_changes(self) -> None:
+        """Also undoes them."""
+        for value, before, fault in filter(None, self.watched.values()):
+            if len(value) != len(before) or any(map(_differ, _items(value), _items(before))):
+                self.block(fault)
+                value.clear()
+                (value.extend if isinstance(value, list) else value.update)(before)
 
     def refuse(self, condition: Formula, what: str) -> None:
         if (condition := all_of([*self.conditions, condition])) is not NO:
@@ -67,6 +86,14 @@ class Journal:
             yield
         finally:
             vars(self).update(before)
+
+
+def _items(holder: Any) -> Any:
+    return holder.values() if isinstance(holder, dict) else holder if isinstance(holder, list) else ()
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return one is not other and repr(one) != repr(other)
 
 
 _JOURNAL: ContextVar[Journal] = ContextVar("journal")

@@ -14,6 +14,7 @@ from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of
 from filbert.readers.scikit_learn.tracing.conversions import formatted, joined
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.loops import frame_loop
 from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Invocation,
@@ -123,4 +124,10 @@ def _of_rows(invocation: Invocation, rows: StandIn, function: Callable[[Any], An
     return invocation.result(by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real)))
 
 
-MACROS |= {"str.join": joined, "str.format": formatted}
+MACROS |= {
+    "str.join": joined,
+    "str.format": formatted,
+    ".iterrows": partial(frame_loop, as_tuples=False),
+    ".itertuples": partial(frame_loop, as_tuples=True),
+    **dict.fromkeys((".tolist", ".to_list"), lambda rows: call(call(getattr, rows, "astype"), object)),
+}

@@ -1,5 +1,6 @@
 """The steps and functions of scikit-learn and SciPy that compute on numbers."""
 
+import copy
 from functools import reduce
 from typing import Any
 
@@ -60,6 +61,9 @@ def _columnwise(call: Invocation, step: Any, rows: StandIn) -> Any:
     is_sparse, dtypes = hasattr(rows.real, "toarray"), list(map(numpy_dtype, dtypes_of(rows.real)))
     holder = Holder.SPARSE if is_sparse else Holder.FRAME if isinstance(rows.real, pd.DataFrame) else Holder.ARRAY
     trace, sheet = Trace(len(dtypes)), Sheet([TracedColumn(place, place) for place in range(len(dtypes))], holder)
+    # A subclass's own `transform` has been followed to this point.
+    step = copy.copy(step)
+    step.__class__ = next(kind for kind in type(step).__mro__ if kind.__name__ == call.name.split(".")[1])
     try:
         columns = composites.through(step, sheet, journal().path, trace).columns
     except UnsupportedModelError as error:

@@ -66,7 +66,7 @@ def traced_steps(
         numbers = {at: _feature(last, rows, at, coders.get(at)) for at in last.needed}
         needed = sorted(frozenset().union(*(formula.inputs for formula in numbers.values())))
         refusals = {condition: message for condition, message in own.refusals.items() if condition.inputs}
-        used = [numbers[at] for at in last.used]
+        used = [rounded(numbers[at], _precision(last)) for at in last.used]
         endings = [_ending(last, rows, at, numbers[at]) for at in last.used]
         roots, coded = sample.coded([*refusals, *used, *endings], range(sample.frame.shape[1]))
         conditions, used, endings = (
@@ -174,7 +174,13 @@ def _real_features(fitted: Sequence[Named], last: LastStep, coders: dict[int, Co
     columns = series_in(
         made if isinstance(made, pd.DataFrame) else pd.DataFrame(made.toarray() if hasattr(made, "toarray") else made)
     )
-    return np.array(list(map(numbers, last.used, columns)) or np.zeros((1, made.shape[0])), np.float64).T
+    cells = np.array(list(map(numbers, last.used, columns)) or np.zeros((1, made.shape[0])), np.float64)
+    return cells.T.astype(_precision(last)).astype(np.float64)
+
+
+def _precision(last: LastStep) -> np.dtype[Any]:
+    """In which its splits read a feature."""
+    return FLOAT32 if last.features.reading.float32 and last.features.derivation is None else FLOAT
 
 
 def _ending(last: LastStep, rows: StandIn, place: int, x: Formula) -> Formula:
@@ -194,11 +200,10 @@ def _ending(last: LastStep, rows: StandIn, place: int, x: Formula) -> Formula:
 def _steps(
     last: LastStep, n_inputs: int, features: list[Formula], refusals: dict[Formula, str], needed: tuple[int, ...]
 ) -> Steps:
-    is_narrow = last.features.reading.float32 and last.features.derivation is None
     cuts: dict[Formula, Any] = dict.fromkeys(refusals)
     for place, formula in zip(last.used, features, strict=True):
         own, before = last.thresholds(place), cuts.get(formula, np.empty(0))
-        own = before_rounding(own) if is_narrow else own
+        own = before_rounding(own) if _precision(last) == FLOAT32 else own
         cuts[formula] = None if before is None or place in last.linear else np.union1d(before, own)
     roots = with_stairs([*refusals, *features], cuts)
     raise_blockers()

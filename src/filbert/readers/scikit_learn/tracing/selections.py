@@ -100,7 +100,11 @@ def _replace(call: Invocation, rows: StandIn, to_replace: Any = None, value: Any
             column = changed if is_alone else chosen(matching(option, old), [column, changed])
         return column
 
-    return cellwise(call, lambda ask, column: combined([column], ask, replaced), rows, in_frames=True)
+    def rule(ask: Ask, column: Variants) -> Variants:
+        # pandas 2 fails on a column that has nothing but gaps.
+        return combined([column], one_by_one(lambda cell: cell if is_gap(cell) else ask([(cell,)])[0]), replaced)
+
+    return cellwise(call, rule, rows, in_frames=True)
 
 
 def _substituted(column: Variants, pattern: str, new: str) -> Variants:

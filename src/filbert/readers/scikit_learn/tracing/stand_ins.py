@@ -107,6 +107,11 @@ class StandIn(Traced):
     def is_transposed(self) -> bool:
         return is_transposed(self.real)
 
+    @property
+    def is_by_column(self) -> bool:
+        """Whether a loop over it goes through its columns, or their labels."""
+        return isinstance(self.real, pd.DataFrame) or self.is_transposed
+
     def duplicate(self) -> "StandIn":
         return StandIn(self.real.copy(), list(map(Lane, self.held)), self.chosen_rows, self.dummies)
 
@@ -118,7 +123,9 @@ class StandIn(Traced):
             return iter(self.real)
         if self.is_transposed:
             return (self[place] for place in range(len(self.lanes)))
-        raise Untraceable("it loops over the rows", "Use apply or map")
+        raise Untraceable(
+            "it goes through the rows in a way that is not compiled", "Use a list comprehension, or apply"
+        )
 
 
 @dataclass(eq=False, repr=False)

@@ -51,7 +51,7 @@ def _step_method(method: MethodType, *args: Any, **kwargs: Any) -> Any:
     package = function.__module__.partition(".")[0]
     name = next((kind for kind in kinds if kind in RULES and kind.startswith(package)), None)
     if name is None:
-        name = "own step" if is_followed(function) else f"{type(step).__name__}.{function.__name__}"
+        name = "own step" if is_followed(function) else f"{package}.{type(step).__name__}.{function.__name__}"
     return invoke(name, lambda _, real: method(real.copy()), method if name == "own step" else step, *args)
 
 
@@ -87,6 +87,7 @@ def by_code(invocation: Invocation, function: Callable[[StandIn], Any], rows: St
     except Exception as error:
         with journal().changed(lines=getattr(error, "traced_lines", [])):
             raise Untraceable(f"following it raises {type(error).__name__}: {error!s:.200}") from None
+    journal().block_changes()
     if isinstance(result, Batchwide):
         raise result.fault
     if not isinstance(result, StandIn) or result.chosen_rows or not has_rows(invocation.real):

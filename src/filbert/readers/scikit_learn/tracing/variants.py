@@ -56,6 +56,10 @@ class Varying:
         held = self.dtype.type(number) if self.dtype.kind == "f" or _fits(number, self.dtype) else np.float64(number)
         return held.item() if self.is_python else held
 
+    def ticks(self, microseconds: Formula) -> Formula:
+        """NumPy divides durations as floats of their unit, and rounds a count of nanoseconds to get one."""
+        return make("multiply", microseconds, 1000) if self.dtype.name.endswith("[ns]") else microseconds
+
     @property
     def example(self) -> Any:
         if self.formula.kind == "match":

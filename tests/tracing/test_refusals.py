@@ -1,0 +1,177 @@
+"""What cannot be compiled is refused, with every blocker and where it is."""
+
+import datetime
+import os
+import random
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.impute import KNNImputer
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+import filbert
+from tests.tracing.holding import tame, trace
+
+
+def rescales_if_any_is_large(X):
+    return X.a / 100 if (X.a > 1e6).any() else X.a
+
+
+def numbers_if_it_can(X):
+    try:
+        return pd.to_numeric(X.u)
+    except ValueError:
+        return X.a
+
+
+def hides_its_error(X):
+    try:
+        return X.a.apply(lambda x: float(str(x)[0]))
+    except:  # noqa: E722
+        return X.a
+
+
+def adds_up(X):
+    total = 0
+
+    def add(x):
+        nonlocal total
+        total += x
+        return total
+
+    return X.a.apply(add)
+
+
+def runs_a_total(X):
+    totals, total = [], 0
+    for x in X.a:
+        total += x
+        totals.append(total)
+    return np.array(totals)
+
+
+def stops_early(X):
+    values = []
+    for x in X.a:
+        if x > 1e6:
+            break
+        values.append(x)
+    return np.array(values)
+
+
+def numbers_the_rows(X):
+    seen = []
+    return X.a.apply(lambda x: seen.append(1) or len(seen))
+
+
+BY_BATCH = {
+    "median": lambda X: X.b.fillna(X.b.median()),
+    "NumPy's mean": lambda X: X[["a"]].values - X[["a"]].values.mean(axis=0),
+    "a rare branch": lambda X: X.a.apply(lambda x, a=X.a: x if x < 1e6 else a.max()),
+    "a cap that never bites": lambda X: X.a.clip(upper=X.a.max()),
+    "rank": lambda X: X.a.rank(),
+    "shift": lambda X: X.a - X.a.shift(),
+    "groups": lambda X: X.groupby("u").a.transform("mean"),
+    "counts": lambda X: X.u.map(X.u.value_counts()),
+    "length": lambda X: X.a / len(X),
+    "a long batch": lambda X: X.a * (2 if len(X) > 10_000 else 1),
+    "the first rows": lambda X: X[["a"]].iloc[:100_000],
+    "reversed": lambda X: X.a.values[::-1],
+    "index": lambda X: X.a + X.index,
+    "codes": lambda X: X.u.astype("category").cat.codes,
+    "factorize": lambda X: pd.factorize(X.u)[0],
+    "refitting": lambda X: LabelEncoder().fit_transform(X.u),
+    "qcut": lambda X: pd.qcut(X.a, 4, labels=False),
+    "cut": lambda X: pd.cut(X.a, 4, labels=False),
+    "a filter": lambda X: np.array([x for x in X.a if x < 1e6]),
+    "ffill": lambda X: X.b.ffill(),
+    "dropna": lambda X: X[["a"]].dropna(),
+    "dummies": lambda X: pd.get_dummies(X[["u"]]),
+    "drop_first": lambda X: pd.get_dummies(X[["u"]], drop_first=True).reindex(columns=["u_Car"], fill_value=0),
+    "dummies filled with NaN": lambda X: pd.get_dummies(X[["u"]], dtype=float).reindex(columns=["u_Car", "u_house"]),
+    "day or month first": lambda X: pd.to_datetime(X.i.clip(13, 28).astype(str) + "/03/2020").dt.day,
+    "downcast": lambda X: pd.to_numeric(X.a, downcast="float"),
+    **{each.__name__: each for each in (rescales_if_any_is_large, numbers_if_it_can, hides_its_error)},
+    **{each.__name__: each for each in (adds_up, numbers_the_rows, runs_a_total, stops_early)},
+}
+FROM_OUTSIDE = {
+    "now": lambda X: (pd.Timestamp.now() - X.when).dt.days,
+    "this year": lambda X: datetime.date.today().year - X.when.dt.year,
+    "today": lambda X: (pd.to_datetime("today") - X.when).dt.days,
+    "NumPy's today": lambda X: (np.datetime64("today") - X.when).dt.days,
+    "time": lambda X: X.a * (time.time() > 0),
+    "noise": lambda X: X.a + np.random.normal(0, 1e-30),
+    "a generator": lambda X, rng=np.random.default_rng(0): X.a + rng.normal(size=len(X)),  # noqa: B008
+    "chance in a rare branch": lambda X: X.a.apply(lambda x: x if x < 1e6 else random.random()),
+    "environment": lambda X: X.a * float(os.environ.get("FILBERT_NO_SUCH_RATE", 1)),
+    "hash": lambda X: X.u.apply(lambda text: hash(text) % 7),
+    "a look-ahead": lambda X: X.u.str.extract("(a)(?=r)", expand=False).isna(),
+}
+
+
+@pytest.mark.parametrize("name", [*BY_BATCH, *FROM_OUTSIDE])
+def test_it_is_refused_with_its_line(name):
+    with pytest.raises(filbert.UnsupportedModelError, match=r"test_refusals\.py:\d+"):
+        trace({**BY_BATCH, **FROM_OUTSIDE}[name], tame())
+
+
+class Counting(TransformerMixin, BaseEstimator):
+    n_calls = 0
+
+    def fit(self, X, y=None):
+        self.n_calls = 0
+        return self
+
+    def transform(self, X):
+        self.n_calls += 1
+        return X[["a"]] * (self.n_calls < 1000)
+
+
+class Listing(Counting):
+    def fit(self, X, y=None):
+        self.batches = []
+        return self
+
+    def transform(self, X):
+        self.batches.append(1)
+        return X[["a"]] * (len(self.batches) < 1000)
+
+
+def test_a_step_that_remembers_batches_is_refused():
+    with pytest.raises(filbert.UnsupportedModelError, match="it changes 'batches'"):
+        trace(Listing().fit(None), tame())
+    with pytest.raises(filbert.UnsupportedModelError, match="reads 'n_calls' and then changes it"):
+        trace(Counting().fit(None), tame())
+
+
+def two_faults(X):
+    X = X.assign(a=X.a - X.a.mean())
+    return X.assign(b=X.b.fillna(0).cumsum())
+
+
+def test_every_blocker_is_listed():
+    columns = make_column_transformer((KNNImputer(), ["a", "b"]), (FunctionTransformer(lambda X: X.rank()), ["i"]))
+    pipeline = make_pipeline(FunctionTransformer(two_faults), columns, KNeighborsRegressor())
+    with pytest.raises(filbert.UnsupportedModelError) as caught:
+        filbert.load(pipeline.fit(tame(), tame().a), sample=tame())
+    first, *lines = str(caught.value).splitlines()
+    line = two_faults.__code__.co_firstlineno
+    assert "KNeighborsRegressor is not supported" in first
+    assert f"'functiontransformer' (FunctionTransformer), test_refusals.py:{line + 1}: mean looks at" in lines[1]
+    assert f"test_refusals.py:{line + 2}: cumsum" in lines[2]
+    assert "(KNNImputer): sklearn.KNNImputer.transform is not compiled" in lines[3]
+    assert "'columntransformer__functiontransformer'" in lines[4]
+    assert all(line.count(". ") >= 1 for line in lines[1:])
+
+
+def test_with_no_sample_it_names_the_steps_and_asks_for_one():
+    steps = FunctionTransformer(lambda X: X[["a"]]), StandardScaler(), KNNImputer(), DecisionTreeRegressor()
+    with pytest.raises(filbert.UnsupportedModelError, match=r"<lambda>.*Nor is step 'knnimputer'.*sample="):
+        filbert.load(make_pipeline(*steps).fit(tame(), tame().a))
