@@ -226,7 +226,7 @@ print(filbert.load({str(stored)!r}).predict_proba(json.load(sys.stdin)).tolist()
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_predicting_a_file(stored, tmp_path, suffix):
     getattr(NEW_ROWS, f"to_{suffix}")(data := tmp_path / f"rows.{suffix}", index=False)
-    assert main(["predict", str(stored), str(data), "--output", str(tmp_path / "scores.csv"), "--answer", "proba"]) == 0
+    assert main(["predict", str(stored), str(data), "--output", str(tmp_path / "scores.csv"), "--proba"]) == 0
     scores = pd.read_csv(tmp_path / "scores.csv")
     assert_allclose(scores.iloc[:, -1], traced_loans()[0].predict_proba(NEW_ROWS)[:, 1], atol=1e-6)
 
