@@ -11,10 +11,12 @@ import pytest
 from catboost import CatBoostClassifier
 from sklearn import ensemble, multioutput
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import QuantileTransformer
 from xgboost import XGBClassifier
 
 import filbert
@@ -134,16 +136,17 @@ def places_in(value, trail=()):
             yield from places_in(value[key], (*trail, key))
 
 
-def test_a_changed_wrapper_is_refused_or_still_answers_with_numbers(stored, tmp_path, monkeypatch):
-    """Past the checksum, as whoever wrote a sidecar by hand would be."""
-    data = stored[0].read_bytes()
-    notes = sidecar.decode(sidecar.path_beside(stored[0]).read_bytes(), data, "sidecar")
-    fields, path, n_refused = sidecar.encode_notes(notes), tmp_path / "model", 0
+def changed_copies(original, folder, monkeypatch, n_rounds):
+    """Each loaded, or None if it is refused. They pass the checksum, as a sidecar that was written by hand would."""
+    data = original.read_bytes()
+    notes = sidecar.decode(sidecar.path_beside(original).read_bytes(), data, "sidecar")
+    fields, path = sidecar.encode_notes(notes), folder / "model"
     path.write_bytes(data)
     wrong_values = [None, -1, 7, 0.0, float("nan"), "mean", [], {}, True, False]
     places = [("wrapper", *trail) for trail in places_in(fields["wrapper"])]
     places += [("members",), ("members", 1), ("members", 1, "file"), ("members", 1, "model_type"), ("classes",)]
-    for number, (*parents, last) in enumerate(places * 3):
+    places += [("finals",), ("finals", 0), ("finals", 0, "file")] * ("finals" in fields)
+    for number, (*parents, last) in enumerate(places * n_rounds):
         parent = changed = copy.deepcopy(fields)
         for key in parents:
             parent = parent[key]
@@ -152,12 +155,26 @@ def test_a_changed_wrapper_is_refused_or_still_answers_with_numbers(stored, tmp_
             patch.setattr(sidecar, "encode_notes", lambda _, changed=changed: changed)
             sidecar.path_beside(path).write_bytes(sidecar.encode(notes, data))
         try:
-            forest = filbert.load(path, "numpy")
+            yield filbert.load(path, "numpy")
         except filbert.ModelError:
-            n_refused += 1
-        else:
-            assert np.allclose(forest.predict_proba(X[:20]).sum(axis=1), 1) and set(forest.predict(X[:20])) <= {0, 1}
-    assert n_refused > 2 * len(places)
+            yield None
+
+
+def test_a_changed_wrapper_is_refused_or_still_answers_with_numbers(stored, tmp_path, monkeypatch):
+    forests = list(changed_copies(stored[0], tmp_path, monkeypatch, 3))
+    for forest in filter(None, forests):
+        assert np.allclose(forest.predict_proba(X[:20]).sum(axis=1), 1) and set(forest.predict(X[:20])) <= {0, 1}
+    assert forests.count(None) > 2 / 3 * len(forests)
+
+
+def test_a_changed_stack_is_refused_or_still_answers_with_numbers(tmp_path, monkeypatch):
+    target = TransformedTargetRegressor(transformer=QuantileTransformer(n_quantiles=3))
+    members = [("a", voting(TREE, voting="hard")), ("b", target)]
+    estimator = fit(ensemble.StackingClassifier(members, passthrough=True, cv=2), X, Y)
+    forests = list(changed_copies(export_model(estimator, tmp_path / "1").path, tmp_path, monkeypatch, 1))
+    for forest in filter(None, forests):
+        assert np.allclose(forest.predict_proba(X[:20]).sum(axis=1), 1) and set(forest.predict(X[:20])) <= {0, 1}
+    assert forests.count(None) > 2 / 3 * len(forests)
 
 
 def test_members_are_held_to_the_limit_on_size_and_to_their_number(stored, monkeypatch, tmp_path):

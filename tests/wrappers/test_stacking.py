@@ -17,7 +17,7 @@ from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, PolynomialFeatures, StandardScaler
 from xgboost import XGBClassifier
 
 import filbert
@@ -174,6 +174,11 @@ NESTINGS = {
     ),
     "passed to xgboost": lambda: make_pipeline(
         dense_steps(), stack(tree(), final=CLASSIFIERS["xgboost"](2), passthrough=True)
+    ),
+    "traced steps": lambda: make_pipeline(
+        FunctionTransformer(lambda rows: rows.assign(debt=rows.debt / (2 + rows.term))),
+        dense_steps(),
+        stack(tree(), logistic(), final=make_pipeline(PolynomialFeatures(), logistic()), passthrough=True),
     ),
     "a regressor's score": lambda: make_pipeline(steps(), stack(linear.Ridge(), tree(), final=svm.LinearSVC())),
     "a bag of votes": lambda: make_pipeline(dense_steps(), ensemble.BaggingClassifier(svm.LinearSVC(), 4)),

@@ -132,13 +132,14 @@ class Stacked(Part):
 
         def rows_of(member: Member) -> Cells:
             features, ensemble = (model := block.models[member.index]).features, model.ensemble
-            if passed and dtype != np.float64 and features.derivation is not None and ensemble.max_depth:
+            # Steps compute in the dtype of what they are given, which is then unknown or not what was traced.
+            if dtype != np.float64 and ensemble.max_depth and (features.formulas or (passed and features.derivation)):
                 raise UnsupportedModelError(
-                    "with passthrough=True and only float32 scores, a stack's final forest cannot have steps of its own"
+                    "a stack's members give only float32 scores, so its final forest cannot have these steps of its own"
                 )
 
             def derived(cells: Cells) -> Cells:
-                dtypes = None if passed else (dtype,) * features.n_inputs
+                dtypes = None if passed or features.formulas else (dtype,) * features.n_inputs
                 return with_faults_of(blame, features.derived(cells, dtypes), cells)
 
             terms = ensemble.leaves.linear

@@ -49,7 +49,9 @@ def curve_of(estimator: Any) -> str:
                     else (ours == theirs).all()
                 ):
                     return curve
-        raise UnsupportedModelError(f"its {method} is not that of a linear model, so it cannot be reproduced")
+        raise UnsupportedModelError(
+            f"{type(estimator).__name__}'s {method} is not that of a linear model, so it cannot be reproduced"
+        )
 
     def on_curves(curves: tuple[str, ...]) -> dict[str, Callable[[], Any]]:
         return {curve: partial(on_curve, curve, margins) for curve in curves}
@@ -69,12 +71,12 @@ def behind_check(estimator: Any) -> list[Any]:
     return [check.set_output(transform="default"), estimator]
 
 
-def reader_of_columns(stack: Any) -> list[Any]:
+def reader_of_columns(stack: Any, width: int) -> list[Any]:
     """The last steps of a pipeline whose features are all the columns that the stack is given, as they are."""
     from sklearn.linear_model import LinearRegression
     from sklearn.preprocessing import FunctionTransformer
 
-    reader, width = LinearRegression(), stack.final_estimator_.n_features_in_ - sum(stack._n_feature_outs)
+    reader = LinearRegression()
     vars(reader).update(coef_=np.zeros(width), intercept_=0.0, n_features_in_=width)
     if hasattr(stack, "feature_names_in_"):
         reader.feature_names_in_ = stack.feature_names_in_

@@ -11,13 +11,16 @@ import numpy as np
 from filbert.model import limits
 from filbert.model.assembly import require
 from filbert.model.calibration import Isotonic, IsotonicByWeights, OneVsRest, Platt, Temperature
+from filbert.model.formulas.sheet import Formulas
 from filbert.model.linear import LinearPart
 from filbert.model.logits import PlattOnLogits, TemperatureOnLogits
 from filbert.model.members import Member, Part
 from filbert.model.stacking import Stacked, StackedScore
+from filbert.model.target_transforms import Inverse, Quantiles, TargetTransformed
 from filbert.model.wrappers import Calibrated, Majority, Mean, Targets, Thresholded
 from filbert.readers.codecs import items, typed
 from filbert.readers.notes import Notes, Saved
+from filbert.readers.scikit_learn.steps.formula_storage import decode_formulas, encode_formulas
 
 Decoder = Callable[[Any], Any]
 
@@ -58,6 +61,7 @@ _KINDS: dict[str, type] = {
     **{"platt_on_logits": PlattOnLogits, "temperature_on_logits": TemperatureOnLogits},
     "isotonic_by_weights": IsotonicByWeights,
     **{"linear": LinearPart, "majority": Majority, "stacked": Stacked, "score": StackedScore},
+    **{"target_transformed": TargetTransformed, "inverse": Inverse, "quantiles": Quantiles},
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _FLAG = _one(bool)
@@ -82,6 +86,16 @@ _FIELDS: dict[type, dict[str, Decoder]] = {
         **{"part": decode_wrapper, "threshold": _one(float), "positive": _one(int)},
         **dict.fromkeys(("on_decision", "widens"), _FLAG),
     },
+    TargetTransformed: {
+        "part": decode_wrapper,
+        "of_doubles": _each(_any_of(Inverse)),
+        "of_float32": _optional(_each(_any_of(Inverse))),
+    },
+    Inverse: {
+        "function": lambda stored: _any_of(Quantiles)(stored) if "kind" in stored else decode_formulas(stored),
+        "gives_float32": _FLAG,
+    },
+    Quantiles: {"lines": _any_of(Isotonic), "is_normal": _FLAG},
     Targets: {"parts": _each(decode_wrapper)},
     OneVsRest: {"curves": _any_of(Platt, Isotonic), "classes": _each(_one(int)), "n_classes": _one(int)},
     **{kind: {"slopes": _doubles, "intercepts": _doubles, "widens": _FLAG} for kind in (Platt, PlattOnLogits)},
@@ -96,6 +110,8 @@ _FIELDS: dict[type, dict[str, Decoder]] = {
 def encode_wrapper(value: Any) -> Any:
     if type(value) in _NAMES:
         return {"kind": _NAMES[type(value)], **{f.name: encode_wrapper(getattr(value, f.name)) for f in fields(value)}}
+    if isinstance(value, Formulas):
+        return encode_formulas(value)
     if isinstance(value, tuple):
         return list(map(encode_wrapper, value))
     return value.tolist() if isinstance(value, np.ndarray) else value
