@@ -17,7 +17,15 @@ from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    PolynomialFeatures,
+    PowerTransformer,
+    QuantileTransformer,
+    StandardScaler,
+)
 from xgboost import XGBClassifier
 
 import filbert
@@ -131,6 +139,21 @@ def test_a_linear_model_with_several_targets_and_one_with_sparse_coefficients():
     check(filbert.load(several), several, scipy.sparse.csr_matrix(X))
     thinned = fit(linear.SGDClassifier("log_loss", penalty="l1", alpha=0.05), X, Y).sparsify()
     check(filbert.load(thinned), thinned, X)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        PowerTransformer(),
+        *(QuantileTransformer(n_quantiles=40, output_distribution=to) for to in ("uniform", "normal")),
+    ],
+    ids=repr,
+)
+def test_a_linear_model_reads_the_very_values_of_a_curve(step):
+    """The last column repeats its quantiles."""
+    estimator = fit(make_pipeline(step, linear.Ridge()), X, Y)
+    rows = np.concatenate([probes(X), 2 * X, X + 5e-8, X - 2e-7])
+    assert_allclose(filbert.load(estimator, sample=X).predict(rows), estimator.predict(rows), rtol=0, atol=1e-9)
 
 
 def tree():

@@ -20,6 +20,7 @@ from filbert.readers.scikit_learn.steps.value_maps import Refuse
 from filbert.readers.scikit_learn.tracing.arithmetic import function_of
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.quantiles import quantile_of
 from filbert.readers.scikit_learn.tracing.reductions import across, weighted
 from filbert.readers.scikit_learn.tracing.stand_ins import Invocation, StandIn, dtypes_of, rule
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, chosen, just, numpy_dtype
@@ -91,6 +92,8 @@ def _curve(label: str, curve: Any, x: Formula, dtype: np.dtype[Any], step: Any, 
     exactly = NAN
     if hasattr(step, "lambdas_") and dtype == FLOAT:
         exactly = _power(x, float(step.lambdas_[place]), step.method == "box-cox")
+    elif dtype == FLOAT:
+        exactly = quantile_of(x, step, place)
     fault = Untraceable(f"{label} is compiled only where its result goes on, by itself, to a split")
     return Formula("curve", [x, exactly], label, curve, dtype, fault)
 
