@@ -65,7 +65,9 @@ NESTINGS = {
     "voters": lambda: FixedThresholdClassifier(
         soft(whole("xgboost", TargetEncoder()), folds(whole("lightgbm", ORDINAL))), threshold=0.4
     ),
-    "bag of boosters": lambda: make_pipeline(steps(ORDINAL), ensemble.BaggingClassifier(CLASSIFIERS["xgboost"](2), 2)),
+    "bag of boosters": lambda: make_pipeline(
+        steps(ORDINAL), ensemble.BaggingClassifier(CLASSIFIERS["xgboost"](2), 2, random_state=0)
+    ),
     "bag of trees": lambda: whole("bagging"),
     "elimination": lambda: make_pipeline(steps(), RFE(CLASSIFIERS["forest"](2), n_features_to_select=5, step=4)),
 }

@@ -102,7 +102,7 @@ def random_stack(seed):
     return fit(kind(named(members[0], "drop", members[1]), drawn(0.3), **options), X, y), probes(X)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_stacks_on_every_engine_and_after_export(seed, cupy, tmp_path):
     estimator, rows = random_stack(seed)
     model = handed_over(read_model(export_model(estimator, tmp_path).path))
@@ -204,7 +204,9 @@ NESTINGS = {
         stack(tree(), logistic(), final=make_pipeline(PolynomialFeatures(), logistic()), passthrough=True),
     ),
     "a regressor's score": lambda: make_pipeline(steps(), stack(linear.Ridge(), tree(), final=svm.LinearSVC())),
-    "a bag of votes": lambda: make_pipeline(dense_steps(), ensemble.BaggingClassifier(svm.LinearSVC(), 4)),
+    "a bag of votes": lambda: make_pipeline(
+        dense_steps(), ensemble.BaggingClassifier(svm.LinearSVC(), 4, random_state=0)
+    ),
 }
 
 

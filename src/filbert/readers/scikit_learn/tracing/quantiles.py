@@ -51,4 +51,4 @@ def _polynomial() -> tuple[float, float, Doubles]:
     ends = np.log(-np.log([0.5, _LEAST_SHARE]))
     series = np.polynomial.Chebyshev.interpolate(lambda x: -ndtri(np.exp(-np.exp(x))), _DEGREE, ends)
     offset, scale = series.mapparms()
-    return offset, scale, np.polynomial.chebyshev.cheb2poly(series.coef)
+    return offset, scale, np.polynomial.chebyshev.cheb2poly(series.coef).astype(np.float64)

@@ -18,12 +18,12 @@ from filbert.readers.scikit_learn.linear_models import is_linear
 from filbert.readers.scikit_learn.wrappers.calibrators import calibrator_of, widens
 from filbert.readers.scikit_learn.wrappers.stacks import stacked
 from filbert.readers.scikit_learn.wrappers.targets import transformed_target
-from filbert.readers.scikit_learn.wrappers.walk import Capture, Walk, all_of, ancestors_of, fitted
+from filbert.readers.scikit_learn.wrappers.walk import Capture, MemberWalk, all_of, ancestors_of, fitted
 
 
 def capture(source: Any, capture_forest: Capture) -> Saved:
     """`capture_forest` takes whatever is no wrapper: a file, a forest, or a pipeline that ends in one."""
-    walk = Walk(capture_forest, _WRAPPERS)
+    walk = MemberWalk(capture_forest, _WRAPPERS)
     wrapper = walk.part(source)
     if isinstance(wrapper, Member):
         return walk.members[0]
@@ -38,13 +38,13 @@ def is_composite(source: Any) -> bool:
     return is_linear(source) or any(name == "Pipeline" or name in _WRAPPERS for name in ancestors_of(source))
 
 
-def _search(walk: Walk, search: Any) -> Part:
+def _search(walk: MemberWalk, search: Any) -> Part:
     if not search.refit:
         raise UnsupportedModelError(f"{type(search).__name__} was run with refit=False, and so holds no model")
     return walk.part(fitted(search, "best_estimator_"))
 
 
-def _calibrated(walk: Walk, classifier: Any) -> Part:
+def _calibrated(walk: MemberWalk, classifier: Any) -> Part:
     # That release turned to probabilities first, and to their logits, and averages folds in their own precision.
     is_recent = installed_release("sklearn") >= (1, 10)
 
@@ -63,7 +63,7 @@ def _calibrated(walk: Walk, classifier: Any) -> Part:
     return Mean(folds, widens=not is_recent)
 
 
-def _thresholded(walk: Walk, classifier: Any) -> Part:
+def _thresholded(walk: MemberWalk, classifier: Any) -> Part:
     if is_a(classifier, "TunedThresholdClassifierCV"):
         inner, threshold = fitted(classifier, "estimator_"), classifier.best_threshold_
         positive = classifier._curve_scorer._get_pos_label()
@@ -81,7 +81,7 @@ def _thresholded(walk: Walk, classifier: Any) -> Part:
     return Thresholded(part, on_decision, float(threshold), place, widens(threshold))
 
 
-def _voting(walk: Walk, voting: Any) -> Part:
+def _voting(walk: MemberWalk, voting: Any) -> Part:
     parts, given = walk.parts(fitted(voting, "estimators_")), voting._weights_not_none
     weights = np.ones(len(parts)) if given is None else np.array(given)
     if getattr(voting, "voting", "soft") == "soft":
@@ -91,7 +91,7 @@ def _voting(walk: Walk, voting: Any) -> Part:
     return Majority(parts, tuple(map(float, weights)), len(voting.classes_))
 
 
-def _bagging(walk: Walk, bag: Any) -> Part:
+def _bagging(walk: MemberWalk, bag: Any) -> Part:
     """Of anything but single trees, which make one forest."""
     for member, columns in zip(members_of(bag), bag.estimators_features_, strict=True):
         fault = f"{type(bag).__name__} of {type(member).__name__} is not supported"
@@ -103,7 +103,7 @@ def _bagging(walk: Walk, bag: Any) -> Part:
     return Mean(inside.parts(members_of(bag)))
 
 
-def _elimination(walk: Walk, selector: Any) -> Part:
+def _elimination(walk: MemberWalk, selector: Any) -> Part:
     """As a last step, RFE gives the columns that it kept to the estimator that it fitted on them."""
     from sklearn.pipeline import Pipeline
 
@@ -116,7 +116,7 @@ def _elimination(walk: Walk, selector: Any) -> Part:
     return walk.part(Pipeline([("selector", selector), ("estimator", estimator)]))
 
 
-_WRAPPERS: dict[str, Callable[[Walk, Any], Part]] = {
+_WRAPPERS: dict[str, Callable[[MemberWalk, Any], Part]] = {
     "BaseSearchCV": _search,
     "FrozenEstimator": lambda walk, frozen: walk.part(frozen.estimator),
     "CalibratedClassifierCV": _calibrated,

@@ -13,12 +13,12 @@ from filbert.model.stacking import Stacked, StackedScore
 from filbert.readers.estimators import is_a
 from filbert.readers.notes import Saved
 from filbert.readers.scikit_learn.linear_models import is_linear, reader_of_columns
-from filbert.readers.scikit_learn.wrappers.walk import Walk, all_of, fitted
+from filbert.readers.scikit_learn.wrappers.walk import MemberWalk, all_of, fitted
 
 _MADE_UP_ROWS = 64
 
 
-def stacked(walk: Walk, stack: Any) -> Part:
+def stacked(walk: MemberWalk, stack: Any) -> Part:
     final, earlier = fitted(stack, "final_estimator_"), walk.found()
     if isinstance(getattr(stack, "classes_", None), list):
         raise UnsupportedModelError("StackingClassifier is not supported for several labels a row")
@@ -56,7 +56,7 @@ def _tells_sparse_from_dense(saved: Saved) -> bool:
     return saved.model_type.startswith("xgboost") or saved.notes.steps is not None
 
 
-def _refuse_sparse(walk: Walk, passthrough: Member, final: Any) -> None:
+def _refuse_sparse(walk: MemberWalk, passthrough: Member, final: Any) -> None:
     """The scores would join a sparse matrix, in which XGBoost takes a zero for a missing value."""
     if _may_give_sparse([step for pipeline in walk.pipelines for step in pipeline.steps[:-1]]):
         raise UnsupportedModelError(

@@ -16,12 +16,12 @@ from filbert.model.formulas.sheet import Formulas
 from filbert.model.members import Part
 from filbert.model.target_transforms import Inverse, Quantiles, TargetTransformed
 from filbert.readers.scikit_learn.steps.composites import active_steps
-from filbert.readers.scikit_learn.wrappers.walk import Walk, all_of, fitted
+from filbert.readers.scikit_learn.wrappers.walk import MemberWalk, all_of, fitted
 
 _PROBES = np.concatenate([np.linspace(-4, 4, 33), np.geomspace(1e-3, 30, 31)])
 
 
-def transformed_target(walk: Walk, outer: Any) -> Part:
+def transformed_target(walk: MemberWalk, outer: Any) -> Part:
     regressor, earlier = fitted(outer, "regressor_"), walk.found()
     steps = list(_transformers_in(outer.transformer_))
     n_targets = next(filter(None, (getattr(step, "n_features_in_", 0) for step in steps)), 1)

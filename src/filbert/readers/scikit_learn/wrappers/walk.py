@@ -41,9 +41,9 @@ def all_of(tasks: Iterable[Callable[[], Any]]) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class Walk:
+class MemberWalk:
     capture_forest: Capture
-    wrappers: Mapping[str, Callable[["Walk", Any], Part]]
+    wrappers: Mapping[str, Callable[["MemberWalk", Any], Part]]
     """What takes each of scikit-learn's classes apart."""
     members: list[Saved] = field(default_factory=list)
     finals: list[Saved] = field(default_factory=list)
