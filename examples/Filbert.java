@@ -25,6 +25,7 @@ public final class Filbert implements AutoCloseable {
   public record Result(double[] values, List<String> labels, List<Reason> reasons) {}
 
   private static final int UNREAD = 0, TEXT = 2;
+  private static final long ABSENT = 0x7FF8_0000_0000_AB5EL;
   private static boolean isBound;
 
   private final StampedLock lock = new StampedLock();
@@ -83,7 +84,7 @@ public final class Filbert implements AutoCloseable {
   private void fill(long[] cells, Map<String, ?> row) {
     boolean[] isGiven = new boolean[names.length];
     String unknown = null;
-    for (int at = 0; at < cells.length; at += 2) cells[at] = Double.doubleToRawLongBits(Double.NaN);
+    for (int at = 0; at < cells.length; at += 2) cells[at] = ABSENT;
     for (Map.Entry<String, ?> entry : row.entrySet()) {
       Integer known = places.get(entry.getKey());
       int place = known != null ? known : filbert_input_place(model, bytes(entry.getKey()));
@@ -93,7 +94,7 @@ public final class Filbert implements AutoCloseable {
       }
       if (isGiven[place]) throw new IllegalArgumentException("two keys stand for column '" + names[place] + "'");
       isGiven[place] = true;
-      if (entry.getValue() != null) put(cells, place, entry.getValue());
+      put(cells, place, entry.getValue() == null ? Double.NaN : entry.getValue());
     }
     // Where a column is left out, an unknown key is probably that one misspelt.
     boolean isAnyRead = false, isAnyAbsent = false;

@@ -2,7 +2,6 @@
 //
 //   cc score.c -I FOLDER -L FOLDER -lfilbert -Wl,-rpath,FOLDER -o score
 //   ./score FOLDER/model.filbert income 52000 state CA
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -20,7 +19,7 @@ int main(int argc, char **argv) {
   check(!model, filbert_error(), "");
 
   filbert_cell cells[filbert_n_inputs(model)];
-  for (int place = 0; place < filbert_n_inputs(model); ++place) cells[place] = (filbert_cell){NAN, NULL};
+  for (int place = 0; place < filbert_n_inputs(model); ++place) cells[place] = (filbert_cell){FILBERT_ABSENT, NULL};
   for (int at = 2; at < argc; at += 2) {
     int place = filbert_input_place(model, argv[at]);
     check(place < 0, "the model has no input ", argv[at]);

@@ -1,6 +1,7 @@
 """Calls an exported model as a C program does, and holds it to the Forest."""
 
 import ctypes
+import datetime
 import math
 from ctypes import c_char_p, c_double, c_int, c_void_p
 
@@ -12,6 +13,7 @@ import filbert
 from filbert.export.folder import export_model
 
 UNREAD, NUMBER, TEXT = range(3)
+ABSENT = np.uint64(0x7FF8_0000_0000_AB5E).view(np.float64)
 _pointer_in = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
@@ -54,7 +56,7 @@ class Exported:
     def _answer(self, verb, rows, width, dtype, *k):
         if isinstance(rows, dict):
             given = {self.ask("input_place", str(name).encode()): value for name, value in rows.items()}
-            cells = [self._cell(place, given.get(place)) for place in range(len(self.names))]
+            cells = [self._cell(place, given.get(place, ABSENT)) for place in range(len(self.names))]
             out, name, arguments = np.zeros(width, dtype), "row", [(Cell * len(cells))(*cells)]
         else:
             capsules = rows.__arrow_c_array__()
@@ -66,6 +68,7 @@ class Exported:
     def _cell(self, place, value):
         if type(value) is int and abs(value) >= 2**53 and self.ask("input_kind", place) == TEXT:
             value = str(value)
+        value = value.isoformat() if isinstance(value, datetime.date) else value
         if isinstance(value, str | bytes):
             return Cell(0, value.encode() if isinstance(value, str) else value)
         return Cell(math.nan if value is None else value, None)

@@ -110,7 +110,7 @@ def test_a_model_outlives_its_folder_and_a_new_export(tmp_path):
 
 
 def test_it_is_clean_under_the_sanitizers(tmp_path):
-    built, flags = tmp_path / "libfilbert.so", [*FLAGS, "-O1"]
+    built, flags = tmp_path / "libfilbert.so", FLAGS
     library.build_library(["gcc"], built, builder.CHECKOUT_CACHE, library.built_sets(), flags)
     linking = [f"-I{library.NATIVE}", built, f"-Wl,-rpath,{tmp_path}", "-pthread", "-lm"]
     subprocess.run(

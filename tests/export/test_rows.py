@@ -6,19 +6,24 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import RandomForestClassifier, StackingClassifier, VotingClassifier
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import filbert
+from filbert.engines.cpu.libm import is_as_good
 from filbert.model.forests import with_features
 from qa.support import loans
 from qa.support.cases import trained
+from qa.support.traced import traced_loans
 from tests.export.calling import NUMBER, TEXT, UNREAD, RefusedError, assert_as_the_forest, exported
 from tests.pipelines.asking import ODD_CELLS
 from tests.pipelines.training import as_given, random_pipeline
@@ -136,6 +141,64 @@ def test_a_function_before_linear_leaves(tmp_path):
     pipeline = make_pipeline(FunctionTransformer(np.log1p), trees).fit(rows, rows["loan amount"] ** 0.5)
     model = exported(filbert.load(pipeline, "cpu", sample=rows), tmp_path)
     assert_allclose([model.values(each)[0] for each in rows.to_dict("records")], pipeline.predict(rows), rtol=1e-12)
+
+
+def test_a_teams_own_steps_on_text_and_dates(tmp_path):
+    pipeline, rows = traced_loans()
+    records = rows[:40].to_dict("records")
+    odd = [
+        {"applied": "soon"},
+        {"applied": None},
+        {"first_credit": "Smarch-2001"},
+        {"tenure": 3},
+        {"purpose": " CAR\t"},
+    ]
+    forest = filbert.load(pipeline, "cpu", sample=rows)
+    model = assert_as_the_forest(forest, tmp_path, records + [records[0] | each for each in odd], least=41)
+    for unit in "s", "ms", "us", "ns":
+        batch = pa.RecordBatch.from_pandas(rows.astype({"applied": f"M8[{unit}]"}))
+        assert_allclose(model.values(batch)[:, 0], pipeline.predict_proba(rows)[:, 1], atol=1e-6)
+    for kind in pa.date32(), pa.date64():
+        days = batch.set_column(4, "applied", pa.array(rows.applied.dt.date, kind))
+        expected = pipeline.predict_proba(rows.assign(applied=rows.applied.dt.normalize()))
+        assert_allclose(model.values(days)[:, 0], expected[:, 1], atol=1e-6)
+    for cells in pa.array(rows.applied.dt.tz_localize("UTC")), pa.array(rows.applied + pd.Timedelta(1)):
+        with pytest.raises(RefusedError, match=r"row 0: column 'applied' holds .*; expected a date"):
+            model.values(batch.set_column(4, "applied", cells))
+
+
+def test_a_key_that_is_absent_is_not_one_that_is_missing(tmp_path):
+    records = [{"income": math.nan, "job": "clerk"}, {"job": "clerk"}, {"income": 5.0, "job": "nurse"}] * 20
+    pipeline = make_pipeline(DictVectorizer(sparse=False), xgboost.XGBRegressor()).fit(records, [0, 1, 2] * 20)
+    model = exported(filbert.load(pipeline, "cpu", sample=records), tmp_path)
+    assert_allclose([model.values(record)[0] for record in records[:3]], [0, 1, 2], atol=0.01)
+
+
+def test_a_stack_with_linear_members(tmp_path):
+    rows = TABLE[["loan amount", "term"]].astype("f4")
+    members = [
+        ("trees", xgboost.XGBClassifier(n_estimators=5)),
+        ("line", make_pipeline(StandardScaler(), LogisticRegression())),
+    ]
+    stack = StackingClassifier(members, cv=2).fit(rows, LABELS)
+    records = rows[:40].to_dict("records")
+    model = assert_as_the_forest(filbert.load(stack, "cpu", sample=rows), tmp_path, records, least=40)
+    assert_array_equal([model.classes(record)[0] for record in records], stack.predict(rows[:40]))
+
+
+@pytest.mark.parametrize("function", [np.log1p, np.log, np.sin, np.deg2rad])
+def test_a_narrow_function_is_exact_or_refused(function, tmp_path):
+    """Which it is depends on the processor."""
+    rows = TABLE[["loan amount", "term"]].astype("f4")
+    step = FunctionTransformer(lambda frame: function(frame[["loan amount"]]).mul(frame.term, axis=0))
+    pipeline = make_pipeline(step, xgboost.XGBRegressor(n_estimators=20)).fit(rows, TABLE.index % 7)
+    forest = filbert.load(pipeline, "cpu", sample=rows)
+    if is_as_good(function, np.dtype("f4")):
+        got = exported(forest, tmp_path).values(pa.RecordBatch.from_pandas(rows))
+        assert_allclose(got[:, 0], pipeline.predict(rows), atol=1e-5)
+    else:
+        with pytest.raises(filbert.UnsupportedModelError, match=f"np.{function.__name__} of float32.*float64"):
+            exported(forest, tmp_path)
 
 
 def test_a_threshold_is_settled_to_the_last_bit(tmp_path):

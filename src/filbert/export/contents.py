@@ -60,6 +60,8 @@ class _Contents(NamedTuple):
     has_names: bool
     spelling: Bytes
     """For each byte of a name, the one that the model's own names have for it."""
+    is_plain: bool
+    """Whether a row of numbers is already the one matrix that its Programs read."""
     n_readers: int
     schemas: Int64s
     """One for each reader, since readers that took a column in different ways could not share one."""
@@ -93,6 +95,7 @@ def pack_contents(model: Model, questions: Sequence[Question | str]) -> Address:
         schemas[0].text_keys([*names, *([] if features.names else made_up)]),
         bool(features.names),
         [ord(features.spelling.of(chr(byte))) for byte in range(256)],
+        len(readers) == 1 and readers[0].features.derivation is None and not (features.coders or features.required),
         len(readers),
         [schema.address for schema in schemas],
         *(_answerer(runner, question) for question in questions),

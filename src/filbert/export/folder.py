@@ -21,7 +21,7 @@ from filbert.export.library import HEADER, build_id, built_sets, find_library
 from filbert.model import Model
 from filbert.model.answers import Threshold
 from filbert.model.forests import check_explainable, forests_in, with_features
-from filbert.model.untyped_rows import require_dtypes
+from filbert.model.untyped_rows import require_dtypes, untyped
 from filbert.tables.writers import replacing
 
 MODEL_FILE = "model.filbert"
@@ -41,6 +41,10 @@ def export_model(
         )
     if len(set(model.features.column_names)) < len(model.features.column_names):
         model = with_features(model, names=None)
+    if not model.members and model.features.derivation is None and (folded := untyped(model)).features.cast is None:
+        # Its thresholds now do the rounding, and so its numbers need none.
+        coded, dtypes = model.features.coder_of_input or {}, model.features.dtypes or ()
+        model = with_features(folded, dtypes=tuple(own if at in coded else _DOUBLES for at, own in enumerate(dtypes)))
     answers, sets = model.answers, built_sets()
     classes = Question("classes", answers.decision_for(threshold), gives=_DOUBLES)
     if threshold is not None and not (answers.classes and isinstance(classes.detail, Threshold)):

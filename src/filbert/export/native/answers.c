@@ -146,6 +146,15 @@ static void deliver(const Contents *contents, int question, const double *row, i
   }
 }
 
+// Cell by cell, the general way would take half as long as a small forest does.
+static bool copy_numbers(const filbert_cell *cells, int64_t count, double *row) {
+  uintptr_t texts = 0;
+  for (int64_t place = 0; place < count; ++place) {
+    row[place] = cells[place].number, texts |= (uintptr_t)cells[place].text;
+  }
+  return !texts;
+}
+
 static bool fail_in(const Rows *rows, int64_t row) {
   return rows->is_batch && fail("row %" PRId64 ": %s", row, filbert_error());
 }
@@ -156,7 +165,8 @@ static bool answer_in(char **memory, const Contents *contents, int question, con
   if (!find_block(contents, answerer, memory, &block)) return false;
   for (int64_t first = 0; first < rows->count; first += block.n_rows) {
     int64_t n = rows->count - first < block.n_rows ? rows->count - first : block.n_rows;
-    for (int64_t row = 0; row < n; ++row) {
+    bool is_read = contents->is_plain && !rows->is_batch && copy_numbers(rows->source, contents->n_inputs, block.rows);
+    for (int64_t row = 0; !is_read && row < n; ++row) {
       if (!rows->read(contents, rows->source, first + row, block.cells) || !code_cells(contents, &block, row)) {
         return fail_in(rows, first + row);
       }
@@ -191,8 +201,10 @@ static bool read_cells(const Contents *contents, const void *source, int64_t row
   const filbert_cell *given = (const filbert_cell *)source + row * contents->n_inputs;
   for (int64_t place = 0; place < contents->n_inputs; ++place) {
     const char *text = given[place].text;
-    cells[place] = text ? (Cell){TEXT, .text = text, .length = (int64_t)strlen(text)}
-                        : (Cell){isnan(given[place].number) ? MISSING : NUMBER, .number = given[place].number};
+    double number = given[place].number, absent = FILBERT_ABSENT;
+    cells[place] = text            ? (Cell){TEXT, .text = text, .length = (int64_t)strlen(text)}
+                   : isnan(number) ? (Cell){MISSING, .is_absent = !memcmp(&number, &absent, sizeof number)}
+                                   : (Cell){NUMBER, .number = number};
   }
   return true;
 }

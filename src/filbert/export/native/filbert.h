@@ -19,6 +19,9 @@ typedef struct {
   const char *text;
 } filbert_cell;
 
+// The NaN for a key that a record lacks. Only a DictVectorizer tells that from a missing value.
+#define FILBERT_ABSENT __builtin_nan("0xab5e")
+
 // A row that has fewer reasons than were asked for is padded with "" and 0.
 typedef struct {
   const char *name;

@@ -31,7 +31,7 @@ typedef struct {
   Keys names;
   int64_t has_names;
   const char *spelling;
-  int64_t n_readers;
+  int64_t is_plain, n_readers;
   const Schema *const *schemas;
   Answerer answerers[N_QUESTIONS];
   int64_t n_targets;
@@ -64,7 +64,7 @@ typedef struct {
   bool (*read)(const Contents *contents, const void *source, int64_t row, Cell *cells);
   const void *source;
   int64_t count;
-  bool is_batch;  // whose errors name the row
+  bool is_batch;  // whose errors name the row. Otherwise the source is one row of filbert_cell.
 } Rows;
 
 // `out` is as the question's functions in filbert.h have it, and `k` is that of reasons.

@@ -35,7 +35,7 @@ from filbert.engines.cpu.simd.masks import count_lanes, load_mask
 from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
 from filbert.engines.cpu.simd.planes import look_up_bytes
 from filbert.engines.cpu.simd.shapes import LANES, SPAN, XORS_CHUNKS
-from filbert.engines.cpu.simd.vectors import convert, load, splat, store, where
+from filbert.engines.cpu.simd.vectors import choose, convert, load, splat, store, where
 from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT
 from filbert.engines.cpu.walk.row_keys import stage_row
 
@@ -43,7 +43,8 @@ from filbert.engines.cpu.walk.row_keys import stage_row
 @inline
 def _rank_row(plan: Abreast, words: Any, keys: Any, shift: int, ranks: Any) -> None:
     for cut_list in range(plan.cuts.n_lists):
-        key, own = (words[plan.cuts.place[cut_list]] ^ TOP_BIT) >> shift, keys + cut_list * LIST_KEYS
+        word, own = words[plan.cuts.place[cut_list]], keys + cut_list * LIST_KEYS
+        key = choose(word == 0, plan.cuts.missing_key[cut_list], (word ^ TOP_BIT) >> shift)
         rank = FAN * count_lanes(load(own, FAN) < key)
         ranks[cut_list] = rank + count_lanes(load(own + (FAN + rank), FAN) < key) - BIAS
     for first in range((plan.cuts.n_lists - 1) & -SPAN if XORS_CHUNKS else 0, 0, -SPAN):

@@ -24,6 +24,8 @@ class CutLists(NamedTuple):
     """Of the row's word that each list is for."""
     keys: Bytes
     """LIST_KEYS a list: the last of each FAN, then all. Each is one less than its cut's key, or else the last key."""
+    missing_key: Int64s
+    """For each list, what is ranked in place of a missing cell that lies below every key."""
 
 
 class Sets(NamedTuple):

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from filbert.engines.cpu.abreast import layout as abreast
 from filbert.engines.cpu.abreast.layout import BIAS, BYTE_STEPS, FAN, MOST_CUTS
@@ -16,10 +15,10 @@ from filbert.engines.cpu.plans import CACHE_LINE, PackedPlan, round_up
 from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES
 from filbert.engines.cpu.walk.categories import CategoricalColumn, categorical_columns
-from filbert.engines.cpu.walk.layout import MOST_BLOCK_ROWS
+from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS
 from filbert.engines.cpu.walk.plan import plan_row_keys, word_places
 from filbert.engines.symmetry import symmetric_trees
-from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, starts_of
+from filbert.model.ensemble import Bools, Doubles, Ensemble, Ints, Offsets, starts_of
 
 MOST_LEAVES = 1 << 16
 
@@ -40,6 +39,8 @@ class Cuts(NamedTuple):
     """In its list."""
     splits: Offsets
     of_split: Offsets
+    goes_right: Bools
+    """Whether a missing cell does, at each cut."""
 
 
 def group_trees(ensemble: Ensemble) -> Groups:
@@ -58,10 +59,18 @@ def list_cuts(ensemble: Ensemble, step: Ints) -> Cuts:
     """The kernel can take up to MOST_ENTRIES lists."""
     splits = np.flatnonzero((step >= 0) & (ensemble.nodes.category_set < 0))
     place, threshold = word_places(ensemble)[splits], ensemble.nodes.threshold[splits]
+    # If missing cells go as some number would, as LightGBM's go as zero, one list serves both of their ways.
+    column, goes_right = ensemble.nodes.column[splits], ensemble.nodes.missing_right[splits]
+    keys, n_columns = threshold_keys(threshold, wide=False), len(ensemble.columns.feature)
+    last_right, first_left = np.full(n_columns, -LAST_KEY64), np.full(n_columns, LAST_KEY64)
+    np.maximum.at(last_right, column[goes_right], keys[goes_right])
+    np.minimum.at(first_left, column[~goes_right], keys[~goes_right])
+    place = np.where((last_right < first_left)[column], KEY_LANES + column, place)
     sample, of_split = distinct(place, threshold_keys(threshold, wide=True))
     place = place[sample]
     number = (np.arange(len(place)) - np.searchsorted(place, place)) % MOST_CUTS
-    return Cuts(place[number == 0], threshold[sample], np.cumsum(number == 0) - 1, number, splits, of_split)
+    cut_list = np.cumsum(number == 0) - 1
+    return Cuts(place[number == 0], threshold[sample], cut_list, number, splits, of_split, goes_right[sample])
 
 
 def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
@@ -90,7 +99,7 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     plan = abreast.Abreast(
         row_keys=row_keys,
         response=response,
-        cuts=abreast.CutLists(len(cuts.list_place), cuts.list_place, _list_keys(cuts, cells.wide_keys)),
+        cuts=_pack_cuts(cuts, cells.wide_keys),
         sets=sets,
         is_symmetric=groups.is_symmetric,
         n_trees=ensemble.n_trees,
@@ -134,10 +143,14 @@ def _counting_up(sizes: Offsets) -> Ints:
     return (np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)).astype(np.int32)
 
 
-def _list_keys(cuts: Cuts, wide: bool) -> NDArray[np.uint8]:
-    keys = np.full((len(cuts.list_place), FAN * FAN), LAST_KEY64 if wide else LAST_KEY32, "i8" if wide else "i4")
-    keys[cuts.cut_list, cuts.number] = threshold_keys(cuts.threshold, wide) - 1
-    return np.hstack([keys[:, FAN - 1 :: FAN], keys]).ravel().view(np.uint8)
+def _pack_cuts(cuts: Cuts, wide: bool) -> abreast.CutLists:
+    last, n_lists = LAST_KEY64 if wide else LAST_KEY32, len(cuts.list_place)
+    own, keys = threshold_keys(cuts.threshold, wide), np.full((n_lists, FAN * FAN), last, "i8" if wide else "i4")
+    keys[cuts.cut_list, cuts.number] = own - 1
+    missing_key = np.full(n_lists, -last - 1)
+    np.maximum.at(missing_key, cuts.cut_list[cuts.goes_right], own[cuts.goes_right])
+    keys = np.hstack([keys[:, FAN - 1 :: FAN], keys]).ravel().view(np.uint8)
+    return abreast.CutLists(n_lists, cuts.list_place, keys, missing_key)
 
 
 def _pack_sets(columns: list[CategoricalColumn], bit_of_node: Offsets, n_bits: int) -> abreast.Sets:
