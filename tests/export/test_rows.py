@@ -168,7 +168,7 @@ def test_a_teams_own_steps_on_text_and_dates(tmp_path):
 
 
 def test_a_key_that_is_absent_is_not_one_that_is_missing(tmp_path):
-    records = [{"income": math.nan, "job": "clerk"}, {"job": "clerk"}, {"income": 5.0, "job": "nurse"}] * 20
+    records = [{"income": 5.0, "job": "nurse"}, {"job": "clerk"}, {"income": math.nan, "job": "clerk"}] * 20
     pipeline = make_pipeline(DictVectorizer(sparse=False), xgboost.XGBRegressor()).fit(records, [0, 1, 2] * 20)
     model = exported(filbert.load(pipeline, "cpu", sample=records), tmp_path)
     assert_allclose([model.values(record)[0] for record in records[:3]], [0, 1, 2], atol=0.01)
