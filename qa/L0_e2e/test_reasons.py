@@ -17,7 +17,7 @@ from qa.L0_e2e.client import connect
 from qa.L0_e2e.server import Server
 from qa.support.loans import loans, records_of, trained_pipeline
 
-pytestmark = pytest.mark.sanitized
+pytestmark = pytest.mark.in_process
 
 TRAINING, IS_BAD = loans(400)
 TABLE, GROUPS, THRESHOLD = loans(100, seed=1)[0], {"Capacité": ["income", "loan amount"]}, 0.2

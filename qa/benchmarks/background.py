@@ -21,8 +21,9 @@ DEEP = ("Random forest, 100 full trees",)
 
 
 def timed(call, *arguments):
-    start = time.perf_counter()
-    return call(*arguments), time.perf_counter() - start
+    """In the processor's time, since a difference of two long calls would magnify any wait."""
+    start = time.process_time()
+    return call(*arguments), time.process_time() - start
 
 
 def woodelf_row(estimator, background, rows):
@@ -31,7 +32,8 @@ def woodelf_row(estimator, background, rows):
     names = model.feature_name() if hasattr(model, "feature_name") else [f"f{at}" for at in range(rows.shape[1])]
     explainer = WoodelfExplainer(model, pd.DataFrame(background, columns=names), feature_perturbation="interventional")
     explain = partial(explainer.shap_values, verbose=False)
-    one, many = (timed(explain, pd.DataFrame(own, columns=names))[1] for own in (rows[:1], rows))
+    # The first call also warms it up.
+    _, one, many = (timed(explain, pd.DataFrame(own, columns=names))[1] for own in (rows[:1], rows[:1], rows))
     return (many - one) / (len(rows) - 1)
 
 

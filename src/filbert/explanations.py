@@ -102,7 +102,8 @@ class ReasonPicker:
         pushes = values > size * (_ROUNDINGS * np.finfo(shares.dtype).eps)
         if self._units == "probability":
             values = values * (self._in_probability(rows, output, sign, rise, fall) / rise)
-        return join(np.where(pushes, places, -1), np.where(pushes, values * self._way + 0, 0)).astype(shares.dtype)
+        values = np.where(pushes & (values > 0), values * self._way, 0)
+        return join(np.where(pushes, places, -1), values).astype(shares.dtype)
 
     def _in_probability(self, rows: Explained, output: Cells, sign: float, rise: Cells, fall: Cells) -> Cells:
         """What the rising shares add up to. With the falling ones, that is the probability less that of the biases.

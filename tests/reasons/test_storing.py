@@ -10,6 +10,9 @@ from pathlib import Path
 import lightgbm
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import filbert
 from filbert import ConfigError, ModelError
@@ -89,6 +92,23 @@ def test_groups_carry_over_until_lifted(add, caplog, has_receipt):
     assert names_in(add(groups={"Length": ["term"]})) == {"income", "loan_amount", "Length"}
     add(groups={})
     assert names_in(add()) == {"income", "loan_amount", "term"}
+
+
+def with_ratio(rows):
+    return rows.assign(ratio=rows["loan amount"] / rows["income"])
+
+
+def test_a_pipeline_with_code_of_its_own_takes_both(add):
+    pipeline = make_pipeline(FunctionTransformer(with_ratio), clone(MODEL)).fit(TABLE, IS_BAD)
+    add(pipeline, sample=TABLE, groups=GROUPS)
+    forest = filbert.load(add(pipeline, sample=TABLE, background=TABLE[:20]), "cpu")
+    # The ratio's two columns share its value.
+    rows = with_ratio(TABLE[:23])
+    own = by_definition(lambda X: pipeline[-1].predict(X, raw_score=True), rows[20:], rows[:20])[:, 0]
+    assert_allclose(
+        forest.shap_values(TABLE[20:23])[:, 0], own[:, [0, 1, 2, 4]] + own[:, [3]] * [0.5, 0.5, 0, 0], atol=1e-12
+    )
+    assert {*forest.reasons(TABLE).names.ravel()} == {"Burden", "term", ""}
 
 
 def test_counts_serve_fewer_rounds_but_no_other_reading(add):

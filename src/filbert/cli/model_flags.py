@@ -125,7 +125,7 @@ def reading_options(args: argparse.Namespace, not_features: Sequence[str] = ()) 
     logging.disable(logging.WARNING)
     sample = None
     try:
-        model = read_unchecked(model_source(args))
+        model: Model | None = read_unchecked(model_source(args))
     except UnsupportedModelError:
         if args.sample is None or find_spec("pandas") is None:
             raise

@@ -25,7 +25,7 @@ from filbert.readers.formats import MODEL_FILES
 from filbert.readers.groups import checked_groups, within
 from filbert.readers.notes import IterationLimit, Notes, with_options
 from filbert.readers.sidecar import path_beside
-from filbert.readers.sources import Opened
+from filbert.readers.sources import Opened, is_stored
 from filbert.repository.admission import (
     check_background,
     check_changes,
@@ -203,7 +203,8 @@ def _export(addition: _Addition, carried: Options, config: Mapping[str, Any], ve
     reading = {name: value for name, value in options.items() if name != REQUIRED}
     if GROUPS in carried:
         # Like a required column, one that this version lacks waits for a version that has it.
-        reading[GROUPS] = within(carried[GROUPS], read_unchecked(addition.source).features)
+        sample = None if is_stored(addition.source) else addition.sample
+        reading[GROUPS] = within(carried[GROUPS], read_unchecked(addition.source, sample).features)
     reading |= {"sample": addition.sample, "background": addition.background}
     # With no config, a choice for the whole server has no say in what is stored.
     as_booster = bool(config) and parameters.like_fil
