@@ -29,6 +29,7 @@ print(forest.engine)
 WITHOUT_TOOLS = "sys.modules.update(numba=None, llvmlite=None, cupy=None)"
 TESTS_OF_THE_C = [f"tests/engines/test_{name}.py" for name in ("runtime", "shortcuts", "operations")]
 TESTS_OF_THE_HOST = [f"tests/backend/test_{name}.py" for name in ("without_python", "record_fuzz")]
+TESTS_OF_TEXTS = ["tests/tracing/test_texts.py"]
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ def test_the_runtime_builds_and_answers_without_pythons_headers(copy, monkeypatc
 
 
 def test_the_runtime_and_the_host_are_clean_under_the_sanitizers(tmp_path):
-    run_tests_of_the_c(sanitizing.prepare(tmp_path) | {"FILBERT_FUZZ_BATCHES": "25"}, *TESTS_OF_THE_HOST)
+    run_tests_of_the_c(sanitizing.prepare(tmp_path) | {"FILBERT_FUZZ_BATCHES": "25"}, *TESTS_OF_THE_HOST, *TESTS_OF_TEXTS)
 
 
 def run_tests_of_the_c(variables, *others):

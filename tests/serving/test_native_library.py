@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from filbert import EngineError
 from filbert.engines.cpu.native import builder
 from filbert.engines.cpu.native import sources as runtime_sources
+from filbert.export import library as exported
 from filbert.runtime import native_library
 from filbert.runtime.toolchain import find_compiler
 
@@ -32,6 +33,9 @@ def sources(tmp_path, monkeypatch):
     (tmp_path / "filbert/runtime").mkdir()
     monkeypatch.setattr(runtime_sources, "LIBRARY", tmp_path / "filbert/runtime/libruntime.so")
     monkeypatch.setattr(builder, "build_runtime", lambda _, library, __: library.write_bytes(b"kernels"))
+    (tmp_path / "filbert/export/native").mkdir(parents=True)
+    monkeypatch.setattr(exported, "LIBRARY", tmp_path / "filbert/export/native/libfilbert.so")
+    monkeypatch.setattr(exported, "build_library", lambda _, library, *__: library.write_bytes(b"kernels"))
     return folder
 
 
@@ -99,6 +103,7 @@ def test_a_wheel_gets_the_library_and_the_checkout_does_not(sources):
         "filbert/backend/native/libtriton_fil.so",
         "filbert/serving/listeners/liblisteners.so",
         "filbert/runtime/libruntime.so",
+        "filbert/export/native/libfilbert.so",
     ]
     assert not native_library.LIBRARY.exists() and not runtime_sources.LIBRARY.exists()
     assert build(sources, "editable")[1]["force_include"] == {}
