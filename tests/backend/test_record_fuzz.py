@@ -124,4 +124,6 @@ def test_c_and_python_agree(tmp_path, monkeypatch, seed):
             assert_same_response(ours, theirs)
 
     assert 0.15 < n_read / (5 * N_BATCHES) < 0.85
-    assert native.final_metrics() == pytest.approx({key: 2 * n for key, n in python.final_metrics().items()})
+    # The native host was sent everything twice, which only the baseline's gauges do not show.
+    doubled = {key: n if "baseline" in key[0] else 2 * n for key, n in python.final_metrics().items()}
+    assert native.final_metrics() == pytest.approx(doubled)
