@@ -152,7 +152,9 @@ def test_the_runtime_builds_and_answers_without_pythons_headers(copy, monkeypatc
 
 
 def test_the_runtime_and_the_host_are_clean_under_the_sanitizers(tmp_path):
-    run_tests_of_the_c(sanitizing.prepare(tmp_path) | {"FILBERT_FUZZ_BATCHES": "25"}, *TESTS_OF_THE_HOST, *TESTS_OF_TEXTS)
+    run_tests_of_the_c(
+        sanitizing.prepare(tmp_path) | {"FILBERT_FUZZ_BATCHES": "25"}, *TESTS_OF_THE_HOST, *TESTS_OF_TEXTS
+    )
 
 
 def run_tests_of_the_c(variables, *others):
