@@ -88,7 +88,8 @@ def _patterns(
     ensemble: Ensemble, paths: LeafPaths, splits: Splits, values: Doubles
 ) -> Iterator[tuple[Ints, NDArray[Any]]]:
     """All leaves, some at a time, with their (leaves, rows) patterns. Those of over 64 bits are Python's integers."""
-    nodes, routes, roots = ensemble.nodes, paths.routes, np.random.default_rng(0).permutation(ensemble.trees.start[:-1])
+    nodes, routes = ensemble.nodes, paths.routes
+    roots = ensemble.trees.start[np.random.default_rng(0).permutation(ensemble.n_trees)]
     waiting: list[tuple[Any, Any]] = [(roots, np.broadcast_to(np.uint8(0), (len(roots), values.shape[1])))]
     while waiting:
         level, patterns = waiting.pop()
