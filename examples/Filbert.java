@@ -149,8 +149,9 @@ public final class Filbert implements AutoCloseable {
     long[] words = new long[count == 0 ? 0 : 2 * filbert_most_reasons(model) + 2];
     check(count == 0 || filbert_explain_row(model, cells, count, words) == 0);
     List<Reason> reasons = new ArrayList<>();
-    for (int at = 0; at < 2 * count && words[at + 1] != 0; at += 2) {
-      reasons.add(new Reason(text(new Pointer(words[at])), Double.longBitsToDouble(words[at + 1])));
+    for (int at = 0; at < 2 * count; at += 2) {
+      String name = text(new Pointer(words[at]));
+      if (!name.isEmpty()) reasons.add(new Reason(name, Double.longBitsToDouble(words[at + 1])));
     }
     return reasons;
   }

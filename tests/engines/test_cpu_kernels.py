@@ -16,6 +16,7 @@ from filbert.engines.cpu.simd.shapes import MOST_ENTRIES
 from filbert.engines.cpu.sliced.tree_order import MOST_LEAVES, group_trees
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.plan import pack_nodes
+from filbert.engines.cpu.work import count_abreast
 from filbert.engines.numpy import NumpyEngine
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
 from filbert.model.links import Link
@@ -33,6 +34,16 @@ def test_each_kernel_agrees_with_numpy(kind, dtype):
     assert kernels_for(ensemble) == list(KERNELS) or kind in ("wide_rows", "deep")
     for kernel in kernels_for(ensemble):
         check_kernel(kernel, ensemble, dtype)
+
+
+@each_dtype
+@pytest.mark.parametrize("number", [0.0, -0.7, 1e30])
+@pytest.mark.parametrize("n_thresholds", [8, 900])
+def test_missing_cells_that_go_as_a_number_would_share_its_lists(n_thresholds, number, dtype):
+    mixed = random_ensemble(0, n_trees=150, n_features=3, n_thresholds=n_thresholds)
+    ensemble = replace(mixed, nodes=replace(mixed.nodes, missing_right=mixed.nodes.threshold <= number))
+    assert count_abreast(ensemble).cut_lists <= count_abreast(mixed).cut_lists
+    check_kernel("abreast", ensemble, dtype)
 
 
 @settings(max_examples=120, deadline=None, derandomize=True)

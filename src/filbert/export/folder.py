@@ -65,7 +65,7 @@ def export_model(
 
 
 def _reasons(model: Model, chosen: dict[str, Any], are_needed: bool) -> Question | str:
-    usual = {"k": USUAL_REASONS, "direction": "up", "toward": None, "target": None}
+    usual: dict[str, Any] = {"k": USUAL_REASONS, "direction": "up", "toward": None, "target": None}
     try:
         check_explainable(model)
         return Question("reasons", ReasonPicker(model, **usual | chosen), gives=_DOUBLES)

@@ -17,11 +17,11 @@ _WAYS = ("collect_batches", "__arrow_c_stream__", "__next__")
 
 
 def is_frame(source: Any) -> bool:
-    return _is_frame_type(type(source))
+    return _is_frame_type(source.__class__)
 
 
 def is_stream(source: Any) -> bool:
-    return _is_stream_type(type(source))
+    return _is_stream_type(source.__class__)
 
 
 @lru_cache

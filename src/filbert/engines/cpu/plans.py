@@ -64,7 +64,8 @@ def words_of(value: Any, hint: Any = None) -> Iterator[int]:
         array[:] = np.ravel(value)
         yield _located(array, value)
     else:
-        for part, part_hint in zip(value, field_hints(hint or type(value)), strict=True):
+        kind: Any = hint or type(value)
+        for part, part_hint in zip(value, field_hints(kind), strict=True):
             yield from words_of(part, part_hint)
 
 

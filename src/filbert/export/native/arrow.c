@@ -225,7 +225,7 @@ static bool read_cells(const Contents *contents, const void *source, int64_t row
     const ArrowArray *array = column->array;
     int64_t at = batch->array->offset + row;
     Cell *cell = cells + place;
-    *cell = (Cell){MISSING};
+    *cell = (Cell){.kind = MISSING};
     if (!array || is_absent || column->type.layout == NULLS || is_null(array, at)) continue;
     if (column->index_type.size) {
       at = integer_at(array->buffers[1], &column->index_type, array->offset + at), array = array->dictionary;

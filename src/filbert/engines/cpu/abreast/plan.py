@@ -149,8 +149,8 @@ def _pack_cuts(cuts: Cuts, wide: bool) -> abreast.CutLists:
     keys[cuts.cut_list, cuts.number] = own - 1
     missing_key = np.full(n_lists, -last - 1)
     np.maximum.at(missing_key, cuts.cut_list[cuts.goes_right], own[cuts.goes_right])
-    keys = np.hstack([keys[:, FAN - 1 :: FAN], keys]).ravel().view(np.uint8)
-    return abreast.CutLists(n_lists, cuts.list_place, keys, missing_key)
+    both_steps = np.hstack([keys[:, FAN - 1 :: FAN], keys]).ravel().view(np.uint8)
+    return abreast.CutLists(n_lists, cuts.list_place, both_steps, missing_key)
 
 
 def _pack_sets(columns: list[CategoricalColumn], bit_of_node: Offsets, n_bits: int) -> abreast.Sets:
