@@ -29,7 +29,7 @@ def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: b
     dtypes = None if model.features.derivation is None else _dtypes(layout, model.features)
     if model.features.formulas and not (layout.is_pandas or isinstance(frame, np.ndarray)):
         # Code that was written for pandas has no answer of its own for any other frame.
-        dtypes = model.features.dtypes
+        dtypes = tuple(usual_dtypes(model.features))
     return Rows(layout.n_rows, _blocks(layout, coders, model, gatherer), model.features, dtypes)
 
 

@@ -34,7 +34,8 @@ def compiled_pattern(pattern: str, flags: int, may_be_empty: bool = True) -> lis
     for kind, x, y in code:
         if isinstance(x, tuple):
             size += 0 if x in sets else len(x)
-            x, y = sets.setdefault(x, size - len(x)), len(x)
+            y = len(x)
+            x = sets.setdefault(x, size - y)
         words += [kind, x, y]
     return words + [bound for bounds in sets for bound in bounds]
 
@@ -55,7 +56,7 @@ def _item(kind: Any, value: Any, flags: int) -> Code:
         case "AT" if str(value) in _ANCHORS:
             return [(_ANCHORS[str(value)], 0, 0)]
         case "AT" if str(value) == "AT_BOUNDARY":
-            return [(AT_BOUNDARY, _item(*_parser.parse(r"\w")[0], flags)[0][1], 0)]
+            return [(AT_BOUNDARY, _sequence(_parser.parse(r"\w"), flags)[0][1], 0)]
         case "SUBPATTERN":
             group, added, removed, items = value
             inner = _sequence(items, (flags | added) & ~removed)

@@ -53,6 +53,11 @@ def case(text: str, method: str, characters: str, others: str) -> str:
     return "".join(others[at] if (at := characters.find(each)) >= 0 else getattr(each, method)() for each in text)
 
 
+def _digits(cell: Any) -> str:
+    number = float(cell) if isinstance(cell, Real | Decimal) else math.nan
+    return str(int(number)) if abs(number) < 2**53 else ""
+
+
 def _strip(text: str, method: str, characters: str, test: str) -> str:
     """Of the characters given, and of those that pass a test such as `isspace`."""
     return getattr(text, method)(characters + "".join(filter(getattr(str, test), set(text)) if test else ()))
@@ -100,7 +105,7 @@ _compiled = cache(re.compile)
 
 STATEMENTS: dict[str, Callable[..., Any]] = {
     "text": lambda cell: cell if isinstance(cell, str) else "",
-    "digits": lambda cell: str(int(cell)) if isinstance(cell, Real | Decimal) and abs(float(cell)) < 2**53 else "",
+    "digits": _digits,
     "is absent": lambda cell: cell is ABSENT,
     "literal": str,
     "case": case,

@@ -88,8 +88,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_followed(function):
         return bytecode.interpret(sys.modules[__name__], function, args, kwargs)
     if type(function) is type and is_followed(function.__init__) and not issubclass(function, BaseException):  # type: ignore[misc]
-        made = function.__new__(function)  # type: ignore[call-overload]
-        call(function.__init__, made, *args, **kwargs)  # type: ignore[misc]
+        made = function.__new__(function)
+        call(function.__init__, made, *args, **kwargs)
         return made
     if is_followed(type(function).__call__):
         return call(type(function).__call__, function, *args, **kwargs)
@@ -240,6 +240,7 @@ def _traced_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, Accessor):
         owner, prefix, path = owner.owner, f".{owner.name}", f"{owner.name}.{name}"
     find = operator.attrgetter(path)
+    found: Any
     if isinstance(owner, CellStandIn):
         values = [
             each.example if isinstance(each, Varying) and each.formula.kind != "match" else each

@@ -1,6 +1,7 @@
 """Takes a rule for one column through a call on frames, arrays or cells, and gives it the real call to ask."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,11 +47,14 @@ def cellwise(
         return as_cell(rule(one_by_one(function), *map(column_of, operands)))
     results = []
     for place, parts in enumerate(zip(*(_spread(each, call.real, by_rows) for each in operands), strict=True)):
-        own = function
-        if in_frames and isinstance(call.real, pd.DataFrame):
-            own = lambda cells: function(cells.to_frame(call.real.columns[place])).iloc[:, 0]  # noqa: B023, E731
+        is_framed = in_frames and isinstance(call.real, pd.DataFrame)
+        own = partial(_in_frame, function, call.real.columns[place]) if is_framed else function
         results.append(rule(together(own, parts), *(part.column for part in parts)))
     return call.result(results)
+
+
+def _in_frame(function: Callable[..., Any], label: Any, cells: Any) -> Any:
+    return function(cells.to_frame(label)).iloc[:, 0]
 
 
 def column_of(value: Any) -> Variants:

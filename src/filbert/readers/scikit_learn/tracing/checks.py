@@ -84,7 +84,7 @@ class Examiner:
         return listed([self._sample.frame.columns[place] for place in sorted(formula.inputs)]) or "no column"
 
     def _ours(self, rows: Any) -> tuple[Doubles, Bools]:
-        formulas, made = self._formulas, {}
+        formulas, made = self._formulas, dict[Formula, Any]()
         given, labels = self._sample.as_given(rows) if self._sample.is_named else None, rows.columns
         cells = {
             at: [row.get(labels[at], ABSENT) for row in given] if isinstance(given, list) else rows.iloc[:, at].tolist()

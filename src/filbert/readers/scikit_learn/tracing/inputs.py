@@ -67,7 +67,7 @@ class Sample:
             columns = [typed(column, real.dtype) for column in columns]
         return StandIn(real, list(map(Lane, columns)))
 
-    def coded(self, formulas: list[Formula], needed: Sequence[int]) -> tuple[list[Formula], dict[int, CodedInput]]:
+    def coded(self, formulas: list[Formula]) -> tuple[list[Formula], dict[int, CodedInput]]:
         """Each text is looked up once, among all the values that it is tested for. For an input, that is its code."""
         keys: dict[Formula, dict[Any, None]] = defaultdict(dict)
         for formula in in_order(formulas):
@@ -103,8 +103,8 @@ class Sample:
             if each.kind != "table" or repr(each.facts[0][0]) != repr(each.facts[0][-1])
         }
         coded = {}
-        for place in needed:
-            cells, text = self.frame.iloc[:, place], Formula("text", (), place)
+        for place, (_, cells) in enumerate(self.frame.items()):
+            text = Formula("text", (), place)
             if (kind := _kind_of(cells)) == "date":
                 coded[place] = CodedInput((), CategoryRule(), zone="no zone" if _zone_of(cells) is None else "any zone")
             elif kind == "string":

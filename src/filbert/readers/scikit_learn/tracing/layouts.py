@@ -17,6 +17,7 @@ from filbert.readers.scikit_learn.tracing.selections import dummy_for, look_up
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     Accessor,
+    Batchwide,
     CellStandIn,
     Invocation,
     Lane,
@@ -67,8 +68,8 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
             if isinstance(cells, dict)
             else dict(zip(kwargs.get("index", range(len(cells))), cells, strict=True))
         )
-    if len(args) == 2 and call.name in ("numpy.array", "numpy.asarray", ".to_numpy"):
-        args, dtype = args[:1], args[1]
+    if args[1:] and call.name in ("numpy.array", "numpy.asarray", ".to_numpy"):
+        args, dtype = args[:1], args[-1]
     if not has_rows(call.real) or "na_value" in kwargs:
         raise Untraceable("it takes rows apart, or picks them by their place in the batch", BY_BATCH)
     sources = _sources(call.function, args, kwargs)
@@ -123,7 +124,7 @@ def _sources(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
         if (
             isinstance(first, Real)
             and float(first) >= _FIRST_NUMBER
-            and (place := (int(first) - _FIRST_NUMBER) // _SPAN) < len(known)
+            and (place := (int(float(first)) - _FIRST_NUMBER) // _SPAN) < len(known)
         ):
             source: Any = known[place]
             is_sound = column == list(range(_FIRST_NUMBER + place * _SPAN, _FIRST_NUMBER + place * _SPAN + N_ROWS))
@@ -262,14 +263,16 @@ def _adopt(rows: StandIn, result: Any, is_written: bool) -> None:
     """After a change in place. What is written into a column is seen through its views; a new column is not."""
     if not isinstance(result, StandIn):
         rows.lanes = standing_for(rows.real, [just(np.nan)] * len(dtypes_of(rows.real))).lanes
-        return result.used() if hasattr(result, "used") else None
+        if isinstance(result, Batchwide):
+            result.used()
+        return
     old = {(lane.column.index, *map(repr, lane.column.options)): lane for lane in rows.lanes}
     if is_written and len(result.lanes) >= len(rows.lanes):
         for lane, column in zip(rows.lanes, result.held, strict=False):
             lane.column = column
         rows.lanes = rows.lanes + result.lanes[len(rows.lanes) :]
     else:
-        rows.lanes = [old.pop((own.index, *map(repr, own.options)), None) or Lane(own) for own in result.held]
+        rows.lanes = [old.pop((own.index, *map(repr, own.options)), Lane(own)) for own in result.held]
     rows.dummies = result.dummies
 
 

@@ -26,7 +26,7 @@ from filbert.readers.scikit_learn.tracing.variants import OBJECT, Variants, type
 @dataclass(eq=False, repr=False)
 class RowLoop(Traced):
     columns: list[Variants]
-    real: list[Sequence[Any]]
+    real: Sequence[Sequence[Any]]
     """The cells of each row of the sample."""
     item: Callable[[Sequence[Any]], Any]
     """What the loop is given for a row's cells."""
@@ -44,7 +44,7 @@ def loop_over(rows: Any) -> RowLoop:
         raise Untraceable("it loops over some of the rows, or a sparse matrix", "Use apply or map")
     if isinstance(rows.real, list):
         labels = list(pd.DataFrame(rows.real).columns)
-        cells = [[row.get(label) for label in labels] for row in rows.real]
+        cells = [tuple(map(row.get, labels)) for row in rows.real]
         return RowLoop(
             [typed(own, OBJECT) for own in rows.held], cells, lambda row: dict(zip(labels, row, strict=True))
         )

@@ -69,7 +69,7 @@ def _columnwise(call: Invocation, step: Any, rows: StandIn) -> Any:
         columns = composites.through(step, sheet, journal().path, trace).columns
     except UnsupportedModelError as error:
         raise Untraceable(str(error).partition(") ")[2] or str(error)) from None
-    numbers, computed_in, formulas = list(map(as_number, rows.held)), resolve(trace.promotions, dtypes), []
+    numbers, computed_in, formulas = list(map(as_number, rows.held)), resolve(list(trace.promotions), dtypes), []
     for column in columns:
         x = numbers[column.input]
         for operation in (*(one.operation for one in column.valuewise if isinstance(one, Refuse)), *column.operations):
@@ -79,7 +79,7 @@ def _columnwise(call: Invocation, step: Any, rows: StandIn) -> Any:
             else:
                 new = formula_of(operation, x, dtype, journal().refuse)
             x = (
-                make("select", rows.held[column.input].is_stored, new, NO)
+                make("select", rows.held[column.input].is_stored or NO, new, NO)
                 if operation.skips_absent and new is not x
                 else new
             )

@@ -62,31 +62,26 @@ def traced_steps(
                 f"it takes {last.features.n_inputs} columns, but for some rows its steps give {len(rows.lanes)}",
                 "Make them give the same columns for any batch",
             )
-        coders = _coders(last, rows.real)
-        numbers = {at: _feature(last, rows, at, coders.get(at)) for at in last.needed}
-        needed = sorted(frozenset().union(*(formula.inputs for formula in numbers.values())))
-        refusals = {condition: message for condition, message in own.refusals.items() if condition.inputs}
-        used = [rounded(numbers[at], _precision(last)) for at in last.used]
-        endings = [_ending(last, rows, at, numbers[at]) for at in last.used]
-        roots, coded = sample.coded([*refusals, *used, *endings], range(sample.frame.shape[1]))
-        conditions, used, endings = (
-            roots[: len(refusals)],
-            roots[len(refusals) : len(refusals) + len(used)],
-            roots[len(refusals) + len(used) :],
-        )
-        checked = [
-            (condition, message)
-            for condition, message in zip(conditions, refusals.values(), strict=True)
-            if condition.inputs
-        ]
-        formulas = Formulas(sample.frame.shape[1], tuple(used) or (NO,), tuple(checked))
-        Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders)).check()
-        kept = {condition: message for condition, message in checked if condition.inputs <= {*needed}}
-        steps = _steps(last, formulas.n_inputs, endings, kept, tuple(needed))
-    own_coded = {place: coded[place] for place in needed if place in coded}
-    return Steps(
-        **vars(steps) | {"coded": own_coded, "dtypes": sample.dtypes, "spelt": tuple(sorted(own.spelt))}
-    ), sample.names
+        return _checked_steps(fitted, last, sample, rows), sample.names
+
+
+def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows: StandIn) -> Steps:
+    own, coders = journal(), _coders(last, rows.real)
+    numbers = {at: _feature(last, rows, at, coders.get(at)) for at in last.needed}
+    needed = frozenset().union(*(formula.inputs for formula in numbers.values()))
+    seen = [rounded(numbers[at], _precision(last)) for at in last.used]
+    endings = [_ending(last, rows, at, numbers[at]) for at in last.used]
+    roots, coded = sample.coded([*seen, *endings, *own.refusals])
+    seen, endings, conditions = roots[: len(seen)], roots[len(seen) : 2 * len(seen)], roots[2 * len(seen) :]
+    refusals = {test: why for test, why in zip(conditions, own.refusals.values(), strict=True) if test.inputs}
+    formulas = Formulas(sample.frame.shape[1], tuple(seen) or (NO,), tuple(refusals.items()))
+    Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders)).check()
+    # A record may leave out a column that no feature is made from.
+    refusals = {test: why for test, why in refusals.items() if test.inputs <= needed}
+    formulas, recipes = _with_recipes(last, formulas.n_inputs, endings, refusals)
+    coded = {place: coded[place] for place in sorted(needed & coded.keys())}
+    facts: dict[str, Any] = {"formulas": formulas, "dtypes": sample.dtypes, "spelt": tuple(sorted(own.spelt))}
+    return Steps(formulas.n_inputs, tuple(sorted(needed)), coded, (), recipes, **facts)
 
 
 def _taken(fitted: Sequence[Named], given: Any, names: Sequence[str] | None) -> Sample:
@@ -197,9 +192,9 @@ def _ending(last: LastStep, rows: StandIn, place: int, x: Formula) -> Formula:
     return x
 
 
-def _steps(
-    last: LastStep, n_inputs: int, features: list[Formula], refusals: dict[Formula, str], needed: tuple[int, ...]
-) -> Steps:
+def _with_recipes(
+    last: LastStep, n_inputs: int, features: list[Formula], refusals: dict[Formula, str]
+) -> tuple[Formulas, dict[int, Recipe]]:
     cuts: dict[Formula, Any] = dict.fromkeys(refusals)
     for place, formula in zip(last.used, features, strict=True):
         own, before = last.thresholds(place), cuts.get(formula, np.empty(0))
@@ -215,7 +210,7 @@ def _steps(
     checked = tuple(
         (condition, message) for condition, message in zip(roots, refusals.values(), strict=False) if condition.inputs
     )
-    return Steps(n_inputs, needed, {}, (), recipes, formulas=Formulas(n_inputs, tuple(outputs) or (NO,), checked))
+    return Formulas(n_inputs, tuple(outputs) or (NO,), checked), recipes
 
 
 def _as_one_hot(formula: Formula) -> tuple[Formula, tuple[Operation, ...]]:

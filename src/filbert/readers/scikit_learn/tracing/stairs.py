@@ -26,7 +26,7 @@ Cuts = Doubles | None
 
 
 def with_stairs(formulas: list[Formula], thresholds: Mapping[Formula, Cuts]) -> list[Formula]:
-    order, curved = list(in_order(formulas)), set()
+    order, curved = list(in_order(formulas)), set[Formula]()
     for formula in order:
         if formula.kind in _CURVES or not curved.isdisjoint(formula.operands):
             curved.add(formula)

@@ -58,7 +58,10 @@ class Traced:
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise Untraceable("it uses its rows in a way that is not compiled")
 
-    __hash__ = __str__ = __format__ = __array__ = __float__ = __int__ = __index__ = __len__ = __iter__ = _refuse
+    __hash__ = __str__ = __format__ = __array__ = __float__ = __int__ = __index__ = __len__ = _refuse
+
+    def __iter__(self) -> Iterator[Any]:
+        self._refuse()
 
     def __getitem__(self, key: Any) -> Any:
         return invoke("operator.getitem", operator.getitem, self, key)
@@ -382,7 +385,7 @@ def unknown(real: Any) -> Any:
 def has_rows(real: Any) -> bool:
     if isinstance(real, list):
         return len(real) == N_ROWS and all(isinstance(row, dict) for row in real)
-    shape = getattr(real, "shape", ()) if not hasattr(real, "ngroups") else ()
+    shape: Any = getattr(real, "shape", ()) if not hasattr(real, "ngroups") else ()
     return len(shape) in (1, 2) and (shape[0] == N_ROWS or is_transposed(real))
 
 

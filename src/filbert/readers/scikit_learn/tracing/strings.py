@@ -240,7 +240,7 @@ def _extract(call: Invocation, rows: StandIn, pat: Any, flags: int = 0, expand: 
 
 
 @rule(".str.cat")
-def _cat(call: Invocation, rows: StandIn, others: Any, sep: str = "") -> Any:
+def _cat(call: Invocation, rows: Any, others: Any, sep: str = "") -> Any:
     others = others if isinstance(others, list) else [others]
     for other in others:
         rows = rows + sep + other if sep else rows + other

@@ -1,0 +1,36 @@
+"""One record through a traced pipeline, beside the pipeline itself: python -m qa.benchmarks.tracing
+
+The exit status is 1 if filbert is under 500 times as fast.
+"""
+
+import json
+import sys
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+
+import filbert
+from filbert.benchmark.timings import side_by_side
+from qa.support.traced import applications, traced_loans
+
+N_TREES, LEAST_RATIO = 300, 500
+
+
+def main():
+    (pipeline, sample), rows = traced_loans(N_TREES), applications(8192, seed=1)[0]
+    forest = filbert.load(pipeline, "cpu", 1, sample=sample)
+    records = json.loads(rows.to_json(orient="records", date_format="iso", double_precision=15))
+    np.testing.assert_allclose(forest.predict_proba(records), pipeline.predict_proba(rows), atol=1e-6)
+    cases = {
+        "one record": ([[record] for record in records[:64]], [rows[at : at + 1] for at in range(64)]),
+        "a frame of 8,192 rows": ([rows], [rows]),
+    }
+    ratios = []
+    for name, (ours, theirs) in cases.items():
+        ours, theirs = cycle(ours), cycle(theirs)
+    return ratios[0] < LEAST_RATIO
+
+
+if __name__ == "__main__":
+    sys.exit(main())
