@@ -13,9 +13,10 @@ import pytest
 from catboost import CatBoostRegressor
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_matrix
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor, StackingRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PowerTransformer, QuantileTransformer
@@ -176,6 +177,22 @@ def test_dicts_whose_keys_vary(last):
     if isinstance(last, XGBRegressor):
         rows += [{"u": None, "a": None, "i": 1}]
     assert_allclose(filbert.load(pipeline, sample=rows[:50]).predict(rows), pipeline.predict(rows), atol=1e-5)
+
+
+def test_dicts_with_keys_that_the_sample_lacks_or_has_late():
+    rows = [{"income": np.nan, "job": "clerk"}, {"job": "cook"}, {"income": 5.0, "job": "nurse"}] * 30
+    rows += [{"job": "cook", "cars": 2, "town": "Ely"}, {"job": "cook", "town": "Ely"}] * 10
+    target = [len(row) + row.get("cars", 0) for row in rows]
+    pipeline = make_pipeline(DictVectorizer(), XGBRegressor(n_estimators=8, n_jobs=1)).fit(rows, target)
+    assert_allclose(filbert.load(pipeline, sample=rows[1:30]).predict(rows), pipeline.predict(rows), atol=1e-5)
+
+
+def test_a_stack_does_not_pass_the_sparse_matrix_of_a_function_through():
+    last = XGBRegressor(n_estimators=3, n_jobs=1)
+    stack = StackingRegressor([("forest", RandomForestRegressor(2))], last, passthrough=True, cv=2)
+    pipeline = make_pipeline(FunctionTransformer(lambda X: csr_matrix(X[["a", "i"]].values)), stack)
+    with pytest.raises(filbert.UnsupportedModelError, match="cannot pass a sparse matrix through"):
+        filbert.load(pipeline.fit(tame(), TARGET), sample=tame())
 
 
 def test_each_fold_of_a_calibrator_has_its_own_steps():

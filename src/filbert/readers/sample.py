@@ -80,7 +80,7 @@ def traced_forms(sample: Any, features: Features) -> Iterator[Form]:
     """For a pipeline with code of its own."""
     from filbert.readers.scikit_learn.tracing.inputs import forms_of
 
-    return ((form.as_given(form.frame), False) for form in forms_of(sample, features.names, False))
+    return ((form.as_given(form.frame), False) for form in forms_of(sample, features.names))
 
 
 def forms_of_columns(columns: Sequence[NDArray[Any]], features: Features) -> Iterator[Form]:

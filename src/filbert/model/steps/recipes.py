@@ -58,6 +58,8 @@ class Steps:
     """Those that it was traced for. Rows that have dtypes of their own must come in such."""
     spelt: tuple[int, ...] = ()
     """The inputs whose numbers it turns into text, in which 3 is not 3.0."""
+    gives_sparse: bool = False
+    """Whether its code gave a sparse matrix. This is not stored."""
 
     def check_dtypes(self, given: Dtypes) -> None:
         for place in self.needed if self.dtypes and self.formulas else ():

@@ -60,6 +60,8 @@ class Sample:
         real = self.as_given(frame.iloc[[*spread, *gaps]].reset_index(drop=True))
         columns = [_column(place, cells) for place, (_, cells) in enumerate(frame.items())]
         if isinstance(real, list):
+            # The first dict gives the order of the columns.
+            real[0] = {label: real[0].get(label, np.nan) for label in frame.columns}
             columns = [
                 own._replace(is_stored=make("invert", Formula("is absent", (), at))) for at, own in enumerate(columns)
             ]
@@ -148,7 +150,7 @@ def _column(place: int, cells: Any) -> Variants:
     return just(Varying(Formula("unknown", (), place), TEXT))
 
 
-def forms_of(sample: Any, names: Sequence[str] | None, is_for_dicts: bool) -> Iterator[Sample]:
+def forms_of(sample: Any, names: Sequence[str] | None, vectorizer: Any = None) -> Iterator[Sample]:
     """The ways in which a pipeline may take the sample, likeliest first. `names` are those that its first step kept."""
     if hasattr(sample, "toarray"):
         raise UnsupportedModelError("a pipeline with code of its own is not compiled for sparse rows; give it arrays")
@@ -171,7 +173,13 @@ def forms_of(sample: Any, names: Sequence[str] | None, is_for_dicts: bool) -> It
             for row in rows.to_dict("records")
         ]
 
-    if not is_for_dicts:
+    if vectorizer is not None:
+        # The sample may lack a key that training had.
+        for name in map(str, vectorizer.feature_names_):
+            key, is_text, _ = name.partition(vectorizer.separator)
+            if not any(name == label or name.startswith(f"{label}{vectorizer.separator}") for label in frame.columns):
+                frame[key], lacks_keys = pd.Series(np.nan, frame.index, object if is_text else float), True
+    else:
         yield Sample(frame, pd.DataFrame.copy, is_named)
         # A CSV file or JSON gives dates as text.
         dates = {

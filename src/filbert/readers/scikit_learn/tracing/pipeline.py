@@ -81,12 +81,14 @@ def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows
     formulas, recipes = _with_recipes(last, formulas.n_inputs, endings, refusals)
     coded = {place: coded[place] for place in sorted(needed & coded.keys())}
     facts: dict[str, Any] = {"formulas": formulas, "dtypes": sample.dtypes, "spelt": tuple(sorted(own.spelt))}
+    facts["gives_sparse"] = hasattr(rows.real, "toarray")
     return Steps(formulas.n_inputs, tuple(sorted(needed)), coded, (), recipes, **facts)
 
 
 def _taken(fitted: Sequence[Named], given: Any, names: Sequence[str] | None) -> Sample:
     faults = []
-    for sample in forms_of(given, names, is_a(fitted[0][1], "DictVectorizer")):
+    first = fitted[0][1]
+    for sample in forms_of(given, names, first if is_a(first, "DictVectorizer") else None):
         try:
             _transformed(fitted, sample.as_given(sample.frame[:5000]))
         except Exception as error:

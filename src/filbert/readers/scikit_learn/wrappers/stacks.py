@@ -58,14 +58,14 @@ def _tells_sparse_from_dense(saved: Saved) -> bool:
 
 def _refuse_sparse(walk: MemberWalk, passthrough: Member, final: Any) -> None:
     """The scores would join a sparse matrix, in which XGBoost takes a zero for a missing value."""
-    if _may_give_sparse([step for pipeline in walk.pipelines for step in pipeline.steps[:-1]]):
+    found = walk.finals if walk.is_final else walk.members
+    saved = found[passthrough.index]
+    assert saved.notes.steps is not None
+    if saved.notes.steps.gives_sparse or _may_give_sparse([step for pipeline in walk.pipelines for step in pipeline.steps[:-1]]):
         raise UnsupportedModelError(
             f"a stack cannot pass a sparse matrix through to its final {type(final).__name__}; have the steps before "
             "it give arrays, with sparse_output=False or sparse_threshold=0"
         )
-    found = walk.finals if walk.is_final else walk.members
-    saved = found[passthrough.index]
-    assert saved.notes.steps is not None
     steps = replace(saved.notes.steps, sparse_recipes=None)
     found[passthrough.index] = replace(saved, notes=replace(saved.notes, steps=steps))
 
