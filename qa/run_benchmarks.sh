@@ -2,7 +2,8 @@
 # Usage: qa/run_benchmarks.sh [PART]...
 #
 # Installs the peers, trains the models and runs the named benchmarks, or all. Run nothing else meanwhile.
-# The parts are engine, background, sweep, compilers, choices, scaling, exported, spark, server, json_port and many_models.
+# The parts are engine, background, tracing, sweep, compilers, choices, scaling, exported, spark, server, json_port
+# and many_models.
 # The tables (results.md), the chart (speed.svg) and the raw figures go to a new folder in qa/logs.
 #
 # To measure AVX2 on a processor with AVX-512:
@@ -14,7 +15,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../ci/common.sh"
 show_help_if_asked "$@"
 cd "$ROOT"
 
-parts=(engine background sweep compilers choices scaling exported spark server json_port many_models)
+parts=(engine background tracing sweep compilers choices scaling exported spark server json_port many_models)
 (($#)) || set -- "${parts[@]}"
 for part in "$@"; do
   [[ " ${parts[*]} " == *" $part "* ]] || die "unknown benchmark '$part' (see --help)"
@@ -38,7 +39,7 @@ for part in "$@"; do
     # lleaves needs the pass manager that llvmlite 0.45 dropped.
     "$UV" pip install --quiet --python .venv-compilers lleaves==1.3.0 tl2cgen==1.0.0 'llvmlite<0.45' 'numba<0.62'
     step "$part" env OMP_NUM_THREADS=1 .venv-compilers/bin/python -m qa.benchmarks.compilers "$results/$part.json"
-  elif [[ $part =~ ^(choices|background|exported|spark)$ ]]; then
+  elif [[ $part =~ ^(choices|background|tracing|exported|spark)$ ]]; then
     [[ $part != exported ]] || need_system_packages g++ cmake make
     [[ $part != spark ]] || need_system_packages default-jdk-headless
     step "$part" env OMP_NUM_THREADS=1 .venv-peers/bin/python -m "qa.benchmarks.$part"

@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 
 from filbert import UnsupportedModelError
-from tests.tracing.holding import PANDAS, hold
+from tests.tracing.holding import PANDAS, hold, tame
 
 RANKS = {"Car": 1, "house": 2, "new": 3}
 MEANS = pd.DataFrame({"u": ["Car", "house", "new"], "mean": [0.1, 0.2, 0.3], "count": [5, 6, 7]})
+PAIRS = tame().groupby(["u", "j"]).a.median()
 DIGITS = re.compile(r"(\d+)")
 
 
@@ -239,6 +240,12 @@ NUMBERS = {
     ],
     "gaps across": lambda X: [X.isna().sum(axis=1), (X[["a", "b"]] > 1).any(axis=1), X[["t", "u"]].notna().all(axis=1)],
     "product": lambda X: X[["a", "b"]].clip(-1e3, 1e3).values @ np.array([[1.5, 2], [0.1, -3]]),
+    "interp": lambda X: np.interp(X.b, [0, 1, 2.5, 10], [0.3, 0.1, 7, 9]),
+    "nullable": lambda X: [
+        (X.b.astype("Float64") > 1).fillna(True),
+        ((X.a.astype("Float64") > 2) & (X.b.astype("Float64") < 3)).astype("Float64"),
+        X.i.astype("Int64") + X.b.astype("Float64").fillna(1).clip(-9, 9),
+    ],
     "a learned array": lambda X: np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])[X.j.values],
 }
 LAYOUTS = {
@@ -335,6 +342,8 @@ TEXTS = {
         X.a.astype(str).isin(["2.5", "1", "1.0"]),
         X.i.astype(str).str[:1] == "1",
     ],
+    "intervals": lambda X: pd.cut(X.i.clip(0, 99), [-9, 10, 9999]).astype(str) == "(-9, 10]",
+    "a column called name": lambda X: X.rename(columns={"t": "name"}).name.str.len(),
     "gaps as text": lambda X: X.t.astype(str).str.len(),
     "categories": lambda X: [
         X.grade.cat.codes,
@@ -415,6 +424,8 @@ FUNCTIONS = {
     "zip": lambda X: np.array([a / i if i else 0 for a, i in zip(X.a, X.i, strict=True)]),
     "tuples": lambda X: pd.DataFrame([{"x": row.a + 1, "y": row.u in RANKS} for row in X.itertuples()]),
     "a loop": loops,
+    "a table of two keys": lambda X: X.apply(lambda row: PAIRS[row.u, row.j] if row.a > 20 else row.a, axis=1),
+    "a dict of pairs": lambda X: X.apply(lambda row: PAIRS.to_dict().get((row.u, row.j), row.a), axis=1),
     "vectorize": lambda X: np.vectorize(lambda x, y: x if x > y else 0.0, otypes=[float])(X.a, X.b),
 }
 CASES = {

@@ -71,7 +71,7 @@ def _values_in(layout: Layout, coders: dict[int, Coder], rows: slice, block: NDA
     if place not in coders:
         return block[:, place].tolist()
     values, places = layout.columns[place][1].values(rows, coders[place])
-    return values if places is None else [values[at] for at in places.tolist()]
+    return values if places is None else np.array(values, object)[places].tolist()
 
 
 def _singles(

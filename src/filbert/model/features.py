@@ -83,6 +83,8 @@ class Features:
     """The numbers that formulas take from a row's texts. In the matrix, they follow the inputs."""
     first_reading: int = 0
     """Its own follow those of a wrapper's earlier members."""
+    native_texts: Callable[[dict[int, list[Any]]], NDArray[np.float64] | None] | None = None
+    """Where there is a runtime: each row's readings, from the values in each input, or None if it declines."""
 
     @property
     def width(self) -> int:
@@ -220,17 +222,22 @@ class Features:
                 raise self.fault_in(place, error) from None
         return self.with_readings(floats, lambda place: floats[:, place].tolist())
 
-    def with_readings(self, block: NDArray[Any], values_of: Callable[[int], Sequence[Any]]) -> NDArray[Any]:
+    def with_readings(self, block: NDArray[Any], values_of: Callable[[int], list[Any]]) -> NDArray[Any]:
         """For a matrix of numbers and codes. `values_of` gives an input's values as they came."""
         if not self.n_readings:
             return block
         block = np.hstack([block, np.zeros((len(block), self.n_readings))])
         if self.formulas and (values := {place: values_of(place) for place in self.formulas.read_inputs}):
-            for place, cells in values.items():
-                if (length := max((len(cell) for cell in cells if isinstance(cell, str)), default=0)) > MOST_CHARACTERS:
-                    raise self.fault_in(place, f"holds {length:,} characters; the limit is {MOST_CHARACTERS:,}")
-            block[:, self._own_columns[self.n_inputs :]] = read_texts(self.formulas.readings, values).T
+            read = self.native_texts(values) if self.native_texts else None
+            block[:, self._own_columns[self.n_inputs :]] = self._read_texts(values) if read is None else read
         return block
+
+    def _read_texts(self, values: dict[int, list[Any]]) -> NDArray[np.float64]:
+        assert self.formulas is not None
+        for place, cells in values.items():
+            if (length := max((len(cell) for cell in cells if isinstance(cell, str)), default=0)) > MOST_CHARACTERS:
+                raise self.fault_in(place, f"holds {length:,} characters; the limit is {MOST_CHARACTERS:,}")
+        return read_texts(self.formulas.readings, values).T
 
     @property
     def _own_columns(self) -> list[int]:

@@ -127,6 +127,23 @@ MODULE_FUNCTION(read_dicts_into_array) {
 }
 
 // A threshold is the Program's last input, and the same for every row.
+MODULE_FUNCTION(read_texts_in_lists) {
+  int64_t address, field;
+  if (!has_arguments(count, 3) || !read_integer(arguments[0], &address)) return NULL;
+  const Schema *schema = (const Schema *)address;
+  PyArrayObject *out = (PyArrayObject *)arguments[2];
+  Cell cells[schema->n_fields];
+  bool is_read = true;
+  for (int64_t row = 0; is_read && row < PyArray_DIM(out, 0); ++row) {
+    for (int64_t place = 0; is_read && place < schema->n_fields; ++place) {
+      PyObject *list = PyTuple_GetItem(arguments[1], place);
+      is_read = cell_of(list == Py_None ? list : PyList_GetItem(list, row), cells + place);
+    }
+    is_read = is_read && !read_texts(schema, cells, (double *)PyArray_DATA(out) + row * schema->width, 0, &field);
+  }
+  return PyBool_FromLong(is_read);
+}
+
 static PyObject *answer_of(Shortcut *shortcut, Matrix *inputs, int64_t n_rows, void *threshold) {
   if (threshold) inputs[shortcut->plan->n_inputs - 1] = (Matrix){threshold, 0, sizeof(double)};
   PyArrayObject *answer = new_array((int)shortcut->answer_type, 2, (npy_intp[]){n_rows, shortcut->answer_width});

@@ -17,6 +17,8 @@ static PyMethodDef methods[] = {
     METHOD("read_dicts", read_dicts_into_array,
            "read_dicts(schema, names, dicts, out): whether it filled the (readers, rows, columns) doubles."),
     METHOD("read_lists", read_lists, "read_lists(rows, n_rows, width): a float64 matrix, or None; see lists.c."),
+    METHOD("read_texts", read_texts_in_lists,
+           "read_texts(schema, lists, out): whether it filled each row's readings, from a list or None for each field."),
     {0},
 };
 

@@ -11,4 +11,5 @@ MODULE_FUNCTION(list_kernels);
 MODULE_FUNCTION(new_kernel_function);
 MODULE_FUNCTION(read_dicts_into_array);
 MODULE_FUNCTION(read_lists);
+MODULE_FUNCTION(read_texts_in_lists);
 MODULE_FUNCTION(run_plan_on_arrays);

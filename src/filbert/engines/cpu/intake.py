@@ -13,7 +13,7 @@ from filbert.engines import EngineChoice
 from filbert.engines.cpu.counters.plan import compiled_hashing
 from filbert.engines.cpu.gather.gatherer import CpuGatherer
 from filbert.engines.cpu.native.library import runtime
-from filbert.engines.cpu.schema import NoSchemaError, Schema
+from filbert.engines.cpu.schema import NoSchemaError, Schema, TextReader
 from filbert.engines.cpu.sparse.reader import SparseReader
 from filbert.engines.protocol import Engine
 from filbert.model import Model
@@ -28,7 +28,7 @@ class Intake:
 
     def __init__(self, model: Model, readers: Sequence[Model], engines: Sequence[Engine], choice: EngineChoice) -> None:
         self._model, self._engines, self._choice = model, engines, choice
-        self.readers = list(map(_with_hashing, readers))
+        self.readers = [_with_texts(_with_hashing(reader)) for reader in readers]
         # Its blocks are sized for a processor's cache, and have only the columns that this model's own trees read.
         gathers = engines[0].name == "cpu" and model.features.derivation is None and not model.members
         self.gatherer = CpuGatherer(model.ensemble, choice.threads) if gathers else None
@@ -60,6 +60,12 @@ class Intake:
             return None
         matrices = np.empty((len(self.readers), len(dicts), schema.width))
         return matrices if runtime().read_dicts(schema.address, schema.names, dicts, matrices) else None
+
+
+def _with_texts(model: Model) -> Model:
+    if not (formulas := model.features.formulas) or not formulas.readings:
+        return model
+    return replace(model, features=replace(model.features, native_texts=TextReader(formulas)))
 
 
 def _with_hashing(model: Model) -> Model:

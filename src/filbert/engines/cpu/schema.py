@@ -1,7 +1,7 @@
 """The tables by which `runtime/cells.c` reads a record. They are filled by asking each reader about each value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -16,9 +16,10 @@ from filbert.inputs.cells import as_numbers, raw_codes
 from filbert.model import Model
 from filbert.model.casts import rounding_first, rounding_of
 from filbert.model.categories import Coder, counting_unseen
-from filbert.model.ensemble import starts_of
+from filbert.model.ensemble import Doubles, starts_of
 from filbert.model.formulas.formula import Formula
 from filbert.model.formulas.moments import ZONES, DateCoder
+from filbert.model.formulas.sheet import Formulas
 from filbert.model.hash_coder import HashCoder
 
 MISSING, NUMBER, INTEGER, BOOLEAN, TEXT = range(5)
@@ -76,7 +77,7 @@ class Schema:
 
     def __init__(self, whole: Model, readers: Sequence[Model]) -> None:
         self._readers, features = readers, whole.features
-        self._no_keys = self._keys([])
+        self._no_keys = _keys([])
         self.names, self.takes_other_keys = features.column_names, not features.spelling
         if len(set(self.names)) < len(self.names) or any(each.features.coder_of_input is None for each in readers):
             raise NoSchemaError
@@ -86,7 +87,7 @@ class Schema:
         for own in (each.features for each in readers):
             for place, reading in enumerate(own.formulas.readings if own.formulas else (), own.first_reading):
                 readings[place] = reading
-        steps, outputs = text_steps(readings, self._keys)
+        steps, outputs = text_steps(readings, _keys)
         facts = self.takes_other_keys, missing_value, hashing, self.width
         plan = Fields(len(fields), len(readers), fields, *facts, len(steps), steps, outputs)
         self.address = PackedPlan(plan).address
@@ -147,8 +148,8 @@ class Schema:
         return plain._replace(
             kind=LISTED,
             texts=self.text_keys(texts),
-            integers=self._keys([np.int64(value).tobytes() for value in integers]),
-            fractions=self._keys([np.float64(value).tobytes() for value in fractions]),
+            integers=_keys([np.int64(value).tobytes() for value in integers]),
+            fractions=_keys([np.float64(value).tobytes() for value in fractions]),
             unseen_kinds=0 if any(coder.has_cut_names for coder in coders) else kinds,
             codes=np.concatenate([codes, unseen[[first]]]),
             notes=np.append(notes, unseen_notes[first]),
@@ -175,15 +176,33 @@ class Schema:
 
     def text_keys(self, texts: Sequence[str]) -> KeyTable:
         """What is no Unicode becomes bytes that no cell can be."""
-        return self._keys([text.encode(errors="surrogatepass") for text in texts])
+        return _keys([text.encode(errors="surrogatepass") for text in texts])
 
-    def _keys(self, keys: list[bytes]) -> KeyTable:
-        slots = np.zeros(2 << len(keys).bit_length(), np.int32)
-        starts, joined = starts_of(list(map(len, keys))), np.frombuffer(b"".join(keys) + b"\0", np.uint8)
-        arrays = address_of(starts, np.int64), address_of(joined, np.uint8), address_of(slots, np.int32)
-        table = KeyTable(len(keys), len(slots), *arrays)
-        runtime().fill_slots(np.array(table, np.int64))
-        return table
+
+def _keys(keys: list[bytes]) -> KeyTable:
+    slots = np.zeros(2 << len(keys).bit_length(), np.int32)
+    starts, joined = starts_of(list(map(len, keys))), np.frombuffer(b"".join(keys) + b"\0", np.uint8)
+    arrays = address_of(starts, np.int64), address_of(joined, np.uint8), address_of(slots, np.int32)
+    table = KeyTable(len(keys), len(slots), *arrays)
+    runtime().fill_slots(np.array(table, np.int64))
+    return table
+
+
+class TextReader:
+    """For `Features.native_texts`."""
+
+    def __init__(self, formulas: Formulas) -> None:
+        self._n_inputs, self._width = formulas.n_inputs, formulas.n_inputs + len(formulas.readings)
+        steps, outputs = text_steps(formulas.readings, _keys)
+        hashing = load_kernel(kernels.HASHES).address
+        self._address = PackedPlan(
+            Fields(self._n_inputs, 1, [], False, 0, hashing, self._width, len(steps), steps, outputs)
+        ).address
+
+    def __call__(self, values: Mapping[int, list[Any]]) -> Doubles | None:
+        out = np.empty((len(next(iter(values.values()))), self._width))
+        is_read = runtime().read_texts(self._address, tuple(map(values.get, range(self._n_inputs))), out)
+        return out[:, self._n_inputs :] if is_read else None
 
 
 def _precision(reader: Model, place: int, coder: Coder) -> int:

@@ -13,6 +13,9 @@ from filbert.model.formulas.sheet import Formulas
 from filbert.model.steps.dtypes import FLOAT32, FLOAT64, OBJECT, Dtype, Promotion
 from filbert.model.steps.operations import Operation
 
+_WIDE = tuple(map(np.dtype, ("f8", "i8", "i4")))
+"""NumPy computes with these in float64, whatever floats they meet."""
+
 
 class Recipe(NamedTuple):
     """How one feature is made."""
@@ -65,7 +68,7 @@ class Steps:
         for place in self.needed if self.dtypes and self.formulas else ():
             assert self.dtypes and self.formulas
             own, other = self.dtypes[place], given[place] if given else FLOAT64
-            is_wide = other in (FLOAT64, np.int64, np.int32) and own.kind != "b" and self.formulas.are_doubles
+            is_wide = other in _WIDE and (own in _WIDE or (own.kind != "b" and self.formulas.are_doubles))
             is_alike = is_wide and (place not in self.spelt or own.kind == other.kind)
             if not (other in (own, OBJECT) or own == OBJECT or is_alike):
                 own, other = (FLOAT32 if each == FOREIGN_FLOAT32 else each for each in (own, other))

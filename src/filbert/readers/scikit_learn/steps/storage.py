@@ -85,7 +85,7 @@ def decode_steps(stored: Document) -> Steps:
         return recipes
 
     sparse = None if stored["sparse_recipes"] is None else decode_recipes(stored["sparse_recipes"])
-    lists = {name: items(stored.get(name, []), int) for name in _INPUT_LISTS}
+    lists: dict[str, Any] = {name: items(stored.get(name, []), int) for name in _INPUT_LISTS}
     require(all(_ascend(places, n_inputs) for places in lists.values()), "it lists inputs that it does not have")
     recipes = decode_recipes(stored["recipes"])
     return Steps(n_inputs, needed, coded, promotions, recipes, sparse, formulas=formulas, dtypes=dtypes, **lists)

@@ -27,6 +27,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     formula_like,
     is_gap,
     place_of_text,
+    refined,
     text_formula,
     truth_of,
 )
@@ -62,7 +63,13 @@ _SIMPLE_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 
 
 def operated(name: str, ask: Ask, *columns: Variants) -> Variants:
-    return combined(columns, ask, partial(_operated, name, ask))
+    # pandas' own logic settles what NA does.
+    has_na = any(getattr(each, "is_nullable", 0) and each.dtype == BOOLEAN for own in columns for each in own.options)
+    return combined(
+        [refined(own, [False, True]) for own in columns] if has_na and "bitwise" in name else columns,
+        ask,
+        partial(_operated, name, ask),
+    )
 
 
 def _operated(name: str, ask: Ask, *options: Any) -> Any:
@@ -82,11 +89,9 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
         raise Untraceable(f"{name} of {' and '.join(type(each).__name__ for each in examples)} is not compiled")
     operands = [each for each in formulas if each]
     if name in COMPARISONS:
-        if any(each.is_nullable for each in varying):
-            journal().refuse(
-                any_of(make("isnan", each) for each in operands), "pandas.NA, which is neither true nor false"
-            )
-        return Varying(make(name, *_as_compared(name, ask, options, operands)), BOOLEAN, type(typical) is bool)
+        truth = Varying(make(name, *_as_compared(name, ask, options, operands)), BOOLEAN, type(typical) is bool)
+        gaps = (make("isnan", each) for each in operands if any(option.is_nullable for option in varying))
+        return chosen(any_of(gaps), [truth, pd.NA])
     if time is not None:
         return _of_times(name, options, operands, time, typical)
     if typical is pd.NA:
@@ -171,7 +176,10 @@ def _checked(name: str, formula: Formula, operands: list[Formula], dtype: np.dty
         if each.values is None or (each.values < lowest).any() or (each.values > highest).any():
             is_past = make("greater", make("absolute", each), highest) if lowest < 0 else make("less", each, 0)
             is_past = is_past if lowest < 0 else make("bitwise_or", is_past, make("greater", each, highest))
-            journal().refuse(is_past, f"an integer that overflows {dtype if dtype.itemsize < 8 else 'a float64'}")
+            journal().refuse(
+                is_past,
+                f"an integer that overflows {dtype if dtype.itemsize < 8 else 'a float64'}; convert it to float first",
+            )
     return formula if name in ("add", "subtract", "absolute", "minimum", "maximum") else make("add", formula, 0)
 
 

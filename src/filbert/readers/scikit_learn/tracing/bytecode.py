@@ -28,7 +28,11 @@ _OPERATORS = {
     **{"&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift", "[]": "getitem"},
     **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
 }
-_UNARY: dict[str, Any] = {"UNARY_NEGATIVE": operator.neg, "UNARY_POSITIVE": operator.pos, "UNARY_INVERT": operator.invert}
+_UNARY: dict[str, Any] = {
+    "UNARY_NEGATIVE": operator.neg,
+    "UNARY_POSITIVE": operator.pos,
+    "UNARY_INVERT": operator.invert,
+}
 _UNARY |= {"UNARY_NOT": operator.not_, "TO_BOOL": bool, "LIST_TO_TUPLE": tuple}
 _IDLE = ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_TAKEN")
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")

@@ -253,6 +253,8 @@ def _traced_attribute(owner: Any, name: str) -> Any:
     else:
         found = find(owner.real)
     if isinstance(owner, StandIn) and not prefix:
+        if isinstance(owner.real, pd.DataFrame) and not hasattr(pd.DataFrame, name):
+            return owner[name]
         if name in _DESCRIPTIONS or name == "empty":
             return found
         if name == "shape":
@@ -263,8 +265,6 @@ def _traced_attribute(owner: Any, name: str) -> Any:
             return Batchwide(found, Untraceable("it uses the batch's index", "Send that in a column"), is_index=True)
         if name in ("str", "dt", "cat", "loc", "iloc"):
             return Accessor(owner, name)
-        if isinstance(owner.real, pd.DataFrame) and not hasattr(pd.DataFrame, name):
-            return owner[name]
         prefix = {pd.DatetimeIndex: ".dt", pd.TimedeltaIndex: ".dt", pd.Categorical: ".cat"}.get(type(owner.real), "")
         prefix = prefix if f"{prefix}.{name}" in RULES else ""
     return _Method(f"{prefix}.{name}", owner, find) if callable(found) else invoke(f"{prefix}.{name}", find, owner)

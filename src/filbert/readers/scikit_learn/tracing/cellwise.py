@@ -9,6 +9,7 @@ import pandas as pd
 
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.stand_ins import (
+    Batchwide,
     CellStandIn,
     Invocation,
     StandIn,
@@ -58,6 +59,8 @@ def _in_frame(function: Callable[..., Any], label: Any, cells: Any) -> Any:
 
 
 def column_of(value: Any) -> Variants:
+    if isinstance(value, Batchwide):
+        raise value.fault
     if not isinstance(value, CellStandIn) and next(traced_in(value), None) is not None:
         raise Untraceable("it puts several cells, or a whole column, where one value is compiled")
     return value.column if isinstance(value, CellStandIn) else just(value)
@@ -86,7 +89,15 @@ def together(function: Callable[..., Any], operands: Sequence[Operand]) -> Ask:
         result = function(*given)
         return list(getattr(result, "array", result))
 
-    return lambda rows: by_halves(answers, rows)
+    def apart(rows: list[tuple[Any, ...]]) -> list[Any]:
+        """A gap can change how pandas holds its neighbours."""
+        found: dict[int, Any] = {}
+        for has_gap in False, True:
+            if places := [at for at, row in enumerate(rows) if any(map(is_gap, row)) == has_gap]:
+                found.update(zip(places, by_halves(answers, [rows[at] for at in places]), strict=True))
+        return [found[at] for at in range(len(rows))]
+
+    return apart
 
 
 def by_halves(answers: Callable[[list[Any]], list[Any]], questions: list[Any]) -> list[Any]:

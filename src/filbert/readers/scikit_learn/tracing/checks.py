@@ -81,7 +81,7 @@ class Examiner:
             )
 
     def _names(self, formula: Formula) -> str:
-        return listed([self._sample.frame.columns[place] for place in sorted(formula.inputs)]) or "no column"
+        return listed([self._sample.frame.columns[place] for place in sorted(formula.inputs)]) or "a feature"
 
     def _ours(self, rows: Any) -> tuple[Doubles, Bools]:
         formulas, made = self._formulas, dict[Formula, Any]()

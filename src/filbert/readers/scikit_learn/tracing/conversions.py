@@ -187,7 +187,9 @@ def _to_numeric(call: Invocation, arg: Any, errors: str = "raise", downcast: Any
 def _as_type(call: Invocation, x: Any) -> Any:
     if isinstance(x, StandIn) and call.name.startswith("builtins"):
         raise Untraceable("it takes one number from a whole column", BY_BATCH)
-    return cellwise(call, partial(converted, dtype=dtype_for(call.function), is_python=call.function in (float, int)), x)
+    return cellwise(
+        call, partial(converted, dtype=dtype_for(call.function), is_python=call.function in (float, int)), x
+    )
 
 
 @rule("builtins.bool")

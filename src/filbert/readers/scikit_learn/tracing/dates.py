@@ -40,7 +40,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
 _SECOND, _MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6
 _MARCH_OF_YEAR_0 = 719468
 """In days before 1970. With years that start in March, a leap day is the last of its year."""
-_ZONE_YEARS = "1970", "2100"
+_ZONE_YEARS = "1902", "2100"
 
 
 def _over(x: Formula, size: float) -> Formula:
@@ -79,15 +79,17 @@ def _days_to(year: Formula, month: Any, day: Any = 1) -> Formula:
     return _sum((365, year), *leaps, (1, _over(_sum((153, month), (1, 2)), 5)), (1, day), (1, -1 - _MARCH_OF_YEAR_0))
 
 
+def _is_outside(moment: Formula, *years: str) -> Formula:
+    low, high = (pd.Timestamp(year).value / 1e3 for year in years)
+    return make("bitwise_or", make("less", moment, low), make("greater_equal", moment, high))
+
+
 def _local(moment: Varying) -> Formula:
     x, zone = moment.formula, moment.zone
     if zone is None or (offset := zone.utcoffset(None)) is not None:
         return make("add", x, offset.total_seconds() * _SECOND) if zone and offset else x
     changes, offsets = _changes_of(zone)
-    is_outside = make(
-        "bitwise_or", make("less", x, 0), make("greater_equal", x, pd.Timestamp(_ZONE_YEARS[1]).value / 1e3)
-    )
-    journal().refuse(is_outside, f"a date in {zone} outside {' to '.join(_ZONE_YEARS)}")
+    journal().refuse(_is_outside(x, *_ZONE_YEARS), f"a date in {zone} outside {' to '.join(_ZONE_YEARS)}")
     return named(f"in {zone}", make("add", x, table(make("bins", x, facts=[changes]), offsets)), x)
 
 
@@ -98,11 +100,12 @@ def _changes_of(zone: Any) -> tuple[Any, Any]:
             pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone).tz_localize(None).as_unit("s").asi8 - seconds
         )
 
+    # Each change is found by its day, and then by halving that.
     days = pd.date_range(*_ZONE_YEARS, unit="s").asi8
-    minutes = (days[:-1][np.diff(offsets_at(days)) != 0, None] + np.arange(0, 86401, 60)).ravel()
-    offsets = offsets_at(np.append(0, minutes))
-    is_change = np.diff(offsets) != 0
-    return minutes[is_change] * _SECOND, offsets[np.append(True, is_change)] * _SECOND
+    before = days[:-1][np.diff(offsets_at(days)) != 0]
+    for step in 2 ** np.arange(16, -1, -1):
+        before = before + step * (offsets_at(before + step) == offsets_at(before))
+    return (before + 1) * _SECOND, offsets_at(np.append(days[0], before + 1)) * _SECOND
 
 
 class _Calendar:
@@ -361,7 +364,7 @@ def _to_datetime(
     else:
         is_guess = format in (None, "mixed", "ISO8601")
     years = (
-        (1678, 2262)
+        ("1678", "2262")
         if getattr(getattr(call.real, "dtype", None), "unit", None) == "ns"
         or "[ns" in str(getattr(call.real, "dtype", ""))
         else None
@@ -385,11 +388,7 @@ def _to_datetime(
 
     def in_range(moment: Varying) -> Varying:
         if years:
-            low, high = (pd.Timestamp(year, 1, 1).value / 1e3 for year in years)
-            is_outside = make(
-                "bitwise_or", make("less", moment.formula, low), make("greater_equal", moment.formula, high)
-            )
-            journal().refuse(is_outside, "a date at the edge of what nanoseconds reach")
+            journal().refuse(_is_outside(moment.formula, *years), "a date at the edge of what nanoseconds reach")
         return moment
 
     def parsed_text(text: Varying) -> Any:

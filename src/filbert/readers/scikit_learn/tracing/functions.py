@@ -35,7 +35,9 @@ def tracing(name: str) -> Iterator[Journal]:
 
 def raise_blockers() -> None:
     if blockers := journal().blockers:
-        raise UnsupportedModelError("\n".join(["it cannot be compiled:", *(f"- {each}" for each in blockers)]))
+        raise UnsupportedModelError(
+            "\n".join(["these parts of it cannot be compiled:", *(f"- {each}" for each in blockers.values())])
+        )
 
 
 def trace_function(function: Callable[[Any], Any], rows: Any, name: str) -> Formulas:

@@ -19,7 +19,8 @@ class Untraceable(BaseException):
     """No `except Exception` in a library can swallow it."""
 
     def __init__(self, reason: str, advice: str = REWRITE) -> None:
-        self.blocker = f"{journal().place}: {reason}. {advice}."
+        self.place = journal().place
+        self.blocker = f"{self.place}: {reason}. {advice}."
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Journal:
     """Of the step, as `set_params` has it."""
     lines: list[tuple[str, int]] = field(default_factory=list)
     """The file and line of each call that is being followed, outermost first."""
-    blockers: dict[str, None] = field(default_factory=dict)
+    blockers: dict[str, str] = field(default_factory=dict)
     suspects: dict[str, None] = field(default_factory=dict)
     """Blockers to name if the formulas then fail their check."""
     refusals: dict[Formula, str] = field(default_factory=dict)
@@ -58,7 +59,8 @@ class Journal:
         return f"{self.step}, {Path(own[-1][0]).name}:{own[-1][1]}" if own else self.step
 
     def block(self, fault: Untraceable) -> None:
-        self.blockers[fault.blocker] = None
+        """A second one on a line mostly follows from the first."""
+        self.blockers.setdefault(fault.place, fault.blocker)
 
     def watch(self, value: Any, name: str) -> Any:
         if isinstance(value, list | dict | set) and id(value) not in self.watched:

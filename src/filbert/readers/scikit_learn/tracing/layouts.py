@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from filbert.model.formulas.algebra import make
+from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
@@ -190,12 +191,21 @@ def _getitem(call: Invocation, rows: Any, key: Any) -> Any:
     mask, whole = _mask_in(key, rows, call.name != "operator.getitem")
     if mask is None:
         return moved(call, rows, key)
-    result, picked = invoke(call.name, call.function, rows, whole), np.asarray(mask.real, bool)
+    result, picked = (
+        invoke(call.name, call.function, rows, whole),
+        pd.Series(np.ravel(mask.real)).fillna(False).to_numpy(bool),
+    )
     if rows.chosen_rows or len(mask.lanes) > 1:
         raise Untraceable("it picks rows that have been picked already, or single cells")
     real, order = result.real, np.where(picked | ~picked.any(), np.arange(N_ROWS), picked.argmax())
     real = real.iloc[order].set_axis(real.index) if hasattr(real, "iloc") else real[order]
-    return StandIn(real, list(map(Lane, result.held)), (truth_of(mask.held[0]), picked))
+    return StandIn(real, list(map(Lane, result.held)), (_holds(mask), picked))
+
+
+def _holds(mask: StandIn) -> Formula:
+    """As a mask, pandas.NA is false."""
+    x = as_number(mask.held[0])
+    return make("equal", x, 1) if getattr(mask.real.dtype, "na_value", None) is pd.NA else truth_of(x)
 
 
 def _mask_in(key: Any, rows: StandIn, is_by_axis: bool) -> tuple[StandIn | None, Any]:
@@ -228,7 +238,7 @@ def _setitem(target: Any, key: Any, value: Any) -> None:
 
     mask, whole = _mask_in(key, rows, bool(accessor))
     if picked:
-        is_aligned = mask is not None and truth_of(mask.held[0]) is picked[0]
+        is_aligned = mask is not None and _holds(mask) is picked[0]
         if not (is_aligned or (is_pandas and hasattr(value.real, "index"))):
             raise Untraceable("it assigns one selection of rows to another")
         value = StandIn(
@@ -251,7 +261,7 @@ def _setitem(target: Any, key: Any, value: Any) -> None:
             columns = as_converted(StandIn(call.real.astype(object), list(map(Lane, columns))), dtypes_of(call.real))
         if mask is not None:
             pairs = zip([*rows.held, *[just(np.nan)] * len(columns)], columns, strict=False)
-            columns = [old if old[:2] == new[:2] else chosen(truth_of(mask.held[0]), [old, new]) for old, new in pairs]
+            columns = [old if old[:2] == new[:2] else chosen(_holds(mask), [old, new]) for old, new in pairs]
         return call.result(columns)
 
     result = invoke("operator.setitem", lambda real, key, value: assign(real.copy(), key, value), rows, key, value)

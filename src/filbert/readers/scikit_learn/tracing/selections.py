@@ -1,16 +1,23 @@
 """Calls that give each row one of several values, by a condition, a table or a range."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import NO, make, named
+from filbert.model.formulas.algebra import NO, make, named, table
 from filbert.model.formulas.formula import Formula
-from filbert.readers.scikit_learn.tracing.cellwise import Operand, cellwise, one_by_one, operands_in, together
+from filbert.readers.scikit_learn.tracing.cellwise import (
+    Operand,
+    cellwise,
+    column_of,
+    one_by_one,
+    operands_in,
+    together,
+)
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import CellStandIn, Invocation, StandIn, invoke, rule
@@ -28,6 +35,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     is_same,
     just,
     looked_up,
+    questions_for,
     refined,
     settled,
     truth_of,
@@ -45,10 +53,10 @@ def scalars_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def keys_in(table: Any) -> list[Any]:
-    if isinstance(table, list | tuple | np.ndarray):
-        return list(range(-len(table), len(table)))
-    return list(table.keys() if hasattr(table, "keys") else table)
+def keys_in(learned: Any) -> list[Any]:
+    if isinstance(learned, list | tuple | np.ndarray):
+        return list(range(-len(learned), len(learned)))
+    return list(learned.keys() if hasattr(learned, "keys") else learned)
 
 
 def gaps_in(column: Variants) -> Formula:
@@ -114,22 +122,39 @@ def _substituted(column: Variants, pattern: str, new: str) -> Variants:
 
 @rule("dict.get", "NDFrame.get", "Series.get")
 def _get(call: Invocation, mapping: Any, key: Any, default: Any = None) -> Any:
-    def found(_: Ask, own: Variants, other: Variants) -> Variants:
-        absent = object()
-        column = looked_up(lambda rows: [mapping.get(value, absent) for (value,) in rows], own, keys_in(mapping))
-        return chosen(column.index, [other if option is absent else option for option in column.options])
+    absent = object()
+    found = _found(lambda own: mapping.get(own, absent), keys_in(mapping), key)
+    return call.result(
+        [chosen(found.index, [column_of(default) if each is absent else each for each in found.options])]
+    )
 
-    return cellwise(call, found, key, default)
+
+def _found(find: Callable[[Any], Any], keys: Iterable[Any], key: Any) -> Variants:
+    """For a key that is one cell, or a tuple of them."""
+    if not isinstance(key, tuple):
+        return looked_up(one_by_one(find), column_of(key), keys)
+    parts = list(scalars_in(keys))
+
+    def answer(*options: Any) -> Any:
+        try:
+            return find(tuple(questions_for(just(each), parts)[0] for each in options))
+        except (LookupError, TypeError):
+            return KeyError("training never saw it")
+
+    return combined([refined(column_of(each), parts) for each in key], one_by_one(answer), answer)
 
 
 def look_up(call: Invocation, container: Any, key: Any) -> Any:
     """`container[key]`, for a table that was learned."""
-    container = getattr(container, "obj", container)
-    if not (isinstance(container, Mapping | list | tuple) or np.ndim(container) == 1):
-        raise Untraceable(f"a {type(container).__name__} is not indexed by the rows", "Use a dict or a series")
-    return cellwise(
-        call, partial(looked_up, keys=keys_in(container)), key, function=lambda own: call.function(call.args[0], own)
-    )
+    learned = getattr(container, "obj", container)
+    size = max(getattr(learned, "shape", [0]))
+    labels = [*learned.index, *learned.columns] if isinstance(learned, pd.DataFrame) else keys_in(learned)
+    keys = [*labels, *range(-size, size)]
+    if not call.stand_ins:
+        return call.result([_found(partial(call.function, container), keys, key)])
+    if not (isinstance(key, StandIn) and np.ndim(call.real) == 1):
+        raise Untraceable(f"this {type(learned).__name__} is not indexed by the rows", "Use map or merge")
+    return cellwise(call, partial(looked_up, keys=keys), key, function=partial(call.function, container))
 
 
 @rule("operator.contains")
@@ -145,7 +170,7 @@ def _contains(call: Invocation, container: Any, item: Any) -> Any:
         if isinstance(container, str)
         else container
     )
-    return cellwise(call, partial(looked_up, keys=list(keys)), item, function=lambda own: own in container)
+    return call.result([_found(lambda own: own in container, list(keys), item)])
 
 
 @rule("numpy.where")
@@ -244,6 +269,26 @@ def _cut(call: Invocation, x: Any, bins: Any, *args: Any, retbins: bool = False,
 def _searchsorted(call: Invocation, a: Any, v: StandIn, side: str = "left") -> Any:
     ask = lambda rows: list(np.searchsorted(a, np.ravel(rows), side))  # type: ignore[call-overload]  # noqa: E731
     return call.result([stepwise(ask, column, a) for column in v.held])
+
+
+@rule("numpy.interp")
+def _interp(call: Invocation, x: StandIn, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    xp, fp = np.asarray(xp, float), np.asarray(fp, float)
+    slopes = np.append(np.diff(fp) / np.diff(xp), 0)
+
+    def line(own: Formula) -> Variants:
+        piece = make("bins", own, facts=[xp[1:]])
+        rise = make("multiply", table(piece, slopes), make("subtract", own, table(piece, xp)))
+        formula = make(
+            "select",
+            make("greater", own, xp[-1]),
+            fp[-1] if right is None else right,
+            make("add", rise, table(piece, fp)),
+        )
+        formula = make("select", make("less", own, xp[0]), fp[0] if left is None else left, formula)
+        return just(Varying(named("interp", formula, own), FLOAT))
+
+    return call.result([line(as_number(column)) for column in x.held])
 
 
 @rule(".cat.codes")

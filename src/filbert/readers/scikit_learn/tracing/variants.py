@@ -52,7 +52,7 @@ class Varying:
             moment = self.dtype.kind == "M"
             return pd.Timestamp(int(number), unit="us", tz=self.zone) if moment else pd.Timedelta(int(number), "us")
         if number != number:
-            return np.nan
+            return pd.NA if self.is_nullable else np.nan
         held = self.dtype.type(number) if self.dtype.kind == "f" or _fits(number, self.dtype) else np.float64(number)
         return held.item() if self.is_python else held
 

@@ -61,7 +61,9 @@ def _refuse_sparse(walk: MemberWalk, passthrough: Member, final: Any) -> None:
     found = walk.finals if walk.is_final else walk.members
     saved = found[passthrough.index]
     assert saved.notes.steps is not None
-    if saved.notes.steps.gives_sparse or _may_give_sparse([step for pipeline in walk.pipelines for step in pipeline.steps[:-1]]):
+    if saved.notes.steps.gives_sparse or _may_give_sparse(
+        [step for pipeline in walk.pipelines for step in pipeline.steps[:-1]]
+    ):
         raise UnsupportedModelError(
             f"a stack cannot pass a sparse matrix through to its final {type(final).__name__}; have the steps before "
             "it give arrays, with sparse_output=False or sparse_threshold=0"
