@@ -70,6 +70,8 @@ def check_classes(ensemble, rows):
     np.testing.assert_array_equal(forest.predict(rows, base_margin=base), want)
     for name in list(variants.at(len(rows)))[:: _variant_step()]:
         variants.prefer({1: name})
+        # A Program keeps the launches that it was made with.
+        forest._runner._start([engine])
         got = forest.predict(on_device, base_margin=base).get()
         np.testing.assert_array_equal(got, want, f"classes by {name} at {len(rows)} rows", strict=True)
 

@@ -9,6 +9,7 @@ from cupy.cuda import compiler
 
 from filbert.engines.gpu.cuda import compile_module
 from filbert.engines.gpu.shap_tables import pack_for_shap
+from filbert.engines.gpu.sources import STEPS_OPTIONS, steps_source
 from filbert.engines.gpu.walk_tables import pack_forest
 from qa.support.random_forests import random_ensemble
 
@@ -40,15 +41,16 @@ def main():
     compiler._NVRTCProgram.compile = stop_after_compiling
 
     ensemble = random_ensemble(0, n_categorical=2)
-    for pack in (pack_forest, pack_for_shap):
-        module = compile_module(cupy, pack(ensemble, np.dtype(np.float32)).source)
+    sources = {pack.__name__: [pack(ensemble, np.dtype(np.float32)).source] for pack in (pack_forest, pack_for_shap)}
+    for name, source in (sources | {"steps": [steps_source(), STEPS_OPTIONS]}).items():
+        module = compile_module(cupy, *source)
         # `RawModule.compile` does the same, once it has asked which card is current.
         size = compiled_bytes(
             lambda module=module: cupy._core.core.compile_with_cache(
                 module.code, module.options, prepend_cupy_headers=False
             )
         )
-        print(f"{pack.__name__}: {size:,} bytes")
+        print(f"{name}: {size:,} bytes")
 
     # CuPy puts its own headers before an operator's source, and those need CUDA's.
     operator = """

@@ -5,7 +5,7 @@
 #
 #   checks  every kernel against the NumPy engine, streams and huge batches; and compute-sanitizer, if it is on PATH
 #   triton  GPU instances of the real server, checked against the trained objects and timed beside a CPU instance
-#   speed   the engine beside nvForest
+#   speed   the engine beside nvForest: no case may be under 1.2 times as fast, nor the geometric mean under 2.2
 #
 # It needs CuPy, 10 GB of free GPU memory, and all that qa/gpu/pack.sh packs. It fails if there is no GPU, an answer is
 # wrong, a sanitizer objects or a speed target is missed, and if there is no nvForest to hold the times against.

@@ -42,6 +42,7 @@ class Trial:
 
     def instances_start_on_the_card(self):
         self.control("load")
+        assert "failed a check of filbert's runtime" not in self.server.log
         for name, (kind, n_instances) in product(NAMES, {"cpu": 0, "auto": 1, "gpu": 2}.items()):
             found = re.findall(rf"{name}_{kind}_0_\d: .* on gpu>, using GPU 0", self.server.log)
             assert len(found) == n_instances, f"{name}_{kind} has {len(found)} instances on the card"

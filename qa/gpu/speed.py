@@ -19,7 +19,7 @@ from qa.gpu import peer
 from qa.gpu.forests import SHAPES, grow, uniform_rows
 
 BATCHES, SHAP_BATCHES = (1, 64, 1024, 65_536, 1_048_576), (1, 128, 4096)
-FLOOR, MEAN = 1.0, 1.5
+FLOOR, MEAN, GOAL = 1.2, 2.2, 3
 NO_PEER = 3
 """The exit status when there is nothing to compare with."""
 _CHECKED_ROWS = 256
@@ -148,7 +148,7 @@ def verdict(cells):
     for what, places in (("values", ("host", "device")), ("classes", ("classes",))):
         if ratios := [cell.theirs / cell.ours for cell in cells if cell.place in places]:
             worst, mean = min(ratios), statistics.geometric_mean(ratios)
-            figures = f"worst {worst:.2f}x (target {FLOOR}x), geometric mean {mean:.2f}x (target {MEAN}x)"
+            figures = f"worst {worst:.2f}x (target {FLOOR}x), geometric mean {mean:.2f}x (target {MEAN}x, goal {GOAL}x)"
             lines.append(f"Against nvForest, {what}: {figures}.")
             met &= worst >= FLOOR and mean >= MEAN
     return "\n".join(lines), met

@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from filbert import EngineError, Forest
+from filbert.engines.gpu.card_programs import CardProgram
 from filbert.engines.interpreter import interpret
 from filbert.execution.lowering import derived_from
 from filbert.execution.questions import Source
@@ -28,6 +29,15 @@ class Subject:
 
     def require(self, got):
         np.testing.assert_allclose(cupy.asnumpy(got), self.want, rtol=2e-6, atol=2e-6)
+
+
+def the_runtime_passes_its_start_up_checks(scale):
+    """Otherwise every later check, and every timing, would be of the slower way that is left."""
+    engine = Subject(1).forest._runner.engine
+    assert engine.runtime and engine.runtime.steps
+    for dtype in map(np.dtype, (np.float32, np.float64)):
+        scorer = engine.scorer(dtype)
+        assert scorer.scores.is_native and scorer.each_tree.is_native and engine.explainer(dtype).shap.is_native
 
 
 def host_rows_in_pieces(scale):
@@ -101,9 +111,8 @@ def widening_keeps_subnormals_and_missing_values(scale):
         rows = np.array([[0, -0.0, 1e-45, -3e-45, 3e-45, 1.1e-38, 0.1, np.inf]], np.float32)
         runner = forest._runner
         wide = derived_from(Source(forest.model.features, rows.dtype), 0, widens=True)
-        on_card, on_host = (
-            interpret(Program(wide), [each], [runner.engine], None)[0] for each in (cupy.asarray(rows), rows)
-        )
+        on_card = CardProgram(Program(wide), [runner.engine]).run([cupy.asarray(rows)])[0]
+        on_host = interpret(Program(wide), [rows], [None], None)[0]
         np.testing.assert_array_equal(on_card.get(), on_host, strict=True)
 
 
@@ -155,6 +164,7 @@ def main():
     parser.add_argument("--rehearsal", action="store_true", help="tiny sizes, and no PyTorch")
     rehearsal = parser.parse_args().rehearsal
     checks = [
+        the_runtime_passes_its_start_up_checks,
         host_rows_in_pieces,
         rows_still_being_written_on_a_stream,
         many_threads_get_the_same_bits,

@@ -37,7 +37,7 @@ _C_TYPES = {c_void_p: "void *", c_int: "int", c_uint32: "uint32_t", c_uint64: "u
 _functions, _numbers = {}, count(1)
 objects = {}
 """By handle."""
-loading = SimpleNamespace(metrics={}, lines=[])
+loading = SimpleNamespace(metrics={}, lines=[], copies=0)
 """Where new series, and the log, go."""
 
 
@@ -219,6 +219,12 @@ def TRITONBACKEND_InputProperties(handle, name, data_type, shape, n_dims, n_byte
 def TRITONBACKEND_InputBuffer(tensor, index: c_uint32, data, n_bytes, memory, device):
     put(c_void_p, data, objects[tensor].buffers[index].ctypes.data)
     put(c_uint64, n_bytes, len(objects[tensor].buffers[index]))
+    _put_place(objects[tensor].card, memory, device)
+
+
+def _put_place(card, memory, device):
+    put(c_int, memory, 0 if card is None else 2)
+    put(c_int64, device, card or 0)
 
 
 # Responses
@@ -232,16 +238,20 @@ def TRITONBACKEND_ResponseNew(response, request):
 @exported
 def TRITONBACKEND_ResponseOutput(request, output, name, data_type: c_int, shape, n_dims: c_uint32):
     tensor = SimpleNamespace(dtype=_DTYPE_OF[data_type], shape=tuple((c_int64 * n_dims).from_address(shape or 0)))
+    tensor.card, tensor.most_bytes = objects[request].output_card, objects[request].most_output_bytes
     objects[request].filled[string(name)] = tensor
+    objects[request].added.append(string(name))
     objects[request].handles.append(handle := handle_of(tensor))
     put(c_void_p, output, handle)
 
 
 @exported
 def TRITONBACKEND_OutputBuffer(output, data, n_bytes: c_uint64, memory, device):
+    if n_bytes > objects[output].most_bytes:
+        return handle_of(SimpleNamespace(error=Error("the region is too small", "INTERNAL")))
     objects[output].buffer = np.full(n_bytes, 0xEE, np.uint8)
     put(c_void_p, data, objects[output].buffer.ctypes.data)
-    put(c_int, memory, 0)
+    _put_place(objects[output].card, memory, device)
 
 
 @exported
@@ -254,6 +264,19 @@ def as_array(output):
     if output.dtype == object:
         return unpack_texts(output.buffer.tobytes(), np.prod(output.shape)).reshape(output.shape)
     return output.buffer.view(output.dtype).reshape(output.shape)
+
+
+# The server's own CUDA runtime, whose cards' memory is the host's
+
+
+@exported
+def cudaMemcpyAsync(target, source, n_bytes: c_uint64):
+    loading.copies += 1
+    ctypes.memmove(target, source, n_bytes)
+
+
+for _name in "SetDevice", "StreamCreateWithFlags", "StreamDestroy", "StreamSynchronize", "GetErrorString":
+    _functions[f"cuda{_name}"] = ctypes.CFUNCTYPE(c_void_p, c_void_p)(lambda _: None), [c_void_p]
 
 
 # Metrics

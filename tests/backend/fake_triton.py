@@ -37,6 +37,9 @@ class Request:
         self.inputs = {name: array for name, array in (other_inputs | {name: rows}).items() if array is not None}
         self.outputs, self.parameters = outputs, parameters or {}
         self.is_cancelled, self.n_buffers = False, 1
+        self.card = self.output_card = None
+        """Whose memory the native host is told that its inputs, and its outputs, are in."""
+        self.most_output_bytes = 1 << 62
         # The server hands a tensor over only once it is filled.
         for array in self.inputs.values():
             if not isinstance(array, np.ndarray | Packed):
@@ -125,9 +128,10 @@ class Served:
         return list(map(_response_to, sent))
 
     def _as_sent(self, request):
-        tensors = [_as_tensor(name, *packed(array), request.n_buffers) for name, array in request.inputs.items()]
+        tensors = [_as_tensor(name, *packed(array), request) for name, array in request.inputs.items()]
         wanted = sorted(request.outputs or [output["name"] for output in self.config["output"]])
         facts = {"parameters": list(request.parameters), "is_cancelled": request.is_cancelled}
+        facts |= {"output_card": request.output_card, "most_output_bytes": request.most_output_bytes, "added": []}
         return SimpleNamespace(tensors=tensors, wanted=wanted, handles=[], events=[], filled={}, **facts)
 
     def final_metrics(self):
@@ -141,13 +145,14 @@ class Served:
         return response.outputs[output]
 
 
-def _as_tensor(name, dtype, shape, data, n_buffers):
-    return SimpleNamespace(name=name, dtype=dtype, shape=np.array(shape), buffers=np.array_split(data, n_buffers))
+def _as_tensor(name, dtype, shape, data, request):
+    buffers = np.array_split(data, request.n_buffers)
+    return SimpleNamespace(name=name, dtype=dtype, shape=np.array(shape), buffers=buffers, card=request.card)
 
 
 def _response_to(request):
     outputs = {} if request.error else {name: fake_server.as_array(each) for name, each in request.filled.items()}
-    return SimpleNamespace(error=request.error, outputs=outputs)
+    return SimpleNamespace(error=request.error, outputs=outputs, added=request.added)
 
 
 def _noting(calls, name, function, *arguments):

@@ -1,6 +1,6 @@
 """GPU instances: the real engine on the host shim for CuPy, driven by a stand-in for the server.
 
-Tensors in the shim's memory go to the isolated host, since the native one copies them with CUDA's own runtime.
+The isolated host is given the shim's arrays. The native one is given host memory, and told that it is a card's.
 """
 
 import os
@@ -10,13 +10,18 @@ import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+import filbert
 from filbert import FilbertError
 from filbert.backend.instance_groups import Slot
 from filbert.backend.model_version import Version
 from qa.support.models import ROWS, tensors, trained, write_model
+from tests.backend import fake_server
 from tests.backend.fake_python_backend import Isolated
-from tests.backend.fake_triton import Request, Served, TritonModelException, parse_config
+from tests.backend.fake_triton import Packed, Request, Served, TritonModelException, parse_config
 from tests.gpu.fake import fake_cupy
 
 ON_GPU = "instance_group [{kind: KIND_GPU}]"
@@ -123,7 +128,67 @@ def test_the_native_host_sends_joined_batches_past_the_transfer_threshold_to_the
     assert (launches(cupy), served.python_calls) == (before, [])
     answers = [response.outputs["output__0"] for response in served.execute(Request(ROWS[:3]), Request(ROWS[3:5]))]
     assert_allclose(np.vstack(answers), expected(ROWS[:5]), atol=1e-6)
-    assert launches(cupy) > before and served.python_calls == ["run"]
+    assert launches(cupy) > before and served.python_calls == []
+
+
+def on_a_card(rows, *outputs, card=0, output_card=0, offset=0):
+    data = np.frombuffer(bytes(offset) + rows.tobytes(), np.uint8, offset=offset)
+    request = Request(Packed(rows.dtype, rows.shape, data), *outputs)
+    request.card, request.output_card = card, output_card
+    return request
+
+
+def test_the_native_host_launches_straight_from_a_requests_buffer_into_its_responses(serve, cupy):
+    served, request = serve("multiclass"), on_a_card(ROWS[:9])
+    served.execute(request)
+    before = cupy.driver.calls.copy(), fake_server.loading.copies
+    (response,) = served.execute(request)
+    assert_allclose(response.outputs["output__0"], expected(ROWS[:9]), atol=1e-6)
+    calls = cupy.driver.calls - before[0]
+    assert [calls[name] for name in ("cuLaunchKernel", "cuMemcpyAsync", "cuStreamSynchronize")] == [1, 0, 1]
+    assert (served.python_calls, fake_server.loading.copies) == ([], before[1])
+    assert served.final_metrics()[("filbert_rows_total",)] == 18
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_the_native_host_joins_tensors_wherever_they_lie_and_waits_once(serve, cupy, copies):
+    served, blocks = serve("multiclass"), [np.tile(ROWS[at : 10 + 3 * at], (copies, 1)) for at in range(4)]
+    places = [{"output_card": None}, {"offset": 1}, {"card": 1}, {"output_card": 1}]
+    requests = [on_a_card(block, **place) for block, place in zip(blocks, places, strict=True)]
+    for batch in requests, requests[::-1], *([each] for each in requests):
+        before = cupy.driver.calls["cuStreamSynchronize"]
+        for request, response in zip(batch, served.execute(*batch), strict=True):
+            assert_allclose(response.outputs["output__0"], expected(blocks[requests.index(request)]), atol=1e-6)
+        assert cupy.driver.calls["cuStreamSynchronize"] == before + 1
+    assert served.python_calls == []
+
+
+def test_a_wrapper_on_the_card_and_the_requests_that_it_leaves_to_python(tmp_path, cupy):
+    rows = ROWS.astype(np.float64)
+    folds = CalibratedClassifierCV(make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_estimators=5)), cv=2)
+    model = folds.fit(rows, (rows[:, 0] + rows[:, 1] > 0).astype(int))
+    folder = filbert.add(
+        model, tmp_path, name="folds", kind="gpu", sample=rows, records=False, label=True, reasons=2
+    ).parent
+    served, reasons = Served(folder, "GPU"), filbert.load(model, "cpu").reasons(rows[:9], 2)
+
+    def check(response):
+        outputs = response.outputs
+        assert response.error is None and sorted(response.added) == sorted(outputs)
+        assert_allclose(outputs["output__0"], model.predict_proba(rows[:9]), atol=1e-6)
+        assert_array_equal(outputs["label_output"].ravel().astype(int), model.predict(rows[:9]))
+        assert_array_equal(outputs["reason_names"].astype(str), reasons.names)
+        assert_allclose(outputs["reason_values"], reasons.values, atol=1e-5)
+
+    for response in served.execute(on_a_card(rows[:9]), on_a_card(rows[:9]), Request(rows[:9])):
+        check(response)
+    assert served.python_calls == []
+    cramped = on_a_card(rows[:9])
+    cramped.most_output_bytes = 8
+    for bad, fault in (on_a_card(np.full_like(rows[:2], np.inf)), "an infinite value"), (cramped, "too small"):
+        first, refused, last = served.execute(on_a_card(rows[:9]), bad, on_a_card(rows[:9]))
+        check(first), check(last)
+        assert fault in refused.error.message
 
 
 def test_running_out_of_device_memory_fails_one_request(serve, cupy, monkeypatch):

@@ -34,10 +34,10 @@ def _text(program, size_of, read):
 
 
 @cache
-def compile_for(source, architecture):
+def compile_for(source, architecture, options=OPTIONS):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"filbert.cu", 0, [], [])
     # A cached build would come with no report.
-    options = [*OPTIONS, *CUPY_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
+    options = [*options, *CUPY_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     log = _text(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log

@@ -8,6 +8,7 @@ import pytest
 
 from filbert.engines.gpu.launch_configs import SCORE_KERNELS
 from filbert.engines.gpu.shap_tables import pack_for_shap
+from filbert.engines.gpu.sources import STEPS_OPTIONS, steps_source
 from filbert.engines.gpu.walk_tables import pack_forest
 from qa.support.random_forests import random_ensemble
 from tests.gpu.nvrtc import compile_for, machine_code, most_loads_in_flight
@@ -44,6 +45,17 @@ def test_kernels_compile_with_no_warning_spill_or_local_array(name, architecture
         kernels |= compiled.kernels
     assert set(kernels) == {*SCORE_KERNELS, "each_tree", "shap"}
     assert {name: used for name, used in kernels.items() if used.stack_bytes or used.spill_bytes} == {}
+
+
+def test_steps_spill_nothing_and_neither_fuse_nor_flush():
+    compiled = compile_for(steps_source(), "sm_90", STEPS_OPTIONS)
+    # The sine of a vast angle takes a small array.
+    stack_bytes, spill_bytes, _ = compiled.kernels["steps"]
+    assert "warning" not in compiled.log and stack_bytes <= 64 and not spill_bytes
+    # The assembler may fuse only what names no rounding. The fused operations that remain are in `exp` and its kin.
+    assert set(re.findall(r"\s(?:add|sub|mul)\.(\S*)f64", compiled.ptx)) == {"rn."}
+    casts = [each.split()[0] for each in machine_code(compiled.cubin, "steps") if each.startswith("F2F")]
+    assert {"F2F.F32.F64", "F2F.F64.F32"} <= set(casts) and not [each for each in casts if "FTZ" in each]
 
 
 def test_the_forests_set_every_macro_both_ways():

@@ -71,7 +71,14 @@ def test_run_script_does_every_step_and_reports_the_one_that_fails(tmp_path):
 def test_with_no_peer_no_speed_target_is_met(cupy):
     from qa.gpu import speed
 
-    assert [speed.verdict([speed.Cell("forest", 1, "host", 1.0, theirs, "")])[1] for theirs in (None, 2.0)] == [0, 1]
+    assert [speed.verdict([speed.Cell("forest", 1, "host", 1.0, theirs, "")])[1] for theirs in (None, 2.3)] == [0, 1]
+
+
+def test_the_speed_targets_are_for_the_worst_case_and_for_the_mean(cupy):
+    from qa.gpu import speed
+
+    for ratios, is_met in ((1.21, 4.1), True), ((1.19, 9), False), ((2.1, 2.1), False):
+        assert speed.verdict([speed.Cell("forest", 1, "device", 1.0, each, "") for each in ratios])[1] == is_met
 
 
 @pytest.mark.parametrize("name", SHAPES)

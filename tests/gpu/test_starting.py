@@ -104,7 +104,7 @@ def test_helpers_need_no_lock_that_a_tuning_thread_holds(cupy, monkeypatch):
 
 def test_cupy_that_cannot_compile_its_own_operators(cupy, monkeypatch, caplog):
     def refuse(*_):
-        raise cupy.kernels.CompileException('cannot open source file "cuda_fp16.h"')
+        raise cupy.compiler.CompileException('cannot open source file "cuda_fp16.h"')
 
     monkeypatch.setattr(cupy.ndarray, "__getitem__", refuse)
     with pytest.raises(EngineError, match=r"its own operators.*cuda_fp16\.h"):

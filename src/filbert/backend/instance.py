@@ -27,6 +27,7 @@ from filbert.process.cores import usable_cores
 
 if TYPE_CHECKING:
     from filbert.engines.cpu.native_programs import NativeProgram
+    from filbert.engines.gpu.card_plans import CardPlan
 
 
 class _NoStream:
@@ -64,6 +65,16 @@ class Instance:
         sources = runner.sources_of_records() if contract.takes_records else runner.sources_of_matrices(dtype)
         natives = runner.attempt(runner.execution, question, sources).natives if sources else None
         return natives.for_any_rows() if natives else None
+
+    def card_plan(self, question: Question) -> "CardPlan | None":
+        """If the card alone can answer it."""
+        runner, contract = self.runner, self.contract
+        if not self.on_gpu:
+            return None
+        dtype = DTYPES[contract.precision]
+        sources = runner.sources_of_records() if contract.takes_records else runner.sources_on_card(dtype)
+        program = runner.attempt(lambda: runner.execution(question, sources).on_card) if sources else None
+        return program.plan if program and program.plan.dtype == question.gives else None
 
     def adopt(self, tensor: Any) -> Array:
         """A view of a tensor that is in GPU memory, or its copy if that is another card's."""

@@ -18,8 +18,6 @@ from filbert.model.counters import Counters
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, starts_of
 
 _BLOCK_CELLS = 1 << 18
-_ON_DEVICE = ("columns", "join", "cast", "subtract", "equal", "select")
-"""So that a plain forest's answers stay on the card. Its arithmetic takes subnormal floats for zero."""
 _NO_ROWS = np.empty(0, np.intp)
 _LEAVES_BY_NUMBER: WeakKeyDictionary[Ensemble, tuple[Offsets, Ints]] = WeakKeyDictionary()
 
@@ -38,7 +36,7 @@ def interpret(
             kind, facts = value.kind, value.attributes
             operands = [made[each] if type(each) is Value else each for each in value.operands]
             if ("forest" in facts or kind == ir.COUNTERS) and isinstance(operands[0], np.ndarray):
-                operands[:] = [_readable(each) for each in operands]
+                operands[:] = [_readable(to_host(engines[0], each) if np.ndim(each) else each) for each in operands]
             if kind == ir.INPUT:
                 result = inputs[facts["number"]]
             elif kind == ir.CLASSES:
@@ -47,9 +45,10 @@ def interpret(
             elif "forest" in facts:
                 result = _of_forest(value, engines[facts["forest"]], *operands)
             elif kind == ir.COUNTERS:
-                result = count(facts["counters"], *operands)
+                result = count(facts["counters"], to_host(engines[0], *operands))
             else:
-                result = _computed(value, operands, engines[0])
+                operands = [to_host(engines[0], each) if np.ndim(each) else each for each in operands]
+                result = STATEMENTS[kind](*operands, **facts)
                 if kind == "doubt":
                     doubts.append(np.flatnonzero(operands[1].any(axis=1)))
             made[value] = result
@@ -65,18 +64,6 @@ def _readable(array: Array) -> Array:
     return (
         array.copy() if type(array) is np.ndarray and not (array.flags.c_contiguous and array.flags.aligned) else array
     )
-
-
-def _computed(value: Value, operands: list[Any], engine: Engine) -> Array:
-    is_on_host = [isinstance(each, np.ndarray) for each in operands if np.ndim(each)]
-    if not all(is_on_host):
-        if any(is_on_host) or value.kind not in _ON_DEVICE:
-            operands[:] = [to_host(engine, each) if np.ndim(each) else each for each in operands]
-        elif value.kind == "cast" and value.dtype == np.float64:
-            return device_of(engine).to_float64(operands[0])
-        elif value.kind == "columns":
-            return operands[0][:, value.attributes["places"]].copy()
-    return STATEMENTS[value.kind](*operands, **value.attributes)
 
 
 def _classes(engine: Engine, rule: ClassRule, table: Any, rows: Array, base: Array | None, sides: Any) -> Classes:

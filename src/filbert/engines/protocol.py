@@ -78,9 +78,6 @@ class DeviceEngine(Engine, Protocol):
     def adopt(self, rows: Any) -> Array:
         """An aligned, C-contiguous device array for a foreign device array: a view of it where possible."""
 
-    def to_float64(self, array: Array) -> Array:
-        """A copy in which, unlike in CuPy's cast, float32's subnormals keep their values."""
-
     def synchronize(self) -> None:
         """Waits until the results of this thread's calls are in the device's memory."""
 

@@ -11,9 +11,11 @@ from filbert.engines.protocol import Array, Engine
 from filbert.ir import program as ir
 from filbert.model.counters import Counters
 from filbert.model.ensemble import Doubles
+from filbert.process.first_use import prepared_property
 
 if TYPE_CHECKING:
     from filbert.engines.cpu.native_programs import NativePrograms
+    from filbert.engines.gpu.card_programs import CardProgram
 
 
 class Execution:
@@ -29,10 +31,20 @@ class Execution:
 
             self._count, self.natives = derive, native_programs(program, engines, few_rows)
 
+    @prepared_property
+    def on_card(self) -> "CardProgram | None":
+        if not all(getattr(engine, "runtime", None) for engine in self._engines):
+            return None
+        from filbert.engines.gpu.card_programs import card_program
+
+        return card_program(self.program, self._engines)
+
     def run(self, inputs: Sequence[Array]) -> Array:
         """Raises what a guard raises."""
         n_rows, is_on_host = len(inputs[0]), isinstance(inputs[0], np.ndarray)
         answered = self.natives.run(inputs) if self.natives and is_on_host else None
+        if answered is None and self.on_card:
+            answered = self.on_card.run(inputs)
         if answered is None:
             answered = self._interpret(self.program.exact if 0 < n_rows <= self._few_rows else self.program, inputs)
         answer, doubts = answered

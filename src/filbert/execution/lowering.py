@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from filbert.engines.protocol import MARGIN, PAIR, VALUE
 from filbert.errors import UnsupportedModelError
+from filbert.execution.category_codes import with_codes
 from filbert.execution.error_bounds import RoundingBound
 from filbert.execution.questions import Question, Source
 from filbert.ir import program as ir
@@ -87,6 +88,7 @@ def derived_from(source: Source, number: int, widens: bool) -> Value:
     """What the splits read."""
     features = source.features
     rows = Value.of(ir.INPUT, features.width, source.dtype, number=number)
+    rows = with_codes(features, rows) if source.has_categories else rows
     if widens and rows.dtype != np.float64 and features.derivation is None:
         rows = features.reading.keep_missing(rows.astype(np.float64), rows.dtype)
     return features.derived(rows, source.column_dtypes, source.is_sparse)

@@ -42,3 +42,5 @@ class Source(NamedTuple):
     dtype: np.dtype[Any]
     column_dtypes: Dtypes = None
     is_sparse: bool = False
+    has_categories: bool = False
+    """Whether it still holds those that a matrix gives by value, in place of their codes."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from filbert.process.first_use import PREPARING, Cache
 if TYPE_CHECKING:
     from filbert.engines.cpu.intake import Intake
     from filbert.engines.cpu.shortcuts import Shortcuts
+    from filbert.engines.gpu.card_programs import CardShortcuts
 
 _CLASSES_ABOVE = Question("classes above")
 _FEW_LEAVES = 1 << 12
@@ -72,6 +74,9 @@ class Runner:
         """A matrix, which lies where the rows do."""
         shortcuts = self._shortcuts.get(question) if base_margin is None and UNSEEN_COUNTS.get() is None else None
         if shortcuts and (answer := shortcuts.answer(X, threshold)) is not None:
+            return answer
+        on_card = self._card_shortcuts.get(question) if base_margin is None else None
+        if on_card and (answer := on_card.answer(X, threshold)) is not None:
             return answer
         if is_stream(X):
             answering = partial(self.answer, question, threshold=threshold)
@@ -138,6 +143,16 @@ class Runner:
         rows = np.empty((0, self.model.features.n_inputs), dtype)
         return tuple(_source(read, rows) for read in self._read(rows))
 
+    def sources_on_card(self, dtype: np.dtype[Any]) -> Sources | None:
+        """For a matrix that the host does not read first. None if it must: for text, hashes or integer categories."""
+        rows, sources = np.empty((0, self.model.features.n_inputs), dtype), []
+        for read in self._read(rows):
+            own, looks_up = read.features, read.features.looks_up_matrices
+            if looks_up and (own.n_readings or dtype not in FLOATS or not all(coder.known for coder in own.coders)):
+                return None
+            sources.append(Source(own, own.matrix_as_floats(rows).dtype, read.dtypes, has_categories=looks_up))
+        return tuple(sources)
+
     def sources_of_records(self) -> Sources:
         readers = self.cpu.readers if self.cpu else self._readers
         return tuple(Source(reader.for_untyped_rows.features, FLOATS[1]) for reader in readers)
@@ -149,9 +164,12 @@ class Runner:
             with PREPARING, suppress(EngineUnusableError):
                 from filbert.engines.cpu.intake import Intake
 
+                # Calls import this and all that it needs too, but without the lock.
+                import_module("filbert.engines.cpu.shortcuts")
                 self.cpu = Intake(self.model, self._readers, engines, self.choice)
         self._engines, self._executions = engines, Cache[Any, Execution]()
         self._shortcuts: Cache[Question, Shortcuts] = Cache()
+        self._card_shortcuts: Cache[Question, CardShortcuts] = Cache()
 
     def _read(self, X: Any) -> list[Rows]:
         if self.cpu is None:
@@ -227,29 +245,44 @@ class Runner:
             names = self.model.features.column_names
             shortcuts = self._shortcuts.get(question) or self._shortcuts.keep(question, Shortcuts(names))
             shortcuts.offer(native, cpu.schema if type(X) is list else None, sources[0].dtype)
+        elif type(X) is np.ndarray and self.engine.name == "gpu":
+            self._offer_card_shortcut(question, X.dtype, sources)
+
+    def _offer_card_shortcut(self, question: Question, dtype: np.dtype[Any], sources: Sources) -> None:
+        if program := self.execution(question, sources).on_card:
+            from filbert.engines.gpu.card_programs import CardShortcuts
+
+            shortcuts = self._card_shortcuts.get(question) or self._card_shortcuts.keep(
+                question, CardShortcuts(self.engine, self.model.features.n_inputs, self.n_readers)
+            )
+            shortcuts.programs[dtype] = program
 
     def _answer_on_device(self, question: Question, X: Any, base_margin: Any, threshold: Doubles | None) -> Array:
         engine = device_of(self.engine)
         with engine.activate():
-            rows, features = engine.adopt(X), self.model.features
-            is_ready = all(reader.features.takes_matrices_as_they_are for reader in self._readers)
-            if (
-                rows.shape[1:] != (features.n_inputs,)
-                or not is_ready
-                or (rows.dtype not in FLOATS and self.model.members)
-            ):
-                # The host codes categories, or words the error for a wrong shape.
-                return engine.to_device(self._answer(question, engine.to_host(rows), base_margin, threshold))
-            rows = rows if rows.dtype in FLOATS else features.matrix_as_floats(rows)
-            sources, inputs = (
-                tuple(Source(each.features, rows.dtype) for each in self._readers),
-                [rows] * len(self._readers),
-            )
-            if base_margin is not None:
-                inputs.append(engine.to_device(self._read_base_margin(base_margin, len(rows))))
-            if threshold is not None:
-                inputs.append(_repeated(threshold, len(rows)))
-            return self._run(question, sources, inputs, False)
+            rows, shortcuts = engine.adopt(X), self._card_shortcuts.get(question) if base_margin is None else None
+            if shortcuts and rows is not X and (answer := shortcuts.answer(rows, threshold)) is not None:
+                return answer
+            # The host reads what the card cannot, and words the error for a wrong shape or a refused cell.
+            with suppress(InputError):
+                if (answer := self._answer_in_place(question, rows, base_margin, threshold)) is not None:
+                    return answer
+            return engine.to_device(self._answer(question, engine.to_host(rows), base_margin, threshold))
+
+    def _answer_in_place(self, question: Question, rows: Array, base_margin: Any, threshold: Doubles | None) -> Array:
+        if rows.shape[1:] != (self.model.features.n_inputs,) or not (sources := self.sources_on_card(rows.dtype)):
+            return None
+        is_plain = all(source.features.takes_matrices_as_they_are for source in sources)
+        if not (is_plain or self.execution(question, sources, base_margin is not None).on_card):
+            return None
+        inputs = [rows if rows.dtype in FLOATS else source.features.matrix_as_floats(rows) for source in sources]
+        if base_margin is not None:
+            inputs.append(device_of(self.engine).to_device(self._read_base_margin(base_margin, len(rows))))
+        elif rows.dtype in FLOATS:
+            self._offer_card_shortcut(question, rows.dtype, sources)
+        if threshold is not None:
+            inputs.append(_repeated(threshold, len(rows)))
+        return self._run(question, sources, inputs, False)
 
     def _read_base_margin(self, given: Any, n_rows: int) -> Array:
         """What replaces the model's base, on the host."""

@@ -1,4 +1,4 @@
-"""The operations besides NumPy's ufuncs, casts and `where`, each stated plainly. `runtime/program.c` has them again."""
+"""Operations besides NumPy's ufuncs, casts and `where`, each stated plainly. `runtime/operations.h` has them too."""
 
 import ctypes
 import sys

@@ -1,6 +1,7 @@
 // Runs Programs for Python: on matrices that it has made ready, or straight from a caller's array or dicts.
 #include "arrays.h"
 
+#include "card.h"
 #include "cells.h"
 #include "module.h"
 #include "program.h"
@@ -31,7 +32,7 @@ MODULE_FUNCTION(run_plan_on_arrays) {
 
 MODULE_FUNCTION(list_functions) {
   (void)arguments, (void)count;
-  return Py_BuildValue("LLL", (long long)read_records, (long long)find_key, (long long)run_plan);
+  return Py_BuildValue("LLLL", (long long)read_records, (long long)find_key, (long long)run_plan, (long long)run_on_card);
 }
 
 MODULE_FUNCTION(fill_key_slots) {

@@ -6,12 +6,13 @@
 
 static PyMethodDef methods[] = {
     METHOD("features", list_features, "features(): the set of the processor's features that a program may use."),
-    METHOD("functions", list_functions, "functions(): the addresses of read_records, find_key and run_plan."),
+    METHOD("functions", list_functions, "functions(): the addresses of read_records, find_key, run_plan, run_on_card."),
     METHOD("kernels", list_kernels, "kernels(): {(instruction set, name): (address, parameters)}."),
     METHOD("kernel_function", new_kernel_function,
            "kernel_function(address, parameters): a function that runs the kernel without the GIL."),
     METHOD("run_plan", run_plan_on_arrays,
            "run_plan(plan, scratch, inputs, out, doubts, cursor, block_rows): whether it declines; see program.h."),
+    METHOD("run_on_card", run_plan_on_card, "run_on_card(plan, lane, stream, inputs, n_rows, out): see card.h."),
     METHOD("answer_at_once", answer_at_once, "answer_at_once(shortcuts, names, owner, rows): an array, or None."),
     METHOD("fill_slots", fill_key_slots, "fill_slots(keys): see cells.h."),
     METHOD("read_dicts", read_dicts_into_array,

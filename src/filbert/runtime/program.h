@@ -25,6 +25,8 @@ typedef struct Plan {
   int64_t few_rows;  // so few go to the exact plan at once
 } Plan;
 
+#ifndef __CUDACC_RTC__
+
 // The nearest number that one of the three float types holds.
 double rounded_to(int64_t precision, double x);
 
@@ -43,3 +45,5 @@ typedef struct {
   const void *plan;
   int64_t scratch_at;
 } Callee;
+
+#endif

@@ -1,13 +1,14 @@
 // Answers a batch of requests. It moves bytes and counts time; what the bytes mean is Python's to say.
 //
-// Sound requests that ask for the same outputs are joined, and the runtime answers them without the GIL. Python runs
-// the Program where the rows are too many for that, or the runtime declines. All other requests, and those that failed
-// together, go to Python in one call.
+// Sound requests that ask for the same outputs are joined, and the runtime answers them without the GIL, on the CPU or
+// on the card. Python runs the Program where host rows are too many for that, or the runtime declines them. All other
+// requests, and those that failed together, go to Python in one call.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "card_batch.h"
 #include "requests.h"
 
 static uint64_t now(void) {
@@ -61,6 +62,7 @@ typedef struct {
 // A request that cannot be read leaves the batch, for Python to word its error.
 static bool join(const Instance *instance, Batch *batch) {
   const Tensor *first = batch->requests->inputs;
+  if (batch->requests->is_on_card) return true;
   if (!instance->format && batch->count == 1 && first->data && first->device == ON_HOST &&
       (uintptr_t)first->data % sizeof(double) == 0) {
     batch->rows = (char *)first->data;
@@ -94,6 +96,8 @@ static bool compute(const Instance *instance, const Batch *batch, uint64_t numbe
     }
     int64_t status = instance->run_plan(question->plan, question->scratch, inputs, n_rows, out, NULL, NULL, INT64_MAX);
     if (status == ANSWERED) return true;
+  } else if (batch->n_rows >= question->fewest_host_rows && batch->n_rows <= question->most_host_rows) {
+    if (send_to_card(instance, question, batch->rows, batch->reader_stride, batch->n_rows, out)) return true;
   }
   keep_thread_state();
   bool is_answered = false;
@@ -108,8 +112,13 @@ static bool compute_all(const Instance *instance, Batch *batch) {
   }
   for (uint64_t number = 0; questions; ++number, questions >>= 1) {
     if (!(questions & 1)) continue;
-    batch->answers[number] = malloc(batch->n_rows * instance->questions[number].row_bytes + 1);
-    if (!batch->answers[number] || !compute(instance, batch, number, questions == 1)) return false;
+    char **answer = batch->answers + number;
+    if (batch->requests->is_on_card) {
+      if (!compute_on_card(instance, batch->requests, batch->count, batch->n_rows, number, answer)) return false;
+    } else {
+      *answer = malloc(batch->n_rows * instance->questions[number].row_bytes + 1);
+      if (!*answer || !compute(instance, batch, number, questions == 1)) return false;
+    }
   }
   return true;
 }
@@ -120,7 +129,9 @@ static void send_shares(const Instance *instance, const Batch *batch) {
   for (Request *request = batch->requests; request < batch->requests + batch->count; row += request++->n_rows) {
     request->compute_ended = compute_ended;
     fill_from_answers(instance, request, batch->answers, row);
-    if (request->is_counted && instance->tally.rows) {
+    if (request->is_counted && instance->tally.rows && request->is_on_card) {
+      count_scores(&instance->tally, request->n_rows, NULL, 0);
+    } else if (request->is_counted && instance->tally.rows) {
       if (batch->notes) {
         count_notes(&instance->tally, request->n_rows, batch->notes + row * instance->tally.n_columns);
       } else {
@@ -143,7 +154,8 @@ static void send_shares(const Instance *instance, const Batch *batch) {
 static uint32_t answer_alike(const Instance *instance, Request *first, const Request *end, uint64_t *compute_began) {
   Batch batch = {.requests = first};
   for (Request *request = first; request < end; ++request) {
-    if (request->extracts != first->extracts || request->n_rows > instance->most_rows - batch.n_rows) continue;
+    bool is_alike = request->extracts == first->extracts && request->is_on_card == first->is_on_card;
+    if (!is_alike || request->n_rows > instance->most_rows - batch.n_rows) continue;
     batch.n_rows += request->n_rows;
     swap(request, first + batch.count++);
   }

@@ -1,7 +1,7 @@
 // What Python tells the library of one of Triton's instances, and of a request. `structs.py` mirrors the structs.
 #pragma once
 
-#include "../../runtime/program.h"
+#include "../../runtime/card.h"
 #include "../../runtime/records.h"
 #include "tally.h"
 #include "tensors.h"
@@ -19,15 +19,19 @@ typedef struct {
   Error error;  // that the response will carry
   uint64_t n_rows, compute_ended;
   uint64_t extracts;  // a bit for each that it asks for, or 0 if only Python can read it
-  bool is_answered, succeeded;
+  Tensor *buffers;  // of the outputs that were added to the response before they were computed
+  uint32_t n_buffers;
+  bool is_on_card, is_answered, succeeded;
   bool is_counted;  // its answer fits the client's buffers, and the client still waits for it
 } Request;
 
 typedef struct {
   const Plan *plan;
   char *scratch;
-  uint64_t most_rows;  // Python runs the Program for more, on threads or a card.
+  uint64_t most_rows;  // Python runs the Program for more, on threads, unless the card takes them.
   uint64_t row_bytes;
+  const CardPlan *card_plan;
+  uint64_t fewest_host_rows, most_host_rows;  // for the card
 } Question;
 
 // One output, as `backend/answers.py` has it.
@@ -52,6 +56,10 @@ typedef struct {
   __typeof__(read_records) *read_records;
   __typeof__(find_key) *find_key;
   __typeof__(run_plan) *run_plan;
+  __typeof__(run_on_card) *run_on_card;
+  Lane *lane;
+  int64_t card;
+  uint64_t card_extracts;  // a bit for each that the card can give for rows in GPU memory
   const Question *questions;
   const Extract *extracts;
   uint64_t n_extracts;

@@ -15,7 +15,7 @@ static bool is_as_declared(const Instance *instance, const Tensor *input) {
     int64_t key = instance->format ? key_of(instance, input) : -1;
     if (key < 0 || instance->format->names[key].type != input->data_type) return false;
   }
-  if (input->n_dims != row->n_dims || (input->device != ON_HOST && instance->reads_device_memory)) return false;
+  if (input->n_dims != row->n_dims) return false;
   for (uint32_t axis = instance->has_row_axis; axis < row->n_dims; ++axis) {
     if (input->shape[axis] != row->shape[axis]) return false;
   }
@@ -78,6 +78,8 @@ Error describe_request(const Instance *instance, Request *request) {
   }
   uint64_t n_rows = instance->run_counts_unseen && is_cancelled(request) ? 0 : count_rows(instance, request);
   if (n_rows) request->n_rows = n_rows, request->extracts = wanted_extracts(instance, request);
+  request->is_on_card = n_rows && instance->reads_device_memory && request->inputs->device != ON_HOST;
+  if (request->is_on_card && request->extracts & ~instance->card_extracts) request->extracts = 0;
   return NULL;
 }
 
@@ -108,11 +110,34 @@ bool read_request(const Instance *instance, Request *request, char *rows, uint64
   return is_read;
 }
 
-void fill_response(Request *request, const Tensor *outputs, uint32_t n_outputs, Error error) {
+static bool has_response(Request *request) {
+  if (request->response) return true;
   if (log_error(TRITONBACKEND_ResponseNew(&request->response, request->handle))) request->response = NULL;
-  request->error = error || !request->response ? error : add_outputs(request->response, outputs, n_outputs);
+  return request->response;
+}
+
+void fill_response(Request *request, const Tensor *outputs, uint32_t n_outputs, Error error) {
+  if (has_response(request) && !error) {
+    error = add_outputs(request->response, outputs, n_outputs, request->buffers, request->n_buffers);
+  }
+  request->error = error;
   request->is_counted = request->response && !request->error && !is_cancelled(request);
   request->is_answered = true;
+}
+
+bool is_whole_answer(const Extract *extract, uint64_t row_bytes) {
+  return !extract->texts && extract->n_bytes == row_bytes && extract->row.n_bytes == row_bytes;
+}
+
+const Tensor *open_extract(const Instance *instance, Request *request, const Extract *extract) {
+  if (!request->buffers) request->buffers = malloc(instance->n_extracts * sizeof(Tensor));
+  if (!request->buffers || !has_response(request)) return fill_response(request, NULL, 0, out_of_memory()), NULL;
+  Tensor *buffer = request->buffers + request->n_buffers++;
+  if (instance->has_row_axis) extract->shape[0] = (int64_t)request->n_rows;
+  *buffer = extract->row;
+  buffer->n_bytes *= request->n_rows, buffer->device = instance->card;
+  Error error = open_output(request->response, buffer);
+  return error ? (fill_response(request, NULL, 0, error), NULL) : buffer;
 }
 
 // Counts the bytes, and writes them if there is somewhere to.
@@ -134,7 +159,7 @@ static bool take_extract(const Extract *extract, const char *cells, uint64_t row
   *out = extract->row;
   out->data = cells;
   out->n_bytes = extract->texts ? write_texts(extract, cells, row_bytes, n_rows, NULL) : n_rows * own_bytes;
-  if (!extract->texts && extract->n_bytes == row_bytes && own_bytes == row_bytes) return true;
+  if (is_whole_answer(extract, row_bytes)) return true;
   char *copy = calloc(out->n_bytes + 1, 1);
   if (!(out->data = out->gathered = copy)) return false;
   if (extract->texts) return write_texts(extract, cells, row_bytes, n_rows, copy), true;
@@ -147,8 +172,8 @@ void fill_from_answers(const Instance *instance, Request *request, char *const *
   uint32_t count = 0;
   bool has_memory = true;
   for (uint64_t place = 0; place < instance->n_extracts; ++place) {
-    if (!(request->extracts >> place & 1)) continue;
     const Extract *extract = instance->extracts + place;
+    if (!(request->extracts >> place & 1) || !answers[extract->question]) continue;
     uint64_t row_bytes = instance->questions[extract->question].row_bytes;
     const char *cells = answers[extract->question] + first_row * row_bytes + extract->first_byte;
     if (instance->has_row_axis) extract->shape[0] = (int64_t)request->n_rows;
@@ -161,4 +186,5 @@ void fill_from_answers(const Instance *instance, Request *request, char *const *
 void forget_request(Request *request) {
   for (uint32_t index = 0; index < request->n_inputs; ++index) free(request->inputs[index].gathered);
   free(request->inputs);
+  free(request->buffers);
 }

@@ -52,6 +52,9 @@ class Request(Structure):
         ("n_rows", c_uint64),
         ("compute_ended", c_uint64),
         ("extracts", c_uint64),
+        ("buffers", c_void_p),
+        ("n_buffers", c_uint32),
+        ("is_on_card", c_bool),
         ("is_answered", c_bool),
         ("succeeded", c_bool),
         ("is_counted", c_bool),
@@ -90,7 +93,15 @@ class Tally(Structure):
 
 
 class Question(Structure):
-    _fields_ = (("plan", c_void_p), ("scratch", c_void_p), ("most_rows", c_uint64), ("row_bytes", c_uint64))
+    _fields_ = (
+        ("plan", c_void_p),
+        ("scratch", c_void_p),
+        ("most_rows", c_uint64),
+        ("row_bytes", c_uint64),
+        ("card_plan", c_void_p),
+        ("fewest_host_rows", c_uint64),
+        ("most_host_rows", c_uint64),
+    )
 
 
 class Extract(Structure):
@@ -123,6 +134,10 @@ class Instance(Structure):
         ("read_records", c_void_p),
         ("find_key", c_void_p),
         ("run_plan", c_void_p),
+        ("run_on_card", c_void_p),
+        ("lane", c_void_p),
+        ("card", c_int64),
+        ("card_extracts", c_uint64),
         ("questions", POINTER(Question)),
         ("extracts", POINTER(Extract)),
         ("n_extracts", c_uint64),

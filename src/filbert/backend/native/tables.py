@@ -18,6 +18,8 @@ from filbert.backend.records import MAX_TEXT_BYTES
 from filbert.backend.texts import pack_texts
 from filbert.engines.cpu.native.library import runtime
 from filbert.engines.cpu.plans import aligned_zeros
+from filbert.engines.gpu.launcher import Launcher
+from filbert.engines.placement import device_of
 
 _MOST_RECORD_CELLS = 1 << 25
 """Of one batch, which is read whole. Python reads more a block at a time."""
@@ -51,12 +53,20 @@ class InstanceTables:
         if runner.cpu is not None:
             # A runner that falls back to another engine lets go of these tables.
             self._kept.append(runner.cpu)
-            state.read_records, state.find_key, state.run_plan = runtime().functions()
+            state.read_records, state.find_key, state.run_plan, state.run_on_card = runtime().functions()
             reader = instance.record_reader
             if reader and runner.cpu.schema and (packed := record_format(reader, runner.cpu.schema)):
                 self._kept.append(packed)
                 state.format = packed.words.ctypes.data
                 self.most_rows = min(batcher.most_rows, _MOST_RECORD_CELLS // (instance.row_width * runner.n_readers))
+        if on_card := [
+            at for at, each in enumerate(state.extracts[: len(extracts)]) if state.questions[each.question].card_plan
+        ]:
+            card: Any = device_of(runner.engine).card
+            self._kept.append(launcher := Launcher(card))
+            # The class indexes go by the main output's name, so their buffers could not be told apart.
+            state.card_extracts = sum(1 << at for at in on_card if list(instance.outputs)[at] != CLASS_INDEXES)
+            state.lane, state.card = launcher.address, card.id
         if (tally := batcher.tally) is not None:
             counts, scores = tally.native, tally.scores
             arrays = counts.rows, counts.refused, counts.missing, counts.unseen, counts.buckets, counts.sums
@@ -67,12 +77,15 @@ class InstanceTables:
             state.tally.bins = self._keep(counts.bins)
 
     def _question(self, instance: Instance, question: Any, width: int) -> structs.Question:
-        row_bytes, native = width * question.gives.itemsize, instance.native_program(question)
-        if native is None:
-            return structs.Question(row_bytes=row_bytes)
-        self._kept.append(native)
-        scratch = self._keep(aligned_zeros(native.scratch_bytes))
-        return structs.Question(native.address, scratch, native.most_rows, row_bytes)
+        described = structs.Question(row_bytes=width * question.gives.itemsize)
+        if native := instance.native_program(question):
+            described.plan, described.most_rows = native.address, native.most_rows
+            described.scratch = self._keep(aligned_zeros(native.scratch_bytes))
+        if plan := instance.card_plan(question):
+            described.card_plan = plan.address
+            described.fewest_host_rows, described.most_host_rows = plan.fewest_host_rows, plan.most_host_rows
+        self._kept += native, plan
+        return described
 
     def _extract(self, tensor: Tensor, extract: Extract) -> structs.Extract:
         assert extract.question.gives is not None

@@ -86,7 +86,7 @@ Error gather_input(const Tensor *tensor, char *target) {
   return missing ? TRITONSERVER_ErrorNew(INTERNAL, "an input's buffers hold less than its size") : NULL;
 }
 
-static Error add_output(Handle response, const Tensor *tensor) {
+Error open_output(Handle response, Tensor *tensor) {
   Handle output;
   void *target;
   // This is only a wish: the client's shared memory, or the protocol, decides.
@@ -94,12 +94,18 @@ static Error add_output(Handle response, const Tensor *tensor) {
   int64_t device = tensor->device == ON_HOST ? 0 : tensor->device;
   TRY(TRITONBACKEND_ResponseOutput(response, &output, tensor->name, tensor->data_type, tensor->shape, tensor->n_dims));
   TRY(TRITONBACKEND_OutputBuffer(output, &target, tensor->n_bytes, &memory, &device));
-  if (!target && tensor->n_bytes) return out_of_memory();
-  return copy(target, tensor->data, tensor->n_bytes, memory == MEMORY_GPU ? device : tensor->device);
+  tensor->data = target, tensor->device = memory == MEMORY_GPU ? device : ON_HOST;
+  return !target && tensor->n_bytes ? out_of_memory() : NULL;
 }
 
-Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs) {
-  for (uint32_t index = 0; index < n_outputs; ++index) TRY(add_output(response, outputs + index));
+Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs, const Tensor *open, uint32_t n_open) {
+  for (const Tensor *output = outputs; output < outputs + n_outputs; ++output) {
+    uint32_t at = 0;
+    while (at < n_open && (strcmp(open[at].name, output->name) || open[at].n_bytes != output->n_bytes)) ++at;
+    Tensor target = at < n_open ? open[at] : *output;
+    if (at == n_open) TRY(open_output(response, &target));
+    TRY(copy((void *)target.data, output->data, output->n_bytes, target.device == ON_HOST ? output->device : target.device));
+  }
   return NULL;
 }
 

@@ -24,7 +24,11 @@ Error describe_input(Handle request, uint32_t index, Tensor *tensor);
 // Copies all of an input's buffers, wherever they are, to `n_bytes` of host memory.
 Error gather_input(const Tensor *tensor, char *target);
 
-Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs);
+// Adds it to the response, and points it at the buffer that Triton gives for it.
+Error open_output(Handle response, Tensor *tensor);
+
+// Copies each into its buffer. Some may be open already, since an output cannot be taken back out of a response.
+Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs, const Tensor *open, uint32_t n_open);
 
 // Sends its outputs or, if there is one, the error, which it takes over. Tells whether the outputs went.
 bool send_response(Handle response, Error error);

@@ -1,4 +1,4 @@
-"""Lays a Program out as the table of steps that `runtime/program.c` runs. That says what each field means."""
+"""Lays a Program out as the table of steps that the runtime takes. `runtime/steps.h` says what each field means."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ KINDS = (
     *("positive", "invert", "negative", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "sign", "signbit"),
     *("isnan", "isinf", "isfinite", "exp", "expm1", "log", "log1p", "floor_divide", "remainder", "in_c"),
 )
-_INEXACT = ("logaddexp", "exp", "expm1", "log", "log1p")
+INEXACT = ("logaddexp", "exp", "expm1", "log", "log1p")
 """The C library's last bits differ from NumPy's."""
 NOWHERE, CONSTANT, BY_COLUMN, BY_ROW, ANSWER, FIRST_INPUT = range(6)
 _TYPES = {np.dtype(name): code for code, name in enumerate(("float64", "float32", "int32", "int64", "float16"))}
@@ -52,6 +52,9 @@ class Place:
     width: int = 0
     at: int = 0
 
+    def words(self) -> tuple[int, ...]:
+        return self.space, _TYPES[self.dtype], self.width, self.at
+
 
 @dataclass
 class Step:
@@ -65,7 +68,7 @@ class Step:
 
     def words(self) -> list[int]:
         places = [*self.places, *[Place()] * (4 - len(self.places))]
-        located = (word for each in places for word in (each.space, _TYPES[each.dtype], each.width, each.at))
+        located = (word for each in places for word in each.words())
         return [KINDS.index(self.kind), self.precision, *located, self.number, *(*self.tables, 0, 0, 0, 0)[:4]]
 
 
@@ -161,7 +164,7 @@ class StepTable:
                 raise NeedsNumpyError(kind)
             case "look_up" if value.dtype.kind in "iu" and (np.abs(facts["lists"].cells * 1.0) >= 2**53).any():
                 raise NeedsNumpyError("labels that a double cannot hold")
-            case _ if kind not in KINDS or (self._wants_numpys_bits and kind in _INEXACT):
+            case _ if kind not in KINDS or (self._wants_numpys_bits and kind in INEXACT):
                 raise NeedsNumpyError(kind)
         out, step = Place(BY_COLUMN, width=value.shape[1]), Step(kind, [], _precision(value.dtype))
         # A constant is first rounded to the dtype that NumPy would compute in.
@@ -285,7 +288,7 @@ class StepTable:
         """Gives each place its share of a row's bytes, which passes to another once no later step reads it."""
         in_scratch = [[each for each in step.places if each.space in (BY_COLUMN, BY_ROW)] for step in self._steps]
         last_use = {place: number for number, places in enumerate(in_scratch) for place in places}
-        free: dict[int, list[int]] = defaultdict(list)
+        free: dict[Any, list[int]] = defaultdict(list)
         placed: set[Place] = set()
         row_bytes = 0
         for number, places in enumerate(in_scratch):
@@ -293,11 +296,16 @@ class StepTable:
             for place, size in sizes.items():
                 if place not in placed:
                     placed.add(place)
-                    place.at, row_bytes = (free[size].pop(), row_bytes) if free[size] else (row_bytes, row_bytes + size)
-            for place, size in sizes.items():
+                    spare = free[self._slot(place)]
+                    place.at, row_bytes = (spare.pop(), row_bytes) if spare else (row_bytes, row_bytes + size)
+            for place in sizes:
                 if last_use[place] == number:
-                    free[size].append(place.at)
+                    free[self._slot(place)].append(place.at)
         return row_bytes
+
+    def _slot(self, place: Place) -> Any:
+        """Equal for places that can take each other's bytes."""
+        return round_up(place.width * place.dtype.itemsize, 8)
 
 
 def _precision(dtype: np.dtype[Any]) -> int:

@@ -38,6 +38,8 @@ class LaunchTable:
     ) -> None:
         self._launch_of, self._default, self._configure = launch, default, config
         self._variants = {str(variant): variant for variant in variants}
+        self.is_native = False
+        """Whether the native runtime may launch its kernels."""
         self.prefer({})
 
     def __call__(self, n_rows: int) -> Launch:

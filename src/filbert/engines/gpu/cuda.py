@@ -49,12 +49,12 @@ def has_card(devices: Path = Path("/dev")) -> bool:
     return not is_hidden and (any(devices.glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists())
 
 
-def compile_module(cupy: Any, source: str) -> Any:
+def compile_module(cupy: Any, source: str, options: tuple[str, ...] = OPTIONS) -> Any:
     # CuPy 13 looks for NVRTC only where the system does, which misses NVIDIA's wheel unless that is already loaded.
     # Without the wheel it may still find a toolkit's, and says so if it does not.
     with suppress(ImportError, RuntimeError):
         import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc")
-    return cupy.RawModule(code=source, options=OPTIONS)
+    return cupy.RawModule(code=source, options=options)
 
 
 @cache
@@ -87,13 +87,13 @@ class _Activation:
 
 
 class Card:
-    """All methods but `activate`, `is_ready`, `fault` and `failure` need the card to be the thread's current device."""
+    """All methods but `activate`, `is_current`, `is_ready`, `fault` and `failure` need the card to be current."""
 
     def __init__(self, cupy: Any, device: int) -> None:
         self._cupy, self._runtime, self._current_context = cupy, cupy.cuda.runtime, cupy.cuda.driver.ctxGetCurrent
-        self.id, self._context = device, -1
+        self.id, self.context = device, -1
         with self.activate():
-            self._context = self._current_context()
+            self.context = self._current_context()
             attributes, name = cupy.cuda.Device(device).attributes, self._runtime.getDeviceProperties(device)["name"]
             self.upload_stream = self.new_stream()
         self.capacity = Capacity(
@@ -105,11 +105,14 @@ class Card:
 
     def activate(self) -> AbstractContextManager[Any]:
         previous = self._current_context()
-        if previous == self._context:
+        if previous == self.context:
             return _ALREADY_CURRENT
         # Leaving a thread on the card that it would get anyway spares its later calls the switch.
-        is_default = not previous and self._runtime.getDevice() == self.id and self._context != -1
-        return _Activation(self._cupy, self.id, self._context if is_default else previous)
+        is_default = not previous and self._runtime.getDevice() == self.id and self.context != -1
+        return _Activation(self._cupy, self.id, self.context if is_default else previous)
+
+    def is_current(self) -> bool:
+        return self._current_context() == self.context
 
     def fault(self) -> str | None:
         """The error that every call gets once the context is lost. Asking waits for no stream."""
@@ -125,9 +128,9 @@ class Card:
             return EngineError(f"out of memory on GPU {self.id}: {_one_line(error)}")
         return EngineError(f"GPU {self.id} failed: {_one_line(error)}")
 
-    def compile(self, source: str, names: Iterable[str]) -> dict[str, Any]:
+    def compile(self, source: str, names: Iterable[str], options: tuple[str, ...] = OPTIONS) -> dict[str, Any]:
         try:
-            module = compile_module(self._cupy, source)
+            module = compile_module(self._cupy, source, options)
             kernels = {name: module.get_function(name) for name in names}
         except Exception as error:  # A missing NVRTC, header or cache folder each raises its own kind.
             if _is_out_of_memory(error):
@@ -205,15 +208,6 @@ class Card:
         if is_elsewhere or array.data.ptr % array.itemsize:
             array = self._copied(array)
         return array.astype(array.dtype, order="C", copy=False)
-
-    def to_float64(self, array: Array) -> Array:
-        """Exactly. CuPy's cast flushes float32's subnormals to zero, so those are counted out from their bits."""
-        wide = array.astype(np.float64)
-        if array.dtype != np.float32:
-            return wide
-        bits = array.view(np.int32)
-        units = (bits & 0x7FFFFFFF).astype(np.float64)
-        return np.where(units < 2.0**23, np.copysign(units * 2.0**-149, bits.astype(np.float64)), wide)
 
     def _view(self, given: Any) -> Array:
         """By either protocol, work on the current stream comes after the producer's."""

@@ -3,8 +3,9 @@
 Each kernel is compiled, timed and checked when it is first needed, and answers no one before that.
 """
 
+import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, finalize
@@ -29,6 +30,8 @@ from filbert.model.made_up_rows import plausible_rows
 from filbert.process.cores import usable_cores
 from filbert.process.first_use import PREPARING
 
+NATIVE_VARIABLE = "FILBERT_GPU_NATIVE"
+
 Result = TypeVar("Result")
 
 
@@ -36,11 +39,13 @@ class GpuEngine:
     name = "gpu"
 
     def __init__(self, ensemble: Ensemble, device: int | None = None, threads: int | None = None) -> None:
-        self.ensemble, self._threads = ensemble, threads or usable_cores()
+        self.ensemble, self.threads = ensemble, threads or usable_cores()
         self.card = open_card(device)
         self._launchers = launchers_of(self.card)
         finalize(self, self._launchers.shed).atexit = False
         self._host: Engine | None = None
+        self.runtime: Any = None
+        """The CardRuntime, unless CuPy launches every kernel."""
         self._scorers: dict[np.dtype[Any], Scorer] = {}
         self._explainers: dict[np.dtype[Any], CardExplainer] = {}
         self._score_questions = {
@@ -59,11 +64,7 @@ class GpuEngine:
         return self._ask(self.scorer(dtype).scores, self._score_questions[form, dtype], rows, base_margin)[0]
 
     def classes(self, rows: Array, rule: ClassRule, base_margin: Array | None, table: Any = None) -> Classes:
-        """A rule goes with one dtype of rows, and one table."""
-        questions = self._class_questions.get(rule) or self._class_questions.setdefault(rule, {})
-        question = questions.get(table is None) or self._build(
-            questions, table is None, partial(self._new_class_question, rows.dtype, rule, table), is_timed=False
-        )
+        question = self.class_question(rows.dtype, rule, table)
         return Classes(*self._ask(self.scorer(rows.dtype).scores, question, rows, base_margin))
 
     def leaves(self, rows: Array) -> Array:
@@ -93,22 +94,19 @@ class GpuEngine:
         return self.card.activate()
 
     def new_stream(self) -> OwnStream:
-        return self._on_card(OwnStream, self.card)
+        return self.on_card(OwnStream, self.card)
 
     def adopt(self, rows: Any) -> Array:
-        return rows if self.card.is_ready(rows) else self._on_card(self.card.adopt, rows)
-
-    def to_float64(self, array: Array) -> Array:
-        return self._on_card(self.card.to_float64, array)
+        return rows if self.card.is_ready(rows) else self.on_card(self.card.adopt, rows)
 
     def synchronize(self) -> None:
-        self._on_card(lambda: self.card.current_stream().synchronize())
+        self.on_card(lambda: self.card.current_stream().synchronize())
 
     def to_host(self, array: Array) -> Array:
-        return self._on_card(array.get)
+        return self.on_card(array.get)
 
     def to_device(self, array: Array) -> Array:
-        return self._on_card(self.card.upload, array)
+        return self.on_card(self.card.upload, array)
 
     def scorer(self, dtype: np.dtype[Any]) -> Scorer:
         return self._scorers.get(dtype) or self._build(self._scorers, dtype, partial(self._new_scorer, dtype))
@@ -116,15 +114,26 @@ class GpuEngine:
     def explainer(self, dtype: np.dtype[Any]) -> CardExplainer:
         return self._explainers.get(dtype) or self._build(self._explainers, dtype, partial(self._new_explainer, dtype))
 
+    def transfer_threshold(self, dtype: np.dtype[Any], shap: bool) -> int:
+        """The most host rows that stay on the CPU."""
+        return 0
+
+    def class_question(self, dtype: np.dtype[Any], rule: ClassRule, table: Any) -> Wanted:
+        """A rule goes with one dtype of rows, and one table."""
+        questions = self._class_questions.get(rule) or self._class_questions.setdefault(rule, {})
+        return questions.get(table is None) or self._build(
+            questions, table is None, partial(self._new_class_question, dtype, rule, table), is_timed=False
+        )
+
     def shap_question(self, dtype: np.dtype[Any]) -> Wanted:
         return Wanted(0, (self.ensemble.n_outputs, self.ensemble.n_features + 1), dtype)
 
     def _ask(
         self, launch_for: LaunchFor, question: Wanted, rows: Array, base: Array | None
     ) -> tuple[Array, NDArray[Any]]:
-        return self._on_card(self._launchers.run, launch_for, question, rows, base, self._threads)
+        return self.on_card(self._launchers.run, launch_for, question, rows, base, self.threads)
 
-    def _on_card(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def on_card(self, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
             with self.card.activate():
                 return function(*arguments)
@@ -137,13 +146,13 @@ class GpuEngine:
         """For timings and checks: on a stream of their own, and leaving nothing on the card but what they return."""
         try:
             with self.new_stream().current():
-                return self._on_card(function)
+                return self.on_card(function)
         finally:
             self._launchers.shed()
 
     def _on_host(self, function: Callable[[Engine], Result]) -> Result:
         """With the first host engine that can do it, started when first needed."""
-        choice = EngineChoice(HOST_ENGINES, self._threads)
+        choice = EngineChoice(HOST_ENGINES, self.threads)
         if self._host is None:
             with PREPARING:
                 self._host = self._host or choice.start(self.ensemble)
@@ -158,7 +167,7 @@ class GpuEngine:
         with PREPARING:
             if key not in built:
                 try:
-                    built[key] = self._apart(new) if is_timed else self._on_card(new)
+                    built[key] = self._apart(new) if is_timed else self.on_card(new)
                 except EngineUnusableError:
                     raise
                 except EngineError as error:
@@ -170,6 +179,8 @@ class GpuEngine:
         scorer = Scorer(self.card, self.ensemble, dtype)
         self._tune("scoring variants", scorer.identity, scorer.scores, self._score_questions[VALUE, dtype])
         self_check.ScoreCheck(self.card, self.ensemble, dtype).check(scorer)
+        self._check_natively(scorer.scores, self._score_questions[VALUE, dtype], dtype)
+        self._check_natively(scorer.each_tree, Wanted(LEAF_NUMBERS, (self.ensemble.n_trees,), np.int32), dtype)
         return scorer
 
     def _new_explainer(self, dtype: np.dtype[Any]) -> CardExplainer:
@@ -178,7 +189,19 @@ class GpuEngine:
         self_check.check_shap(
             self.card, self.ensemble, explainer, question, lambda rows: self._on_host(lambda host: host.shap(rows))
         )
+        self._check_natively(explainer.shap, question, dtype)
         return explainer
+
+    def _check_natively(self, table: LaunchTable, question: Wanted, dtype: np.dtype[Any]) -> None:
+        if os.environ.get(NATIVE_VARIABLE) == "0":
+            return
+        # A GPU engine also runs where there is no library.
+        with suppress(EngineUnusableError):
+            from filbert.engines.gpu import native_check
+
+            if (runtime := native_check.checked_runtime(self.card)) is not None:
+                native_check.check_launches(runtime, table, question, self.ensemble, dtype)
+            self.runtime = runtime
 
     def _tune(self, kind: str, identity: tuple[Any, ...], variants: LaunchTable, question: Wanted) -> None:
         def measure() -> dict[int, str]:

@@ -12,7 +12,7 @@ from filbert.engines.gpu.structs import LAYOUT
 
 SCORE_KERNELS = ("tiled", "staged", "deep", "direct", "classes")
 BLOCK_SIZES = (32, 128, 256, 512, 1024)
-SHAP_THREADS = 64
+SHAP_THREADS, STEPS_THREADS = 64, 128
 
 SCRATCH_BYTES = 128 << 20
 """The most scratch memory that a launch takes, unless a single block needs more."""
@@ -193,6 +193,12 @@ def configure_each_tree(n_trees: int, capacity: Capacity, n_rows: int) -> Launch
     return LaunchConfig(
         "each_tree", threads, tile_rows, parts, layout=_layout(0, (0, 0, 0, 0), threads, tile_rows, 0, 0)
     )
+
+
+def configure_steps(capacity: Capacity, n_rows: int, row_reads: float) -> LaunchConfig:
+    """Few rows are spread over the multiprocessors, so that the rest of each block can share out the columns."""
+    tile_rows = min(STEPS_THREADS, _power_above(n_rows // capacity.multiprocessors))
+    return LaunchConfig("steps", STEPS_THREADS, tile_rows, row_reads=row_reads)
 
 
 class ShapOutline(NamedTuple):

@@ -1,13 +1,15 @@
 """Moves rows to a kernel and answers back, through buffers that are kept from call to call."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.engines.gpu.cuda import Card
+from filbert.engines.gpu.cuda import FAILURES, Card
 from filbert.engines.gpu.holdings import Buffer
 from filbert.engines.gpu.launch_configs import TICKETS, LaunchConfig
 from filbert.engines.gpu.structs import BATCH, by_value
@@ -26,6 +28,9 @@ MOST_FLAGS = 1 << 22
 
 NO_ROWS = np.empty(0, np.int64)
 _ALIGNMENT = 256
+_Reserve = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+
+Result = TypeVar("Result")
 
 
 class Launch(NamedTuple):
@@ -48,17 +53,50 @@ class Wanted(NamedTuple):
     """For classes."""
 
 
+class _Lane(ctypes.Structure):
+    """As in `runtime/card.h`."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("stream", "tickets", "scratch", "pinned", "mirror")),
+        *((name, ctypes.c_int64) for name in ("scratch_bytes", "staged_bytes")),
+        ("reserve", _Reserve),
+        ("owner", ctypes.c_void_p),
+    )
+
+
+@_Reserve
+def _reserve_for_runtime(launcher: "Launcher", scratch_bytes: int, staged_bytes: int) -> None:
+    """If there is no room the runtime declines, and CuPy's way then words the error."""
+    with suppress(*FAILURES):
+        launcher.reserve(scratch_bytes, staged_bytes)
+
+
 class Launcher:
-    """A stream and the buffers of one call at a time. Both ways to run finish their work, and return the near ties."""
+    """A stream and the buffers of one call at a time, for the native runtime or for a launch through CuPy.
+
+    Both of its own ways to run finish their work, and return the near ties.
+    """
 
     def __init__(self, card: Card) -> None:
-        self._card, self._stream = card, card.new_stream()
-        self._tickets = Buffer.copy_of(card, np.zeros(TICKETS, np.uint32))
+        with card.activate():
+            self._card, self._stream = card, card.new_stream()
+            self._tickets = Buffer.copy_of(card, np.zeros(TICKETS, np.uint32))
+        self.lane = _Lane(self._stream.ptr, self._tickets.address, reserve=_reserve_for_runtime, owner=id(self))
+        self.address = ctypes.addressof(self.lane)
         self._batch = bytearray(BATCH.size)
         self._batch_argument = by_value(self._batch)
-        self._fields: dict[str, Any] = {"tickets": self._tickets.address, "scratch": 0, "near_ties": 0}
-        self._scratch = self._mirror = Buffer(card, 0)
-        self._pinned, self._pinned_address, self._flags = np.empty(0, np.uint8), 0, np.empty(0, np.uint8)
+        self._fields: dict[str, Any] = {"tickets": self._tickets.address, "near_ties": 0}
+        self.pinned = self._flags = np.empty(0, np.uint8)
+
+    def reserve(self, scratch_bytes: int, staged_bytes: int) -> None:
+        lane = self.lane
+        if scratch_bytes > lane.scratch_bytes:
+            self._scratch = Buffer(self._card, _roomy(scratch_bytes))
+            lane.scratch, lane.scratch_bytes = self._scratch.address, self._scratch.size
+        if staged_bytes > lane.staged_bytes:
+            mirror = Buffer(self._card, _roomy(staged_bytes))
+            self.pinned, lane.pinned = self._card.allocate_pinned(mirror.size)
+            self._mirror, lane.mirror, lane.staged_bytes = mirror, mirror.address, mirror.size
 
     def run_on_device(
         self, launch: Launch, question: Wanted, rows: Array, base: Array | None, out: Array
@@ -78,14 +116,13 @@ class Launcher:
         """Pinned memory and its mirror on the card each hold the rows, then the base margins, then the answers."""
         base_at = rows.nbytes + -rows.nbytes % _ALIGNMENT
         out_at = base_at if base is None else base_at + base.nbytes
-        if out_at + out.nbytes > len(self._pinned):
-            self._grow(out_at + out.nbytes)
-        pinned, card, stream = self._pinned, self._card, self._stream
+        self.reserve(0, out_at + out.nbytes)
+        pinned, card, stream = self.pinned, self._card, self._stream
         np.ndarray(rows.shape, rows.dtype, pinned)[...] = rows
         if base is not None:
             np.ndarray(base.shape, base.dtype, pinned, base_at)[...] = base
 
-        host, mirror = self._pinned_address, self._mirror.address
+        host, mirror = self.lane.pinned, self.lane.mirror
         source = host if out_at * launch.config.row_reads <= IN_PLACE_BYTES else mirror
         target = host if out.nbytes <= IN_PLACE_BYTES else mirror
         try:
@@ -106,14 +143,12 @@ class Launcher:
         (kernel, tables, config), fields, rule = launch, self._fields, question.rule
         n_groups = -(-n_rows // config.tile_rows) * config.groups_per_tile
         step = min(n_groups, config.groups_per_launch)
-        if step * config.group_scratch > self._scratch.size:
-            self._scratch = Buffer(self._card, _roomy(step * config.group_scratch))
-            fields["scratch"] = self._scratch.address
+        self.reserve(step * config.group_scratch, 0)
         if rule is not None and n_rows >= len(self._flags):
             self._flags, fields["near_ties"] = self._card.allocate_pinned(_roomy(n_rows + 1))
             self._flags[:] = 0
         fields["rows"], fields["base_margin"], fields["out"], fields["n_rows"] = rows, base, out, n_rows
-        fields["form"], fields["layout"] = question.form, config.layout
+        fields["form"], fields["layout"], fields["scratch"] = question.form, config.layout, self.lane.scratch
         fields["rule"] = b"" if rule is None else rule.packed
         for first in range(0, n_groups, step):
             # A launch copies its arguments, so they can be overwritten at once.
@@ -129,11 +164,6 @@ class Launcher:
         ties = flags[1:].nonzero()[0]
         flags[:] = False
         return ties
-
-    def _grow(self, n_bytes: int) -> None:
-        size = _roomy(n_bytes)
-        self._mirror = Buffer(self._card, size)
-        self._pinned, self._pinned_address = self._card.allocate_pinned(size)
 
 
 def _roomy(n_bytes: int) -> int:
@@ -156,66 +186,62 @@ class LauncherPool:
         out = (np.empty if on_host else self._card.empty)((n_rows, *question.row_shape), question.dtype)
         if not out.size:
             return out, NO_ROWS
-        if on_host and rows.nbytes + out.nbytes > SMALLEST_PIECE:
-            n_workers = min(n_threads, MOST_WORKERS)
-            step = _rows_per_piece(n_rows, rows.nbytes + out.nbytes + (0 if base is None else base.nbytes), n_workers)
-            return out, self._run_in_pieces(
-                Launcher.run_on_host, launch_for(step), question, rows, base, out, step, n_workers
-            )
-        if question.rule is not None and not on_host and n_rows > MOST_FLAGS:
-            launch = launch_for(MOST_FLAGS)
-            return out, self._run_in_pieces(Launcher.run_on_device, launch, question, rows, base, out, MOST_FLAGS, 1)
-        return out, self._borrow(
-            Launcher.run_on_host if on_host else Launcher.run_on_device, launch_for(n_rows), question, rows, base, out
-        )
+        host_bytes = on_host * (rows.nbytes + out.nbytes + (0 if base is None else base.nbytes))
+        step, n_workers = cut_batch(n_rows, host_bytes, MOST_FLAGS if question.rule else n_rows, n_threads)
+        method, launch = Launcher.run_on_host if on_host else Launcher.run_on_device, launch_for(step)
+
+        def run_piece(launcher: Launcher, *arrays: Array) -> NDArray[Any]:
+            return method(launcher, launch, question, *arrays)
+
+        return out, self.share_out(run_piece, (rows, base, out), step, n_workers)
 
     def shed(self) -> None:
         """Drops the idle launchers, whose buffers may have grown for work that will not come again."""
         self._idle = []
 
-    def _borrow(self, method: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+    def borrow(self, method: Callable[..., Result], *arguments: Any) -> Result:
         """A launcher whose call was cut short is dropped, since its flags and tickets may not be clear."""
         try:
             launcher = self._idle.pop()
         except IndexError:
             launcher = Launcher(self._card)
-        ties = method(launcher, *arguments)
+        result = method(launcher, *arguments)
         self._idle.append(launcher)
-        return ties
+        return result
 
-    def _run_in_pieces(
-        self,
-        method: Callable[..., NDArray[Any]],
-        launch: Launch,
-        question: Wanted,
-        rows: Array,
-        base: Array | None,
-        out: Array,
-        step: int,
-        n_workers: int,
+    def share_out(
+        self, method: Callable[..., NDArray[Any]], arrays: Sequence[Array], step: int, n_workers: int
     ) -> NDArray[Any]:
-        """Each worker has a launcher, so one piece's copies overlap the others' kernels."""
-        starts, ties = iter(range(0, len(rows), step)), []
+        """Gives the method a launcher and each piece of the arrays, and joins the numbers of the rows that it returns.
+
+        Each worker has a launcher, so one piece's copies overlap the others' kernels.
+        """
+        if (n_rows := len(arrays[0])) <= step:
+            return self.borrow(method, *arrays)
+        starts, ties = iter(range(0, n_rows, step)), []
 
         def work() -> None:
             try:
                 with self._card.activate():
                     for start in starts:
-                        piece = slice(start, start + step)
-                        piece_base = None if base is None else base[piece]
-                        ties.append(start + self._borrow(method, launch, question, rows[piece], piece_base, out[piece]))
+                        pieces = (None if each is None else each[start : start + step] for each in arrays)
+                        ties.append(start + self.borrow(method, *pieces))
             finally:
                 # After a fault, the others need not go on.
                 list(starts)
 
-        share(work, min(n_workers, -(-len(rows) // step)))
+        share(work, min(n_workers, -(-n_rows // step)))
         return np.sort(np.concatenate(ties))
 
 
-def _rows_per_piece(n_rows: int, n_bytes: int, n_workers: int) -> int:
-    piece_bytes = min(LARGEST_PIECE - _ALIGNMENT, max(SMALLEST_PIECE, n_bytes // (2 * n_workers)))
-    n_pieces = -(-n_rows // max(1, piece_bytes * n_rows // n_bytes))
-    return -(-n_rows // n_pieces)
+def cut_batch(n_rows: int, host_bytes: int, most_rows: int, n_threads: int) -> tuple[int, int]:
+    """The rows of each piece, and the number of workers, for a batch that has so many bytes in host memory."""
+    if host_bytes <= SMALLEST_PIECE:
+        return min(n_rows, most_rows), 1
+    n_workers = min(n_threads, MOST_WORKERS)
+    piece_bytes = min(LARGEST_PIECE - _ALIGNMENT, max(SMALLEST_PIECE, host_bytes // (2 * n_workers)))
+    n_pieces = -(-n_rows // min(most_rows, max(1, piece_bytes * n_rows // host_bytes)))
+    return -(-n_rows // n_pieces), n_workers
 
 
 @cache

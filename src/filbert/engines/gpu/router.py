@@ -81,7 +81,7 @@ class RoutingEngine(GpuEngine):
         def on_gpu(rows: Array) -> Array:
             return GpuEngine.shap(self, rows) if shap else GpuEngine.scores(self, rows, VALUE, None)
 
-        identity = (self.card.description, *program.identity, self._on_host(_describe), self._threads)
+        identity = (self.card.description, *program.identity, self._on_host(_describe), self.threads)
         measured = tuner.remembered("SHAP crossover" if shap else "crossover", identity, measure)
         return tuner.UNTIMED_CROSSOVER if measured is None else measured
 

@@ -28,8 +28,8 @@ _SHAP_TOLERANCE = {4: 1e-4, 8: 1e-9}
 def check_operator(card: Card) -> None:
     """CuPy's own operators need CUDA's headers, which filbert's kernels do not."""
     try:
-        cells = np.array([1e-45, -2.5], np.float32)
-        got = card.to_float64(card.upload(cells)[card.upload(np.array([1, 0]))]).get()
+        cells = np.array([7, -2], np.int32)
+        got = card.upload(cells)[card.upload(np.array([1, 0]))].astype(np.float64).get()
     except MemoryError:
         raise
     except Exception as error:  # A missing header or library each raises its own kind.

@@ -55,6 +55,8 @@ def by_value(packed: bytes | bytearray) -> NDArray[np.void]:
     return np.frombuffer(packed, f"V{len(packed)}").view(_ByValue)
 
 
+STEPS = Struct("Steps", {"first": POINTER, "count": "q"})
+
 # Those of batch.cu, which every module has.
 LAYOUT = Struct(
     "Layout",

@@ -1,4 +1,4 @@
-"""A stand-in for CuPy that runs the real kernels on the host, for tests alone.
+"""A stand-in for CuPy and for the CUDA driver that runs the real kernels on the host, for tests alone.
 
 It is stricter than the real one wherever that exposes a fault: queued work waits until its stream is
 synchronised, fresh memory is poisoned, and an array may only be used on its own device.
@@ -12,7 +12,7 @@ synchronised, fresh memory is poisoned, and an array may only be used on its own
 
 import os
 
-from . import cuda, memory
+from . import compiler, cuda, driver, memory
 from .arrays import asarray, asnumpy, empty, from_dlpack, ndarray
 from .kernels import RawModule
 
@@ -20,7 +20,18 @@ from .kernels import RawModule
 os.environ.setdefault("FILBERT_GPU_TUNE", "0")
 
 __version__ = "host shim"
-__all__ = ["RawModule", "asarray", "asnumpy", "cuda", "empty", "from_dlpack", "get_default_memory_pool", "ndarray"]
+__all__ = [
+    "RawModule",
+    "asarray",
+    "asnumpy",
+    "compiler",
+    "cuda",
+    "driver",
+    "empty",
+    "from_dlpack",
+    "get_default_memory_pool",
+    "ndarray",
+]
 
 
 def get_default_memory_pool():

@@ -26,9 +26,21 @@ class CUDADriverError(RuntimeError):
 
 
 class _Current(threading.local):
+    """The context is the system thread's. One that Python did not start has a new state at each callback."""
+
+    libc, key = ctypes.PyDLL(None), ctypes.c_uint()
+    libc.pthread_key_create(ctypes.byref(key), None)
+
     def __init__(self):
-        self.context = 0
         self.streams = {}
+
+    @property
+    def context(self):
+        return self.libc.pthread_getspecific(self.key)
+
+    @context.setter
+    def context(self, context):
+        self.libc.pthread_setspecific(self.key, ctypes.c_void_p(context))
 
 
 contexts = set()

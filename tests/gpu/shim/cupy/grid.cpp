@@ -90,11 +90,11 @@ bool run_block() {
 struct FlushSubnormals {
 #if defined(__x86_64__)
   const unsigned before = __builtin_ia32_stmxcsr();
-  FlushSubnormals() { __builtin_ia32_ldmxcsr(before | 0x8040); }
+  FlushSubnormals(bool flushes) { __builtin_ia32_ldmxcsr(before | 0x8040 * flushes); }
   ~FlushSubnormals() { __builtin_ia32_ldmxcsr(before); }
 #else
   const unsigned before = __builtin_aarch64_get_fpcr();
-  FlushSubnormals() { __builtin_aarch64_set_fpcr(before | 1 << 24); }
+  FlushSubnormals(bool flushes) { __builtin_aarch64_set_fpcr(before | flushes << 24); }
   ~FlushSubnormals() { __builtin_aarch64_set_fpcr(before); }
 #endif
 };
@@ -107,8 +107,9 @@ extern "C" int shim_barrier(int site, int vote) {
   return verdict;
 }
 
-extern "C" bool shim_run(void (*call)(void**), void** given, unsigned x, unsigned y, unsigned threads, size_t shared) {
-  const FlushSubnormals flush;
+extern "C" bool shim_run(void (*call)(void**), void** given, unsigned x, unsigned y, unsigned threads, size_t shared,
+                         bool flushes) {
+  const FlushSubnormals flush(flushes);
   kernel = call, arguments = given;
   gridDim = {x, y, 1}, blockDim = {threads, 1, 1};
   std::vector<size_t> order(size_t(x) * y);

@@ -41,13 +41,18 @@ inline float __fdividef(float x, float y) { return x / y; }
 inline unsigned min(unsigned x, unsigned y) { return x < y ? x : y; }
 inline unsigned max(unsigned x, unsigned y) { return x > y ? x : y; }
 #define offsetof __builtin_offsetof
-#define exp __builtin_exp
-#define expf __builtin_expf
-#define fabs __builtin_fabs
-#define fmax __builtin_fmax
-#define log1p __builtin_log1p
-#define log1pf __builtin_log1pf
-#define rint __builtin_rint
+#define isfinite __builtin_isfinite
+#define signbit __builtin_signbit
+
+extern "C" {
+double acos(double), acosh(double), asin(double), asinh(double), atan(double), atanh(double), cbrt(double), ceil(double);
+double cos(double), cosh(double), exp(double), exp2(double), expm1(double), fabs(double), floor(double), log(double);
+double log10(double), log1p(double), log2(double), rint(double), sin(double), sinh(double), sqrt(double), tan(double);
+double tanh(double), trunc(double), frexp(double, int*), ldexp(double, int);
+double atan2(double, double), copysign(double, double), fmax(double, double), fmod(double, double);
+double hypot(double, double), pow(double, double);
+float expf(float), log1pf(float);
+}
 
 // For each kernel: the sizes of its parameters, and a call that takes them as the driver does.
 #define SHIM_EXPORT(kernel)                                                          \
