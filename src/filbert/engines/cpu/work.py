@@ -13,7 +13,7 @@ from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, padded_width
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES, SPAN, WORD_SPAN
 from filbert.engines.cpu.sliced import tree_order
-from filbert.engines.cpu.sliced.layout import BY_BYTE
+from filbert.engines.cpu.sliced.layout import BY_BYTE, MOST_LEAVES, MOST_SYMMETRIC_LEAVES
 from filbert.model.ensemble import Doubles, Ensemble
 
 MOST_CONDITIONS = 1 << 20
@@ -101,7 +101,7 @@ def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[SlicedWork, Blo
     """Likewise."""
     n_leaves, is_symmetric = np.diff(ensemble.leaf_start), tree_order.sliced_as_symmetric(ensemble)
     n_parts = 1 + len(ensemble.leaves.value) // tree_order.splits_a_part(ensemble, n_conditions)
-    is_too_large = n_leaves > np.where(is_symmetric, tree_order.MOST_SYMMETRIC_LEAVES, tree_order.MOST_LEAVES)
+    is_too_large = n_leaves > np.where(is_symmetric, MOST_SYMMETRIC_LEAVES, MOST_LEAVES)
     if is_too_large.any() or n_conditions > MOST_CONDITIONS * n_parts:
         return None
     n_turns = np.where(is_symmetric, ensemble.trees.depth, n_leaves)

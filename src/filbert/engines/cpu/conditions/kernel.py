@@ -6,11 +6,15 @@ in each list, a byte. The bitmaps for "rank > k" follow from the ranks' bits.
 
 from typing import Any
 
+import numpy as np
+
 from filbert.engines.cpu.conditions.layout import Conditions
 from filbert.engines.cpu.conditions.set_tables import meet_tabled_sets
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.masks import any_bit
+from filbert.engines.cpu.simd.memory import local_integers, pointer_to
+from filbert.engines.cpu.simd.shapes import BITMAP_BYTES
 from filbert.engines.cpu.simd.shuffles import joined
 from filbert.engines.cpu.simd.vectors import size_of, store
 
@@ -21,19 +25,36 @@ def _eight_times(bitmap: Any) -> Any:
 
 
 @inline
+def _above_each(bit0: Any, bit1: Any, bit2: Any, none: Any) -> Any:
+    """For each number from 0 to 7, the rows whose three bits make a greater one."""
+    from2, from6 = bit2 | bit1, bit2 & bit1
+    return joined((from2 | bit0, from2, bit2 | (bit1 & bit0), bit2, from6 | (bit2 & bit0), from6, from6 & bit0, none))
+
+
+@inline
+def _passing(past: Any, beyond: Any, among: Any) -> Any:
+    """Of the rows that are past all before a run of eight, some are beyond it too. The others go by three bits."""
+    return _eight_times(beyond) | (_eight_times(past) & among)
+
+
+@inline
 def _meet_cuts(plan: Conditions, cut_list: int, ranks: Any, met: Any, none: Any) -> None:
-    """Eight cuts at a time: a row passes all eight, or stands among them and passes by its rank's low bits."""
+    """A page of cuts is eight runs of eight."""
     bit0, bit1, bit2, bit3, bit4, bit5, bit6, bit7 = transpose(get_eight(ranks, none))
     missing = bit0 & bit1 & bit2 & bit3 & bit4 & bit5 & bit6 & bit7
-    from2, from6 = bit2 | bit1, bit2 & bit1
-    among = joined((from2 | bit0, from2, bit2 | (bit1 & bit0), bit2, from6 | (bit2 & bit0), from6, from6 & bit0, none))
-    past, first = missing ^ -1, plan.cut_start[cut_list]
-    for cut in range(0, plan.cut_start[cut_list + 1] - first, 8):
-        elsewhere = (bit3 ^ -(cut >> 3 & 1)) | (bit4 ^ -(cut >> 4 & 1)) | (bit5 ^ -(cut >> 5 & 1))
-        elsewhere |= (bit6 ^ -(cut >> 6 & 1)) | (bit7 ^ -(cut >> 7))
-        beyond = past & elsewhere
-        store(met + (first + cut) * size_of(none), _eight_times(beyond) | (_eight_times(past) & among))
-        past = beyond
+    in_run, in_page = _above_each(bit0, bit1, bit2, none), _above_each(bit3, bit4, bit5, none)
+    past, first, beyond_runs = (
+        missing ^ -1,
+        plan.cut_start[cut_list],
+        pointer_to(np.uint8, local_integers(BITMAP_BYTES)),
+    )
+    n_cuts = plan.cut_start[cut_list + 1] - first
+    for page in range((n_cuts + 63) >> 6):
+        store(beyond_runs, _passing(past, past & ((bit6 ^ -(page & 1)) | (bit7 ^ -(page >> 1))), in_page))
+        for run in range(min(8, (n_cuts - 64 * page + 7) >> 3)):
+            beyond = get(beyond_runs, run, none)
+            store(met + (first + 64 * page + 8 * run) * size_of(none), _passing(past, beyond, in_run))
+            past = beyond
     if any_bit(missing):
         for i in range(plan.missing_start[cut_list], plan.missing_start[cut_list + 1]):
             put(met, plan.missing_right[i], get(met, plan.missing_right[i], none) | missing)

@@ -6,38 +6,44 @@ import numpy as np
 
 from filbert.engines.cpu.cell_layout import CellLayout
 from filbert.engines.cpu.conditions.layout import TILE_FEATURES, TILE_ROWS, Conditions
-from filbert.engines.cpu.conditions.searches import as_searched, search
+from filbert.engines.cpu.conditions.searches import SEARCHED_ROWS, as_searched, search
 from filbert.engines.cpu.plans import CACHE_LINE
-from filbert.engines.cpu.simd.cells import is_missing, narrow_keys, wide_keys
+from filbert.engines.cpu.simd.cells import is_missing
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import LANES
 from filbert.engines.cpu.simd.shuffles import load_columns
-from filbert.engines.cpu.simd.vectors import convert, load, store
+from filbert.engines.cpu.simd.vectors import convert, load, load_like, store
 
 _ROWS_AT_ONCE = max(8, LANES // 4)
 
 
 @inline
-def _missing_ranks(cells: CellLayout, column: int, values: Any) -> Any:
-    if cells.missing_value != cells.missing_value and cells.zero_band[column] < 0:
-        return convert(np.int8, values != values)
-    return convert(np.int8, is_missing(values, cells.missing_value, cells.zero_band[column]))
+def _rank_cells(
+    plan: Conditions, column: int, cells: Any, high: Any, low: Any, wide: bool, ranks: Any, stride: int
+) -> None:
+    lists, values = range(plan.cut_list_start[column], plan.cut_list_start[column + 1]), load(cells, SEARCHED_ROWS)
+    is_nan = convert(np.int8, values != values)
+    for cut_list in lists:
+        store(ranks + cut_list * stride, search(plan, cut_list, high, low, wide) | is_nan)
+    missing_value, zero_band = plan.cells.missing_value, plan.cells.zero_band[column]
+    # This is kept apart, since LLVM takes a mask of two registers to pieces where two branches meet.
+    for row in range(0, SEARCHED_ROWS if missing_value == missing_value or zero_band >= 0 else 0, LANES):
+        missing = convert(np.int8, is_missing(load(cells + row, LANES), missing_value, zero_band))
+        for cut_list in lists:
+            store(ranks + (cut_list * stride + row), load_like(ranks + (cut_list * stride + row), missing) | missing)
 
 
 @inline
 def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride: int) -> None:
     if plan.cells.wide_keys:
-        doubles = load(pointer_to(np.float64, values), LANES)
-        missing, keys = _missing_ranks(plan.cells, column, doubles), wide_keys(doubles)
-        high, low = as_searched(convert(np.int32, keys >> 32)), as_searched(convert(np.int32, keys) ^ -(2**31))
-        for cut_list in range(plan.cut_list_start[column], plan.cut_list_start[column + 1]):
-            store(ranks + cut_list * stride, search(plan, cut_list, high, low, True) | missing)
+        bits = load(pointer_to(np.int64, values), SEARCHED_ROWS)
+        high, low = as_searched(convert(np.int32, bits >> 32), convert(np.int32, bits))
+        _rank_cells(plan, column, pointer_to(np.float64, values), high, low, True, ranks, stride)
     else:
-        floats = load(pointer_to(np.float32, values), LANES)
-        missing, high = _missing_ranks(plan.cells, column, floats), as_searched(narrow_keys(floats))
-        for cut_list in range(plan.cut_list_start[column], plan.cut_list_start[column + 1]):
-            store(ranks + cut_list * stride, search(plan, cut_list, high, high, False) | missing)
+        words = load(pointer_to(np.int32, values), SEARCHED_ROWS)
+        high = as_searched(words, words)[0]
+        _rank_cells(plan, column, pointer_to(np.float32, values), high, high, False, ranks, stride)
 
 
 @inline
@@ -77,7 +83,7 @@ def rank_rows(plan: Conditions, rows: Any, start: int, n_rows: int, tile: Any, r
                 for _ in range(cell_bytes * TILE_ROWS // CACHE_LINE):
                     prefetch(upcoming)
                     upcoming += CACHE_LINE
-                for row in range(0, n, LANES):
+                for row in range(0, n, SEARCHED_ROWS):
                     values = tile + ((cells.feature[column] - first) * TILE_ROWS + row) * key_bytes
                     _rank_column(plan, column, values, ranks + (first_row + row), stride)
                 column += 1

@@ -9,22 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from filbert.engines.cpu.cell_layout import LAST_KEY32
 from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, Conditions
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.planes import look_up
+from filbert.engines.cpu.simd.planes import look_up, planes_of
 from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, PERMUTES_WORDS, SPAN
 from filbert.engines.cpu.simd.vectors import convert, saturating_difference, splat, where
 from filbert.engines.cpu.simd.words import look_up_few_words, look_up_words
 
+SEARCHED_ROWS = LANES if PERMUTES_WORDS else 2 * LANES
+"""Each level waits for the last, so several registers are searched at once."""
+
 
 @inline
-def _signed_planes(words: Any) -> Any:
-    words ^= 0x808080
+def _plane_keys(high: Any, low: Any) -> Any:
+    """Every byte is made a signed one."""
+    upper, lower = planes_of(high), planes_of(low)
+    sign = convert(np.int8, upper[3] < 0)
+    flip = sign ^ -0x80
     return (
-        convert(np.int8, words),
-        convert(np.int8, words >> 8),
-        convert(np.int8, words >> 16),
-        convert(np.int8, words >> 24),
+        (upper[0] ^ flip, upper[1] ^ flip, upper[2] ^ flip, upper[3] ^ sign & 0x7F),
+        (lower[0] ^ flip, lower[1] ^ flip, lower[2] ^ flip, lower[3] ^ flip),
     )
 
 
@@ -39,7 +44,7 @@ def _is_below(key: Any, cut: Any, tie: Any) -> Any:
 
 @inline
 def _halve(plan: Conditions, table: int, n_chunks: int, index: Any, high: Any, low: Any, wide: bool) -> Any:
-    below = splat(np.int8, LANES, 0)
+    below = splat(np.int8, SEARCHED_ROWS, 0)
     if wide:
         below = _is_below(low, look_up(plan.low_tables + table, n_chunks, index), below)
     return _is_below(high, look_up(plan.tables + table, n_chunks, index), below)
@@ -48,7 +53,7 @@ def _halve(plan: Conditions, table: int, n_chunks: int, index: Any, high: Any, l
 @inline
 def _search_planes(plan: Conditions, cut_list: int, high: Any, low: Any, wide: bool) -> Any:
     """Every cut list has at least the levels that fit in 16 entries."""
-    table, place = plan.table_start[cut_list], splat(np.int8, LANES, 1)
+    table, place = plan.table_start[cut_list], splat(np.int8, SEARCHED_ROWS, 1)
     for _ in range(FEWEST_LEVELS):
         place += place + 1 + _halve(plan, table, as_int(1), place, high, low, wide)
     rank = place - (1 << FEWEST_LEVELS)
@@ -87,8 +92,10 @@ def _search_words(plan: Conditions, cut_list: int, high: Any, low: Any, wide: bo
 
 
 @inline
-def _whole(words: Any) -> Any:
-    return words
+def _word_keys(high: Any, low: Any) -> Any:
+    sign = high >> 31
+    return high ^ sign & LAST_KEY32, low ^ sign ^ -(2**31)
 
 
-as_searched, search = (_whole, _search_words) if PERMUTES_WORDS else (_signed_planes, _search_planes)
+# From the halves of the cells' bits, `as_searched` makes those of their keys.
+as_searched, search = (_word_keys, _search_words) if PERMUTES_WORDS else (_plane_keys, _search_planes)

@@ -18,6 +18,7 @@ from filbert.engines.cpu.simd.shuffles import emit_join
 from filbert.engines.cpu.simd.vectors import Vector, emit_call, emit_shuffle, reinterpret, where
 
 _BYTE = ir.IntType(8)
+_PLACE_OF_ROW = [row % 16 // 4 * (LANES // 4) + row // 16 * 4 + row % 4 for row in range(LANES)]
 _PSHUFB = {
     instruction_sets.AVX512: "llvm.x86.avx512.pshuf.b.512",
     instruction_sets.AVX2: "llvm.x86.avx2.pshuf.b",
@@ -51,16 +52,23 @@ def emit_pick(isa: instruction_sets.InstructionSet, builder: Any, table: Any, in
     return picked
 
 
+def _emit_registers(builder: Any, octets: Any) -> list[Any]:
+    starts = range(0, octets.type.count, LANES)
+    return [emit_shuffle(builder, octets, octets, range(start, start + LANES)) for start in starts]
+
+
 @intrinsic
 def _pick(_: Any, table: Any, index: Any) -> Any:
-    return index(table, index), lambda _, builder, __, args: emit_pick(target.TARGET, builder, *args)
+    return index(table, index), lambda _, builder, __, args: emit_join(
+        builder, [emit_pick(target.TARGET, builder, args[0], part) for part in _emit_registers(builder, args[1])]
+    )
 
 
 @inline
-def _joined(so_far: Any, chunk: Any, index: Any, first: int) -> Any:
-    """With XOR, chunks past a lane's own give 0, and those up to it combine to its entry."""
+def _joined(so_far: Any, chunk: Any, index: Any, first: int, rest: Any) -> Any:
+    """`rest` is `index - first`. With XOR, chunks past a lane's own give 0, and those up to it combine to its entry."""
     if XORS_CHUNKS:
-        return so_far ^ _pick(chunk, index - first)
+        return so_far ^ _pick(chunk, rest)
     return where(reinterpret(np.uint8, index) >= first, _pick(chunk, index), so_far)
 
 
@@ -69,19 +77,22 @@ def look_up_bytes(table: Any, n_chunks: int, index: Any) -> Any:
     """The bytes at LANES indexes below MOST_ENTRIES, in a table of one plane."""
     found = _pick(table, index)
     for first in range(SPAN, n_chunks * SPAN, SPAN):
-        found = _joined(found, table + first, index, first)
+        found = _joined(found, table + first, index, first, index - first)
     return found
 
 
 @inline
 def look_up(table: Any, n_chunks: int, index: Any) -> tuple[Any, Any, Any, Any]:
-    """The words at LANES indexes below MOST_ENTRIES, as four planes, least significant first."""
+    """The words at indexes below MOST_ENTRIES, as four planes, least significant first."""
     byte0, byte1 = _pick(table, index), _pick(table + SPAN, index)
     byte2, byte3 = _pick(table + 2 * SPAN, index), _pick(table + 3 * SPAN, index)
+    rest = index
     for chunk in range(1, n_chunks):
-        own, first = table + chunk * CHUNK_BYTES, chunk * SPAN
-        byte0, byte1 = _joined(byte0, own, index, first), _joined(byte1, own + SPAN, index, first)
-        byte2, byte3 = _joined(byte2, own + 2 * SPAN, index, first), _joined(byte3, own + 3 * SPAN, index, first)
+        own, first, rest = table + chunk * CHUNK_BYTES, chunk * SPAN, rest - SPAN
+        byte0 = _joined(byte0, own, index, first, rest)
+        byte1 = _joined(byte1, own + SPAN, index, first, rest)
+        byte2 = _joined(byte2, own + 2 * SPAN, index, first, rest)
+        byte3 = _joined(byte3, own + 3 * SPAN, index, first, rest)
     return byte0, byte1, byte2, byte3
 
 
@@ -108,5 +119,23 @@ def floats_from_planes(_: Any, planes: Any) -> Any:
 
 @intrinsic
 def in_row_order(_: Any, floats: Any) -> Any:
-    order = [row % 16 // 4 * (LANES // 4) + row // 16 * 4 + row % 4 for row in range(LANES)]
-    return floats(floats), lambda _, builder, __, args: emit_shuffle(builder, args[0], args[0], order)
+    return floats(floats), lambda _, builder, __, args: emit_shuffle(builder, args[0], args[0], _PLACE_OF_ROW)
+
+
+@intrinsic
+def planes_of(_: Any, words: Any) -> Any:
+    """The reverse of `floats_from_planes` and `in_row_order`, for any number of LANES words."""
+    result = types.UniTuple(Vector(types.int8, words.lanes), 4)
+    order = [start + _PLACE_OF_ROW.index(place) for start in range(0, words.lanes, LANES) for place in range(LANES)]
+    by_plane = [block + 4 * word + plane for block in range(0, LANES, 16) for plane in range(4) for word in range(4)]
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        ordered, planes = emit_shuffle(builder, args[0], args[0], order), []
+        octets = builder.bitcast(ordered, ir.VectorType(_BYTE, 4 * words.lanes))
+        parts = [emit_shuffle(builder, part, part, by_plane) for part in _emit_registers(builder, octets)]
+        for at in range(0, len(parts), 4):
+            halves = zip(*(_emit_zip(builder, parts[i], parts[i + 1], 4) for i in (at, at + 2)), strict=True)
+            planes += [plane for low, high in halves for plane in _emit_zip(builder, low, high, 8)]
+        return context.make_tuple(builder, result, [emit_join(builder, planes[plane::4]) for plane in range(4)])
+
+    return result(words), emit

@@ -8,6 +8,7 @@ from filbert.engines.cpu.response.layout import ResponsePlan
 
 BUNDLE = 8
 """The most trees whose leaves are added to the sums in one pass."""
+MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
 BY_PERMUTE, BY_SHUFFLE, BY_BYTE, BY_TWO_BYTES = range(4)
 """How leaves are looked up, from small trees to large. Those of several values always take two bytes."""
 NEVER, ALWAYS = -1, -2

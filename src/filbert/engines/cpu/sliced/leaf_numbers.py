@@ -21,7 +21,7 @@ from filbert.engines.cpu.simd.memory import pointer_to
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
 from filbert.engines.cpu.simd.vectors import load_like, splat, store
-from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, SlicedTrees
+from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, MOST_LEAVES, NEVER, SlicedTrees
 
 
 @inline
@@ -44,24 +44,29 @@ def _last_of_eight(bits: Any, eight: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _pass_turn(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
-    rows = load_like(passed + 8 * trees.low[turn], none) & load_like(met + 8 * trees.condition[turn], none)
+def _pass_turn(low: int, condition: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+    rows = load_like(passed + 8 * (low & 0xFFFF), none) & load_like(met + 8 * condition, none)
     store(own, rows)
     return rows
 
 
 @inline
-def _pass_eight(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+def _pass_four(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+    """Loads are what limits this, so several turns' numbers come in each."""
+    lows, conditions = pointer_to(np.int64, trees.low + turn)[0], pointer_to(np.int64, trees.condition + turn)
+    first, second = conditions[0], conditions[1]
     return (
-        _pass_turn(trees, turn, met, passed, own, none),
-        _pass_turn(trees, turn + 1, met, passed, own + BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 2, met, passed, own + 2 * BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 3, met, passed, own + 3 * BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 4, met, passed, own + 4 * BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 5, met, passed, own + 5 * BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 6, met, passed, own + 6 * BITMAP_BYTES, none),
-        _pass_turn(trees, turn + 7, met, passed, own + 7 * BITMAP_BYTES, none),
+        _pass_turn(lows, first << 32 >> 32, met, passed, own, none),
+        _pass_turn(lows >> 16, first >> 32, met, passed, own + BITMAP_BYTES, none),
+        _pass_turn(lows >> 32, second << 32 >> 32, met, passed, own + 2 * BITMAP_BYTES, none),
+        _pass_turn(lows >> 48, second >> 32, met, passed, own + 3 * BITMAP_BYTES, none),
     )
+
+
+@inline
+def _pass_eight(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+    first = _pass_four(trees, turn, met, passed, own, none)
+    return (*first, *_pass_four(trees, turn + 4, met, passed, own + 4 * BITMAP_BYTES, none))
 
 
 @inline
@@ -71,15 +76,27 @@ def _with_bit(bit: Any, rows: Any, number: int) -> Any:
 
 
 @inline
-def _leaf_bits(
-    trees: SlicedTrees, first: int, n_leaves: int, met: Any, passed: Any, high_bits: Any, is_narrow: bool
-) -> Any:
-    """The low eight; any higher go to `high_bits`. A narrow block has filled `passed` already."""
-    none = splat(np.uint64, BUNDLE, 0)
+def _get_some(bitmaps: Any, count: int, none: Any) -> Any:
+    """Two, four or eight, and empty ones after them."""
+    b0, b1, b2, b3, b4, b5, b6, b7 = get_eight(bitmaps, none)
+    if count <= 4:
+        b4 = b5 = b6 = b7 = none
+    if count <= 2:
+        b2 = b3 = none
+    return b0, b1, b2, b3, b4, b5, b6, b7
+
+
+@inline
+def _leaf_bits(trees: SlicedTrees, first: int, n_leaves: int, most: int, met: Any, passed: Any, is_narrow: bool) -> Any:
+    """The low eight; any higher go before `passed`. A narrow block has filled that already.
+
+    `most` is a constant that `n_leaves` does not exceed. It spares a small tree the work on bits that it lacks.
+    """
+    none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
     low, middle, bit6, bit7, eights = (none, none, none), (none, none, none), none, none, high_bits + 8 * BITMAP_BYTES
-    for page in range((n_leaves + 63) >> 6):
+    for page in range(1 if most <= 64 else (n_leaves + 63) >> 6):
         n_eights = min(8, (n_leaves - 64 * page + 7) >> 3)
-        for i in range(8):
+        for i in range(1, min(8, most >> 3)):
             put(eights, i, none)
         for i in range(n_eights):
             leaf = 64 * page + 8 * i
@@ -87,7 +104,7 @@ def _leaf_bits(
             eight = get_eight(own, none) if is_narrow else _pass_eight(trees, first + leaf, met, passed, own, none)
             low, in_any = _last_of_eight(low, eight)
             put(eights, i, in_any)
-        middle, in_page = _last_of_eight(middle, get_eight(eights, none))
+        middle, in_page = _last_of_eight(middle, _get_some(eights, most >> 3, none))
         bit6, bit7 = _with_bit(bit6, in_page, page), _with_bit(bit7, in_page, page >> 1)
         for bit in range(5 if page > 3 else 0):
             put(high_bits, bit, _with_bit(get(high_bits, bit, none), in_page, page >> (2 + bit)))
@@ -95,12 +112,16 @@ def _leaf_bits(
 
 
 @inline
-def _level_bits(conditions: Any, met: Any, none: Any) -> Any:
+def _level_bits(conditions: Any, met: Any, none: Any, has_six: bool) -> Any:
+    """Most symmetric trees have six levels, and a transpose is shorter if it knows two bitmaps to be empty."""
+    last_two = load_like(met + 8 * conditions[6], none), load_like(met + 8 * conditions[7], none)
+    if has_six:
+        last_two = none, none
     return (
         *(load_like(met + 8 * conditions[0], none), load_like(met + 8 * conditions[1], none)),
         *(load_like(met + 8 * conditions[2], none), load_like(met + 8 * conditions[3], none)),
         *(load_like(met + 8 * conditions[4], none), load_like(met + 8 * conditions[5], none)),
-        *(load_like(met + 8 * conditions[6], none), load_like(met + 8 * conditions[7], none)),
+        *last_two,
     )
 
 
@@ -120,7 +141,14 @@ def _find(
     none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
     for bit in range(8 if two_bytes else 0):
         put(high_bits, bit, none)
-    _put_bytes(out, _leaf_bits(trees, first, n_leaves, met, passed, high_bits, is_narrow), is_narrow)
+    if is_narrow or n_leaves > 64:
+        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(MOST_LEAVES), met, passed, is_narrow), is_narrow)
+    elif n_leaves > 32:
+        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(64), met, passed, is_narrow), is_narrow)
+    elif n_leaves > 16:
+        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(32), met, passed, is_narrow), is_narrow)
+    else:
+        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(16), met, passed, is_narrow), is_narrow)
     if two_bytes:
         _put_bytes(out + BUNDLE * BROAD_ROWS, get_eight(high_bits, none), is_narrow)
 
@@ -130,14 +158,22 @@ def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, m
     first, none = trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
     n_turns = trees.turn_start[span[0] + 1] - first
     put(passed, as_int(0), none ^ -1)
-    for lane in range(span[1] - span[0]):
-        own, turn = pointer_to(np.int64, passed) + lane, first + lane * n_turns
-        for four in range(n_turns >> 2):
+    n_trees = span[1] - span[0]
+    for lane in range(0, n_trees, 2):
+        # A turn often waits for the one before it, so two trees alternate. The last of an odd number goes twice.
+        own = pointer_to(np.int64, passed) + lane
+        turn, other = first + lane * n_turns, first + min(lane + 1, n_trees - 1) * n_turns
+        for leaf in range(0, n_turns, 4):
             # Loads are what limits this, so four turns' leaves come in one.
-            lows = pointer_to(np.int64, trees.low + turn)[four]
+            lows = pointer_to(np.int64, trees.low + (turn + leaf))[0]
+            other_lows = pointer_to(np.int64, trees.low + (other + leaf))[0]
             for i in range(4):
-                rows = pointer_to(np.int64, met + trees.condition[turn + 4 * four + i])[0]
-                own[BUNDLE * (4 * four + i)] = rows if is_symmetric else rows & own[lows >> 16 * i & 0xFFFF]
+                rows = pointer_to(np.int64, met + trees.condition[turn + leaf + i])[0]
+                other_rows = pointer_to(np.int64, met + trees.condition[other + leaf + i])[0]
+                if not is_symmetric:
+                    rows &= own[lows >> 16 * i & 0xFFFF]
+                    other_rows &= own[1 + (other_lows >> 16 * i & 0xFFFF)]
+                own[BUNDLE * (leaf + i)], own[BUNDLE * (leaf + i) + 1] = rows, other_rows
     if not is_symmetric:
         _find(trees, first, n_turns, met, passed, out, n_turns > 256, True)
     for byte in range(n_turns >> 3 if is_symmetric else 0):
@@ -160,6 +196,9 @@ def find_leaves(
         if not is_symmetric:
             _find(trees, first, trees.leaf_start[tree + 1] - trees.leaf_start[tree], met, passed, own, two_bytes, False)
         for byte in range(n_turns >> 3 if is_symmetric else 0):
-            bits = _level_bits(trees.condition + (first + 8 * byte), met, none)
-            _put_bytes(own + byte * BUNDLE * BROAD_ROWS, bits, False)
+            conditions, own_bytes = trees.condition + (first + 8 * byte), own + byte * BUNDLE * BROAD_ROWS
+            if conditions[6] == 8 * NEVER:
+                _put_bytes(own_bytes, _level_bits(conditions, met, none, True), False)
+            else:
+                _put_bytes(own_bytes, _level_bits(conditions, met, none, False), False)
     return two_bytes

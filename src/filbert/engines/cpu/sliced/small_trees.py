@@ -57,6 +57,8 @@ def _by_shuffle(bundles: Bundles, bundle: int, n_trees: int, indexes: Any, n_row
         _shuffle_floats(tables, as_int(1), n_trees, indexes, n_rows, sums)
     elif n_chunks == 2:
         _shuffle_floats(tables, as_int(2), n_trees, indexes, n_rows, sums)
+    elif n_chunks == 3:
+        _shuffle_floats(tables, as_int(3), n_trees, indexes, n_rows, sums)
     elif n_chunks == 4:
         _shuffle_floats(tables, as_int(4), n_trees, indexes, n_rows, sums)
     else:

@@ -12,8 +12,6 @@ from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.symmetry import symmetric_trees
 from filbert.model.ensemble import Bools, Ensemble, Offsets
 
-MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
-
 _MOST_SHUFFLED_LEAVES = {
     instruction_sets.AVX512_VBMI: 256,
     instruction_sets.NEON: 128,
