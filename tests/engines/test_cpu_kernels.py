@@ -13,7 +13,8 @@ from filbert.engines.cpu.keys import set_edges
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.response.plan import float32_suffices
 from filbert.engines.cpu.simd.shapes import MOST_ENTRIES
-from filbert.engines.cpu.sliced.tree_order import MOST_LEAVES, group_trees
+from filbert.engines.cpu.sliced.layout import MOST_LEAVES
+from filbert.engines.cpu.sliced.tree_order import group_trees
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.plan import pack_nodes
 from filbert.engines.cpu.work import count_abreast
@@ -95,6 +96,13 @@ def test_every_node_layout_is_exact(options, dtype, layout):
 
 
 @each_dtype
+@pytest.mark.parametrize("kind", PLAIN_KINDS)
+def test_groups_of_walks_that_take_turns_agree_with_numpy(kind, dtype, monkeypatch):
+    monkeypatch.setattr("filbert.engines.cpu.walk.plan.takes_turns", lambda *_: True)
+    check_kernel("walk", ensemble_of_kind(kind), dtype, (1, 2, 7, 65))
+
+
+@each_dtype
 @pytest.mark.parametrize("n_lists", [1, 16, 17, 32, 33, 64, 65, 128, 129, 256])
 def test_trees_abreast_take_as_many_lists_of_cuts_as_a_look_up_has_entries(n_lists, dtype):
     ensemble = random_ensemble(0, n_trees=150, n_features=n_lists)
@@ -119,7 +127,7 @@ def test_every_cut_of_a_full_list_is_found(n_cuts, dtype):
 
 @each_kernel
 @each_dtype
-@pytest.mark.parametrize("most_leaves", [8, 32, 64, 128, 192, 256, 512, 2048])
+@pytest.mark.parametrize("most_leaves", [8, 16, 32, 48, 64, 128, 192, 256, 512, 2048])
 def test_trees_on_both_sides_of_a_change_of_method(kernel, most_leaves, dtype):
     ensemble = random_ensemble(0, n_trees=19, n_leaves=(most_leaves - 1, most_leaves + 2), max_depth=40, n_features=9)
     check_kernel(kernel, ensemble, dtype, (9, 130))

@@ -3,6 +3,7 @@
 A group of trees descends together with no branch on any one node, so the processor overlaps their
 cache misses. A leaf leads to itself, and the group stops once every tree has reached one.
 Where a group has few trees and the block has many rows, a GROUP of rows descends each tree instead.
+Where the nodes outgrow the core's own caches, several groups take turns, and each fetches its next nodes meanwhile.
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to, prefetch
 from filbert.engines.cpu.simd.vectors import choose
 from filbert.engines.cpu.walk.layout import (
     COMPACT,
@@ -29,10 +30,13 @@ from filbert.engines.cpu.walk.layout import (
 from filbert.engines.cpu.walk.row_keys import stage_row
 
 _FEW_TREES, _BLOCK_WALKS = 8, MOST_BLOCK_ROWS * GROUP
+_TURNS = 4
 
 
 @inline
-def _descend(nodes: WalkNodes, layout: int, first_keys: Any, masks_at: int, row_words: int, at: Any) -> bool:
+def _descend(
+    nodes: WalkNodes, layout: int, first_keys: Any, masks_at: int, row_words: int, at: Any, ahead: bool
+) -> bool:
     """Moves a GROUP of walks one level down, and tells whether any was still above its leaf."""
     moving = 0
     for walk in range(GROUP):
@@ -49,6 +53,10 @@ def _descend(nodes: WalkNodes, layout: int, first_keys: Any, masks_at: int, row_
             right = (nodes.membership[bit >> 3] >> (bit & 7)) & 1 != 0
         at[walk] += distance + right
         moving |= distance
+        if ahead:
+            prefetch(nodes.words + at[walk])
+        if ahead and layout >= WIDE:
+            prefetch(nodes.wide_keys + at[walk])
     return moving != 0
 
 
@@ -102,25 +110,47 @@ def _walk_by_tree(plan: Walk, layout: int, group: int, keys: Any, n_rows: int, e
             for row in range(GROUP):
                 at[row] = root
             for _ in range(plan.depth[group] if plan.tree_number[group * GROUP + tree] >= 0 else 0):
-                if not _descend(plan.nodes, layout, keys + first * n_words, plan.row_keys.masks_at, n_words, at):
+                if not _descend(plan.nodes, layout, keys + first * n_words, plan.row_keys.masks_at, n_words, at, False):
                     break
             for row in range(GROUP):
                 ends[(first + row) * GROUP + tree] = at[row]
 
 
 @inline
+def _walk_in_turns(plan: Walk, layout: int, group: int, row: int, keys: Any, n_rows: int, ends: Any) -> None:
+    """Fills (_TURNS, GROUP) nodes: for this group and row, and for the pairs that follow it."""
+    key_starts, n_turns, depth = local_integers(_TURNS), 0, 0
+    while n_turns < _TURNS and group < plan.n_groups:
+        for tree in range(GROUP):
+            ends[n_turns * GROUP + tree] = plan.roots[group * GROUP + tree]
+        key_starts[n_turns], n_turns, depth = row * plan.row_keys.n_words, n_turns + 1, max(depth, plan.depth[group])
+        group, row = (group, row + 1) if row + 1 < n_rows else (group + 1, 0)
+    for _ in range(depth):
+        is_moving = False
+        for turn in range(n_turns):
+            row_keys, at = keys + key_starts[turn], ends + turn * GROUP
+            is_moving |= _descend(plan.nodes, layout, row_keys, plan.row_keys.masks_at, as_int(0), at, True)
+        if not is_moving:
+            break
+
+
+@inline
 def _walk_groups(plan: Walk, layout: int, keys: Any, n_rows: int, form: int, sums: Any, leaves: Any) -> None:
     at, ends = local_integers(GROUP), local_integers(_BLOCK_WALKS)
     for group in range(plan.n_groups):
-        is_by_tree = n_rows >= 2 * GROUP and plan.tree_number[group * GROUP + _FEW_TREES] < 0
+        is_by_tree = not plan.takes_turns and n_rows >= 2 * GROUP and plan.tree_number[group * GROUP + _FEW_TREES] < 0
         if is_by_tree:
             _walk_by_tree(plan, layout, group, keys, n_rows, ends)
         for row in range(n_rows):
             row_keys = keys + row * plan.row_keys.n_words
+            place = (group * n_rows + row) & (_TURNS - 1) if plan.takes_turns else row
+            if plan.takes_turns and place == 0:
+                _walk_in_turns(plan, layout, group, row, keys, n_rows, ends)
+            has_ended = is_by_tree or plan.takes_turns != 0
             for tree in range(GROUP):
-                at[tree] = ends[row * GROUP + tree] if is_by_tree else plan.roots[group * GROUP + tree]
-            for _ in range(0 if is_by_tree else plan.depth[group]):
-                if not _descend(plan.nodes, layout, row_keys, plan.row_keys.masks_at, as_int(0), at):
+                at[tree] = ends[place * GROUP + tree] if has_ended else plan.roots[group * GROUP + tree]
+            for _ in range(0 if has_ended else plan.depth[group]):
+                if not _descend(plan.nodes, layout, row_keys, plan.row_keys.masks_at, as_int(0), at, False):
                     break
             if form == LEAVES:
                 _record_leaves(plan.nodes, layout, at, plan.tree_number + group * GROUP, leaves + row * plan.n_trees)

@@ -63,6 +63,7 @@ class Walk(NamedTuple):
     nodes: WalkNodes
     n_trees: int
     n_groups: int
+    takes_turns: bool
     depth: Int32s
     output: Int32s
     roots: Int32s

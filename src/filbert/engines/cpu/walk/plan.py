@@ -20,6 +20,7 @@ from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT,
 from filbert.model.ensemble import Ensemble, Ints, Offsets, starts_of
 
 BLOCK_KEY_BYTES = 1 << 16
+CACHED_NODE_BYTES = 1 << 20
 MOST_COMPACT_FIELD = 0xFFFE
 
 
@@ -46,6 +47,7 @@ def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         nodes=nodes,
         n_trees=ensemble.n_trees,
         n_groups=len(groups.roots),
+        takes_turns=takes_turns(nodes, groups),
         depth=groups.depth,
         output=groups.output,
         roots=groups.roots,
@@ -56,6 +58,12 @@ def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         sums_at=scratch.take(8 * round_up(block_rows, SUM_LANES) * response.row_step),
     )
     return BoundKernel(kernels.WALK, PackedPlan(plan), scratch.size)
+
+
+def takes_turns(nodes: walk.WalkNodes, groups: _Groups) -> bool:
+    """Groups with few trees do better to fill their places with rows."""
+    is_cached = 8 * (len(nodes.words) + len(nodes.wide_keys)) <= CACHED_NODE_BYTES
+    return not is_cached and (groups.tree_number >= 0).mean() >= 2 / 3
 
 
 def pack_nodes(ensemble: Ensemble, dtype: np.dtype[Any]) -> tuple[RowKeys, walk.WalkNodes]:
