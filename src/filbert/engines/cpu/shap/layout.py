@@ -15,6 +15,8 @@ An edge goes by its slot in `by_row.py`, and by its number in `by_point.py`: the
 
 POINTS = 8
 """Quadrature points are stored and read this many at a time, padded with points of no weight."""
+SLAB_GAP = 16
+"""Numbers between two depths' slabs, which would otherwise share their sets of the cache."""
 
 RATIO_TAKEN, RATIO_LEFT_OUT, CREDIT_TAKEN, CREDIT_LEFT_OUT, SIDE_FACTORS = range(5)
 
@@ -47,7 +49,6 @@ class Shap(NamedTuple):
     weights: Float64s
     few_rows: int
     """Up to so many rows are explained one by one."""
-    most_points: int
     ranks_at: int
     met_at: int
     follows_at: int

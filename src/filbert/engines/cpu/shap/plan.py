@@ -55,22 +55,21 @@ def bind_shap(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     )
     rules = [_padded_rule(size) for size in sizes]
     points, weights = np.hstack([np.empty((2, 0)), *rules])
-    most_points = rules[-1].shape[1] if rules else POINTS
 
     first_outputs = np.unique(trees.output)
     runs = np.searchsorted(trees.output[order], first_outputs[:, None] + np.arange(2))
     narrow = float32_suffices(ensemble, dtype)
     n_slots, real = 2 * (ensemble.max_depth + 1), np.dtype(np.float32 if narrow else np.float64)
-    row_bytes = n_slots * most_points * real.itemsize
-    has_slabs = NARROW_ROWS * row_bytes <= MOST_BLOCK_BYTES
+    slab_bytes = n_slots * (NARROW_ROWS * POINTS + shap.SLAB_GAP) * real.itemsize
+    has_slabs = slab_bytes <= MOST_BLOCK_BYTES
     _, ranks_at, met_at, follows_at, opened_at, factors_at, slabs_at, edges_at, credits_at, scratch_bytes = carve(
         conditions.TILE_BYTES,
         conditions_plan.n_cut_lists * NARROW_ROWS,
         8 * (conditions_plan.cut_start[-1] + conditions_plan.n_sets + conditions.SPARE_BITMAPS),
         8 * n_slots,
         8 * n_slots,
-        SIDE_FACTORS * row_bytes * has_slabs,
-        NARROW_ROWS * row_bytes * has_slabs,
+        n_slots * SIDE_FACTORS * POINTS * real.itemsize * has_slabs,
+        slab_bytes * has_slabs,
         EDGE_BYTES * (int(edge.max()) + 1),
         8 * len(used_feature) * (NARROW_ROWS if has_slabs else POINTS),
     )
@@ -96,7 +95,6 @@ def bind_shap(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         points=points,
         weights=weights,
         few_rows=FEW_ROWS if has_slabs else NARROW_ROWS,
-        most_points=most_points,
         ranks_at=ranks_at,
         met_at=met_at,
         follows_at=follows_at,
