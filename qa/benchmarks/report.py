@@ -25,6 +25,7 @@ PACKAGES = (
     "nvforest-cu13",
     "scikit-learn-intelex",
     "onnxruntime",
+    "pylignum",
 )
 
 
@@ -145,7 +146,7 @@ def draw_chart(cells, path):
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(models)), models)
     axes.invert_yaxis()
-    axes.set_xlabel("times faster than the fastest of the training library,\nnvForest, oneDAL and ONNX Runtime")
+    axes.set_xlabel("times faster than the fastest of the training library,\nlignum, nvForest, oneDAL and ONNX Runtime")
     axes.set_title(f"filbert on one CPU core ({TARGET.name})", loc="left")
     axes.legend(title="rows a call", frameon=False)
     axes.spines[["top", "right"]].set_visible(False)

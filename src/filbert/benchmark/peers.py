@@ -43,6 +43,7 @@ class Peers:
             makers = {TRAINING_LIBRARY: partial(self._whole, shap)}
         elif not shap:
             makers |= {"nvForest": self._nvforest, "oneDAL": self._onedal, "ONNX Runtime": self._onnx_runtime}
+            makers |= {"lignum": self._lignum}
         ours = own_predictor(self._forest, shap)(sample).reshape(len(sample), -1)
         return [self._check(name, make, sample, ours) for name, make in makers.items()]
 
@@ -131,6 +132,15 @@ class Peers:
 
         daal4py.daalinit(self._threads)
         return getattr(daal4py.mb.convert_model(self._trained), self._method)
+
+    def _lignum(self) -> Predictor:
+        import lignum
+
+        with tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(self._saved.data)
+            predict = partial(lignum.load(file.name).predict, n_jobs=self._threads)
+        # It would copy float32 rows to float64.
+        return Particular(predict, partial(np.asarray, dtype=np.float64))
 
     def _onnx_runtime(self) -> Predictor:
         import onnxmltools
