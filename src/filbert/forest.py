@@ -38,10 +38,12 @@ class Forest(AsEstimator):
         self.model, answers = model, model.answers
         self._runner = engine if isinstance(engine, Runner) else Runner(model, choose_engines(engine, threads, device))
         # Worked out once, since a call with one row takes only microseconds.
-        self._answer, self._classes = self._runner.answer, _question("classes", answers.decision_for(None))
+        self._answer, self._classes = self._runner.asker(), _question("classes", answers.decision_for(None))
         self._reasons = lru_cache(typed=True)(partial(_reasons_question, model))
         self._one_output, self._is_regressor = answers.n_outputs == 1, answers.task is Task.REGRESSION
         self._lone_classes = answers.classes[0] if len(answers.classes) == 1 else None
+        has_table = answers.classes and label_table(model) is not None
+        self._labels = _question("labels", self._classes.detail) if has_table else None
         self._gives_pairs = (
             answers.is_classifier and answers.is_binary and self._one_output and answers.has_probabilities
         )
@@ -93,14 +95,14 @@ class Forest(AsEstimator):
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Labels for a classifier; else values, (rows,) or (rows, targets)."""
         if self._is_regressor:
-            values = self._answer(_VALUES, X, base_margin)
-            return values.ravel() if self._one_output else values
+            return self._answer(_VALUES, X, base_margin, self._one_output)
         if type(X) is np.ndarray or not is_on_device(X):
-            indexes, classes = self._answer(self._classes, X, base_margin), self._lone_classes
-            return self.model.answers.labels_of(indexes) if classes is None else classes[indexes.ravel()]
-        if label_table(self.model) is None:
-            return self.model.answers.labels_of(self._on_host(self._answer(self._classes, X, base_margin)))
-        labels = self._answer(_question("labels", self._classes.detail), X, base_margin)
+            if (classes := self._lone_classes) is not None:
+                return classes[self._answer(self._classes, X, base_margin, True)]
+            return self.model.answers.labels_of(self._answer(self._classes, X, base_margin, False))
+        if self._labels is None:
+            return self.model.answers.labels_of(self._on_host(self._answer(self._classes, X, base_margin, False)))
+        labels = self._answer(self._labels, X, base_margin, False)
         return labels.ravel() if labels.shape[1] == 1 else labels
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
@@ -109,23 +111,22 @@ class Forest(AsEstimator):
         A multi-label model gives one column a label, and a forest with several targets a list of arrays.
         """
         if self._gives_pairs:
-            return self._answer(_PAIRS, X, base_margin)
+            return self._answer(_PAIRS, X, base_margin, False)
         answers = self.model.answers
         if not answers.is_classifier:
             raise UnsupportedModelError(f"predict_proba needs a classifier; this model is for {answers.task.value}")
         if not answers.has_probabilities:
             raise UnsupportedModelError("this classifier gives classes and no probabilities; use predict")
-        values = self._answer(_VALUES, X, base_margin)
+        values = self._answer(_VALUES, X, base_margin, False)
         return values if len(answers.classes) == 1 or answers.has_lone_scores else answers.by_target(values)
 
     def predict_value(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs) values after the link function, whatever the task."""
-        return self._answer(_VALUES, X, base_margin)
+        return self._answer(_VALUES, X, base_margin, False)
 
     def predict_margin(self, X: Any, *, base_margin: Any = None) -> Array:
         """Values before the link function, (rows,) or (rows, outputs)."""
-        margins = self._answer(_MARGINS, X, base_margin)
-        return margins.ravel() if self._one_output else margins
+        return self._answer(_MARGINS, X, base_margin, self._one_output)
 
     def predict_class_index(self, X: Any, *, threshold: float | None = None, base_margin: Any = None) -> Array:
         """(rows, targets) places in `classes`, by the training library's own rule.
@@ -134,7 +135,7 @@ class Forest(AsEstimator):
         """
         if threshold is not None and isinstance(decision := self.model.answers.decision_for(threshold), Threshold):
             return self._runner.classes_above(decision, X, base_margin)
-        return self._answer(self._classes, X, base_margin)
+        return self._answer(self._classes, X, base_margin, False)
 
     def score_samples(self, X: Any) -> Array:
         """An isolation forest's (rows,) scores, between -1 and 0. The lower, the more abnormal."""
@@ -147,21 +148,21 @@ class Forest(AsEstimator):
 
     def apply(self, X: Any) -> Array:
         """(rows, trees) leaves, numbered as the training library numbers them."""
-        return self._answer(_LEAVES, X)
+        return self._answer(_LEAVES, X, None, False)
 
     def predict_per_tree(self, X: Any) -> Array:
         """Each tree's leaf value before any averaging: (rows, trees), or (rows, trees, width) for vector leaves."""
-        values, width = self._answer(_PER_TREE, X), leaf_width(self.model)
+        values, width = self._answer(_PER_TREE, X, None, False), leaf_width(self.model)
         return values if width == 1 else values.reshape(len(values), self.n_trees, width)
 
     def shap_values(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs, features + 1) contributions that sum to the margin, bias last."""
-        values = self._answer(_SHAP, X, base_margin)
+        values = self._answer(_SHAP, X, base_margin, False)
         return values.reshape(len(values), self.n_outputs, values.shape[1] // self.n_outputs)
 
     def shap_interaction_values(self, X: Any) -> Array:
         """(rows, outputs, features + 1, features + 1): each feature's SHAP value, split among its pairs."""
-        values, width = self._answer(_INTERACTIONS, X), self.model.features.n_explained + 1
+        values, width = self._answer(_INTERACTIONS, X, None, False), self.model.features.n_explained + 1
         return values.reshape(len(values), self.n_outputs, width, width)
 
     def reasons(
@@ -185,7 +186,7 @@ class Forest(AsEstimator):
             question = self._reasons(k, direction, toward, target, units)
         except TypeError:  # One of them cannot be hashed.
             question = _reasons_question(self.model, k, direction, toward, target, units)
-        return question.detail.named(self._on_host(self._answer(question, X, base_margin)))
+        return question.detail.named(self._on_host(self._answer(question, X, base_margin, False)))
 
     def explain(self, X: Any, *, base_margin: Any = None) -> Any:
         """A `shap.Explanation`, for that package's plots."""
@@ -205,7 +206,7 @@ class Forest(AsEstimator):
             raise UnsupportedModelError(
                 f"score_samples needs an isolation forest; this is for {self.model.answers.task.value}"
             )
-        return self._answer(_question("anomaly scores", isolation.offset if shifted else 0.0), X).ravel()
+        return self._answer(_question("anomaly scores", isolation.offset if shifted else 0.0), X, None, True)
 
 
 def _reasons_question(model: Model, *options: Any) -> Question:

@@ -5,6 +5,8 @@ import pickle
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -57,6 +59,25 @@ def test_it_takes_nothing_but_rows_of_its_dtype(dtype):
     kinds = ["f2", "f4", "f8", ">f4", ">f8", "i4", "i8", "c8", "O", "M8[s]", "U1", [("x", dtype)]]
     others += [np.zeros(row.shape, kind) for kind in kinds if np.dtype(kind) != dtype]
     assert [other for other in others if call(other) is not None] == []
+
+
+@each_dtype
+@pytest.mark.parametrize(("kind", "adds"), [("binary", False), ("binary", True), ("multiclass", False)])
+def test_base_margins_in_any_form_are_answered_as_the_first_were(kind, adds, dtype, monkeypatch):
+    model = Model.around(trees := ensemble_of_kind(kind))
+    model = replace(model, answers=replace(model.answers, adds_base_margin=adds))
+    forest, reference = (filbert.Forest(model, engine) for engine in ("cpu", "numpy"))
+    rows, base = probing_rows(trees, 3, dtype), np.random.default_rng(0).standard_normal((3, trees.n_outputs))
+    plain = [base, base.astype(np.float32), base.squeeze()]
+    for given in [*plain, None, base[::-1], base.astype(">f8"), base.astype(int), base.tolist()] * 2:
+        assert_close(forest.predict(rows, base_margin=given), reference.predict(rows, base_margin=given))
+    for misfit in (base[:2], np.hstack([base, base]), np.zeros(2), base[..., None], np.ma.masked_less(base, 9)):
+        with pytest.raises(filbert.InputError, match="base_margin"):
+            forest.predict(rows, base_margin=misfit)
+    monkeypatch.setattr(forest._runner, "answer", long_way := Mock())
+    for given in plain:
+        forest.predict(rows, base_margin=given)
+    assert long_way.call_count == len(plain) * adds
 
 
 def test_dtypes_may_alternate_and_each_answer_is_new():

@@ -64,6 +64,7 @@ class Runner:
         leaves = max(forest.ensemble.n_trees * forest.ensemble.leaf_width for forest in self._forests)
         self._few_rows = _FEW_LEAVES // max(1, leaves) if model.members else 0
         self._lowerings, self._thresholds = Cache[Any, Lowering](), Cache[float, Doubles]()
+        self._shortcuts: Cache[Question, Shortcuts] = Cache()
         self._start([choice.start(forest.ensemble) for forest in self._on_engines])
 
     @property
@@ -83,6 +84,15 @@ class Runner:
             return answer_stream(answering, X, base_margin, self.model.features.n_inputs)
         way = self._answer_on_device if is_on_device(X) else self._answer
         return self.attempt(way, question, X, base_margin, threshold)
+
+    def asker(self) -> Callable[[Question, Any, Any, bool], Array]:
+        """As `answer` with no threshold, and flattened if the last is True. A shortcut then runs no Python at all."""
+
+        def ask(question: Question, X: Any, base_margin: Any, is_flat: bool) -> Array:
+            answer = self.answer(question, X, base_margin)
+            return answer.ravel() if is_flat else answer
+
+        return self.cpu.with_shortcuts(self._shortcuts, UNSEEN_COUNTS.get, ask) if self.cpu else ask
 
     def classes_above(self, threshold: Threshold, X: Any, base_margin: Any) -> Array:
         if (given := self._thresholds.get(threshold.boundary)) is None:
@@ -168,7 +178,7 @@ class Runner:
                 import_module("filbert.engines.cpu.shortcuts")
                 self.cpu = Intake(self.model, self._readers, engines, self.choice)
         self._engines, self._executions = engines, Cache[Any, Execution]()
-        self._shortcuts: Cache[Question, Shortcuts] = Cache()
+        self._shortcuts.clear()
         self._card_shortcuts: Cache[Question, CardShortcuts] = Cache()
 
     def _read(self, X: Any) -> list[Rows]:
@@ -203,8 +213,8 @@ class Runner:
                 run = partial(self._run_part, question, sources, inputs, is_narrow, start)
                 raise located(error, run, slice(start, stop)) if error.__cause__ else error from None
             if len(part) == count:
-                if cpu and has_shortcut and base_margin is None and count:
-                    self._offer_shortcut(cpu, question, X, sources)
+                if cpu and has_shortcut and count and (base_margin is None or self._is_plain_base(X, base_margin)):
+                    self._offer_shortcut(cpu, question, X, sources, base_margin is not None)
                 return part
             answer = np.empty((count, part.shape[1]), part.dtype) if answer is None else answer
             answer[start:stop], start = part, stop
@@ -236,15 +246,18 @@ class Runner:
         except CellError as error:
             raise self.model.features.fault_in(error.place, error) from error
 
-    def _offer_shortcut(self, cpu: "Intake", question: Question, X: Any, sources: Sources) -> None:
+    def _is_plain_base(self, X: Any, base_margin: Any) -> bool:
+        return type(X) is type(base_margin) is np.ndarray and not self.model.answers.adds_base_margin
+
+    def _offer_shortcut(self, cpu: "Intake", question: Question, X: Any, sources: Sources, has_base: bool) -> None:
         """The next rows of this form can then be answered in one native call, if they are as few."""
         from filbert.engines.cpu.shortcuts import Shortcuts
 
-        natives = self.execution(question, sources).natives
+        natives = self.execution(question, sources, has_base).natives
         if natives and (native := natives.for_rows(len(X))) and len(X) <= native.most_rows:
-            names = self.model.features.column_names
-            shortcuts = self._shortcuts.get(question) or self._shortcuts.keep(question, Shortcuts(names))
-            shortcuts.offer(native, cpu.schema if type(X) is list else None, sources[0].dtype)
+            names, base_width = self.model.features.column_names, self.model.ensemble.n_outputs * has_base
+            shortcuts = self._shortcuts.get(question) or self._shortcuts.keep(question, Shortcuts.for_columns(names))
+            shortcuts.offer(native, cpu.schema if type(X) is list else None, sources[0].dtype, base_width)
         elif type(X) is np.ndarray and self.engine.name == "gpu":
             self._offer_card_shortcut(question, X.dtype, sources)
 

@@ -48,11 +48,12 @@ typedef struct {
   const Schema *schema;  // for dicts
   char *scratch;
   int64_t most_rows, rows_under_gil, n_columns;
-  int64_t answer_type, answer_width;
+  int64_t answer_type, answer_width, base_width;
   int64_t is_busy;  // guarded by the GIL
 } Shortcut;
 
-enum { FLOAT32_ROWS, FLOAT64_ROWS, DICTS };
+enum { FLOAT32_ROWS, FLOAT64_ROWS, DICTS, WITH_BASE };
+enum { ADDRESSES, NAMES };
 
 static bool cell_of(PyObject *object, Cell *cell) {
   *cell = (Cell){MISSING};
@@ -127,7 +128,6 @@ MODULE_FUNCTION(read_dicts_into_array) {
   return PyBool_FromLong(read_dicts((const Schema *)schema, arguments[1], arguments[2], n_rows, PyArray_DATA(rows)));
 }
 
-// A threshold is the Program's last input, and the same for every row.
 MODULE_FUNCTION(read_texts_in_lists) {
   int64_t address, field;
   if (!has_arguments(count, 3) || !read_integer(arguments[0], &address)) return NULL;
@@ -145,9 +145,17 @@ MODULE_FUNCTION(read_texts_in_lists) {
   return PyBool_FromLong(is_read);
 }
 
-static PyObject *answer_of(Shortcut *shortcut, Matrix *inputs, int64_t n_rows, void *threshold) {
-  if (threshold) inputs[shortcut->plan->n_inputs - 1] = (Matrix){threshold, 0, sizeof(double)};
-  PyArrayObject *answer = new_array((int)shortcut->answer_type, 2, (npy_intp[]){n_rows, shortcut->answer_width});
+// What a call gives besides its rows. A threshold is the Program's last input, and the same for every row.
+typedef struct {
+  PyObject *base;
+  void *threshold;
+  bool is_flat;
+} Options;
+
+static PyObject *answer_of(Shortcut *shortcut, Matrix *inputs, int64_t n_rows, Options options) {
+  if (options.threshold) inputs[shortcut->plan->n_inputs - 1] = (Matrix){options.threshold, 0, sizeof(double)};
+  npy_intp shape[] = {options.is_flat ? n_rows * shortcut->answer_width : n_rows, shortcut->answer_width};
+  PyArrayObject *answer = new_array((int)shortcut->answer_type, options.is_flat ? 1 : 2, shape);
   if (!answer) return NULL;
   int64_t status = DECLINED;
   if (!shortcut->is_busy) {
@@ -163,7 +171,7 @@ static PyObject *answer_of(Shortcut *shortcut, Matrix *inputs, int64_t n_rows, v
   return Py_NewRef(Py_None);
 }
 
-static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *list, void *threshold) {
+static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *list, Options options) {
   int64_t n_rows = PyList_Size(list), n_readers = shortcut->schema->n_readers, width = shortcut->schema->width;
   if (!n_rows || n_rows > shortcut->most_rows || !PyDict_CheckExact(PyList_GetItem(list, 0))) return Py_NewRef(Py_None);
   Matrix *inputs = PyMem_Malloc((size_t)(n_readers + 1) * sizeof *inputs + (size_t)(n_readers * n_rows * width) * 8);
@@ -173,31 +181,78 @@ static PyObject *answer_dicts(Shortcut *shortcut, PyObject *names, PyObject *lis
     inputs[reader] = (Matrix){(char *)(rows + reader * n_rows * width), width * 8, 8};
   }
   bool is_read = read_dicts(shortcut->schema, names, list, n_rows, rows);
-  PyObject *answer = is_read ? answer_of(shortcut, inputs, n_rows, threshold) : Py_NewRef(Py_None);
+  PyObject *answer = is_read ? answer_of(shortcut, inputs, n_rows, options) : Py_NewRef(Py_None);
   PyMem_Free(inputs);
   return answer;
 }
 
-// Takes an int64 array with the address of a Shortcut, or 0, for each form of rows; the columns' names; what keeps
-// those alive; the rows; and a threshold's doubles, or None.
-MODULE_FUNCTION(answer_at_once) {
-  void *threshold;
-  if (!has_arguments(count, 5) || !read_pointer(arguments[4], &threshold)) return NULL;
-  Shortcut **shortcuts = PyArray_DATA((PyArrayObject *)arguments[0]);
-  PyObject *given = arguments[3];
-  if (PyList_CheckExact(given) && shortcuts[DICTS]) {
-    return answer_dicts(shortcuts[DICTS], arguments[1], given, threshold);
+static PyArrayObject *plain_floats(PyObject *object, int n_dimensions) {
+  PyArrayObject *floats = plain_array(object, NPY_FLOAT32, n_dimensions);
+  return floats ? floats : plain_array(object, NPY_FLOAT64, n_dimensions);
+}
+
+// A model that takes base margins reads one matrix.
+static PyObject *answer_from_base(Shortcut *shortcut, Matrix rows, int64_t n_rows, Options options) {
+  PyArrayObject *matrix = plain_floats(options.base, 2), *given = matrix ? matrix : plain_floats(options.base, 1);
+  if (!given || PyArray_DIM(given, 0) != n_rows || (matrix ? PyArray_DIM(given, 1) : 1) != shortcut->base_width) {
+    return Py_NewRef(Py_None);
   }
-  PyArrayObject *floats = plain_array(given, NPY_FLOAT32, 2);
-  PyArrayObject *rows = floats ? floats : plain_array(given, NPY_FLOAT64, 2);
-  Shortcut *shortcut = rows ? shortcuts[floats ? FLOAT32_ROWS : FLOAT64_ROWS] : NULL;
+  PyObject *base = PyArray_FromArray(given, PyArray_DescrFromType(NPY_FLOAT64), 0);
+  if (!base) return NULL;
+  Matrix inputs[] = {rows, {PyArray_DATA((PyArrayObject *)base), 8 * shortcut->base_width, 8}};
+  PyObject *answer = answer_of(shortcut, inputs, n_rows, options);
+  Py_DecRef(base);
+  return answer;
+}
+
+// None for rows that take the long way.
+static PyObject *answer_by(PyObject *shortcuts, PyObject *given, Options options) {
+  Shortcut **by_form = PyArray_DATA((PyArrayObject *)PyTuple_GetItem(shortcuts, ADDRESSES));
+  const bool has_base = options.base != Py_None;
+  if (PyList_CheckExact(given) && by_form[DICTS] && !has_base) {
+    return answer_dicts(by_form[DICTS], PyTuple_GetItem(shortcuts, NAMES), given, options);
+  }
+  PyArrayObject *rows = plain_floats(given, 2);
+  const int64_t size = rows && PyArray_TYPE(rows) == NPY_FLOAT32 ? 4 : 8;
+  Shortcut *shortcut = rows ? by_form[(size == 4 ? FLOAT32_ROWS : FLOAT64_ROWS) + WITH_BASE * has_base] : NULL;
   if (!shortcut || PyArray_DIM(rows, 0) > shortcut->most_rows || PyArray_DIM(rows, 1) != shortcut->n_columns) {
     return Py_NewRef(Py_None);
   }
-  int64_t size = floats ? 4 : 8;
-  Matrix inputs[shortcut->plan->n_inputs];
-  for (int64_t place = 0; place < shortcut->plan->n_inputs; ++place) {
-    inputs[place] = (Matrix){PyArray_DATA(rows), size * shortcut->n_columns, size};
+  Matrix matrix = {PyArray_DATA(rows), size * shortcut->n_columns, size}, inputs[shortcut->plan->n_inputs];
+  if (has_base) return answer_from_base(shortcut, matrix, PyArray_DIM(rows, 0), options);
+  for (int64_t place = 0; place < shortcut->plan->n_inputs; ++place) inputs[place] = matrix;
+  return answer_of(shortcut, inputs, PyArray_DIM(rows, 0), options);
+}
+
+MODULE_FUNCTION(answer_at_once) {
+  Options options = {.base = Py_None};
+  if (!has_arguments(count, 3) || !read_pointer(arguments[2], &options.threshold)) return NULL;
+  return answer_by(arguments[0], arguments[1], options);
+}
+
+// `self` has the arguments of `with_shortcuts`.
+static PyObject *ask(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+  if (!has_arguments(count, 4)) return NULL;
+  PyObject *question = arguments[0], *rows = arguments[1], *base = arguments[2], *is_flat = arguments[3];
+  PyObject *shortcuts = PyDict_GetItemWithError(PyTuple_GetItem(self, 0), question);
+  if (shortcuts) {
+    // Another thread may empty the table meanwhile.
+    Py_IncRef(shortcuts);
+    PyObject *counts = PyList_CheckExact(rows) ? PyObject_CallNoArgs(PyTuple_GetItem(self, 1)) : Py_NewRef(Py_None);
+    const Options options = {base, NULL, is_flat == Py_True};
+    PyObject *answer = counts == Py_None ? answer_by(shortcuts, rows, options) : counts ? Py_NewRef(Py_None) : NULL;
+    Py_DECREF(shortcuts);
+    Py_XDECREF(counts);
+    if (answer != Py_None) return answer;
+    Py_DECREF(answer);
   }
-  return answer_of(shortcut, inputs, PyArray_DIM(rows, 0), threshold);
+  return PyObject_CallFunctionObjArgs(PyTuple_GetItem(self, 2), question, rows, base, is_flat, NULL);
+}
+
+MODULE_FUNCTION(with_shortcuts) {
+  static PyMethodDef method = {"ask", (PyCFunction)(void (*)(void))ask, METH_FASTCALL, NULL};
+  PyObject *self = has_arguments(count, 3) ? Py_BuildValue("OOO", arguments[0], arguments[1], arguments[2]) : NULL;
+  PyObject *function = self ? PyCMethod_New(&method, self, NULL, NULL) : NULL;
+  Py_DecRef(self);
+  return function;
 }

@@ -13,7 +13,10 @@ static PyMethodDef methods[] = {
     METHOD("run_plan", run_plan_on_arrays,
            "run_plan(plan, scratch, inputs, out, doubts, cursor, block_rows): whether it declines; see program.h."),
     METHOD("run_on_card", run_plan_on_card, "run_on_card(plan, lane, stream, inputs, n_rows, out): see card.h."),
-    METHOD("answer_at_once", answer_at_once, "answer_at_once(shortcuts, names, owner, rows): an array, or None."),
+    METHOD("answer_at_once", answer_at_once, "answer_at_once(shortcuts, rows, threshold): an array, or None."),
+    METHOD("with_shortcuts", with_shortcuts,
+           "with_shortcuts(by_question, get_unseen_counts, ask): as ask(question, rows, base_margin, is_flat), which "
+           "it calls unless a shortcut answers. None does for dicts whose unseen cells are being counted."),
     METHOD("fill_slots", fill_key_slots, "fill_slots(keys): see cells.h."),
     METHOD("read_dicts", read_dicts_into_array,
            "read_dicts(schema, names, dicts, out): whether it filled the (readers, rows, columns) doubles."),

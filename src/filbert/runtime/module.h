@@ -14,3 +14,4 @@ MODULE_FUNCTION(read_lists);
 MODULE_FUNCTION(read_texts_in_lists);
 MODULE_FUNCTION(run_plan_on_arrays);
 MODULE_FUNCTION(run_plan_on_card);
+MODULE_FUNCTION(with_shortcuts);

@@ -29,6 +29,7 @@ class Intake:
     def __init__(self, model: Model, readers: Sequence[Model], engines: Sequence[Engine], choice: EngineChoice) -> None:
         self._model, self._engines, self._choice = model, engines, choice
         self.readers = [_with_texts(_with_hashing(reader)) for reader in readers]
+        self.with_shortcuts = runtime().with_shortcuts
         # Its blocks are sized for a processor's cache, and have only the columns that this model's own trees read.
         gathers = engines[0].name == "cpu" and model.features.derivation is None and not model.members
         self.gatherer = CpuGatherer(model.ensemble, choice.threads) if gathers else None

@@ -1,16 +1,17 @@
 """The way from a caller's array or dicts to their answer in one native call. For few rows, Python would cost more."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from filbert.engines.cpu.native.library import runtime
 from filbert.engines.cpu.native_programs import NativeProgram
 from filbert.engines.cpu.plans import PackedPlan, aligned_zeros
 from filbert.engines.cpu.schema import Schema
 
-FLOAT32_ROWS, FLOAT64_ROWS, DICTS = range(3)
+FLOAT32_ROWS, FLOAT64_ROWS, DICTS, WITH_BASE = range(4)
+"""The last is added to either of the first two."""
 
 
 class Shortcut(NamedTuple):
@@ -24,23 +25,34 @@ class Shortcut(NamedTuple):
     n_columns: int
     answer_type: int
     answer_width: int
+    base_width: int
     is_busy: bool = False
 
 
-class Shortcuts:
-    """One question's, for each form of rows. `answer` gives None for rows that take the long way."""
+class Shortcuts(NamedTuple):
+    """One question's. The runtime reads the first two fields."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self._addresses, self._n_columns = np.zeros(3, np.int64), len(names)
-        self._programs: dict[int, NativeProgram] = {}
-        self._kept: list[Any] = []
-        """Also those that were replaced, which another thread may still be running."""
-        self.answer = partial(runtime().answer_at_once, self._addresses, names, self._kept)
+    addresses: NDArray[np.int64]
+    """Of a Shortcut, or 0, for each form of rows."""
+    names: tuple[str, ...]
+    programs: dict[int, NativeProgram]
+    kept: list[Any]
+    """Also those that were replaced, which another thread may still be running."""
 
-    def offer(self, native: NativeProgram, schema: Schema | None, dtype: np.dtype[Any]) -> None:
+    @staticmethod
+    def for_columns(names: tuple[str, ...]) -> "Shortcuts":
+        return Shortcuts(np.zeros(WITH_BASE + 2, np.int64), names, {}, [])
+
+    def answer(self, X: Any, threshold: NDArray[np.float64] | None) -> Any:
+        """None for rows that take the long way."""
+        return runtime().answer_at_once(self, X, threshold)
+
+    def offer(self, native: NativeProgram, schema: Schema | None, dtype: np.dtype[Any], base_width: int) -> None:
         """For a schema's dicts, or else matrices of that dtype. It is taken if it serves more rows than the last."""
-        form = DICTS if schema else FLOAT32_ROWS if dtype == np.float32 else FLOAT64_ROWS
-        if (known := self._programs.get(form)) is not None and known.most_rows >= native.most_rows:
+        form = (
+            DICTS if schema else (FLOAT32_ROWS if dtype == np.float32 else FLOAT64_ROWS) + WITH_BASE * (base_width > 0)
+        )
+        if (known := self.programs.get(form)) is not None and known.most_rows >= native.most_rows:
             return
         scratch = aligned_zeros(native.scratch_bytes)
         shortcut = Shortcut(
@@ -49,9 +61,10 @@ class Shortcuts:
             scratch=scratch.ctypes.data,
             most_rows=native.most_rows,
             rows_under_gil=native.rows_under_gil,
-            n_columns=self._n_columns,
+            n_columns=len(self.names),
             answer_type=native.dtype.num,
             answer_width=native.width,
+            base_width=base_width,
         )
-        self._kept.append((packed := PackedPlan(shortcut), native, schema, scratch))
-        self._programs[form], self._addresses[form] = native, packed.words.ctypes.data
+        self.kept.append((packed := PackedPlan(shortcut), native, schema, scratch))
+        self.programs[form], self.addresses[form] = native, packed.words.ctypes.data

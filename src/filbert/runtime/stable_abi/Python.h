@@ -54,6 +54,7 @@ typedef struct {
 #define PyModuleDef_HEAD_INIT {{1, NULL}, NULL, 0, NULL}
 #define Py_UNUSED(name) unused_##name __attribute__((unused))
 #define Py_None (&_Py_NoneStruct)
+#define Py_True ((PyObject *)&_Py_TrueStruct)
 #define Py_TYPE(object) (((PyObject *)(object))->ob_type)
 #define Py_INCREF(object) Py_IncRef((PyObject *)(object))
 #define Py_DECREF(object) Py_DecRef((PyObject *)(object))
@@ -70,6 +71,7 @@ typedef struct {
 #define PyTuple_CheckExact(object) (Py_TYPE(object) == &PyTuple_Type)
 #define PyUnicode_CheckExact(object) (Py_TYPE(object) == &PyUnicode_Type)
 
+extern struct _longobject _Py_TrueStruct;
 PyObject *Py_NewRef(PyObject *);
 #endif
 
@@ -108,7 +110,9 @@ PyObject *PyLong_FromLongLong(long long);
 void PyMem_Free(void *);
 void *PyMem_Malloc(size_t);
 PyObject *PyModuleDef_Init(PyModuleDef *);
+PyObject *PyObject_CallFunctionObjArgs(PyObject *, ...);
 PyObject *PyObject_CallMethod(PyObject *, const char *, const char *, ...);
+PyObject *PyObject_CallNoArgs(PyObject *);
 PyObject *PyObject_GetAttrString(PyObject *, const char *);
 int PySet_Add(PyObject *, PyObject *);
 PyObject *PySet_New(PyObject *);
