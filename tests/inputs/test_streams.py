@@ -39,6 +39,12 @@ STREAMS = {
 each_stream = pytest.mark.parametrize("stream", STREAMS.values(), ids=STREAMS)
 
 
+def test_a_sample_may_be_a_stream(tmp_path):
+    filbert.add(trained_pipeline(), tmp_path, name="loans", sample=TABLE.to_reader(70))
+    for forest in filbert.load(tmp_path / "loans" / "1"), filbert.load(trained_pipeline(), sample=TABLE.to_reader(70)):
+        assert_allclose(forest.predict_proba(ROWS), trained_pipeline().predict_proba(ROWS), atol=1e-6)
+
+
 @each_stream
 @pytest.mark.parametrize("train", [trained_pipeline, trained_catboost])
 def test_the_answers_are_the_trained_objects(train, stream):

@@ -16,7 +16,12 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor, StackingRegressor
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+    StackingRegressor,
+)
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PowerTransformer, QuantileTransformer
@@ -185,6 +190,46 @@ def test_dicts_with_keys_that_the_sample_lacks_or_has_late():
     target = [len(row) + row.get("cars", 0) for row in rows]
     pipeline = make_pipeline(DictVectorizer(), XGBRegressor(n_estimators=8, n_jobs=1)).fit(rows, target)
     assert_allclose(filbert.load(pipeline, sample=rows[1:30]).predict(rows), pipeline.predict(rows), atol=1e-5)
+
+
+def traced(function, rows, *steps):
+    last = ExtraTreesRegressor(5, random_state=0)
+    pipeline = make_pipeline(FunctionTransformer(function), *steps, last).fit(rows, TARGET)
+    return pipeline, filbert.load(pipeline, sample=rows)
+
+
+def test_code_on_dicts_tells_absent_keys_from_none():
+    def prepare(rows):
+        return [{**row, "a": row["a"] or 5.0, "u": row.get("u", "Car"), "has": float("i" in row)} for row in rows]
+
+    rows = tame()[["a", "u", "i"]].to_dict("records")
+    rows[3]["a"] = None
+    pipeline, forest = traced(prepare, rows, DictVectorizer(sparse=False))
+    rows = [{key: cell for key, cell in row.items() if key != "uij"[at % 3]} for at, row in enumerate(rows)]
+    assert_allclose(forest.predict(rows), pipeline.predict(rows), atol=1e-6)
+    with pytest.raises(filbert.InputError, match="KeyError: 'a'"):
+        forest.predict([{"u": "Car"}])
+
+
+def test_a_fraction_in_a_column_of_integers():
+    pipeline, forest = traced(lambda X: X.round(), tame()[["i", "j"]].astype(int))
+    rows = tame()[["i", "j"]] + 0.4
+    assert_allclose(forest.predict(rows.to_dict("records")), pipeline.predict(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "change", "message"),
+    [
+        (lambda X: X.assign(**X.select_dtypes("float").fillna(0)), {"i": None}, "'i' has a gap"),
+        (lambda X: X.assign(**X.select_dtypes("float") * 2), {"i": 2.5}, "'i' has a fraction"),
+        (lambda X: X.assign(a=np.where(X.flag, X.a, 0)), {"flag": None}, "'flag' has a gap"),
+        (lambda X: X.assign(i=X.i.map({i: i % 3 for i in range(30)}).astype(str) == "1"), {"i": 77}, "other rows"),
+    ],
+)
+def test_a_value_that_would_change_how_its_column_is_treated_is_refused(function, change, message):
+    _, forest = traced(function, tame()[["a", "i", "flag"]])
+    with pytest.raises(filbert.InputError, match=message):
+        forest.predict([{"a": 1.0, "i": 2, "flag": True} | change])
 
 
 def test_a_stack_does_not_pass_the_sparse_matrix_of_a_function_through():

@@ -1,10 +1,12 @@
 """What cannot be compiled is refused, with every blocker and where it is."""
 
 import datetime
+import itertools
 import os
 import random
 import time
 
+import dateutil.parser
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.impute import KNNImputer
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, LabelEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
@@ -71,7 +73,36 @@ def numbers_the_rows(X):
     return X.a.apply(lambda x: seen.append(1) or len(seen))
 
 
+def renames_its_dummies(X):
+    X = pd.get_dummies(X[["u"]])
+    X.columns = X.columns.str.replace("?", "_")
+    return X.reindex(columns=["u_Car", "u_who_"], fill_value=0)
+
+
+def remembering():
+    calls = []
+    return lambda X: calls.append(1) or X.a * (len(calls) < 1000)
+
+
+class Lenient(dict):
+    def __missing__(self, key):
+        return str(key).startswith("G")
+
+    def __getattr__(self, name):
+        return datetime.date.today().year if name == "year" else getattr(super(), name)
+
+
 BY_BATCH = {
+    "the training set's length": lambda X: X.a * (2 if len(X) == 500 else 1),
+    "no row left": lambda X: X.a * (2 if X[X.a > 0].empty else 1),
+    "the lowest value": lambda X: X.a + (100 if X.a.min() < -5 else 0),
+    "the first row's type": lambda X: np.vectorize(lambda x: 0 if x < 0 else x / 100)(X.a),
+    "dummies by their spelling": lambda X: pd.get_dummies(X[["u"]]).filter(regex="u_[XYZ]").sum(axis=1),
+    "scaled dummies": lambda X: pd.get_dummies(X.u).mul(X.a, axis=0).reindex(columns=["Car", "new"], fill_value=0),
+    "renamed dummies": renames_its_dummies,
+    "a closure": remembering(),
+    "a default": lambda X, calls=[]: calls.append(1) or X.a * (len(calls) < 1000),
+    "an iterator": lambda X, ticks=itertools.count(): X.a * (next(ticks) < 1000),  # noqa: B008
     "median": lambda X: X.b.fillna(X.b.median()),
     "NumPy's mean": lambda X: X[["a"]].values - X[["a"]].values.mean(axis=0),
     "a rare branch": lambda X: X.a.apply(lambda x, a=X.a: x if x < 1e6 else a.max()),
@@ -102,6 +133,12 @@ BY_BATCH = {
     **{each.__name__: each for each in (adds_up, numbers_the_rows, runs_a_total, stops_early)},
 }
 FROM_OUTSIDE = {
+    "today as text": lambda X: X.when < "today",
+    "a range until today": lambda X: (pd.date_range(end="today", periods=1, normalize=True)[0] - X.when).dt.days,
+    "a date with no year": lambda X: (dateutil.parser.parse("Jan 1") - X.when).dt.days,
+    "a callback": lambda X: X.u.map(pd.Series({"Car": 1}).apply(lambda age: datetime.date.today().year - age)),
+    "a special method": lambda X: Lenient().year - X.a,
+    "a dict's own look-up": lambda X: X.u.map(Lenient(Car=2)),
     "now": lambda X: (pd.Timestamp.now() - X.when).dt.days,
     "this year": lambda X: datetime.date.today().year - X.when.dt.year,
     "today": lambda X: (pd.to_datetime("today") - X.when).dt.days,
@@ -149,6 +186,17 @@ def test_a_step_that_remembers_batches_is_refused():
         trace(Listing().fit(None), tame())
     with pytest.raises(filbert.UnsupportedModelError, match="reads 'n_calls' and then changes it"):
         trace(Counting().fit(None), tame())
+
+
+def changes_its_input(X):
+    X.loc[X.i > 500, "a"] = 0
+    return X[["i"]]
+
+
+def test_a_branch_that_changes_what_another_has_passed_on_is_refused():
+    union = make_union(FunctionTransformer(lambda X: X), FunctionTransformer(changes_its_input))
+    with pytest.raises(filbert.UnsupportedModelError, match="changes the rows that an earlier one has passed on"):
+        trace(union.fit(rows := tame()[["a", "i"]]), rows)
 
 
 def two_faults(X):

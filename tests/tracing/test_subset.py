@@ -15,6 +15,8 @@ from tests.tracing.holding import PANDAS, hold, tame
 RANKS = {"Car": 1, "house": 2, "new": 3}
 MEANS = pd.DataFrame({"u": ["Car", "house", "new"], "mean": [0.1, 0.2, 0.3], "count": [5, 6, 7]})
 PAIRS = tame().groupby(["u", "j"]).a.median()
+HOLIDAYS = {datetime.date(2000, 2, 29), datetime.date(2024, 12, 30)}
+BY_INTERVAL = pd.Series([1.0, 2.0], pd.IntervalIndex.from_breaks([0, 2.5, 100]))
 DIGITS = re.compile(r"(\d+)")
 
 
@@ -94,6 +96,27 @@ def dummies_by_hand(X):
         if label not in X.columns:
             X[label] = 0
     return X[wanted]
+
+
+def dummy_if_present(X):
+    X = pd.get_dummies(X[["a", "u"]], dtype=int)
+    return X[["a"]].assign(new=X["u_new"] if "u_new" in X.columns else 0)
+
+
+def checks_counts_and_extremes(X):
+    if len(X[X.i > 500]) > 0 or not X[X.j < 0].empty:
+        raise ValueError("out of range")
+    assert X.i.min() >= -1
+    X = X[["a", "i", "j"]].copy()
+    X.loc[X[X.a > 3].index, "i"] = 0
+    return X
+
+
+def through_aliases(X):
+    cells, out = X[["a", "b"]].to_numpy(copy=True), np.zeros(len(X))
+    cells[:, 0].astype(float, copy=False)[cells[:, 1] > 50] = 0
+    np.divide(cells[:, 0], 10.0, out=out, where=X.i.to_numpy() == 100)
+    return np.c_[cells, out]
 
 
 def band(x):
@@ -247,6 +270,12 @@ NUMBERS = {
         X.i.astype("Int64") + X.b.astype("Float64").fillna(1).clip(-9, 9),
     ],
     "a learned array": lambda X: np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])[X.j.values],
+    "filled operands": lambda X: [X.a.div(X.b, fill_value=1), X[["a", "b"]].sum(axis=1, min_count=2)],
+    "isclose": lambda X: np.isclose(X.a, 2.5),
+    "functions as conditions": lambda X: [X.a.where(lambda a: a < 3, 3), X.a.case_when([(X.b > 2, 1), (X.b > 0, X.f)])],
+    "NumPy on a frame": lambda X: np.c_[np.median(X[["a", "b"]], axis=1), np.std(X[["a", "b", "i"]], axis=1)],
+    "eval": lambda X: X[["a", "b"]].eval("c = (a + 1) / b\nd = c >= 2.5"),
+    "a table of intervals": lambda X: X.a.map(BY_INTERVAL),
 }
 LAYOUTS = {
     "choosing": lambda X: (
@@ -272,6 +301,8 @@ LAYOUTS = {
             checks_its_input,
             dummies,
             dummies_by_hand,
+            dummy_if_present,
+            through_aliases,
         )
     },
 }
@@ -352,6 +383,14 @@ TEXTS = {
         X.t.astype(pd.CategoricalDtype(list(RANKS))).cat.codes,
         pd.Series(pd.Categorical(X.u, categories=["house", "Car"]).codes),
     ],
+    "rounded numbers": lambda X: pd.to_numeric(X.amount.replace(["0.5", "1200.75"], "1"), errors="coerce").round(),
+    "partition": lambda X: X.t.str.partition(",").apply(lambda part: part.str.len()),
+    "findall": lambda X: [X.t.str.findall("[a-z]+").str.len(), X.t.str.findall("([0-9])[0-9]").str[0] == "1"],
+    "as wide as it takes": lambda X: (
+        pd.Series(np.where(X.i > 500, "longest", "long").astype(object).astype(str)) == "long"
+    ),
+    "a fixed width": lambda X: pd.Series(X.u.fillna("").to_numpy(object).astype("U2")) == "ne",
+    "ordered categories": lambda X: X.grade.cat.reorder_categories(list("CBA"), ordered=True) > "B",
 }
 DATES = {
     "parts": lambda X: [
@@ -402,6 +441,14 @@ DATES = {
         ).dt.dayofweek
     ),
     "from seconds": lambda X: (pd.to_datetime(X.i * 86_000, unit="s") + pd.to_timedelta(X.j, unit="D")).dt.day,
+    "holidays": lambda X: [X.when.dt.date.isin(HOLIDAYS), X.when.apply(lambda moment: moment.date() in HOLIDAYS)],
+    "NaT itself": lambda X: X.when.apply(lambda moment: -1 if moment is pd.NaT else moment.hour),
+    "offsets": lambda X: [
+        (X.when + pd.DateOffset(months=1) - X.then).dt.days,
+        (X.when - pd.DateOffset(years=1, days=2)).dt.day,
+    ],
+    "rounding": lambda X: [X.when.dt.round("h").dt.hour, X.when.dt.ceil("D").dt.day],
+    "timestamp": lambda X: X.when.fillna(pd.Timestamp(0)).apply(lambda moment: moment.timestamp()),
 }
 FUNCTIONS = {
     "branches": lambda X: X.b.apply(band),
@@ -427,6 +474,15 @@ FUNCTIONS = {
     "a table of two keys": lambda X: X.apply(lambda row: PAIRS[row.u, row.j] if row.a > 20 else row.a, axis=1),
     "a dict of pairs": lambda X: X.apply(lambda row: PAIRS.to_dict().get((row.u, row.j), row.a), axis=1),
     "vectorize": lambda X: np.vectorize(lambda x, y: x if x > y else 0.0, otypes=[float])(X.a, X.b),
+    "part of a row": lambda X: X.apply(lambda row: row[["a", "b"]].max() + np.mean([row.a, row.i]), axis=1),
+    "characters": lambda X: [
+        X.u.fillna("").apply(lambda text: sum(letter.isupper() for letter in text)),
+        X.u.fillna("").apply(lambda text: len("".join(filter(str.isdigit, text)))),
+        X.u.fillna("").apply(lambda text: all(letter in "abc,]^" for letter in text)),
+    ],
+    "findall": lambda X: X.u.fillna("").apply(
+        lambda text: int(found[0]) if (found := re.findall("[0-9]+", text)) else -1
+    ),
 }
 CASES = {
     **NUMBERS,
@@ -450,6 +506,10 @@ def test_it_gives_what_pandas_gives(name):
         lambda X: pd.to_datetime(X.day, errors="coerce").dt.month,
         lambda X: X.when.dt.tz_localize("UTC").dt.tz_convert("America/New_York").dt.hour,
         lambda X: X.j * X.j * X.j,
+        lambda X: X.when.dt.strftime("%Y-%m").isin(["2020-01", "2024-12"]),
+        lambda X: X.when.dt.to_period("Q").astype(str) == "2020Q1",
+        lambda X: X.when.dt.floor("D").dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC").dt.hour,
+        checks_counts_and_extremes,
     ],
 )
 def test_where_it_cannot_be_sure_it_refuses_a_few_rows(function):

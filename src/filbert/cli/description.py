@@ -45,6 +45,9 @@ def facts_of(forest: Forest) -> Facts:
         "outputs": answers.n_outputs,
         "labels": [labels.tolist() for labels in answers.classes],
         "shap_refusal": _shap_refusal(model),
+        "background_rows": next((each.population.n_rows for each in ensembles if each.population), None),
+        "reason_names": model.reason_names and list(dict.fromkeys(model.reason_names)),
+        "has_baseline": model.baseline is not None,
         "engine": forest.engine,
     }
 
@@ -111,6 +114,12 @@ def _headed(facts: Facts) -> Iterator[tuple[str, object]]:
     yield "outputs", facts["outputs"]
     yield from _few_lines("labels", [_listed(labels) for labels in facts["labels"]])
     yield "SHAP", f"no: {facts['shap_refusal']}" if facts["shap_refusal"] else "yes"
+    if facts["background_rows"]:
+        yield "background", f"{facts['background_rows']:,} rows"
+    if facts["reason_names"]:
+        yield "reasons", _listed(facts["reason_names"])
+    if facts["has_baseline"]:
+        yield "drift", "it has a baseline"
     yield "engine", facts["engine"]
 
 

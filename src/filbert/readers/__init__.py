@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from filbert.errors import ModelError
+from filbert.inputs.streams import whole
 from filbert.model import Model
 from filbert.model.assembly import require
 from filbert.model.categories import UnseenOption
@@ -107,7 +108,7 @@ def _read(
 ) -> tuple[Saved, Model]:
     source, signature = source if isinstance(source, Signed) else (source, None)
     with naming_faults(source) as name:
-        check_sample(sample)
+        check_sample(sample := whole(sample))
         plain = wrappers.capture(source, partial(capture, as_booster=as_booster, sample=sample))
         check_whole(plain)
         check_model_type(model_type, plain.model_type)

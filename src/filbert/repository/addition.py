@@ -95,7 +95,7 @@ def add_model(
         if interface.records is False:
             raise ConfigError("only a model that takes records can require columns; leave out --no-records")
         interface = replace(interface, records=True)
-    addition = _Addition(source, sample, whole(background), options, interface, repository / name, force)
+    addition = _Addition(source, whole(sample), whole(background), options, interface, repository / name, force)
     with TemporaryDirectory(prefix="filbert-") as scratch:
         first = _add_first(addition, Path(scratch, "first")) if read_config(addition.folder) is None else None
         return first or _add_next(addition, Path(scratch, "next"), carry_over)

@@ -1,5 +1,6 @@
 """Operators and NumPy's and `math`'s functions, on numbers, times and texts."""
 
+import datetime
 import math
 import operator
 from dataclasses import replace
@@ -12,12 +13,15 @@ import pandas as pd
 from filbert.model.formulas.algebra import NAN, NO, YES, any_of, constant, make, named, rounded
 from filbert.model.formulas.formula import COMPARISONS, EXACT, INEXACT, Formula
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise
+from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, rule
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
+    DURATION,
     FLOAT,
     INTEGER,
+    MOMENT,
     TEXT,
     Ask,
     Variants,
@@ -26,6 +30,8 @@ from filbert.readers.scikit_learn.tracing.variants import (
     combined,
     formula_like,
     is_gap,
+    just,
+    looked_up,
     place_of_text,
     refined,
     text_formula,
@@ -82,8 +88,13 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
     if all(isinstance(each, str) for each in examples):
         return _of_texts(name, *options)
     time = next((each for each in varying if each.dtype.kind in "Mm"), None)
+    if time is options[0] and type(options[-1]) is pd.DateOffset:
+        return RULES["shifted date"](time, -options[1] if name == "subtract" else options[1])
     formulas = [_formula(option, time) for option in options]
-    if None in formulas:
+    is_date = {
+        type(each) is datetime.date for each in examples if isinstance(each, datetime.date) and each is not pd.NaT
+    }
+    if None in formulas or (len(is_date) > 1 and name in COMPARISONS):
         if name in ("equal", "not_equal") or (any(map(is_gap, options)) and (name in COMPARISONS or is_gap(typical))):
             return typical
         raise Untraceable(f"{name} of {' and '.join(type(each).__name__ for each in examples)} is not compiled")
@@ -230,8 +241,12 @@ def _of_times(name: str, options: Any, operands: list[Formula], time: Varying, t
     if name in ("add", "subtract", "negative", "absolute", "minimum", "maximum") or is_scaled or (name == "remainder"):
         if is_time:
             is_moment = isinstance(typical, np.datetime64) or hasattr(typical, "year")
-            zone = getattr(typical, "tzinfo", None)
-            return Varying(make(name, *operands), np.dtype("M8[us]" if is_moment else "m8[us]"), zone=zone)
+            zone, is_date = getattr(typical, "tzinfo", None), type(typical) is datetime.date
+            for operand in operands if is_date else ():
+                journal().refuse(
+                    make("greater", make("remainder", operand, 86400e6), 0), "part of a day to add to a date"
+                )
+            return Varying(make(name, *operands), MOMENT if is_moment else DURATION, zone=zone, is_date=is_date)
     elif name in ("divide", "floor_divide") and not is_time:
         finest = next((each for each in options if str(getattr(each, "dtype", "")).endswith("[ns]")), time)
         ticks = map(replace(time, dtype=finest.dtype).ticks, operands) if name == "divide" else operands
@@ -244,9 +259,19 @@ def _add_rules() -> None:
         return lambda call, *operands: cellwise(call, partial(operated, name), *operands)
 
     def of_method(name: str, function: Any, is_reflected: bool) -> Any:
-        def by_rule(call: Invocation, own: Any, other: Any, axis: Any = "columns") -> Any:
-            pair = (other, own) if is_reflected else (own, other)
-            return cellwise(call, partial(operated, name), *pair, function=function, by_rows=axis in (0, "index"))
+        def by_rule(call: Invocation, own: Any, other: Any, axis: Any = "columns", fill_value: Any = None) -> Any:
+            def filled(ask: Ask, *pair: Variants) -> Variants:
+                """A gap is filled only if the other operand has none."""
+                gaps = [make("isnan", as_number(each)) for each in pair]
+                lone = (make("greater", gap, its) for gap, its in zip(gaps, gaps[::-1], strict=True))
+                return operated(
+                    name, ask, *(chosen(is_lone, [each, fill_value]) for is_lone, each in zip(lone, pair, strict=True))
+                )
+
+            pair, apply = (other, own) if is_reflected else (own, other), partial(operated, name)
+            return cellwise(
+                call, apply if fill_value is None else filled, *pair, function=function, by_rows=axis in (0, "index")
+            )
 
         return by_rule
 
@@ -278,7 +303,16 @@ def _divide(call: Invocation, x: Any, y: Any, out: Any = None, where: Any = True
             truth_of(where), [out, operated("divide", lambda rows: ask([(*row, 0, 0) for row in rows]), x, y)]
         )
 
-    return cellwise(call, divided, x, y, out, where, function=lambda x, y, *_: np.divide(x, y))
+    result = cellwise(call, divided, x, y, out, where, function=lambda x, y, *_: np.divide(x, y))
+    for lane, column in zip(out.lanes, result.held, strict=True):
+        lane.column = column
+    return out
+
+
+@rule("numpy.isclose")
+def _is_close(call: Invocation, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    is_near = (abs(a - b) <= atol + rtol * abs(b)) & (abs(b) < np.inf) | (a == b)
+    return call.result(is_near.held) if call.stand_ins else is_near
 
 
 @rule(".round", "numpy.round", "numpy.around", "builtins.round")
@@ -291,8 +325,9 @@ def _round(call: Invocation, x: Any, decimals: Any = None, ndigits: Any = None) 
             return typical if isinstance(typical, Exception) else number
         if not isinstance(places, int | None) or abs(places or 0) > 8:
             raise Untraceable("rounding is compiled only to one number of decimals, of at most 8")
-        if number.dtype.kind != "f" and (places or 0) >= 0:
-            return number
+        # A column of integers becomes one of floats for a row that has a fraction.
+        if number.dtype.kind != "f" and (places or 0) >= 0 and number.formula.values is not None:
+            return looked_up(ask, just(number), ())
         x, scale, result = number.formula, constant(10.0 ** abs(places or 0)), np.asarray(typical).dtype
         up, down = ("multiply", "divide") if (places or 0) >= 0 else ("divide", "multiply")
         scaled = rounded(make(up, x, scale), number.dtype) if places else x
@@ -300,7 +335,7 @@ def _round(call: Invocation, x: Any, decimals: Any = None, ndigits: Any = None) 
         if places and number.is_python and call.name == "builtins.round":
             whole = _nearest(x, scale, scaled, whole, places > 0)
         formula = named("round", rounded(make(down, whole, scale), number.dtype), x, places) if places else whole
-        if result.kind != "f":
+        if result.kind != "f" and call.name == "builtins.round" and places is None:
             journal().refuse(make("invert", function_of("isfinite", [x], FLOAT)), "a gap or an infinity to round")
             formula = make("add", formula, 0)
         return replace(number, formula=formula, dtype=result, is_python=not isinstance(typical, np.generic))

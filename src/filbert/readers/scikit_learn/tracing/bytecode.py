@@ -52,7 +52,11 @@ def interpret(effects: Effects, function: FunctionType, args: Any, kwargs: dict[
     plain = FunctionType(code, {}, None, function.__defaults__, function.__closure__)
     plain.__kwdefaults__ = function.__kwdefaults__
     bound = inspect.signature(plain).bind(*args, **kwargs)
+    given = set(bound.arguments)
     bound.apply_defaults()
+    for name in bound.arguments.keys() - given:
+        with journal().changed(lines=[*journal().lines, (code.co_filename, code.co_firstlineno)]):
+            journal().watch(bound.signature.parameters[name].default, name)
     names = {(".0" if name == "implicit0" else name): value for name, value in bound.arguments.items()}
     names.update(zip(code.co_freevars, function.__closure__ or (), strict=True))
     frame = _Frame(effects.call, function, names)
@@ -90,7 +94,7 @@ class _Frame:
         own, file = journal(), self._code.co_filename
         (lines := own.lines).append((file, self._code.co_firstlineno))
         if not self._next:
-            own.followed[own.place] = None
+            own.followed.setdefault(self._code, own.place)
         try:
             while self._next != until:
                 instruction = self._instructions[self._next]
@@ -167,8 +171,10 @@ class _Frame:
                     self._name(f"{part}_FAST", 0, own)
             case "MAKE_CELL":
                 names[given] = CellType(names[given]) if given in names else CellType()
+                journal().own_cells[id(names[given])] = names[given]
             case "LOAD_DEREF":
-                stack.append(names[given].cell_contents)
+                value = names[given].cell_contents
+                stack.append(value if id(names[given]) in journal().own_cells else journal().watch(value, given))
             case "STORE_DEREF" | "STORE_GLOBAL":
                 if name == "STORE_GLOBAL" or given in self._code.co_freevars:
                     raise Untraceable(f"it changes {given!r}, which outlives the call", BY_BATCH)

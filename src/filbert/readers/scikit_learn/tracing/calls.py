@@ -4,20 +4,26 @@ A user's function is followed in turn. A library's is looked up among the rules 
 is simply called, provided that its result cannot depend on the clock, on chance or on the world outside.
 """
 
+import datetime
 import inspect
 import operator
+import os
 import sys
-from collections.abc import Callable, Iterator, ValuesView
+from collections.abc import Callable, Iterator, Sequence, ValuesView
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from filbert.readers.scikit_learn.tracing import bytecode
+from filbert.readers.scikit_learn.tracing.characters import Characters, is_plain_text, of_characters
+from filbert.readers.scikit_learn.tracing.dummies import used_too_soon
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
-from filbert.readers.scikit_learn.tracing.loops import RowLoop, loop_over, zipped
+from filbert.readers.scikit_learn.tracing.loops import RowLoop, by_presence, loop_over, may_be_absent, zipped
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     RULES,
@@ -27,7 +33,9 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     RowStandIn,
     StandIn,
     Traced,
+    clock_fault,
     invoke,
+    names_the_clock,
     reals,
     row_count,
     shown,
@@ -35,7 +43,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     substituted,
     traced_in,
 )
-from filbert.readers.scikit_learn.tracing.variants import Varying, just
+from filbert.readers.scikit_learn.tracing.variants import BOOLEAN, Varying, just
 
 MACROS: dict[str, Callable[..., Any]] = {}
 """Like rules, but for calls that change their arguments or call the user's code, so nothing is run before them."""
@@ -47,6 +55,8 @@ _PURE = {
     *("abc", "statistics", "unicodedata", "inspect", "warnings", "logging", "zoneinfo", "gc", "hashlib"),
 }
 _CLOCKS = ("now", "today", "utcnow")
+_SUSPECT_NAMES = {*_CLOCKS, "time", "random", "environ", "getenv", "open"}
+_LOGGERS = ("logging", "warnings", "loguru", "structlog")
 _CHANCES = ("sample", "shuffle", "permutation", "rvs", "resample")
 _OUTSIDE = ("open", "input", "eval", "exec", "load", "loadtxt", "genfromtxt", "fromfile", "hash", "id", "globals")
 _CARRIERS = {
@@ -69,12 +79,17 @@ _CARRIERS = {
     *("sorted", "map", "filter", "len", "isinstance", "type"),
 }
 """They only hold their arguments, or use them through operators."""
+_BY_KEY = ("getitem", "get", "contains", "pop", "setdefault")
+_PARSERS = ("parse", "Timestamp", "to_datetime")
+_TIMES = (datetime.date, np.datetime64, pd.DatetimeIndex, pd.Period, pd.PeriodIndex)
 _DESCRIPTIONS = ("columns", "dtypes", "dtype", "name", "ndim", "__class__")
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(function, _Method) or getattr(function, "__module__", None) == __package__ + ".mappings":
+    if isinstance(function, _Method) or str(getattr(function, "__module__", None)).startswith(str(__package__)):
         return function(*args, **kwargs)
+    if args and isinstance(args[-1], Characters):
+        return of_characters(function, *args)
     if isinstance(function, partial):
         return call(function.func, *function.args, *args, **function.keywords | kwargs)
     if isinstance(function, np.vectorize):
@@ -97,15 +112,32 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def is_followed(function: Any) -> bool:
-    if not isinstance(function, FunctionType):
-        return False
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    return package not in (*_SCIENTIFIC, "filbert") and not _is_standard(package, function.__code__.co_filename)
+    return isinstance(function, FunctionType) and _is_users(function.__code__, function.__globals__)
 
 
-def _is_standard(package: str, file: str) -> bool:
-    """A user's module may be named like one of Python's."""
-    return package in sys.stdlib_module_names and (file.startswith("<") or file.startswith(sys.base_prefix))
+def _is_users(code: CodeType, names: dict[str, Any]) -> bool:
+    package = str(names.get("__name__")).partition(".")[0]
+    # A user's module may be named like one of Python's.
+    is_standard = package in sys.stdlib_module_names and code.co_filename.startswith(("<", sys.base_prefix))
+    return package not in (*_SCIENTIFIC, *_LOGGERS, "filbert") and not is_standard
+
+
+def block_unseen_clocks(run: Callable[[], Any]) -> None:
+    """A library may call the user's code, as a callback or a special method, where it is not followed."""
+    entered: set[CodeType] = set()
+
+    def note(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and not _SUSPECT_NAMES.isdisjoint(frame.f_code.co_names):
+            entered.update([frame.f_code] * _is_users(frame.f_code, frame.f_globals))
+
+    # A thread of its own leaves the caller's profiler alone.
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(note,)) as pool:
+        pool.submit(run).result()
+    for code in entered - journal().followed.keys():
+        if "site-packages" not in code.co_filename:
+            with journal().changed(step="the pipeline", lines=[(code.co_filename, code.co_firstlineno)]):
+                name = min(_SUSPECT_NAMES.intersection(code.co_names))
+                journal().block(Untraceable(f"{code.co_name} is called by a library, and uses {name}", BY_BATCH))
 
 
 def dispatch(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -124,12 +156,20 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if function is setattr:
         return _set_attribute(*args)
     if function is print or (
-        package in ("logging", "warnings") and method.islower() and "_" not in method and method != "simplefilter"
+        package in _LOGGERS and method.islower() and "_" not in method and method != "simplefilter"
     ):
         return None
     first = args[0] if args else None
+    if owner is os.environ or first is os.environ:
+        raise Untraceable("os.environ reaches outside the model", BY_BATCH)
+    frame: Any = journal().open_frames.get(id(first), [first])[-1]
+    if function is operator.contains and _is_dummy_label(frame, args[1]):
+        # Some batch has the value that the sample lacks.
+        return args[1] in frame.real or MACROS["operator.setitem"](frame, args[1], 0) is None
     if function is operator.getitem and isinstance(first, Accessor | RowStandIn):
         return function(*args)
+    if function in (iter, filter) and is_plain_text(args[-1]):
+        return call(function, *args[:-1], Characters(args[-1]))
     is_by_row = isinstance(first, RowLoop) or (isinstance(first, StandIn) and not first.is_by_column)
     if is_by_row and function in (iter, zip, list):
         return first if function is list else loop_over(first) if function is iter else zipped(*args, **kwargs)
@@ -139,10 +179,15 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         "itertools",
     ):
         if not (isinstance(first, Traced) and name in (*RULES, *MACROS)):
+            kwargs |= (
+                {"key": partial(call, kwargs["key"])}
+                if method in ("sorted", "min", "max") and kwargs.get("key")
+                else {}
+            )
             return function(*(partial(call, each) if _is_callback(each, method) else each for each in args), **kwargs)
     else:
         args = [list(each) if isinstance(each, Iterator | ValuesView) else each for each in args]
-    if next(traced_in((args, kwargs)), None) is None:
+    if next(traced_in((args, kwargs, owner if is_holder else ())), None) is None:
         return _call_plainly(package, name, function, args, kwargs)
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*substituted(args, lambda _: "..."))
@@ -150,12 +195,19 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if is_holder and not (
         method in ("getitem", "get", "contains", "index", "count") and any(True for _ in traced_in(key))
     ):
+        holder, rest = (first, args[1:]) if package == "operator" else (owner, args)
+        if isinstance(holder, dict) and method in _BY_KEY and may_be_absent(holder.get(rest[0])):
+            return by_presence(holder, method, partial(function, *args, **kwargs), *rest)
         return function(*args, **kwargs)
     if package == "operator" and name not in (*MACROS, "operator.getitem", "operator.is_", "operator.contains"):
         name = name.replace("__", "").removesuffix("_")
     if owner is not None:
         return dispatch(name, lambda own, *rest, **named: getattr(own, method)(*rest, **named), owner, *args, **kwargs)
     return dispatch(name, function, *args, **kwargs)
+
+
+def _is_dummy_label(frame: Any, label: Any) -> bool:
+    return isinstance(frame, StandIn) and bool(frame.dummies) and str(label).startswith(tuple(frame.dummies))
 
 
 def _is_callback(argument: Any, method: str) -> bool:
@@ -183,14 +235,8 @@ def _identity(function: Any) -> tuple[str, str, Any]:
 
 def _call_plainly(package: str, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     method = name.rpartition(".")[2]
-    is_dated = package in ("pandas", "numpy") and any(isinstance(each, str) and each in _CLOCKS for each in args[:1])
-    if (
-        method in _CLOCKS
-        or package == "time"
-        or (is_dated and method in ("Timestamp", "to_datetime", "datetime64", "Period"))
-    ):
-        fault = Untraceable(f"{shown(name)} reads the clock", "Send the date in a column, or fix it in fit")
-        return Batchwide(function(*args, **kwargs), fault)
+    if method in _CLOCKS or package == "time":
+        return Batchwide(function(*args, **kwargs), clock_fault(name))
     if package in ("random", "secrets", "uuid") or method in _CHANCES:
         return Batchwide(
             function(*args, **kwargs), Untraceable(f"{shown(name)} depends on chance", "Leave it out of transform")
@@ -198,10 +244,22 @@ def _call_plainly(package: str, name: str, function: Any, args: Any, kwargs: dic
     if package not in _PURE or (method in _OUTSIDE and name != "json.loads") or method.startswith("read_"):
         raise Untraceable(f"{shown(name)} reaches outside the model, or is not known not to", BY_BATCH)
     made = function(*args, **kwargs)
+    if isinstance(made, _TIMES) and (
+        names_the_clock(args, kwargs) or (method in _PARSERS and _has_lent_its_year(made, args))
+    ):
+        return Batchwide(made, clock_fault(name))
     # Code often starts from an empty frame, and assigns its columns.
     if function is pd.DataFrame and not len(made):
         return standing_for(made, [just(np.nan)] * made.shape[1])
     return made
+
+
+def _has_lent_its_year(made: Any, args: Sequence[Any]) -> bool:
+    """Whether the clock has, to a text such as "Jan 1"."""
+    year = datetime.date.today().year
+    return getattr(made, "year", None) == year and any(
+        isinstance(own, str) and str(year)[2:] not in own for own in args[:1]
+    )
 
 
 class _Method:
@@ -225,8 +283,6 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
         found = inspect.getattr_static(type(owner), name, None)
         if isinstance(found, property) and is_followed(found.fget):
             return call(found.fget, owner)
-        if owner is sys.modules["os"] and name == "environ":
-            raise Untraceable("os.environ reaches outside the model", BY_BATCH)
         is_kept = hasattr(owner, "fit") and (name in vars(owner) or not isinstance(found, property))
         return journal().watch(getattr(owner, name), name) if is_kept else getattr(owner, name)
     except AttributeError:
@@ -255,14 +311,22 @@ def _traced_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, StandIn) and not prefix:
         if isinstance(owner.real, pd.DataFrame) and not hasattr(pd.DataFrame, name):
             return owner[name]
+        if name == "columns" and owner.dummies:
+            journal().open_frames[id(found)] = found, owner
+        if name == "empty" and owner.chosen_rows:
+            return replace(count := row_count(owner), real=not count.real, is_all=True)
         if name in _DESCRIPTIONS or name == "empty":
             return found
         if name == "shape":
-            return tuple(
-                row_count() if at == owner.is_transposed and size == N_ROWS else size for at, size in enumerate(found)
-            )
+            is_rows = (at == owner.is_transposed and size == N_ROWS for at, size in enumerate(found))
+            return tuple(row_count(owner) if own else size for own, size in zip(is_rows, found, strict=True))
         if name == "index":
-            return Batchwide(found, Untraceable("it uses the batch's index", "Send that in a column"), is_index=True)
+            fault = Untraceable("it uses the batch's index", "Send that in a column")
+            if owner.chosen_rows:
+                holds, picked = owner.chosen_rows
+                mask = standing_for(pd.Series(picked, found), [just(Varying(holds, BOOLEAN))])
+                return Batchwide(found[picked], fault, mask=mask)
+            return Batchwide(found, fault, is_index=True)
         if name in ("str", "dt", "cat", "loc", "iloc"):
             return Accessor(owner, name)
         prefix = {pd.DatetimeIndex: ".dt", pd.TimedeltaIndex: ".dt", pd.Categorical: ".cat"}.get(type(owner.real), "")
@@ -272,6 +336,8 @@ def _traced_attribute(owner: Any, name: str) -> Any:
 
 def _set_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, StandIn):
+        if name == "columns" and owner.dummies:
+            raise used_too_soon("renaming")
         if name in ("columns", "name") or (name == "index" and getattr(value, "is_index", False)):
             return setattr(owner.real, name, reals(value))
         if isinstance(owner.real, pd.DataFrame) and name in owner.real.columns:

@@ -9,6 +9,7 @@ import pandas as pd
 from filbert.errors import UnsupportedModelError, listed
 from filbert.model.categories import Coder
 from filbert.model.ensemble import Bools, Doubles
+from filbert.model.formulas.algebra import make
 from filbert.model.formulas.formula import COMPARISONS, INEXACT, Formula, in_order, numbers_for
 from filbert.model.formulas.moments import DateCoder
 from filbert.model.formulas.sheet import Formulas, computed
@@ -49,6 +50,40 @@ class Examiner:
         for rows in frame, awkward:
             for row in self._rng.permutation(len(rows))[: _LONE_ROWS // 2]:
                 self._compare(rows.iloc[[row]], "a row by itself", 0 if journal().suspects and rows is frame else 1)
+
+    def misfits(self) -> dict[Formula, str]:
+        """A value that its column's dtype does not hold changes that dtype, and with it perhaps what the steps do."""
+        frame, refusals = self._sample.frame, {}
+        needed = sorted({place for output in self._formulas.outputs for place in output.inputs} - self._coded.keys())
+        kinds = {at: own.kind if isinstance(own := frame.dtypes.iloc[at], np.dtype) else "" for at in needed}
+        has_gaps = frame.isna().any().to_numpy()
+        for value, tried in (np.nan, "biu"), (None, "biuf" if self._sample.takes_dicts else "b"), (0.5, "iu"):
+            for place in self._differing([at for at in needed if kinds[at] in set(tried) and not has_gaps[at]], value):
+                x, is_there = Formula("input", (), place), make("invert", Formula("is absent", (), place))
+                test = make("less", make("floor", x), x) if value == 0.5 else make("isnan", x)
+                what = "a fraction" if value == 0.5 else "a gap"
+                refusals[make("bitwise_and", test, is_there) if self._sample.takes_dicts else test] = (
+                    f"has {what}, for which the pipeline computes otherwise than for the sample's rows, which have none"
+                )
+        return refusals
+
+    def _differing(self, places: list[int], value: Any) -> list[int]:
+        if not places:
+            return []
+        frame = self._sample.frame
+        rows = frame.iloc[self._rng.integers(len(frame), size=max(40, 8 * len(places)))].reset_index(drop=True)
+        for at, place in enumerate(places):
+            cells = rows.iloc[:, place].tolist()
+            own = slice(at, None, len(places))
+            cells[own] = [cell + value if value == 0.5 else value for cell in cells[own]]
+            rows.isetitem(place, pd.Series(cells, dtype=object if value is None else None))
+        try:
+            if len(rows := rows[~self._ours(rows)[1].any(axis=1)]):
+                self._compare(rows, "", 0)
+        except UnsupportedModelError:
+            half = len(places) // 2
+            return self._differing(places[:half], value) + self._differing(places[half:], value) if half else places
+        return []
 
     def _compare(self, rows: Any, what: str, most_calls: int) -> None:
         """Rows for which the steps raise an error are passed over, if there are calls to spare."""
@@ -107,9 +142,11 @@ class Examiner:
 
     def _read(self, place: int, cells: Any) -> Doubles:
         if (coded := self._coded.get(place)) is None:
-            return np.array([np.nan if is_gap(cell) else cell for cell in cells], np.float64)
+            return np.array([np.nan if cell is ABSENT or is_gap(cell) else cell for cell in cells], np.float64)
         coder = Coder(coded.known, np.nan, coded.rule) if coded.zone is None else DateCoder(coded.zone)
-        return coder.code_values([np.nan if cell is not None and is_gap(cell) else cell for cell in cells])
+        return coder.code_values(
+            [np.nan if cell is ABSENT or (cell is not None and is_gap(cell)) else cell for cell in cells]
+        )
 
     def _awkward(self, frame: Any) -> Any:
         """Rows of the sample, each with one cell changed."""
@@ -121,7 +158,7 @@ class Examiner:
         changes = [
             (place, value)
             for place, own in sorted(tested.items())
-            for value in self._values(place, frame.iloc[:, place], own)
+            for value in (*self._values(place, frame.iloc[:, place], own), *[ABSENT] * self._sample.takes_dicts)
         ]
         changes = [changes[at] for at in self._rng.permutation(len(changes))[:_MOST_AWKWARD_ROWS]]
         rows = frame.iloc[self._rng.integers(len(frame), size=len(changes) + 1)].reset_index(drop=True)
@@ -163,6 +200,7 @@ class Examiner:
 
 def _refusal(fault: str) -> UnsupportedModelError:
     suspects = (
-        journal().suspects or [f"{place}: this code was followed." for place in journal().followed][:_MOST_PLACES]
+        journal().suspects
+        or [f"{place}: this code was followed." for place in journal().followed.values()][:_MOST_PLACES]
     )
     return UnsupportedModelError("\n".join([f"it cannot be reproduced: {fault}", *(f"- {each}" for each in suspects)]))

@@ -12,9 +12,18 @@ import pandas as pd
 from filbert.model.formulas.algebra import NO, make, named, rounded
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.branches import decided
-from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of, one_by_one, operands_in, together
+from filbert.readers.scikit_learn.tracing.cellwise import (
+    Operand,
+    as_series,
+    cellwise,
+    column_of,
+    one_by_one,
+    operands_in,
+    together,
+)
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import (
+    RULES,
     Batchwide,
     CellStandIn,
     Invocation,
@@ -38,6 +47,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     combined,
     expanded,
     formula_like,
+    is_gap,
     just,
     looked_up,
     numpy_dtype,
@@ -55,7 +65,13 @@ def converted(ask: Ask, column: Variants, dtype: Any, is_python: bool = False) -
             return column._replace(finds_categories=True)
         return looked_up(ask, column, dtype.categories)
     if dtype is str or isinstance(dtype, pd.StringDtype) or getattr(dtype, "kind", None) == "U":
-        return combined([refined(column, ())], ask, _spelt)
+        width = dtype.itemsize // 4 if getattr(dtype, "kind", None) == "U" else 0
+
+        def cut(text: Varying) -> Varying:
+            return replace(text, formula=Formula("slice", [text_formula(text)], 0, width))
+
+        column = combined([refined(column, ())], ask, _spelt)
+        return combined([column], one_by_one(lambda text: text[:width]), cut) if width else column
     if (own := numpy_dtype(dtype)) == OBJECT:
         return column._replace(finds_categories=False)
     takes_gaps = getattr(dtype, "na_value", None) is pd.NA
@@ -111,9 +127,11 @@ def _parsed(text: Varying, parser: str, like: Varying, otherwise: Any = None) ->
 
 
 def _spelt(option: Varying) -> Varying:
-    if option.dtype == TEXT and not option.split:
+    if option.dtype == TEXT and not option.is_list:
         return option
     if option.dtype.kind not in "biuf":
+        if option.is_date:
+            return RULES["written date"](option, "%Y-%m-%d")
         raise Untraceable(f"a {type(option.example).__name__} is not turned into text", "Take its parts")
     if option.dtype == BOOLEAN:
         return chosen(truth_of(option.formula), ["False", "True"])  # type: ignore[return-value]
@@ -151,7 +169,21 @@ def _astype(call: Invocation, rows: Any, dtype: Any, copy: Any = None, errors: s
     for place, own in enumerate(dtypes_of(rows.real)):
         if isinstance(own, pd.CategoricalDtype) and isinstance(wanted[place], str) and wanted[place] == "category":
             dtypes[place] = None
+    for part, own in zip(operands_in(rows), dtypes, strict=True):
+        if own is str or isinstance(own, pd.StringDtype):
+            _refuse_telling_gaps(part, own)
     return call.result(as_converted(rows, dtypes))
+
+
+def _refuse_telling_gaps(part: Operand, dtype: Any) -> None:
+    """One gap makes "3.0" of every other row's 3. A frame whose own column has one is refused by its dtype."""
+    usual = next(each for each in (*part.column.options, 0) if not is_gap(each))
+    if isinstance(usual, Varying) and (usual.formula.kind == "input" or usual.dtype == TEXT):
+        return
+    usual = usual.example if isinstance(usual, Varying) else usual
+    if len({as_series(cells, part.dtype).astype(dtype)[0] for cells in ([usual], [usual, np.nan])}) > 1:
+        gaps = looked_up(one_by_one(is_gap), part.column, ())
+        journal().refuse(truth_of(gaps), "a gap, beside which pandas writes the other rows' values differently")
 
 
 @rule("pandas.Categorical")
@@ -195,7 +227,9 @@ def _as_type(call: Invocation, x: Any) -> Any:
 @rule("builtins.bool")
 def _bool(call: Invocation, x: CellStandIn) -> Any:
     def truth(option: Varying) -> Any:
-        if option.formula.kind == "match" or option.dtype.kind == "M" or option.split:
+        if option.is_list:
+            return column_of(invoke("cell.len", len, CellStandIn(just(option))) > 0)
+        if option.formula.kind == "match" or option.dtype.kind == "M":
             return True
         return _converted(Varying(NO, BOOLEAN), replace(option, dtype=FLOAT) if option.dtype.kind == "m" else option)
 
@@ -254,9 +288,14 @@ def _by_type(call: Invocation, *args: Any) -> Any:
         examples = (each.example if isinstance(each, Varying) else each for each in options)
         return call.name != "operator.is_" and ask([tuple(examples)])[0]
 
+    def with_gaps(column: Variants) -> Variants:
+        """NaT and NA are one object each, of a type of their own."""
+        varying = [each for each in column.options if isinstance(each, Varying)]
+        return refined(column, ()) if any(each.dtype.kind in "Mm" or each.is_nullable for each in varying) else column
+
     return cellwise(
         call,
-        lambda ask, *own: combined(own, ask, partial(ask_example, ask)),
+        lambda ask, *own: combined(list(map(with_gaps, own)), ask, partial(ask_example, ask)),
         *args[: 2 if call.name == "operator.is_" else len(cells)],
     )
 

@@ -3,7 +3,7 @@
 import calendar
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 
 from filbert.model.formulas.algebra import NAN, NO, YES, constant, make, named, table
 from filbert.model.formulas.formula import Formula
-from filbert.readers.scikit_learn.tracing.cellwise import cellwise
+from filbert.readers.scikit_learn.tracing.cellwise import cellwise, one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, StandIn, rule
@@ -40,7 +40,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
 _SECOND, _MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6
 _MARCH_OF_YEAR_0 = 719468
 """In days before 1970. With years that start in March, a leap day is the last of its year."""
-_ZONE_YEARS = "1902", "2100"
+_YEARS = "1902", "2100"
 
 
 def _over(x: Formula, size: float) -> Formula:
@@ -89,7 +89,7 @@ def _local(moment: Varying) -> Formula:
     if zone is None or (offset := zone.utcoffset(None)) is not None:
         return make("add", x, offset.total_seconds() * _SECOND) if zone and offset else x
     changes, offsets = _changes_of(zone)
-    journal().refuse(_is_outside(x, *_ZONE_YEARS), f"a date in {zone} outside {' to '.join(_ZONE_YEARS)}")
+    journal().refuse(_is_outside(x, *_YEARS), f"a date in {zone} outside {' to '.join(_YEARS)}")
     return named(f"in {zone}", make("add", x, table(make("bins", x, facts=[changes]), offsets)), x)
 
 
@@ -101,7 +101,7 @@ def _changes_of(zone: Any) -> tuple[Any, Any]:
         )
 
     # Each change is found by its day, and then by halving that.
-    days = pd.date_range(*_ZONE_YEARS, unit="s").asi8
+    days = pd.date_range(*_YEARS, unit="s").asi8
     before = days[:-1][np.diff(offsets_at(days)) != 0]
     for step in 2 ** np.arange(16, -1, -1):
         before = before + step * (offsets_at(before + step) == offsets_at(before))
@@ -187,7 +187,7 @@ def time_rule(*names: str) -> Callable[[Callable[..., Any]], Any]:
         def of_one(time: Varying) -> Any:
             try:
                 return method(call.name.rpartition(".")[2], time, *args, **kwargs)
-            except (TypeError, ValueError):
+            except (KeyError, TypeError, ValueError):
                 raise call.unsupported() from None
 
         return cellwise(call, lambda ask, column: combined([column], ask, of_one), subject)
@@ -210,35 +210,87 @@ def _isocalendar(call: Invocation, rows: StandIn) -> Any:
     )
 
 
+_PARTS_OF_CODES = {
+    **{"Y": "year", "y": "year", "m": "month", "b": "month", "B": "month", "d": "day", "H": "hour", "M": "minute"},
+    **dict.fromkeys("aAwu", "weekday"),
+}
+
+
+def _by_parts(time: Varying, names: Collection[str], function: Callable[[Any], Any]) -> Variants:
+    """For a function that looks only at these parts of a moment."""
+    if "weekday" in names and {"year", "month", "day"}.intersection(names):
+        raise ValueError
+    columns = {name: _part(name, time) for name in names}
+    if year := columns.get("year"):
+        journal().refuse(_is_outside(time.formula, *_YEARS), f"a date outside {' to '.join(_YEARS)}")
+        within = make("minimum", make("maximum", year.formula, int(_YEARS[0])), int(_YEARS[1]))
+        columns["year"] = replace(
+            year, formula=named("year", within, time.formula, span=(int(_YEARS[0]), int(_YEARS[1])))
+        )
+
+    def answer(*values: Any) -> Any:
+        if any(value != value for value in values):
+            return np.nan
+        parts = dict(zip(names, values, strict=True))
+        # This leap year starts on a Monday.
+        parts = {"year": 2024, "month": 1, "day": parts.pop("weekday", 0) + 1} | parts
+        return (
+            function(datetime.datetime(**parts))
+            if parts["day"] <= calendar.monthrange(parts["year"], parts["month"])[1]
+            else np.nan
+        )
+
+    return combined([expanded(just(each)) for each in columns.values()], one_by_one(answer), answer)
+
+
 @time_rule("day_name", "month_name", "strftime")
 def _name(method: str, time: Varying, date_format: str = "") -> Any:
-    form = {"day_name": "%A", "month_name": "%B"}.get(method, date_format)
-    parts = {
-        "a": "weekday",
-        "A": "weekday",
-        "w": "weekday",
-        "b": "month",
-        "B": "month",
-        "m": "month",
-        "d": "day",
-        "H": "hour",
-    }
-    (name,) = {parts.get(code, "") for code in re.findall("%(.)", form)}
-    field, first = ("day", 1) if name == "weekday" else (name, 0)
-    monday, numbers = pd.Timestamp(2001, 1, 1), expanded(just(_part(name, time)))
-    texts = [
-        each if each != each else monday.replace(**{field: each + first}).strftime(form) for each in numbers.options
-    ]
-    return chosen(numbers.index, texts)
+    return _written(time, {"day_name": "%A", "month_name": "%B"}.get(method, date_format))
 
 
-@time_rule("date", "normalize", "floor")
+@rule("written date")
+def _written(time: Varying, form: str) -> Variants:
+    names = dict.fromkeys(_PARTS_OF_CODES[code] for code in re.findall("%(.)", form))
+    return _by_parts(time, names, lambda moment: moment.strftime(form))
+
+
+@time_rule("to_period")
+def _period(method: str, time: Varying, freq: str) -> Any:
+    names = {"M": ("year", "month"), "Q": ("year", "month"), "Y": ("year",)}[freq]
+    return _by_parts(time, names, lambda moment: pd.Period(moment, freq))
+
+
+@rule("shifted date")
+def _shifted(time: Varying, offset: Any) -> Varying:
+    """By months first, and to the last day of one that is too short."""
+    sizes = {name: size * offset.n for name, size in (offset.kwds or {"days": 1}).items()}
+    months, at = 12 * sizes.pop("years", 0) + sizes.pop("months", 0), _Calendar(time)
+    if time.zone is not None or offset.normalize or time.is_today or not all(name.endswith("s") for name in sizes):
+        raise Untraceable("a DateOffset is compiled only if it adds a length of time to dates with no zone")
+    count = _sum((12, at.year), (1, at.month), (1, months - 1))
+    year, month = _over(count, 12), make("add", _within(count, 12), 1)
+    day = make("minimum", _days_to(year, month, at.day), _days_to(year, make("add", month, 1), 0))
+    rest = datetime.timedelta(**sizes) / datetime.timedelta(microseconds=1)
+    formula = _sum((_DAY, day), (1, _within(at.time, _DAY)), (1, rest))
+    return Varying(named("months later", formula, time.formula, months) if not rest else formula, MOMENT)
+
+
+@time_rule("timestamp")
+def _timestamp(method: str, time: Varying) -> Any:
+    """Of a Timestamp. Python's own would read the machine's time zone."""
+    if time.is_python and time.zone is None:
+        raise ValueError
+    return Varying(named(method, make("divide", time.formula, _SECOND), time.formula), FLOAT, is_python=True)
+
+
+@time_rule("date", "normalize", "floor", "ceil", "round")
 def _floor(method: str, time: Varying, freq: str = "D") -> Any:
     size = pd.Timedelta(freq if freq[0].isdigit() else f"1{freq}") / pd.Timedelta(1, "us")
     if time.zone is not None and method != "date" and time.zone.utcoffset(None) != datetime.timedelta(0):
         raise ValueError
-    floored = make("multiply", _over(_local(time), size), size)
-    return replace(time, formula=named(method, floored, time.formula), zone=None if method == "date" else time.zone)
+    count = make({"ceil": "ceil", "round": "rint"}.get(method, "floor"), make("divide", _local(time), size))
+    time = replace(time, formula=named(method, make("multiply", count, size), time.formula))
+    return replace(time, zone=None, is_date=True) if method == "date" else time
 
 
 @time_rule("tz_convert", "tz_localize")
@@ -246,10 +298,15 @@ def _zone(method: str, time: Varying, tz: Any) -> Any:
     zone = pd.Timestamp(0, tz=tz).tzinfo
     if method == "tz_convert":
         return replace(time, zone=zone)
-    offset = zone.utcoffset(None).total_seconds() if zone else 0 if zone is None else None
-    return replace(
-        time, formula=make("subtract", _local(time), offset * _SECOND) if offset else _local(time), zone=zone
-    )
+    if zone is None or (offset := zone.utcoffset(None)) is not None:
+        x = make("subtract", _local(time), offset.total_seconds() * _SECOND) if zone and offset else _local(time)
+        return replace(time, formula=x, zone=zone)
+    # At each change, the clocks skip or repeat some times.
+    (changes, offsets), x = _changes_of(zone), time.formula
+    place = make("bins", x, facts=[np.sort([changes + offsets[:-1], changes + offsets[1:]], axis=None)])
+    journal().refuse(_is_outside(x, *_YEARS), f"a date in {zone} outside {' to '.join(_YEARS)}")
+    journal().refuse(table(place, np.arange(2 * len(changes) + 1) % 2), f"a time that {zone} skips or repeats")
+    return replace(time, formula=make("subtract", x, table(place, np.repeat(offsets, 2)[:-1])), zone=zone)
 
 
 _FIELDS = {
@@ -261,6 +318,7 @@ _UNGUESSED = ("%b-%Y", "%b %Y", "%B %Y", "%H:%M", "%H:%M:%S", "%I:%M %p")
 """Formats that pandas leaves to dateutil."""
 _NO_DATES = ("", "NaT", "nat", "NAT", "nan", "NaN", "NAN")
 _WORDS_OF_DATES = r"\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|now|today"
+_LOOSE_DATES = r"\A\s|\s\Z|\A(?:now|today)\Z|\A-\d"
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 
@@ -308,6 +366,7 @@ def _in_format(text: Varying, form: str) -> tuple[Formula, Formula]:
     fits = make(
         "bitwise_and", took_part(match), make("equal", Formula("length", [Formula("group", [match], len(groups))]), 0)
     )
+    journal().refuse(make("bitwise_and", fits, make("equal", fields.get("Y", YES), 0)), "the year 0")
     label = Formula("literal", (), form)
     return named("date", make("select", fits, _from_fields(fields), NAN), text_formula(text), label), fits
 
@@ -372,7 +431,7 @@ def _to_datetime(
 
     def parsed(ask: Ask, option: Varying) -> Any:
         if option.dtype.kind == "M":
-            return replace(option, dtype=MOMENT, zone=zone if utc else option.zone)
+            return Varying(option.formula, MOMENT, zone=zone if utc else option.zone, is_today=option.is_today)
         if option.dtype != TEXT and format is None:
             size, start = (
                 _size_of(unit, option.formula),
@@ -400,10 +459,9 @@ def _to_datetime(
             formula = named("date", make("select", is_read, read, NAN), text_formula(text))
         else:
             formula, is_read = _in_format(text, str(format))
-        if errors == "coerce":
-            could_be_date = matching(
-                text, _WORDS_OF_DATES if is_guess else r"\A\s|\s\Z|\A(?:now|today)\Z", re.IGNORECASE
-            )
+        # In a function of one cell, the code may catch the error.
+        if errors == "coerce" or not call.stand_ins:
+            could_be_date = matching(text, _WORDS_OF_DATES if is_guess else _LOOSE_DATES, re.IGNORECASE)
             journal().refuse(
                 make("bitwise_and", make("invert", is_read), could_be_date),
                 "text that may be a date in another format than training's",
@@ -434,7 +492,7 @@ def _size_of(unit: str | None, count: Formula) -> float:
 def _strptime(call: Invocation, _: Any, text: Any, form: str) -> Any:
     def parsed(option: Varying) -> Any:
         return (
-            _or_error(Varying(_in_format(option, form)[0], MOMENT), "raise")
+            _or_error(Varying(_in_format(option, form)[0], MOMENT, is_python=True), "raise")
             if option.dtype == TEXT
             else TypeError("expected text")
         )

@@ -234,10 +234,7 @@ def _dict_vectorizer(call: Invocation, step: Any, rows: StandIn) -> Any:
     for key, column in zip(pd.DataFrame(rows.real).columns, rows.held, strict=True):
         start, is_there = f"{key}{step.separator}", column.is_stored or YES
         places = {name.removeprefix(start): at for name, at in step.vocabulary_.items() if str(name).startswith(start)}
-        if any(
-            (getattr(each, "split", None) and not isinstance(each, str)) or isinstance(each, list)
-            for each in column.options
-        ):
+        if any((getattr(each, "is_list", False)) or isinstance(each, list) for each in column.options):
             raise Untraceable("a list of texts under one key is not compiled")
         which = as_number(looked_up(one_by_one(partial(_column_for, places)), column, places))
         for at in places.values():

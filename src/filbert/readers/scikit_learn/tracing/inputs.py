@@ -14,6 +14,7 @@ from filbert.inputs.columns import dtype_of
 from filbert.model.categories import CategoryRule
 from filbert.model.formulas.algebra import make, rewritten, rounded, table
 from filbert.model.formulas.formula import Formula, in_order
+from filbert.model.formulas.texts import ABSENT
 from filbert.model.steps.recipes import CodedInput
 from filbert.readers.scikit_learn.tracing.journal import journal
 from filbert.readers.scikit_learn.tracing.stand_ins import N_ROWS, Lane, StandIn
@@ -26,6 +27,8 @@ from filbert.readers.scikit_learn.tracing.variants import (
     chosen,
     just,
     numpy_dtype,
+    refined,
+    settled,
     typed,
 )
 
@@ -39,6 +42,7 @@ class Sample:
     as_given: Callable[[Any], Any]
     """From some of the frame's rows to what the pipeline takes."""
     is_named: bool
+    takes_dicts: bool = False
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -137,12 +141,17 @@ def _column(place: int, cells: Any) -> Variants:
     if own.kind in "biuf":
         return just(Varying(rounded(number, own), own, is_nullable=gap is pd.NA))
     if kind == "date":
-        return just(Varying(number, own if own.kind == "M" else MOMENT, zone=_zone_of(cells)))
+        if is_date := type(next(iter(cells.dropna()), None)) is datetime.date:
+            has_time = make("greater", make("remainder", number, 86400e6), 0)
+            journal().refuse(has_time, "a time of day where training had dates")
+        return just(Varying(number, own if own.kind == "M" else MOMENT, zone=_zone_of(cells), is_date=is_date))
     if kind == "string":
-        return chosen(
-            Formula("gap", (), place),
-            [Varying(Formula("text", (), place), TEXT), gap, None if cells.dtype == OBJECT else gap],
-        )
+        text = Varying(Formula("text", (), place), TEXT)
+        column = chosen(Formula("gap", (), place), [text, gap, None if cells.dtype == OBJECT else gap])
+        if not getattr(cells.dtype, "ordered", False):
+            return column
+        column, unseen = refined(column, cells.dtype.categories), ValueError("it is none of the ordered categories")
+        return settled(chosen(column.index, [unseen if each is text else each for each in column.options]))
     if kind in _NUMBERS:
         return chosen(
             make("isnan", number), [Varying(number, np.dtype(_NUMBERS[kind]), True), None if _has_none(cells) else gap]
@@ -162,14 +171,15 @@ def forms_of(sample: Any, names: Sequence[str] | None, vectorizer: Any = None) -
     if names is not None and (set(names) <= set(frame.columns) or (not is_named and len(names) == frame.shape[1])):
         frame, is_named = frame[list(names)] if is_named else frame.set_axis(list(names), axis=1), True
     if isinstance(sample, np.ndarray) and not is_named:
-        yield Sample(frame.infer_objects(), lambda rows: rows.to_numpy(sample.dtype, copy=True), False)
+        dtype = None if sample.dtype.kind in "biu" else sample.dtype
+        yield Sample(frame.infer_objects(), lambda rows: rows.to_numpy(dtype, copy=True), False)
         return
     # Dicts may leave keys out, which a frame shows as gaps.
     lacks_keys = isinstance(sample, list) and any(isinstance(row, dict) and len(row) < frame.shape[1] for row in sample)
 
     def as_dicts(rows: Any) -> Any:
         return [
-            {key: cell for key, cell in row.items() if not (lacks_keys and pd.isna(cell))}
+            {key: cell for key, cell in row.items() if not (cell is ABSENT or (lacks_keys and cell != cell))}
             for row in rows.to_dict("records")
         ]
 
@@ -190,7 +200,11 @@ def forms_of(sample: Any, names: Sequence[str] | None, vectorizer: Any = None) -
         if dates:
             yield Sample(frame.assign(**dates), pd.DataFrame.copy, is_named)
         yield Sample(frame, lambda rows: rows.to_numpy(copy=True), False)
-    yield Sample(frame, as_dicts, True)
+    if isinstance(sample, list) and isinstance(sample[0], dict):
+        # A frame would make NaN of None.
+        own = {label: pd.Series([row.get(label, np.nan) for row in sample], dtype=object) for label in frame.columns}
+        frame = pd.DataFrame({label: own[label] if _has_none(own[label]) else cells for label, cells in frame.items()})
+    yield Sample(frame, as_dicts, True, takes_dicts=True)
 
 
 def _holds_dates(cells: Any) -> bool:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from io import IOBase
 from pathlib import Path
+from types import CellType, CodeType
 from typing import Any
 
 from filbert.model.formulas.algebra import NO, all_of
@@ -47,8 +49,12 @@ class Journal:
     attributes_read: set[tuple[int, str]] = field(default_factory=set)
     watched: dict[int, tuple[Any, Any, Untraceable] | None] = field(default_factory=dict)
     """Each list, dict or set that outlives the call, with a copy of it and the blocker if it then changes."""
-    followed: dict[str, None] = field(default_factory=dict)
-    """Where each function that was followed starts."""
+    followed: dict[CodeType, str] = field(default_factory=dict)
+    """Each function that was followed, and where it starts."""
+    own_cells: dict[int, CellType] = field(default_factory=dict)
+    """Those of closures that were made meanwhile, and so do not outlive the call."""
+    open_frames: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """The labels of each frame that has the columns of `get_dummies`, and that frame."""
     undo: list[Callable[[], Any]] = field(default_factory=list)
     n_instructions: int = 0
 
@@ -63,6 +69,8 @@ class Journal:
         self.blockers.setdefault(fault.place, fault.blocker)
 
     def watch(self, value: Any, name: str) -> Any:
+        if isinstance(value, Iterator) and not isinstance(value, IOBase) and id(value) not in self.watched:
+            raise Untraceable(f"it draws from {name!r}, so it remembers earlier batches", BY_BATCH)
         if isinstance(value, list | dict | set) and id(value) not in self.watched:
             fault = Untraceable(f"it changes {name!r}, so it remembers earlier batches", BY_BATCH)
             self.watched[id(value)] = value, copy.copy(value), fault

@@ -13,8 +13,9 @@ from filbert.model.formulas.algebra import make
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
+from filbert.readers.scikit_learn.tracing.dummies import dummy_for
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
-from filbert.readers.scikit_learn.tracing.selections import dummy_for, look_up
+from filbert.readers.scikit_learn.tracing.selections import look_up
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     Accessor,
@@ -28,6 +29,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     has_rows,
     invoke,
     is_transposed,
+    is_view,
     reals,
     row_count,
     rule,
@@ -35,6 +37,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     standing_for,
     substituted,
     traced_in,
+    with_masks,
 )
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, chosen, is_gap, just, truth_of
 
@@ -49,8 +52,6 @@ _FUNCTIONS = (
     *("column_stack", "concatenate", "append", "delete", "insert", "reshape", "ravel", "squeeze", "expand_dims"),
     *("transpose", "atleast_1d", "atleast_2d", "take"),
 )
-_HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
-"""From release 3 on, no pandas object is changed through another."""
 
 
 @rule(
@@ -79,7 +80,8 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
 
     def column(source: Any, label: Any) -> Variants:
         if isinstance(source, tuple):
-            return source[0].held[source[1]]
+            own = source[0].held[source[1]]
+            return own if isinstance(call.real, list) else own._replace(is_stored=None)
         is_filler = label is not None and (is_gap(source) or source == 0)
         return (is_filler and dummy_for(label, dummies)) or just(source)
 
@@ -88,10 +90,9 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
         before = StandIn(call.function(*reals(args), **reals(kwargs)), list(map(Lane, columns)))
         columns = as_converted(before, [dtype_for(dtype)] * len(columns))
     result = call.result(columns)
-    if _HAS_VIEWS or isinstance(call.real, np.ndarray):
-        for place, source in enumerate(sources):
-            if isinstance(source, tuple) and _is_view(call.real, place, source[0].real, source[1]):
-                result.lanes[place] = source[0].lanes[source[1]]
+    for place, source in enumerate(sources):
+        if isinstance(source, tuple) and is_view(call.real, place, source[0].real, source[1]):
+            result.lanes[place] = source[0].lanes[source[1]]
     return result
 
 
@@ -135,20 +136,6 @@ def _sources(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
             raise Untraceable("it moves values between rows, or numbers the rows", BY_BATCH)
         sources.append(source)
     return sources
-
-
-def _is_view(one: Any, place: int, other: Any, its_place: int) -> bool:
-    def memory(real: Any, at: int) -> Any:
-        if isinstance(real, pd.DataFrame):
-            return real.iloc[:, at].values
-        return getattr(real, "values", real) if np.ndim(real) == 1 else real[at] if is_transposed(real) else real[:, at]
-
-    if isinstance(one, list) or isinstance(other, list) or not len(other):
-        return False
-    mine, its = memory(one, place), memory(other, its_place)
-    return mine is its or (
-        isinstance(mine, np.ndarray) and isinstance(its, np.ndarray) and np.may_share_memory(mine, its)
-    )
 
 
 @rule(".select_dtypes", "._get_numeric_data")
@@ -230,6 +217,7 @@ def _setitem(target: Any, key: Any, value: Any) -> None:
         raise Untraceable(
             f"it puts the rows' values into a {type(rows).__name__} of its own", "Start from a copy of the rows"
         )
+    key = with_masks(key)
     picked, is_pandas = getattr(value, "chosen_rows", None), isinstance(rows.real, pd.Series | pd.DataFrame)
 
     def assign(real: Any, key: Any, value: Any, only: Any = picked and picked[1]) -> Any:
@@ -323,10 +311,10 @@ def _assign(rows: StandIn, /, **columns: Any) -> StandIn:
 
 
 def _len(rows: Any) -> Any:
-    if isinstance(rows, StandIn | RowStandIn):
-        return (
-            len(rows.cells) if isinstance(rows, RowStandIn) else len(rows.lanes) if rows.is_transposed else row_count()
-        )
+    if isinstance(rows, RowStandIn):
+        return len(rows.cells)
+    if isinstance(rows, StandIn):
+        return len(rows.lanes) if rows.is_transposed else row_count(rows)
     return invoke("cell.len" if isinstance(rows, CellStandIn) else "builtins.len", len, rows)
 
 
@@ -341,7 +329,7 @@ MACROS |= {
     **{f".{method}": partial(_change, method) for method in ("insert", "pop")},
     ".assign": _assign,
     ".items": lambda rows: [(label, rows[label]) for label in rows.real.columns],
-    ".keys": lambda rows: rows.real.columns,
+    ".keys": StandIn.keys,
     ".info": lambda rows, *args, **kwargs: None,
     ".pipe": lambda rows, function, *args, **kwargs: call(function, rows, *args, **kwargs),
     "builtins.len": _len,

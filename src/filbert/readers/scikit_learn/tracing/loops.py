@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from filbert.readers.scikit_learn.tracing.branches import by_row
+from filbert.model.formulas.algebra import YES, make, table
+from filbert.model.formulas.texts import ABSENT
+from filbert.readers.scikit_learn.tracing.branches import by_row, decided
 from filbert.readers.scikit_learn.tracing.cellwise import column_of
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Batchwide,
+    CellStandIn,
     RowStandIn,
     StandIn,
     Traced,
@@ -20,7 +23,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     series_in,
     standing_for,
 )
-from filbert.readers.scikit_learn.tracing.variants import OBJECT, Variants, typed
+from filbert.readers.scikit_learn.tracing.variants import OBJECT, Variants, chosen, typed
 
 
 @dataclass(eq=False, repr=False)
@@ -37,6 +40,42 @@ class RowLoop(Traced):
         )
 
 
+class _AbsentError(KeyError):
+    """What a dict's cell is in the rows that lack its key."""
+
+
+def may_be_absent(cell: Any) -> bool:
+    return isinstance(cell, CellStandIn) and any(isinstance(each, _AbsentError) for each in cell.column.options)
+
+
+def _present(column: Variants) -> Variants:
+    """With `is_stored` in place of the error."""
+    is_absent = [isinstance(each, _AbsentError) for each in column.options]
+    if not any(is_absent):
+        return column
+    other = column.options[is_absent.index(False)]
+    options = [other if own else each for own, each in zip(is_absent, column.options, strict=True)]
+    return chosen(column.index, options)._replace(is_stored=make("invert", table(column.index, is_absent)))
+
+
+def _as_stored(column: Variants) -> Variants:
+    is_stored = (present := _present(column)).is_stored
+    return chosen(is_stored, [np.nan, present])._replace(is_stored=is_stored) if is_stored else column
+
+
+def by_presence(record: dict[Any, Any], method: str, run: Callable[[], Any], key: Any, default: Any = None) -> Any:
+    """For a dict's method that takes a key which some rows lack."""
+    column = _present(record[key].column)
+    assert column.is_stored is not None
+    if method == "get":
+        return as_cell(chosen(column.is_stored, [column_of(default), column]))
+    if decided(column.is_stored):
+        record[key] = as_cell(column._replace(is_stored=None))
+    else:
+        del record[key]
+    return run()
+
+
 def loop_over(rows: Any) -> RowLoop:
     if isinstance(rows, RowLoop):
         return rows
@@ -44,9 +83,11 @@ def loop_over(rows: Any) -> RowLoop:
         raise Untraceable("it loops over some of the rows, or a sparse matrix", "Use apply or map")
     if isinstance(rows.real, list):
         labels = list(pd.DataFrame(rows.real).columns)
-        cells = [tuple(map(row.get, labels)) for row in rows.real]
+        pairs = zip(labels, rows.held, strict=True)
         return RowLoop(
-            [typed(own, OBJECT) for own in rows.held], cells, lambda row: dict(zip(labels, row, strict=True))
+            [chosen(own.is_stored or YES, [_AbsentError(label), typed(own, OBJECT)]) for label, own in pairs],
+            [tuple(row.get(label, ABSENT) for label in labels) for row in rows.real],
+            lambda row: {label: cell for label, cell in zip(labels, row, strict=True) if cell is not ABSENT},
         )
     # pandas gives Python's own numbers.
     is_boxed = not isinstance(rows.real, np.ndarray)
@@ -92,7 +133,9 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
         )
 
     def run() -> list[Variants]:
-        added = body(loop.item(list(map(as_cell, loop.columns))))
+        added = body(
+            loop.item([cell if may_be_absent(cell := CellStandIn(own)) else as_cell(own) for own in loop.columns])
+        )
         if list(map(shape_of, added)) != list(map(shape_of, items[0])):
             raise Untraceable("the loop gives some rows more values than others")
         return [column_of(cell) for item in added for cell in cells_in(item)]
@@ -105,5 +148,5 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
     for own in map(list, zip(*items, strict=True)):
         width, is_nested = len(cells_in(own[0])), isinstance(own[0], list | tuple)
         real = own if isinstance(own[0], dict) else (pd.DataFrame if is_nested else pd.Series)(own).to_numpy()
-        yield standing_for(real, columns[:width])
+        yield standing_for(real, list(map(_as_stored, columns[:width])) if isinstance(real, list) else columns[:width])
         columns = columns[width:]

@@ -1,6 +1,7 @@
 """`apply`, `map` and their like, which call a function for each cell, row or column."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,11 +12,11 @@ import pandas as pd
 from filbert.readers.scikit_learn.tracing import reductions
 from filbert.readers.scikit_learn.tracing.branches import by_row
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
-from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of
-from filbert.readers.scikit_learn.tracing.conversions import formatted, joined
-from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of, one_by_one
+from filbert.readers.scikit_learn.tracing.conversions import converted, formatted, joined
+from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.loops import frame_loop
-from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in
+from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in, stepwise
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Invocation,
     RowStandIn,
@@ -25,7 +26,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     has_rows,
     rule,
 )
-from filbert.readers.scikit_learn.tracing.variants import OBJECT, Ask, Variants, chosen, just, looked_up, typed
+from filbert.readers.scikit_learn.tracing.variants import OBJECT, Ask, Variants, Varying, chosen, just, looked_up, typed
 
 
 def _of_cells(function: Callable[..., Any], *columns: Variants) -> Variants:
@@ -36,6 +37,8 @@ def _of_cells(function: Callable[..., Any], *columns: Variants) -> Variants:
 @rule(".map", ".applymap")
 def _map(invocation: Invocation, rows: StandIn, arg: Any = None, na_action: Any = None, func: Any = None) -> Any:
     function = func if arg is None else arg
+    if isinstance(edges := getattr(function, "index", None), pd.IntervalIndex) and rows.real.dtype.kind in "iuf":
+        return cellwise(invocation, partial(stepwise, edges=np.append(edges.left, edges.right)), rows)
     if isinstance(function, Mapping | pd.Series):
         return cellwise(invocation, partial(looked_up, keys=keys_in(function)), rows)
 
@@ -59,10 +62,20 @@ def _map(invocation: Invocation, rows: StandIn, arg: Any = None, na_action: Any 
 
 @rule("numpy.vectorize")
 def _vectorize(invocation: Invocation, function: Any, *operands: Any) -> Any:
-    if function.otypes is None:
-        fault = Untraceable("numpy.vectorize takes the type of all results from the batch's first", "Give it otypes")
-        journal().suspects[fault.blocker] = None
-    return cellwise(invocation, lambda _, *columns: _of_cells(function.pyfunc, *columns), *operands)
+    def mapped(_: Ask, *columns: Variants) -> Variants:
+        column = _of_cells(function.pyfunc, *columns)
+        values = (each.example if isinstance(each, Varying) else each for each in column.options)
+        if function.otypes is not None:
+            return converted(one_by_one(invocation.real.dtype.type), column, invocation.real.dtype)
+        if len({np.asarray(value).dtype.kind for value in values}) > 1 and not _are_whole(column):
+            raise Untraceable("numpy.vectorize takes the type of all results from the batch's first", "Give it otypes")
+        return column
+
+    return cellwise(invocation, mapped, *operands)
+
+
+def _are_whole(column: Variants) -> bool:
+    return all(type(each) in (int, float) and each % 1 == 0 for each in column.options)
 
 
 @rule(".apply", ".transform", ".agg", ".aggregate")
@@ -124,7 +137,25 @@ def _of_rows(invocation: Invocation, rows: StandIn, function: Callable[[Any], An
     return invocation.result(by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real)))
 
 
+def _evaluated(rows: StandIn, expr: str, inplace: bool = False) -> Any:
+    """For `eval` of arithmetic, which pandas reads as Python does."""
+    rows, made = rows if inplace else rows.duplicate(), None
+    for line in filter(None, map(str.strip, expr.splitlines())):
+        label, formula = re.fullmatch(r"(?:(\w+)\s*=(?!=))?\s*(.*)", line).groups()  # type: ignore[union-attr]
+        if not re.fullmatch(r"[\w\s.+*/%()-]+(?:(?:[<>]=?|[=!]=)[\w\s.+*/%()-]+)?", formula) or re.search(
+            r"\w\s*\(|\.[^\d\s]|\b(?:and|or|not|in)\b", formula
+        ):
+            raise Untraceable("eval is compiled only for arithmetic on columns, with one comparison at most")
+        made = eval(
+            formula, {"__builtins__": {}}, {name: rows[name] for name in rows.real.columns if str(name) in formula}
+        )
+        if label:
+            made = MACROS["operator.setitem"](rows, label, made) or rows
+    return None if inplace else made
+
+
 MACROS |= {
+    ".eval": _evaluated,
     "str.join": joined,
     "str.format": formatted,
     ".iterrows": partial(frame_loop, as_tuples=False),

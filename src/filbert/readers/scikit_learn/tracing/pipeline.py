@@ -22,6 +22,7 @@ from filbert.model.untyped_rows import before_rounding
 from filbert.readers.estimators import is_a
 from filbert.readers.scikit_learn.steps.composites import Named
 from filbert.readers.scikit_learn.steps.last_step import LastStep
+from filbert.readers.scikit_learn.tracing.calls import block_unseen_clocks
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
 from filbert.readers.scikit_learn.tracing.checks import Examiner
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
@@ -52,7 +53,10 @@ def traced_steps(
     """The steps, and the names of their inputs. With no last step, it only looks for blockers."""
     with tracing("") as own:
         sample = _taken(fitted, given, names)
+        own.step = "the pipeline"
         rows = reduce(lambda rows, named: through(named[1], rows, named[0]), fitted, sample.stand_in())
+        if not own.blockers and own.followed:
+            block_unseen_clocks(partial(_transformed, fitted, sample.stand_in().real))
         raise_blockers()
         if last is None:
             return None
@@ -75,7 +79,9 @@ def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows
     seen, endings, conditions = roots[: len(seen)], roots[len(seen) : 2 * len(seen)], roots[2 * len(seen) :]
     refusals = {test: why for test, why in zip(conditions, own.refusals.values(), strict=True) if test.inputs}
     formulas = Formulas(sample.frame.shape[1], tuple(seen) or (NO,), tuple(refusals.items()))
-    Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders)).check()
+    examiner = Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders))
+    examiner.check()
+    refusals = examiner.misfits() | refusals
     # A record may leave out a column that no feature is made from.
     refusals = {test: why for test, why in refusals.items() if test.inputs <= needed}
     formulas, recipes = _with_recipes(last, formulas.n_inputs, endings, refusals)

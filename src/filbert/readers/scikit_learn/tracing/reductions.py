@@ -1,5 +1,6 @@
 """Calls that combine the columns of each row, and those that ask whether any row of the batch meets a test."""
 
+import operator
 from functools import reduce
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from filbert.model.formulas.algebra import NAN, NO, YES, all_of, any_of, constant, make, named, picked, rounded
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.arithmetic import function_of
+from filbert.readers.scikit_learn.tracing.cellwise import column_of
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.selections import gaps_in
@@ -16,6 +18,8 @@ from filbert.readers.scikit_learn.tracing.stand_ins import Batchwide, Invocation
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Varying, chosen, just, numpy_dtype, truth_of
 
 NAMES = ("sum", "mean", "min", "max", "prod", "std", "var", "median", "any", "all", "count", "argmax", "argmin", "norm")
+_OF_CELLS = ("sum", "mean", "min", "max", "prod", "std", "var", "median")
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _LONG_SUM = 8
 """From so many terms on, NumPy's order depends on how the batch lies in memory."""
 
@@ -35,12 +39,16 @@ def reduced(
     ddof: Any = None,
     keepdims: bool = False,
     numeric_only: bool = False,
+    min_count: int = 0,
 ) -> Any:
     name = call.name.rpartition(".")[2]
-    skips = name.startswith("nan") or (skipna and isinstance(getattr(rows, "real", None), pd.DataFrame))
+    skips = name.startswith("nan") or (skipna and isinstance(call.real, pd.Series))
     name = name.removeprefix("nan").replace("amax", "max").replace("amin", "min")
     is_across = axis == 0 and (isinstance(rows, list | tuple) or rows.is_transposed)
     columns = [column for each in call.stand_ins for column in each.held]
+    if not call.stand_ins and isinstance(rows, list | tuple) and axis is None and name in _OF_CELLS:
+        terms = [as_number(column_of(cell)) for cell in rows]
+        return call.result([just(Varying(named(name, across(name, terms, FLOAT, skips, ddof or 0), *terms), FLOAT))])
     if not call.stand_ins or (isinstance(rows, list | tuple) and len(columns) != len(rows)):
         raise call.unsupported()
     if not (is_across or (axis in (1, -1, "columns") and len(rows.real.shape) == 2 and not rows.is_transposed)):
@@ -57,8 +65,11 @@ def reduced(
     if dtype.kind not in "biuf" and not name.startswith("idx"):
         raise Untraceable(f"{name} across columns is compiled only for numbers")
     terms = list(map(as_number, columns))
-    ddof = int(isinstance(call.real, pd.Series)) if ddof is None else ddof
+    ddof = int(isinstance(call.real, pd.Series) and call.name.startswith(".")) if ddof is None else ddof
     formula = named(name, across(name, terms, dtype, skips, ddof), *terms)
+    if min_count:
+        count = summed([make("invert", make("isnan", term)) for term in terms], FLOAT)
+        formula = make("select", make("less", count, min_count), NAN, formula)
     if name.startswith("idx"):
         return call.result([chosen(formula, [*rows.real.columns, ValueError("every value is missing")])])
     return call.result([just(Varying(formula, dtype))])
@@ -122,6 +133,15 @@ def weighted(terms: list[Formula], weights: Any, dtype: np.dtype[Any]) -> Formul
 
 def _over_rows(call: Invocation, name: str, rows: StandIn) -> Any:
     fault = call.unsupported()
+
+    def compared(method: str, bound: Any) -> Any:
+        """The lowest value is below a bound just if some row's is."""
+        is_any = (name == "min") == method.startswith("l")
+        flags = _over_rows(call, "any", getattr(operator, method if is_any else _OPPOSITES[method])(rows, bound)).flags
+        return Batchwide(None, fault, flags=flags, is_all=not is_any)
+
+    if name in ("min", "max") and not np.ndim(call.real):
+        return Batchwide(call.real, fault, compared=compared)
     if name not in ("any", "all", "sum") or not all(map(pd.api.types.is_bool_dtype, dtypes_of(rows.real))):
         raise fault
     is_picked = rows.chosen_rows[0] if rows.chosen_rows else YES

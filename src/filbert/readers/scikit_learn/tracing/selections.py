@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import NO, make, named, table
+from filbert.model.formulas.algebra import make, named, table
 from filbert.model.formulas.formula import Formula
+from filbert.readers.scikit_learn.tracing.calls import call as follow
+from filbert.readers.scikit_learn.tracing.calls import is_followed
 from filbert.readers.scikit_learn.tracing.cellwise import (
     Operand,
     cellwise,
@@ -19,7 +21,7 @@ from filbert.readers.scikit_learn.tracing.cellwise import (
     together,
 )
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
-from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
 from filbert.readers.scikit_learn.tracing.stand_ins import CellStandIn, Invocation, StandIn, invoke, rule
 from filbert.readers.scikit_learn.tracing.strings import matching, substituted_in
 from filbert.readers.scikit_learn.tracing.variants import (
@@ -56,6 +58,9 @@ def scalars_in(value: Any) -> Iterator[Any]:
 def keys_in(learned: Any) -> list[Any]:
     if isinstance(learned, list | tuple | np.ndarray):
         return list(range(-len(learned), len(learned)))
+    own = (getattr(type(learned), name, None) for name in ("__missing__", "__getitem__", "__contains__", "get"))
+    if any(map(is_followed, own)):
+        raise Untraceable(f"a {type(learned).__name__} has a look-up of its own", "Call a function of the value")
     return list(learned.keys() if hasattr(learned, "keys") else learned)
 
 
@@ -165,12 +170,14 @@ def _contains(call: Invocation, container: Any, item: Any) -> Any:
         return invoke("cell.contains", call.function, container, item)
     if call.stand_ins:
         raise Untraceable("`in` looks through a whole column", "Use isin")
-    keys = (
-        [container[a:b] for b in range(len(container) + 1) for a in range(b + 1)]
-        if isinstance(container, str)
-        else container
-    )
-    return call.result([_found(lambda own: own in container, list(keys), item)])
+    if isinstance(container, pd.Interval):
+        ask = one_by_one(container.__contains__)
+        return call.result([stepwise(ask, column_of(item), [container.left, container.right])])
+    if isinstance(container, str):
+        keys = [container[a:b] for b in range(len(container) + 1) for a in range(b + 1)]
+    else:
+        keys = keys_in(container) if hasattr(container, "keys") else list(container)
+    return call.result([_found(lambda own: own in container, keys, item)])
 
 
 @rule("numpy.where")
@@ -198,7 +205,8 @@ def _select(call: Invocation, condlist: Any, choicelist: Any, default: Any = 0) 
 @rule(".where", ".mask")
 def _where(call: Invocation, rows: StandIn, cond: Any, other: Any = np.nan, axis: Any = None) -> Any:
     if callable(cond) or callable(other):
-        raise Untraceable("where and mask are compiled with columns, not functions")
+        given = (follow(each, rows) if callable(each) else each for each in (cond, other))
+        return invoke(call.name, call.function, rows, *given, axis=axis)
     order = 1 if call.name == ".mask" else -1
     by_rows = axis in (0, "index") or not isinstance(other, StandIn) or other.real.ndim == 2
     return cellwise(
@@ -209,6 +217,15 @@ def _where(call: Invocation, rows: StandIn, cond: Any, other: Any = np.nan, axis
         other,
         by_rows=by_rows,
     )
+
+
+@rule(".case_when")
+def _case_when(call: Invocation, rows: StandIn, caselist: Any) -> Any:
+    result = rows
+    for pair in caselist[::-1]:
+        given = (follow(each, rows) if callable(each) else each for each in pair)
+        result = invoke(".mask", pd.Series.mask, result, *given)
+    return call.result(result.held)
 
 
 @rule(".between")
@@ -317,58 +334,6 @@ def _categories(call: Invocation, rows: StandIn, *args: Any, ordered: Any = None
     still_found = rows.held[0].finds_categories and call.name != ".cat.set_categories"
     result.lanes[0].column = result.held[0]._replace(finds_categories=still_found)
     return result
-
-
-@rule("pandas.get_dummies")
-def _get_dummies(
-    call: Invocation,
-    data: StandIn,
-    prefix: Any = None,
-    prefix_sep: str = "_",
-    dummy_na: bool = False,
-    columns: Any = None,
-    drop_first: bool = False,
-    dtype: Any = None,
-) -> Any:
-    """It makes a column for each value in the batch, so code goes on to add the others that training had."""
-    real, is_frame = data.real, isinstance(data.real, pd.DataFrame)
-    labels = list(real.columns) if is_frame else [None]
-    encoded = [label for label in labels if label not in call.real.columns] if columns is None else list(columns)
-    if not is_frame or prefix is None:
-        prefix = encoded if prefix is None else [prefix]
-    prefixes = (
-        [prefix.get(label) for label in encoded]
-        if isinstance(prefix, Mapping)
-        else np.resize(np.array(prefix, object), len(encoded))
-    )
-    spell = one_by_one(lambda value: ("nan" if dummy_na else np.nan) if is_gap(value) else str(value))
-    dummies = {}
-    for label, start in zip(encoded, prefixes, strict=True):
-        part = operands_in(data)[labels.index(label)]
-        is_fixed = isinstance(part.dtype, pd.CategoricalDtype) and not part.column.finds_categories
-        if drop_first and not is_fixed:
-            raise Untraceable("get_dummies drops the first value that the batch happens to have", "Use OneHotEncoder")
-        dummies["" if start is None else f"{start}{prefix_sep}"] = converted(spell, part.column, str)
-    fault = Untraceable(
-        "get_dummies makes columns for the values that the batch happens to have",
-        "Reindex them to those of training with fill_value=0, or use OneHotEncoder",
-    )
-    journal().suspects[fault.blocker] = None
-    kept = {label: column for label, column in zip(labels, data.held, strict=True) if label not in encoded}
-    result = call.result([kept.get(label) or dummy_for(label, dummies) for label in call.real.columns])
-    result.dummies = result.dummies | dummies
-    return result
-
-
-def dummy_for(label: Any, dummies: Mapping[str, Variants]) -> Any:
-    """None unless `get_dummies` makes a column of that label for some value."""
-    starts = [start for start in dummies if str(label).startswith(start)]
-    found = NO
-    for start in starts:
-        value = str(label).removeprefix(start)
-        is_hot = looked_up(lambda rows: [text == value for (text,) in rows], dummies[start], [value])  # noqa: B023
-        found = make("bitwise_or", found, truth_of(is_hot))
-    return just(Varying(found, BOOLEAN)) if starts else None
 
 
 @rule(".merge", "pandas.merge")

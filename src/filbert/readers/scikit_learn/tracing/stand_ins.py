@@ -4,7 +4,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -37,6 +37,8 @@ _OVER_ROWS = {
     *("dropna", "drop_duplicates", "sort_values", "sort", "argsort", "head", "tail", "fit", "fit_transform", "zscore"),
     *("amin", "amax", "describe", "corr", "roll", "rankdata", "sample", "scale", "minmax_scale", "idxmax", "query"),
 }
+_HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
+"""From release 3 on, no pandas object is changed through another."""
 _SERIALS = itertools.count()
 
 
@@ -115,6 +117,10 @@ class StandIn(Traced):
         """Whether a loop over it goes through its columns, or their labels."""
         return isinstance(self.real, pd.DataFrame) or self.is_transposed
 
+    def keys(self) -> Any:
+        """For `**` and `dict`."""
+        return self.real.columns if isinstance(self.real, pd.DataFrame) and not self.dummies else self._refuse()
+
     def duplicate(self) -> "StandIn":
         return StandIn(self.real.copy(), list(map(Lane, self.held)), self.chosen_rows, self.dummies)
 
@@ -161,12 +167,20 @@ class RowStandIn(Traced):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.cells.values())
 
+    def __len__(self) -> int:  # type: ignore[override]
+        return len(self.cells)
+
+    def keys(self) -> Any:
+        return self.cells.keys()
+
     def attribute(self, name: str) -> Any:
         cells = self.cells
         if not hasattr(pd.Series, name):
             return getattr(SimpleNamespace(**{str(label): cell for label, cell in cells.items()}), name)
         if name in ("get", "keys", "items"):
             return getattr(cells, name)
+        if name in ("sum", "mean", "min", "max", "median"):
+            return lambda: invoke(f"numpy.nan{name}", getattr(np, f"nan{name}"), list(self))
         if name not in ("loc", "at", "iloc", "values", "index", "copy", "tolist", "to_dict"):
             raise Untraceable(f"of a row, {name} is not compiled", "Call it on the frame, with axis=1")
         methods = {"copy": lambda: RowStandIn(dict(cells)), "tolist": list(self).copy, "to_dict": cells.copy}
@@ -182,7 +196,9 @@ class Accessor(Traced):
     name: str
 
     def __getitem__(self, key: Any) -> Any:
-        return invoke(f".{self.name}.getitem", lambda real, key: getattr(real, self.name)[key], self.owner, key)
+        return invoke(
+            f".{self.name}.getitem", lambda real, key: getattr(real, self.name)[key], self.owner, with_masks(key)
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -197,6 +213,10 @@ class Batchwide(Traced):
     """For a count, or a truth, or one for each column: it is not zero just if some row meets this condition."""
     is_all: bool = False
     """Whether it is zero just then, instead."""
+    compared: Callable[[str, Any], Any] | None = None
+    """For a column's lowest or highest value: what a comparison of it says of the rows."""
+    mask: StandIn | None = None
+    """For the index of some of the rows."""
 
     def used(self) -> Any:
         if self.flags is not None and np.asarray(self.real).dtype == bool and (decide := journal().decide_for_batch):
@@ -241,6 +261,10 @@ class Invocation:
         if len({each.chosen_rows and each.chosen_rows[0] for each in sources}) > 1:
             raise Untraceable("it combines different selections of rows")
         made = standing_for(self.real, columns)
+        if len(sources) == 1 and (isinstance(self.real, np.ndarray) or self.kwargs.get("copy") is False):
+            for place, (lane, its) in enumerate(zip(made.lanes, sources[0].lanes, strict=False)):
+                if lane.column[:2] == its.column[:2] and is_view(self.real, place, sources[0].real, place):
+                    made.lanes[place] = its
         made.chosen_rows, made.dummies = sources[0].chosen_rows, {k: v for s in sources for k, v in s.dummies.items()}
         return made
 
@@ -292,7 +316,29 @@ def _by_rule(call: Invocation, found: Callable[..., Any] | None) -> Any:
         inspect.signature(found).bind(call, *call.args, **call.kwargs)
     except TypeError:
         raise Untraceable(f"{shown(call.name)} is not compiled with these arguments") from None
-    return found(call, *call.args, **call.kwargs)
+    if names_the_clock(call.args, call.kwargs) and any(map(_has_moments, traced_in((call.args, call.kwargs)))):
+        raise clock_fault(call.name)
+    try:
+        made = found(call, *call.args, **call.kwargs)
+    except Exception as error:
+        # Only a row's own error may reach the user's `except`.
+        if hasattr(error, "traced_lines"):
+            raise
+        raise Untraceable(f"{shown(call.name)} is not compiled for these values") from error
+    return RULES["open dummies"](call, made) if any(each.dummies for each in call.stand_ins) else made
+
+
+def names_the_clock(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return any(isinstance(each, str) and each in ("now", "today") for each in (*args, *kwargs.values()))
+
+
+def clock_fault(name: str) -> Untraceable:
+    return Untraceable(f"{shown(name)} reads the clock", "Send the date in a column, or fix it in fit")
+
+
+def _has_moments(value: Traced) -> bool:
+    columns = value.held if isinstance(value, StandIn) else [value.column] if isinstance(value, CellStandIn) else []
+    return any(isinstance(each, Varying) and each.dtype.kind == "M" for own in columns for each in own.options)
 
 
 def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -314,9 +360,10 @@ def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
     if method in ("gt", "ge", "lt", "le", "eq", "ne") and args[0] is first:
         if len(given) == 2 and all(each.is_row_count for each in given):
             return real
-        outcomes = (
-            [function(count, args[1]) for count in (0, 1, 2, 10**12)] if type(args[1]) in (int, bool) else [0, 1, 0]
-        )
+        if first.compared and len(given) == 1 and method not in ("eq", "ne"):
+            return replace(first.compared(method, args[1]), real=real)
+        is_count = type(args[1]) in (int, bool)
+        outcomes = [function(count, args[1]) for count in (0, 1, max(args[1], 2), 10**12)] if is_count else [0, 1, 0]
         if first.is_row_count and len(set(outcomes[1:])) == 1:
             return outcomes[1]
         if first.flags and len(set(outcomes[1:])) == 1 and args[1] in (0, 1):
@@ -335,8 +382,11 @@ def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
     return Batchwide(real, first.fault)
 
 
-def row_count() -> Batchwide:
-    return Batchwide(N_ROWS, Untraceable("it uses the number of rows in the batch", BY_BATCH), is_row_count=True)
+def row_count(rows: StandIn | None = None) -> Batchwide:
+    fault = Untraceable("it uses the number of rows in the batch", BY_BATCH)
+    if rows is not None and rows.chosen_rows:
+        return Batchwide(int(rows.chosen_rows[1].sum()), fault, flags=[rows.chosen_rows[0]])
+    return Batchwide(N_ROWS, fault, is_row_count=True)
 
 
 def shown(name: str) -> str:
@@ -353,6 +403,7 @@ def as_cell(column: Variants) -> Any:
     """The value itself, if it has only one. Where it is an error, that is raised."""
     while error := next((option for option in column.options if isinstance(option, Exception)), None):
         if decided(table(column.index, [option is error for option in column.options])):
+            vars(error).setdefault("traced_lines", list(journal().lines))
             raise error
         other = next(option for option in column.options if option is not error)
         column = chosen(column.index, [other if option is error else option for option in column.options])
@@ -391,6 +442,23 @@ def has_rows(real: Any) -> bool:
 
 def is_transposed(real: Any) -> bool:
     return isinstance(real, np.ndarray) and real.ndim == 2 and real.shape[0] != N_ROWS == real.shape[1]
+
+
+def is_view(one: Any, place: int, other: Any, its_place: int) -> bool:
+    """Whether writing into a column of one changes a column of the other."""
+
+    def memory(real: Any, at: int) -> Any:
+        if isinstance(real, pd.DataFrame):
+            return real.iloc[:, at].values
+        return getattr(real, "values", real) if np.ndim(real) == 1 else real[at] if is_transposed(real) else real[:, at]
+
+    is_dense = not any(isinstance(each, list) or hasattr(each, "toarray") for each in (one, other))
+    if not (is_dense and len(other) and (_HAS_VIEWS or isinstance(one, np.ndarray))):
+        return False
+    mine, its = memory(one, place), memory(other, its_place)
+    return mine is its or (
+        isinstance(mine, np.ndarray) and isinstance(its, np.ndarray) and np.may_share_memory(mine, its)
+    )
 
 
 def dtypes_of(real: Any) -> list[Any]:
@@ -432,6 +500,11 @@ def substituted(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, slice):
         return slice(*substituted((value.start, value.stop, value.step), change))
     return type(value)(substituted(item, change) for item in value)
+
+
+def with_masks(key: Any) -> Any:
+    """`X.loc[X[mask].index]` is `X.loc[mask]`."""
+    return substituted(key, lambda each: each.mask if isinstance(each, Batchwide) and each.mask is not None else each)
 
 
 def reals(value: Any) -> Any:

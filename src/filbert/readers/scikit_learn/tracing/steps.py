@@ -145,7 +145,12 @@ def _feature_union(invocation: Invocation, step: Any, rows: StandIn) -> Any:
     branches = [
         (name, each, rows) for name, each in step.transformer_list if not (isinstance(each, str) and each == "drop")
     ]
-    return _side_by_side(invocation, step, branches)
+    before, made = rows.held, _side_by_side(invocation, step, branches)
+    if [own[:2] for own in rows.held[: len(before)]] != [own[:2] for own in before]:
+        for _, transformer, _ in branches[:-1]:
+            if is_idle(transformer) or transformer.transform(given := rows.real.copy()) is given:
+                raise Untraceable("a branch changes the rows that an earlier one has passed on", "Copy them first")
+    return made
 
 
 def _side_by_side(invocation: Invocation, step: Any, branches: list[tuple[str, Any, StandIn]]) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
@@ -117,9 +118,11 @@ def _departures(method: str, dtype: Any) -> dict[str, Any]:
     return {letter: own[1:] if start else own for letter, own in pairs if own != getattr(start + letter, method)()}
 
 
-def _class_of(letters: Iterable[str]) -> str:
-    points = np.unique(list(map(ord, letters)))
-    return f"[{''.join(f'{chr(low)}-{chr(high - 1)}' for low, high in np.setxor1d(points, points + 1).reshape(-1, 2))}]"
+def class_of(letters: Iterable[str]) -> str:
+    is_member = np.zeros(sys.maxunicode + 2, bool)
+    is_member[list(map(ord, letters))] = True
+    spans = np.flatnonzero(np.diff(is_member, prepend=False)).reshape(-1, 2)
+    return f"[{''.join(f'{re.escape(chr(low))}-{re.escape(chr(high - 1))}' for low, high in spans)}]"
 
 
 def _refuse_any_of(text: Varying, pattern: str) -> None:
@@ -131,7 +134,7 @@ def _case(call: Invocation, text: Varying) -> Any:
     method = call.name.rpartition(".")[2]
     others = _departures(method, _dtype(call))
     if others and method not in ("lower", "upper"):
-        _refuse_any_of(text, _class_of(others | _departures("lower", _dtype(call))))
+        _refuse_any_of(text, class_of(others | _departures("lower", _dtype(call))))
         others = {}
     return _text("case", text, method, "".join(others), "".join(others.values()))
 
@@ -140,7 +143,7 @@ def _case(call: Invocation, text: Varying) -> Any:
 def _test(call: Invocation, text: Varying) -> Any:
     method = call.name.rpartition(".")[2]
     if others := _departures(method, _dtype(call)):
-        _refuse_any_of(text, _class_of(others))
+        _refuse_any_of(text, class_of(others))
     is_all = make("equal", _length(_text("strip", text, "lstrip", "", method)), 0)
     return _truth(named(method, make("bitwise_and", is_all, make("greater", _length(text), 0)), text_formula(text)))
 
@@ -157,6 +160,8 @@ def _zfill(call: Invocation, text: Varying, width: int) -> Any:
 
 @text_rule(".str.len", "cell.len")
 def _len(call: Invocation, text: Varying) -> Any:
+    if text.finds_all:
+        return _integer(Formula("count", text.formula.operands, *text.formula.facts))
     return _integer(_n_parts(text) if text.split else _length(text))
 
 
@@ -169,6 +174,11 @@ def _slice(call: Invocation, text: Varying, start: Any = None, stop: Any = None,
 
 @text_rule(".str.get", ".str.getitem", "cell.getitem")
 def _item(call: Invocation, text: Varying, i: Any) -> Any:
+    if text.finds_all:
+        if i != 0 or (n_groups := re.compile(*text.formula.facts).groups) > 1:
+            raise Untraceable("of findall, only the first match and the number of them are compiled")
+        first = Varying(Formula("group", [text.formula], n_groups), TEXT)
+        return chosen(took_part(text.formula), [np.nan if call.stand_ins else IndexError("index out of range"), first])
     if text.formula.kind == "match":
         return _group(call, text, i)
     if isinstance(i, slice):
@@ -228,6 +238,19 @@ def _columns(call: Invocation, rows: StandIn, column_at: Callable[[Varying, int]
         return combined(rows.held, together(partial(asked, place), operands_in(rows)), of_one)
 
     return call.result(list(map(column, range(pd.DataFrame(call.real).shape[1]))))
+
+
+@rule(".str.partition")
+def _partition(call: Invocation, rows: StandIn, sep: str = " ") -> Any:
+    def part(text: Varying, place: int) -> Any:
+        parts = _split(call, text, sep, 1)
+        return (
+            _part(parts, 0)
+            if not place
+            else chosen(make("greater", _n_parts(parts), 1), ["", _part(parts, 1) if place == 2 else sep])
+        )
+
+    return _columns(call, rows, part)
 
 
 @rule(".str.extract")
@@ -361,6 +384,20 @@ def _search(call: Invocation, pattern: Any, string: Any, flags: int = 0) -> Any:
 
     function = lambda text: call.function(pattern, text, *[flags] * bool(flags))  # noqa: E731
     return cellwise(call, lambda ask, column: combined([column], ask, searched), string, function=function)
+
+
+@text_rule(".str.findall")
+def _find_all(call: Invocation, text: Varying, pat: Any, flags: int = 0) -> Any:
+    return Varying(Formula("match", [text_formula(text)], *_checked(pat, flags, False)), TEXT, finds_all=True)
+
+
+@rule("re.findall", "Pattern.findall")
+def _find_all_in_cell(call: Invocation, pattern: Any, string: Any, flags: int = 0) -> Any:
+    def found(text: Varying) -> Any:
+        return _find_all(call, text, pattern, flags) if text.dtype == TEXT else TypeError("expected text")
+
+    function = lambda text: re.findall(pattern, text, flags)  # noqa: E731
+    return cellwise(call, lambda ask, column: combined([column], ask, found), string, function=function)
 
 
 @rule("re.sub", "Pattern.sub")

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -41,16 +42,26 @@ class Varying:
     """Of a moment, whose formula is in UTC."""
     is_today: bool = False
     """Of a time that pandas has given today's date."""
+    is_date: bool = False
+    """Whether a moment is a `datetime.date`, which equals no Timestamp."""
     split: tuple[str, int, bool] | None = None
     """Makes a text a list: the separator, the most splits, and whether they are counted from the right."""
+    finds_all: bool = False
+    """Makes a match the list that `findall` gives."""
+
+    @property
+    def is_list(self) -> bool:
+        return bool(self.split) or self.finds_all
 
     def value(self, number: float) -> Any:
         """The object that a result of its formula stands for."""
         if self.dtype.kind in "Mm":
             if number != number:
                 return pd.NaT
-            moment = self.dtype.kind == "M"
-            return pd.Timestamp(int(number), unit="us", tz=self.zone) if moment else pd.Timedelta(int(number), "us")
+            if self.dtype.kind == "m":
+                return pd.Timedelta(int(number), "us")
+            moment = pd.Timestamp(int(number), unit="us", tz=self.zone)
+            return moment.date() if self.is_date else moment
         if number != number:
             return pd.NA if self.is_nullable else np.nan
         held = self.dtype.type(number) if self.dtype.kind == "f" or _fits(number, self.dtype) else np.float64(number)
@@ -62,9 +73,11 @@ class Varying:
 
     @property
     def example(self) -> Any:
-        if self.formula.kind == "match":
+        if self.formula.kind == "match" and not self.finds_all:
             raise Untraceable("of a regular expression's match, only its truth and its groups are compiled")
-        return ["1"] if self.split else "1" if self.dtype == TEXT else self.value(1e6 if self.dtype.kind in "Mm" else 1)
+        return (
+            ["1"] if self.is_list else "1" if self.dtype == TEXT else self.value(1e6 if self.dtype.kind in "Mm" else 1)
+        )
 
 
 class Variants(NamedTuple):
@@ -112,11 +125,16 @@ def combined(columns: Sequence[Variants], ask: Ask, rule: Callable[..., Any]) ->
     reached = range(len(rows)) if index.values is None else index.values.astype(int).tolist()
     fixed = [at for at in reached if not any(isinstance(option, Varying) for option in rows[at])]
     results: list[Any] = [None] * len(rows)
+    fixed = [at for at in fixed if _error_in(rows[at]) is None]
     for at in sorted(set(reached).difference(fixed)):
-        results[at] = rule(*rows[at])
+        results[at] = _error_in(rows[at]) or rule(*rows[at])
     for at, result in zip(fixed, ask([rows[at] for at in fixed]) if fixed else (), strict=True):
         results[at] = result
     return chosen(index, results)
+
+
+def _error_in(options: Iterable[Any]) -> Exception | None:
+    return next((option for option in options if isinstance(option, Exception)), None)
 
 
 def expanded(column: Variants) -> Variants:
@@ -140,13 +158,22 @@ def refined(column: Variants, keys: Iterable[Any]) -> Variants:
         if option.dtype == TEXT:
             texts = sorted({str(key) for key in keys if isinstance(key, str)})
             return chosen(place_of_text(option, texts), [*texts, option])
-        numbers = np.array([number for key in keys if (number := number_like(key, option)) is not None] + [np.nan])
+        if any(isinstance(key, pd.Interval | pd.Period) for key in keys):
+            raise Untraceable("intervals and periods are not looked up by a value that they hold", "Use pandas.cut")
+        numbers = np.array([number for key in keys if (number := _key_like(key, option)) is not None] + [np.nan])
         with np.errstate(over="ignore"):
             numbers = np.unique(numbers.astype(option.dtype if option.dtype.kind == "f" else FLOAT).astype(FLOAT))
         return chosen(_place_among(option.formula, numbers), [*map(option.value, numbers), option])
 
     column = expanded(column)
     return chosen(column.index, list(map(refine, column.options)))
+
+
+def _key_like(key: Any, like: Varying) -> float | None:
+    """pandas may take a text for the time that it spells."""
+    if isinstance(key, str) and like.dtype.kind in "Mm":
+        key = (pd.to_datetime if like.dtype.kind == "M" else pd.to_timedelta)(key, errors="coerce")
+    return number_like(float(key) if isinstance(key, Decimal) else key, like)
 
 
 def looked_up(ask: Ask, column: Variants, keys: Iterable[Any]) -> Variants:
@@ -163,7 +190,7 @@ def questions_for(column: Variants, keys: Sequence[Any]) -> list[Any]:
             return ["unseen text", "another unseen text"]
         if option.dtype == BOOLEAN:
             return [2.0, 3.0]
-        taken, unit = {number_like(key, option) for key in keys}, 1e6 if option.dtype.kind in "Mm" else 1
+        taken, unit = {_key_like(key, option) for key in keys}, 86400e6 if option.dtype.kind in "Mm" else 1
         numbers = (number for size in itertools.count(101) if (number := size * unit) not in taken)
         return [option.value(next(numbers)) for _ in range(2)]
 
@@ -182,14 +209,14 @@ def answered(column: Variants, questions: Sequence[Any], answers: Iterable[Any])
                 answer = option
             elif not is_same(answer, its_answer):
                 raise Untraceable("it gives each unseen value a result of its own")
-        results.append(answer)
+        results.append(_error_in([option]) or answer)
     return chosen(column.index, results)
 
 
 def place_of_text(text: Varying, keys: Sequence[str]) -> Formula:
     """Among the keys, or else their count."""
-    if text.split:
-        raise Untraceable("of a split text, only its parts and their number are compiled")
+    if text.is_list:
+        raise Untraceable("of a list, only its items and their number are compiled")
     if text.formula.kind != "spelt":
         return Formula("find", [text.formula], tuple(keys)) if keys else NO
     (number,), dtype = text.formula.operands, np.dtype(text.formula.facts[0])
@@ -275,7 +302,7 @@ def _as_held(option: Any, own: np.dtype[Any], dtype: Any) -> Any:
         wide = {"b": BOOLEAN, "f": FLOAT}.get(option.dtype.kind, INTEGER)
         return replace(option, dtype=wide, is_python=True) if is_boxed else option
     if own.kind == "U":
-        return str(np.array(option).astype(own))
+        return str(option)
     if isinstance(option, np.number | np.bool_ | np.str_) and dtype == OBJECT:
         return option.item()
     return getattr(dtype, "na_value", np.nan) if is_gap(option) and dtype != OBJECT else option
