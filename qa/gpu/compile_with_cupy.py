@@ -52,6 +52,10 @@ def main():
         )
         print(f"{name}: {size:,} bytes")
 
+    # The native runtime launches by these handles.
+    assert hasattr(cupy.RawKernel, "kernel") and hasattr(cupy.cuda.function.Function, "ptr")
+    assert cupy.cuda.Stream.null.ptr == 0
+
     # CuPy puts its own headers before an operator's source, and those need CUDA's.
     operator = """
         #include <cuda_fp16.h>
