@@ -103,6 +103,17 @@ def test_a_lone_row_under_kind_auto_takes_no_gil(tmp_path, card):
 
 @pytest.mark.in_process
 @needs_stand_in
+def test_compiled_code_alone_answers_from_and_into_cuda_shared_memory(tmp_path, card):
+    code = "from filbert.execution.runner import Runner; del Runner.answer; (folder / 'done').touch()"
+    with serving_with(code, card, tmp_path) as (server, run):
+        run()
+        wait_until((tmp_path / "done").exists, "Python to be unable to answer")
+        check(server, "automatic", len(ROWS), card)
+        check(server, "automatic", len(ROWS))
+
+
+@pytest.mark.in_process
+@needs_stand_in
 def test_an_instance_whose_context_is_lost_is_not_ready(tmp_path, card):
     with serving_with(ASK_AS_A_CURRENT_SERVER_DOES, card, tmp_path) as (server, run):
         run()

@@ -12,6 +12,7 @@ import catboost
 import lightgbm
 import numpy as np
 import xgboost
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.impute import SimpleImputer
@@ -29,6 +30,12 @@ N_FEATURES, N_REASONS, MOST_ROWS = 32, 2, 65_536
 def store(folder, inputs, answers):
     arrays = {f"in/{name}": cells for name, cells in inputs.items()}
     np.savez_compressed(folder / "requests.npz", **arrays, **{f"out/{name}": cells for name, cells in answers.items()})
+
+
+def add(root, name, model, **options):
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        filbert.add(model, scratch, name=name, label=True, **options)
+        Path(scratch, name).rename(root / name)
 
 
 def fil_models(root, n_rows, n_trees):
@@ -56,6 +63,16 @@ def fil_models(root, n_rows, n_trees):
     write("forest", model, "treelite_checkpoint", 1, answers, given=whole, is_classifier="false")
 
 
+def calibrated_model(root, n_rows, n_trees):
+    """It takes a matrix, so in CUDA shared memory its steps, its calibration and its classes all stay on the card."""
+    rows = np.random.default_rng(0).standard_normal((n_rows, N_FEATURES))
+    fold = make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_estimators=n_trees // 3, n_jobs=1))
+    model = CalibratedClassifierCV(fold, method="isotonic", cv=2).fit(rows, rows[:, 0] + rows[:, 1] * rows[:, 2] > 0)
+    add(root, "calibrated", model, records=False, sample=rows[:100])
+    answers = {"output__0": model.predict_proba(rows).astype("f8"), "label_output": model.predict(rows).astype("S")}
+    store(root / "calibrated", {"input__0": rows}, answers)
+
+
 def record_models(root, n_rows, n_trees):
     table, went_bad = make_loans(n_rows)
     table["owner"] = np.where(table.income.fillna(0) % 3 + went_bad > 1, "yes", "no")
@@ -63,9 +80,7 @@ def record_models(root, n_rows, n_trees):
     inputs["records"] = np.array([[json.dumps(record)] for record in records_of(table)], "S")
 
     def write(name, model, answers, **options):
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
-            filbert.add(model, scratch, name=name, records=True, label=True, **options)
-            Path(scratch, name).rename(root / name)
+        add(root, name, model, records=True, **options)
         scores, labels = model.predict_proba(table).astype("f8"), np.ravel(model.predict(table)).astype("S")
         store(root / name, inputs, {"output__0": scores, "label_output": labels} | answers)
 
@@ -99,7 +114,7 @@ def main():
     parser.add_argument("--rehearsal", action="store_true", help="tiny models")
     args = parser.parse_args()
     args.folder.mkdir(parents=True)
-    for write in fil_models, record_models:
+    for write in fil_models, calibrated_model, record_models:
         write(args.folder, *((400, 9) if args.rehearsal else (8192, 300)))
 
 

@@ -20,7 +20,7 @@ from qa.gpu.stored_requests import MAIN, Case
 from qa.L0_e2e.client import PROTOCOLS, connect
 from qa.L0_e2e.server import Server, wait_until
 
-NAMES = ("xgboost", "lightgbm", "forest", "pipeline", "catboost")
+NAMES = ("xgboost", "lightgbm", "forest", "pipeline", "catboost", "calibrated")
 GROUPS = {"cpu": "kind: KIND_CPU", "auto": "kind: KIND_AUTO gpus: [0]", "gpu": "kind: KIND_GPU gpus: [0] count: 2"}
 ONE_ROW_TARGET = 1.2
 """The most that a lone row may take under KIND_AUTO, as a multiple of its time on a CPU instance."""

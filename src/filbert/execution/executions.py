@@ -30,11 +30,12 @@ class Execution:
             from filbert.engines.cpu.native_programs import native_programs
 
             self._count, self.natives = derive, native_programs(program, engines, few_rows)
+        if not all(getattr(engine, "runtime", None) for engine in engines):
+            self.on_card = None
 
     @prepared_property
     def on_card(self) -> "CardProgram | None":
-        if not all(getattr(engine, "runtime", None) for engine in self._engines):
-            return None
+        """Made only when needed, since under `auto` small batches stay on the CPU."""
         from filbert.engines.gpu.card_programs import card_program
 
         return card_program(self.program, self._engines)

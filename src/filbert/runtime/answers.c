@@ -32,7 +32,8 @@ MODULE_FUNCTION(run_plan_on_arrays) {
 
 MODULE_FUNCTION(list_functions) {
   (void)arguments, (void)count;
-  return Py_BuildValue("LLLL", (long long)read_records, (long long)find_key, (long long)run_plan, (long long)run_on_card);
+  return Py_BuildValue("LLLL", (long long)read_records, (long long)find_key, (long long)run_plan,
+                       (long long)run_on_card);
 }
 
 MODULE_FUNCTION(fill_key_slots) {

@@ -180,10 +180,13 @@ static bool enqueue_all(Call *call, const Parts *inputs, Parts out) {
   call->block.out = is_staged ? (call->writes_pinned ? lane->pinned : lane->mirror) + call->out_at : out.spans->data;
   if (plan->has_flags) memset(lane->pinned, 0, (size_t)call->inputs_at);
   bool is_queued = bring_inputs(call, inputs);
-  for (int64_t at = 0; is_queued && at < plan->n_stages; ++at) is_queued = launch_stage(call, plan->stages + at, inputs);
+  for (const Stage *stage = plan->stages; is_queued && stage < plan->stages + plan->n_stages; ++stage) {
+    is_queued = launch_stage(call, stage, inputs);
+  }
   for (int64_t at = 0, start = 0; is_queued && is_staged && at < out.n_spans; start += out.spans[at++].n_bytes) {
     char *target = out.spans[at].place == IN_HOST_MEMORY ? lane->pinned + call->out_at + start : out.spans[at].data;
-    if (target != call->block.out + start) is_queued = copy(call, target, call->block.out + start, out.spans[at].n_bytes);
+    const char *source = call->block.out + start;
+    is_queued = target == source || copy(call, target, source, out.spans[at].n_bytes);
   }
   return is_queued;
 }

@@ -42,15 +42,15 @@ INLINE bool is_before(double x, double y) { return x < y || (y != y && x == x); 
 INLINE void copy(const Step *step, const Block *block, int64_t n, Matrix out, Matrix a) {
   enum { TILE = 16 };
   out.data += step->number * out.column_stride;
-#define COPY_AS(to, from, cast)                                      \
-  for (int64_t top = 0; top < n; top += TILE) {                      \
-    EACH_OWN(step->b) {                                              \
-      int64_t source = step->places ? step->places[column] : column; \
-      for (int64_t row = top; row < n && row < top + TILE; ++row) {  \
-        CELL(to, out, row, column) = cast(CELL(from, a, row, source)); \
-      }                                                              \
-    }                                                                \
-  }                                                                  \
+#define COPY_AS(to, from, cast)                                         \
+  for (int64_t top = 0; top < n; top += TILE) {                         \
+    EACH_OWN(step->b) {                                                 \
+      int64_t source = step->places ? step->places[column] : column;    \
+      for (int64_t row = top; row < n && row < top + TILE; ++row) {     \
+        CELL(to, out, row, column) = cast(CELL(from, a, row, source));  \
+      }                                                                 \
+    }                                                                   \
+  }                                                                     \
   return
   if (step->a.type == FLOAT32) { COPY_AS(double, float, widened); }
   if (step->a.type == INT64) { COPY_AS(double, int64_t, (double)); }

@@ -109,7 +109,9 @@ INLINE bool take_own_step(const Step *step, Block *block, Matrix out, Matrix a, 
     case TOTALS: add_in_order(step, n, out, a, b); break;
     case LEADERS: find_leaders(step, n, out, a); break;
     case IN_C:
-      if (at < 3) { EACH_CELL(precision == FLOAT32 ? OF_TWO_FLOATS[at]((float)x, (float)y) : OF_TWO_DOUBLES[at](x, y)); }
+      if (at < 3) {
+        EACH_CELL(precision == FLOAT32 ? OF_TWO_FLOATS[at]((float)x, (float)y) : OF_TWO_DOUBLES[at](x, y));
+      }
       EACH_ALONE(precision == FLOAT32 ? OF_FLOAT[at - 3]((float)x) : OF_DOUBLE[at - 3](x));
     case GUARD:
     case DOUBT: {

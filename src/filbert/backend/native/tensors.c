@@ -104,7 +104,8 @@ Error add_outputs(Handle response, const Tensor *outputs, uint32_t n_outputs, co
     while (at < n_open && (strcmp(open[at].name, output->name) || open[at].n_bytes != output->n_bytes)) ++at;
     Tensor target = at < n_open ? open[at] : *output;
     if (at == n_open) TRY(open_output(response, &target));
-    TRY(copy((void *)target.data, output->data, output->n_bytes, target.device == ON_HOST ? output->device : target.device));
+    int64_t device = target.device == ON_HOST ? output->device : target.device;
+    TRY(copy((void *)target.data, output->data, output->n_bytes, device));
   }
   return NULL;
 }

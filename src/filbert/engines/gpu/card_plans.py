@@ -1,6 +1,7 @@
 """A list of launches that the native runtime makes in one call. `runtime/card.c` says what each field means."""
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.native.library import runtime
 from filbert.engines.cpu.plans import Address, address_of
-from filbert.engines.cpu.step_table import FIRST_INPUT, Place
+from filbert.engines.cpu.step_table import ANSWER, FIRST_INPUT, Place
 from filbert.engines.gpu import launcher as launching
 from filbert.engines.gpu.card_forests import BATCH_SIZES
 from filbert.engines.gpu.cuda import FAILURES, Card
-from filbert.engines.gpu.launcher import NO_ROWS, Launch, Launcher, LaunchFor, launchers_of
+from filbert.engines.gpu.launcher import NO_ROWS, Launch, Launcher, LaunchFor, Wanted, launchers_of
 from filbert.engines.gpu.structs import BATCH, POINTER, Struct
 from filbert.engines.gpu.tables import Tables
 from filbert.engines.protocol import Array
@@ -41,6 +42,12 @@ class CardRuntime(NamedTuple):
     """The addresses of FUNCTIONS."""
     steps: Any = None
     """The kernel that takes steps, if it has passed its check."""
+
+    def lone_launch(self, launch_for: LaunchFor, wanted: Wanted, rows: NDArray[Any], **options: int) -> "CardPlan":
+        """For rows like these, and no Program."""
+        given = Place(FIRST_INPUT, rows.dtype, rows.shape[1])
+        out = Place(ANSWER, np.dtype(wanted.dtype), math.prod(wanted.row_shape))
+        return CardPlan(self, [Stage(launch_for, (out, given, Place()), wanted.form)], {0: given}, out, **options)
 
 
 def find_runtime(card: Card) -> CardRuntime:

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.engines.cpu.native.library import runtime
-from filbert.engines.cpu.step_table import ANSWER, FIRST_INPUT, INEXACT, KINDS, Place
+from filbert.engines.cpu.step_table import INEXACT, KINDS
 from filbert.engines.gpu.card_forests import LaunchTable
-from filbert.engines.gpu.card_plans import CardPlan, CardRuntime, Stage, find_runtime
+from filbert.engines.gpu.card_plans import CardPlan, CardRuntime, find_runtime
 from filbert.engines.gpu.card_table import CardTable
 from filbert.engines.gpu.cuda import Card
-from filbert.engines.gpu.launcher import Wanted, launchers_of
+from filbert.engines.gpu.launcher import Launch, Wanted, launchers_of
 from filbert.engines.gpu.sources import STEPS_OPTIONS, steps_source
 from filbert.engines.interpreter import interpret
 from filbert.engines.protocol import Array
@@ -55,21 +55,23 @@ def checked_runtime(card: Card) -> CardRuntime | None:
 
 def check_launches(native: CardRuntime, table: LaunchTable, wanted: Wanted, ensemble: Ensemble, dtype: Any) -> None:
     """Of each kernel in use, for rows on the host and on the card. It sets `is_native` if all give the same bits."""
-    card, rows = native.card, probe_rows(ensemble, 3, dtype)
-    given = Place(FIRST_INPUT, rows.dtype, rows.shape[1])
-    out = Place(ANSWER, np.dtype(wanted.dtype), int(np.prod(wanted.row_shape)))
-    with _warning_on_failure(card, "CuPy launches some of this forest's kernels"):
-        for launch in {launch.kernel: launch for launch in table.in_use() if out.width}.values():
-            # Each has other rows than the last, whose answers may still lie in the buffers. So copies come first, too.
-            rows, stage = np.roll(rows, 1, axis=0), Stage(lambda _: launch, (out, given, Place()), wanted.form)  # noqa: B023
-            copying, in_place = (
-                CardPlan(native, [stage], {0: given}, out, in_place_bytes=most) for most in (0, 1 << 20)
-            )
-            answers = [*_in_each_memory(copying, [rows]), _answered(in_place, [rows])]
-            expected = launchers_of(card).run(stage.launch_for, wanted, rows, None)[0]
-            if any(answer.tobytes() != expected.tobytes() for answer, _ in answers):
-                raise ValueError(f"the kernel {launch.config.kernel!r} gave other answers than through CuPy")
+    rows = probe_rows(ensemble, 3, dtype)
+    with _warning_on_failure(native.card, "CuPy launches some of this forest's kernels"):
+        for launch in {launch.kernel: launch for launch in table.in_use() if all(wanted.row_shape)}.values():
+            # Each has other rows than the last, whose answers may still lie in the buffers.
+            _check_launch(native, launch, wanted, rows := np.roll(rows, 1, axis=0))
         table.is_native = True
+
+
+def _check_launch(native: CardRuntime, launch: Launch, wanted: Wanted, rows: NDArray[Any]) -> None:
+    copying, in_place = (
+        native.lone_launch(lambda _: launch, wanted, rows, in_place_bytes=most) for most in (0, 1 << 20)
+    )
+    # The copies come first, while pinned memory does not yet hold the right answers.
+    answers = [*_in_each_memory(copying, [rows]), _answered(in_place, [rows])]
+    expected = launchers_of(native.card).run(lambda _: launch, wanted, rows, None)[0]
+    if any(answer.tobytes() != expected.tobytes() for answer, _ in answers):
+        raise ValueError(f"the kernel {launch.config.kernel!r} gave other answers than through CuPy")
 
 
 @contextmanager

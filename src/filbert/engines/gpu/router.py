@@ -69,19 +69,24 @@ class RoutingEngine(GpuEngine):
         if self._given_threshold is not None:
             return self._given_threshold
 
+        table = self.explainer(dtype).shap if shap else self.scorer(dtype).scores
+        wanted = self.shap_question(dtype) if shap else self._score_questions[VALUE, dtype]
+
         def measure() -> int:
             n_features, n_outputs = self.ensemble.n_features, self.ensemble.n_outputs
             row_bytes = dtype.itemsize * (n_features * (1 + shap * n_outputs) + n_outputs)
             rows = plausible_rows(self.ensemble, max(1, _MOST_TIMED_BYTES // row_bytes), dtype)
+            plan = self.runtime.lone_launch(table, wanted, rows) if table.is_native else None
+
+            def on_gpu(rows: Array) -> Array:
+                return ((plan and plan.run([rows], self.threads)) or self._ask(table, wanted, rows, None))[0]
+
             return tuner.crossover(on_cpu, on_gpu, rows)
 
         def on_cpu(rows: Array) -> Array:
             return self._on_host(lambda host: host.shap(rows) if shap else host.scores(rows, VALUE, None))
 
-        def on_gpu(rows: Array) -> Array:
-            return GpuEngine.shap(self, rows) if shap else GpuEngine.scores(self, rows, VALUE, None)
-
-        identity = (self.card.description, *program.identity, self._on_host(_describe), self.threads)
+        identity = (self.card.description, *program.identity, self._on_host(_describe), self.threads, table.is_native)
         measured = tuner.remembered("SHAP crossover" if shap else "crossover", identity, measure)
         return tuner.UNTIMED_CROSSOVER if measured is None else measured
 

@@ -48,10 +48,15 @@ class RawKernel:
     def __init__(self, library, name, flushes):
         self.name, self._call, self._device = name, getattr(library, f"{name}_call"), cuda.Device().id
         self.max_dynamic_shared_size_bytes = 48 << 10
-        self._flushes, self.kernel = flushes, SimpleNamespace(ptr=driver.handle_of(self))
+        self._flushes, self._handle = flushes, driver.handle_of(self)
         sizes = (ctypes.c_ulong * 64)()
         getattr(library, f"{name}_sizes")(sizes)
         self._sizes = [size for size in sizes if size]
+
+    @property
+    def kernel(self):
+        """CuPy gives the current device's."""
+        return SimpleNamespace(ptr=self._handle if cuda.Device().id == self._device else 0)
 
     def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
         if not all(type(part) is tuple for part in (grid, block, args)):

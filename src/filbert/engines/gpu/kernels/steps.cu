@@ -48,8 +48,9 @@ INLINE Matrix own_rows(const Block* block, const Place* place) {
 
 #include "operations.h"
 
-// glibc's `expf` is not always rounded correctly, and XGBoost's probabilities carry its last bit. So this takes the same
-// cubic in what is left of 32nds of a doubling. It says whether glibc's own fused operations could round otherwise.
+// glibc's `expf` is not always rounded correctly, and XGBoost's probabilities carry its last bit. So this takes
+// the same cubic, of what is left after whole 32nds of a doubling. It fails if glibc, which may fuse the operations,
+// could round the other way.
 INLINE bool take_exp_of_float(double x, double* result) {
   const double scaled = (x < -104 ? -104 : x > 89 ? 89 : x) * (32 * 0x1.71547652b82fep+0), whole = rint(scaled);
   const double rest = (scaled - whole) / 32;
