@@ -75,34 +75,45 @@ def _goes_right(plan: Abreast, step: int, ranks: Any, n_chunks: int, in_sets: An
 
 
 @inline
+def _level_bits(plan: Abreast, first: int, end: int, ranks: Any, n_chunks: int, in_sets: Any, has_sets: bool) -> Any:
+    bits = splat(np.int8, LANES, 0)
+    for step in range(first, end):
+        bits += bits - convert(np.int8, _goes_right(plan, step, ranks, n_chunks, in_sets, has_sets))
+    return bits
+
+
+@inline
 def _slots(plan: Abreast, group: int, ranks: Any, n_chunks: int, in_sets: Any, has_sets: bool) -> Any:
+    """Their low bytes, their high ones, and whether there are any of those."""
     first, end = plan.step_start[group], plan.step_start[group + 1]
-    low = high = number = splat(np.int8, LANES, 0)
     if plan.is_symmetric:
-        for step in range(first, end):
-            high += high - convert(np.int8, low < 0)
-            low += low - convert(np.int8, _goes_right(plan, step, ranks, n_chunks, in_sets, has_sets))
-        return low, high
+        middle = max(first, end - 8)
+        high = _level_bits(plan, first, middle, ranks, n_chunks, in_sets, has_sets)
+        return _level_bits(plan, middle, end, ranks, n_chunks, in_sets, has_sets), high, middle > first
+    # With the low byte inverted, no tree is yet in the slot of 0. So a step waits only for a comparison and a choice.
+    low = number = splat(np.int8, LANES, -1)
     for step in range(first, min(end, first + BYTE_STEPS)):
-        number += 1
-        right = _goes_right(plan, step, ranks, n_chunks, in_sets, has_sets)
-        low = where(right & (low == _field(plan, step, as_int(PARENT))), number, low)
-    high_parents = pointer_to(np.int8, plan.high_parents) + plan.high_start[group] * LANES
+        number -= 1
+        right = convert(np.int8, _goes_right(plan, step, ranks, n_chunks, in_sets, has_sets))
+        low = where(low == _field(plan, step, as_int(PARENT)) & right, number, low)
+    high, high_parents = splat(np.int8, LANES, 0), pointer_to(np.int8, plan.high_parents)
     for k in range(BYTE_STEPS, end - first):
-        right = _goes_right(plan, first + k, ranks, n_chunks, in_sets, has_sets)
-        right &= low == _field(plan, first + k, as_int(PARENT))
-        right &= high == load(high_parents + (k - BYTE_STEPS) * LANES, LANES)
-        low, high = where(right, k + 1, low), where(right, (k + 1) >> 8, high)
-    return low, high
+        moves = _goes_right(plan, first + k, ranks, n_chunks, in_sets, has_sets)
+        moves &= low == _field(plan, first + k, as_int(PARENT))
+        moves &= high == load(high_parents + (plan.high_start[group] + k - BYTE_STEPS) * LANES, LANES)
+        low, high = where(moves, ~(k + 1), low), where(moves, (k + 1) >> 8, high)
+    return low ^ -1, high, end - first > BYTE_STEPS
 
 
 @inline
 def _find_in(plan: Abreast, scratch: Any, n_chunks: int, has_sets: bool) -> None:
     ranks, in_sets, found = scratch + plan.ranks_at, scratch + plan.in_sets_at, scratch + plan.found_at
     for group in range((plan.n_trees + LANES - 1) // LANES):
-        low, high = _slots(plan, group, ranks, n_chunks, in_sets, has_sets)
-        slots = (convert(np.int32, low) & 0xFF) | (convert(np.int32, high) & 0xFF) << 8
-        store(found + 4 * group * LANES, slots + load(plan.slot_start + group * LANES, LANES))
+        low, high, has_high = _slots(plan, group, ranks, n_chunks, in_sets, has_sets)
+        slots = (convert(np.int32, low) & 0xFF) + load(plan.slot_start + group * LANES, LANES)
+        if has_high:
+            slots += (convert(np.int32, high) & 0xFF) << 8
+        store(found + 4 * group * LANES, slots)
 
 
 @inline

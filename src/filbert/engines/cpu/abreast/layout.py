@@ -48,7 +48,10 @@ class Abreast(NamedTuple):
     output_start: Int32s
     step_start: Int64s
     steps: Bytes
-    """(steps, STEP_FIELDS, LANES). A split by category and a spare lane have a cut that no rank is above."""
+    """(steps, STEP_FIELDS, LANES). A split by category and a spare lane have a cut that no rank is above.
+
+    A parent is the low byte of its slot, inverted.
+    """
     high_start: Int64s
     high_parents: Bytes
     """(steps past a group's BYTE_STEPS, LANES)"""

@@ -85,7 +85,7 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     steps[:, abreast.CUT] = MOST_CUTS ^ BIAS
     steps[own_step[cuts.splits], abreast.CUT_LIST, lane[cuts.splits]] = cuts.cut_list[cuts.of_split]
     steps[own_step[cuts.splits], abreast.CUT, lane[cuts.splits]] = cuts.number[cuts.of_split] ^ BIAS
-    steps[own_step[splits], abreast.PARENT, lane[splits]] = slot[splits] & 0xFF
+    steps[own_step[splits], abreast.PARENT, lane[splits]] = ~slot[splits] & 0xFF
     high_start = starts_of((n_steps - BYTE_STEPS).clip(0))
     high_parents = np.zeros((high_start[-1], LANES), np.uint8)
     high_parents[high_start[group[late]] + step[late] - BYTE_STEPS, lane[late]] = slot[late] >> 8

@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from filbert.engines.cpu.native import instruction_sets
 from filbert.engines.cpu.simd import target
 from filbert.engines.cpu.simd.vectors import Vector, emit_shuffle
 
@@ -20,9 +21,17 @@ def any_bit(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def count_lanes(_: Any, mask: Any) -> Any:
-    return types.int64(mask), lambda _, builder, __, args: builder.zext(
-        builder.ctpop(builder.bitcast(args[0], ir.IntType(mask.lanes))), ir.IntType(64)
-    )
+    # With AVX2, it takes longer to pack two registers' lanes together than to count each.
+    run = min(mask.lanes, 8) if target.TARGET == instruction_sets.AVX2 else mask.lanes
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        count = ir.IntType(64)(0)
+        for start in range(0, mask.lanes, run):
+            bits = builder.bitcast(emit_shuffle(builder, args[0], args[0], range(start, start + run)), ir.IntType(run))
+            count = builder.add(count, builder.ctpop(builder.zext(bits, count.type)))
+        return count
+
+    return types.int64(mask), emit
 
 
 @intrinsic(prefer_literal=True)
