@@ -14,9 +14,12 @@ from filbert.engines.cpu.response.kernel import respond
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.blocks import at_address, next_block
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.memory import open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import open_plan, pointer_to, prefetch
 from filbert.engines.cpu.simd.vectors import choose
 from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, TO_THE_END, SparseWalk
+
+_NODES_AHEAD = 16
+"""A row mostly follows a chain, whose nodes lie in order."""
 
 
 @inline
@@ -58,6 +61,7 @@ def _descend(plan: SparseWalk, scratch: Any, keys: Any, thresholds: Any, halves:
             for i in range(0 if plan.jumps.n_jumps else n_walking):
                 node = at[i]
                 at[i] = node + halves[4 * node + 3] + as_int(keys[halves[4 * node + 2]] >= thresholds[2 * node])
+                prefetch(thresholds + 2 * (node + _NODES_AHEAD))
             for i in range(n_walking if plan.jumps.n_jumps else 0):
                 node = at[i]
                 key, threshold = keys[halves[4 * node + 2]], thresholds[2 * node]
