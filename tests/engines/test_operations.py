@@ -83,8 +83,8 @@ def test_operations_along_a_row(dtype):
     check(lambda a: ops.join(a[:, [-1]], a[:, [-2, -1]], a[:, -3:]), a)
     check(ops.first_largest, a)
     check(lambda a: ops.join(ops.leaders(a), ops.leaders(a[:, :1]), ops.leaders(-a[:, 1:3])), a)
-    for width in 47, 48, 70:
-        check(ops.leaders, cells(300, width, dtype, edges=0.02).round(-3))
+    for width in 15, 47, 48, 70, 260:
+        check(ops.leaders, cells(300, width, dtype, edges=1 / width).round(-3))
     check(lambda a: ops.pick(a, ops.ranking(a, count=4)), a)
     check(lambda a: ops.ranking(a, count=9), a)
     check(lambda a: np.where(a[:, [0]] > 0, ops.join(a[:, [5, 0]], a[:, 1:3]), -1), a)

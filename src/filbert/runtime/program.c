@@ -87,7 +87,25 @@ static void find_leaders(const Step *step, int64_t n, Matrix out, Matrix a) {
       AT(out, first + lane, 2) = has_nan[lane] ? NAN : second[lane];                          \
     }                                                                                         \
   }
-  if (step->a.type == FLOAT32) {
+// Among many cells, few pass the second so far, and so a branch is cheaper.
+#define LEADERS_BY_BRANCH(type)                                                               \
+  EACH_ROW {                                                                                  \
+    type top = -INFINITY, second = top;                                                       \
+    int64_t place = 0;                                                                        \
+    for (int64_t column = 0, width = step->a.width; column < width; ++column) {               \
+      const type x = CELL(type, a, row, column);                                              \
+      if (__builtin_expect(x <= second, true)) continue;                                      \
+      if (x != x) {                                                                           \
+        top = second = NAN, place = 0;                                                        \
+        break;                                                                                \
+      }                                                                                       \
+      second = x > top ? top : x, place = x > top ? column : place, top = x > top ? x : top;  \
+    }                                                                                         \
+    AT(out, row, 0) = (double)place, AT(out, row, 1) = top, AT(out, row, 2) = second;         \
+  }
+  if (step->a.width >= (n == 1 ? 16 : 256)) {
+    if (step->a.type == FLOAT32) { LEADERS_BY_BRANCH(float) } else { LEADERS_BY_BRANCH(double) }
+  } else if (step->a.type == FLOAT32) {
     LEADERS_OF(float, int32_t, LANE(float, 0), LANE(float, 1), LANE(float, 2), LANE(float, 3))
   } else {
     LEADERS_OF(double, int64_t, LANE(double, 0), LANE(double, 1))
@@ -138,10 +156,12 @@ static int64_t run_block(const Plan *plan, char *scratch, const Matrix *inputs, 
     if (!take_step(step, &block)) status = block.refusal;
   }
   if (!block.has_doubts) return status;
-  EACH_ROW {
-    if (status != ANSWERED || !block.doubts[row]) continue;
+  for (int64_t row = 0, run; status == ANSWERED && row < n; row += run) {
+    run = 1;
+    if (!block.doubts[row]) continue;
     if (plan->exact) {
-      status = run_block(plan->exact, scratch + plan->exact_at, inputs, first + row, 1, out, NULL);
+      while (run < plan->exact->block_rows && row + run < n && block.doubts[row + run]) ++run;
+      status = run_block(plan->exact, scratch + plan->exact_at, inputs, first + row, run, out, NULL);
     } else if (left_to_python) {
       left_to_python[first + row] = 1;
     } else {
