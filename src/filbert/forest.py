@@ -44,8 +44,11 @@ class Forest(AsEstimator):
         self._lone_classes = answers.classes[0] if len(answers.classes) == 1 else None
         has_table = answers.classes and label_table(model) is not None
         self._labels = _question("labels", self._classes.detail) if has_table else None
-        self._gives_pairs = (
-            answers.is_classifier and answers.is_binary and self._one_output and answers.has_probabilities
+        is_one_matrix = len(answers.classes) == 1 or answers.has_lone_scores
+        is_pair = answers.is_binary and self._one_output
+        has_probabilities = answers.is_classifier and answers.has_probabilities
+        self._probabilities = (
+            (_PAIRS if is_pair else _VALUES) if has_probabilities and (is_pair or is_one_matrix) else None
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,15 +113,14 @@ class Forest(AsEstimator):
 
         A multi-label model gives one column a label, and a forest with several targets a list of arrays.
         """
-        if self._gives_pairs:
-            return self._answer(_PAIRS, X, base_margin, False)
+        if self._probabilities is not None:
+            return self._answer(self._probabilities, X, base_margin, False)
         answers = self.model.answers
         if not answers.is_classifier:
             raise UnsupportedModelError(f"predict_proba needs a classifier; this model is for {answers.task.value}")
         if not answers.has_probabilities:
             raise UnsupportedModelError("this classifier gives classes and no probabilities; use predict")
-        values = self._answer(_VALUES, X, base_margin, False)
-        return values if len(answers.classes) == 1 or answers.has_lone_scores else answers.by_target(values)
+        return answers.by_target(self._answer(_VALUES, X, base_margin, False))
 
     def predict_value(self, X: Any, *, base_margin: Any = None) -> Array:
         """(rows, outputs) values after the link function, whatever the task."""

@@ -1,5 +1,6 @@
 """Where an array lies, on the host or on an engine's device, and moving it between the two."""
 
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -8,16 +9,23 @@ from numpy.typing import NDArray
 from filbert.engines.protocol import Array, DeviceEngine, Engine
 from filbert.errors import InputError
 
+_CUDA_INTERFACE = "__cuda_array_interface__"
 _DLPACK_CUDA_DEVICES = (2, 13)
 
 
 def is_on_device(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return False
-    if hasattr(type(array), "__dlpack_device__"):
+    has_dlpack, has_interface = _protocols_of(type(array))
+    if has_dlpack:
         return array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
-    interface = "__cuda_array_interface__"
-    return hasattr(type(array), interface) or interface in getattr(array, "__dict__", ())
+    return has_interface or _CUDA_INTERFACE in getattr(array, "__dict__", ())
+
+
+@lru_cache
+def _protocols_of(kind: type) -> tuple[bool, bool]:
+    """Looking in vain takes as long as scoring a row."""
+    return hasattr(kind, "__dlpack_device__"), hasattr(kind, _CUDA_INTERFACE)
 
 
 def device_of(engine: Engine) -> DeviceEngine:

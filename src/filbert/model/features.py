@@ -188,7 +188,7 @@ class Features:
     def matrix_as_floats(self, cells: Any) -> Any:
         """For a NumPy or CuPy matrix of any real dtype."""
         if cells.dtype.kind == "f" and cells.dtype.itemsize in (4, 8):
-            return cells.astype(cells.dtype.newbyteorder("="), copy=False)
+            return cells if cells.dtype.isnative else cells.astype(cells.dtype.newbyteorder("="))
         with np.errstate(over="ignore"):
             # Going straight to float32, as the library does, can round otherwise than going by way of float64.
             if self.rounds_integers:

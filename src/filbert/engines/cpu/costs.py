@@ -28,8 +28,8 @@ WORK_BETWEEN_SIGNALS = 100_000_000
 """Python sees Ctrl-C only between kernel calls, so a thread gets about this much work a call."""
 WORK_UNDER_THE_GIL = 5_000
 """Less is done before another thread could have woken to take the GIL."""
-MOST_SHORT_ROWS = 4096
-"""Beside a larger batch, a call into Python costs next to nothing."""
+MOST_SHORT_ROWS = 16384
+"""Beside a larger batch, a call into Python costs next to nothing, even in a server whose caches it has left."""
 CELL_WORK = 1.0
 """What an operation that is not on a forest takes for each cell."""
 _KEPT_CHOICES = 64

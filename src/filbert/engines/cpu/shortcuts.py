@@ -12,6 +12,8 @@ from filbert.engines.cpu.schema import Schema
 
 FLOAT32_ROWS, FLOAT64_ROWS, DICTS, WITH_BASE = range(4)
 """The last is added to either of the first two."""
+MOST_DICTS = 4096
+"""They are all read before any is answered."""
 
 
 class Shortcut(NamedTuple):
@@ -59,7 +61,7 @@ class Shortcuts(NamedTuple):
             plan=native.address,
             schema=schema.address if schema else 0,
             scratch=scratch.ctypes.data,
-            most_rows=native.most_rows,
+            most_rows=min(native.most_rows, MOST_DICTS) if schema else native.most_rows,
             rows_under_gil=native.rows_under_gil,
             n_columns=len(self.names),
             answer_type=native.dtype.num,

@@ -40,6 +40,8 @@ class CategoricalColumn(NamedTuple):
 def categorical_columns(ensemble: Ensemble, wide_keys: bool) -> list[CategoricalColumn]:
     nodes, columns = ensemble.nodes, []
     all_splits = np.flatnonzero(nodes.category_set >= 0)
+    if not len(all_splits):
+        return []
     set_start, edge_keys = set_edges(ensemble, wide_keys)
     for on_column in _splits_by_column(nodes.column[all_splits]):
         splits = all_splits[on_column]
