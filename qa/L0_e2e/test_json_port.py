@@ -212,6 +212,19 @@ def test_bad_rows_for_a_matrix(server):
 
 
 @pytest.mark.in_process
+def test_an_older_version_never_answers_what_the_newest_refuses(server, root, models):
+    for unseen in "missing", "error":
+        version = filbert.add(models["codes"], root / "models", name="both", records=False, unseen=unseen)
+    with (version.parent / "config.pbtxt").open("a") as config:
+        config.write("version_policy { all {} }")
+    load(server, "both")
+    rows = [RECORDS[0] | {"branch": 7, "term": term} for term in (36, 48)]
+    assert column(server.score("both/versions/1", rows)[1], "version") == [1, 1]
+    known, unseen = server.score("both", rows)[1]
+    assert known["version"] == 2 and "'term'" in unseen["error"]
+
+
+@pytest.mark.in_process
 @pytest.mark.parametrize(
     ("path", "body", "status", "message"),
     [

@@ -7,7 +7,7 @@ import numpy as np
 
 from filbert.backend.answers import DTYPES
 from filbert.backend.listing import VersionListing
-from filbert.backend.records import MAX_RECORD_BYTES, parse_record
+from filbert.backend.records import MAX_RECORD_BYTES, Record, parse_record
 from filbert.errors import InputError
 from filbert.inputs import read_rows
 from filbert.inputs.cells import as_numbers
@@ -45,17 +45,25 @@ class MatrixWriter:
         self._model = Model(features, cast(Ensemble, None), Answers(1), listing["library"])
 
     def packed(self, rows: list[bytes]) -> bytes:
-        matrix = np.empty((len(rows), len(self._listing["columns"])))
+        matrix, records = np.empty((len(rows), len(self._listing["columns"]))), dict[int, Record]()
         for number, row in enumerate(rows):
             try:
-                matrix[number] = self._array(row) if row.startswith(b"[") else self._record(parse_record(row))
+                if row.startswith(b"["):
+                    matrix[number] = self._array(row)
+                else:
+                    records[number] = parse_record(row)
             except InputError as error:
-                raise RowError(number, error.fault if isinstance(error, RowError) else str(error)) from None
+                raise RowError(number, str(error)) from None
+        # Where only rows can tell which columns have categories, none may tell that for another.
+        for numbers in [[each] for each in records] if self._listing["unplaced"] or not records else [list(records)]:
+            try:
+                matrix[numbers] = np.concatenate([*read_rows([records[each] for each in numbers], self._model).blocks])
+            except RowError as error:
+                raise RowError(numbers[error.row], error.fault) from None
+            except InputError as error:
+                raise RowError(numbers[0], str(error)) from None
         with np.errstate(over="ignore"):
             return matrix.astype(DTYPES[self._listing["data_type"]]).tobytes()
-
-    def _record(self, record: dict[str, Any]) -> Any:
-        return next(read_rows([record], self._model).blocks)[0]
 
     def _array(self, row: bytes) -> Any:
         width = len(self._listing["columns"])

@@ -18,6 +18,7 @@ _MOST_ROWS = 256
 _MOST_IN_FLIGHT = 8
 """Requests to Triton for one of a client's."""
 _ROW_FAULT = re.compile(r"row (\d+): (.*)", re.DOTALL)
+_NOT_READY = "Request for unknown model"
 
 Part = Sequence[int]
 """Some of a request's rows, by their places."""
@@ -87,21 +88,23 @@ class RowScorer:
         A version is in the roll call a little before it is ready, and a little after. So each is tried in turn, and
         all of them once more, in case one took over from another in between.
         """
-        errors: list[Exception] = []
         while True:
             translators = await self.versions(name, version)
-            for translator in translators * min(2, len(translators)):
+            waiting = translators * min(2, len(translators))
+            while waiting:
+                translator = waiting.pop(0)
                 try:
                     return await self._ask(translator, rows[: translator.listing["most_rows"]])
                 except RowError:
                     raise
                 except (InputError, UnansweredError) as error:
-                    if isinstance(error, UnansweredError) and error.status == HTTPStatus.INTERNAL_SERVER_ERROR:
-                        raise
-                    errors.append(error)
+                    fault = error
+                if not str(fault).startswith(_NOT_READY):
+                    # No older version may answer what this one refuses. Only another load of it may.
+                    loads = [each for each in translators if each.version == translator.version]
+                    waiting = [each for each in waiting if each in loads] if len(loads) > 1 else []
             if translators == await self.versions(name, version):
-                raise next((error for error in errors if isinstance(error, InputError)), errors[-1])
-            errors.clear()
+                raise fault
 
     async def _ask(self, translator: Translator, rows: list[bytes]) -> list[str]:
         reply = await self._call(b"POST", translator.path, *translator.request(rows))
