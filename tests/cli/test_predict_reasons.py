@@ -57,6 +57,7 @@ def test_a_version_is_explained_as_its_config_says_unless_a_flag_differs(run):
     [
         ("--reason-units probability", "{}", "--reason-units needs the number of reasons too"),
         ("--threshold nan", "{}", "threshold is nan"),
+        ("--threshold 20", "{}", "expected a probability, from 0 to 1"),
         ("--reasons 2 --reason-class bad", "{}", "'bad'; expected one of 0, 1"),
         ("--background absent.csv", "{}", "absent.csv: there is no such file"),
         ("--background approved.csv -o approved.csv", "{}", "would overwrite an input"),

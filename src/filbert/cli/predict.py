@@ -64,12 +64,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _deciding_at(threshold: float | None, model: "Model") -> "Model":
+    from filbert.model.links import Link
+
     if threshold is None:
         return model
     answers = model.answers
     if not (answers.classes and (answers.has_lone_scores or answers.has_two_columns)):
         has = f"has {answers.n_outputs} outputs" if answers.classes else "is a regressor"
         raise ConfigError(f"--threshold lies between two classes, but this model {has}")
+    is_probability = answers.wrapper or answers.has_two_columns or model.ensemble.response.link is Link.SIGMOID
+    if is_probability and not 0 <= threshold <= 1:
+        raise ConfigError(f"--threshold is {threshold:g}; expected a probability, from 0 to 1")
     return replace(model, answers=replace(answers, threshold=threshold))
 
 
