@@ -12,12 +12,17 @@ from sklearn.tree import DecisionTreeRegressor
 
 from filbert import add, load
 from filbert.drift.binning import baseline_of
-from filbert.drift.cells import CellReader
+from filbert.drift.report import DriftCount
 from filbert.readers import read_model
 from qa.support.loans import loans, trained_catboost, trained_pipeline
 from qa.support.models import ROWS, trained
 
 SAMPLE, LIVE = loans(800)[0], loans(1000, seed=5)[0]
+
+
+def psi_of(model, baseline, rows):
+    (count := DriftCount(model, baseline)).add(rows)
+    return {column["column"]: column["psi"] for column in count.facts(None)["columns"]}
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +105,8 @@ def test_a_sample_from_csv_and_unseen_categories_of_catboost(filbert, drift, tmp
     assert filbert("add", model, tmp_path / "models", "--name", "m", "--sample", sample).status == 0
     assert drift(tmp_path / "models/m", LIVE, suffix=".parquet").status == 0
     assert json.loads(drift(tmp_path / "models/m", LIVE.assign(job="poet"), "--json").out)["drifted"] == ["job"]
+    for suffix in ".csv", ".parquet":
+        assert "'nurse': " in drift(tmp_path / "models/m", LIVE.assign(job="nurse"), suffix=suffix).out.splitlines()[1]
 
 
 def test_a_stored_version_keeps_its_baseline_and_a_new_one_says_that_it_has_none(folder, tmp_path, caplog):
@@ -130,15 +137,14 @@ def test_awkward_columns_in_either_precision_drift_only_when_rescaled(n_rows):
     baseline = baseline_of(model, sample.astype(np.float32))
 
     def psi(rows):
-        counts = CellReader(model).count(rows, baseline)
-        return [column.psi_terms(own).sum() for column, own in zip(baseline, counts, strict=True)]
+        return psi_of(model, baseline, rows).values()
 
     assert max(psi(sample)) < 1e-3 and max(psi(live)) < 0.2 and min(psi(live * 100)) > 0.25
     for column in baseline:
         assert not np.isin(column.marks, sample[:, column.place]).any() and min(column.counts[1:-2]) >= 20
 
 
-@pytest.mark.parametrize(("n_rows", "n_states", "skew"), [(400, 50, 0), (1000, 50, 0), (3000, 3000, 1)])
+@pytest.mark.parametrize(("n_rows", "n_states", "skew"), [(400, 50, 0), (1000, 50, 0), (3000, 3000, 1), (3000, 900, 0)])
 def test_many_categories_drift_when_respelt_and_not_for_a_few_new_ones(n_rows, n_states, skew):
     random, weights = np.random.default_rng(0), np.arange(1.0, n_states + 1) ** -skew
     sample, live = (
@@ -146,9 +152,27 @@ def test_many_categories_drift_when_respelt_and_not_for_a_few_new_ones(n_rows, n
         for n in (n_rows, 2000)
     )
     pipeline = make_pipeline(OrdinalEncoder(), DecisionTreeRegressor(max_depth=2)).fit(sample, range(n_rows))
-    (column,) = baseline = baseline_of(model := read_model(pipeline), sample)
-    usual, respelt = (CellReader(model).count(rows, baseline)[0] for rows in (live, live.map(str.lower)))
-    assert column.psi_terms(usual).sum() < 0.1 and column.psi_terms(respelt).sum() > 0.25
+    baseline = baseline_of(model := read_model(pipeline), sample)
+    usual, respelt = (psi_of(model, baseline, rows)["state"] for rows in (live, live.map(str.lower)))
+    assert usual < 0.1 and respelt > 0.25
+
+
+@pytest.mark.parametrize(
+    ("share", "change"),
+    [
+        (0.1, lambda cells: cells * 100),
+        (0.1, lambda cells: cells / 100),
+        (1, lambda cells: np.where(np.arange(len(cells)) % 12, cells, 0)),
+        (0.5, lambda cells: np.where(np.arange(len(cells)) % 12, cells, -1)),
+    ],
+    ids=["rare amounts in cents", "rare amounts in hundreds", "gaps as 0", "gaps as -1"],
+)
+def test_changes_that_deciles_would_hide(share, change):
+    random = np.random.default_rng(0)
+    sample, live = (random.lognormal(6, 1.5, (n, 1)) * (random.random((n, 1)) < share) for n in (5000, 3000))
+    baseline = baseline_of(model := read_model(DecisionTreeRegressor(max_depth=2).fit(sample, sample[:, 0])), sample)
+    usual, changed = (psi_of(model, baseline, rows)["0"] for rows in (live, change(live[:, 0])[:, None]))
+    assert usual < 0.02 and changed > 0.25
 
 
 def test_nothing_of_a_row_is_stored(tmp_path):

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import filbert
-from filbert.drift.cells import CellReader
-from filbert.drift.report import drift_facts
+from filbert.drift.report import DriftCount
 from qa.support.loans import loans, records_of, trained_pipeline
 from tests.backend.fake_triton import Served
 from tests.backend.test_records import in_records
@@ -81,7 +80,8 @@ def test_cents_fire_the_alert_until_they_stop_and_its_psi_is_that_of_the_command
     phases = [(USUAL, 0.2, 24), (IN_CENTS, 0.2, 15), (USUAL, 0.2, 14)]
     series = scraped(folder, phases, instance="a") | scraped(folder, phases, instance="b")
     model = filbert.load(folder, "numpy").model
-    columns = drift_facts(model, model.baseline, CellReader(model).count(IN_CENTS, model.baseline), None)["columns"]
+    (count := DriftCount(model, model.baseline)).add(IN_CENTS)
+    columns = count.facts(None)["columns"]
     psi = {
         "expr": "round(model_column:filbert_drift:psi * 1e6)",
         "eval_time": "195m",

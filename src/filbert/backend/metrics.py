@@ -74,7 +74,7 @@ class Report:
         self._bins = [
             {"column": _label(tally.names[column.place]), "bin": str(number), "holds": _label(name)}
             for column in tally.watched
-            for number, name in enumerate(bin_names(model, column))
+            for number, name in enumerate(bin_names(model, column, {}))
         ]
         self._shares = [new_series(BASELINE, {**labels, **own}) for own in self._bins]
         shares = (share for column in tally.watched for share in shares_of(column.counts))

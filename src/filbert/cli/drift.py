@@ -6,7 +6,7 @@ The measure is the population stability index (PSI). The exit status is 1 if any
 import argparse
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from filbert.cli.chart_flag import CHART_HELP, chart_file, charting
 from filbert.cli.csv_flags import dialect_of
@@ -14,6 +14,7 @@ from filbert.cli.model_flags import ANY_DATA, add_model_arguments, model_source,
 from filbert.errors import ConfigError, InputError, listed
 
 if TYPE_CHECKING:
+    from filbert.drift.report import DriftCount
     from filbert.model import Model
     from filbert.model.baseline import Baseline
 
@@ -33,12 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from filbert.cli.description import as_json
     from filbert.cli.output_guard import check_spares
-    from filbert.drift.report import as_lines, drift_facts
+    from filbert.drift.report import DriftCount, as_lines
 
     check_spares(args.chart, [args.model], [args.data, args.sample])
     with charting(args.chart) as save:
-        model, baseline = _model_and_baseline(args)
-        facts = drift_facts(model, baseline, _count(args, model, baseline), args.max_psi)
+        _count_file(args, count := DriftCount(*_model_and_baseline(args)))
+        facts = count.facts(args.max_psi)
         if save:
             from filbert.drift.chart import draw
 
@@ -67,32 +68,27 @@ def _model_and_baseline(args: argparse.Namespace) -> "tuple[Model, Baseline]":
     return model, baseline
 
 
-def _count(args: argparse.Namespace, model: "Model", baseline: "Baseline") -> list[Any]:
+def _count_file(args: argparse.Namespace, count: "DriftCount") -> None:
     import pyarrow as pa
 
-    from filbert.drift.cells import CellReader
     from filbert.inputs.faults import RowError
     from filbert.tables.columns import Selection
     from filbert.tables.scorer import progress_bar, read_table, reading, rows_per_batch
 
-    reader, step = CellReader(model), rows_per_batch(model.features.n_inputs)
-    reader.model = reading(args.data, reader.model)
-    totals: list[Any] = [0] * len(baseline)
-    done = 0
+    model = count.reader.model = reading(args.data, count.reader.model)
+    step = rows_per_batch(model.features.n_inputs)
     try:
-        table = read_table(args.data, reader.model, Selection(drop=args.drop), dialect_of(args), step)
+        table = read_table(args.data, model, Selection(drop=args.drop), dialect_of(args), step)
         with progress_bar(table) as progress:
             for batch in table.batches:
-                totals = [sum(pair) for pair in zip(totals, reader.count(batch.rows, baseline), strict=True)]
+                count.add(batch.rows)
                 progress.update(len(batch.rows))
-                done += len(batch.rows)
-        if not done:
+        if not count.n_rows:
             raise InputError("it holds no rows")
     except RowError as error:
-        raise InputError(f"{args.data}: data row {done + error.row + 1}: {error.fault}") from error
+        raise InputError(f"{args.data}: data row {count.n_rows + error.row + 1}: {error.fault}") from error
     except (InputError, pa.ArrowException, OSError) as error:
         raise InputError(f"{args.data}: {error}") from error
-    return totals
 
 
 def _limit(text: str) -> float:

@@ -56,9 +56,10 @@ def _distribution(model: Model, place: int, cells: NDArray[np.float64]) -> Distr
     elif coder is None:
         column = Distribution(place, False, _edges(values, counts), ())
     else:
-        order = np.argsort(-counts, kind="stable")
-        common = values[order][counts[order] >= _FEWEST_OF_CATEGORY].tolist()
-        column = Distribution(place, True, tuple(_known_to_all(model, place, common)[:MOST_MARKS]), ())
+        order, is_unseen = np.argsort(-counts, kind="stable"), coder.is_unseen(values)
+        common = values[order][((counts >= _FEWEST_OF_CATEGORY) & ~is_unseen)[order]].tolist()
+        marks = tuple(_known_to_all(model, place, common)[:MOST_MARKS])
+        column = Distribution(place, True, marks, (), int(counts[is_unseen | (counts == 1)].sum()))
     return replace(column, counts=tuple(column.count(cells).tolist()))
 
 
@@ -80,15 +81,21 @@ def _edges(values: NDArray[np.float64], counts: NDArray[Any]) -> tuple[float, ..
     is_wide = np.diff(values) > _LEAST_GAP * sizes
     gaps = np.flatnonzero(is_wide & (np.minimum(below, total - below) >= _FEWEST_IN_BIN))
     n_bins = min(_MOST_QUANTILES, max(2, total // _ROWS_PER_QUANTILE))
-    ranks = np.arange(1, n_bins) * total / n_bins if len(gaps) else ()
+    # No value may weigh more than a bin, or a column that is mostly zero would have one bin for all its amounts.
+    weights = counts.astype(np.float64)
+    while weights.max() > max(_FEWEST_IN_BIN, 1.01 * weights.sum() / n_bins):
+        weights = np.minimum(weights, max(_FEWEST_IN_BIN, weights.sum() / n_bins))
+    ranks, gap_ranks = np.arange(1, n_bins) * weights.sum() / n_bins if len(gaps) else (), weights.cumsum()[gaps]
     chosen: list[int] = []
-    for gap in (gaps[np.abs(below[gaps] - rank).argmin()] for rank in ranks):
+    for gap in (gaps[np.abs(gap_ranks - rank).argmin()] for rank in ranks):
         if not chosen or below[gap] - below[chosen[-1]] >= _FEWEST_IN_BIN:
             chosen.append(gap)
     low, high = values[0], values[-1]
     reach = max(high - low, abs(high) / 1e3) if high > low else abs(high) or 1.0
     inner = (_round_number_between(values[gap], values[gap + 1]) for gap in chosen)
-    return _round_number_between(low - reach, low), *inner, _round_number_between(high, high + reach)
+    # Clients write 0 or -1 for what they lack, so those must lie below a column that never holds them.
+    floor = low - reach if low < 0 else max(low - reach, 0.0 if low else -1.0)
+    return _round_number_between(floor, low), *inner, _round_number_between(high, high + reach)
 
 
 def _round_number_between(low: float, high: float) -> float:

@@ -1,7 +1,7 @@
 """Rows as the cells that are counted into bins: numbers and the codes of categories, with NaN for every gap."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -82,10 +82,21 @@ def categories_of(model: Model, column: Distribution) -> list[Any]:
     return [next((integers[at] for at in np.flatnonzero(hashes == code)), None) for code in column.marks]
 
 
-def bin_names(model: Model, column: Distribution) -> list[str]:
+def hashed_texts(model: Model, table: Any) -> dict[float, str]:
+    """By its hash, each text that CatBoost reads in an Arrow table, whose columns are in the model's order."""
+    texts: dict[float, str] = {}
+    for place, coder in (model.features.coder_of_input or {}).items():
+        if isinstance(coder, HashCoder) and not isinstance(table, np.ndarray):
+            own = [value for value in set(table.column(place).to_pylist()) if isinstance(value, str)]
+            texts.update(zip(coder.code_values(own).tolist(), own, strict=True))
+    return texts
+
+
+def bin_names(model: Model, column: Distribution, texts: Mapping[float, str]) -> list[str]:
     if column.is_category:
         pairs = zip(categories_of(model, column), column.marks, strict=True)
-        names = [f"hash {code:.0f}" if value is None else _shown(value) for value, code in pairs]
+        values = [(texts.get(code) if value is None else value, code) for value, code in pairs]
+        names = [f"hash {code:.0f}" if value is None else _shown(value) for value, code in values]
         return ["other", *names, "missing"]
     if not (edges := [f"{edge:.15g}" for edge in column.marks]):
         return ["present", "missing"]

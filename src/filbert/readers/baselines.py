@@ -30,7 +30,9 @@ def checked_baseline(baseline: Baseline | None, model: Model) -> Baseline | None
         is_sound = (
             column.place in model.features.needed_inputs
             and len(column.counts) - 2 == len(column.marks) <= MOST_MARKS
+            and len(set(column.marks)) == len(column.marks)
             and min(column.counts) >= 0 < sum(column.counts)
+            and 0 <= column.n_rare <= column.counts[0]
             and not (column.is_category and category_coder(model, column.place) is None)
         )
         require(is_sound, f"its baseline for drift does not fit its column {column.place}")
@@ -48,6 +50,7 @@ def decode_baseline(stored: Any) -> Baseline:
             typed(each["is_category"], bool),
             items(each["marks"], float),
             items(each["counts"], int),
+            typed(each["n_rare"], int),
         )
         for each in items(stored, dict)
     )
