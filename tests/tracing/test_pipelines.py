@@ -4,6 +4,8 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -29,6 +31,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import filbert
 from filbert.cli import main
+from filbert.model.formulas.formula import Formula
 from filbert.readers import sidecar
 from qa.support.traced import applications, loan_steps, traced_loans
 from tests.tracing.holding import tame, wild
@@ -283,6 +286,14 @@ print(filbert.load({str(stored)!r}).predict_proba(json.load(sys.stdin)).tolist()
     assert_allclose(json.loads(done.stdout or done.stderr), traced_loans()[0].predict_proba(NEW_ROWS), atol=1e-6)
     text = next(stored.glob(f"*{sidecar.SUFFIX}")).read_text()
     assert not any(f'"{value}"' in text for value in traced_loans()[1][["reference", "first_credit"]].to_numpy().flat)
+
+
+def test_threads_that_make_one_formula_at_once_get_one_whole_object(monkeypatch):
+    both = threading.Barrier(2)
+    monkeypatch.setattr("filbert.model.formulas.formula._values_of", lambda *_: both.wait(60) * 0)
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda _: Formula("input", (), 987_654), range(2))
+    assert one is other and one.values == 0
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -1,5 +1,6 @@
 """A formula is one operation on earlier ones. Its numbers are doubles, and its truths are 0 and 1."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
@@ -75,6 +76,7 @@ SHAPES |= TEXTS | READINGS
 
 _TRUTHS = (*COMPARISONS, *LOGIC, "isnan", "isinf", "hot", "is absent", "is number")
 _MADE: WeakValueDictionary[Any, "Formula"] = WeakValueDictionary()
+_ADDING = threading.Lock()
 
 
 class Formula:
@@ -91,11 +93,13 @@ class Formula:
         operands = tuple(operands)
         key = kind, operands, *(fact.tobytes() if isinstance(fact, np.ndarray) else repr(fact) for fact in facts)
         if (made := _MADE.get(key)) is None:
-            made = _MADE[key] = super().__new__(cls)
+            made = super().__new__(cls)
             made.kind, made.operands, made.facts = kind, operands, facts
             is_raw = not operands and kind not in ("constant", "literal")
             made.inputs = frozenset(facts[:1] if is_raw else ()).union(*(each.inputs for each in operands))
             made.values = _values_of(kind, operands, facts)
+            with _ADDING:
+                made = _MADE.setdefault(key, made)
         return made
 
     @property
