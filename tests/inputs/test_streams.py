@@ -10,6 +10,9 @@ import pyarrow as pa
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import filbert
 from qa.support.loans import loans, trained_catboost, trained_pipeline
@@ -28,9 +31,21 @@ class Capsule:
         return self._table.to_reader(70).__arrow_c_stream__(requested_schema)
 
 
+class IteratingCapsule(Capsule):
+    """As arro3's and nanoarrow's readers, which also give batches of their own type."""
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return object()
+
+
 STREAMS = {
     "reader": lambda table: table.to_reader(70),
     "capsule": Capsule,
+    "iterating capsule": IteratingCapsule,
+    "column of structs": lambda table: pl.from_arrow(table).to_struct(),
     "lazy frame": lambda table: pl.from_arrow(table).lazy(),
     "relation": lambda table: duckdb.connect().from_arrow(table).select("*"),
     "batches": lambda table: iter([*table[:0].to_batches(), *table.to_batches(70)]),
@@ -55,6 +70,20 @@ def test_the_answers_are_the_trained_objects(train, stream):
     assert_array_equal(forest.reasons(stream(TABLE), 2).names, forest.reasons(ROWS, 2).names)
     assert forest.predict_proba(stream(TABLE[:0])).shape == (0, 2)
     assert forest.reasons(stream(TABLE[:0]), 2).names.shape == (0, 2)
+
+
+@pytest.mark.parametrize("stream", ["reader", "lazy frame", "relation"])
+@pytest.mark.parametrize("holder", [pd.DataFrame, pl.from_pandas])
+def test_gaps_and_narrow_floats_are_read_as_in_training(holder, stream):
+    """For both, scikit-learn makes one thing of pandas' frames and another of Polars'."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"rate": random.normal(11, 3, 300).round(1).astype("f4"), "job": ["clerk", "cook", None] * 100})
+    steps = make_column_transformer((StandardScaler(), ["rate"]), (OneHotEncoder(handle_unknown="ignore"), ["job"]))
+    given = holder(rows.astype({"job": "category"}))
+    pipeline = make_pipeline(steps, xgboost.XGBRegressor(n_estimators=20))
+    pipeline.fit(given, random.normal(size=300) + rows.job.isna() * 9)
+    forest = filbert.load(pipeline, sample=given.lazy() if holder is pl.from_pandas else given)
+    assert_allclose(forest.predict(STREAMS[stream](pa.table(rows))), pipeline.predict(given), atol=1e-5)
 
 
 @each_stream

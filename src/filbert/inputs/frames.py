@@ -19,6 +19,7 @@ from filbert.inputs.grids import Gatherer, Grid
 from filbert.inputs.layouts import Layout, layout_of
 from filbert.model import Features, Model
 from filbert.model.categories import Coder
+from filbert.model.derivation import FOREIGN_FLOAT32
 
 
 def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: bool = False) -> Rows:
@@ -30,6 +31,10 @@ def frame_blocks(frame: Any, model: Model, gatherer: Gatherer | None, is_list: b
     if model.features.formulas and not (layout.is_pandas or isinstance(frame, np.ndarray)):
         # Code that was written for pandas has no answer of its own for any other frame.
         dtypes = tuple(usual_dtypes(model.features))
+    elif dtypes and isinstance(frame, pa.Table | pa.RecordBatch):
+        # Arrow does not say whether a narrow column stands for NumPy's, or for one that scikit-learn widens.
+        pairs = zip(dtypes, usual_dtypes(model.features), strict=True)
+        dtypes = tuple(usual if usual == FOREIGN_FLOAT32 and np.can_cast(own, FLOAT32) else own for own, usual in pairs)
     return Rows(layout.n_rows, _blocks(layout, coders, model, gatherer), model.features, dtypes)
 
 

@@ -1,7 +1,7 @@
 """Rows that come a batch at a time, from a query or a reader. No more than one batch is held at once."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -21,7 +21,11 @@ def is_frame(source: Any) -> bool:
 
 
 def is_stream(source: Any) -> bool:
-    return _is_stream_type(source.__class__)
+    """A single column can be an Arrow stream too, but holds rows only if its cells are structs."""
+    if not _is_stream_type(kind := source.__class__):
+        return False
+    is_column = hasattr(kind, "__array__") and not hasattr(kind, "columns")
+    return not is_column or str(getattr(source, "dtype", None) or getattr(source, "type", "")).lower()[:6] == "struct"
 
 
 @lru_cache
@@ -31,28 +35,27 @@ def _is_frame_type(kind: type) -> bool:
 
 @lru_cache
 def _is_stream_type(kind: type) -> bool:
-    """A single column can be an Arrow stream too, but holds no rows."""
-    is_column = hasattr(kind, "__array__") and not hasattr(kind, "columns")
-    return not (is_column or _is_frame_type(kind)) and any(hasattr(kind, way) for way in _WAYS)
+    return not _is_frame_type(kind) and any(hasattr(kind, way) for way in _WAYS)
 
 
-def _frames_in(stream: Any) -> Iterator[Any]:
-    for batch in _batches_in(stream):
+def _frames_in(stream: Any, is_sample: bool = False) -> Iterator[Any]:
+    for batch in _batches_in(stream, is_sample):
         if not is_frame(batch):
             raise InputError(f"the rows are an iterator that gives a {type(batch).__name__}; expected frames")
         if len(batch):
             yield batch
 
 
-def _batches_in(stream: Any) -> Iterator[Any]:
+def _batches_in(stream: Any, is_sample: bool) -> Iterable[Any]:
     if hasattr(type(stream), "collect_batches"):
-        return iter(stream.collect_batches())
-    if isinstance(stream, Iterator):
-        return stream
+        # scikit-learn takes a Polars frame's null for a new category. Only a sample must be read as it would read it.
+        return (batch if is_sample else batch.to_arrow() for batch in stream.collect_batches())
     import pyarrow as pa
 
+    if isinstance(stream, pa.RecordBatchReader) or not hasattr(stream, "__arrow_c_stream__"):
+        return stream
     try:
-        return iter(pa.RecordBatchReader.from_stream(stream))
+        return pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowInvalid as error:
         raise InputError(f"the rows are a {type(stream).__name__} that holds no table: {error}") from None
 
@@ -71,11 +74,11 @@ def answer_stream(answer: Callable[[Any, Any], NDArray[Any]], stream: Any, base_
     return np.concatenate(parts) if parts else answer(np.empty((0, width)), base_margin)
 
 
-def whole(rows: Any) -> Any:
+def whole(rows: Any, is_sample: bool = False) -> Any:
     """For what must read the rows more than once. Anything but a stream stays as it is."""
     if not is_stream(rows):
         return rows
-    if not (frames := list(_frames_in(rows))):
+    if not (frames := list(_frames_in(rows, is_sample))):
         raise InputError("the rows are a stream with nothing in it")
     library = sys.modules[type(frames[0]).__module__.partition(".")[0]]
     return library.concat(frames) if hasattr(library, "concat") else library.concat_tables(map(library.table, frames))

@@ -108,7 +108,7 @@ def _read(
 ) -> tuple[Saved, Model]:
     source, signature = source if isinstance(source, Signed) else (source, None)
     with naming_faults(source) as name:
-        check_sample(sample := whole(sample))
+        check_sample(sample := whole(sample, is_sample=True))
         plain = wrappers.capture(source, partial(capture, as_booster=as_booster, sample=sample))
         check_whole(plain)
         check_model_type(model_type, plain.model_type)

@@ -95,7 +95,8 @@ def add_model(
         if interface.records is False:
             raise ConfigError("only a model that takes records can require columns; leave out --no-records")
         interface = replace(interface, records=True)
-    addition = _Addition(source, whole(sample), whole(background), options, interface, repository / name, force)
+    sample, background = whole(sample, is_sample=True), whole(background)
+    addition = _Addition(source, sample, background, options, interface, repository / name, force)
     with TemporaryDirectory(prefix="filbert-") as scratch:
         first = _add_first(addition, Path(scratch, "first")) if read_config(addition.folder) is None else None
         return first or _add_next(addition, Path(scratch, "next"), carry_over)
