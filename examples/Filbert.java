@@ -1,11 +1,13 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.time.temporal.ChronoField.MICRO_OF_SECOND;
 
 import com.sun.jna.Native;
 import com.sun.jna.NativeLibrary;
 import com.sun.jna.Pointer;
 import java.math.BigInteger;
 import java.nio.file.Path;
-import java.time.temporal.TemporalAccessor;
+import java.time.ZonedDateTime;
+import java.time.temporal.Temporal;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
@@ -121,9 +123,9 @@ public final class Filbert implements AutoCloseable {
       cells[2 * place] = Double.doubleToRawLongBits(truth ? 1 : 0);
     } else if (kinds[place] == UNREAD) {
       cells[2 * place] = 0;
-    } else if (needsDigits || value instanceof CharSequence || value instanceof Enum
-        || value instanceof TemporalAccessor) {
-      String text = value.toString();
+    } else if (needsDigits || value instanceof CharSequence || value instanceof Character || value instanceof Enum
+        || value instanceof Temporal) {
+      String text = (value instanceof Temporal date ? readable(date) : value).toString();
       if (text.indexOf(0) >= 0) throw new IllegalArgumentException("column '" + names[place] + "' holds a NUL");
       byte[] bytes = bytes(text);
       if ((cells[2 * place + 1] = Native.malloc(bytes.length)) == 0) throw new OutOfMemoryError();
@@ -132,6 +134,12 @@ public final class Filbert implements AutoCloseable {
       throw new IllegalArgumentException(
           "column '" + names[place] + "' holds a " + value.getClass().getName() + "; expected a number or text");
     }
+  }
+
+  /** The library counts whole microseconds, and knows a time zone only by its offset. */
+  private static Temporal readable(Temporal date) {
+    if (date.isSupported(MICRO_OF_SECOND)) date = date.with(MICRO_OF_SECOND, date.get(MICRO_OF_SECOND));
+    return date instanceof ZonedDateTime zoned ? zoned.toOffsetDateTime() : date;
   }
 
   private List<String> labels(long[] cells) {

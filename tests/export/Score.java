@@ -1,5 +1,7 @@
 import java.math.BigDecimal;
 import java.nio.file.Path;
+import java.time.ZoneId;
+import java.time.ZonedDateTime;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -36,6 +38,12 @@ public class Score {
         for (Filbert.Reason reason : result.reasons()) line.append("\t" + reason.name() + "\t" + reason.value());
         System.out.println(line);
       });
+    }
+    try (Filbert dated = new Filbert(Path.of(arguments[1]))) {
+      ZonedDateTime zoned = ZonedDateTime.of(2024, 7, 1, 1, 30, 0, 123_456_789, ZoneId.of("Europe/Paris"));
+      for (Object date : List.of(zoned, zoned.toInstant(), zoned.toOffsetDateTime())) {
+        show(() -> System.out.println(Math.round(dated.score(Map.of("at", date, "grade", 'B')).values()[0])));
+      }
     }
     show(() -> model.score(row(), 11));
     show(() -> new Filbert(Path.of(arguments[0], "absent")));

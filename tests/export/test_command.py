@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+import xgboost
 from numpy.testing import assert_array_equal
 
 import filbert
@@ -48,3 +49,5 @@ def test_it_says_what_it_leaves_out_and_writes_nothing_when_it_fails(export, tmp
     assert not (tmp_path / "out").exists()
     assert export("linear.txt", "linear.txt").fails_with("linear.txt")
     assert "exported without reasons" in export("linear.txt", "out").out
+    xgboost.XGBRegressor(n_estimators=1).fit(TABLE[["term"]], TABLE[["term", "term"]].to_numpy()).save_model("two.ubj")
+    assert "give --reasons K and --reason-target N" in export("two.ubj", "out").out

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeRegressor
 
 import filbert
+from filbert.export.folder import export_model
 from qa.support.loans import trained_pipeline
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -57,11 +61,21 @@ def classes(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def dated_folder(tmp_path_factory):
+    """Its model gives the hour in UTC, plus 100 for a grade of B."""
+    rows = pd.DataFrame({"at": pd.date_range("2024", periods=96, freq="h", tz="UTC"), "grade": ["A"] * 48 + ["B"] * 48})
+    step = FunctionTransformer(lambda frame: pd.DataFrame({"sum": frame["at"].dt.hour + 100 * (frame.grade == "B")}))
+    pipeline = make_pipeline(step, DecisionTreeRegressor()).fit(rows, step.transform(rows)["sum"])
+    export_model(filbert.load(pipeline, sample=rows).model, folder := tmp_path_factory.mktemp("dated"))
+    return folder
+
+
 @pytest.mark.parametrize("java", JAVAS, ids=str)
-def test_the_java_class(java, classes, loans_folder):
+def test_the_java_class(java, classes, loans_folder, dated_folder):
     options = ["--enable-native-access=ALL-UNNAMED", "-cp", f"{JNA}:{classes}"]
     lines = subprocess.check_output(
-        [java, *options, "Score", loans_folder], env={}, text=True, errors="replace"
+        [java, *options, "Score", loans_folder, dated_folder], env={}, text=True, errors="replace"
     ).splitlines()
     changes = {}, {"income": float("nan")}, {"job": None, "branch": 2**53 + 2}
     for line, change in zip(lines, changes, strict=False):
@@ -71,6 +85,7 @@ def test_the_java_class(java, classes, loans_folder):
     starts = [
         *("column 'state' holds 'TX'", "the model has no column 'incme', and 'income' is left out"),
         *("column 'income' holds a java.util", "column 'job' holds a NUL", "the row has none of the columns"),
+        *("123", "123", "123"),
         *("k is 11", f"{loans_folder}/absent/model.filbert: No such file", "1", "the model is closed"),
     ]
     assert [line[: len(start)] for line, start in zip(lines[3:], starts, strict=True)] == starts

@@ -16,6 +16,7 @@ import filbert
 from filbert.engines.cpu.native import builder
 from filbert.engines.cpu.native.instruction_sets import OWN_SETS
 from filbert.export import contents, folder, library
+from filbert.runtime.toolchain import OLDEST_GLIBC_MINOR, glibc_minor_needed
 from qa.L0_e2e.sanitizing import FLAGS
 from qa.support import loans
 from tests.export import test_batches
@@ -58,6 +59,17 @@ def test_it_gives_just_what_its_header_declares_and_takes_just_the_c_library(loa
     assert (
         "calloc" in taken and not taken & forbidden and not [name for name in taken if "Py" in name or "assert" in name]
     )
+
+
+def test_it_needs_no_newer_glibc_than_the_oldest_that_filbert_runs_on(loans_folder):
+    assert glibc_minor_needed(loans_folder / "libfilbert.so") == OLDEST_GLIBC_MINOR
+
+
+def test_a_folder_or_a_pipe_is_refused(loans_folder, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in tmp_path, tmp_path / "pipe":
+        with pytest.raises(RefusedError, match="it is no file"):
+            Exported(loans_folder, path)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filbert.engines import choose_engines
+from filbert.engines.cpu import schema as cells
 from filbert.engines.cpu.plans import Address, Bytes, Int64s, PackedPlan, address_of, words_of
 from filbert.engines.cpu.schema import KeyTable, Schema
 from filbert.engines.cpu.simd.target import TARGET
@@ -36,8 +37,8 @@ class _Input(NamedTuple):
     is_date: bool
     spellings: KeyTable
     """The texts by which a column of one type gives the numbers among mixed categories."""
-    spelt: int
-    """Each of those numbers, in JSON."""
+    spelt: Int64s
+    """The cell for each of those numbers."""
 
 
 class _Answerer(NamedTuple):
@@ -134,8 +135,14 @@ def _input(features: Features, readers: Sequence[Model], schema: Schema, place: 
         takes_digits,
         is_date,
         schema.text_keys(list(spellings)),
-        _texts(value + 0 for value in spellings.values()),
+        list(map(_cell, spellings.values())),
     )
+
+
+def _cell(number: Any) -> list[int]:
+    """As in `runtime/cells.h`. Parsing it there would depend on the caller's locale."""
+    is_integer, bits = abs(number) < 2**63 and number == int(number), int(np.float64(number).view(np.int64))
+    return [cells.INTEGER, bits, int(number), 0, 0, 0] if is_integer else [cells.NUMBER, bits, 0, 0, 0, 0]
 
 
 def _answerer(runner: Runner, question: Question | str) -> _Answerer:

@@ -72,7 +72,12 @@ def _reasons(model: Model, chosen: dict[str, Any], are_needed: bool) -> Question
     except (ConfigError, UnsupportedModelError) as error:
         if are_needed:
             raise
-        return f"the model was exported without reasons: {error}"
+        cause = (
+            "it has several targets; give --reasons K and --reason-target N"
+            if isinstance(error, ConfigError)
+            else error
+        )
+        return f"the model was exported without reasons: {cause}"
 
 
 def _packed_for(name: str, model: Model, questions: Sequence[Question | str]) -> Address:

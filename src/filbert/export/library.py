@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filbert.engines.cpu.native import builder, sources
 from filbert.engines.cpu.native.instruction_sets import OWN_SETS
 from filbert.engines.cpu.native.library import runtime
 from filbert.errors import EngineError
-from filbert.runtime.toolchain import find_compiler
+from filbert.runtime.toolchain import compile_library, find_compiler
 
 NATIVE = Path(__file__).with_name("native")
 LIBRARY, HEADER = NATIVE / "libfilbert.so", NATIVE / "filbert.h"
@@ -41,5 +42,11 @@ def build_library(
     shared = [path for path in sorted(sources.RUNTIME.glob("[!.]*.c")) if b'"module.h"' not in path.read_bytes()]
     files, digest = [*shared, *sorted(NATIVE.glob("[!.]*.c"))], build_id(sets)
     # Its own calls stay within it, even in a process that has loaded another build.
-    own = [f'-DBUILD="{digest.hex()}"', f"-Wl,-soname,{LIBRARY.name},-Bsymbolic,-z,defs"]
-    builder.link_with_kernels(compiler, library, files, digest, default_cache, sets, [*own, *flags])
+    own = [f'-DBUILD="{digest.hex()}"', f"-Wl,-soname,{LIBRARY.name},-Bsymbolic"]
+    with TemporaryDirectory() as scratch:
+        # Linked to the real libm, it would demand this machine's versions of `exp` and `hypot`, and not load on an
+        # older Linux. An empty one of the same name leaves it to take whichever it finds there.
+        (empty := Path(scratch, "empty.c")).touch()
+        compile_library(compiler, Path(scratch, "libm.so"), [empty], digest, ["-Wl,-soname,libm.so.6"])
+        own += [f"-L{scratch}", "-Wl,--no-as-needed"]
+        builder.link_with_kernels(compiler, library, files, digest, default_cache, sets, [*own, *flags])

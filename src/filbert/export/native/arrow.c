@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "json.h"
 #include "model.h"
 
 typedef struct ArrowSchema {
@@ -235,10 +234,7 @@ static bool read_cells(const Contents *contents, const void *source, int64_t row
     *cell = cell_at(contents, input, column, array, array->offset + at);
     if (cell->kind != TEXT || !input->spellings.count) continue;
     int64_t key = find_key(&input->spellings, cell->text, cell->length);
-    if (key >= 0) {
-      *cell = (Cell){TEXT, .text = input->spelt[key], .length = (int64_t)strlen(input->spelt[key])};
-      spells_number(cell);
-    }
+    if (key >= 0) *cell = input->spelt[key];
   }
   return true;
 }

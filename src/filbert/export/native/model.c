@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "kernels.h"
@@ -42,6 +41,7 @@ bool fail(const char *format, ...) {
 const char *filbert_error(void) { return last_error; }
 
 static bool fail_by_errno(void) {
+  if (errno == EISDIR || errno == ESPIPE) return fail("it is no file; expected the path of a model.filbert");
   char reason[256] = "it cannot be read";
   strerror_r(errno, reason, sizeof reason);
   return fail("%s", reason);
@@ -59,16 +59,14 @@ static bool read_bytes(int file, void *bytes, int64_t count) {
 
 // A mapped file that someone cut would kill the process, so it is copied.
 static bool read_file(filbert_model *model, int file) {
-  struct stat status;
   Header header;
-  if (file < 0 || fstat(file, &status)) return fail_by_errno();
-  if (!S_ISREG(status.st_mode)) return fail("it is no file; expected the path of a model.filbert");
+  if (file < 0) return fail_by_errno();
   if (!read_bytes(file, header.magic, sizeof header.magic)) return false;
   if (memcmp(header.magic, "filbert", sizeof header.magic)) return fail("it is not a file that filbert export wrote");
   if (!read_bytes(file, &header, sizeof header)) return false;
-  if (header.n_bytes != status.st_size || header.n_bytes % LINE) {
-    return fail("it is cut short or damaged, with %" PRId64 " bytes in place of %" PRId64 AGAIN,
-                (int64_t)status.st_size, header.n_bytes);
+  int64_t size = lseek(file, 0, SEEK_END);  // fstat would need glibc 2.33.
+  if (header.n_bytes != size || size % LINE) {
+    return fail("it is cut short or damaged, with %" PRId64 " bytes in place of %" PRId64 AGAIN, size, header.n_bytes);
   }
   if (!(model->file = aligned_alloc(LINE, (size_t)header.n_bytes))) return fail("out of memory");
   if (!read_bytes(file, model->file, header.n_bytes)) return false;

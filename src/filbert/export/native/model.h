@@ -11,7 +11,7 @@ typedef struct {
   const char *name, *expected;
   int64_t kind, is_required, is_hashed, takes_digits, is_date;
   Keys spellings;
-  const char *const *spelt;
+  const Cell *spelt;
 } Input;
 
 typedef struct {
