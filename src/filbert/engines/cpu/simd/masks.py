@@ -21,15 +21,17 @@ def any_bit(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def count_lanes(_: Any, mask: Any) -> Any:
-    # With AVX2, it takes longer to pack two registers' lanes together than to count each.
-    run = min(mask.lanes, 8) if target.TARGET == instruction_sets.AVX2 else mask.lanes
-
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        count = ir.IntType(64)(0)
-        for start in range(0, mask.lanes, run):
-            bits = builder.bitcast(emit_shuffle(builder, args[0], args[0], range(start, start + run)), ir.IntType(run))
-            count = builder.add(count, builder.ctpop(builder.zext(bits, count.type)))
-        return count
+        lanes, word = mask.lanes, ir.IntType(64)
+        if target.TARGET != instruction_sets.AVX2:
+            return builder.zext(builder.ctpop(builder.bitcast(args[0], ir.IntType(lanes))), word)
+        # LLVM would keep the lanes in order, with three more shuffles. Here each takes two bytes, in any order.
+        words = builder.sext(args[0], ir.VectorType(ir.IntType(32), lanes))
+        halves = builder.bitcast(words, ir.VectorType(ir.IntType(16), 2 * lanes))
+        blended = emit_shuffle(builder, halves, halves, [lane + lane % 2 * lanes for lane in range(lanes)])
+        octets = builder.bitcast(blended, ir.VectorType(ir.IntType(8), 2 * lanes))
+        bits = builder.bitcast(builder.icmp_signed("<", octets, octets.type(None)), ir.IntType(2 * lanes))
+        return builder.lshr(builder.zext(builder.ctpop(bits), word), word(1))
 
     return types.int64(mask), emit
 

@@ -45,8 +45,14 @@ def transpose_lanes(_: Any, vectors: Any) -> Any:
     """Lane `j` of vector `i` trades places with lane `i` of vector `j`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        given = [builder.extract_value(args[0], place) for place in range(len(vectors))]
-        return context.make_tuple(builder, vectors, _emit_transpose(builder, given))
+        size, lanes = len(vectors), vectors.dtype.lanes
+        rows = [builder.extract_value(args[0], place) for place in range(size)]
+        # Ever longer runs trade places, so that few shuffles cross the halves of a register.
+        for run in (1 << bit for bit in range(size.bit_length() - 1)):
+            low = [lane + (lanes - run) * bool(lane & run) for lane in range(lanes)]
+            orders = low, [lane + run for lane in low]
+            rows = [emit_shuffle(builder, rows[i & ~run], rows[i | run], orders[bool(i & run)]) for i in range(size)]
+        return context.make_tuple(builder, vectors, rows)
 
     return vectors(vectors), emit
 

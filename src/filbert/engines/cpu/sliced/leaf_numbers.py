@@ -141,7 +141,7 @@ def _find(
     none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
     for bit in range(8 if two_bytes else 0):
         put(high_bits, bit, none)
-    if is_narrow or n_leaves > 64:
+    if n_leaves > 64:
         _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(MOST_LEAVES), met, passed, is_narrow), is_narrow)
     elif n_leaves > 32:
         _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(64), met, passed, is_narrow), is_narrow)

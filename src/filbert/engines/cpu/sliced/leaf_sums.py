@@ -20,17 +20,17 @@ def _add_vectors(bundles: Bundles, starts: Any, indexes: Any, n_rows: int, sums:
     """Always a whole BUNDLE, whose spare places hold the spare leaf."""
     lanes, values, own = lanes_of(like), pointer_to(like, bundles.leaves.values), local_integers(BUNDLE)
     width = lanes if lanes < WIDE_LANES else bundles.leaves.width
-    at = local_integers(BUNDLE)
+    at, first_step = local_integers(BUNDLE), width if lanes < SUM_LANES else 0
     for tree in range(BUNDLE):
         own[tree] = starts[tree]
     for row in range(n_rows):
         for tree in range(BUNDLE):
-            leaf = own[tree] + indexes[tree * BROAD_ROWS + row]
-            at[tree] = (leaf if lanes < SUM_LANES else bundles.leaves.entry[leaf]) * width
+            index = indexes[tree * BROAD_ROWS + row]
+            at[tree] = (index if lanes < SUM_LANES else bundles.leaves.entry[own[tree] + index]) * width
         for k in range(0, width, lanes):
-            part = load_like(values + (at[0] + k), like)
+            part = load_like(values + own[0] * first_step + (at[0] + k), like)
             for tree in range(1, BUNDLE):
-                part += load_like(values + (at[tree] + k), like)
+                part += load_like(values + own[tree] * first_step + (at[tree] + k), like)
             add_to(sums + (row * row_step + k), part)
 
 
