@@ -1,4 +1,7 @@
-"""The nanoseconds for each thing that `work.py` counts, as `qa.benchmarks.choices --fit` found on an Ice Lake core."""
+"""The nanoseconds for each thing that `work.py` counts, as `qa.benchmarks.choices --fit` found.
+
+AVX2's are from a Zen 3 core, and the others from an Ice Lake.
+"""
 
 from typing import NamedTuple
 
@@ -30,11 +33,11 @@ PRICES = {
         BlockWork(780, 0, 2.5, 1.7, 0.75),
     ),
     instruction_sets.AVX2: Prices(
-        Walked(28, 1.2, 2.3, 0.81, 0.44, 0.82, 0.046),
-        AbreastWork(83, 0, 6.1, 0.78, 0.44, 0.18, 4.1, 0.94, 0.3, 3.6),
-        SlicedWork(0.24, 2.8, 0.17, 0.07, 0.41),
-        BlockWork(720, 0.47, 1.2, 1.1, 0.34),
-        BlockWork(1000, 6.4, 2.9, 1.8, 0.85),
+        Walked(24, 1.5, 0, 2, 0.83, 1, 0.13),
+        AbreastWork(55, 1.5, 3.5, 2.2, 0.54, 0.2, 8.6, 1, 0.28, 5.5),
+        SlicedWork(0.28, 2.7, 0.5, 0.074, 0.4),
+        BlockWork(1400, 4.8, 1.3, 1.1, 0.48),
+        BlockWork(780, 3.2, 3.8, 1.4, 1.2),
     ),
     instruction_sets.SSSE3: Prices(
         Walked(32, 1.5, 3.3, 0.95, 0.41, 0.83, 0.044),
