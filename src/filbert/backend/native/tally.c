@@ -67,17 +67,29 @@ void count_bins(const Tally *tally, const char *row, int type, uint64_t reader_s
   }
 }
 
+enum { RUN = 64 };
+
+// Each halving waits for the one before, so a run of scores takes it in step.
+static void fill_buckets(int64_t *buckets, const double *bounds, const double *scores, uint64_t count) {
+  uint64_t found[RUN];
+  for (uint64_t at = 0; at < count; ++at) found[at] = 0;
+  for (uint64_t step = N_BUCKETS / 2; step; step /= 2) {
+    const double *middles = bounds + step - 1;
+    for (uint64_t at = 0; at < count; ++at) found[at] += step & -(uint64_t)!(scores[at] <= middles[found[at]]);
+  }
+  for (uint64_t at = 0; at < count; ++at) ++buckets[found[at]];
+}
+
 void count_scores(const Tally *tally, uint64_t n_rows, const void *scores, int type) {
-  const double *bounds = tally->bounds;
   for (uint64_t place = 0; scores && place < tally->n_scores; ++place) {
-    int64_t *buckets = tally->buckets + place * N_BUCKETS;
-    double sum = 0;
-    for (uint64_t row = 0; row < n_rows; ++row) {
-      double score = number_at(scores, type, row * tally->row_scores + tally->first_score + place);
-      unsigned bucket = 0;
-      for (unsigned step = N_BUCKETS / 2; step; step /= 2) bucket += step * !(score <= bounds[bucket + step - 1]);
-      ++buckets[bucket];
-      sum += isfinite(score) ? score : 0;
+    double sum = 0, run[RUN];
+    for (uint64_t first = 0, count; first < n_rows; first += count) {
+      count = n_rows - first < RUN ? n_rows - first : RUN;
+      for (uint64_t at = 0; at < count; ++at) {
+        run[at] = number_at(scores, type, (first + at) * tally->row_scores + tally->first_score + place);
+        sum += isfinite(run[at]) ? run[at] : 0;
+      }
+      fill_buckets(tally->buckets + place * N_BUCKETS, tally->bounds, run, count);
     }
     tally->sums[place] += sum;
   }

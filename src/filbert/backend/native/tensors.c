@@ -125,15 +125,6 @@ void at_thread_exit(void (*function)(void *), void *argument) {
 
 Error out_of_memory(void) { return TRITONSERVER_ErrorNew(INTERNAL, "out of memory"); }
 
-double number_at(const void *cells, int type, uint64_t index) {
-  switch (type) {
-    case TYPE_FP32: return ((const float *)cells)[index];
-    case TYPE_FP64: return ((const double *)cells)[index];
-    case TYPE_INT32: return ((const int32_t *)cells)[index];
-    default: return (double)((const int64_t *)cells)[index];
-  }
-}
-
 bool fails(Error error) {
   if (error) TRITONSERVER_ErrorDelete(error);
   return error;

@@ -38,7 +38,14 @@ void at_thread_exit(void (*function)(void *), void *argument);
 
 Error out_of_memory(void);
 
-double number_at(const void *cells, int type, uint64_t index);
+static inline double number_at(const void *cells, int type, uint64_t index) {
+  switch (type) {
+    case TYPE_FP32: return ((const float *)cells)[index];
+    case TYPE_FP64: return ((const double *)cells)[index];
+    case TYPE_INT32: return ((const int32_t *)cells)[index];
+    default: return (double)((const int64_t *)cells)[index];
+  }
+}
 
 // For an error that Python will meet again, and word for its request alone. Tells whether there was one.
 bool fails(Error error);
