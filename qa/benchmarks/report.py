@@ -82,7 +82,8 @@ def sweep_sections(cells):
 
 
 def scaling_sections(results):
-    yield "## Two threads over one\n\n" + grid(results["threads"], lambda cell: f"{cell['gain']:.2f}x")
+    gains = grid(results["threads"], lambda cell: f"{cell['gain']:.2f}x ({cell['bound']:.2f}x)")
+    yield f"## Two threads over one, and in brackets two callers over one\n\n{gains}"
     runs = [("typical", results["typical"])]
     runs += [("large", run) for run in results["large"]]
     yield "## Loading\n\n" + table(

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import treelite
@@ -46,12 +47,20 @@ def in_new_process(script, *args):
 
 
 def thread_gains():
+    """The bound is what the machine gives two callers that share nothing, each with the same rows."""
+    helper = ThreadPoolExecutor(1)
     for name in MODELS:
         estimator, rows = trained(name)
-        predictors = {str(threads): filbert.load(estimator, "cpu", threads).predict_value for threads in (1, 2)}
+        one, other, two = (filbert.load(estimator, "cpu", threads).predict_value for threads in (1, 1, 2))
+
+        def apart(batch, one=one, other=other):
+            done = helper.submit(other, batch)
+            return one(batch), done.result()
+
         for size in (1, 64, 1024, 65536):
-            timings = time_in_turns(predictors, rows, size, 2 if size > 1024 else 0.3)
-            yield {"model": name, "rows": size, "gain": timings["1"].p50 / timings["2"].p50}
+            timings = time_in_turns({"1": one, "2": two, "apart": apart}, rows, size, 1 if size > 1024 else 0.1)
+            gain, bound = (timings["1"].p50 / timings[way].p50 for way in ("2", "apart"))
+            yield {"model": name, "rows": size, "gain": gain, "bound": 2 * bound}
 
 
 def repeated_model(estimator, times, path):

@@ -126,6 +126,7 @@ def test_a_guard_declines_what_numpy_refuses():
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_doubtful_rows_are_answered_again_or_listed(n_threads):
     rows = cells(3000, 1, np.float64, edges=0)
+    rows[500:600] = 3
     program = program_of(lambda a: ops.doubt(a + 1, a > 2), [rows], exact=lambda a: -a)
     answer, left = natively(program, [rows], 64, n_threads)
     assert not len(left) and (answer == np.where(rows > 2, -rows, rows + 1)).all()
