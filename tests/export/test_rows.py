@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import filbert
-from filbert.engines.cpu.libm import is_as_good
+from filbert.engines.cpu.libm import in_libm, is_as_good
 from filbert.model.forests import with_features
 from qa.support import loans
 from qa.support.cases import trained
@@ -186,7 +186,7 @@ def test_a_stack_with_linear_members(tmp_path):
     assert_array_equal([model.classes(record)[0] for record in records], stack.predict(rows[:40]))
 
 
-@pytest.mark.parametrize("function", [np.log1p, np.log, np.sin, np.deg2rad])
+@pytest.mark.parametrize("function", [np.log1p, np.log, np.sin, np.tanh, np.deg2rad])
 def test_a_narrow_function_is_exact_or_refused(function, tmp_path):
     """Which it is depends on the processor."""
     rows = TABLE[["loan amount", "term"]].astype("f4")
@@ -199,6 +199,26 @@ def test_a_narrow_function_is_exact_or_refused(function, tmp_path):
     else:
         with pytest.raises(filbert.UnsupportedModelError, match=f"np.{function.__name__} of float32.*float64"):
             exported(forest, tmp_path)
+
+
+@pytest.mark.parametrize("function", [np.log, np.exp, np.sin, np.cos])
+def test_numpys_own_float32_functions_keep_their_last_bit(function):
+    """On any bits at all, and where the nearest number of periods changes."""
+    any_bits = np.random.default_rng(0).integers(0, 2**32, 20_000, np.uint32).view("f4")
+    turns = np.outer(np.arange(-300, 300) + 0.5, [np.log(2), np.pi / 2, 99 * np.pi / 2]).astype("f4").ravel()
+    edges = np.r_[turns, 2 ** np.arange(-149.5, 128, 0.5), 0, np.inf, -np.inf].astype("f4")
+    cells = np.r_[any_bits, edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)][:, None]
+    with np.errstate(all="ignore"):
+        assert_array_equal(in_libm(function, cells.dtype, cells), function(cells))
+
+
+@pytest.mark.parametrize("method", ["lower", "upper", "title", "capitalize"])
+def test_a_letter_whose_other_case_is_several_letters(method, tmp_path):
+    towns = ["İzmir", "izmir", "Straße", "ßa ﬁn", "Strasse", "aİ ŉ"]
+    rows = pd.DataFrame({"town": towns * 2})
+    step = FunctionTransformer(lambda frame: frame.town.apply(lambda town: getattr(town, method)()).to_frame())
+    pipeline = make_pipeline(step, OneHotEncoder(), RandomForestClassifier(2, random_state=0)).fit(rows, towns * 2)
+    assert_as_the_forest(filbert.load(pipeline, "cpu", sample=rows), tmp_path, rows.to_dict("records"), least=12)
 
 
 def test_a_threshold_is_settled_to_the_last_bit(tmp_path):

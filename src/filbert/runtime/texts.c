@@ -64,6 +64,7 @@ static int64_t as_bytes(Text text, const Room *room) {
 }
 
 // An entry is a character, its form at the start of a word and elsewhere, and whether a word goes on after it.
+// A form of several letters takes an entry for each; -2 stands for no letter, and -1 for one that the table cannot give.
 // ASCII's come first, with none left out. For other characters, `x` says whether a word goes on.
 static const char *change_case(const TextStep *step, Text text, Room *room) {
   const int32_t (*entries)[4] = (const int32_t (*)[4])step->table.points;
@@ -75,9 +76,12 @@ static const char *change_case(const TextStep *step, Text text, Room *room) {
       if (entries[middle][0] < *at) low = middle + 1; else high = middle;
     }
     bool is_listed = entries[low][0] == *at;
-    const int32_t *form = is_listed ? entries[low] + 1 + is_in_word : at;
-    if (*form < 0) return "has a letter whose case depends on its neighbours, or takes several letters";
-    if (!put(room, form, 1)) return TOO_LONG;
+    if (!is_listed && !put(room, at, 1)) return TOO_LONG;
+    for (int64_t entry = low; entry < step->table.length / 4 && entries[entry][0] == *at; ++entry) {
+      const int32_t *form = entries[entry] + 1 + is_in_word;
+      if (*form == -1) return "has a letter whose case depends on its neighbours";
+      if (!put(room, form, *form >= 0)) return TOO_LONG;
+    }
     is_in_word = is_listed ? entries[low][3] : step->x;
   }
   return NULL;

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -71,12 +72,12 @@ def _bounds(characters: str, test: str) -> Any:
 
 @cache
 def _cases(*facts: str) -> list[int]:
-    def entry(letter: str) -> tuple[int, ...]:
+    def entries(letter: str) -> list[int]:
         first, last, inner = (case(text, *facts) for text in (letter, f"a{letter}", f"a{letter}a"))
-        forms = ord(first) if len(first) == 1 else -1, ord(last[1]) if len(last) == 2 and last[1] == inner[1] else -1
-        return ord(letter), *forms, facts[0] != "title" or inner[-1] == "a"
+        forms = zip_longest(map(ord, first), map(ord, last[1:]) if inner.startswith(last) else [-1], fillvalue=-2)
+        return [word for pair in forms for word in (ord(letter), *pair, facts[0] != "title" or inner[-1] == "a")]
 
     letters = (
         each for each in every_character()[128:_LAST_CASED] if each.islower() or each.istitle() or each in facts[1]
     )
-    return [word for letter in (*map(chr, range(128)), *letters) for word in entry(letter)]
+    return [word for letter in (*map(chr, range(128)), *letters) for word in entries(letter)]
