@@ -21,7 +21,7 @@ MOST_TABLE_BYTES, SMALL_TABLE_BYTES = 1 << 29, 1 << 27
 SPARSENESS = 4
 MOST_BLOCK_BYTES = 1 << 24
 """Of a thread's credits and bitmaps. The longer a block, the less often tables are read from memory."""
-_BLOCK_CELLS = 1 << 19
+_BLOCK_CELLS, _SAMPLED_LEAVES = 1 << 19, 1000
 
 
 class _Bulk(NamedTuple):
@@ -44,7 +44,7 @@ def bind_population(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     assert population is not None
     bulk = _BULKS.get(population) or _BULKS.setdefault(population, _bulk(ensemble, population, paths))
     has_table, (word_start, count_start) = np.diff(bulk.table_start) > 0, paths.starts(population)
-    is_kept = (paths.n_players > 0) & (bulk.host == np.arange(len(bulk.host)))
+    is_kept = (paths.n_players > 0) & (bulk.host == np.arange(len(bulk.host))) & bulk.values.any(axis=1)
     order = np.lexsort((nodes.depth[paths.node], paths.n_players, paths.output, ~has_table))
     order = order[is_kept[order]]
 
@@ -113,7 +113,8 @@ def bind_population(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
 
 def _bulk(ensemble: Ensemble, population: Population, paths: LeafPaths) -> _Bulk:
     divisors = ensemble.response.divisor[paths.output[:, None] + np.arange(ensemble.leaf_width)] * population.n_rows
-    values, is_tabled = ensemble.leaves.value / divisors, _choose_tabled(population, paths)
+    values = _less_the_commonest(ensemble.leaves.value) / divisors
+    is_tabled = _choose_tabled(population, paths, values.any(axis=1))
     host, scale = np.arange(len(values)), np.ones(len(values))
     if ensemble.leaf_width == 1:
         host = _hosts(ensemble, paths, is_tabled)
@@ -136,11 +137,19 @@ def _bulk(ensemble: Ensemble, population: Population, paths: LeafPaths) -> _Bulk
     return _Bulk(host, table_start, tables, values, np.pad(population.words, (0, SEARCHED)))
 
 
-def _choose_tabled(population: Population, paths: LeafPaths) -> Bools:
+def _less_the_commonest(values: Doubles) -> Doubles:
+    """A constant has no shares. In a classifier's full trees, this makes zeros of half the leaves, which are skipped."""
+    if values.shape[1] == 1:
+        return values
+    distinct, counts = np.unique(values[:: 1 + len(values) // _SAMPLED_LEAVES], axis=0, return_counts=True)
+    return values - distinct[counts.argmax()] if counts.max(initial=0) > 1 else values
+
+
+def _choose_tabled(population: Population, paths: LeafPaths, has_value: Bools) -> Bools:
     """First the leaves where a table saves most for its size."""
     n_entries = np.exp2(np.minimum(paths.n_players, WORD_BITS))
     sparseness, is_tabled = n_entries / population.n_patterns, np.zeros(len(n_entries), np.bool_)
-    best = np.flatnonzero((paths.n_players > 0) & (paths.n_players <= WORD_BITS))
+    best = np.flatnonzero((paths.n_players > 0) & (paths.n_players <= WORD_BITS) & has_value)
     best = best[np.argsort(sparseness[best], kind="stable")]
     spent = 8 * population.n_forests * np.cumsum((n_entries * paths.n_players)[best])
     is_tabled[best] = spent <= np.where(sparseness[best] <= SPARSENESS, MOST_TABLE_BYTES, SMALL_TABLE_BYTES)
