@@ -50,7 +50,7 @@ def _find_words(plan: Shares, scratch: Any, word: int, n: int, factor: int, foun
     """That word of each row's pattern, times the factor."""
     edges, last = plan.edges + 2 * plan.edge_start[word], 2 * (plan.edge_start[word + 1] - plan.edge_start[word])
     if n == 1:
-        fails, bits = pointer_to(np.int64, scratch + plan.failed_at), 0
+        fails, bits = pointer_to(np.int8, scratch + plan.failed_at), 0
         for edge in range(0, last, 2):
             bits |= fails[edges[edge]] & edges[edge + 1]
         found[0] = bits * factor
@@ -91,9 +91,9 @@ def _find_patterns(plan: Shares, scratch: Any, leaf: Any, n: int, found: Any, st
 
 
 @inline
-def _sum_shares(plan: Shares, leaf: Any, n_words: int, own: Any, step: int, shares: Any) -> None:
-    """For one row, whose own words lie a step apart."""
-    n_patterns, n_failed, zeros = leaf[N_PATTERNS], 0, splat(np.float64, WORD_BITS, 0)
+def _sum_shares(plan: Shares, leaf: Any, n_words: int, own: Any, step: int, shares: Any) -> int:
+    """For one row, whose own words lie a step apart. Gives 0 if no pattern reaches the leaf with it."""
+    n_patterns, n_failed, is_reached, zeros = leaf[N_PATTERNS], 0, 0, splat(np.float64, WORD_BITS, 0)
     words = pointer_to(np.uint16, at_address(plan.words)) + leaf[START]
     counts = pointer_to(np.int32, at_address(plan.counts)) + leaf[COUNT_START]
     for word in range(n_words):
@@ -106,16 +106,19 @@ def _sum_shares(plan: Shares, leaf: Any, n_words: int, own: Any, step: int, shar
             for word in range(n_words):
                 in_common |= load(words + (word * n_patterns + first), SEARCHED) & own[word * step]
             reaching = lane_bits(in_common == 0) & ((2 << min(n_patterns - first - 1, SEARCHED - 1)) - 1)
+            is_reached |= reaching
             while reaching:
                 pattern, n_taken = first + lowest_bit(reaching), 0
                 reaching &= reaching - 1
                 for word in range(n_words):
                     n_taken += count_bits(words[word * n_patterns + pattern])
-                is_taken = bits_as_signs(words[credited * n_patterns + pattern], zeros) < 0
-                gains += where(is_taken, counts[pattern] * weights[2 * n_taken], zeros)
+                taken = words[credited * n_patterns + pattern]
+                ones = joined((load(plan.byte_bits + 8 * (taken & 255), 8), load(plan.byte_bits + 8 * (taken >> 8), 8)))
+                gains += ones * (counts[pattern] * weights[2 * n_taken])
                 loss += counts[pattern] * weights[2 * n_taken + 1]
         is_failed = bits_as_signs(own[credited * step], zeros) < 0
         store(shares + credited * WORD_BITS, where(is_failed, -loss, gains))
+    return is_reached
 
 
 @inline
@@ -173,11 +176,14 @@ def _explain_leaves(plan: Shares, scratch: Any, n: int, first: int, last: int, h
         table, entry = pointer_to(np.float64, at_address(plan.tables)) + leaf[START], found
         if not have_tables:
             table, entry = pointer_to(np.float64, scratch + plan.shares_at), plan.row_entries
+            is_reached = 0
             for row in range(n):
                 if leaf[N_PLAYERS] <= WORD_BITS:
-                    _sum_shares(plan, leaf, as_int(1), found + row, step, table + entry[row])
+                    is_reached |= _sum_shares(plan, leaf, as_int(1), found + row, step, table + entry[row])
                 else:
-                    _sum_shares(plan, leaf, _n_words(leaf), found + row, step, table + entry[row])
+                    is_reached |= _sum_shares(plan, leaf, _n_words(leaf), found + row, step, table + entry[row])
+            if not is_reached:
+                continue
         for k in range(plan.leaf_width):
             _credit(plan, leaf, table, entry, n, plan.values[number * plan.leaf_width + k], credits + k * n)
 
@@ -196,9 +202,11 @@ def _meet(plan: Shares, scratch: Any, rows: Any, start: int, n: int) -> None:
         rank_rows(plan.conditions, rows, first, size, scratch, scratch + plan.ranks_at, as_int(NARROW_ROWS))
         meet_conditions(plan.conditions, scratch + plan.ranks_at, scratch + plan.met_at, splat(np.uint64, 1, 0))
         for condition in range(plan.n_conditions):
-            own = failed + (2 * condition * _n_bitmaps(n) + part)
-            going_right = -(met[condition] & 1) if n == 1 else in_row_order(met[condition])
-            own[0], own[_n_bitmaps(n)] = going_right, ~going_right
+            if n == 1:
+                pointer_to(np.uint16, failed)[condition] = 0x00FF if met[condition] & 1 else 0xFF00
+            else:
+                own, going_right = failed + (2 * condition * _n_bitmaps(n) + part), in_row_order(met[condition])
+                own[0], own[_n_bitmaps(n)] = going_right, ~going_right
 
 
 @inline

@@ -37,11 +37,13 @@ class Shares(NamedTuple):
     """The address of doubles: for each pattern that a row can have, each player's share."""
     words: int
     counts: int
-    """The addresses of the Population's."""
+    """The addresses of the Population's, for the leaves that have no table."""
     weights: Float64s
     """(most players + 1, the same, 2): both of `shapley_weights`."""
     most_players: int
     most_words: int
+    byte_bits: Float64s
+    """Each byte's bits, as eight ones and zeros."""
     row_bits: Shorts
     row_entries: Int32s
     """Each row's place at `shares_at`."""
@@ -53,7 +55,7 @@ class Shares(NamedTuple):
     ranks_at: int
     met_at: int
     failed_at: int
-    """For each condition: bitmaps of the rows that fail its left side, and its right. A lone row fills them."""
+    """For each condition: bitmaps of the rows that fail its left side, and its right. A lone row fills a byte each."""
     found_at: int
     shares_at: int
     credits_at: int

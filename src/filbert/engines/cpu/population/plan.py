@@ -13,7 +13,7 @@ from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, address_of, aligned_zeros, carve, round_up
 from filbert.engines.cpu.population.layout import MOST_AHEAD, SEARCHED, WORD_BITS, Shares
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
-from filbert.model.ensemble import Bools, Doubles, Ensemble, Offsets, ragged_take, starts_of
+from filbert.model.ensemble import Bools, Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
 from filbert.model.population import LeafPaths, Population, shapley_weights
 
 MOST_TABLE_BYTES, SMALL_TABLE_BYTES = 1 << 29, 1 << 27
@@ -27,13 +27,15 @@ _BLOCK_CELLS, _SAMPLED_LEAVES = 1 << 19, 1000
 class _Bulk(NamedTuple):
     """What the plans for both dtypes of rows share."""
 
-    host: Offsets
-    """For each leaf, the one whose table holds its shares too, or else itself."""
     table_start: Offsets
     """For each leaf. Its table may be empty."""
     tables: Doubles
     values: Doubles
+    order: Offsets
+    """The leaves that the kernel visits."""
     words: NDArray[np.uint16]
+    counts: Ints
+    """Of those that have no table, in that order, so that memory is read in one sweep."""
 
 
 _BULKS: WeakKeyDictionary[Population, _Bulk] = WeakKeyDictionary()
@@ -43,10 +45,9 @@ def bind_population(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     population, paths, nodes = ensemble.population, LeafPaths(ensemble), ensemble.nodes
     assert population is not None
     bulk = _BULKS.get(population) or _BULKS.setdefault(population, _bulk(ensemble, population, paths))
-    has_table, (word_start, count_start) = np.diff(bulk.table_start) > 0, paths.starts(population)
-    is_kept = (paths.n_players > 0) & (bulk.host == np.arange(len(bulk.host))) & bulk.values.any(axis=1)
-    order = np.lexsort((nodes.depth[paths.node], paths.n_players, paths.output, ~has_table))
-    order = order[is_kept[order]]
+    order = bulk.order
+    has_table, is_kept = np.diff(bulk.table_start)[order] > 0, np.isin(np.arange(len(paths.node)), order)
+    n_patterns = np.where(has_table, 0, population.n_patterns[order])
 
     inner, condition = np.flatnonzero(nodes.column >= 0), np.zeros(ensemble.n_nodes, np.int32)
     [(conditions_plan, condition[inner])] = plan_conditions(ensemble, dtype, [inner])
@@ -67,8 +68,8 @@ def bind_population(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     )
     players[unpadded + np.arange(len(own))] = used_feature.searchsorted(paths.features[own])
     credits = players * n_outputs + np.repeat(paths.output[order], np.diff(credit_start))
-    starts = np.where(has_table, bulk.table_start[:-1], word_start[:-1])[order]
-    integers = n_players, word_ends[:-1], credit_start[:-1], starts, population.n_patterns[order], count_start[order]
+    starts = np.where(has_table, bulk.table_start[order], starts_of(n_patterns * paths.n_words[order])[:-1])
+    integers = n_players, word_ends[:-1], credit_start[:-1], starts, n_patterns, starts_of(n_patterns)[:-1]
 
     row_bytes, most_words = 8 * (len(used_feature) + 1) * n_outputs, int(paths.n_words.max(initial=1))
     block_rows = min(BROAD_ROWS, max(1, MOST_BLOCK_BYTES // (row_bytes + n_conditions // 4)))
@@ -95,10 +96,11 @@ def bind_population(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         values=bulk.values[order],
         tables=address_of(bulk.tables, np.float64),
         words=address_of(bulk.words, np.uint16),
-        counts=address_of(population.counts, np.int32),
+        counts=address_of(bulk.counts, np.int32),
         weights=np.stack(shapley_weights(paths.most_players), axis=-1),
         most_players=paths.most_players,
         most_words=most_words,
+        byte_bits=np.arange(256)[:, None] >> np.arange(8) & 1,
         row_bits=1 << np.arange(WORD_BITS),
         row_entries=np.arange(block_rows) * most_words * WORD_BITS,
         n_outputs=n_outputs,
@@ -134,11 +136,21 @@ def _bulk(ensemble: Ensemble, population: Population, paths: LeafPaths) -> _Bulk
             for at, own_shares in zip(host[leaves].tolist(), shares, strict=True):
                 table = tables[table_start[at] : table_start[at + 1]].reshape(-1, len(counts), widths[at])
                 table[..., :n_players] += own_shares
-    return _Bulk(host, table_start, tables, values, np.pad(population.words, (0, SEARCHED)))
+    order = np.lexsort((ensemble.nodes.depth[paths.node], paths.n_players, paths.output, ~is_tabled))
+    order = order[((paths.n_players > 0) & ~is_guest & values.any(axis=1))[order]]
+    listed = order[~is_tabled[order]]
+    lists = _runs_of(population.words, word_start, listed), _runs_of(population.counts, count_start, listed)
+    return _Bulk(table_start, tables, values, order, *lists)
+
+
+def _runs_of(cells: NDArray[Any], start: Offsets, leaves: Offsets) -> NDArray[Any]:
+    """With room after the last. An index for each cell would take more memory than the cells do."""
+    runs = map(slice, start[leaves].tolist(), start[leaves + 1].tolist())
+    return np.concatenate([*map(cells.__getitem__, runs), np.zeros(SEARCHED, cells.dtype)])
 
 
 def _less_the_commonest(values: Doubles) -> Doubles:
-    """A constant has no shares. In a classifier's full trees, this makes zeros of half the leaves, which are skipped."""
+    """A constant has no shares. In full trees of two classes, this leaves half the leaves at zero, to be skipped."""
     if values.shape[1] == 1:
         return values
     distinct, counts = np.unique(values[:: 1 + len(values) // _SAMPLED_LEAVES], axis=0, return_counts=True)
