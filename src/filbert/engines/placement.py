@@ -16,7 +16,7 @@ _DLPACK_CUDA_DEVICES = (2, 13)
 def is_on_device(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return False
-    has_dlpack, has_interface = _protocols_of(type(array))
+    has_dlpack, has_interface = _protocols_of(array.__class__)
     if has_dlpack:
         return array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
     return has_interface or _CUDA_INTERFACE in getattr(array, "__dict__", ())

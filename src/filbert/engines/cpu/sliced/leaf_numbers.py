@@ -17,7 +17,7 @@ import numpy as np
 
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
-from filbert.engines.cpu.simd.memory import pointer_to, prefetch
+from filbert.engines.cpu.simd.memory import pointer_to
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
 from filbert.engines.cpu.simd.vectors import load_like, splat, store
@@ -197,8 +197,6 @@ def find_leaves(
             _find(trees, first, trees.leaf_start[tree + 1] - trees.leaf_start[tree], met, passed, own, two_bytes, False)
         for byte in range(n_turns >> 3 if is_symmetric else 0):
             conditions, own_bytes = trees.condition + (first + 8 * byte), own + byte * BUNDLE * BROAD_ROWS
-            for level in range(8):
-                prefetch(met + 8 * conditions[n_turns + level])
             if conditions[6] == 8 * NEVER:
                 _put_bytes(own_bytes, _level_bits(conditions, met, none, True), False)
             else:
