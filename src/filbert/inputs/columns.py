@@ -134,7 +134,7 @@ class Categorical(Column):
         codes = self._cells[rows]
         is_few = 8 * len(codes) < len(self.categories)
         null = read_na(coder) if self.has_null_objects(rows) else np.nan
-        values = self._values_of(codes, null) if is_few else [*self.categories.tolist(), null]
+        values = self._values_of(codes, null) if is_few else [*index_values(self.categories), null]
         if self.categories.inferred_type not in _PLAIN_CATEGORIES:
             check_kinds([value for value in values if value is not null], coder)
         return values, None if is_few else codes
@@ -158,6 +158,14 @@ class Categorical(Column):
     def _values_of(self, codes: NDArray[Any], null: Any = np.nan) -> list[Any]:
         values = (null if code < 0 else self.categories[code] for code in codes.tolist())
         return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+def index_values(index: Any) -> list[Any]:
+    """As pandas' `tolist` gives them, which for text that Arrow holds takes over three times as long."""
+    is_arrow_text = getattr(index.dtype, "storage", None) == "pyarrow" and index.dtype.name in ("str", "string")
+    if is_arrow_text and not (texts := index.array.__arrow_array__()).null_count:
+        return texts.to_numpy().tolist()
+    return index.tolist()
 
 
 def column_of(cells: Any, holder: str) -> Column:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from filbert.errors import InputError
 from filbert.inputs.column import Column
-from filbert.inputs.columns import Numbers, Raw, column_of, dtype_of
+from filbert.inputs.columns import Numbers, Raw, column_of, dtype_of, index_values
 from filbert.inputs.grids import Grid
 from filbert.inputs.names import RecordKeys, match_columns
 from filbert.inputs.pandas_blocks import PandasPlan, blocks_of, grid_dtypes, plan_blocks
@@ -174,7 +174,7 @@ def _in_dict(label: Any, cells: Any) -> tuple[Any, Column]:
 
 
 def _of_pandas(frame: Any, features: Features) -> Layout:
-    labels, (blocks, places) = frame.columns.tolist(), blocks_of(frame)
+    labels, (blocks, places) = index_values(frame.columns), blocks_of(frame)
     schema = (*grid_dtypes(blocks), *[at.tobytes() for at in places], tuple(labels))
 
     def make() -> PandasPlan:
