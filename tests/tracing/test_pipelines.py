@@ -7,12 +7,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import feature_engine.pipeline
 import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from catboost import CatBoostRegressor
+from feature_engine.imputation import MeanMedianImputer
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
@@ -233,6 +235,19 @@ def test_a_value_that_would_change_how_its_column_is_treated_is_refused(function
     _, forest = traced(function, tame()[["a", "i", "flag"]])
     with pytest.raises(filbert.InputError, match=message):
         forest.predict([{"a": 1.0, "i": 2, "flag": True} | change])
+
+
+def test_a_text_with_more_parts_than_were_followed_is_refused():
+    _, forest = traced(lambda X: X.u.apply(lambda text: len([*text.split(",")])).to_frame(), tame()[["u"]])
+    with pytest.raises(filbert.InputError, match="a text of over 24 parts"):
+        forest.predict([{"u": "," * 24}])
+
+
+def test_feature_engines_own_pipeline():
+    rows = tame()[["a", "b"]]
+    pipeline = feature_engine.pipeline.Pipeline([("fill", MeanMedianImputer()), ("trees", RandomForestRegressor(3))])
+    forest = filbert.load(pipeline.fit(rows, TARGET), sample=rows)
+    assert_allclose(forest.predict(rows), pipeline.predict(rows), atol=1e-6)
 
 
 def test_a_stack_does_not_pass_the_sparse_matrix_of_a_function_through():

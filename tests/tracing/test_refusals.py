@@ -92,7 +92,24 @@ class Lenient(dict):
         return datetime.date.today().year if name == "year" else getattr(super(), name)
 
 
+def looks_at_the_row_before(X):
+    X = X[["a"]].copy()
+    for at in range(len(X)):
+        X.loc[at, "a"] = X.loc[max(at - 1, 0), "a"] if X.loc[at, "a"] > 1e6 else X.loc[at, "a"]
+    return X
+
+
+def logs_and_changes(X):
+    if X.b.isna().mean() > 0.9:
+        print("many gaps")
+        X = X.fillna({"b": 0})
+    return X.b
+
+
 BY_BATCH = {
+    "the row before": looks_at_the_row_before,
+    "more than logging": logs_and_changes,
+    "a row's number": lambda X: np.array([x + (at > 1000) for at, x in enumerate(X.a)]),
     "the training set's length": lambda X: X.a * (2 if len(X) == 500 else 1),
     "no row left": lambda X: X.a * (2 if X[X.a > 0].empty else 1),
     "the lowest value": lambda X: X.a + (100 if X.a.min() < -5 else 0),

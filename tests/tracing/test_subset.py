@@ -2,12 +2,14 @@
 
 import contextlib
 import datetime
+import logging
 import math
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.preprocessing import LabelEncoder
 
 from filbert import UnsupportedModelError
 from tests.tracing.holding import PANDAS, hold, tame
@@ -17,6 +19,7 @@ MEANS = pd.DataFrame({"u": ["Car", "house", "new"], "mean": [0.1, 0.2, 0.3], "co
 PAIRS = tame().groupby(["u", "j"]).a.median()
 HOLIDAYS = {datetime.date(2000, 2, 29), datetime.date(2024, 12, 30)}
 BY_INTERVAL = pd.Series([1.0, 2.0], pd.IntervalIndex.from_breaks([0, 2.5, 100]))
+LABELS = LabelEncoder().fit(list(RANKS))
 DIGITS = re.compile(r"(\d+)")
 
 
@@ -117,6 +120,57 @@ def through_aliases(X):
     cells[:, 0].astype(float, copy=False)[cells[:, 1] > 50] = 0
     np.divide(cells[:, 0], 10.0, out=out, where=X.i.to_numpy() == 100)
     return np.c_[cells, out]
+
+
+def only_logs(X):
+    if X.b.isna().mean() > 0.5:
+        logging.getLogger(__name__).warning("many gaps")
+    if unseen := set(X.u.unique()) - set(RANKS):
+        print(f"unseen: {sorted(unseen, key=str)}")
+    else:
+        print("all known")
+    return X[[label for label in list(X) if label in "ab"]]
+
+
+def checks_its_categories(X):
+    if set(X.j.unique()) - set(range(10)):
+        raise ValueError("unknown")
+    return X[["j"]]
+
+
+def by_index(X):
+    X, capped = X[["a", "b", "i"]].copy(), list(X.i)
+    for at in X.index:
+        if X.loc[at, "a"] > 3:
+            X.loc[at, "a"] = 3.0
+        if X.at[at, "a"] == 3 and X["i"][at] > 10:
+            X.loc[at, "new"] = X.iloc[at]["b"]
+    for at in range(len(capped)):
+        capped[at] = min(capped[at], 10)
+    for at, row in X.iterrows():
+        X.at[at, "b"] = row.b * 2
+    return X.assign(capped=capped)
+
+
+def by_places(X):
+    cells = X[["a", "b"]].to_numpy(copy=True)
+    places = np.where(np.isnan(cells))
+    cells[places] = np.take([7.0, 8.0], places[1])
+    cells[np.where(cells[:, 0] > 10)[0], 1] = 0
+    return pd.merge(pd.DataFrame(cells, X.index), X[["i"]], left_index=True, right_index=True)
+
+
+def later_words(text):
+    words = re.findall("[a-z]+", text)
+    return len(words[1]) * 10 + len(words[-1]) if len(words) > 1 else len(" ".join(text.split()[:1]))
+
+
+def several_results(X):
+    pairs = X.b.apply(lambda b: (0, 0) if np.isnan(b) else (b + 1, int(b > 2)))
+    X = X[["a"]].assign(first=[pair[0] for pair in pairs], second=pairs.str[1])
+    X["x"], X["y"] = zip(*pairs, strict=True)
+    X[["p", "q"]] = pd.DataFrame(pairs.tolist(), index=X.index)
+    return X
 
 
 def band(x):
@@ -276,6 +330,9 @@ NUMBERS = {
     "NumPy on a frame": lambda X: np.c_[np.median(X[["a", "b"]], axis=1), np.std(X[["a", "b", "i"]], axis=1)],
     "eval": lambda X: X[["a", "b"]].eval("c = (a + 1) / b\nd = c >= 2.5"),
     "a table of intervals": lambda X: X.a.map(BY_INTERVAL),
+    "along a row": lambda X: [
+        getattr(X[["b", "a", "i"]], name)(axis=1) for name in ("diff", "cumsum", "ffill", "bfill", "product")
+    ],
 }
 LAYOUTS = {
     "choosing": lambda X: (
@@ -303,6 +360,10 @@ LAYOUTS = {
             dummies_by_hand,
             dummy_if_present,
             through_aliases,
+            only_logs,
+            checks_its_categories,
+            by_index,
+            by_places,
         )
     },
 }
@@ -391,6 +452,10 @@ TEXTS = {
     ),
     "a fixed width": lambda X: pd.Series(X.u.fillna("").to_numpy(object).astype("U2")) == "ne",
     "ordered categories": lambda X: X.grade.cat.reorder_categories(list("CBA"), ordered=True) > "B",
+    "filled integers": lambda X: (X.b.replace([np.inf, -np.inf], 0).fillna(-1).astype(int).astype(str) + "_").isin(
+        ["-1_"]
+    ),
+    "some of the parts": lambda X: X.t.str.split().str[:2].str.join("-") == "Mr.-Li,",
 }
 DATES = {
     "parts": lambda X: [
@@ -449,6 +514,13 @@ DATES = {
     ],
     "rounding": lambda X: [X.when.dt.round("h").dt.hour, X.when.dt.ceil("D").dt.day],
     "timestamp": lambda X: X.when.fillna(pd.Timestamp(0)).apply(lambda moment: moment.timestamp()),
+    "ends of months": lambda X: [
+        (X.when + offset(n) - X.when).dt.days
+        for offset in (pd.offsets.MonthEnd, pd.offsets.MonthBegin)
+        for n in (-1, 0, 2)
+    ],
+    "as the index": lambda X: X[["when", "a"]].set_index("when").index.hour.values,
+    "from cells": lambda X: X.j.clip(1, 12).apply(lambda month: datetime.date(2020, month, 1).weekday()),
 }
 FUNCTIONS = {
     "branches": lambda X: X.b.apply(band),
@@ -483,6 +555,14 @@ FUNCTIONS = {
     "findall": lambda X: X.u.fillna("").apply(
         lambda text: int(found[0]) if (found := re.findall("[0-9]+", text)) else -1
     ),
+    "each part": lambda X: X.u.fillna("").apply(lambda text: len([part for part in text.split(",") if part.strip()])),
+    "later matches": lambda X: X.u.fillna("").apply(later_words),
+    "a part of another cell": lambda X: X.fillna({"u": "", "t": ""}).apply(lambda row: row.t in row.u.split(), axis=1),
+    "tuples of cells": several_results,
+    "a series for each cell": lambda X: X.a.apply(lambda x: pd.Series([x + 1, 0 if x > 3 else x], index=["p", "q"])),
+    "a learned frame": lambda X: X.u.apply(lambda u: MEANS[MEANS.u == u]["mean"].sum()),
+    "a fitted encoder": lambda X: X.u.apply(lambda u: LABELS.transform([u])[0] if u in LABELS.classes_ else -1),
+    "a list's places": lambda X: X.grade.astype(object).fillna("A").apply(lambda g: list("CBA").index(g) + ord(g)),
 }
 CASES = {
     **NUMBERS,
@@ -510,6 +590,7 @@ def test_it_gives_what_pandas_gives(name):
         lambda X: X.when.dt.to_period("Q").astype(str) == "2020Q1",
         lambda X: X.when.dt.floor("D").dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC").dt.hour,
         checks_counts_and_extremes,
+        lambda X: (X.when.dt.year.fillna(0).astype(int).astype(str) + "-").isin(["2020-"]),
     ],
 )
 def test_where_it_cannot_be_sure_it_refuses_a_few_rows(function):

@@ -77,8 +77,19 @@ def table(index: Formula, entries: Any) -> Formula:
     if np.array_equal(entries, np.arange(len(entries))) and not np.signbit(entries[0]):
         return index
     if index.kind == "select" and index.operands[1].values is not None and index.operands[2].values is not None:
-        return make("select", index.operands[0], *(table(branch, entries) for branch in index.operands[1:]))
+        return _in_each_branch(index, lambda branch: table(branch, entries))
     return make("select", index, entries[1], entries[0]) if index.is_truth else Formula("table", [index], entries)
+
+
+def _in_each_branch(choice: Formula, change: Callable[[Formula], Formula]) -> Formula:
+    """Nested choices share branches, so each is changed only once."""
+    new: dict[Formula, Formula] = {}
+    for each in in_order([choice], lambda own: own.operands[1:] if own.kind == "select" else ()):
+        is_choice = each.kind == "select"
+        new[each] = (
+            make("select", each.operands[0], *map(new.__getitem__, each.operands[1:])) if is_choice else change(each)
+        )
+    return new[choice]
 
 
 def picked(index: Formula, choices: Sequence[Formula]) -> Formula:
@@ -86,7 +97,7 @@ def picked(index: Formula, choices: Sequence[Formula]) -> Formula:
     if index.kind == "constant":
         return choices[int(index.facts[0])]
     if index.kind == "select":
-        return make("select", index.operands[0], *(picked(branch, choices) for branch in index.operands[1:]))
+        return _in_each_branch(index, lambda branch: picked(branch, choices))
     fixed = [choice.facts[0] if choice.kind == "constant" else None for choice in choices]
     varying = [choice for choice in dict.fromkeys(choices) if choice.kind != "constant"]
     filler = next((value for value in fixed if value is not None), None)

@@ -24,7 +24,7 @@ from filbert.readers.scikit_learn.steps.columns import (
 from filbert.readers.scikit_learn.steps.numeric import NUMERIC_STEPS
 
 Named = tuple[str, Any]
-_OWN_PACKAGES = ("sklearn", "imblearn")
+_OWN_PACKAGES = ("sklearn.", "imblearn.", "feature_engine.pipeline.")
 _FREE_TO_OVERRIDE = ("_get_support_mask", "_more_tags", "_fit", "_validate_params", "_check_params")
 
 
@@ -67,7 +67,7 @@ def is_idle(step: Any) -> bool:
 def kind_of(step: Any) -> str | None:
     """The nearest of scikit-learn's classes that filbert knows, unless a nearer one transforms in its own way."""
     for kind in type(step).__mro__:
-        if kind.__module__.partition(".")[0] in _OWN_PACKAGES:
+        if kind.__module__.startswith(_OWN_PACKAGES):
             if kind.__name__ in (*_STEPS, *_COMPOSITES, "FrozenEstimator"):
                 return kind.__name__
             if "transform" in vars(kind):
@@ -78,7 +78,7 @@ def kind_of(step: Any) -> str | None:
 def check_not_changed(step: Any, name: str) -> None:
     """A subclass's own way of transforming is code, which no model file holds."""
     classes = type(step).__mro__
-    own = next(kind for kind in classes if kind.__module__.partition(".")[0] in _OWN_PACKAGES)
+    own = next(kind for kind in classes if kind.__module__.startswith(_OWN_PACKAGES))
     for attribute, value in (pair for one in (step, *classes[: classes.index(own)]) for pair in vars(one).items()):
         is_private = attribute.startswith("_") and not attribute.startswith("__") and attribute not in _FREE_TO_OVERRIDE
         matters = is_private or attribute in (

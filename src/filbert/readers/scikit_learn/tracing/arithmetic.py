@@ -15,7 +15,7 @@ from filbert.model.formulas.formula import COMPARISONS, EXACT, INEXACT, Formula
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
-from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, rule
+from filbert.readers.scikit_learn.tracing.stand_ins import RULES, CellStandIn, Invocation, option_taken, rule
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
     DURATION,
@@ -33,6 +33,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     just,
     looked_up,
     place_of_text,
+    questions_for,
     refined,
     text_formula,
     truth_of,
@@ -88,8 +89,8 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
     if all(isinstance(each, str) for each in examples):
         return _of_texts(name, *options)
     time = next((each for each in varying if each.dtype.kind in "Mm"), None)
-    if time is options[0] and type(options[-1]) is pd.DateOffset:
-        return RULES["shifted date"](time, -options[1] if name == "subtract" else options[1])
+    if time is options[0] and type(options[-1]) in (pd.DateOffset, pd.offsets.MonthEnd, pd.offsets.MonthBegin):
+        return RULES["shifted date"](time, options[1] * (-1 if name == "subtract" else 1))
     formulas = [_formula(option, time) for option in options]
     is_date = {
         type(each) is datetime.date for each in examples if isinstance(each, datetime.date) and each is not pd.NaT
@@ -254,9 +255,23 @@ def _of_times(name: str, options: Any, operands: list[Formula], time: Varying, t
     raise Untraceable(f"{name} of these times is not compiled", "Take .dt.days or .dt.total_seconds() first")
 
 
+def _with_learned_column(call: Invocation, name: str, operands: Any) -> Any:
+    """For `table.sex == row.sex`. The code is followed for each value there, and for one that is not."""
+    if name not in ("equal", "not_equal"):
+        raise Untraceable("a cell and a column that was learned are compiled only with == and !=")
+    cell, learned = sorted(operands, key=lambda each: not isinstance(each, CellStandIn))
+    keys = list(pd.unique(np.ravel(learned)))
+    return call.function(learned, questions_for(just(option_taken(refined(cell.column, keys))), keys)[0])
+
+
 def _add_rules() -> None:
     def of_function(name: str) -> Any:
-        return lambda call, *operands: cellwise(call, partial(operated, name), *operands)
+        def by_rule(call: Invocation, *operands: Any) -> Any:
+            if not call.stand_ins and any(isinstance(each, np.ndarray | pd.Series | pd.Index) for each in operands):
+                return _with_learned_column(call, name, operands)
+            return cellwise(call, partial(operated, name), *operands)
+
+        return by_rule
 
     def of_method(name: str, function: Any, is_reflected: bool) -> Any:
         def by_rule(call: Invocation, own: Any, other: Any, axis: Any = "columns", fill_value: Any = None) -> Any:

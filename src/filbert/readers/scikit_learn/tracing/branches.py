@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from filbert.model.formulas.algebra import NO, YES, constant, make, replaced
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal, refused_with
-from filbert.readers.scikit_learn.tracing.variants import Variants, Varying, chosen
+from filbert.readers.scikit_learn.tracing.variants import Variants, Varying, chosen, packed
 
 Result = TypeVar("Result")
 MOST_WAYS = 4096
+_LIST_LENGTHS, _MOST_WAYS_TO_TRY = (3, 6, 9, 24), 1100
 
 
 def decided(condition: Formula) -> bool:
@@ -23,19 +25,45 @@ def decided(condition: Formula) -> bool:
         return not decided(condition.operands[0])
     if (decide := journal().decide) is None:
         raise Untraceable("it branches on a cell outside apply and map")
+    journal().n_effects += 1
     return decide(condition)
 
 
 def by_row(run: Callable[[], list[Variants]]) -> list[Variants] | None:
-    """The columns that a function of one row gives. None if it raises an error for every row."""
+    """The columns that a function of one row gives. None if it raises an error for every row.
+
+    A loop over a cell's parts is followed for as many as there is time for, and rows with more are refused.
+    """
+    own, before, result, refusals = journal(), journal().refusals, None, None
+    if own.decide is not None:
+        return _each_way(run, MOST_WAYS)
+    for most_items in _LIST_LENGTHS:
+        with own.changed(most_items=most_items, has_cut_a_list=False, refusals=dict(before)):
+            try:
+                result, refusals = _each_way(run, MOST_WAYS if refusals is None else _MOST_WAYS_TO_TRY), own.refusals
+            except _TooManyWays:
+                if refusals is None:
+                    raise
+                break
+            if not own.has_cut_a_list:
+                break
+    before.update(refusals or {})
+    return result
+
+
+class _TooManyWays(Untraceable):
+    pass
+
+
+def _each_way(run: Callable[[], list[Variants]], most_ways: int) -> list[Variants] | None:
     n_ways, outer = 0, journal().conditions
 
-    def follow(start: list[bool]) -> list[Variants] | None:
+    def follow(start: dict[Formula, bool]) -> list[Variants] | None:
         nonlocal n_ways
-        if (n_ways := n_ways + 1) > MOST_WAYS:
-            raise Untraceable(f"the function has over {MOST_WAYS:,} ways through it", "Split it into several")
-        way = _Way(start)
-        with journal().changed(decide=way.decide, conditions=list(outer)):
+        if (n_ways := n_ways + 1) > most_ways:
+            raise _TooManyWays(f"the function has over {most_ways:,} ways through it", "Split it into several")
+        way = _Way(start, outer)
+        with journal().changed(decide=way.decide, conditions=way.conditions):
             try:
                 result = run()
             except Exception as error:
@@ -43,39 +71,43 @@ def by_row(run: Callable[[], list[Variants]]) -> list[Variants] | None:
                     journal().refuse(YES, refused_with(error))
                 result = None
         for at, condition in reversed(list(enumerate(way.taken))[len(start) :]):
-            other = follow([*list(way.taken.values())[:at], False])
-            if result and other and len(result) != len(other):
+            other = follow(dict(islice(way.taken.items(), at)) | {condition: False})
+            if result is not None and other is not None and len(result) != len(other):
                 raise Untraceable("the function gives some rows more values than others")
-            result = (
-                [chosen(condition, pair) for pair in zip(other, result, strict=True)]
-                if result and other
-                else result or other
-            )
+            if result is None or other is None:
+                result = other if result is None else result
+            else:
+                result = [packed(chosen(condition, pair)) for pair in zip(other, result, strict=True)]
         return result
 
-    return follow([])
+    return follow({})
 
 
 class _Way:
     """It starts as it is told to, and then takes every condition to hold."""
 
-    def __init__(self, start: list[bool]) -> None:
-        self._start, self.taken = start, dict[Formula, bool]()
+    def __init__(self, start: dict[Formula, bool], outer: list[Formula]) -> None:
+        self.taken, self.conditions = dict[Formula, bool](), list(outer)
         self._possible: dict[Formula, Any] = {}
+        for condition, is_met in start.items():
+            self._take(condition, is_met)
 
     def decide(self, condition: Formula) -> bool:
         if condition in self.taken:
             return self.taken[condition]
         if condition.kind == "table":
-            index, holds = condition.operands[0], condition.facts[0] != 0
-            possible = self._possible.setdefault(index, np.ones(len(holds), bool))
-            if holds[possible].all() or not holds[possible].any():
-                return bool(holds[possible].any())
-        is_met = self.taken[condition] = len(self.taken) >= len(self._start) or self._start[len(self.taken)]
+            holds = condition.facts[0][self._possible.get(condition.operands[0], slice(None))] != 0
+            if holds.all() or not holds.any():
+                return bool(holds.any())
+        self._take(condition, True)
+        return True
+
+    def _take(self, condition: Formula, is_met: bool) -> None:
+        self.taken[condition] = is_met
+        self.conditions.append(condition if is_met else make("invert", condition))
         if condition.kind == "table":
-            possible &= holds == is_met
-        journal().conditions.append(condition if is_met else make("invert", condition))
-        return is_met
+            index = condition.operands[0]
+            self._possible[index] = self._possible.get(index, True) & ((condition.facts[0] != 0) == is_met)
 
 
 def by_batch(run: Callable[[], Result], columns_of: Callable[[Result], list[Variants]]) -> Result:
@@ -117,7 +149,7 @@ def by_batch(run: Callable[[], Result], columns_of: Callable[[Result], list[Vari
             other = columns_of(follow([*never, *unmet])[0])
         except Exception:
             other = []
-        if _assuming(unmet, other) != _assuming(unmet, columns_of(result)):
+        if not own.blockers and _assuming(unmet, other) != _assuming(unmet, columns_of(result)):
             with own.changed(lines=met[unmet[0]]):
                 own.block(Untraceable("what it does to a row depends on whether other rows meet a test", BY_BATCH))
     own.refusals = refusals

@@ -13,13 +13,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate, takewhile
 from types import CellType, CodeType, FunctionType
 from typing import Any, Protocol
 
 import numpy as np
 
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
-from filbert.readers.scikit_learn.tracing.loops import RowLoop, lists_made
+from filbert.readers.scikit_learn.tracing.loops import RowLoop, lists_made, unzipped
+from filbert.readers.scikit_learn.tracing.stand_ins import StandIn, Traced
 
 _NULL: Any = object()
 _MOST_INSTRUCTIONS = 5_000_000
@@ -33,9 +35,12 @@ _UNARY: dict[str, Any] = {
     "UNARY_POSITIVE": operator.pos,
     "UNARY_INVERT": operator.invert,
 }
-_UNARY |= {"UNARY_NOT": operator.not_, "TO_BOOL": bool, "LIST_TO_TUPLE": tuple}
+_UNARY |= {"UNARY_NOT": operator.not_, "LIST_TO_TUPLE": tuple}
 _IDLE = ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_TAKEN")
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")
+_STATEMENT_ENDS = ("POP_", "STORE_", "DELETE_", "JUMP", "RAISE", "RERAISE", *_EXITS)
+_MOST_DEPTHS = {"LOAD_GLOBAL": 0, "LOAD_ATTR": 2, "LOAD_METHOD": 2}
+_LOGGING = ("print", "debug", "info", "warn", "warning", "error", "exception", "critical")
 _CONVERSIONS = (None, str, repr, ascii)
 _FUNCTION_PARTS = {8: "closure", 4: "annotations", 2: "kwdefaults", 1: "argdefs"}
 
@@ -68,6 +73,13 @@ def _listing(code: CodeType) -> tuple[list[dis.Instruction], dict[int, int], lis
     instructions = list(dis.get_instructions(code))
     places = {instruction.offset: place for place, instruction in enumerate(instructions)}
     return instructions, places, dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+
+
+def _callee_of(statement: list[dis.Instruction]) -> str:
+    """The name of its outermost call, which is the last that is loaded with no argument on the stack."""
+    depths = accumulate((dis.stack_effect(each.opcode, each.arg) for each in statement), initial=0)
+    loads = (each for each, depth in zip(statement, depths, strict=False) if depth <= _MOST_DEPTHS.get(each.opname, -1))
+    return str([None, *(each.argval for each in loads)][-1])
 
 
 def _content(value: Any) -> Any:
@@ -142,8 +154,11 @@ class _Frame:
         if name.startswith(("BINARY", "COMPARE")) and name.endswith("_OP"):
             sign = instruction.argrepr.removeprefix("bool(").removesuffix(")")
             method = _OPERATORS.get(sign) or f"i{_OPERATORS[sign[:-1]]}"
-            result = self._call(getattr(operator, f"__{method}__"), *self._popped(2))
-            self._stack.append(bool(result) if instruction.argrepr.startswith("bool(") else result)
+            self._stack.append(self._call(getattr(operator, f"__{method}__"), *self._popped(2)))
+            if instruction.argrepr.startswith("bool("):
+                self._to_bool()
+        elif name == "TO_BOOL":
+            self._to_bool()
         elif name in _UNARY:
             self._stack.append(_UNARY[name](self._stack.pop()))
         elif all(
@@ -152,6 +167,28 @@ class _Frame:
             raise Untraceable(
                 f"Python {sys.version_info[0]}.{sys.version_info[1]}'s instruction {name} is not followed"
             )
+
+    def _to_bool(self) -> None:
+        """A jump asks for itself, if it needs to."""
+        if not self._instructions[self._next].opname.startswith(("POP_JUMP", "EXTENDED_ARG")):
+            self._stack[-1] = bool(self._stack[-1])
+
+    def _only_logs(self, jump: int) -> bool:
+        """Whether both ways from this jump meet again with nothing done but to log."""
+        return self._past_logging(jump + 1) == self._past_logging(self._places[self._instructions[jump].argval])
+
+    def _past_logging(self, place: int) -> int:
+        while True:
+            rest = self._instructions[place:]
+            if rest[0].opname in _IDLE:
+                place += 1
+            elif rest[0].opname in ("JUMP_FORWARD", "JUMP_BACKWARD"):
+                place = self._places[rest[0].argval]
+            else:
+                statement = list(takewhile(lambda each: not each.opname.startswith(_STATEMENT_ENDS), rest))
+                if rest[len(statement)].opname != "POP_TOP" or _callee_of(statement) not in _LOGGING:
+                    return place
+                place += len(statement) + 1
 
     def _name(self, name: str, count: int, given: Any) -> Any:
         stack, names, call = self._stack, self._names, self._call
@@ -263,7 +300,8 @@ class _Frame:
             case "JUMP":
                 jumps = True
             case "POP_JUMP_IF_TRUE" | "POP_JUMP_IF_FALSE":
-                jumps = bool(stack.pop()) == name.endswith("TRUE")
+                is_idle = isinstance(test := stack.pop(), Traced) and self._only_logs(self._next - 1)
+                jumps = is_idle or bool(test) == name.endswith("TRUE")
             case "POP_JUMP_IF_NONE" | "POP_JUMP_IF_NOT_NONE":
                 jumps = bool(self._call(operator.is_, stack.pop(), None)) != ("NOT" in name)
             case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
@@ -349,7 +387,10 @@ class _Frame:
                 self._finish_call(popped(count - len(keywords)), named)
             case "CALL_FUNCTION_EX":
                 named = stack.pop() if count & 1 or sys.version_info >= (3, 14) else _NULL
-                self._finish_call([*iter(stack.pop())], {} if named is _NULL else named)
+                if isinstance(given := stack.pop(), StandIn) and any(each is zip for each in stack[-2:]):
+                    stack[-2:] = [unzipped(given)]
+                else:
+                    self._finish_call([*iter(given)], {} if named is _NULL else named)
             case "MAKE_FUNCTION":
                 stack.append(
                     (stack.pop(), {part: stack.pop() for flag, part in _FUNCTION_PARTS.items() if count & flag})

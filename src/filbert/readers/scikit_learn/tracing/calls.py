@@ -23,7 +23,16 @@ from filbert.readers.scikit_learn.tracing import bytecode
 from filbert.readers.scikit_learn.tracing.characters import Characters, is_plain_text, of_characters
 from filbert.readers.scikit_learn.tracing.dummies import used_too_soon
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
-from filbert.readers.scikit_learn.tracing.loops import RowLoop, by_presence, loop_over, may_be_absent, zipped
+from filbert.readers.scikit_learn.tracing.loops import (
+    RowLoop,
+    by_presence,
+    cursor_loop,
+    is_at_cursor,
+    loop_over,
+    may_be_absent,
+    read_at_cursor,
+    zipped,
+)
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     RULES,
@@ -88,8 +97,8 @@ _DESCRIPTIONS = ("columns", "dtypes", "dtype", "name", "ndim", "__class__")
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, _Method) or str(getattr(function, "__module__", None)).startswith(str(__package__)):
         return function(*args, **kwargs)
-    if args and isinstance(args[-1], Characters):
-        return of_characters(function, *args)
+    if args and isinstance(args[-1], Characters) and (made := of_characters(function, *args)) is not NotImplemented:
+        return made
     if isinstance(function, partial):
         return call(function.func, *function.args, *args, **function.keywords | kwargs)
     if isinstance(function, np.vectorize):
@@ -166,13 +175,29 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if function is operator.contains and _is_dummy_label(frame, args[1]):
         # Some batch has the value that the sample lacks.
         return args[1] in frame.real or MACROS["operator.setitem"](frame, args[1], 0) is None
+    if function is operator.getitem and is_at_cursor(args[1]):
+        return read_at_cursor(*args)
+    if function is range and args[:-1] in ((), (0,)) and getattr(args[-1], "is_row_count", False):
+        return cursor_loop(range(N_ROWS))
     if function is operator.getitem and isinstance(first, Accessor | RowStandIn):
         return function(*args)
     if function in (iter, filter) and is_plain_text(args[-1]):
         return call(function, *args[:-1], Characters(args[-1]))
+    if method == "join" and isinstance(owner, str) and isinstance(first, CellStandIn):
+        args = [list(first)]
     is_by_row = isinstance(first, RowLoop) or (isinstance(first, StandIn) and not first.is_by_column)
-    if is_by_row and function in (iter, zip, list):
-        return first if function is list else loop_over(first) if function is iter else zipped(*args, **kwargs)
+    if (is_by_row or (isinstance(first, Batchwide) and first.is_index)) and function in (iter, zip):
+        return loop_over(first) if function is iter else zipped(*args, **kwargs)
+    if is_by_row and function is enumerate and len(args) == 1 and not kwargs:
+        return zipped(cursor_loop(range(N_ROWS)), first)
+    if is_by_row and function is list:
+        return first if isinstance(first, RowLoop) or isinstance(first.real, list) else MACROS[".tolist"](first)
+    if (
+        isinstance(first, Batchwide)
+        and function in (list, tuple, sorted, dict)
+        and not np.ndim(first.real) & bool(first.flags)
+    ):
+        return invoke(name, function, *args, **kwargs)
     is_holder = isinstance(first if package == "operator" else owner, list | dict | tuple)
     if (package == "builtins" and name == f"builtins.{method}" and method in _CARRIERS) or package in (
         "functools",
@@ -320,6 +345,8 @@ def _traced_attribute(owner: Any, name: str) -> Any:
         if name == "shape":
             is_rows = (at == owner.is_transposed and size == N_ROWS for at, size in enumerate(found))
             return tuple(row_count(owner) if own else size for own, size in zip(is_rows, found, strict=True))
+        if name == "index" and owner.labels is not None:
+            return owner.labels
         if name == "index":
             fault = Untraceable("it uses the batch's index", "Send that in a column")
             if owner.chosen_rows:
@@ -327,7 +354,7 @@ def _traced_attribute(owner: Any, name: str) -> Any:
                 mask = standing_for(pd.Series(picked, found), [just(Varying(holds, BOOLEAN))])
                 return Batchwide(found[picked], fault, mask=mask)
             return Batchwide(found, fault, is_index=True)
-        if name in ("str", "dt", "cat", "loc", "iloc"):
+        if name in ("str", "dt", "cat", "loc", "iloc", "at", "iat"):
             return Accessor(owner, name)
         prefix = {pd.DatetimeIndex: ".dt", pd.TimedeltaIndex: ".dt", pd.Categorical: ".cat"}.get(type(owner.real), "")
         prefix = prefix if f"{prefix}.{name}" in RULES else ""
@@ -340,6 +367,9 @@ def _set_attribute(owner: Any, name: str, value: Any) -> None:
             raise used_too_soon("renaming")
         if name in ("columns", "name") or (name == "index" and getattr(value, "is_index", False)):
             return setattr(owner.real, name, reals(value))
+        if name == "index" and isinstance(value, StandIn) and not value.chosen_rows:
+            owner.labels = standing_for(pd.Index(value.real), value.held)
+            return None
         if isinstance(owner.real, pd.DataFrame) and name in owner.real.columns:
             return call(operator.setitem, owner, name, value)
     if isinstance(owner, Traced):

@@ -9,16 +9,18 @@ import pandas as pd
 
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.stand_ins import (
-    Batchwide,
-    CellStandIn,
     Invocation,
     StandIn,
     as_cell,
+    column_of,
     dtypes_of,
+    invoke,
+    option_taken,
     shown,
+    substituted,
     traced_in,
 )
-from filbert.readers.scikit_learn.tracing.variants import Ask, Variants, is_gap, is_same, just
+from filbert.readers.scikit_learn.tracing.variants import Ask, Variants, Varying, expanded, is_gap, is_same, just
 
 
 class Operand(NamedTuple):
@@ -42,6 +44,12 @@ def cellwise(
     `by_rows` lets a series go with each column of a frame. With `in_frames`, a frame's column is asked as a frame.
     """
     if len(list(traced_in((call.args, call.kwargs)))) > len(list(traced_in(operands))):
+        if not call.stand_ins and len(operands) == 1 and operands[0] is call.args[0]:
+            rest, named = substituted(
+                (call.args[1:], call.kwargs), lambda cell: option_taken(expanded(column_of(cell)))
+            )
+            if not any(isinstance(each, Varying) for each in (*rest, *named.values())):
+                return invoke(call.name, call.function, operands[0], *rest, **named)
         raise Untraceable(f"{shown(call.name)} is compiled only with arguments that are the same for every row")
     function = function or (lambda *own: call.function(*own, *call.args[len(own) :], **call.kwargs))
     if not call.stand_ins:
@@ -56,14 +64,6 @@ def cellwise(
 
 def _in_frame(function: Callable[..., Any], label: Any, cells: Any) -> Any:
     return function(cells.to_frame(label)).iloc[:, 0]
-
-
-def column_of(value: Any) -> Variants:
-    if isinstance(value, Batchwide):
-        raise value.fault
-    if not isinstance(value, CellStandIn) and next(traced_in(value), None) is not None:
-        raise Untraceable("it puts several cells, or a whole column, where one value is compiled")
-    return value.column if isinstance(value, CellStandIn) else just(value)
 
 
 def operands_in(rows: StandIn) -> list[Operand]:

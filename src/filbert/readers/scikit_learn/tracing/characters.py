@@ -23,11 +23,17 @@ _KEPT = object()
 class Characters(Traced):
     text: CellStandIn
     loop: Callable[[Iterator[str]], Iterator[Any]] = field(default=iter)
+    rest: Iterator[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        raise Untraceable("a loop over characters is compiled only as a generator in sum, any, all or ''.join")
+        return self
 
-    __next__ = __iter__
+    def __next__(self) -> Any:
+        """Any other use is followed a character at a time."""
+        self.rest = self.rest or iter(self.text)
+        if self.loop is not iter:
+            raise Untraceable("a generator over characters is compiled only in sum, any, all or ''.join")
+        return next(self.rest)
 
     def outcomes(self) -> dict[Any, list[str]]:
         """The characters for which the loop yields each value."""
@@ -48,6 +54,7 @@ def is_plain_text(cell: Any) -> bool:
 
 
 def of_characters(function: Any, *args: Any) -> Any:
+    """NotImplemented for any other call."""
     given: Characters = args[-1]
     if function is iter:
         return given
@@ -56,9 +63,9 @@ def of_characters(function: Any, *args: Any) -> Any:
     if isinstance(function, FunctionType) and function.__code__.co_flags & inspect.CO_GENERATOR:
         names = [cell.cell_contents for cell in function.__closure__ or ()]
         if function.__name__ != "<genexpr>" or next(traced_in(names), None) is not None:
-            return iter(given)
+            return NotImplemented
         return replace(given, loop=lambda letters: function(given.loop(letters)))
-    outcomes = given.outcomes()
+    outcomes = given.outcomes() if function in (sum, any, all, "".join) else {}
     if function == "".join and outcomes.keys() == {_KEPT}:
         others = f"[^{class_of(outcomes[_KEPT])[1:]}"
         return given.changed(function, lambda text: substituted_in(text, others, ""))
@@ -68,4 +75,4 @@ def of_characters(function: Any, *args: Any) -> Any:
             lambda text: Varying(Formula("count", [text_formula(text)], class_of(counted), 0), INTEGER, is_python=True),
         )
         return count if function is sum else count > 0 if function is any else count == 0
-    return iter(given)
+    return NotImplemented

@@ -11,12 +11,10 @@ import pandas as pd
 
 from filbert.model.formulas.algebra import NO, make, named, rounded
 from filbert.model.formulas.formula import Formula
-from filbert.readers.scikit_learn.tracing.branches import decided
 from filbert.readers.scikit_learn.tracing.cellwise import (
     Operand,
     as_series,
     cellwise,
-    column_of,
     one_by_one,
     operands_in,
     together,
@@ -28,6 +26,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     CellStandIn,
     Invocation,
     StandIn,
+    column_of,
     dtypes_of,
     invoke,
     rule,
@@ -56,6 +55,8 @@ from filbert.readers.scikit_learn.tracing.variants import (
     truth_of,
     typed,
 )
+
+_NUMBER_TYPES = ("float64", "float32", "int64", "int32", "int16", "int8", "uint8")
 
 
 def converted(ask: Ask, column: Variants, dtype: Any, is_python: bool = False) -> Variants:
@@ -108,7 +109,7 @@ def _converted(like: Varying, option: Varying) -> Any:
         x = count
     if own.kind == "f":
         return replace(like, formula=rounded(x, own))
-    whole = x if x.is_truth else named("int", make("add", make("trunc", x), 0), x)
+    whole = _whole(x)
     limits, is_gap = np.iinfo(own), make("isnan", x)
     if x.values is None or (np.abs(x.values) > limits.max).any() or (x.values < limits.min).any():
         is_past = make("bitwise_or", make("less", whole, limits.min), make("greater_equal", whole, limits.max + 1))
@@ -126,7 +127,7 @@ def _parsed(text: Varying, parser: str, like: Varying, otherwise: Any = None) ->
     return chosen(Formula("is number", [source], parser), [ValueError("the text is no number"), number])
 
 
-def _spelt(option: Varying) -> Varying:
+def _spelt(option: Varying) -> Any:
     if option.dtype == TEXT and not option.is_list:
         return option
     if option.dtype.kind not in "biuf":
@@ -134,13 +135,35 @@ def _spelt(option: Varying) -> Varying:
             return RULES["written date"](option, "%Y-%m-%d")
         raise Untraceable(f"a {type(option.example).__name__} is not turned into text", "Take its parts")
     if option.dtype == BOOLEAN:
-        return chosen(truth_of(option.formula), ["False", "True"])  # type: ignore[return-value]
+        return chosen(truth_of(option.formula), ["False", "True"])
     if option.dtype.kind != "f":
         journal().refuse(
             make("less", make("floor", option.formula), option.formula), "a fraction where training had integers"
         )
     journal().spelt |= option.formula.inputs
-    return Varying(Formula("spelt", [option.formula], option.dtype.name), TEXT)
+    return _spelling(option.formula, option.dtype)
+
+
+def _spelling(x: Formula, dtype: np.dtype[Any]) -> Any:
+    """Text is made before any number is computed, so an integer is taken apart into constants and inputs."""
+    is_cut = x.kind == "named" and x.facts[0] == "int"
+    inner = x.operands[1] if is_cut else x
+    if dtype.kind != "f" and inner.kind == "select":
+        condition, *branches = inner.operands
+        return chosen(condition, [_spelling(_whole(each) if is_cut else each, dtype) for each in branches[::-1]])
+    if dtype.kind != "f" and inner.kind == "named" and inner.facts[0].endswith("year"):
+        journal().refuse(
+            make("greater", make("absolute", make("subtract", x, 2000)), 100), "a year outside 1900 to 2100"
+        )
+        x = named("year", make("minimum", make("maximum", x, 1900), 2100), x, span=(1900, 2100))
+    if dtype.kind != "f" and x.values is not None:
+        column = expanded(just(Varying(x, dtype)))
+        return chosen(column.index, list(map(str, column.options)))
+    return Varying(Formula("spelt", [x], dtype.name), TEXT)
+
+
+def _whole(x: Formula) -> Formula:
+    return x if x.is_truth else named("int", make("add", make("trunc", x), 0), x)
 
 
 def as_converted(rows: StandIn, dtypes: Any) -> list[Variants]:
@@ -215,7 +238,7 @@ def _to_numeric(call: Invocation, arg: Any, errors: str = "raise", downcast: Any
     return cellwise(call, lambda ask, column: combined([column], ask, parsed), arg)
 
 
-@rule("builtins.float", "builtins.int", "numpy.float64", "numpy.float32", "numpy.int64", "numpy.int32")
+@rule("builtins.float", "builtins.int", *(f"numpy.{name}" for name in _NUMBER_TYPES))
 def _as_type(call: Invocation, x: Any) -> Any:
     if isinstance(x, StandIn) and call.name.startswith("builtins"):
         raise Untraceable("it takes one number from a whole column", BY_BATCH)
@@ -234,7 +257,11 @@ def _bool(call: Invocation, x: CellStandIn) -> Any:
         return _converted(Varying(NO, BOOLEAN), replace(option, dtype=FLOAT) if option.dtype.kind == "m" else option)
 
     result = cellwise(call, lambda ask, column: combined([column], ask, truth), x)
-    return decided(truth_of(result.column)) if isinstance(result, CellStandIn) else result
+    return (
+        CellStandIn(just(Varying(truth_of(result.column), BOOLEAN, True)))
+        if isinstance(result, CellStandIn)
+        else result
+    )
 
 
 @rule("builtins.str", "builtins.format")
@@ -255,7 +282,7 @@ def _str(call: Invocation, x: Any, spec: Any = "") -> Any:
 def joined(separator: Any, parts: Any) -> Any:
     if batchwide := [each for each in traced_in(parts) if isinstance(each, Batchwide)]:
         return Batchwide("", batchwide[0].fault)
-    return reduce(lambda text, part: text + separator + part if separator else text + part, parts)
+    return reduce(lambda text, part: text + separator + part if separator else text + part, parts) if parts else ""
 
 
 def formatted(template: str, *args: Any, **kwargs: Any) -> Any:

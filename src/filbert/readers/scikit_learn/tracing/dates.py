@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import NAN, NO, YES, constant, make, named, table
+from filbert.model.formulas.algebra import NAN, NO, YES, any_of, constant, make, named, table
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise, one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
-from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, StandIn, rule
-from filbert.readers.scikit_learn.tracing.strings import match_of, matching, took_part
+from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, StandIn, column_of, rule
+from filbert.readers.scikit_learn.tracing.strings import match_of, matching, substituted_in, took_part
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
     DURATION,
@@ -263,16 +263,22 @@ def _period(method: str, time: Varying, freq: str) -> Any:
 @rule("shifted date")
 def _shifted(time: Varying, offset: Any) -> Varying:
     """By months first, and to the last day of one that is too short."""
-    sizes = {name: size * offset.n for name, size in (offset.kwds or {"days": 1}).items()}
-    months, at = 12 * sizes.pop("years", 0) + sizes.pop("months", 0), _Calendar(time)
+    at, is_anchored = _Calendar(time), type(offset) is not pd.DateOffset
+    sizes = {} if is_anchored else {name: size * offset.n for name, size in (offset.kwds or {"days": 1}).items()}
     if time.zone is not None or offset.normalize or time.is_today or not all(name.endswith("s") for name in sizes):
-        raise Untraceable("a DateOffset is compiled only if it adds a length of time to dates with no zone")
-    count = _sum((12, at.year), (1, at.month), (1, months - 1))
+        raise Untraceable("an offset is compiled only if it adds a length of time to dates with no zone")
+    months, day = constant(12 * sizes.pop("years", 0) + sizes.pop("months", 0)), at.day
+    if isinstance(offset, pd.offsets.MonthEnd):
+        months, day = _sum((1, offset.n), (-(offset.n > 0), make("less", at.day, at.length))), constant(31)
+    elif is_anchored:
+        months, day = _sum((1, offset.n), (offset.n <= 0, make("greater", at.day, 1))), YES
+    count = _sum((12, at.year), (1, at.month), (1, months), (1, -1))
     year, month = _over(count, 12), make("add", _within(count, 12), 1)
-    day = make("minimum", _days_to(year, month, at.day), _days_to(year, make("add", month, 1), 0))
+    days = make("minimum", _days_to(year, month, day), _days_to(year, make("add", month, 1), 0))
     rest = datetime.timedelta(**sizes) / datetime.timedelta(microseconds=1)
-    formula = _sum((_DAY, day), (1, _within(at.time, _DAY)), (1, rest))
-    return Varying(named("months later", formula, time.formula, months) if not rest else formula, MOMENT)
+    return Varying(
+        named(f"plus {offset}", _sum((_DAY, days), (1, _within(at.time, _DAY)), (1, rest)), time.formula), MOMENT
+    )
 
 
 @time_rule("timestamp")
@@ -314,6 +320,8 @@ _FIELDS = {
     **{"H": r"2[0-3]|[01]\d|\d", "I": "1[0-2]|0[1-9]|[1-9]", "M": r"[0-5]\d|\d", "S": r"6[01]|[0-5]\d|\d"},
     **{"f": "[0-9]{1,9}", "p": "am|pm", "b": "|".join(calendar.month_abbr[1:]), "B": "|".join(calendar.month_name[1:])},
 }
+_CODES = {"year": "Y", "month": "m", "day": "d", "hour": "H", "minute": "M", "second": "S"}
+_RANGES = {"Y": (1678, 2261), "m": (1, 12), "d": (1, 31), "H": (0, 23), "M": (0, 59), "S": (0, 59)}
 _UNGUESSED = ("%b-%Y", "%b %Y", "%B %Y", "%H:%M", "%H:%M:%S", "%I:%M %p")
 """Formats that pandas leaves to dateutil."""
 _NO_DATES = ("", "NaT", "nat", "NAT", "nan", "NaN", "NAN")
@@ -333,6 +341,22 @@ def _from_fields(fields: dict[str, Formula]) -> Formula:
         if code in fields
     ]
     return make("select", is_sound, _sum((_DAY, days), *times), NAN)
+
+
+def _from_numbers(fields: dict[str, Formula]) -> Formula:
+    for code, x in fields.items():
+        low, high = _RANGES[code]
+        is_odd = any_of([make("less", x, low), make("greater", x, high), make("less", make("floor", x), x)])
+        journal().refuse(is_odd, f"a part of a date that is no whole number from {low} to {high}")
+    return named("date", _from_fields(fields), *fields.values())
+
+
+@rule("datetime.datetime", "datetime.date")
+def _from_cells(call: Invocation, *args: Any, **kwargs: Any) -> Any:
+    cells = dict(zip(_CODES, args, strict=False)) | kwargs
+    fields = {_CODES[name]: as_number(column_of(cell)) for name, cell in cells.items()}
+    moment = Varying(_from_numbers(fields), MOMENT, is_python=True, is_date=call.function is datetime.date)
+    return call.result([_or_error(moment, "raise")])
 
 
 def _in_format(text: Varying, form: str) -> tuple[Formula, Formula]:
@@ -401,18 +425,11 @@ def _to_datetime(
     cache: bool = True,
 ) -> Any:
     if isinstance(arg, StandIn) and isinstance(arg.real, pd.DataFrame):
-        codes = {"year": "Y", "month": "m", "day": "d", "hour": "H", "minute": "M", "second": "S"}
         fields = {
-            codes[label.lower().removesuffix("s")]: as_number(own)
+            _CODES[label.lower().removesuffix("s")]: as_number(own)
             for label, own in zip(arg.real, arg.held, strict=True)
         }
-        is_odd = make(
-            "bitwise_or",
-            make("greater", make("absolute", make("subtract", fields["m"], 6.5)), 5.5),
-            make("less", fields["d"], 1),
-        )
-        journal().refuse(is_odd, "a month or a day that no date has")
-        return call.result([_or_error(Varying(_from_fields(fields), MOMENT), errors)])
+        return call.result([_or_error(Varying(_from_numbers(fields), MOMENT), errors)])
     if errors == "ignore":
         raise Untraceable("with errors='ignore', one row decides the type of all", BY_BATCH)
     zone = datetime.UTC if utc else getattr(getattr(call.real, "dtype", None), "tz", None)
@@ -454,7 +471,9 @@ def _to_datetime(
         if is_guess and format in (None, "mixed", "ISO8601"):
             if not utc and zone is not None and zone.utcoffset(None) != datetime.timedelta(0):
                 raise Untraceable("the rows' own offsets decide the time zone", "Pass utc=True")
-            read = Formula("date", [text_formula(text)], "zone or none" if utc else "UTC" if zone else "no zone")
+            in_words = isinstance(arg, StandIn) and any(str(each).endswith(" UTC") for each in arg.real)
+            iso = substituted_in(text, r" UTC\Z", "Z") if in_words else text
+            read = Formula("date", [text_formula(iso)], "zone or none" if utc else "UTC" if zone else "no zone")
             is_read = make("invert", make("isinf", read))
             formula = named("date", make("select", is_read, read, NAN), text_formula(text))
         else:

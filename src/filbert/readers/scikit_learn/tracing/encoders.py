@@ -197,7 +197,9 @@ def _binning_process(call: Invocation, step: Any, rows: StandIn) -> Any:
         def transform(cells: Any) -> Any:
             given = pd.DataFrame(first).iloc[[0] * len(cells)].reset_index(drop=True)
             given.isetitem(place, cells)
-            return np.asarray(step.transform(given if isinstance(first, pd.DataFrame) else given.to_numpy()))[:, output]
+            return np.asarray(call.function(step, given if isinstance(first, pd.DataFrame) else given.to_numpy()))[
+                :, output
+            ]
 
         return _binned(step.get_binned_variable(name), rows.held[place], dtypes_of(rows.real)[place], transform)
 

@@ -42,6 +42,11 @@ class Journal:
     """While a function is followed for one row: the way to take at a branch."""
     decide_for_batch: Callable[[Formula], bool] | None = None
     """Whether to go on as if some row of the batch met a condition."""
+    most_items: int = 0
+    """How far a loop over the parts of one cell is followed."""
+    has_cut_a_list: bool = False
+    written: dict[Any, Any] = field(default_factory=dict)
+    """In a loop over the rows' places: for each lane, what it is part of, and the cell that this row now has."""
     encoded: set[Formula] = field(default_factory=set)
     """The texts of which an encoder has a list."""
     spelt: set[int] = field(default_factory=set)
@@ -57,6 +62,10 @@ class Journal:
     """The labels of each frame that has the columns of `get_dummies`, and that frame."""
     undo: list[Callable[[], Any]] = field(default_factory=list)
     n_instructions: int = 0
+    remembered: dict[Any, Any] = field(default_factory=dict)
+    """The result of each call on cells that had no effects, and its arguments."""
+    n_effects: int = 0
+    """Counts branches and refusals, which depend on the way that is being followed."""
 
     @property
     def place(self) -> str:
@@ -85,7 +94,8 @@ class Journal:
                 (value.extend if isinstance(value, list) else value.update)(before)
 
     def refuse(self, condition: Formula, what: str) -> None:
-        if (condition := all_of([*self.conditions, condition])) is not NO:
+        self.n_effects += condition is not NO
+        if condition is not NO and (condition := all_of([*self.conditions, condition])) is not NO:
             self.refusals.setdefault(condition, f"gives {self.place} {what}")
 
     @contextmanager

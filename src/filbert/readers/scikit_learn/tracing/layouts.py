@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -15,16 +16,20 @@ from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
 from filbert.readers.scikit_learn.tracing.dummies import dummy_for
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
+from filbert.readers.scikit_learn.tracing.loops import is_at_cursor, write_at_cursor
 from filbert.readers.scikit_learn.tracing.selections import look_up
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     Accessor,
     Batchwide,
+    ByColumn,
     CellStandIn,
     Invocation,
     Lane,
     RowStandIn,
     StandIn,
+    as_cell,
+    column_of,
     dtypes_of,
     has_rows,
     invoke,
@@ -45,7 +50,7 @@ _FIRST_NUMBER, _SPAN = 1 << 48, 1 << 10
 _METHODS = (
     *("drop", "rename", "reindex", "filter", "add_prefix", "add_suffix", "set_axis", "copy", "to_frame", "squeeze"),
     *("reset_index", "join", "get", "values", "array", "to_numpy", "T", "transpose", "reshape", "ravel", "flatten"),
-    *("rename_axis", "sort_index", "to_dict", "take"),
+    *("rename_axis", "set_index", "sort_index", "to_dict", "take"),
 )
 _FUNCTIONS = (
     *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "hstack", "vstack", "stack"),
@@ -170,6 +175,14 @@ def stacked(call: Invocation, blocks: Any, *args: Any, **kwargs: Any) -> Any:
 @rule("operator.getitem", ".loc.getitem", ".iloc.getitem")
 def _getitem(call: Invocation, rows: Any, key: Any) -> Any:
     if isinstance(rows, CellStandIn):
+        lists = [each for each in rows.column.options if isinstance(each, Varying) and each.is_list]
+        if lists and isinstance(key, slice):
+            is_early = key.stop is not None and min(key.start or 0, key.stop, key.step or 1) >= 0
+            return list(islice(rows, key.stop if is_early else None))[key]
+        if lists and lists[0].finds_all and key < 0:
+            return as_cell(
+                column_of(items[key] if len(items := list(rows)) >= -key else IndexError("index out of range"))
+            )
         return invoke("cell.getitem", call.function, rows, key)
     if rows is np.c_:
         return moved(call, rows, key)
@@ -211,6 +224,20 @@ def _mask_in(key: Any, rows: StandIn, is_by_axis: bool) -> tuple[StandIn | None,
 def _setitem(target: Any, key: Any, value: Any) -> None:
     if isinstance(target, RowStandIn):
         target.cells[key] = value
+        return
+    if is_at_cursor(key):
+        if (
+            isinstance(target, Accessor)
+            and target.name in ("loc", "at")
+            and isinstance(key, tuple)
+            and key[1] not in target.owner.real
+        ):
+            _setitem(target.owner, key[1], None if isinstance(value, str) else np.nan)
+        write_at_cursor(target, key, value)
+        return
+    if isinstance(value, ByColumn):
+        for place, own in enumerate(value):
+            _setitem(target, (with_masks(key)[:, place], place), own)
         return
     accessor, rows = (target.name, target.owner) if isinstance(target, Accessor) else ("", target)
     if not isinstance(rows, StandIn):
@@ -310,6 +337,14 @@ def _assign(rows: StandIn, /, **columns: Any) -> StandIn:
     return rows
 
 
+def _set_index(rows: StandIn, keys: Any, drop: bool = True, inplace: bool = False) -> Any:
+    if isinstance(keys, Batchwide | list):
+        return invoke(".set_index", pd.DataFrame.set_index, rows, keys)
+    rows, is_label = rows if inplace else rows.duplicate(), not isinstance(keys, StandIn)
+    call(setattr, rows, "index", (_change("pop", rows, keys) if drop else rows[keys]) if is_label else keys)
+    return None if inplace else rows
+
+
 def _len(rows: Any) -> Any:
     if isinstance(rows, RowStandIn):
         return len(rows.cells)
@@ -328,6 +363,7 @@ MACROS |= {
     },
     **{f".{method}": partial(_change, method) for method in ("insert", "pop")},
     ".assign": _assign,
+    ".set_index": _set_index,
     ".items": lambda rows: [(label, rows[label]) for label in rows.real.columns],
     ".keys": StandIn.keys,
     ".info": lambda rows, *args, **kwargs: None,

@@ -11,19 +11,26 @@ import pandas as pd
 from filbert.model.formulas.algebra import YES, make, table
 from filbert.model.formulas.texts import ABSENT
 from filbert.readers.scikit_learn.tracing.branches import by_row, decided
-from filbert.readers.scikit_learn.tracing.cellwise import column_of
-from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
+from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
+from filbert.readers.scikit_learn.tracing.conversions import converted
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import (
+    Accessor,
     Batchwide,
     CellStandIn,
+    Lane,
     RowStandIn,
     StandIn,
     Traced,
     as_cell,
+    column_of,
+    dtypes_of,
+    reals,
     series_in,
     standing_for,
+    traced_in,
 )
-from filbert.readers.scikit_learn.tracing.variants import OBJECT, Variants, chosen, typed
+from filbert.readers.scikit_learn.tracing.variants import OBJECT, Several, Variants, chosen, just, packed, typed
 
 
 @dataclass(eq=False, repr=False)
@@ -79,6 +86,8 @@ def by_presence(record: dict[Any, Any], method: str, run: Callable[[], Any], key
 def loop_over(rows: Any) -> RowLoop:
     if isinstance(rows, RowLoop):
         return rows
+    if isinstance(rows, Batchwide):
+        return cursor_loop(rows.real)
     if rows.chosen_rows or hasattr(rows.real, "toarray"):
         raise Untraceable("it loops over some of the rows, or a sparse matrix", "Use apply or map")
     if isinstance(rows.real, list):
@@ -99,7 +108,7 @@ def loop_over(rows: Any) -> RowLoop:
 
 
 def zipped(*given: Any, strict: bool = False) -> RowLoop:
-    if not all(isinstance(each, StandIn | RowLoop) for each in given):
+    if not all(isinstance(each, StandIn | RowLoop) or getattr(each, "is_index", False) for each in given):
         raise Untraceable("it lines the rows up with something that has a length of its own", BY_BATCH)
     loops = list(map(loop_over, given))
     ends = np.cumsum([len(loop.columns) for loop in loops])
@@ -111,20 +120,103 @@ def zipped(*given: Any, strict: bool = False) -> RowLoop:
     return RowLoop([column for loop in loops for column in loop.columns], real, item)
 
 
+@dataclass(eq=False, repr=False)
+class Cursor(Batchwide):
+    """A loop's index. Its `real` is None while the body is followed for any row."""
+
+
+def cursor_loop(places: Any) -> RowLoop:
+    fault = Untraceable("it uses the batch's index", "Send that in a column")
+    return RowLoop([just(None)], [(place,) for place in places], lambda row: Cursor(row[0], fault))
+
+
+def is_at_cursor(key: Any) -> bool:
+    return isinstance(key[0] if isinstance(key, tuple) and key else key, Cursor)
+
+
+def _lanes_at(target: Any, key: Any) -> tuple[StandIn, Any, Any]:
+    """The rows, what their real object is indexed through, and the places of the columns that a key picks."""
+    rows, accessor = (target.owner, target.name) if isinstance(target, Accessor) else (target, "")
+    is_frame, label = (
+        isinstance(getattr(rows, "real", None), pd.DataFrame),
+        key[1] if isinstance(key, tuple) else slice(None),
+    )
+    if (
+        not isinstance(rows, StandIn)
+        or rows.chosen_rows
+        or rows.is_transposed
+        or (is_frame and not accessor)
+        or isinstance(rows.real, list)
+    ):
+        raise next(traced_in(key)).fault  # type: ignore[attr-defined]
+    real = getattr(rows.real, accessor) if accessor else rows.real
+    if is_frame and accessor in ("loc", "at") and not isinstance(label, slice):
+        return (
+            rows,
+            real,
+            rows.real.columns.get_indexer(label) if isinstance(label, list) else rows.real.columns.get_loc(label),
+        )
+    return rows, real, np.arange(len(rows.lanes))[label if len(rows.real.shape) == 2 else 0]
+
+
+def read_at_cursor(target: Any, key: Any) -> Any:
+    (rows, real, places), written = _lanes_at(target, key), journal().written
+    if next(traced_in(key)).real is not None:  # type: ignore[attr-defined]
+        return real[reals(key)]
+
+    def cell(lane: Lane) -> Any:
+        if lane not in written and any(lane.column[:2] == other.column[:2] for other in written):
+            raise Untraceable("the loop reads a column through another name than it changes it by")
+        return as_cell(written.get(lane, (0, 0, lane.column))[2])
+
+    if not np.ndim(places):
+        return cell(rows.lanes[places])
+    labels = getattr(rows.real, "columns", np.arange(len(rows.lanes)))[places]
+    return RowStandIn({label: cell(rows.lanes[at]) for label, at in zip(labels, places, strict=True)})
+
+
+def write_at_cursor(target: Any, key: Any, value: Any) -> None:
+    rows, real, place = _lanes_at(target, key)
+    if np.ndim(place):
+        raise Untraceable("a loop is compiled only if it assigns one cell at a time")
+    if next(traced_in(key)).real is not None:  # type: ignore[attr-defined]
+        real[reals(key)] = value
+    journal().written[rows.lanes[place]] = rows, place, column_of(value)
+
+
 def frame_loop(rows: StandIn, as_tuples: bool, index: bool = True) -> RowLoop:
     """For `itertuples` and `iterrows`."""
-    labels, number = list(rows.real.columns), Batchwide(0, Untraceable("it uses the batch's index", BY_BATCH))
-    loop = loop_over(rows if as_tuples else standing_for(rows.real.to_numpy(), rows.held))
+    labels = list(rows.real.columns)
+    cells = loop_over(rows if as_tuples else standing_for(rows.real.to_numpy(), rows.held))
+    loop = zipped(cursor_loop(rows.real.index), RowLoop(cells.columns, cells.real, tuple))
     Row = namedtuple("Row", ["Index"] * index + labels, rename=True)  # type: ignore[misc]
 
     def item(row: Sequence[Any]) -> Any:
-        return Row(*[number] * index, *row) if as_tuples else (number, RowStandIn(dict(zip(labels, row, strict=True))))
+        cursor, own = loop.item(row)
+        return Row(*[cursor] * index, *own) if as_tuples else (cursor, RowStandIn(dict(zip(labels, own, strict=True))))
 
     return RowLoop(loop.columns, loop.real, item)
 
 
+def items_of(rows: StandIn) -> StandIn | None:
+    """As a matrix, if each row has a list of one length."""
+    options = packed(rows.held[0]).options if len(rows.real.shape) == 1 else ()
+    if len(options) != 1 or not isinstance(options[0], Several):
+        return None
+    return standing_for(pd.DataFrame(list(rows.real)).to_numpy(), options[0].items)
+
+
+def unzipped(rows: StandIn) -> list[StandIn]:
+    """For `zip(*rows)`."""
+    if (matrix := items_of(rows) if len(rows.real.shape) == 1 else rows) is None:
+        raise Untraceable("it unpacks rows that do not all have a list of one length")
+    pairs = zip(series_in(matrix.real), matrix.held, strict=True)
+    return [standing_for(cells.infer_objects().to_numpy(), [column]) for cells, column in pairs]
+
+
 def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[StandIn]:
-    """`body` gives the item that it adds to each list."""
+    """`body` gives the item that it adds to each list. The cells that it assigns are changed meanwhile."""
+    own, changed = journal(), dict[Lane, Any]()
     items = [body(loop.item(row)) for row in loop.real]
 
     def cells_in(item: Any) -> list[Any]:
@@ -133,20 +225,32 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
         )
 
     def run() -> list[Variants]:
+        own.written = {}
         added = body(
             loop.item([cell if may_be_absent(cell := CellStandIn(own)) else as_cell(own) for own in loop.columns])
         )
         if list(map(shape_of, added)) != list(map(shape_of, items[0])):
             raise Untraceable("the loop gives some rows more values than others")
-        return [column_of(cell) for item in added for cell in cells_in(item)]
+        changed.update(own.written)
+        cells = (own.written.get(lane, (0, 0, lane.column))[2] for lane in lanes)
+        return [*cells, *(column_of(cell) for item in added for cell in cells_in(item))]
 
     def shape_of(item: Any) -> Any:
         return list(item) if isinstance(item, dict) else len(cells_in(item))
 
-    if (columns := by_row(run)) is None:
+    # The first time only shows which columns any way changes.
+    lanes: list[Lane] = []
+    columns = by_row(run)
+    if lanes := list(changed):
+        columns = by_row(run)
+    if columns is None or len(changed) > len(lanes):
         raise Untraceable("the loop carries something over from row to row", BY_BATCH)
-    for own in map(list, zip(*items, strict=True)):
-        width, is_nested = len(cells_in(own[0])), isinstance(own[0], list | tuple)
-        real = own if isinstance(own[0], dict) else (pd.DataFrame if is_nested else pd.Series)(own).to_numpy()
+    for lane, (rows, place, _) in changed.items():
+        column, dtype = columns.pop(0), dtypes_of(rows.real)[place]
+        is_cast = isinstance(rows.real, np.ndarray) and dtype != OBJECT
+        lane.column = typed(converted(one_by_one(dtype.type), column, dtype) if is_cast else column, dtype)
+    for made in map(list, zip(*items, strict=True)):
+        width, is_nested = len(cells_in(made[0])), isinstance(made[0], list | tuple)
+        real = made if isinstance(made[0], dict) else (pd.DataFrame if is_nested else pd.Series)(made).to_numpy()
         yield standing_for(real, list(map(_as_stored, columns[:width])) if isinstance(real, list) else columns[:width])
         columns = columns[width:]

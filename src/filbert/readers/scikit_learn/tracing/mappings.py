@@ -12,21 +12,34 @@ import pandas as pd
 from filbert.readers.scikit_learn.tracing import reductions
 from filbert.readers.scikit_learn.tracing.branches import by_row
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
-from filbert.readers.scikit_learn.tracing.cellwise import cellwise, column_of, one_by_one
+from filbert.readers.scikit_learn.tracing.cellwise import cellwise, one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import converted, formatted, joined
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
-from filbert.readers.scikit_learn.tracing.loops import frame_loop
+from filbert.readers.scikit_learn.tracing.loops import frame_loop, items_of
 from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in, stepwise
 from filbert.readers.scikit_learn.tracing.stand_ins import (
+    RULES,
     Invocation,
     RowStandIn,
     StandIn,
     as_cell,
+    column_of,
     dtypes_of,
     has_rows,
     rule,
+    standing_for,
 )
-from filbert.readers.scikit_learn.tracing.variants import OBJECT, Ask, Variants, Varying, chosen, just, looked_up, typed
+from filbert.readers.scikit_learn.tracing.variants import (
+    OBJECT,
+    Ask,
+    Several,
+    Variants,
+    Varying,
+    chosen,
+    just,
+    looked_up,
+    typed,
+)
 
 
 def _of_cells(function: Callable[..., Any], *columns: Variants) -> Variants:
@@ -86,11 +99,15 @@ def _apply(
     if axis in (1, "columns") and all(_reduction_in(each) for each in np.ravel([func])):
         parts = [call(call(getattr, rows, _reduction_in(each)), axis=1) for each in np.ravel([func])]
         return invocation.result([part.held[0] for part in parts])
+    if isinstance(func, str) and isinstance(getattr(np, func, None), np.ufunc):
+        func = getattr(np, func)
     if not callable(func):
         raise invocation.unsupported()
     function = partial(lambda own: call(func, own, *args, **kwargs))
     if isinstance(func, np.ufunc):
         return invocation.result(function(rows).held)
+    if isinstance(rows.real, pd.Series) and np.ndim(invocation.real) == 2:
+        return _of_rows(invocation, rows, lambda row: function(row[0]), True)
     if isinstance(rows.real, pd.Series):
         return _map(invocation, rows, function)
     if axis in (1, "columns"):
@@ -137,6 +154,42 @@ def _of_rows(invocation: Invocation, rows: StandIn, function: Callable[[Any], An
     return invocation.result(by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real)))
 
 
+def _as_list(rows: StandIn) -> Any:
+    if (matrix := items_of(rows)) is not None:
+        return matrix
+    boxed = call(call(getattr, rows, "astype"), object)
+    return standing_for(np.array(boxed.real), boxed.held) if boxed.real.ndim == 1 and not rows.chosen_rows else boxed
+
+
+def _of_lists(of_text: Any, function: Callable[..., Any], invocation: Invocation, rows: StandIn, *args: Any) -> Any:
+    """For a method of `.str` that also takes lists. `of_text` is its rule otherwise."""
+    options, is_slice = rows.held[0].options, any(isinstance(each, slice) for each in args)
+    is_split = any(isinstance(each, Varying) and each.is_list for each in options) and (is_slice or not of_text)
+    if is_split or any(isinstance(each, Several) for each in options):
+        return _map(
+            invocation,
+            rows,
+            lambda items: (
+                function(items, *args) if items is not None and call(isinstance, items, list | tuple | str) else np.nan
+            ),
+        )
+    if of_text is None:
+        raise invocation.unsupported()
+    return of_text(invocation, rows, *args)
+
+
+def _item_or_gap(items: Any, key: Any) -> Any:
+    return items[key] if isinstance(key, slice) or -len(items) <= key < len(items) else np.nan
+
+
+for _name, _function in {
+    "getitem": _item_or_gap,
+    "len": len,
+    "join": lambda items, separator: joined(separator, list(items)),
+}.items():
+    RULES[f".str.{_name}"] = partial(_of_lists, RULES.get(f".str.{_name}"), _function)
+
+
 def _evaluated(rows: StandIn, expr: str, inplace: bool = False) -> Any:
     """For `eval` of arithmetic, which pandas reads as Python does."""
     rows, made = rows if inplace else rows.duplicate(), None
@@ -160,5 +213,5 @@ MACROS |= {
     "str.format": formatted,
     ".iterrows": partial(frame_loop, as_tuples=False),
     ".itertuples": partial(frame_loop, as_tuples=True),
-    **dict.fromkeys((".tolist", ".to_list"), lambda rows: call(call(getattr, rows, "astype"), object)),
+    **dict.fromkeys((".tolist", ".to_list"), _as_list),
 }

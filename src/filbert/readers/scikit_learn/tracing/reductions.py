@@ -10,11 +10,10 @@ import pandas as pd
 from filbert.model.formulas.algebra import NAN, NO, YES, all_of, any_of, constant, make, named, picked, rounded
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.arithmetic import function_of
-from filbert.readers.scikit_learn.tracing.cellwise import column_of
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.selections import gaps_in
-from filbert.readers.scikit_learn.tracing.stand_ins import Batchwide, Invocation, StandIn, dtypes_of, rule
+from filbert.readers.scikit_learn.tracing.stand_ins import Batchwide, Invocation, StandIn, column_of, dtypes_of, rule
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Varying, chosen, just, numpy_dtype, truth_of
 
 NAMES = ("sum", "mean", "min", "max", "prod", "std", "var", "median", "any", "all", "count", "argmax", "argmin", "norm")
@@ -28,6 +27,7 @@ _LONG_SUM = 8
     *(f"{owner}{name}" for owner in (".", "numpy.", "numpy.nan") for name in NAMES),
     "numpy.amax",
     "numpy.amin",
+    ".product",
     ".idxmax",
     ".idxmin",
 )
@@ -43,7 +43,7 @@ def reduced(
 ) -> Any:
     name = call.name.rpartition(".")[2]
     skips = name.startswith("nan") or (skipna and isinstance(call.real, pd.Series))
-    name = name.removeprefix("nan").replace("amax", "max").replace("amin", "min")
+    name = name.removeprefix("nan").replace("amax", "max").replace("amin", "min").replace("product", "prod")
     is_across = axis == 0 and (isinstance(rows, list | tuple) or rows.is_transposed)
     columns = [column for each in call.stand_ins for column in each.held]
     if not call.stand_ins and isinstance(rows, list | tuple) and axis is None and name in _OF_CELLS:
@@ -148,6 +148,28 @@ def _over_rows(call: Invocation, name: str, rows: StandIn) -> Any:
     truths = (make("invert", truth_of(column)) if name == "all" else truth_of(column) for column in rows.held)
     flags = [make("bitwise_and", is_picked, truth) for truth in truths]
     return Batchwide(call.real, fault, flags=flags if np.ndim(call.real) else [any_of(flags)], is_all=name == "all")
+
+
+@rule(".unique", "numpy.unique", "pandas.unique")
+def _unique(call: Invocation, rows: StandIn) -> Any:
+    return Batchwide(call.real, call.unsupported(), distinct=rows if isinstance(rows.real, pd.Series) else None)
+
+
+@rule(".diff", ".cumsum", ".ffill", ".bfill")
+def _along_each_row(call: Invocation, rows: StandIn, *, axis: Any = 0) -> Any:
+    if axis not in (1, "columns") or not isinstance(rows.real, pd.DataFrame):
+        raise call.unsupported()
+    order, dtype = -1 if call.name == ".bfill" else 1, numpy_dtype(dtypes_of(call.real)[-1])
+    terms = list(map(as_number, rows.held))[::order]
+    made = [NAN if call.name == ".diff" else terms[0]]
+    for at, x in enumerate(terms[1:]):
+        if call.name == ".diff":
+            made.append(rounded(make("subtract", x, terms[at]), dtype))
+        elif call.name == ".cumsum":
+            made.append(make("select", make("isnan", x), x, across("sum", terms[: at + 2], dtype, True)))
+        else:
+            made.append(make("select", make("isnan", x), made[-1], x))
+    return call.result([just(Varying(x, FLOAT)) for x in made[::order]])
 
 
 @rule("operator.matmul", "numpy.matmul", "numpy.dot", ".dot")

@@ -12,17 +12,20 @@ from filbert.model.formulas.algebra import make, named, table
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.calls import call as follow
 from filbert.readers.scikit_learn.tracing.calls import is_followed
-from filbert.readers.scikit_learn.tracing.cellwise import (
-    Operand,
-    cellwise,
-    column_of,
-    one_by_one,
-    operands_in,
-    together,
-)
+from filbert.readers.scikit_learn.tracing.cellwise import Operand, cellwise, one_by_one, operands_in, together
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
-from filbert.readers.scikit_learn.tracing.stand_ins import CellStandIn, Invocation, StandIn, invoke, rule
+from filbert.readers.scikit_learn.tracing.stand_ins import (
+    RULES,
+    Batchwide,
+    CellStandIn,
+    Invocation,
+    StandIn,
+    column_of,
+    invoke,
+    rule,
+    standing_for,
+)
 from filbert.readers.scikit_learn.tracing.strings import matching, substituted_in
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
@@ -134,6 +137,29 @@ def _get(call: Invocation, mapping: Any, key: Any, default: Any = None) -> Any:
     )
 
 
+@rule("list.index", "tuple.index", "Index.get_loc", "list.count")
+def _place(call: Invocation, items: Any, item: Any) -> Any:
+    return call.result([_found(partial(call.function, items), list(items), item)])
+
+
+@rule("builtins.ord")
+def _ord(call: Invocation, letter: Any) -> Any:
+    column = _found(ord, list(map(chr, range(256))), letter)
+    return call.result(
+        [
+            settled(
+                chosen(
+                    column.index,
+                    [
+                        ValueError("it is no letter of Latin-1") if isinstance(each, Exception) else each
+                        for each in column.options
+                    ],
+                )
+            )
+        ]
+    )
+
+
 def _found(find: Callable[[Any], Any], keys: Iterable[Any], key: Any) -> Variants:
     """For a key that is one cell, or a tuple of them."""
     if not isinstance(key, tuple):
@@ -167,6 +193,8 @@ def _contains(call: Invocation, container: Any, item: Any) -> Any:
     if isinstance(container, StandIn) and isinstance(container.real, pd.DataFrame):
         return call.real
     if isinstance(container, CellStandIn):
+        if isinstance(item, CellStandIn) and any(getattr(each, "is_list", False) for each in container.column.options):
+            return any(part == item for part in container)
         return invoke("cell.contains", call.function, container, item)
     if call.stand_ins:
         raise Untraceable("`in` looks through a whole column", "Use isin")
@@ -181,8 +209,11 @@ def _contains(call: Invocation, container: Any, item: Any) -> Any:
 
 
 @rule("numpy.where")
-def _numpy_where(call: Invocation, condition: Any, x: Any, y: Any) -> Any:
-    return cellwise(call, partial(_choice, call), condition, x, y)
+def _numpy_where(call: Invocation, condition: Any, *choices: Any) -> Any:
+    if choices:
+        return cellwise(call, partial(_choice, call), condition, *choices)
+    fault = Untraceable("it uses the places of rows in the batch", "Use the mask itself")
+    return Batchwide(call.real, fault, mask=standing_for(np.asarray(condition.real), condition.held))
 
 
 def _choice(call: Invocation, _: Ask, condition: Variants, x: Variants, y: Variants) -> Variants:
@@ -339,6 +370,8 @@ def _categories(call: Invocation, rows: StandIn, *args: Any, ordered: Any = None
 @rule(".merge", "pandas.merge")
 def _merge(call: Invocation, left: Any, right: Any, how: str = "inner", on: Any = None, **options: Any) -> Any:
     """With a table that was learned, which has each key once."""
+    if isinstance(right, StandIn) and options.get("left_index") and options.get("right_index"):
+        return RULES["pandas.concat"](call, *call.args, **call.kwargs)
     keys = options.get("left_on", on) or [
         label for label in left.real.columns if label in getattr(right, "columns", ())
     ]

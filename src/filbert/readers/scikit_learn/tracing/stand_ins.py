@@ -5,6 +5,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -18,11 +19,13 @@ from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, REWRITE, Untr
 from filbert.readers.scikit_learn.tracing.variants import (
     FLOAT,
     TEXT,
+    Several,
     Variants,
     Varying,
     chosen,
     just,
     numpy_dtype,
+    truth_of,
     typed,
 )
 
@@ -39,7 +42,7 @@ _OVER_ROWS = {
 }
 _HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
 """From release 3 on, no pandas object is changed through another."""
-_SERIALS = itertools.count()
+_SERIALS, _signature_of = itertools.count(), cache(inspect.signature)
 
 
 def rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -60,7 +63,7 @@ class Traced:
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise Untraceable("it uses its rows in a way that is not compiled")
 
-    __hash__ = __str__ = __format__ = __array__ = __float__ = __int__ = __index__ = __len__ = _refuse
+    __hash__ = __str__ = __format__ = __array__ = __float__ = __int__ = __index__ = _refuse
 
     def __iter__(self) -> Iterator[Any]:
         self._refuse()
@@ -103,6 +106,8 @@ class StandIn(Traced):
     """If it has only some rows: their condition, and their mask in the sample. `real` repeats one for the others."""
     dummies: dict[str, Variants] = field(default_factory=dict)
     """By the start of their labels, the columns that `get_dummies` has made as many of as the batch has values."""
+    labels: "StandIn | None" = None
+    """A column that has been made its index. `real` keeps the one that it had."""
 
     @property
     def held(self) -> list[Variants]:
@@ -122,7 +127,7 @@ class StandIn(Traced):
         return self.real.columns if isinstance(self.real, pd.DataFrame) and not self.dummies else self._refuse()
 
     def duplicate(self) -> "StandIn":
-        return StandIn(self.real.copy(), list(map(Lane, self.held)), self.chosen_rows, self.dummies)
+        return StandIn(self.real.copy(), list(map(Lane, self.held)), self.chosen_rows, self.dummies, self.labels)
 
     def __bool__(self) -> bool:
         raise Untraceable("it branches on a whole column", "Use np.where, or apply with a function of one row")
@@ -144,13 +149,23 @@ class CellStandIn(Traced):
     column: Variants
 
     def __bool__(self) -> bool:
-        return invoke("builtins.bool", bool, self)
+        [option, *others] = self.column.options
+        is_truth = not others and isinstance(option, Varying) and option.formula.is_truth
+        return (
+            decided(option.formula) if is_truth else decided(truth_of(column_of(invoke("builtins.bool", bool, self))))
+        )
 
     def __iter__(self) -> Iterator[Any]:
+        count, own = invoke("cell.len", len, self), journal()
         for place in itertools.count():
-            if not invoke("builtins.len", len, self) > place:
+            if place == own.most_items:
+                own.has_cut_a_list = True
+                own.refuse(truth_of(column_of(count > place)), f"a text of over {place} parts to go through")
+            if place == own.most_items or not count > place:
                 return
-            yield self[place]
+            if (key := ("part", _identity_of(self), place)) not in own.remembered:
+                own.remembered[key] = self[place], self
+            yield own.remembered[key][0]
 
 
 @dataclass(eq=False, repr=False)
@@ -166,9 +181,6 @@ class RowStandIn(Traced):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.cells.values())
-
-    def __len__(self) -> int:  # type: ignore[override]
-        return len(self.cells)
 
     def keys(self) -> Any:
         return self.cells.keys()
@@ -216,7 +228,10 @@ class Batchwide(Traced):
     compared: Callable[[str, Any], Any] | None = None
     """For a column's lowest or highest value: what a comparison of it says of the rows."""
     mask: StandIn | None = None
-    """For the index of some of the rows."""
+    """For the index of some of the rows, or the places of some cells."""
+    is_of_columns: bool = False
+    distinct: StandIn | None = None
+    """For the set of a column's values."""
 
     def used(self) -> Any:
         if self.flags is not None and np.asarray(self.real).dtype == bool and (decide := journal().decide_for_batch):
@@ -236,6 +251,10 @@ class Batchwide(Traced):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.used())
+
+
+class ByColumn(list[Any]):
+    """What each column is to have, in the cells that a mask picks."""
 
 
 @dataclass
@@ -266,10 +285,30 @@ class Invocation:
                 if lane.column[:2] == its.column[:2] and is_view(self.real, place, sources[0].real, place):
                     made.lanes[place] = its
         made.chosen_rows, made.dummies = sources[0].chosen_rows, {k: v for s in sources for k, v in s.dummies.items()}
+        made.labels = None if self.name == ".reset_index" else sources[0].labels
         return made
 
 
 def invoke(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Each way through a function repeats the calls before its branches, so those on cells are remembered."""
+    if kwargs or not all(type(each) in (CellStandIn, str, int, float) for each in args):
+        return _invoke(name, function, args, kwargs)
+    own, key = journal(), (name, *map(_identity_of, args))
+    if key in own.remembered:
+        return own.remembered[key][0]
+    n_effects, made = own.n_effects, _invoke(name, function, args, kwargs)
+    if own.n_effects == n_effects and isinstance(made, CellStandIn):
+        own.remembered[key] = made, args
+    return made
+
+
+def _identity_of(value: Any) -> Any:
+    if not isinstance(value, CellStandIn):
+        return repr(value)
+    return value.column.index, *(each if isinstance(each, Varying) else id(each) for each in value.column.options)
+
+
+def _invoke(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """After a blocker the code is followed further, on the real result, to find the others."""
     traced = list(traced_in((args, kwargs)))
     stand_ins = [each for each in traced if isinstance(each, StandIn)]
@@ -313,7 +352,7 @@ def _by_rule(call: Invocation, found: Callable[..., Any] | None) -> Any:
     if found is None:
         raise unsupported(call.name)
     try:
-        inspect.signature(found).bind(call, *call.args, **call.kwargs)
+        _signature_of(found).bind(call, *call.args, **call.kwargs)
     except TypeError:
         raise Untraceable(f"{shown(call.name)} is not compiled with these arguments") from None
     if names_the_clock(call.args, call.kwargs) and any(map(_has_moments, traced_in((call.args, call.kwargs)))):
@@ -371,12 +410,32 @@ def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
                 return Batchwide(real, first.fault, flags=first.flags)
             if not np.ndim(real):
                 return outcomes[bool(first)]
-    keeps_flags = method in ("values", "to_numpy", "int", "item", *(["all"] if first.is_all else ["any", "sum", "max"]))
+    keeps_flags = method in (
+        "values",
+        "to_numpy",
+        "int",
+        "item",
+        *["len", "list", "sorted"] * isinstance(first.real, set | list),
+        *(["all"] if first.is_all else ["any", "sum", "max"]),
+    )
     if keeps_flags and first.flags is not None and len(given) == 1:
         flags = first.flags if np.ndim(real) else [any_of(first.flags)]
         return Batchwide(real, first.fault, flags=flags, is_all=first.is_all)
     if method == "getitem" and first.flags is not None and args[1] is first:
         return function(args[0], first.used())
+    if (rows := first.distinct) is not None and len(given) == 1 and args[0] is first:
+        if method in ("set", "list", "tolist"):
+            return replace(first, real=real)
+        if method in ("sub", "difference", "le", "issubset") and isinstance(first.real, set):
+            is_known = invoke(".isin", pd.Series.isin, rows, list(args[1]))
+            flags = invoke(".all", pd.Series.all, is_known).flags
+            return Batchwide(real, first.fault, flags=flags, is_all=isinstance(real, bool))
+    if first.mask is not None and len(given) == 1 and method in ("getitem", "take"):
+        # `np.where(mask)` has the rows' places, and then the columns'.
+        if isinstance(first.real, tuple) and args[0] is first:
+            return replace(first, real=real, is_of_columns=args[1] == 1)
+        if first.is_of_columns and np.ndim(args[0]) == 1 and first.mask.real.shape[1:] == np.shape(args[0]):
+            return ByColumn(args[0])
     if method == "bool":
         return bool(first)
     return Batchwide(real, first.fault)
@@ -401,14 +460,34 @@ def unsupported(name: str) -> Untraceable:
 
 def as_cell(column: Variants) -> Any:
     """The value itself, if it has only one. Where it is an error, that is raised."""
-    while error := next((option for option in column.options if isinstance(option, Exception)), None):
-        if decided(table(column.index, [option is error for option in column.options])):
-            vars(error).setdefault("traced_lines", list(journal().lines))
-            raise error
-        other = next(option for option in column.options if option is not error)
-        column = chosen(column.index, [other if option is error else option for option in column.options])
+    while odd := next((option for option in column.options if isinstance(option, Exception | Several)), None):
+        if decided(table(column.index, [option is odd for option in column.options])):
+            if isinstance(odd, Several):
+                return odd.kind(map(as_cell, odd.items))
+            vars(odd).setdefault("traced_lines", list(journal().lines))
+            raise odd
+        other = next(option for option in column.options if option is not odd)
+        column = chosen(column.index, [other if option is odd else option for option in column.options])
     is_fixed = len(column.options) == 1 and not isinstance(column.options[0], Varying)
     return column.options[0] if is_fixed else CellStandIn(column)
+
+
+def column_of(value: Any) -> Variants:
+    if isinstance(value, Batchwide):
+        raise value.fault
+    if isinstance(value, CellStandIn):
+        return value.column
+    if next(traced_in(value), None) is None:
+        return just(value)
+    if type(value) not in (list, tuple):
+        raise Untraceable("it puts several cells, or a whole column, where one value is compiled")
+    return just(Several(type(value), list(map(column_of, value))))
+
+
+def option_taken(column: Variants) -> Any:
+    """The code is followed once for each."""
+    is_taken = (decided(table(column.index, [each is own for each in column.options])) for own in column.options[:-1])
+    return column.options[next((at for at, taken in enumerate(is_taken) if taken), -1)]
 
 
 def standing_for(real: Any, columns: Sequence[Variants]) -> StandIn:
@@ -504,7 +583,12 @@ def substituted(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def with_masks(key: Any) -> Any:
     """`X.loc[X[mask].index]` is `X.loc[mask]`."""
-    return substituted(key, lambda each: each.mask if isinstance(each, Batchwide) and each.mask is not None else each)
+
+    def mask_for(each: Any) -> Any:
+        is_mask = isinstance(each, Batchwide) and each.mask is not None
+        return each.mask if is_mask and (each.mask.real.ndim == 1 or isinstance(each.real, tuple)) else each
+
+    return substituted(key, mask_for)
 
 
 def reals(value: Any) -> Any:

@@ -11,19 +11,24 @@ import pandas as pd
 from filbert.readers.scikit_learn.steps.composites import active_steps, is_idle
 from filbert.readers.scikit_learn.tracing.branches import by_batch
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call, is_followed
+from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.layouts import stacked
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     N_ROWS,
     RULES,
     Batchwide,
+    CellStandIn,
     Invocation,
     StandIn,
+    as_cell,
     has_rows,
     invoke,
     rule,
+    traced_in,
     unknown,
 )
+from filbert.readers.scikit_learn.tracing.variants import looked_up
 
 _METHODS = ("transform", "inverse_transform", "predict", "predict_proba", "decision_function")
 
@@ -45,14 +50,24 @@ def through(step: Any, rows: StandIn, path: str) -> StandIn:
 def _step_method(method: MethodType, *args: Any, **kwargs: Any) -> Any:
     """For a call on any object that has a `fit`. NotImplemented if it is none of those that steps have."""
     step, function = method.__self__, inspect.unwrap(method.__func__)
-    if len(args) != 1 or kwargs or not isinstance(args[0], StandIn) or function.__name__ not in _METHODS:
+    if function.__name__ == "transform" and type(step).__name__ == "LabelEncoder" and _is_one_cell(args):
+        ask = one_by_one(lambda label: method([label])[0])
+        return [as_cell(looked_up(ask, args[0][0].column, step.classes_))]
+    has_options = kwargs and not (
+        function.__module__.startswith("optbinning") and not any(True for _ in traced_in(kwargs))
+    )
+    if len(args) != 1 or has_options or not isinstance(args[0], StandIn) or function.__name__ not in _METHODS:
         return NotImplemented
     kinds = [f"{kind.__module__.partition('.')[0]}.{kind.__name__}.{function.__name__}" for kind in type(step).__mro__]
     package = function.__module__.partition(".")[0]
     name = next((kind for kind in kinds if kind in RULES and kind.startswith(package)), None)
     if name is None:
         name = "own step" if is_followed(function) else f"{package}.{type(step).__name__}.{function.__name__}"
-    return invoke(name, lambda _, real: method(real.copy()), method if name == "own step" else step, *args)
+    return invoke(name, lambda _, real: method(real.copy(), **kwargs), method if name == "own step" else step, *args)
+
+
+def _is_one_cell(args: Any) -> bool:
+    return len(args) == 1 and isinstance(args[0], list) and list(map(type, args[0])) == [CellStandIn]
 
 
 MACROS["step"] = _step_method
@@ -105,7 +120,7 @@ def _inner(name: str) -> str:
     return f"{journal().path}__{name}"
 
 
-@rule("sklearn.Pipeline.transform", "imblearn.Pipeline.transform")
+@rule("sklearn.Pipeline.transform", "imblearn.Pipeline.transform", "feature_engine.Pipeline.transform")
 def _pipeline(invocation: Invocation, step: Any, rows: StandIn) -> Any:
     for path, inner in active_steps(step, step.steps, journal().path):
         rows = through(inner, rows, path)

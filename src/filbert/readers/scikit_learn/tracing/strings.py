@@ -175,10 +175,16 @@ def _slice(call: Invocation, text: Varying, start: Any = None, stop: Any = None,
 @text_rule(".str.get", ".str.getitem", "cell.getitem")
 def _item(call: Invocation, text: Varying, i: Any) -> Any:
     if text.finds_all:
-        if i != 0 or (n_groups := re.compile(*text.formula.facts).groups) > 1:
-            raise Untraceable("of findall, only the first match and the number of them are compiled")
-        first = Varying(Formula("group", [text.formula], n_groups), TEXT)
-        return chosen(took_part(text.formula), [np.nan if call.stand_ins else IndexError("index out of range"), first])
+        (rest,), (pattern, flags) = text.formula.operands, text.formula.facts
+        if (n_groups := re.compile(pattern, flags).groups) > 1 or (
+            i and re.search(r"\\[bBA]|(?<!\[)\^|\(\?[a-z]+\)", pattern)
+        ):
+            raise Untraceable("findall is compiled for one group at most, and past its first match with no anchor")
+        for _ in range(i):
+            rest = substituted_in(Varying(rest, TEXT), rf"\A(?s:.*?)(?:{pattern})", "", flags, 1).formula
+        item = Varying(Formula("group", [match := Formula("match", [rest], pattern, flags)], n_groups), TEXT)
+        has_it = make("greater", _len(call, text).formula, i) if i else took_part(match)
+        return chosen(has_it, [np.nan if call.stand_ins else IndexError("index out of range"), item])
     if text.formula.kind == "match":
         return _group(call, text, i)
     if isinstance(i, slice):

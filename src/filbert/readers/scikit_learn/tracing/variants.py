@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +89,37 @@ class Variants(NamedTuple):
     """In a sparse matrix."""
 
 
+@dataclass(eq=False)
+class Several:
+    """A list or a tuple of cells, which a function has returned for one row."""
+
+    kind: type
+    items: list[Variants]
+
+
+def packed(column: Variants) -> Variants:
+    """With one option for all the lists of a length."""
+    options = [
+        Several(type(each), list(map(just, each))) if type(each) in (list, tuple) else each for each in column.options
+    ]
+    shapes = [(each.kind, len(each.items)) if isinstance(each, Several) else None for each in options]
+
+    def merged(shape: Any) -> Several:
+        alike = [
+            each if own == shape else options[shapes.index(shape)] for each, own in zip(options, shapes, strict=True)
+        ]
+        return Several(
+            shape[0], [chosen(column.index, own) for own in zip(*(each.items for each in alike), strict=True)]
+        )
+
+    made = {shape: merged(shape) for shape in dict.fromkeys(filter(None, shapes))}
+    return (
+        chosen(column.index, [made[shape] if shape else each for shape, each in zip(shapes, options, strict=True)])
+        if made
+        else column
+    )
+
+
 def just(option: Any) -> Variants:
     if isinstance(option, Varying) and option.formula.kind == "constant":
         option = option.value(option.formula.facts[0])
@@ -103,7 +134,7 @@ def chosen(index: Formula, branches: Sequence[Any]) -> Variants:
     for at, branch in enumerate(map(just, branches)):
         own = []
         for option in branch.options if at in reached else ():
-            key = option if isinstance(option, Varying) else (type(option), repr(option))
+            key = option if isinstance(option, Varying | Several) else (type(option), repr(option))
             options += [option] * (key not in places)
             own.append(places.setdefault(key, len(places)))
         indexes.append(table(branch.index, own) if len(own) > 1 else constant(own[0] if own else 0))
@@ -114,6 +145,8 @@ def combined(columns: Sequence[Variants], ask: Ask, rule: Callable[..., Any]) ->
     """Of an operation on each row. `rule` is for the operands among which any varies."""
     if math.prod(len(column.options) for column in columns) > _MOST_COMBINATIONS:
         raise Untraceable(f"its operands have over {_MOST_COMBINATIONS:,} combinations of values")
+    if any(isinstance(option, Several) for column in columns for option in column.options):
+        raise _listed_fault()
     index = columns[0].index
     for before, column in enumerate(columns[1:], 1):
         count, n_before = len(column.options), math.prod(len(each.options) for each in columns[:before])
@@ -133,6 +166,10 @@ def combined(columns: Sequence[Variants], ask: Ask, rule: Callable[..., Any]) ->
     return chosen(index, results)
 
 
+def _listed_fault() -> Untraceable:
+    return Untraceable("of a column of lists, only the items are compiled", "Take them with apply or .str")
+
+
 def _error_in(options: Iterable[Any]) -> Exception | None:
     return next((option for option in options if isinstance(option, Exception)), None)
 
@@ -141,6 +178,8 @@ def expanded(column: Variants) -> Variants:
     """With every number that has only a few values as those."""
 
     def expand(option: Any) -> Any:
+        if isinstance(option, Several):
+            raise _listed_fault()
         if not isinstance(option, Varying) or (values := option.formula.values) is None:
             return option
         return chosen(_place_among(option.formula, values, is_whole=True), list(map(option.value, values)))
@@ -235,6 +274,10 @@ def text_formula(text: Any) -> Formula:
         return text.formula
     number = text.formula.operands[0]
     number = number.operands[1] if number.kind == "named" and number.facts[0] == "int" else number
+    if number.kind in ("rint", "floor", "ceil"):
+        journal().refuse(
+            make("less", make("floor", number := number.operands[0]), number), "a fraction to round and spell"
+        )
     if number.kind != "input" or np.dtype(text.formula.facts[0]).kind == "f":
         raise Untraceable("as text, a float or a computed number is only looked up", "Use // and % on the number")
     return Formula("digits", (), *number.facts)
@@ -284,7 +327,13 @@ def settled(column: Variants) -> Variants:
 
 def typed(column: Variants, dtype: Any) -> Variants:
     """As a column of that dtype holds it. A column of numbers has just one option, unless a row can hold text."""
-    column, own = settled(column), numpy_dtype(dtype)
+    own, no_time = numpy_dtype(dtype), ValueError("a missing date cannot be an integer")
+    is_lost = [isinstance(each, Integral) and each == pd.NaT.value for each in column.options]
+    column = settled(
+        column._replace(
+            options=tuple(no_time if lost else each for lost, each in zip(is_lost, column.options, strict=True))
+        )
+    )
     if own.kind not in "biufMm":
         return column._replace(options=tuple(_as_held(option, own, dtype) for option in column.options))
     like = Varying(NO, own, is_nullable=getattr(dtype, "na_value", None) is pd.NA, zone=getattr(dtype, "tz", None))
