@@ -243,6 +243,16 @@ def test_a_text_with_more_parts_than_were_followed_is_refused():
         forest.predict([{"u": "," * 24}])
 
 
+def test_a_loop_that_branches_is_followed_for_fewer_parts(monkeypatch):
+    monkeypatch.setattr("filbert.readers.scikit_learn.tracing.branches._MOST_WAYS_TO_TRY", 20)
+    count = lambda text: len([part for part in text.split(",") if part.strip()])  # noqa: E731
+    pipeline, forest = traced(lambda X: X.u.apply(count).to_frame(), tame()[["u"]])
+    rows = pd.DataFrame({"u": ["a, ,c", ",,", "a,b,c"]})
+    assert_allclose(forest.predict(rows), pipeline.predict(rows))
+    with pytest.raises(filbert.InputError, match="a text of over 3 parts"):
+        forest.predict([{"u": "a,b,c,d"}])
+
+
 def test_feature_engines_own_pipeline():
     rows = tame()[["a", "b"]]
     pipeline = feature_engine.pipeline.Pipeline([("fill", MeanMedianImputer()), ("trees", RandomForestRegressor(3))])

@@ -555,7 +555,9 @@ FUNCTIONS = {
     "findall": lambda X: X.u.fillna("").apply(
         lambda text: int(found[0]) if (found := re.findall("[0-9]+", text)) else -1
     ),
-    "each part": lambda X: X.u.fillna("").apply(lambda text: len([part for part in text.split(",") if part.strip()])),
+    "each part": lambda X: X.u.fillna("").apply(
+        lambda text: len([part for part in text.split(",")[:4] if part.strip()])
+    ),
     "later matches": lambda X: X.u.fillna("").apply(later_words),
     "a part of another cell": lambda X: X.fillna({"u": "", "t": ""}).apply(lambda row: row.t in row.u.split(), axis=1),
     "tuples of cells": several_results,

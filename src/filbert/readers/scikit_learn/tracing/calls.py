@@ -191,7 +191,7 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if is_by_row and function is enumerate and len(args) == 1 and not kwargs:
         return zipped(cursor_loop(range(N_ROWS)), first)
     if is_by_row and function is list:
-        return first if isinstance(first, RowLoop) or isinstance(first.real, list) else MACROS[".tolist"](first)
+        return first if isinstance(first, RowLoop) or isinstance(args[0].real, list) else MACROS[".tolist"](first)
     if (
         isinstance(first, Batchwide)
         and function in (list, tuple, sorted, dict)

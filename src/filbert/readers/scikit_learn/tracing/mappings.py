@@ -182,12 +182,12 @@ def _item_or_gap(items: Any, key: Any) -> Any:
     return items[key] if isinstance(key, slice) or -len(items) <= key < len(items) else np.nan
 
 
-for _name, _function in {
-    "getitem": _item_or_gap,
-    "len": len,
-    "join": lambda items, separator: joined(separator, list(items)),
-}.items():
-    RULES[f".str.{_name}"] = partial(_of_lists, RULES.get(f".str.{_name}"), _function)
+_OF_LISTS: dict[str, Callable[..., Any]] = {
+    ".str.getitem": _item_or_gap,
+    ".str.len": len,
+    ".str.join": lambda items, separator: joined(separator, list(items)),
+}
+RULES.update({name: partial(_of_lists, RULES.get(name), function) for name, function in _OF_LISTS.items()})
 
 
 def _evaluated(rows: StandIn, expr: str, inplace: bool = False) -> Any:

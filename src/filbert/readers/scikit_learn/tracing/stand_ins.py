@@ -387,6 +387,8 @@ def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
         if name == "pandas.Series":
             return args[0]
         raise unsupported(name)
+    if loop_index := next((each.fault for each in given if each.real is None), None):
+        raise loop_index
     first, real, method = given[0], function(*reals(args), **reals(kwargs)), name.rpartition(".")[2]
     is_size = all(each.is_row_count or each.is_index for each in given)
     if is_size and name in _SIZED and has_rows(real):

@@ -52,7 +52,7 @@ def _step_method(method: MethodType, *args: Any, **kwargs: Any) -> Any:
     step, function = method.__self__, inspect.unwrap(method.__func__)
     if function.__name__ == "transform" and type(step).__name__ == "LabelEncoder" and _is_one_cell(args):
         ask = one_by_one(lambda label: method([label])[0])
-        return [as_cell(looked_up(ask, args[0][0].column, step.classes_))]
+        return [as_cell(looked_up(ask, args[0][0].column, vars(step)["classes_"]))]
     has_options = kwargs and not (
         function.__module__.startswith("optbinning") and not any(True for _ in traced_in(kwargs))
     )
