@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Invocation,
     StandIn,
     as_cell,
     column_of,
-    dtypes_of,
     invoke,
     option_taken,
     shown,

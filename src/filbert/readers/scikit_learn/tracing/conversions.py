@@ -19,6 +19,7 @@ from filbert.readers.scikit_learn.tracing.cellwise import (
     operands_in,
     together,
 )
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     RULES,
@@ -27,7 +28,6 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     Invocation,
     StandIn,
     column_of,
-    dtypes_of,
     invoke,
     rule,
     substituted,

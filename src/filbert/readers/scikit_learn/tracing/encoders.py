@@ -11,9 +11,10 @@ import pandas as pd
 from filbert.model.formulas.algebra import NO, YES, make, table
 from filbert.readers.scikit_learn.tracing.cellwise import Operand, as_series, by_halves, one_by_one, together
 from filbert.readers.scikit_learn.tracing.conversions import as_number
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.selections import scalars_in, stepwise
-from filbert.readers.scikit_learn.tracing.stand_ins import Invocation, StandIn, dtypes_of, rule, series_in
+from filbert.readers.scikit_learn.tracing.stand_ins import Invocation, StandIn, rule
 from filbert.readers.scikit_learn.tracing.variants import (
     FLOAT,
     TEXT,

@@ -12,7 +12,17 @@ from filbert.errors import UnsupportedModelError
 from filbert.model.formulas.algebra import make, rewritten, rounded
 from filbert.model.formulas.formula import INEXACT, Formula
 from filbert.model.formulas.sheet import Formulas
-from filbert.readers.scikit_learn.tracing import dates, encoders, mappings, numeric_steps, steps  # noqa: F401  # They add their rules.
+from filbert.readers.scikit_learn.tracing import (  # noqa: F401  # They add their rules.
+    assignments,
+    attributes,
+    batches,
+    date_parsers,
+    dates,
+    encoders,
+    mappings,
+    numeric_steps,
+    steps,
+)
 from filbert.readers.scikit_learn.tracing.calls import call
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.inputs import Sample

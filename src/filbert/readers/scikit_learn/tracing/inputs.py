@@ -16,8 +16,9 @@ from filbert.model.formulas.algebra import make, rewritten, rounded, table
 from filbert.model.formulas.formula import Formula, in_order
 from filbert.model.formulas.texts import ABSENT
 from filbert.model.steps.recipes import CodedInput
+from filbert.readers.scikit_learn.tracing.holders import N_ROWS
 from filbert.readers.scikit_learn.tracing.journal import journal
-from filbert.readers.scikit_learn.tracing.stand_ins import N_ROWS, Lane, StandIn
+from filbert.readers.scikit_learn.tracing.stand_ins import Lane, StandIn
 from filbert.readers.scikit_learn.tracing.variants import (
     MOMENT,
     OBJECT,

@@ -1,8 +1,6 @@
 """Calls that only move columns. Each is run on numbered cells, which then show where every column went."""
 
-import operator
 from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -12,17 +10,12 @@ import pandas as pd
 
 from filbert.model.formulas.algebra import make
 from filbert.model.formulas.formula import Formula
-from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
 from filbert.readers.scikit_learn.tracing.dummies import dummy_for
+from filbert.readers.scikit_learn.tracing.holders import N_ROWS, dtypes_of, has_rows, is_transposed, is_view, series_in
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
-from filbert.readers.scikit_learn.tracing.loops import is_at_cursor, write_at_cursor
 from filbert.readers.scikit_learn.tracing.selections import look_up
 from filbert.readers.scikit_learn.tracing.stand_ins import (
-    N_ROWS,
-    Accessor,
-    Batchwide,
-    ByColumn,
     CellStandIn,
     Invocation,
     Lane,
@@ -30,21 +23,14 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     StandIn,
     as_cell,
     column_of,
-    dtypes_of,
-    has_rows,
     invoke,
-    is_transposed,
-    is_view,
     reals,
     row_count,
     rule,
-    series_in,
-    standing_for,
     substituted,
     traced_in,
-    with_masks,
 )
-from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, chosen, is_gap, just, truth_of
+from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, is_gap, just, truth_of
 
 _FIRST_NUMBER, _SPAN = 1 << 48, 1 << 10
 _METHODS = (
@@ -188,7 +174,7 @@ def _getitem(call: Invocation, rows: Any, key: Any) -> Any:
         return moved(call, rows, key)
     if not isinstance(rows, StandIn):
         return look_up(call, rows, key)
-    mask, whole = _mask_in(key, rows, call.name != "operator.getitem")
+    mask, whole = mask_in(key, rows, call.name != "operator.getitem")
     if mask is None:
         return moved(call, rows, key)
     result, picked = (
@@ -199,16 +185,16 @@ def _getitem(call: Invocation, rows: Any, key: Any) -> Any:
         raise Untraceable("it picks rows that have been picked already, or single cells")
     real, order = result.real, np.where(picked | ~picked.any(), np.arange(N_ROWS), picked.argmax())
     real = real.iloc[order].set_axis(real.index) if hasattr(real, "iloc") else real[order]
-    return StandIn(real, list(map(Lane, result.held)), (_holds(mask), picked))
+    return StandIn(real, list(map(Lane, result.held)), (condition_of(mask), picked))
 
 
-def _holds(mask: StandIn) -> Formula:
+def condition_of(mask: StandIn) -> Formula:
     """As a mask, pandas.NA is false."""
     x = as_number(mask.held[0])
     return make("equal", x, 1) if getattr(mask.real.dtype, "na_value", None) is pd.NA else truth_of(x)
 
 
-def _mask_in(key: Any, rows: StandIn, is_by_axis: bool) -> tuple[StandIn | None, Any]:
+def mask_in(key: Any, rows: StandIn, is_by_axis: bool) -> tuple[StandIn | None, Any]:
     """The condition on rows that a key has, if any, and the key for all rows."""
     is_frame = isinstance(rows.real, pd.DataFrame)
     first = key[0] if isinstance(key, tuple) and key and (is_by_axis or not is_frame) else key
@@ -221,152 +207,9 @@ def _mask_in(key: Any, rows: StandIn, is_by_axis: bool) -> tuple[StandIn | None,
     return first, slice(None) if first is key else (slice(None), *key[1:])
 
 
-def _setitem(target: Any, key: Any, value: Any) -> None:
-    if isinstance(target, RowStandIn):
-        target.cells[key] = value
-        return
-    if is_at_cursor(key):
-        if (
-            isinstance(target, Accessor)
-            and target.name in ("loc", "at")
-            and isinstance(key, tuple)
-            and key[1] not in target.owner.real
-        ):
-            _setitem(target.owner, key[1], None if isinstance(value, str) else np.nan)
-        write_at_cursor(target, key, value)
-        return
-    if isinstance(value, ByColumn):
-        for place, own in enumerate(value):
-            _setitem(target, (with_masks(key)[:, place], place), own)
-        return
-    accessor, rows = (target.name, target.owner) if isinstance(target, Accessor) else ("", target)
-    if not isinstance(rows, StandIn):
-        raise Untraceable(
-            f"it puts the rows' values into a {type(rows).__name__} of its own", "Start from a copy of the rows"
-        )
-    key = with_masks(key)
-    picked, is_pandas = getattr(value, "chosen_rows", None), isinstance(rows.real, pd.Series | pd.DataFrame)
-
-    def assign(real: Any, key: Any, value: Any, only: Any = picked and picked[1]) -> Any:
-        (getattr(real, accessor) if accessor else real)[key] = value if only is None else value[only]
-        return real
-
-    mask, whole = _mask_in(key, rows, bool(accessor))
-    if picked:
-        is_aligned = mask is not None and _holds(mask) is picked[0]
-        if not (is_aligned or (is_pandas and hasattr(value.real, "index"))):
-            raise Untraceable("it assigns one selection of rows to another")
-        value = StandIn(
-            value.real, [Lane(own if is_aligned else chosen(picked[0], [np.nan, own])) for own in value.held]
-        )
-
-    @rule("operator.setitem")
-    def assigned(call: Invocation, *_: Any) -> Any:
-        if mask is not None and mask.real.ndim == 2:
-            if isinstance(value, StandIn):
-                raise Untraceable("it assigns an array to single cells", "Use where")
-            return call.result(
-                [chosen(truth_of(holds), [own, value]) for holds, own in zip(mask.held, rows.held, strict=True)]
-            )
-        every = Invocation(
-            call.name, lambda real, key, value: assign(real.copy(), key, value, None), call.args, {}, call.real
-        )
-        columns = moved(every, rows, whole, value).held
-        if not is_pandas:
-            columns = as_converted(StandIn(call.real.astype(object), list(map(Lane, columns))), dtypes_of(call.real))
-        if mask is not None:
-            pairs = zip([*rows.held, *[just(np.nan)] * len(columns)], columns, strict=False)
-            columns = [old if old[:2] == new[:2] else chosen(_holds(mask), [old, new]) for old, new in pairs]
-        return call.result(columns)
-
-    result = invoke("operator.setitem", lambda real, key, value: assign(real.copy(), key, value), rows, key, value)
-    assign(*reals((rows, key, value)))
-    _adopt(rows, result, bool(accessor) or mask is not None or not isinstance(rows.real, pd.DataFrame))
-
-
-def _adopt(rows: StandIn, result: Any, is_written: bool) -> None:
-    """After a change in place. What is written into a column is seen through its views; a new column is not."""
-    if not isinstance(result, StandIn):
-        rows.lanes = standing_for(rows.real, [just(np.nan)] * len(dtypes_of(rows.real))).lanes
-        if isinstance(result, Batchwide):
-            result.used()
-        return
-    old = {(lane.column.index, *map(repr, lane.column.options)): lane for lane in rows.lanes}
-    if is_written and len(result.lanes) >= len(rows.lanes):
-        for lane, column in zip(rows.lanes, result.held, strict=False):
-            lane.column = column
-        rows.lanes = rows.lanes + result.lanes[len(rows.lanes) :]
-    else:
-        rows.lanes = [old.pop((own.index, *map(repr, own.options)), Lane(own)) for own in result.held]
-    rows.dummies = result.dummies
-
-
-def _in_place(name: str, function: Callable[..., Any], rows: StandIn, *args: Any, **kwargs: Any) -> None:
-    result = invoke(name, function, rows, *args, **kwargs)
-    function(*reals((rows, *args)), **reals(kwargs), inplace=True)
-    _adopt(rows, result, name not in (".drop", ".rename", ".sort_index"))
-
-
-def _augmented(name: str, target: Any, value: Any) -> Any:
-    result = getattr(operator, f"__{name}__")(target, value)
-    if not isinstance(target, StandIn):
-        return result
-    target.real = getattr(operator, f"__i{name}__")(target.real, reals(value))
-    _adopt(target, standing_for(target.real, result.held), True)
-    return target
-
-
-def _change(method: str, rows: StandIn, *args: Any, **kwargs: Any) -> Any:
-    """For a method that changes a frame's columns."""
-
-    def changed(real: Any, *args: Any, **kwargs: Any) -> Any:
-        getattr(real := real.copy(), method)(*args, **kwargs)
-        return real
-
-    taken = rows[args[0]] if method == "pop" else None
-    result = invoke(".copy", changed, rows, *args, **kwargs)
-    getattr(rows.real, method)(*reals(args), **reals(kwargs))
-    _adopt(rows, result, False)
-    return taken
-
-
-def _assign(rows: StandIn, /, **columns: Any) -> StandIn:
-    rows = rows.duplicate()
-    for label, value in columns.items():
-        _setitem(rows, label, call(value, rows) if callable(value) else value)
-    return rows
-
-
-def _set_index(rows: StandIn, keys: Any, drop: bool = True, inplace: bool = False) -> Any:
-    if isinstance(keys, Batchwide | list):
-        return invoke(".set_index", pd.DataFrame.set_index, rows, keys)
-    rows, is_label = rows if inplace else rows.duplicate(), not isinstance(keys, StandIn)
-    call(setattr, rows, "index", (_change("pop", rows, keys) if drop else rows[keys]) if is_label else keys)
-    return None if inplace else rows
-
-
-def _len(rows: Any) -> Any:
+def length_of(rows: Any) -> Any:
     if isinstance(rows, RowStandIn):
         return len(rows.cells)
     if isinstance(rows, StandIn):
         return len(rows.lanes) if rows.is_transposed else row_count(rows)
     return invoke("cell.len" if isinstance(rows, CellStandIn) else "builtins.len", len, rows)
-
-
-MACROS |= {
-    "inplace": _in_place,
-    "operator.setitem": _setitem,
-    "operator.delitem": partial(_change, "__delitem__"),
-    **{
-        f"operator.i{name}": partial(_augmented, name)
-        for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")
-    },
-    **{f".{method}": partial(_change, method) for method in ("insert", "pop")},
-    ".assign": _assign,
-    ".set_index": _set_index,
-    ".items": lambda rows: [(label, rows[label]) for label in rows.real.columns],
-    ".keys": StandIn.keys,
-    ".info": lambda rows, *args, **kwargs: None,
-    ".pipe": lambda rows, function, *args, **kwargs: call(function, rows, *args, **kwargs),
-    "builtins.len": _len,
-}

@@ -13,9 +13,12 @@ from filbert.model.formulas.texts import ABSENT
 from filbert.readers.scikit_learn.tracing.branches import by_row, decided
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import converted
+from filbert.readers.scikit_learn.tracing.cursors import (
+    Cursor,
+)
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import (
-    Accessor,
     Batchwide,
     CellStandIn,
     Lane,
@@ -24,11 +27,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     Traced,
     as_cell,
     column_of,
-    dtypes_of,
-    reals,
-    series_in,
     standing_for,
-    traced_in,
 )
 from filbert.readers.scikit_learn.tracing.variants import OBJECT, Several, Variants, chosen, just, packed, typed
 
@@ -120,68 +119,9 @@ def zipped(*given: Any, strict: bool = False) -> RowLoop:
     return RowLoop([column for loop in loops for column in loop.columns], real, item)
 
 
-@dataclass(eq=False, repr=False)
-class Cursor(Batchwide):
-    """A loop's index. Its `real` is None while the body is followed for any row."""
-
-
 def cursor_loop(places: Any) -> RowLoop:
     fault = Untraceable("it uses the batch's index", "Send that in a column")
     return RowLoop([just(None)], [(place,) for place in places], lambda row: Cursor(row[0], fault))
-
-
-def is_at_cursor(key: Any) -> bool:
-    return isinstance(key[0] if isinstance(key, tuple) and key else key, Cursor)
-
-
-def _lanes_at(target: Any, key: Any) -> tuple[StandIn, Any, Any]:
-    """The rows, what their real object is indexed through, and the places of the columns that a key picks."""
-    rows, accessor = (target.owner, target.name) if isinstance(target, Accessor) else (target, "")
-    is_frame, label = (
-        isinstance(getattr(rows, "real", None), pd.DataFrame),
-        key[1] if isinstance(key, tuple) else slice(None),
-    )
-    if (
-        not isinstance(rows, StandIn)
-        or rows.chosen_rows
-        or rows.is_transposed
-        or (is_frame and not accessor)
-        or isinstance(rows.real, list)
-    ):
-        raise next(traced_in(key)).fault  # type: ignore[attr-defined]
-    real = getattr(rows.real, accessor) if accessor else rows.real
-    if is_frame and accessor in ("loc", "at") and not isinstance(label, slice):
-        return (
-            rows,
-            real,
-            rows.real.columns.get_indexer(label) if isinstance(label, list) else rows.real.columns.get_loc(label),
-        )
-    return rows, real, np.arange(len(rows.lanes))[label if len(rows.real.shape) == 2 else 0]
-
-
-def read_at_cursor(target: Any, key: Any) -> Any:
-    (rows, real, places), written = _lanes_at(target, key), journal().written
-    if next(traced_in(key)).real is not None:  # type: ignore[attr-defined]
-        return real[reals(key)]
-
-    def cell(lane: Lane) -> Any:
-        if lane not in written and any(lane.column[:2] == other.column[:2] for other in written):
-            raise Untraceable("the loop reads a column through another name than it changes it by")
-        return as_cell(written.get(lane, (0, 0, lane.column))[2])
-
-    if not np.ndim(places):
-        return cell(rows.lanes[places])
-    labels = getattr(rows.real, "columns", np.arange(len(rows.lanes)))[places]
-    return RowStandIn({label: cell(rows.lanes[at]) for label, at in zip(labels, places, strict=True)})
-
-
-def write_at_cursor(target: Any, key: Any, value: Any) -> None:
-    rows, real, place = _lanes_at(target, key)
-    if np.ndim(place):
-        raise Untraceable("a loop is compiled only if it assigns one cell at a time")
-    if next(traced_in(key)).real is not None:  # type: ignore[attr-defined]
-        real[reals(key)] = value
-    journal().written[rows.lanes[place]] = rows, place, column_of(value)
 
 
 def frame_loop(rows: StandIn, as_tuples: bool, index: bool = True) -> RowLoop:

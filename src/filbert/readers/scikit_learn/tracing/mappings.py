@@ -14,6 +14,7 @@ from filbert.readers.scikit_learn.tracing.branches import by_row
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise, one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import converted, formatted, joined
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of, has_rows
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.loops import frame_loop, items_of
 from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in, stepwise
@@ -24,8 +25,6 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     StandIn,
     as_cell,
     column_of,
-    dtypes_of,
-    has_rows,
     rule,
     standing_for,
 )

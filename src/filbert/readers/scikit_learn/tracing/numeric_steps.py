@@ -19,10 +19,11 @@ from filbert.readers.scikit_learn.steps.numeric import NUMERIC_STEPS
 from filbert.readers.scikit_learn.steps.value_maps import Refuse
 from filbert.readers.scikit_learn.tracing.arithmetic import function_of
 from filbert.readers.scikit_learn.tracing.conversions import as_number
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.quantiles import quantile_of
 from filbert.readers.scikit_learn.tracing.reductions import across, weighted
-from filbert.readers.scikit_learn.tracing.stand_ins import Invocation, StandIn, dtypes_of, rule
+from filbert.readers.scikit_learn.tracing.stand_ins import Invocation, StandIn, rule
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, chosen, just, numpy_dtype
 
 

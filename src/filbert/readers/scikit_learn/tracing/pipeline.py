@@ -22,16 +22,17 @@ from filbert.model.untyped_rows import before_rounding
 from filbert.readers.estimators import is_a
 from filbert.readers.scikit_learn.steps.composites import Named
 from filbert.readers.scikit_learn.steps.last_step import LastStep
-from filbert.readers.scikit_learn.tracing.calls import block_unseen_clocks
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
 from filbert.readers.scikit_learn.tracing.checks import Examiner
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.functions import raise_blockers, tracing
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.inputs import Sample, forms_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.purity import block_unseen_clocks
 from filbert.readers.scikit_learn.tracing.selections import codes_of
 from filbert.readers.scikit_learn.tracing.stairs import with_stairs
-from filbert.readers.scikit_learn.tracing.stand_ins import StandIn, dtypes_of, series_in
+from filbert.readers.scikit_learn.tracing.stand_ins import StandIn
 from filbert.readers.scikit_learn.tracing.steps import through
 from filbert.readers.scikit_learn.tracing.variants import (
     FLOAT,

@@ -11,9 +11,10 @@ from filbert.model.formulas.algebra import NAN, NO, YES, all_of, any_of, constan
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.arithmetic import function_of
 from filbert.readers.scikit_learn.tracing.conversions import as_number
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.selections import gaps_in
-from filbert.readers.scikit_learn.tracing.stand_ins import Batchwide, Invocation, StandIn, column_of, dtypes_of, rule
+from filbert.readers.scikit_learn.tracing.stand_ins import Batchwide, Invocation, StandIn, column_of, rule
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Varying, chosen, just, numpy_dtype, truth_of
 
 NAMES = ("sum", "mean", "min", "max", "prod", "std", "var", "median", "any", "all", "count", "argmax", "argmin", "norm")

@@ -11,10 +11,10 @@ import pandas as pd
 from filbert.model.formulas.algebra import make, named, table
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.calls import call as follow
-from filbert.readers.scikit_learn.tracing.calls import is_followed
 from filbert.readers.scikit_learn.tracing.cellwise import Operand, cellwise, one_by_one, operands_in, together
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
+from filbert.readers.scikit_learn.tracing.purity import is_followed
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     RULES,
     Batchwide,

@@ -4,7 +4,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -12,12 +12,18 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import any_of, make, table
+from filbert.model.formulas.algebra import make, table
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.branches import decided
+from filbert.readers.scikit_learn.tracing.holders import (
+    N_ROWS,
+    dtypes_of,
+    has_rows,
+    is_transposed,
+    is_view,
+)
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, REWRITE, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.variants import (
-    FLOAT,
     TEXT,
     Several,
     Variants,
@@ -29,8 +35,6 @@ from filbert.readers.scikit_learn.tracing.variants import (
     typed,
 )
 
-N_ROWS = 61
-"""Of the sample that is carried along. A prime, so that no reshaping mistakes rows for columns."""
 RULES: dict[str, Callable[..., Any]] = {}
 """By the name of a function, such as "numpy.where", or of a method, such as ".fillna" or ".str.lower"."""
 _OVER_ROWS = {
@@ -40,8 +44,6 @@ _OVER_ROWS = {
     *("dropna", "drop_duplicates", "sort_values", "sort", "argsort", "head", "tail", "fit", "fit_transform", "zscore"),
     *("amin", "amax", "describe", "corr", "roll", "rankdata", "sample", "scale", "minmax_scale", "idxmax", "query"),
 }
-_HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
-"""From release 3 on, no pandas object is changed through another."""
 _SERIALS, _signature_of = itertools.count(), cache(inspect.signature)
 
 
@@ -313,7 +315,7 @@ def _invoke(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str
     traced = list(traced_in((args, kwargs)))
     stand_ins = [each for each in traced if isinstance(each, StandIn)]
     if not stand_ins and not any(isinstance(each, CellStandIn) for each in traced):
-        return _of_batch(name, function, args, kwargs)
+        return RULES["of a batch"](name, function, args, kwargs)
     if name not in _TAKE_SIZES:
         args, kwargs = substituted((args, kwargs), lambda each: each.used() if isinstance(each, Batchwide) else each)
     call = Invocation(name, function, args, kwargs)
@@ -333,7 +335,6 @@ def _invoke(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str
 
 
 _TAKE_SIZES = (".reshape", "numpy.reshape", "pandas.DataFrame", "pandas.Series", ".set_axis", ".reindex", ".set_index")
-_SIZED = ("numpy.zeros", "numpy.ones", "numpy.full", "numpy.empty", "numpy.repeat", "pandas.DataFrame", "pandas.Series")
 
 
 def _run_for_real(call: Invocation) -> Any:
@@ -378,69 +379,6 @@ def clock_fault(name: str) -> Untraceable:
 def _has_moments(value: Traced) -> bool:
     columns = value.held if isinstance(value, StandIn) else [value.column] if isinstance(value, CellStandIn) else []
     return any(isinstance(each, Varying) and each.dtype.kind == "M" for own in columns for each in own.options)
-
-
-def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """A call on what is the same for every row of a batch."""
-    given = [each for each in traced_in((args, kwargs)) if isinstance(each, Batchwide)]
-    if len(given) < len(list(traced_in((args, kwargs)))):
-        if name == "pandas.Series":
-            return args[0]
-        raise unsupported(name)
-    if loop_index := next((each.fault for each in given if each.real is None), None):
-        raise loop_index
-    first, real, method = given[0], function(*reals(args), **reals(kwargs)), name.rpartition(".")[2]
-    is_size = all(each.is_row_count or each.is_index for each in given)
-    if is_size and name in _SIZED and has_rows(real):
-        cells = [column.to_numpy() * (0 if method == "empty" else 1) for column in series_in(real)]
-        if all(len(set(map(repr, column))) == 1 or method == "empty" for column in cells):
-            return standing_for(real, [just(0.0 if method == "empty" else column[0]) for column in cells])
-    if is_size and (name == "builtins.len" or method == "copy"):
-        return row_count() if method == "len" else first
-    # There is at least one row, and any count is at least one just if some row meets its condition.
-    if method in ("gt", "ge", "lt", "le", "eq", "ne") and args[0] is first:
-        if len(given) == 2 and all(each.is_row_count for each in given):
-            return real
-        if first.compared and len(given) == 1 and method not in ("eq", "ne"):
-            return replace(first.compared(method, args[1]), real=real)
-        is_count = type(args[1]) in (int, bool)
-        outcomes = [function(count, args[1]) for count in (0, 1, max(args[1], 2), 10**12)] if is_count else [0, 1, 0]
-        if first.is_row_count and len(set(outcomes[1:])) == 1:
-            return outcomes[1]
-        if first.flags and len(set(outcomes[1:])) == 1 and args[1] in (0, 1):
-            if np.ndim(real) and outcomes[1] and not first.is_all:
-                return Batchwide(real, first.fault, flags=first.flags)
-            if not np.ndim(real):
-                return outcomes[bool(first)]
-    keeps_flags = method in (
-        "values",
-        "to_numpy",
-        "int",
-        "item",
-        *["len", "list", "sorted"] * isinstance(first.real, set | list),
-        *(["all"] if first.is_all else ["any", "sum", "max"]),
-    )
-    if keeps_flags and first.flags is not None and len(given) == 1:
-        flags = first.flags if np.ndim(real) else [any_of(first.flags)]
-        return Batchwide(real, first.fault, flags=flags, is_all=first.is_all)
-    if method == "getitem" and first.flags is not None and args[1] is first:
-        return function(args[0], first.used())
-    if (rows := first.distinct) is not None and len(given) == 1 and args[0] is first:
-        if method in ("set", "list", "tolist"):
-            return replace(first, real=real)
-        if method in ("sub", "difference", "le", "issubset") and isinstance(first.real, set):
-            is_known = invoke(".isin", pd.Series.isin, rows, list(args[1]))
-            flags = invoke(".all", pd.Series.all, is_known).flags
-            return Batchwide(real, first.fault, flags=flags, is_all=isinstance(real, bool))
-    if first.mask is not None and len(given) == 1 and method in ("getitem", "take"):
-        # `np.where(mask)` has the rows' places, and then the columns'.
-        if isinstance(first.real, tuple) and args[0] is first:
-            return replace(first, real=real, is_of_columns=args[1] == 1)
-        if first.is_of_columns and np.ndim(args[0]) == 1 and first.mask.real.shape[1:] == np.shape(args[0]):
-            return ByColumn(args[0])
-    if method == "bool":
-        return bool(first)
-    return Batchwide(real, first.fault)
 
 
 def row_count(rows: StandIn | None = None) -> Batchwide:
@@ -512,52 +450,6 @@ def unknown(real: Any) -> Any:
     for lane in made.lanes if hasattr(real, "toarray") else ():
         lane.column = lane.column._replace(is_stored=make("not_equal", lane.column.options[0].formula, 0))
     return made
-
-
-def has_rows(real: Any) -> bool:
-    if isinstance(real, list):
-        return len(real) == N_ROWS and all(isinstance(row, dict) for row in real)
-    shape: Any = getattr(real, "shape", ()) if not hasattr(real, "ngroups") else ()
-    return len(shape) in (1, 2) and (shape[0] == N_ROWS or is_transposed(real))
-
-
-def is_transposed(real: Any) -> bool:
-    return isinstance(real, np.ndarray) and real.ndim == 2 and real.shape[0] != N_ROWS == real.shape[1]
-
-
-def is_view(one: Any, place: int, other: Any, its_place: int) -> bool:
-    """Whether writing into a column of one changes a column of the other."""
-
-    def memory(real: Any, at: int) -> Any:
-        if isinstance(real, pd.DataFrame):
-            return real.iloc[:, at].values
-        return getattr(real, "values", real) if np.ndim(real) == 1 else real[at] if is_transposed(real) else real[:, at]
-
-    is_dense = not any(isinstance(each, list) or hasattr(each, "toarray") for each in (one, other))
-    if not (is_dense and len(other) and (_HAS_VIEWS or isinstance(one, np.ndarray))):
-        return False
-    mine, its = memory(one, place), memory(other, its_place)
-    return mine is its or (
-        isinstance(mine, np.ndarray) and isinstance(its, np.ndarray) and np.may_share_memory(mine, its)
-    )
-
-
-def dtypes_of(real: Any) -> list[Any]:
-    if isinstance(real, list):
-        return list(pd.DataFrame(real).dtypes)
-    if isinstance(real, pd.DataFrame):
-        return list(real.dtypes)
-    width = 1 if len(real.shape) == 1 else real.shape[0 if is_transposed(real) else 1]
-    return [getattr(real, "dtype", FLOAT)] * width
-
-
-def series_in(real: Any) -> list[Any]:
-    if isinstance(real, pd.DataFrame):
-        return [cells for _, cells in real.items()]
-    if len(real.shape) == 1:
-        return [pd.Series(real, dtype=real.dtype if real.dtype == object else None)]
-    matrix = real.toarray() if hasattr(real, "toarray") else np.asarray(real.T if is_transposed(real) else real)
-    return [pd.Series(cells, dtype=object if matrix.dtype.kind in "OU" else None) for cells in matrix.T]
 
 
 def traced_in(value: Any) -> Iterator[Traced]:

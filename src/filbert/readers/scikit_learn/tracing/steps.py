@@ -10,19 +10,19 @@ import pandas as pd
 
 from filbert.readers.scikit_learn.steps.composites import active_steps, is_idle
 from filbert.readers.scikit_learn.tracing.branches import by_batch
-from filbert.readers.scikit_learn.tracing.calls import MACROS, call, is_followed
+from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
+from filbert.readers.scikit_learn.tracing.holders import N_ROWS, has_rows
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.layouts import stacked
+from filbert.readers.scikit_learn.tracing.purity import is_followed
 from filbert.readers.scikit_learn.tracing.stand_ins import (
-    N_ROWS,
     RULES,
     Batchwide,
     CellStandIn,
     Invocation,
     StandIn,
     as_cell,
-    has_rows,
     invoke,
     rule,
     traced_in,
