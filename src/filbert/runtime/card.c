@@ -40,12 +40,12 @@ typedef struct {
   const Launch *launches;  // for up to 1, 2, 4... rows
   Place out, rows, base_margin;  // all NOWHERE for the kernel that takes steps
   int64_t takes_sides;  // from the last input, which is then a threshold
-} Stage;
+} CardStage;
 
 struct CardPlan {
   Driver driver;
   void *context;
-  const Stage *stages;
+  const CardStage *stages;
   const Matrix *inputs;  // only their strides, which are 0 for one that nothing reads
   int64_t n_stages, n_inputs;
   int64_t value_row_bytes, out_row_bytes, out_cell_bytes, has_flags;
@@ -99,7 +99,7 @@ static void lay_out(Call *call, const Parts *inputs, int64_t n_rows, Parts out) 
     if (inputs[at].spans->place == IN_HOST_MEMORY) host_bytes += aligned(count_bytes(inputs[at]));
   }
   double input_reads = 0;
-  for (const Stage *stage = plan->stages; stage < plan->stages + plan->n_stages; ++stage) {
+  for (const CardStage *stage = plan->stages; stage < plan->stages + plan->n_stages; ++stage) {
     const Launch *launch = stage->launches + call->batch_size;
     int64_t own_bytes = least(count_groups(launch, n_rows), launch->groups_per_launch) * launch->group_scratch;
     if (own_bytes > kernel_bytes) kernel_bytes = own_bytes;
@@ -150,7 +150,7 @@ static bool bring_inputs(Call *call, const Parts *inputs) {
 }
 
 // The driver copies a launch's arguments, so they can be overwritten at once.
-static bool launch_stage(Call *call, const Stage *stage, const Parts *inputs) {
+static bool launch_stage(Call *call, const CardStage *stage, const Parts *inputs) {
   const Launch *launch = stage->launches + call->batch_size;
   CardBlock *own = &call->block;
   const Block block = {.values = own->values, .out = own->out, .inputs = own->inputs, .n = own->n_rows};
@@ -180,7 +180,7 @@ static bool enqueue_all(Call *call, const Parts *inputs, Parts out) {
   call->block.out = is_staged ? (call->writes_pinned ? lane->pinned : lane->mirror) + call->out_at : out.spans->data;
   if (plan->has_flags) memset(lane->pinned, 0, (size_t)call->inputs_at);
   bool is_queued = bring_inputs(call, inputs);
-  for (const Stage *stage = plan->stages; is_queued && stage < plan->stages + plan->n_stages; ++stage) {
+  for (const CardStage *stage = plan->stages; is_queued && stage < plan->stages + plan->n_stages; ++stage) {
     is_queued = launch_stage(call, stage, inputs);
   }
   for (int64_t at = 0, start = 0; is_queued && is_staged && at < out.n_spans; start += out.spans[at++].n_bytes) {

@@ -47,7 +47,7 @@ class CardRuntime(NamedTuple):
         """For rows like these, and no Program."""
         given = Place(FIRST_INPUT, rows.dtype, rows.shape[1])
         out = Place(ANSWER, np.dtype(wanted.dtype), math.prod(wanted.row_shape))
-        return CardPlan(self, [Stage(launch_for, (out, given, Place()), wanted.form)], {0: given}, out, **options)
+        return CardPlan(self, [CardStage(launch_for, (out, given, Place()), wanted.form)], {0: given}, out, **options)
 
 
 def find_runtime(card: Card) -> CardRuntime:
@@ -58,7 +58,7 @@ def find_runtime(card: Card) -> CardRuntime:
     return CardRuntime(card, tuple(ctypes.cast(driver[name], ctypes.c_void_p).value or 0 for name in FUNCTIONS))
 
 
-class Stage(NamedTuple):
+class CardStage(NamedTuple):
     launch_for: LaunchFor
     places: Sequence[Place] = (Place(),) * 3
     """A forest's answers, rows and base margins."""
@@ -93,7 +93,7 @@ class CardPlan:
     def __init__(
         self,
         native: CardRuntime,
-        stages: Sequence[Stage],
+        stages: Sequence[CardStage],
         inputs: Mapping[int, Place],
         answer: Place,
         value_row_bytes: int = 0,

@@ -9,7 +9,7 @@ import numpy as np
 from filbert.engines.cpu.plans import Address
 from filbert.engines.cpu.step_table import BY_ROW, FIRST_INPUT, NeedsNumpyError, Place, Step, StepTable
 from filbert.engines.gpu.card_forests import CLASSES, LEAF_NUMBERS, LEAF_VALUES, LaunchTable
-from filbert.engines.gpu.card_plans import MOST_INPUTS, CardPlan, CardRuntime, Stage
+from filbert.engines.gpu.card_plans import MOST_INPUTS, CardPlan, CardRuntime, CardStage
 from filbert.engines.gpu.cuda import Card
 from filbert.engines.gpu.holdings import Buffer
 from filbert.engines.gpu.launch_configs import configure_steps
@@ -29,7 +29,7 @@ class CardTable(StepTable):
     """Raises NeedsNumpyError for a Program that the card cannot run. Its engines are the GPU's."""
 
     def __init__(self, program: ir.Program, engines: Sequence[Any]) -> None:
-        self._stages: list[Stage] = []
+        self._stages: list[CardStage] = []
         self._answer, self._inputs = program.answer, dict[int, Place]()
         self._sides = {value.operands[2] for value in program.values if value.kind == ir.CLASSES}
         super().__init__(program, engines, False, [], False)
@@ -85,7 +85,7 @@ class CardTable(StepTable):
             raise NeedsNumpyError("a kernel that only CuPy launches")
         places = out, self._by_row(rows, rows.dtype), Place() if base is None else self._by_row(base, base.dtype)
         self._steps.append(Step("kernel", places, number=len(self._stages)))
-        self._stages.append(Stage(table, places, form, *rest))
+        self._stages.append(CardStage(table, places, form, *rest))
         return out
 
     def _by_row(self, value: Value, dtype: np.dtype[Any], may_be_input: bool = True) -> Place:
@@ -120,12 +120,12 @@ def _totals(value: Value, ensemble: Ensemble) -> Value:
     return join(*(total(join(starts[:, [at]], *terms(at)), in_order=True) for at in range(ensemble.n_outputs)))
 
 
-def _stage_of(native: CardRuntime, steps: list[Step]) -> Stage:
+def _stage_of(native: CardRuntime, steps: list[Step]) -> CardStage:
     if native.steps is None:
         raise NeedsNumpyError("steps")
     tables = _StepsOnCard(native.card, [word for step in steps for word in step.words()], len(steps))
     input_reads = sum(place.space >= FIRST_INPUT for step in steps for place in step.places)
-    return Stage(
+    return CardStage(
         lambda n_rows: Launch(native.steps, tables, configure_steps(native.card.capacity, n_rows, input_reads))
     )
 

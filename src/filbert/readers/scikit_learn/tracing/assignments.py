@@ -10,7 +10,6 @@ import pandas as pd
 
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.conversions import as_converted
-from filbert.readers.scikit_learn.tracing.cursors import is_at_cursor, write_at_cursor
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.layouts import (
@@ -19,6 +18,7 @@ from filbert.readers.scikit_learn.tracing.layouts import (
     mask_in,
     moved,
 )
+from filbert.readers.scikit_learn.tracing.loop_indices import is_at_loop_index, write_at_loop_index
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Accessor,
     Batchwide,
@@ -40,7 +40,7 @@ def _setitem(target: Any, key: Any, value: Any) -> None:
     if isinstance(target, RowStandIn):
         target.cells[key] = value
         return
-    if is_at_cursor(key):
+    if is_at_loop_index(key):
         if (
             isinstance(target, Accessor)
             and target.name in ("loc", "at")
@@ -48,7 +48,7 @@ def _setitem(target: Any, key: Any, value: Any) -> None:
             and key[1] not in target.owner.real
         ):
             _setitem(target.owner, key[1], None if isinstance(value, str) else np.nan)
-        write_at_cursor(target, key, value)
+        write_at_loop_index(target, key, value)
         return
     if isinstance(value, ByColumn):
         for place, own in enumerate(value):

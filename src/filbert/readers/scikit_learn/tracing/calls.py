@@ -16,13 +16,13 @@ import numpy as np
 
 from filbert.readers.scikit_learn.tracing import bytecode
 from filbert.readers.scikit_learn.tracing.characters import Characters, is_plain_text, of_characters
-from filbert.readers.scikit_learn.tracing.cursors import is_at_cursor, read_at_cursor
 from filbert.readers.scikit_learn.tracing.holders import N_ROWS
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.loop_indices import is_at_loop_index, read_at_loop_index
 from filbert.readers.scikit_learn.tracing.loops import (
     RowLoop,
     by_presence,
-    cursor_loop,
+    index_loop,
     loop_over,
     may_be_absent,
     zipped,
@@ -116,10 +116,10 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if function is operator.contains and _is_dummy_label(frame, args[1]):
         # Some batch has the value that the sample lacks.
         return args[1] in frame.real or MACROS["operator.setitem"](frame, args[1], 0) is None
-    if function is operator.getitem and is_at_cursor(args[1]):
-        return read_at_cursor(*args)
+    if function is operator.getitem and is_at_loop_index(args[1]):
+        return read_at_loop_index(*args)
     if function is range and args[:-1] in ((), (0,)) and getattr(args[-1], "is_row_count", False):
-        return cursor_loop(range(N_ROWS))
+        return index_loop(range(N_ROWS))
     if function is operator.getitem and isinstance(first, Accessor | RowStandIn):
         return function(*args)
     if function in (iter, filter) and is_plain_text(args[-1]):
@@ -130,7 +130,7 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if (is_by_row or (isinstance(first, Batchwide) and first.is_index)) and function in (iter, zip):
         return loop_over(first) if function is iter else zipped(*args, **kwargs)
     if is_by_row and function is enumerate and len(args) == 1 and not kwargs:
-        return zipped(cursor_loop(range(N_ROWS)), first)
+        return zipped(index_loop(range(N_ROWS)), first)
     if is_by_row and function is list:
         return first if isinstance(first, RowLoop) or isinstance(args[0].real, list) else MACROS[".tolist"](first)
     if (

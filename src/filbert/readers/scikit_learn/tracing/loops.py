@@ -13,11 +13,11 @@ from filbert.model.formulas.texts import ABSENT
 from filbert.readers.scikit_learn.tracing.branches import by_row, decided
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import converted
-from filbert.readers.scikit_learn.tracing.cursors import (
-    Cursor,
-)
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.loop_indices import (
+    LoopIndex,
+)
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Batchwide,
     CellStandIn,
@@ -86,7 +86,7 @@ def loop_over(rows: Any) -> RowLoop:
     if isinstance(rows, RowLoop):
         return rows
     if isinstance(rows, Batchwide):
-        return cursor_loop(rows.real)
+        return index_loop(rows.real)
     if rows.chosen_rows or hasattr(rows.real, "toarray"):
         raise Untraceable("it loops over some of the rows, or a sparse matrix", "Use apply or map")
     if isinstance(rows.real, list):
@@ -119,21 +119,21 @@ def zipped(*given: Any, strict: bool = False) -> RowLoop:
     return RowLoop([column for loop in loops for column in loop.columns], real, item)
 
 
-def cursor_loop(places: Any) -> RowLoop:
+def index_loop(places: Any) -> RowLoop:
     fault = Untraceable("it uses the batch's index", "Send that in a column")
-    return RowLoop([just(None)], [(place,) for place in places], lambda row: Cursor(row[0], fault))
+    return RowLoop([just(None)], [(place,) for place in places], lambda row: LoopIndex(row[0], fault))
 
 
 def frame_loop(rows: StandIn, as_tuples: bool, index: bool = True) -> RowLoop:
     """For `itertuples` and `iterrows`."""
     labels = list(rows.real.columns)
     cells = loop_over(rows if as_tuples else standing_for(rows.real.to_numpy(), rows.held))
-    loop = zipped(cursor_loop(rows.real.index), RowLoop(cells.columns, cells.real, tuple))
+    loop = zipped(index_loop(rows.real.index), RowLoop(cells.columns, cells.real, tuple))
     Row = namedtuple("Row", ["Index"] * index + labels, rename=True)  # type: ignore[misc]
 
     def item(row: Sequence[Any]) -> Any:
-        cursor, own = loop.item(row)
-        return Row(*[cursor] * index, *own) if as_tuples else (cursor, RowStandIn(dict(zip(labels, own, strict=True))))
+        place, own = loop.item(row)
+        return Row(*[place] * index, *own) if as_tuples else (place, RowStandIn(dict(zip(labels, own, strict=True))))
 
     return RowLoop(loop.columns, loop.real, item)
 

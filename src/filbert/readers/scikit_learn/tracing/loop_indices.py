@@ -21,12 +21,12 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
 
 
 @dataclass(eq=False, repr=False)
-class Cursor(Batchwide):
+class LoopIndex(Batchwide):
     """A loop's index. Its `real` is None while the body is followed for any row."""
 
 
-def is_at_cursor(key: Any) -> bool:
-    return isinstance(key[0] if isinstance(key, tuple) and key else key, Cursor)
+def is_at_loop_index(key: Any) -> bool:
+    return isinstance(key[0] if isinstance(key, tuple) and key else key, LoopIndex)
 
 
 def _lanes_at(target: Any, key: Any) -> tuple[StandIn, Any, Any]:
@@ -54,7 +54,7 @@ def _lanes_at(target: Any, key: Any) -> tuple[StandIn, Any, Any]:
     return rows, real, np.arange(len(rows.lanes))[label if len(rows.real.shape) == 2 else 0]
 
 
-def read_at_cursor(target: Any, key: Any) -> Any:
+def read_at_loop_index(target: Any, key: Any) -> Any:
     (rows, real, places), written = _lanes_at(target, key), journal().written
     if next(traced_in(key)).real is not None:  # type: ignore[attr-defined]
         return real[reals(key)]
@@ -70,7 +70,7 @@ def read_at_cursor(target: Any, key: Any) -> Any:
     return RowStandIn({label: cell(rows.lanes[at]) for label, at in zip(labels, places, strict=True)})
 
 
-def write_at_cursor(target: Any, key: Any, value: Any) -> None:
+def write_at_loop_index(target: Any, key: Any, value: Any) -> None:
     rows, real, place = _lanes_at(target, key)
     if np.ndim(place):
         raise Untraceable("a loop is compiled only if it assigns one cell at a time")
