@@ -18,7 +18,9 @@ for pair in 12:13 13:14; do
   cuda=${pair%:*} cupy=${pair#*:}
   say "cuda$cuda with CuPy $cupy"
   "$UV" venv --quiet --clear --python "$1" "$scratch/env"
-  "$UV" pip install --quiet --python "$scratch/env" "${ROOT}[cuda$cuda]" "cupy-cuda${cuda}x==$cupy.*"
+  "$UV" pip install --quiet --python "$scratch/env" --requirement "$ROOT/pyproject.toml" --extra "cuda$cuda" \
+    "cupy-cuda${cuda}x==$cupy.*"
   # With no PATH and a CUDA_PATH that leads nowhere, a toolkit on this machine cannot make up for a missing wheel.
-  env -i HOME="$scratch" PYTHONPATH="$ROOT" CUDA_PATH="$scratch" "$scratch/env/bin/python" -m qa.gpu.compile_with_cupy
+  env -i HOME="$scratch" PYTHONPATH="$ROOT:$ROOT/src" CUDA_PATH="$scratch" \
+    "$scratch/env/bin/python" -m qa.gpu.compile_with_cupy
 done
