@@ -11,6 +11,7 @@ import numpy as np
 from filbert.engines.cpu.conditions.layout import Conditions
 from filbert.engines.cpu.conditions.set_tables import meet_tabled_sets
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
+from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.masks import any_bit
 from filbert.engines.cpu.simd.memory import local_integers, pointer_to
@@ -62,6 +63,7 @@ def _meet_cuts(plan: Conditions, cut_list: int, ranks: Any, met: Any, none: Any)
 
 @routine
 def meet_conditions(plan: Conditions, ranks: Any, met: Any, none: Any) -> None:
+    stay_a_call()
     for cut_list in range(plan.n_cut_lists):
         _meet_cuts(plan, cut_list, ranks + cut_list * 8 * size_of(none), met, none)
     for i in range(plan.n_listed_sets):

@@ -9,6 +9,7 @@ from filbert.engines.cpu.conditions.layout import TILE_FEATURES, TILE_ROWS, Cond
 from filbert.engines.cpu.conditions.searches import SEARCHED_ROWS, as_searched, search
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.simd.cells import is_missing
+from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import LANES
@@ -64,6 +65,7 @@ def _gather_tile(cells: CellLayout, corner: Any, n_rows: int, tile: Any) -> None
 @routine
 def rank_rows(plan: Conditions, rows: Any, start: int, n_rows: int, tile: Any, ranks: Any, stride: int) -> None:
     """Fills `ranks[cut_list * stride + row]` for the rows from `start` on."""
+    stay_a_call()
     cells = plan.cells
     key_bytes, cell_bytes = 8 if cells.wide_keys else 4, 8 if cells.double_rows else 4
     for first_row in range(0, n_rows, TILE_ROWS):

@@ -22,5 +22,5 @@ def inline(function: Function) -> Function:
 
 
 def routine(function: Function) -> Function:
-    """A piece of a kernel that does enough work to stay a call."""
+    """A piece of a kernel that gains nothing from melting. LLVM may melt it even so, unless it has `stay_a_call`."""
     return cast(Function, numba.njit(function, **_PIECE_OPTIONS))

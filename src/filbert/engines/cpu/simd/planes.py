@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from filbert.engines.cpu.native import instruction_sets
 from filbert.engines.cpu.simd import target
+from filbert.engines.cpu.simd.hints import settled
 from filbert.engines.cpu.simd.jit import inline
 from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, SPAN, XORS_CHUNKS
 from filbert.engines.cpu.simd.shuffles import emit_join
@@ -68,7 +69,7 @@ def _pick(_: Any, table: Any, index: Any) -> Any:
 def _joined(so_far: Any, chunk: Any, index: Any, first: int, rest: Any) -> Any:
     """`rest` is `index - first`. With XOR, chunks past a lane's own give 0, and those up to it combine to its entry."""
     if XORS_CHUNKS:
-        return so_far ^ _pick(chunk, rest)
+        return settled(so_far ^ _pick(chunk, rest))
     return where(reinterpret(np.uint8, index) >= first, _pick(chunk, index), so_far)
 
 

@@ -16,12 +16,15 @@ from typing import Any
 import numpy as np
 
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
+from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to
-from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, NARROW_ROWS
+from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
 from filbert.engines.cpu.simd.vectors import load_like, splat, store
 from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, MOST_LEAVES, NEVER, SlicedTrees
+
+_WORDS = LANES // 8
 
 
 @inline
@@ -153,8 +156,9 @@ def _find(
         _put_bytes(out + BUNDLE * BROAD_ROWS, get_eight(high_bits, none), is_narrow)
 
 
-@inline
+@routine
 def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, met: Any, passed: Any, out: Any) -> None:
+    stay_a_call()
     first, none = trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
     n_turns = trees.turn_start[span[0] + 1] - first
     put(passed, as_int(0), none ^ -1)
@@ -181,24 +185,47 @@ def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, m
 
 
 @routine
+def _find_broad(trees: SlicedTrees, span: tuple[int, int], met: Any, passed: Any, out: Any, two_bytes: bool) -> None:
+    stay_a_call()
+    put(passed, as_int(0), splat(np.uint64, BUNDLE, -1))
+    for tree in range(span[0], span[1]):
+        n_leaves, own = trees.leaf_start[tree + 1] - trees.leaf_start[tree], out + (tree - span[0]) * BROAD_ROWS
+        _find(trees, trees.turn_start[tree], n_leaves, met, passed, own, two_bytes, False)
+
+
+@inline
+def _put_levels(conditions: Any, met: Any, out: Any, has_six: bool) -> None:
+    """A register at a time, since a processor with short ones has too few for eight whole bitmaps."""
+    for at in range(0, BITMAP_BYTES, LANES):
+        rows = transpose(_level_bits(conditions, met + at, splat(np.uint64, _WORDS, 0), has_six))
+        for i in range(8):
+            store(out + (i * BITMAP_BYTES + at), rows[i])
+
+
+@routine
+def _find_symmetric(conditions: Any, n_trees: int, n_turns: int, met: Any, out: Any) -> None:
+    stay_a_call()
+    for tree in range(n_trees):
+        for byte in range(n_turns >> 3):
+            own, own_bytes = conditions + (tree * n_turns + 8 * byte), out + (tree + byte * BUNDLE) * BROAD_ROWS
+            if own[6] == 8 * NEVER:
+                _put_levels(own, met, own_bytes, True)
+            else:
+                _put_levels(own, met, own_bytes, False)
+
+
+@inline
 def find_leaves(
     trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, met: Any, passed: Any, n_rows: int, out: Any
 ) -> bool:
     """Writes a run of BROAD_ROWS low bytes for each tree. If it returns True, high bytes follow BUNDLE runs on."""
-    n_turns, none = trees.turn_start[span[0] + 1] - trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
+    first = trees.turn_start[span[0]]
+    n_turns = trees.turn_start[span[0] + 1] - first
     two_bytes = n_turns > (8 if is_symmetric else 256)
     if n_rows <= NARROW_ROWS:
         _find_narrow(trees, span, is_symmetric, met, passed, out)
-        return two_bytes
-    put(passed, as_int(0), none ^ -1)
-    for tree in range(span[0], span[1]):
-        first, own = trees.turn_start[tree], out + (tree - span[0]) * BROAD_ROWS
-        if not is_symmetric:
-            _find(trees, first, trees.leaf_start[tree + 1] - trees.leaf_start[tree], met, passed, own, two_bytes, False)
-        for byte in range(n_turns >> 3 if is_symmetric else 0):
-            conditions, own_bytes = trees.condition + (first + 8 * byte), own + byte * BUNDLE * BROAD_ROWS
-            if conditions[6] == 8 * NEVER:
-                _put_bytes(own_bytes, _level_bits(conditions, met, none, True), False)
-            else:
-                _put_bytes(own_bytes, _level_bits(conditions, met, none, False), False)
+    elif is_symmetric:
+        _find_symmetric(trees.condition + first, span[1] - span[0], n_turns, met, out)
+    else:
+        _find_broad(trees, span, met, passed, out, two_bytes)
     return two_bytes

@@ -7,6 +7,7 @@ import numpy as np
 from filbert.engines.cpu.leaves.kernel import add_to
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.response.layout import SUM_LANES, WIDE_LANES
+from filbert.engines.cpu.simd.hints import opaque, stay_a_call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import local_integers, pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
@@ -45,7 +46,9 @@ def _add_scalars(values: Any, starts: Any, fours: Any, bits: int, n_rows: int, s
         for tree in range(BUNDLE):
             leaves, word = values + own[tree], fours[tree * (BROAD_ROWS // 4) + four]
             a, b = a + leaves[word & mask], b + leaves[word >> bits & mask]
-            c, d = c + leaves[word >> 2 * bits & mask], d + leaves[word >> 3 * bits & mask]
+            # An x86 reads either of a register's two low bytes in one step, and a higher byte in three.
+            word = opaque(word >> 2 * bits)
+            c, d = c + leaves[word & mask], d + leaves[word >> bits & mask]
         add_to(sums + 4 * four, vector_of((a, b, c, d)))
 
 
@@ -81,6 +84,7 @@ def prefetch_leaves(plan: Sliced, bundle: int, n_rows: int) -> None:
 @routine
 def add_bundle(bundles: Bundles, bundle: int, indexes: Any, n_rows: int, sums: Any, row_step: int) -> None:
     """`sums` are those of the bundle's first output. It may overwrite the indexes of spare places."""
+    stay_a_call()
     n_trees, method = bundles.tree_start[bundle + 1] - bundles.tree_start[bundle], bundles.method[bundle]
     if method < BY_BYTE:
         add_small_trees(bundles, bundle, n_trees, indexes, n_rows, sums)
