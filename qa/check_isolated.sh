@@ -10,5 +10,7 @@ show_help_if_asked "$@"
 (($# == 1)) || die "expected an interpreter (see --help)"
 
 cd "$ROOT"
-# Every family of model goes through the same few kinds of tensor, and here each would take a process of its own.
-"$1" -m pytest -q -ra -p qa.support.few_cases qa/L0_e2e --isolate --ignore qa/L0_e2e/test_families.py
+# Here each model takes a process of its own. The families of models and the JSON port need many, and send Triton only
+# the few kinds of tensor that the other tests do.
+"$1" -m pytest -q -ra -p qa.support.few_cases qa/L0_e2e --isolate \
+  --ignore=qa/L0_e2e/test_{families,json_port}.py

@@ -31,7 +31,7 @@ class LoanFeatures(TransformerMixin, BaseEstimator):
         X["stability"] = X.apply(stability, axis=1)
         X["purpose"] = X["purpose"].str.strip().str.lower()
         X["history"] = (X["applied"] - pd.to_datetime(X["first_credit"], format="%b-%Y")).dt.days
-        X["weekend"] = X["applied"].dt.dayofweek >= 5
+        X["weekend"] = X["applied"].dt.day_of_week >= 5
         return X
 
 
@@ -51,7 +51,7 @@ def applications(n=400, seed=0):
         }
     )
     risk = rows["amount"] / rows["income"].fillna(3e4) + (rows["purpose"] == "Debt") / 3 - months / 300
-    risk += (rows["tenure"] == "< 1 year") / 4 + (applied.dayofweek >= 5) / 4
+    risk += (rows["tenure"] == "< 1 year") / 4 + (applied.day_of_week >= 5) / 4
     return rows, (risk + rng.normal(0, 0.1, n) > 0.3).astype(int)
 
 
