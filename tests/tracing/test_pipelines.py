@@ -36,7 +36,7 @@ from filbert.cli import main
 from filbert.model.formulas.formula import Formula
 from filbert.readers import sidecar
 from qa.support.traced import applications, loan_steps, traced_loans
-from tests.tracing.holding import tame, wild
+from tests.tracing.holding import PANDAS, tame, wild
 
 NEW_ROWS = applications(200, seed=1)[0]
 TARGET = np.log(tame().a) + tame().u.isin(["Car", "house"]) * 2 + tame().b.fillna(0) / 3 + tame().j
@@ -235,6 +235,41 @@ def test_a_value_that_would_change_how_its_column_is_treated_is_refused(function
     _, forest = traced(function, tame()[["a", "i", "flag"]])
     with pytest.raises(filbert.InputError, match=message):
         forest.predict([{"a": 1.0, "i": 2, "flag": True} | change])
+
+
+def takes_only_small_counts(X):
+    if (X.i > 99).any():
+        raise ValueError("too many")
+    return X[["a"]]
+
+
+def keeps_an_array(X):
+    before = X["a"].to_numpy()
+    X.loc[X.i > 99, "a"] = 0.0
+    return before[:, None]
+
+
+@pytest.mark.parametrize(
+    ("function", "change", "message"),
+    [
+        (takes_only_small_counts, {"i": 100}, "too many"),
+        (lambda X: X.u.str.split(",", expand=True).count(axis=1).to_frame(), {"u": ",,,,"}, "more parts"),
+        (lambda X: pd.to_datetime(X.i * 99, unit="s").dt.minute.to_frame(), {"i": 10**13}, "too large|edge"),
+        (lambda X: X.i.apply(lambda i: i / 3 if i > 99 else i).astype(str).to_frame() == "5", {"i": 300}, "a float"),
+        (lambda X: X[["i"]].values * ((X[["a"]].values.min() < -5) or 1), {"a": None}, "a gap"),
+    ],
+)
+def test_a_row_that_would_take_the_code_another_way_is_refused(function, change, message):
+    rows = tame()[["a", "i", "u"]]
+    _, forest = traced(function, rows.assign(u=rows.u.where(rows.index > 0, "a,b,c")))
+    with pytest.raises(filbert.InputError, match=message):
+        forest.predict([{"a": 1.0, "i": 2, "u": "Car"} | change])
+
+
+@pytest.mark.skipif(PANDAS < 3, reason="before, the array always shows the change")
+def test_an_array_of_a_column_that_then_changes_is_refused():
+    with pytest.raises(filbert.UnsupportedModelError, match="whose array it has kept"):
+        traced(keeps_an_array, tame()[["a", "i"]])
 
 
 def test_a_text_with_more_parts_than_were_followed_is_refused():

@@ -1,6 +1,8 @@
 """What cannot be compiled is refused, with every blocker and where it is."""
 
+import collections
 import datetime
+import decimal
 import itertools
 import os
 import random
@@ -12,7 +14,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.impute import KNNImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, LabelEncoder, StandardScaler
@@ -106,7 +108,76 @@ def logs_and_changes(X):
     return X.b
 
 
+def fits_and_then_transforms(X):
+    imputer = SimpleImputer(strategy="constant")
+    imputer.fit(X[["b"]])
+    return imputer.transform(X[["b"]])
+
+
+def fills_forward(X):
+    made, last = [], 0.0
+    for a, u in zip(X.a, X.u, strict=True):
+        last = last if u == "ditto" else a
+        made.append(last)
+    return np.array(made)
+
+
+def fills_forward_in_a_closure(X):
+    made, last = [], 0.0
+    for a in X.a:
+        last = last if a == -999 else a
+        made.append((lambda: last)())
+    return np.array(made)
+
+
+def fills_forward_in_a_dict(X):
+    state = {"last": 0.0}
+    return X.a.apply(lambda a: ((a == -999 or state.update(last=a)) and 0) or state["last"])
+
+
+def counts_inside_a_dict(X):
+    found = {"odd": []}
+    for u in X.u:
+        if u == "odd":
+            found["odd"].append(1)
+    return X.a * (len(found["odd"]) < 3)
+
+
+def asks_again(X):
+    if X.a.isna().any():
+        return X.a
+    return X.a * 100 if (X.i == 12345).any() else X.a
+
+
+def changes_a_dtype(X):
+    return X.i.astype(float) if (X.u == "odd").any() else X.i
+
+
+def warn(X):
+    X["a"] = 0.0
+
+
+def warns_in_its_own_way(X):
+    if (X.u == "odd").any():
+        warn(X)
+    return X.a
+
+
+def sums_some_dummies(X):
+    X = pd.get_dummies(X[["u"]])
+    return X[[label for label in X.columns if label in ("u_Car", "u_odd")]].sum(axis=1)
+
+
+RECENT = {"calls": collections.deque()}
+ZONES = {"Car": "Europe/Paris"}
 BY_BATCH = {
+    "nested state": lambda X: RECENT["calls"].append(1) or X.a * (len(RECENT["calls"]) < 1000),
+    "a count as a column": lambda X: pd.DataFrame({"a": X.a, "n": (X.u == "odd").sum()}),
+    "a scale for each column": lambda X: X[["a"]] / X[["a"]].apply(lambda a: 100 if (a == 12345).any() else 1),
+    "gaps filled by index": lambda X: X.b.fillna(pd.Series({5000: 1.0})),
+    **{each.__name__: each for each in (fits_and_then_transforms, counts_inside_a_dict, asks_again, changes_a_dtype)},
+    **{each.__name__: each for each in (fills_forward, fills_forward_in_a_closure, fills_forward_in_a_dict)},
+    **{each.__name__: each for each in (warns_in_its_own_way, sums_some_dummies)},
     "the row before": looks_at_the_row_before,
     "more than logging": logs_and_changes,
     "a row's number": lambda X: np.array([x + (at > 1000) for at, x in enumerate(X.a)]),
@@ -150,6 +221,10 @@ BY_BATCH = {
     **{each.__name__: each for each in (adds_up, numbers_the_rows, runs_a_total, stops_early)},
 }
 FROM_OUTSIDE = {
+    "the year as a column": lambda X: pd.DataFrame({"a": X.a, "year": datetime.date.today().year}),
+    "today for a gap": lambda X: pd.to_datetime(X.day.fillna("today"), format="%Y-%m-%d").dt.year,
+    "now in a row's zone": lambda X: X.u.apply(lambda u: pd.Timestamp.now(tz=ZONES.get(u, "UTC")).year),
+    "a row's chance": lambda X: X.apply(lambda r: r.a if r.a < r.i * 1e6 else random.gauss(r.flag * 1, 1), axis=1),
     "today as text": lambda X: X.when < "today",
     "a range until today": lambda X: (pd.date_range(end="today", periods=1, normalize=True)[0] - X.when).dt.days,
     "a date with no year": lambda X: (dateutil.parser.parse("Jan 1") - X.when).dt.days,
@@ -170,10 +245,45 @@ FROM_OUTSIDE = {
 }
 
 
-@pytest.mark.parametrize("name", [*BY_BATCH, *FROM_OUTSIDE])
+def writes_into_rows(X):
+    cells = X[["a", "b"]].to_numpy(copy=True)
+    for row in cells:
+        if row[0] == -999:
+            row[0] = 0
+    return cells
+
+
+def writes_into_records(X):
+    records = X[["a"]].to_dict("records")
+    for record in records:
+        if record["a"] == -999:
+            record["a"] = 0
+    return pd.DataFrame(records)
+
+
+def catches_what_only_a_stand_in_raises(u):
+    try:
+        return len(next(reversed(u.split()))) if "odd" in u else 1
+    except TypeError:
+        return 0
+
+
+UNFOLLOWED = {
+    **{each.__name__: each for each in (writes_into_rows, writes_into_records)},
+    "a caught error": lambda X: X.u.apply(catches_what_only_a_stand_in_raises),
+    "a list's equal": lambda X: X.u.apply(lambda u: u.split(".") == ["x", "y"]),
+    "a decimal": lambda X: X.a.apply(lambda a: a == decimal.Decimal(9999)),
+    "text among dates": lambda X: X.day.map(pd.Series([1], pd.to_datetime(["2031-12-25"]))),
+    "a join by the index": lambda X: X[["u", "a"]].set_index("u").join(pd.Series({"odd": 1}, name="x")),
+    "a rare column": lambda X: X.u.apply(lambda u: pd.Series({"x": 1, "y": 1} if "odd" in u else {"x": 1})),
+}
+REFUSED = BY_BATCH | FROM_OUTSIDE | UNFOLLOWED
+
+
+@pytest.mark.parametrize("name", REFUSED)
 def test_it_is_refused_with_its_line(name):
     with pytest.raises(filbert.UnsupportedModelError, match=r"test_refusals\.py:\d+"):
-        trace({**BY_BATCH, **FROM_OUTSIDE}[name], tame())
+        trace(REFUSED[name], tame())
 
 
 class Counting(TransformerMixin, BaseEstimator):

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import enum
 import logging
 import math
 import re
@@ -9,7 +10,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.preprocessing import LabelEncoder
+from sklearn.preprocessing import LabelEncoder, StandardScaler
 
 from filbert import UnsupportedModelError
 from tests.tracing.holding import PANDAS, hold, tame
@@ -21,6 +22,9 @@ HOLIDAYS = {datetime.date(2000, 2, 29), datetime.date(2024, 12, 30)}
 BY_INTERVAL = pd.Series([1.0, 2.0], pd.IntervalIndex.from_breaks([0, 2.5, 100]))
 LABELS = LabelEncoder().fit(list(RANKS))
 DIGITS = re.compile(r"(\d+)")
+Word = enum.Enum("Word", {"NEW": "new"}, type=str)
+SCALERS = {word: StandardScaler().fit([[rank], [9]]) for word, rank in RANKS.items()}
+CURVES = np.poly1d([1, 0]), np.poly1d([-1, 13])
 
 
 def masked(X):
@@ -158,6 +162,29 @@ def by_places(X):
     cells[places] = np.take([7.0, 8.0], places[1])
     cells[np.where(cells[:, 0] > 10)[0], 1] = 0
     return pd.merge(pd.DataFrame(cells, X.index), X[["i"]], left_index=True, right_index=True)
+
+
+def by_group(X):
+    made = X[["a"]].clip(-99, 99)
+    for word, scaler in SCALERS.items():
+        if (mask := X.u == word).any():
+            made.loc[mask, ["a"]] = scaler.transform(made.loc[mask, ["a"]].values)
+    made.loc[lambda rows: rows.a == 100, "a"] = 0
+    return made
+
+
+def reads_what_it_wrote(X):
+    cells, made = X[["i", "j"]].to_numpy(int, copy=True), []
+    for at, row in enumerate(cells):
+        if row[0] > 99:
+            cells[at, 1] = row[0] / 30
+        made.append(row[1] * 2)
+    return np.array(made)
+
+
+def dummies_that_are_there(X):
+    X, wanted = pd.get_dummies(X[["a", "u"]], dtype=int), ["a", "u_Car", "u_new"]
+    return X[[label for label in wanted if label in set(X.columns)]].reindex(columns=wanted, fill_value=0)
 
 
 def later_words(text):
@@ -346,6 +373,7 @@ LAYOUTS = {
         [X.a.to_numpy().reshape(-1, 1), X.b.values[:, None], np.delete(X[["i", "j"]].values, 0, axis=1)]
     ),
     "by column": lambda X: X[["a", "b"]].apply(lambda column: column * 2).apply(np.sqrt),
+    "join": lambda X: X[["i"]].join(pd.Series({100: 1.5, 1000: 2}, name="x"), on="i"),
     "merge": lambda X: X[["u", "a"]].merge(MEANS, on="u", how="left").drop(columns="u"),
     **{
         each.__name__: each
@@ -364,6 +392,9 @@ LAYOUTS = {
             checks_its_categories,
             by_index,
             by_places,
+            by_group,
+            reads_what_it_wrote,
+            dummies_that_are_there,
         )
     },
 }
@@ -455,6 +486,9 @@ TEXTS = {
     "filled integers": lambda X: (X.b.replace([np.inf, -np.inf], 0).fillna(-1).astype(int).astype(str) + "_").isin(
         ["-1_"]
     ),
+    "Python's own classes": lambda X: X.u.astype(object).str.replace(r"[^\w\s]", "", regex=True).str.len(),
+    "a negative zero": lambda X: (X.b.clip(-1, 1) / 10).round(1).astype(str).map({"0.0": 1, "-0.0": 2}),
+    "an enum": lambda X: X.u.apply(lambda u: (u == Word.NEW) + {Word.NEW: 2}.get(u, 0)),
     "some of the parts": lambda X: X.t.str.split().str[:2].str.join("-") == "Mr.-Li,",
 }
 DATES = {
@@ -507,6 +541,7 @@ DATES = {
     ),
     "from seconds": lambda X: (pd.to_datetime(X.i * 86_000, unit="s") + pd.to_timedelta(X.j, unit="D")).dt.day,
     "holidays": lambda X: [X.when.dt.date.isin(HOLIDAYS), X.when.apply(lambda moment: moment.date() in HOLIDAYS)],
+    "a date is no text": lambda X: [X.when.dt.date == "2021-01-03", X.when == "2021-01-03"],
     "NaT itself": lambda X: X.when.apply(lambda moment: -1 if moment is pd.NaT else moment.hour),
     "offsets": lambda X: [
         (X.when + pd.DateOffset(months=1) - X.then).dt.days,
@@ -564,6 +599,17 @@ FUNCTIONS = {
     "a series for each cell": lambda X: X.a.apply(lambda x: pd.Series([x + 1, 0 if x > 3 else x], index=["p", "q"])),
     "a learned frame": lambda X: X.u.apply(lambda u: MEANS[MEANS.u == u]["mean"].sum()),
     "a fitted encoder": lambda X: X.u.apply(lambda u: LABELS.transform([u])[0] if u in LABELS.classes_ else -1),
+    "objects that are written alike": lambda X: X.u.apply(lambda u: SCALERS.get(u, SCALERS["Car"]).mean_[0]),
+    "two functions of one class": lambda X: X.i.apply(lambda i: CURVES[0](i > 3) + 2 * CURVES[1](i > 3)),
+    "a dict for each value": lambda X: X.flag.apply(lambda flag: sum({True: {0: 5, 1: 7}, False: {0: 9}}[flag])),
+    "hasattr": lambda X: X.t.apply(lambda t: hasattr(t, "lower")),
+    "None among truths": lambda X: X.u.apply(lambda u: None if u == "new" else u == "Car").astype(bool),
+    "an array's gaps": lambda X: np.apply_along_axis(lambda row: row[:2].max(), 1, X[["a", "b", "i"]].to_numpy()),
+    "a row as a whole": lambda X: X[["a", "b"]].apply(
+        lambda row: (row > 1).sum() + row.isna().any() + np.mean(row * 2) + ("a" in row), axis=1
+    ),
+    "an array of cells": lambda X: np.apply_along_axis(lambda r: np.array([r[0] / 2, 1]), 1, X[["a"]].to_numpy()),
+    "a list is one": lambda X: X.a * isinstance([a + 1 for a in X.a], list),
     "a list's places": lambda X: X.grade.astype(object).fillna("A").apply(lambda g: list("CBA").index(g) + ord(g)),
 }
 CASES = {
@@ -592,6 +638,7 @@ def test_it_gives_what_pandas_gives(name):
         lambda X: X.when.dt.to_period("Q").astype(str) == "2020Q1",
         lambda X: X.when.dt.floor("D").dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC").dt.hour,
         checks_counts_and_extremes,
+        lambda X: X.u.fillna("").apply(lambda u: u in ("new", u[:3])),
         lambda X: (X.when.dt.year.fillna(0).astype(int).astype(str) + "-").isin(["2020-"]),
     ],
 )

@@ -4,7 +4,9 @@ import datetime
 import math
 import operator
 from dataclasses import replace
+from enum import Enum
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,14 @@ from filbert.model.formulas.formula import COMPARISONS, EXACT, INEXACT, Formula
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
-from filbert.readers.scikit_learn.tracing.stand_ins import RULES, CellStandIn, Invocation, option_taken, rule
+from filbert.readers.scikit_learn.tracing.stand_ins import (
+    RULES,
+    CellStandIn,
+    Invocation,
+    clock_fault,
+    option_taken,
+    rule,
+)
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
     DURATION,
@@ -29,10 +38,12 @@ from filbert.readers.scikit_learn.tracing.variants import (
     chosen,
     combined,
     formula_like,
+    is_clock_word,
     is_gap,
     just,
     looked_up,
     place_of_text,
+    plain_text,
     questions_for,
     refined,
     text_formula,
@@ -96,10 +107,16 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
         type(each) is datetime.date for each in examples if isinstance(each, datetime.date) and each is not pd.NaT
     }
     if None in formulas or (len(is_date) > 1 and name in COMPARISONS):
-        if name in ("equal", "not_equal") or (any(map(is_gap, options)) and (name in COMPARISONS or is_gap(typical))):
+        is_unlike = name in ("equal", "not_equal") and _are_unlike(*examples)
+        if is_unlike or (any(map(is_gap, options)) and (name in COMPARISONS or is_gap(typical))):
             return typical
         raise Untraceable(f"{name} of {' and '.join(type(each).__name__ for each in examples)} is not compiled")
     operands = [each for each in formulas if each]
+    if name in ("equal", "not_equal") and time and any(isinstance(each, str) for each in options):
+        # A column of dates reads the text, but one date does not.
+        [spelt] = (time.value(each.facts[0]) for each in operands if each.kind == "constant")
+        if ask([tuple(spelt if each is time else each for each in options)])[0] != (name == "equal"):
+            return typical
     if name in COMPARISONS:
         truth = Varying(make(name, *_as_compared(name, ask, options, operands)), BOOLEAN, type(typical) is bool)
         gaps = (make("isnan", each) for each in operands if any(option.is_nullable for option in varying))
@@ -125,9 +142,18 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
     )
 
 
+def _are_unlike(*values: Any) -> bool:
+    """Whether no values of their kinds are equal. pandas may read a text that it compares with a time."""
+    kinds = (str, Number | np.bool_, list, tuple, datetime.datetime, datetime.date, datetime.timedelta, Enum)
+    places = {next((at for at, kind in enumerate(kinds) if isinstance(each, kind)), None) for each in values}
+    return any(map(is_gap, values)) or (None not in places and len(places) > 1 and places not in ({0, 4}, {0, 6}))
+
+
 def _formula(option: Any, time: Varying | None) -> Formula | None:
     if time is None or isinstance(option, Varying):
         return formula_like(option, option if time and option.dtype != TEXT else Varying(NO, FLOAT))
+    if is_clock_word(option):
+        raise clock_fault("a comparison")
     if isinstance(option, str):
         option = pd.Timestamp(option, tz=time.zone) if time.dtype.kind == "M" else pd.Timedelta(option)
     likes = (Varying(NO, np.dtype(kind)) for kind in ("M8[us]", "m8[us]", "f8"))
@@ -221,7 +247,7 @@ def _of_texts(name: str, *options: Any) -> Varying:
         raise Untraceable(f"{name} of text is not compiled")
     texts = sorted(options, key=lambda option: isinstance(option, str))
     if name in ("equal", "not_equal") and isinstance(texts[1], str):
-        is_other = place_of_text(texts[0], [str(texts[1])])
+        is_other = place_of_text(texts[0], [plain_text(texts[1])])
         return Varying(make("invert", is_other) if name == "equal" else is_other, BOOLEAN)
     return Varying(make(name, Formula("compare", map(text_formula, options)), 0), BOOLEAN)
 

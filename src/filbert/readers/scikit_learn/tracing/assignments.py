@@ -11,7 +11,7 @@ import pandas as pd
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.conversions import as_converted
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of
-from filbert.readers.scikit_learn.tracing.journal import Untraceable
+from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.layouts import (
     condition_of,
     length_of,
@@ -30,6 +30,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     invoke,
     reals,
     rule,
+    spoil,
     standing_for,
     with_masks,
 )
@@ -38,7 +39,7 @@ from filbert.readers.scikit_learn.tracing.variants import chosen, just, truth_of
 
 def _setitem(target: Any, key: Any, value: Any) -> None:
     if isinstance(target, RowStandIn):
-        target.cells[key] = value
+        target[key] = value
         return
     if is_at_loop_index(key):
         if (
@@ -109,6 +110,10 @@ def _adopt(rows: StandIn, result: Any, is_written: bool) -> None:
     old = {(lane.column.index, *map(repr, lane.column.options)): lane for lane in rows.lanes}
     if is_written and len(result.lanes) >= len(rows.lanes):
         for lane, column in zip(rows.lanes, result.held, strict=False):
+            if not isinstance(rows.real, np.ndarray) and column[:2] != lane.column[:2]:
+                # Whether pandas copies the column first depends on what else refers to it.
+                views = [own for own in journal().borrowed if own not in rows.lanes and own.column == lane.column]
+                spoil(views, "it changes a column whose array it has kept")
             lane.column = column
         rows.lanes = rows.lanes + result.lanes[len(rows.lanes) :]
     else:
@@ -123,6 +128,8 @@ def _in_place(name: str, function: Callable[..., Any], rows: StandIn, *args: Any
 
 
 def _augmented(name: str, target: Any, value: Any) -> Any:
+    if isinstance(target, RowStandIn):
+        raise Untraceable("it changes a whole row in place")
     result = getattr(operator, f"__{name}__")(target, value)
     if not isinstance(target, StandIn):
         return result

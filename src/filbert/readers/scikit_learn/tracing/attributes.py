@@ -7,13 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from filbert.model.formulas.algebra import table
+from filbert.readers.scikit_learn.tracing.branches import decided
 from filbert.readers.scikit_learn.tracing.calls import MACROS, call, dispatch
 from filbert.readers.scikit_learn.tracing.dummies import used_too_soon
 from filbert.readers.scikit_learn.tracing.holders import N_ROWS
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.purity import is_followed
+from filbert.readers.scikit_learn.tracing.rows import attribute_of
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     RULES,
     Accessor,
@@ -22,13 +26,15 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     RowStandIn,
     StandIn,
     Traced,
+    as_cell,
     invoke,
+    option_taken,
     reals,
     row_count,
     standing_for,
     traced_in,
 )
-from filbert.readers.scikit_learn.tracing.variants import BOOLEAN, Varying, just
+from filbert.readers.scikit_learn.tracing.variants import BOOLEAN, Several, Varying, just
 
 _UNSET = object()
 _DESCRIPTIONS = ("columns", "dtypes", "dtype", "name", "ndim", "__class__")
@@ -48,7 +54,13 @@ class _Method:
 def _attribute(owner: Any, name: str, *default: Any) -> Any:
     try:
         if isinstance(owner, RowStandIn):
-            return owner.attribute(name)
+            return attribute_of(owner, name)
+        if isinstance(owner, CellStandIn) and not all(map(_is_value, owner.column.options)):
+            return _attribute(as_cell(just(option_taken(owner.column))), name, *default)
+        if isinstance(owner, CellStandIn) and default:
+            examples = (each.example if isinstance(each, Varying) else each for each in owner.column.options)
+            if not decided(table(owner.column.index, [hasattr(each, name) for each in examples])):
+                return default[0]
         if isinstance(owner, Traced):
             return _traced_attribute(owner, name)
         journal().attributes_read.add((id(owner), name))
@@ -56,11 +68,19 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
         if isinstance(found, property) and is_followed(found.fget):
             return call(found.fget, owner)
         is_kept = hasattr(owner, "fit") and (name in vars(owner) or not isinstance(found, property))
-        return journal().watch(getattr(owner, name), name) if is_kept else getattr(owner, name)
+        if isinstance(value := getattr(owner, name), pd.Index) and is_kept:
+            journal().watched.setdefault(id(value), None)
+        return journal().watch(value, name) if is_kept else value
     except AttributeError:
         if default:
             return default[0]
         raise
+
+
+def _is_value(option: Any) -> bool:
+    """The methods of any other object are followed, or checked, for each in turn."""
+    kinds = Varying | Several | Exception | tuple | list | dict | np.ndarray | pd.Series
+    return isinstance(option, kinds) or pd.api.types.is_scalar(option)
 
 
 def _traced_attribute(owner: Any, name: str) -> Any:
@@ -83,6 +103,8 @@ def _traced_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, StandIn) and not prefix:
         if isinstance(owner.real, pd.DataFrame) and not hasattr(pd.DataFrame, name):
             return owner[name]
+        if name not in ("loc", "iloc"):
+            owner.refuse_wider()
         if name == "columns" and owner.dummies:
             journal().open_frames[id(found)] = found, owner
         if name == "empty" and owner.chosen_rows:
@@ -121,6 +143,8 @@ def _set_attribute(owner: Any, name: str, value: Any) -> None:
             return call(operator.setitem, owner, name, value)
     if isinstance(owner, Traced):
         raise Untraceable(f"it sets the rows' {name}")
+    if journal().decide and hasattr(owner, "fit"):
+        raise Untraceable(f"one row sets {name!r}, which the others then see", BY_BATCH)
     before = vars(owner).get(name, _UNSET)
     is_unchanged = next(traced_in(value), None) is None and repr(before) == repr(value)
     if (id(owner), name) in journal().attributes_read and before is not _UNSET and not is_unchanged:

@@ -32,8 +32,6 @@ def _of_batch(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
     """A call on what is the same for every row of a batch."""
     given = [each for each in traced_in((args, kwargs)) if isinstance(each, Batchwide)]
     if len(given) < len(list(traced_in((args, kwargs)))):
-        if name == "pandas.Series":
-            return args[0]
         raise unsupported(name)
     if loop_index := next((each.fault for each in given if each.real is None), None):
         raise loop_index

@@ -1,6 +1,6 @@
 """Code that branches on its rows is run once for each way through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, 
 from filbert.readers.scikit_learn.tracing.variants import Variants, Varying, chosen, packed
 
 Result = TypeVar("Result")
-MOST_WAYS = 4096
+MOST_WAYS, _MOST_CASES = 4096, 64
 _LIST_LENGTHS, _MOST_WAYS_TO_TRY = (3, 6, 9, 24), 1100
 
 
@@ -38,13 +38,16 @@ def by_row(run: Callable[[], list[Variants]]) -> list[Variants] | None:
     if own.decide is not None:
         return _each_way(run, MOST_WAYS)
     for most_items in _LIST_LENGTHS:
-        with own.changed(most_items=most_items, has_cut_a_list=False, refusals=dict(before)):
+        # What the step has made so far outlives each row.
+        with own.changed(most_items=most_items, has_cut_a_list=False, refusals=dict(before), own_cells={}, watched={}):
             try:
                 result, refusals = _each_way(run, MOST_WAYS if refusals is None else _MOST_WAYS_TO_TRY), own.refusals
             except _TooManyWays:
                 if refusals is None:
                     raise
                 break
+            finally:
+                own.block_changes()
             if not own.has_cut_a_list:
                 break
     before.update(refusals or {})
@@ -141,39 +144,61 @@ def by_batch(run: Callable[[], Result], columns_of: Callable[[Result], list[Vari
             first_error = first_error or error
             never[condition := list(asked)[-1]] = refused_with(first_error)
             with own.changed(lines=asked[condition], refusals=before):
-                own.refuse(condition, never[condition])
+                own.refuse(condition, never[condition], True)
             first_error = first_error if len(asked) > 1 else None
-    refusals = own.refusals
-    for unmet in [[condition] for condition in met] + [list(met)] * (len(met) > 1):
+    refusals, lines = own.refusals, dict(met)
+    waiting = [[condition] for condition in met] + [list(met)] * (len(met) > 1)
+    for count, unmet in enumerate(waiting):
         try:
-            other = columns_of(follow([*never, *unmet])[0])
+            made, now_met = follow([*never, *unmet])
+            other = columns_of(made)
         except Exception:
-            other = []
-        if not own.blockers and _assuming(unmet, other) != _assuming(unmet, columns_of(result)):
-            with own.changed(lines=met[unmet[0]]):
+            other, now_met = [], {}
+        # An `elif` asks what no earlier way did.
+        waiting += [[*unmet, condition] for condition in now_met if condition not in met]
+        lines = now_met | lines
+        cases = _cases([(condition, NO) for condition in unmet], {}, _MOST_CASES)
+        differs = (_assuming(facts, other) != _assuming(facts, columns_of(result)) for facts in cases)
+        if not own.blockers and (count > len(met) + _MOST_CASES or any(differs)):
+            with own.changed(lines=lines[unmet[-1]]):
                 own.block(Untraceable("what it does to a row depends on whether other rows meet a test", BY_BATCH))
+        if own.blockers and count >= len(met):
+            break
     own.refusals = refusals
     return result
 
 
-def _assuming(unmet: list[Formula], columns: list[Variants]) -> list[Any]:
-    """Equal for columns that agree wherever those conditions fail."""
-    facts, waiting = {}, [(condition, NO) for condition in unmet]
+def _cases(given: list[tuple[Formula, Formula]], known: dict[Formula, Formula], most: int) -> Iterator[Any]:
+    """What follows from the truths of these conditions, in each of at most so many cases."""
+    facts, waiting = dict(known), list(given)
     while waiting:
         condition, truth = waiting.pop()
-        facts[condition] = truth
+        if facts.setdefault(condition, condition if condition.kind == "constant" else truth) is not truth:
+            return
         if condition.kind == "invert":
             waiting.append((condition.operands[0], make("invert", truth)))
         elif condition.kind == "table" and len(left := np.flatnonzero(condition.facts[0] == truth.facts[0])) == 1:
             facts[condition.operands[0]] = constant(left[0])
         elif condition.kind == ("bitwise_or" if truth is NO else "bitwise_and"):
             waiting += [(operand, truth) for operand in condition.operands]
+        elif condition.kind == "select" and most > 1:
+            test, one, other = condition.operands
+            for side, branch in (YES, one), (NO, other):
+                yield from _cases([*waiting, (branch, truth), (test, side)], facts, most // 2)
+            return
+    yield facts
+
+
+def _assuming(facts: dict[Formula, Formula], columns: list[Variants]) -> list[Any]:
+    """Equal for columns that agree wherever those hold."""
 
     def reduced(column: Variants) -> Any:
         options = [
             replace(o, formula=replaced([o.formula], facts)[0]) if isinstance(o, Varying) else o for o in column.options
         ]
         column = chosen(replaced([column.index], facts)[0], options)
-        return column.index, [each.formula if isinstance(each, Varying) else repr(each) for each in column.options]
+        return column.index, [
+            (o.formula, o.dtype.kind == "f") if isinstance(o, Varying) else repr(o) for o in column.options
+        ]
 
     return list(map(reduced, columns))

@@ -5,11 +5,12 @@ code does goes unseen, nothing is patched, and no source file is needed. An inst
 """
 
 import builtins
-import copy
 import dis
 import inspect
 import operator
+import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -19,11 +20,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, HERE, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.loops import RowLoop, lists_made, unzipped
+from filbert.readers.scikit_learn.tracing.purity import is_logger
 from filbert.readers.scikit_learn.tracing.stand_ins import StandIn, Traced
 
 _NULL: Any = object()
+_CARRIED = object()
+"""What a name holds that an earlier row of a loop may have set."""
+_OWN_CLASSES = re.compile(r"StandIn|\b(?:Accessor|Batchwide|LoopIndex|RowLoop|Characters|_Method)\b")
 _MOST_INSTRUCTIONS = 5_000_000
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow", "@": "matmul"},
@@ -82,6 +87,19 @@ def _callee_of(statement: list[dis.Instruction]) -> str:
     return str([None, *(each.argval for each in loads)][-1])
 
 
+def _is_own(error: BaseException) -> bool:
+    """Whether it comes of the stand-ins, so that the real rows would not raise it."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_here = last.filename.startswith(HERE) and last.name not in ("call_plainly", "_flow")
+    return (isinstance(error, TypeError) and is_here) or bool(_OWN_CLASSES.search(str(error)))
+
+
+def _uncarried(value: Any, name: str) -> Any:
+    if value is _CARRIED:
+        raise Untraceable(f"the loop carries {name!r} over from row to row", BY_BATCH)
+    return value
+
+
 def _content(value: Any) -> Any:
     with suppress(ValueError):
         return value.cell_contents if type(value) is CellType else value
@@ -107,6 +125,7 @@ class _Frame:
         (lines := own.lines).append((file, self._code.co_firstlineno))
         if not self._next:
             own.followed.setdefault(self._code, own.place)
+        own.n_trying += bool(self._handlers)
         try:
             while self._next != until:
                 instruction = self._instructions[self._next]
@@ -127,9 +146,12 @@ class _Frame:
                     self._handle(error, instruction.offset)
         finally:
             lines.pop()
+            own.n_trying -= bool(self._handlers)
 
     def _handle(self, error: BaseException, offset: int) -> None:
         handler = next((entry for entry in self._handlers if entry.start <= offset < entry.end), None)
+        if not (isinstance(error, Untraceable) or hasattr(error, "traced_lines")) and _is_own(error):
+            vars(error)["traced_fault"] = Untraceable("it uses its rows in a way that is not compiled")
         # It counts even if the code catches it.
         if fault := error if isinstance(error, Untraceable) else handler and getattr(error, "traced_fault", None):
             journal().block(fault)
@@ -188,7 +210,17 @@ class _Frame:
                 statement = list(takewhile(lambda each: not each.opname.startswith(_STATEMENT_ENDS), rest))
                 if rest[len(statement)].opname != "POP_TOP" or _callee_of(statement) not in _LOGGING:
                     return place
+                if not any(map(is_logger, self._owners_in(statement))):
+                    return place
                 place += len(statement) + 1
+
+    def _owners_in(self, statement: list[dis.Instruction]) -> Iterator[Any]:
+        """What each part of the dotted name that it starts with stands for."""
+        first, *rest = (each for each in statement if each.opname not in (*_IDLE, "PUSH_NULL"))
+        names = vars(builtins) | self._globals if first.opname == "LOAD_GLOBAL" else self._names
+        yield (value := _content(names.get(str(first.argval))))
+        for each in takewhile(lambda each: each.opname in ("LOAD_ATTR", "LOAD_METHOD"), rest):
+            yield (value := getattr(value, each.argval, None))
 
     def _name(self, name: str, count: int, given: Any) -> Any:
         stack, names, call = self._stack, self._names, self._call
@@ -198,7 +230,7 @@ class _Frame:
             case "LOAD_FAST" | "LOAD_CLOSURE":
                 if names.get(given, _NULL) is _NULL:
                     raise UnboundLocalError(given)
-                stack.append(names[given])
+                stack.append(_uncarried(names[given], given))
             case "LOAD_FAST_AND_CLEAR":
                 stack.append(names.pop(given, _NULL))
             case "STORE_FAST" | "DELETE_FAST":
@@ -210,7 +242,7 @@ class _Frame:
                 names[given] = CellType(names[given]) if given in names else CellType()
                 journal().own_cells[id(names[given])] = names[given]
             case "LOAD_DEREF":
-                value = names[given].cell_contents
+                value = _uncarried(names[given].cell_contents, given)
                 stack.append(value if id(names[given]) in journal().own_cells else journal().watch(value, given))
             case "STORE_DEREF" | "STORE_GLOBAL":
                 if name == "STORE_GLOBAL" or given in self._code.co_freevars:
@@ -339,34 +371,35 @@ class _Frame:
         start, stack, names = self._next, list(self._stack), dict(self._names)
         stores = (each for each in self._instructions[start : self._places[end]] if each.opname.startswith("STORE_"))
         # What one row leaves in a name, the next must not read.
-        names.update(
-            dict.fromkeys(
-                (name for each in stores for name in np.ravel(each.argval) if type(names.get(name)) is not CellType),
-                _NULL,
-            )
-        )
+        stored = {str(name) for each in stores if each.opname != "STORE_ATTR" for name in np.ravel(each.argval)}
+        cells = [names[name] for name in stored if type(names.get(name)) is CellType]
+        names.update({name: _CARRIED for name in stored if type(names.get(name)) is not CellType})
+        for cell in cells:
+            cell.cell_contents = _CARRIED
         holders: dict[int, Any] = {
             id(each): each for each in (*stack, *map(_content, names.values())) if isinstance(each, list | dict | set)
         }
-        before = {key: copy.copy(holder) for key, holder in holders.items()}
+        before = {key: repr(holder) for key, holder in holders.items()}
         grown: dict[int, None] = {}
 
         def body(item: Any) -> list[Any]:
             self._next, self._stack[:], self._names = start, [*stack, item], dict(names)
             try:
                 self.resume(until=start - 1 - (self._instructions[start - 2].opname == "EXTENDED_ARG"))
-                changed = {key: holder for key, holder in holders.items() if repr(holder) != repr(before[key])}
+                changed = {key: holder for key, holder in holders.items() if repr(holder) != before[key]}
                 grown.update(dict.fromkeys(changed))
                 if changed.keys() != grown.keys() or any(
-                    before[key] != [] or len(own) != 1 for key, own in changed.items()
+                    before[key] != "[]" or len(own) != 1 for key, own in changed.items()
                 ):
                     raise Untraceable(
                         "the loop does something else than add one item to a new list for each row", BY_BATCH
                     )
                 return [changed[key][0] for key in grown]
             finally:
-                for key in holders.keys() & {key for key, own in before.items() if own == []}:
+                for key in holders.keys() & {key for key, own in before.items() if own == "[]"}:
                     holders[key].clear()
+                for cell in cells:
+                    cell.cell_contents = _CARRIED
 
         made = list(lists_made(stack[-1], body))
         columns = dict(zip(grown, made, strict=True))

@@ -36,10 +36,14 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     RowStandIn,
     StandIn,
     Traced,
+    as_cell,
     invoke,
+    option_taken,
+    spoil,
     substituted,
     traced_in,
 )
+from filbert.readers.scikit_learn.tracing.variants import just
 
 MACROS: dict[str, Callable[..., Any]] = {}
 """Like rules, but for calls that change their arguments or call the user's code, so nothing is run before them."""
@@ -64,6 +68,7 @@ _CARRIERS = {
 }
 """They only hold their arguments, or use them through operators."""
 _BY_KEY = ("getitem", "get", "contains", "pop", "setdefault")
+_CHANGES = ("setitem", "delitem", "ior", "update", "pop", "popitem", "setdefault", "clear", "__setitem__")
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -71,6 +76,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     if args and isinstance(args[-1], Characters) and (made := of_characters(function, *args)) is not NotImplemented:
         return made
+    if isinstance(function, CellStandIn):
+        return call(option_taken(function.column), *args, **kwargs)
     if isinstance(function, partial):
         return call(function.func, *function.args, *args, **function.keywords | kwargs)
     if isinstance(function, np.vectorize):
@@ -103,6 +110,8 @@ def dispatch(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: A
 def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     package, name, owner = _identity(function)
     method = name.rpartition(".")[2]
+    if function is not operator.contains and any(id(each) in journal().open_frames for each in args):
+        journal().has_listed_dummies = True
     if function is getattr or function is hasattr or function is setattr:
         return MACROS[name](*args)
     if function is print or (
@@ -112,6 +121,11 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     first = args[0] if args else None
     if owner is os.environ or first is os.environ:
         raise Untraceable("os.environ reaches outside the model", BY_BATCH)
+    holder = first if package == "operator" else owner
+    if method in _CHANGES and id(holder) in journal().records:
+        spoil(journal().records[id(holder)][1], "it changes the dicts that it is given")
+    if function in (operator.getitem, operator.setitem) and isinstance(first, StandIn | Accessor):
+        args = [first, _key_for(getattr(first, "owner", first), args[1]), *args[2:]]
     frame: Any = journal().open_frames.get(id(first), [first])[-1]
     if function is operator.contains and _is_dummy_label(frame, args[1]):
         # Some batch has the value that the sample lacks.
@@ -124,6 +138,8 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return function(*args)
     if function in (iter, filter) and is_plain_text(args[-1]):
         return call(function, *args[:-1], Characters(args[-1]))
+    if function is dict and isinstance(first, CellStandIn) and first.has_keys:
+        return call(dict, as_cell(just(option_taken(first.column))), **kwargs)
     if method == "join" and isinstance(owner, str) and isinstance(first, CellStandIn):
         args = [list(first)]
     is_by_row = isinstance(first, RowLoop) or (isinstance(first, StandIn) and not first.is_by_column)
@@ -139,7 +155,7 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         and not np.ndim(first.real) & bool(first.flags)
     ):
         return invoke(name, function, *args, **kwargs)
-    is_holder = isinstance(first if package == "operator" else owner, list | dict | tuple)
+    is_holder = isinstance(holder, list | dict | tuple)
     if (package == "builtins" and name == f"builtins.{method}" and method in _CARRIERS) or package in (
         "functools",
         "itertools",
@@ -154,22 +170,43 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     else:
         args = [list(each) if isinstance(each, Iterator | ValuesView) else each for each in args]
     if next(traced_in((args, kwargs, owner if is_holder else ())), None) is None:
-        return call_plainly(package, name, function, args, kwargs)
+        made = call_plainly(package, name, function, args, kwargs)
+        return _watched_like(holder, made) if method in _BY_KEY else made
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*substituted(args, lambda _: "..."))
     key = args[package == "operator" :][:1]
     if is_holder and not (
         method in ("getitem", "get", "contains", "index", "count") and any(True for _ in traced_in(key))
     ):
-        holder, rest = (first, args[1:]) if package == "operator" else (owner, args)
+        rest = args[package == "operator" :]
         if isinstance(holder, dict) and method in _BY_KEY and may_be_absent(holder.get(rest[0])):
             return by_presence(holder, method, partial(function, *args, **kwargs), *rest)
-        return function(*args, **kwargs)
+        return _watched_like(holder, function(*args, **kwargs))
     if package == "operator" and name not in (*MACROS, "operator.getitem", "operator.is_", "operator.contains"):
         name = name.replace("__", "").removesuffix("_")
     if owner is not None:
-        return dispatch(name, lambda own, *rest, **named: getattr(own, method)(*rest, **named), owner, *args, **kwargs)
+        function, args = lambda own, *rest, **named: getattr(own, method)(*rest, **named), [owner, *args]
+    if name not in RULES and any(isinstance(each, CellStandIn) for each in traced_in((args, kwargs))):
+        function = partial(_purely, package, name, function)
     return dispatch(name, function, *args, **kwargs)
+
+
+def _purely(package: str, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(made := call_plainly(package, name, function, args, kwargs), Batchwide):
+        raise made.fault
+    return made
+
+
+def _watched_like(holder: Any, item: Any) -> Any:
+    """What is kept in something that outlives the call does so too."""
+    return journal().watch(item, f"an item of a {type(holder).__name__}") if journal().watched.get(id(holder)) else item
+
+
+def _key_for(rows: Any, key: Any) -> Any:
+    """pandas calls a function in a key on the frame."""
+    if type(key) is tuple:
+        return tuple(_key_for(rows, each) for each in key)
+    return call(key, rows) if callable(key) else key
 
 
 def _is_dummy_label(frame: Any, label: Any) -> bool:

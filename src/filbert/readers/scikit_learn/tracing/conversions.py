@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from filbert.model.formulas.algebra import NO, make, named, rounded
-from filbert.model.formulas.formula import Formula
+from filbert.model.formulas.formula import Formula, in_order
 from filbert.readers.scikit_learn.tracing.cellwise import (
     Operand,
     as_series,
@@ -71,7 +71,7 @@ def converted(ask: Ask, column: Variants, dtype: Any, is_python: bool = False) -
         def cut(text: Varying) -> Varying:
             return replace(text, formula=Formula("slice", [text_formula(text)], 0, width))
 
-        column = combined([refined(column, ())], ask, _spelt)
+        column = combined([_to_spell(column)], ask, _spelt)
         return combined([column], one_by_one(lambda text: text[:width]), cut) if width else column
     if (own := numpy_dtype(dtype)) == OBJECT:
         return column._replace(finds_categories=False)
@@ -125,6 +125,13 @@ def _parsed(text: Varying, parser: str, like: Varying, otherwise: Any = None) ->
     if otherwise is not None and otherwise != otherwise:
         return chosen(NO, [number])
     return chosen(Formula("is number", [source], parser), [ValueError("the text is no number"), number])
+
+
+def _to_spell(column: Variants) -> Variants:
+    formulas = [each.formula for each in column.options if isinstance(each, Varying) and each.dtype.kind in "iu"]
+    for formula in journal().widened.keys() & in_order(formulas):
+        journal().refuse(journal().widened[formula], "a float, beside which pandas writes integers differently")
+    return refined(column, ())
 
 
 def _spelt(option: Varying) -> Any:
@@ -275,7 +282,7 @@ def _str(call: Invocation, x: Any, spec: Any = "") -> Any:
         return _spelt(option)
 
     return cellwise(
-        call, lambda ask, column: combined([expanded(column) if spec else refined(column, ())], ask, spelt), x
+        call, lambda ask, column: combined([expanded(column) if spec else _to_spell(column)], ask, spelt), x
     )
 
 
@@ -303,6 +310,8 @@ def formatted(template: str, *args: Any, **kwargs: Any) -> Any:
 
 @rule("builtins.isinstance", "builtins.type", "operator.is_")
 def _by_type(call: Invocation, *args: Any) -> Any:
+    if call.stand_ins and call.stand_ins[0].is_list and call.name != "operator.is_":
+        return call.function([], *args[1:])
     if call.stand_ins:
         return args[0] is args[1] if call.name == "operator.is_" else call.real
     cells = [each for each in args if isinstance(each, CellStandIn)]

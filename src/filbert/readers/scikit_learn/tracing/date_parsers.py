@@ -53,6 +53,7 @@ _UNGUESSED = ("%b-%Y", "%b %Y", "%B %Y", "%H:%M", "%H:%M:%S", "%I:%M %p")
 _NO_DATES = ("", "NaT", "nat", "NAT", "nan", "NaN", "NAN")
 _WORDS_OF_DATES = r"\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|now|today"
 _LOOSE_DATES = r"\A\s|\s\Z|\A(?:now|today)\Z|\A-\d"
+_END_OF_9999 = 253402300800 * SECOND
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 
@@ -181,6 +182,8 @@ def _to_datetime(
                 else number_like(pd.Timestamp(origin), Varying(NO, MOMENT)),
             )
             moment = Varying(total_of((size, option.formula), (1, start)), MOMENT, zone=zone)
+            is_far = make("greater", make("absolute", moment.formula), _END_OF_9999 if size >= SECOND else 2**53)
+            journal().refuse(is_far, f"too large a count for the unit {unit!r}")
         else:
             text = converted(lambda rows: [np.nan] * len(rows), just(option), str)
             return combined([text], ask, parsed_text)

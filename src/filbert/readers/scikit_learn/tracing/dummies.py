@@ -99,4 +99,5 @@ def _picks_labels(call: Invocation) -> bool:
     if call.name not in ("operator.getitem", ".loc.getitem"):
         return call.name == ".reindex"
     key = call.args[1][-1] if isinstance(call.args[1], tuple) else call.args[1]
-    return not isinstance(key, StandIn | slice) and np.asarray(key).dtype != bool
+    is_learned = id(key) in journal().watched or isinstance(key, str) or not journal().has_listed_dummies
+    return is_learned and not isinstance(key, StandIn | slice) and np.asarray(key).dtype != bool

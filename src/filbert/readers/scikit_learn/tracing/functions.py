@@ -10,7 +10,7 @@ import pandas as pd
 
 from filbert.errors import UnsupportedModelError
 from filbert.model.formulas.algebra import make, rewritten, rounded
-from filbert.model.formulas.formula import INEXACT, Formula
+from filbert.model.formulas.formula import INEXACT, Formula, in_order
 from filbert.model.formulas.sheet import Formulas
 from filbert.readers.scikit_learn.tracing import (  # noqa: F401  # They add their rules.
     assignments,
@@ -50,6 +50,11 @@ def raise_blockers() -> None:
         )
 
 
+def block_spoilt(formulas: list[Formula]) -> None:
+    journal().blockers |= {each.facts[1]: each.facts[1] for each in in_order(formulas) if each.kind == "spoilt"}
+    raise_blockers()
+
+
 def trace_function(function: Callable[[Any], Any], rows: Any, name: str) -> Formulas:
     """For a function from a matrix of floats to another. Its logarithms and the like become the C library's."""
 
@@ -62,8 +67,7 @@ def trace_function(function: Callable[[Any], Any], rows: Any, name: str) -> Form
         given = Sample(pd.DataFrame(rows), lambda frame: frame.to_numpy(copy=True), False).stand_in()
         invocation = Invocation(name, function, [given], {}, function(given.real.copy()))
         outputs = list(map(as_number, steps.by_code(invocation, lambda cells: call(function, cells), given).held))
-        raise_blockers()
-        roots = [*own.refusals, *outputs]
+        block_spoilt(roots := [*own.refusals, *outputs])
         roots = rewritten(with_stairs(roots, dict.fromkeys(roots)), in_c)
         formulas = Formulas(
             rows.shape[1], tuple(roots[len(own.refusals) :]), tuple(zip(roots, own.refusals.values(), strict=False))

@@ -11,7 +11,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
 
 N_ROWS = 61
 """Of the sample that is carried along. A prime, so that no reshaping mistakes rows for columns."""
-_HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
+HAS_VIEWS = int(pd.__version__.partition(".")[0]) < 3
 """From release 3 on, no pandas object is changed through another."""
 
 
@@ -35,7 +35,7 @@ def is_view(one: Any, place: int, other: Any, its_place: int) -> bool:
         return getattr(real, "values", real) if np.ndim(real) == 1 else real[at] if is_transposed(real) else real[:, at]
 
     is_dense = not any(isinstance(each, list) or hasattr(each, "toarray") for each in (one, other))
-    if not (is_dense and len(other) and (_HAS_VIEWS or isinstance(one, np.ndarray))):
+    if not (is_dense and len(other) and (HAS_VIEWS or isinstance(one, np.ndarray))):
         return False
     mine, its = memory(one, place), memory(other, its_place)
     return mine is its or (

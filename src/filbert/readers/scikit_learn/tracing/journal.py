@@ -1,6 +1,7 @@
 """What is gathered while code is followed: why it cannot be compiled, and for which rows it raises an error."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,9 +11,12 @@ from pathlib import Path
 from types import CellType, CodeType
 from typing import Any
 
+import numpy as np
+
 from filbert.model.formulas.algebra import NO, all_of
 from filbert.model.formulas.formula import Formula
 
+HERE = str(Path(__file__).parent)
 BY_BATCH = "Learn it in fit and keep it on the step, so that a row's answer is its own"
 REWRITE = "Write it with the operations that filbert compiles, or compute it before the rows are sent"
 
@@ -36,6 +40,10 @@ class Journal:
     suspects: dict[str, None] = field(default_factory=dict)
     """Blockers to name if the formulas then fail their check."""
     refusals: dict[Formula, str] = field(default_factory=dict)
+    guards: set[Formula] = field(default_factory=set)
+    """The refusals that hold even if no feature is made from their columns, as the code goes another way for them."""
+    n_trying: int = 0
+    """How many of the functions being followed catch errors."""
     conditions: list[Formula] = field(default_factory=list)
     """Of the rows that reach this code."""
     decide: Callable[[Formula], bool] | None = None
@@ -47,6 +55,14 @@ class Journal:
     has_cut_a_list: bool = False
     written: dict[Any, Any] = field(default_factory=dict)
     """In a loop over the rows' places: for each lane, what it is part of, and the cell that this row now has."""
+    views: list[Any] = field(default_factory=list)
+    """In such a loop, the rows that show what is written."""
+    records: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """Each dict that a loop has been given as a row, and the lanes of its list."""
+    borrowed: list[Any] = field(default_factory=list)
+    """The lanes of arrays that are views of a series."""
+    widened: dict[Formula, Formula] = field(default_factory=dict)
+    """For a column of integers, the rows that would make it one of floats."""
     encoded: set[Formula] = field(default_factory=set)
     """The texts of which an encoder has a list."""
     spelt: set[int] = field(default_factory=set)
@@ -60,6 +76,8 @@ class Journal:
     """Those of closures that were made meanwhile, and so do not outlive the call."""
     open_frames: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     """The labels of each frame that has the columns of `get_dummies`, and that frame."""
+    has_listed_dummies: bool = False
+    """Whether the code has gone through such labels, so that a list of its own may depend on the batch."""
     undo: list[Callable[[], Any]] = field(default_factory=list)
     n_instructions: int = 0
     remembered: dict[Any, Any] = field(default_factory=dict)
@@ -70,7 +88,9 @@ class Journal:
     @property
     def place(self) -> str:
         """The user's own line, if one leads here."""
-        own = [line for line in self.lines if "site-packages" not in line[0]] or self.lines
+        own = [
+            line for line in self.lines if "site-packages" not in line[0] and not line[0].startswith(HERE)
+        ] or self.lines
         return f"{self.step}, {Path(own[-1][0]).name}:{own[-1][1]}" if own else self.step
 
     def block(self, fault: Untraceable) -> None:
@@ -80,7 +100,8 @@ class Journal:
     def watch(self, value: Any, name: str) -> Any:
         if isinstance(value, Iterator) and not isinstance(value, IOBase) and id(value) not in self.watched:
             raise Untraceable(f"it draws from {name!r}, so it remembers earlier batches", BY_BATCH)
-        if isinstance(value, list | dict | set) and id(value) not in self.watched:
+        is_holder = isinstance(value, list | dict | set | deque) or (isinstance(value, np.ndarray) and value.ndim)
+        if is_holder and id(value) not in self.watched:
             fault = Untraceable(f"it changes {name!r}, so it remembers earlier batches", BY_BATCH)
             self.watched[id(value)] = value, copy.copy(value), fault
         return value
@@ -88,15 +109,20 @@ class Journal:
     def block_changes(self) -> None:
         """Also undoes them."""
         for value, before, fault in filter(None, self.watched.values()):
-            if len(value) != len(before) or any(map(_differ, _items(value), _items(before))):
+            if isinstance(value, np.ndarray):
+                if value.tobytes() != before.tobytes():
+                    self.block(fault)
+                    value[...] = before
+            elif len(value) != len(before) or any(map(_differ, _items(value), _items(before))):
                 self.block(fault)
                 value.clear()
-                (value.extend if isinstance(value, list) else value.update)(before)
+                (value.update if isinstance(value, dict | set) else value.extend)(before)
 
-    def refuse(self, condition: Formula, what: str) -> None:
+    def refuse(self, condition: Formula, what: str, is_guard: bool = False) -> None:
         self.n_effects += condition is not NO
         if condition is not NO and (condition := all_of([*self.conditions, condition])) is not NO:
             self.refusals.setdefault(condition, f"gives {self.place} {what}")
+            self.guards.update([condition] * bool(is_guard or self.decide or self.n_trying))
 
     @contextmanager
     def changed(self, **changes: Any) -> Iterator[None]:
@@ -109,7 +135,7 @@ class Journal:
 
 
 def _items(holder: Any) -> Any:
-    return holder.values() if isinstance(holder, dict) else holder if isinstance(holder, list) else ()
+    return holder.values() if isinstance(holder, dict) else () if isinstance(holder, set) else holder
 
 
 def _differ(one: Any, other: Any) -> bool:

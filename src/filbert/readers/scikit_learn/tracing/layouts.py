@@ -12,10 +12,19 @@ from filbert.model.formulas.algebra import make
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
 from filbert.readers.scikit_learn.tracing.dummies import dummy_for
-from filbert.readers.scikit_learn.tracing.holders import N_ROWS, dtypes_of, has_rows, is_transposed, is_view, series_in
-from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
+from filbert.readers.scikit_learn.tracing.holders import (
+    HAS_VIEWS,
+    N_ROWS,
+    dtypes_of,
+    has_rows,
+    is_transposed,
+    is_view,
+    series_in,
+)
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.selections import look_up
 from filbert.readers.scikit_learn.tracing.stand_ins import (
+    RULES,
     CellStandIn,
     Invocation,
     Lane,
@@ -61,6 +70,15 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
             if isinstance(cells, dict)
             else dict(zip(kwargs.get("index", range(len(cells))), cells, strict=True))
         )
+    if not call.stand_ins and call.name in ("numpy.array", "numpy.asarray") and dtype is None and not args[1:]:
+        return RULES["array of cells"](*args, **kwargs)
+    if call.name == ".join" and "on" in kwargs:
+        return RULES[".merge"](call, *args, how=kwargs.get("how", "left"), left_on=kwargs["on"], right_index=True)
+    # Numbered cells do not show what a call does that goes by the rows' values.
+    given = [each for own in (*args, *kwargs.values()) for each in (own if type(own) is list else [own])]
+    is_aligned = call.name == ".sort_index" or any(isinstance(each, pd.Series | pd.DataFrame) for each in given)
+    if (is_aligned and any(each.labels is not None for each in call.stand_ins)) or (call.name == ".join" and args[2:]):
+        raise Untraceable("it lines rows up by an index that is made from a column", "Use map or merge")
     if args[1:] and call.name in ("numpy.array", "numpy.asarray", ".to_numpy"):
         args, dtype = args[:1], args[-1]
     if not has_rows(call.real) or "na_value" in kwargs:
@@ -84,6 +102,7 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
     for place, source in enumerate(sources):
         if isinstance(source, tuple) and is_view(call.real, place, source[0].real, source[1]):
             result.lanes[place] = source[0].lanes[source[1]]
+            journal().borrowed += [result.lanes[place]] * (isinstance(source[0].real, pd.Series) and not HAS_VIEWS)
     return result
 
 

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
+from filbert.readers.scikit_learn.tracing.conversions import converted
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     Accessor,
@@ -15,9 +18,11 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     StandIn,
     as_cell,
     column_of,
+    lanes_seen_by_row,
     reals,
     traced_in,
 )
+from filbert.readers.scikit_learn.tracing.variants import OBJECT, typed
 
 
 @dataclass(eq=False, repr=False)
@@ -67,7 +72,10 @@ def read_at_loop_index(target: Any, key: Any) -> Any:
     if not np.ndim(places):
         return cell(rows.lanes[places])
     labels = getattr(rows.real, "columns", np.arange(len(rows.lanes)))[places]
-    return RowStandIn({label: cell(rows.lanes[at]) for label, at in zip(labels, places, strict=True)})
+    is_array, seen = isinstance(rows.real, np.ndarray), lanes_seen_by_row(rows, range(len(rows.lanes)))
+    pairs = list(zip(range(len(places)) if is_array else labels, places, strict=True))
+    lanes = {label: seen[at] for label, at in pairs if seen}
+    return RowStandIn({label: cell(rows.lanes[at]) for label, at in pairs}, is_array, lanes)
 
 
 def write_at_loop_index(target: Any, key: Any, value: Any) -> None:
@@ -76,4 +84,10 @@ def write_at_loop_index(target: Any, key: Any, value: Any) -> None:
         raise Untraceable("a loop is compiled only if it assigns one cell at a time")
     if next(traced_in(key)).real is not None:  # type: ignore[attr-defined]
         real[reals(key)] = value
-    journal().written[rows.lanes[place]] = rows, place, column_of(value)
+        return
+    column, lane, dtype = column_of(value), rows.lanes[place], dtypes_of(rows.real)[place]
+    if isinstance(rows.real, np.ndarray) and dtype != OBJECT:
+        column = converted(one_by_one(lambda cell: np.array(cell).astype(dtype)[()]), column, dtype)
+    journal().written[lane] = rows, place, (column := typed(column, dtype))
+    for view in journal().views:
+        view.cells.update({label: as_cell(column) for label, its in view.lanes.items() if its is lane})

@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,6 @@ import pandas as pd
 from filbert.model.formulas.algebra import YES, make, table
 from filbert.model.formulas.texts import ABSENT
 from filbert.readers.scikit_learn.tracing.branches import by_row, decided
-from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
-from filbert.readers.scikit_learn.tracing.conversions import converted
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.loop_indices import (
@@ -27,6 +25,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     Traced,
     as_cell,
     column_of,
+    lanes_seen_by_row,
     standing_for,
 )
 from filbert.readers.scikit_learn.tracing.variants import OBJECT, Several, Variants, chosen, just, packed, typed
@@ -92,18 +91,24 @@ def loop_over(rows: Any) -> RowLoop:
     if isinstance(rows.real, list):
         labels = list(pd.DataFrame(rows.real).columns)
         pairs = zip(labels, rows.held, strict=True)
+
+        def record(row: Sequence[Any]) -> dict[Any, Any]:
+            made = {label: cell for label, cell in zip(labels, row, strict=True) if cell is not ABSENT}
+            journal().records[id(made)] = made, rows.lanes
+            return made
+
         return RowLoop(
             [chosen(own.is_stored or YES, [_AbsentError(label), typed(own, OBJECT)]) for label, own in pairs],
             [tuple(row.get(label, ABSENT) for label in labels) for row in rows.real],
-            lambda row: {label: cell for label, cell in zip(labels, row, strict=True) if cell is not ABSENT},
+            record,
         )
     # pandas gives Python's own numbers.
     is_boxed = not isinstance(rows.real, np.ndarray)
     cells = list(zip(*(own.tolist() if is_boxed else own.to_numpy() for own in series_in(rows.real)), strict=True))
     columns = [typed(own, OBJECT) for own in rows.held] if is_boxed else rows.held
-    return RowLoop(
-        columns, cells, lambda row: row[0] if len(rows.real.shape) == 1 else RowStandIn(dict(enumerate(row)))
-    )
+    if len(rows.real.shape) == 1:
+        return RowLoop(columns, cells, lambda row: row[0])
+    return RowLoop(columns, cells, lambda row: RowStandIn(dict(enumerate(row)), True, dict(enumerate(rows.lanes))))
 
 
 def zipped(*given: Any, strict: bool = False) -> RowLoop:
@@ -126,14 +131,16 @@ def index_loop(places: Any) -> RowLoop:
 
 def frame_loop(rows: StandIn, as_tuples: bool, index: bool = True) -> RowLoop:
     """For `itertuples` and `iterrows`."""
-    labels = list(rows.real.columns)
+    labels, lanes = list(rows.real.columns), lanes_seen_by_row(rows, rows.real.columns)
     cells = loop_over(rows if as_tuples else standing_for(rows.real.to_numpy(), rows.held))
     loop = zipped(index_loop(rows.real.index), RowLoop(cells.columns, cells.real, tuple))
     Row = namedtuple("Row", ["Index"] * index + labels, rename=True)  # type: ignore[misc]
 
     def item(row: Sequence[Any]) -> Any:
         place, own = loop.item(row)
-        return Row(*[place] * index, *own) if as_tuples else (place, RowStandIn(dict(zip(labels, own, strict=True))))
+        if as_tuples:
+            return Row(*[place] * index, *own)
+        return place, RowStandIn(dict(zip(labels, own, strict=True)), lanes=lanes)
 
     return RowLoop(loop.columns, loop.real, item)
 
@@ -165,7 +172,7 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
         )
 
     def run() -> list[Variants]:
-        own.written = {}
+        own.written, own.views = {}, []
         added = body(
             loop.item([cell if may_be_absent(cell := CellStandIn(own)) else as_cell(own) for own in loop.columns])
         )
@@ -186,11 +193,10 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
     if columns is None or len(changed) > len(lanes):
         raise Untraceable("the loop carries something over from row to row", BY_BATCH)
     for lane, (rows, place, _) in changed.items():
-        column, dtype = columns.pop(0), dtypes_of(rows.real)[place]
-        is_cast = isinstance(rows.real, np.ndarray) and dtype != OBJECT
-        lane.column = typed(converted(one_by_one(dtype.type), column, dtype) if is_cast else column, dtype)
+        lane.column = typed(columns.pop(0), dtypes_of(rows.real)[place])
     for made in map(list, zip(*items, strict=True)):
         width, is_nested = len(cells_in(made[0])), isinstance(made[0], list | tuple)
         real = made if isinstance(made[0], dict) else (pd.DataFrame if is_nested else pd.Series)(made).to_numpy()
-        yield standing_for(real, list(map(_as_stored, columns[:width])) if isinstance(real, list) else columns[:width])
+        held = list(map(_as_stored, columns[:width])) if isinstance(real, list) else columns[:width]
+        yield replace(standing_for(real, held), is_list=True)
         columns = columns[width:]

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from filbert.readers.scikit_learn.tracing.calls import MACROS, call
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise, one_by_one
 from filbert.readers.scikit_learn.tracing.conversions import converted, formatted, joined
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of, has_rows
-from filbert.readers.scikit_learn.tracing.journal import Untraceable
+from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.loops import frame_loop, items_of
 from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in, stepwise
 from filbert.readers.scikit_learn.tracing.stand_ins import (
@@ -25,8 +26,10 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     StandIn,
     as_cell,
     column_of,
+    lanes_seen_by_row,
     rule,
     standing_for,
+    traced_in,
 )
 from filbert.readers.scikit_learn.tracing.variants import (
     OBJECT,
@@ -94,6 +97,9 @@ def _are_whole(column: Variants) -> bool:
 def _apply(
     invocation: Invocation, rows: StandIn, func: Any, axis: Any = 0, args: Sequence[Any] = (), **kwargs: Any
 ) -> Any:
+    def kept(argument: Any) -> Any:
+        return journal().watch(argument, "an argument of apply") if journal().decide else argument
+
     raw, _ = kwargs.pop("raw", False), kwargs.pop("result_type", None)
     if axis in (1, "columns") and all(_reduction_in(each) for each in np.ravel([func])):
         parts = [call(call(getattr, rows, _reduction_in(each)), axis=1) for each in np.ravel([func])]
@@ -102,7 +108,7 @@ def _apply(
         func = getattr(np, func)
     if not callable(func):
         raise invocation.unsupported()
-    function = partial(lambda own: call(func, own, *args, **kwargs))
+    function = partial(lambda own: call(func, own, *map(kept, args), **{key: kept(kwargs[key]) for key in kwargs}))
     if isinstance(func, np.ufunc):
         return invocation.result(function(rows).held)
     if isinstance(rows.real, pd.Series) and np.ndim(invocation.real) == 2:
@@ -115,10 +121,8 @@ def _apply(
         function(call(operator.getitem, call(getattr, rows, "iloc"), (slice(None), at)))
         for at in range(len(rows.lanes))
     ]
-    if not has_rows(invocation.real) and not any(
-        True for part in parts if hasattr(part, "real") and hasattr(part, "fault")
-    ):
-        return invocation.real
+    if not has_rows(invocation.real) and np.ndim(invocation.real) == 1 and next(traced_in(parts), None) is None:
+        return pd.Series(parts, invocation.real.index)
     if not all(isinstance(part, StandIn) for part in parts):
         raise next((part.fault for part in parts if hasattr(part, "fault")), invocation.unsupported())
     return invocation.result([part.held[0] for part in parts])
@@ -140,15 +144,17 @@ def _of_rows(invocation: Invocation, rows: StandIn, function: Callable[[Any], An
     """A row has the dtype that all its columns have in common."""
     columns = [typed(column, np.asarray(rows.real).dtype) for column in rows.held]
     labels = range(len(columns)) if is_raw else rows.real.columns
+    lanes = lanes_seen_by_row(rows, labels)
 
     def run() -> list[Variants]:
-        result = function(RowStandIn(dict(zip(labels, map(as_cell, columns), strict=True))))
+        result = function(RowStandIn(dict(zip(labels, map(as_cell, columns), strict=True)), is_raw, lanes))
         if np.ndim(invocation.real) == 1:
             return [column_of(result)]
-        result = result.cells if isinstance(result, RowStandIn) else result
-        return list(
-            map(column_of, [result[label] for label in invocation.real.columns] if hasattr(result, "keys") else result)
-        )
+        if hasattr(result, "keys") and not getattr(result, "is_array", False):
+            if set(result.keys()) != set(invocation.real.columns):
+                raise Untraceable("the function gives some rows other columns than others", "Give each row all of them")
+            result = [result[label] for label in invocation.real.columns]
+        return list(map(column_of, result))
 
     return invocation.result(by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real)))
 
@@ -157,7 +163,8 @@ def _as_list(rows: StandIn) -> Any:
     if (matrix := items_of(rows)) is not None:
         return matrix
     boxed = call(call(getattr, rows, "astype"), object)
-    return standing_for(np.array(boxed.real), boxed.held) if boxed.real.ndim == 1 and not rows.chosen_rows else boxed
+    is_flat = boxed.real.ndim == 1 and not rows.chosen_rows
+    return replace(standing_for(np.array(boxed.real), boxed.held) if is_flat else boxed, is_list=True)
 
 
 def _of_lists(of_text: Any, function: Callable[..., Any], invocation: Invocation, rows: StandIn, *args: Any) -> Any:

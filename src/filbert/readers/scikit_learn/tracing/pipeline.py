@@ -25,7 +25,7 @@ from filbert.readers.scikit_learn.steps.last_step import LastStep
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one
 from filbert.readers.scikit_learn.tracing.checks import Examiner
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
-from filbert.readers.scikit_learn.tracing.functions import raise_blockers, tracing
+from filbert.readers.scikit_learn.tracing.functions import block_spoilt, raise_blockers, tracing
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.inputs import Sample, forms_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
@@ -74,11 +74,13 @@ def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows
     own, coders = journal(), _coders(last, rows.real)
     numbers = {at: _feature(last, rows, at, coders.get(at)) for at in last.needed}
     needed = frozenset().union(*(formula.inputs for formula in numbers.values()))
+    block_spoilt([*numbers.values(), *own.refusals])
     seen = [rounded(numbers[at], _precision(last)) for at in last.used]
     endings = [_ending(last, rows, at, numbers[at]) for at in last.used]
     roots, coded = sample.coded([*seen, *endings, *own.refusals])
     seen, endings, conditions = roots[: len(seen)], roots[len(seen) : 2 * len(seen)], roots[2 * len(seen) :]
     refusals = {test: why for test, why in zip(conditions, own.refusals.values(), strict=True) if test.inputs}
+    needed = needed.union(*(new.inputs for old, new in zip(own.refusals, conditions, strict=True) if old in own.guards))
     formulas = Formulas(sample.frame.shape[1], tuple(seen) or (NO,), tuple(refusals.items()))
     examiner = Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders))
     examiner.check()

@@ -4,7 +4,7 @@ import datetime
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,12 @@ def _is_users(code: CodeType, names: dict[str, Any]) -> bool:
     # A user's module may be named like one of Python's.
     is_standard = package in sys.stdlib_module_names and code.co_filename.startswith(("<", sys.base_prefix))
     return package not in (*_SCIENTIFIC, *LOGGERS, "filbert") and not is_standard
+
+
+def is_logger(value: Any) -> bool:
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    kinds = [module, *(kind.__module__ for kind in type(value).__mro__)]
+    return value is print or any(str(each).partition(".")[0].lstrip("_") in LOGGERS for each in kinds)
 
 
 def block_unseen_clocks(run: Callable[[], Any]) -> None:

@@ -12,7 +12,7 @@ from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.arithmetic import function_of
 from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of
-from filbert.readers.scikit_learn.tracing.journal import Untraceable
+from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.selections import gaps_in
 from filbert.readers.scikit_learn.tracing.stand_ins import Batchwide, Invocation, StandIn, column_of, rule
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Varying, chosen, just, numpy_dtype, truth_of
@@ -137,6 +137,10 @@ def _over_rows(call: Invocation, name: str, rows: StandIn) -> Any:
 
     def compared(method: str, bound: Any) -> Any:
         """The lowest value is below a bound just if some row's is."""
+        # To NumPy, one gap makes it a gap.
+        is_numpy = isinstance(rows.real, np.ndarray) and ".nan" not in call.name
+        for column in rows.held if is_numpy or not call.kwargs.get("skipna", True) else ():
+            journal().refuse(gaps_in(column), f"a gap, which changes the batch's {name}", True)
         is_any = (name == "min") == method.startswith("l")
         flags = _over_rows(call, "any", getattr(operator, method if is_any else _OPPOSITES[method])(rows, bound)).flags
         return Batchwide(None, fault, flags=flags, is_all=not is_any)

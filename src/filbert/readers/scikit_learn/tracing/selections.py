@@ -13,7 +13,7 @@ from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.calls import call as follow
 from filbert.readers.scikit_learn.tracing.cellwise import Operand, cellwise, one_by_one, operands_in, together
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
-from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable
+from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.purity import is_followed
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     RULES,
@@ -84,6 +84,12 @@ def _isin(call: Invocation, rows: Any, values: Any, invert: bool = False) -> Any
 
 @rule(".fillna", ".combine_first")
 def _fillna(call: Invocation, rows: StandIn, value: Any, downcast: Any = None) -> Any:
+    by_column = value.values() if isinstance(value, Mapping) and isinstance(rows.real, pd.DataFrame) else [value]
+    if isinstance(value, pd.DataFrame) or (
+        (rows.real.ndim == 1 or isinstance(value, Mapping))
+        and any(isinstance(x, Mapping | pd.Series) for x in by_column)
+    ):
+        raise Untraceable("it fills gaps by the batch's index", "Use map")
     if not isinstance(value, StandIn):
         return cellwise(call, partial(looked_up, keys=()), rows, in_frames=True)
     return cellwise(call, lambda _, own, other: chosen(gaps_in(own), [own, other]), rows, value)
@@ -198,6 +204,10 @@ def _contains(call: Invocation, container: Any, item: Any) -> Any:
         return invoke("cell.contains", call.function, container, item)
     if call.stand_ins:
         raise Untraceable("`in` looks through a whole column", "Use isin")
+    if isinstance(container, list | tuple) and any(isinstance(each, CellStandIn) for each in container):
+        # To `in`, a gap is itself if it is the same object.
+        journal().refuse(gaps_in(column_of(item)), "a gap to look for among other cells")
+        return any(each == item for each in container)
     if isinstance(container, pd.Interval):
         ask = one_by_one(container.__contains__)
         return call.result([stepwise(ask, column_of(item), [container.left, container.right])])

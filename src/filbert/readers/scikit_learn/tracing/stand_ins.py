@@ -3,19 +3,19 @@
 import inspect
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import make, table
+from filbert.model.formulas.algebra import NO, make, table
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.branches import decided
 from filbert.readers.scikit_learn.tracing.holders import (
+    HAS_VIEWS,
     N_ROWS,
     dtypes_of,
     has_rows,
@@ -24,11 +24,13 @@ from filbert.readers.scikit_learn.tracing.holders import (
 )
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, REWRITE, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.variants import (
+    FLOAT,
     TEXT,
     Several,
     Variants,
     Varying,
     chosen,
+    is_clock_word,
     just,
     numpy_dtype,
     truth_of,
@@ -98,6 +100,14 @@ class Lane:
     column: Variants
 
 
+def spoil(lanes: Sequence[Lane], reason: str) -> None:
+    """For columns whose values are no longer known. That is a blocker only if they are then used."""
+    for lane in lanes:
+        like = next((each for each in lane.column.options if isinstance(each, Varying)), Varying(NO, FLOAT))
+        formula = Formula("spoilt", (), -1, Untraceable(reason, "Work on a copy, and return that").blocker)
+        lane.column = just(replace(like, formula=formula))._replace(is_stored=lane.column.is_stored)
+
+
 @dataclass(eq=False, repr=False)
 class StandIn(Traced):
     """For a frame, a series, an array or a sparse matrix. `real` is that object, for the rows of the sample."""
@@ -110,6 +120,10 @@ class StandIn(Traced):
     """By the start of their labels, the columns that `get_dummies` has made as many of as the batch has values."""
     labels: "StandIn | None" = None
     """A column that has been made its index. `real` keeps the one that it had."""
+    is_wider: Formula | None = None
+    """The rows that would give it more columns than the sample does."""
+    is_list: bool = False
+    """Whether the code has a list, where `real` is an array."""
 
     @property
     def held(self) -> list[Variants]:
@@ -131,11 +145,17 @@ class StandIn(Traced):
     def duplicate(self) -> "StandIn":
         return StandIn(self.real.copy(), list(map(Lane, self.held)), self.chosen_rows, self.dummies, self.labels)
 
+    def refuse_wider(self) -> None:
+        if self.is_wider is not None:
+            journal().refuse(self.is_wider, "a text with more parts than any in the sample", True)
+
     def __bool__(self) -> bool:
         raise Untraceable("it branches on a whole column", "Use np.where, or apply with a function of one row")
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.real, pd.DataFrame):
+            self.refuse_wider()
+            journal().has_listed_dummies |= bool(self.dummies)
             return iter(self.real)
         if self.is_transposed:
             return (self[place] for place in range(len(self.lanes)))
@@ -157,7 +177,15 @@ class CellStandIn(Traced):
             decided(option.formula) if is_truth else decided(truth_of(column_of(invoke("builtins.bool", bool, self))))
         )
 
+    @property
+    def has_keys(self) -> bool:
+        """Whether it may be something whose items are not found by their place."""
+        return any(hasattr(each, "keys") or isinstance(each, set | frozenset) for each in self.column.options)
+
     def __iter__(self) -> Iterator[Any]:
+        if self.has_keys:
+            yield from as_cell(just(option_taken(self.column)))
+            return
         count, own = invoke("cell.len", len, self), journal()
         for place in itertools.count():
             if place == own.most_items:
@@ -172,34 +200,40 @@ class CellStandIn(Traced):
 
 @dataclass(eq=False, repr=False)
 class RowStandIn(Traced):
-    """For the series that `apply` makes of each row."""
+    """For the series or the array that `apply` or a loop makes of each row."""
 
     cells: dict[Any, Any]
+    is_array: bool = False
+    lanes: dict[Any, Lane] = field(default_factory=dict)
+    """Of the rows that it is a view of."""
+    is_window: bool = False
+    """Whether a change in it would also change another row or array, which is not followed."""
+
+    def __post_init__(self) -> None:
+        journal().views += [self] * bool(self.lanes)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, list):
-            return RowStandIn({label: self.cells[label] for label in key})
-        return self.cells[key] if isinstance(key, str) or key in self.cells else list(self.cells.values())[key]
+        if isinstance(key, slice) and not any(isinstance(end, str) for end in (key.start, key.stop)):
+            labels = list(self.cells)[key]
+        elif isinstance(key, list) and not any(isinstance(each, bool) for each in key):
+            labels = key
+        else:
+            return self.cells[key] if isinstance(key, str) or key in self.cells else list(self)[key]
+        cells = [self[label] for label in labels]
+        labels = list(range(len(labels))) if self.is_array else labels
+        return RowStandIn(dict(zip(labels, cells, strict=True)), self.is_array, is_window=isinstance(key, slice))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.is_window or self.is_array or not (isinstance(key, str) or key in self.cells):
+            raise Untraceable("it writes into a row by place", "Assign to the frame or the matrix itself")
+        spoil([self.lanes[key]] if key in self.lanes else [], "it changes the frame through one of its rows")
+        self.cells[key] = value
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.cells.values())
 
     def keys(self) -> Any:
         return self.cells.keys()
-
-    def attribute(self, name: str) -> Any:
-        cells = self.cells
-        if not hasattr(pd.Series, name):
-            return getattr(SimpleNamespace(**{str(label): cell for label, cell in cells.items()}), name)
-        if name in ("get", "keys", "items"):
-            return getattr(cells, name)
-        if name in ("sum", "mean", "min", "max", "median"):
-            return lambda: invoke(f"numpy.nan{name}", getattr(np, f"nan{name}"), list(self))
-        if name not in ("loc", "at", "iloc", "values", "index", "copy", "tolist", "to_dict"):
-            raise Untraceable(f"of a row, {name} is not compiled", "Call it on the frame, with axis=1")
-        methods = {"copy": lambda: RowStandIn(dict(cells)), "tolist": list(self).copy, "to_dict": cells.copy}
-        by_place = RowStandIn(dict(enumerate(self)))
-        return methods.get(name) or {"index": list(cells), "iloc": by_place, "values": by_place}.get(name, self)
 
 
 @dataclass(eq=False, repr=False)
@@ -274,7 +308,7 @@ class Invocation:
         return [each for each in traced_in((self.args, self.kwargs)) if isinstance(each, StandIn)]
 
     def unsupported(self) -> Untraceable:
-        return unsupported(self.name)
+        return unsupported(self.name, self.kwargs.get("axis") in (1, -1, "columns"))
 
     def result(self, columns: Sequence[Variants]) -> Any:
         if not (sources := self.stand_ins):
@@ -293,7 +327,8 @@ class Invocation:
 
 def invoke(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Each way through a function repeats the calls before its branches, so those on cells are remembered."""
-    if kwargs or not all(type(each) in (CellStandIn, str, int, float) for each in args):
+    is_named = name in RULES or name.startswith("cell.")
+    if kwargs or not is_named or not all(type(each) in (CellStandIn, str, int, float) for each in args):
         return _invoke(name, function, args, kwargs)
     own, key = journal(), (name, *map(_identity_of, args))
     if key in own.remembered:
@@ -314,10 +349,13 @@ def _invoke(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str
     """After a blocker the code is followed further, on the real result, to find the others."""
     traced = list(traced_in((args, kwargs)))
     stand_ins = [each for each in traced if isinstance(each, StandIn)]
+    if not stand_ins and any(isinstance(each, RowStandIn) for each in traced):
+        return RULES["of a row"](name, function, args, kwargs)
     if not stand_ins and not any(isinstance(each, CellStandIn) for each in traced):
         return RULES["of a batch"](name, function, args, kwargs)
-    if name not in _TAKE_SIZES:
-        args, kwargs = substituted((args, kwargs), lambda each: each.used() if isinstance(each, Batchwide) else each)
+    args, kwargs = substituted((args, kwargs), partial(_as_argument, name))
+    for each in () if _picks_a_column(name, args) else stand_ins:
+        each.refuse_wider()
     call = Invocation(name, function, args, kwargs)
     if stand_ins:
         call.real = _run_for_real(call)
@@ -328,13 +366,28 @@ def _invoke(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str
     except Untraceable as fault:
         if not stand_ins:
             raise
-        if call.real is not None and not has_rows(call.real):
+        # A call that gives nothing, or one of its own arguments, is made for what it changes.
+        if not any(call.real is each for each in (None, *args)) and not has_rows(call.real) and ".fit" not in name:
             return Batchwide(call.real, fault)
         journal().block(fault)
         return unknown(call.real)
 
 
-_TAKE_SIZES = (".reshape", "numpy.reshape", "pandas.DataFrame", "pandas.Series", ".set_axis", ".reindex", ".set_index")
+_TAKE_AN_INDEX = ("pandas.DataFrame", "pandas.Series", ".set_axis", ".reindex", ".set_index")
+
+
+def _as_argument(name: str, value: Any) -> Any:
+    if not isinstance(value, Batchwide):
+        return value
+    is_harmless = value.is_index if name in _TAKE_AN_INDEX else value.is_row_count and name.endswith(".reshape")
+    return value if is_harmless else value.used()
+
+
+def _picks_a_column(name: str, args: Any) -> bool:
+    if not name.endswith(".getitem"):
+        return False
+    key = args[-1][-1] if isinstance(args[-1], tuple) and args[-1] else args[-1]
+    return all(type(at) is int and at >= 0 for at in (key if type(key) is list else [key]))
 
 
 def _run_for_real(call: Invocation) -> Any:
@@ -369,7 +422,7 @@ def _by_rule(call: Invocation, found: Callable[..., Any] | None) -> Any:
 
 
 def names_the_clock(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    return any(isinstance(each, str) and each in ("now", "today") for each in (*args, *kwargs.values()))
+    return any(map(is_clock_word, (*args, *kwargs.values())))
 
 
 def clock_fault(name: str) -> Untraceable:
@@ -379,6 +432,13 @@ def clock_fault(name: str) -> Untraceable:
 def _has_moments(value: Traced) -> bool:
     columns = value.held if isinstance(value, StandIn) else [value.column] if isinstance(value, CellStandIn) else []
     return any(isinstance(each, Varying) and each.dtype.kind == "M" for own in columns for each in own.options)
+
+
+def lanes_seen_by_row(rows: StandIn, labels: Iterable[Any]) -> dict[Any, Lane]:
+    """Empty unless a row of it is a view."""
+    real = rows.real
+    is_frame_viewed = HAS_VIEWS and isinstance(real, pd.DataFrame) and np.may_share_memory(real.values, real.values)
+    return dict(zip(labels, rows.lanes, strict=True)) if isinstance(real, np.ndarray) or is_frame_viewed else {}
 
 
 def row_count(rows: StandIn | None = None) -> Batchwide:
@@ -392,8 +452,8 @@ def shown(name: str) -> str:
     return name.removeprefix("builtins.").removeprefix("operator.").removeprefix(".")
 
 
-def unsupported(name: str) -> Untraceable:
-    if name.rpartition(".")[2].removeprefix("nan") in _OVER_ROWS:
+def unsupported(name: str, is_by_row: bool = False) -> Untraceable:
+    if not is_by_row and name.rpartition(".")[2].removeprefix("nan") in _OVER_ROWS:
         return Untraceable(f"{shown(name)} looks at the other rows of the batch", BY_BATCH)
     return Untraceable(f"{shown(name)} is not compiled", REWRITE)
 

@@ -15,7 +15,8 @@ from filbert.model.formulas.algebra import NO, YES, any_of, make, named
 from filbert.model.formulas.formula import Formula
 from filbert.model.formulas.patterns import compiled_pattern
 from filbert.model.formulas.texts import CASES, TESTS
-from filbert.readers.scikit_learn.tracing.cellwise import cellwise, operands_in, together
+from filbert.readers.scikit_learn.tracing.cellwise import cellwise, one_by_one, operands_in, together
+from filbert.readers.scikit_learn.tracing.conversions import as_number
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, StandIn, rule, shown
 from filbert.readers.scikit_learn.tracing.variants import (
@@ -231,7 +232,11 @@ def _split_column(
     split = partial(_split, call, sep=pat, maxsplit=n or -1)
     if not expand:
         return cellwise(call, lambda ask, column: combined([column], ask, split), rows)
-    return _columns(call, rows, lambda text, place: _item(call, split(text), place))
+    made = _columns(call, rows, lambda text, place: _item(call, split(text), place))
+    ask = one_by_one(lambda text: len(text.split(pat, n or -1)) if isinstance(text, str) else 0)
+    counts = combined(rows.held, ask, lambda text: _len(call, split(text)) if text.dtype == TEXT else 0)
+    made.is_wider = make("greater", as_number(counts), len(made.lanes))
+    return made
 
 
 def _columns(call: Invocation, rows: StandIn, column_at: Callable[[Varying, int], Any]) -> Any:
@@ -318,8 +323,9 @@ def _replace_text(call: Invocation, text: Varying, old: str, new: str, count: in
 def _as_pandas_matches(call: Invocation, text: Varying, pattern: Any, flags: int) -> int:
     """pandas may leave a pattern to Arrow, whose classes know only ASCII. These are the flags that do the same."""
     rest, named = call.args[2:], {name: value for name, value in call.kwargs.items() if name != "pat"}
-    [probe] = call.function(pd.Series(["\u0663"], dtype=_dtype(call)), r"\d", *rest, **named)
-    if not isinstance(pattern, str) or (probe and probe != "\u0663"):
+    digit = r"\d" + "()" * re.compile(pattern).groups
+    [probe] = call.function(pd.Series(["\u0663"], dtype=_dtype(call)), digit, *rest, **named)
+    if not isinstance(pattern, str) or probe not in (0, "\u0663"):
         return flags
     has_classes = bool(re.search(r"\\[wdsbWDSB]", pattern))
     if has_classes and not pattern.isascii() and (flags & re.IGNORECASE or "(?i" in pattern):

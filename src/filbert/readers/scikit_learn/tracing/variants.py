@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import NO, constant, make, picked, rounded, table
+from filbert.model.formulas.algebra import NO, all_of, constant, make, picked, rounded, table
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal, refused_with
 
@@ -134,11 +134,22 @@ def chosen(index: Formula, branches: Sequence[Any]) -> Variants:
     for at, branch in enumerate(map(just, branches)):
         own = []
         for option in branch.options if at in reached else ():
-            key = option if isinstance(option, Varying | Several) else (type(option), repr(option))
+            key = _identity_of(option)
             options += [option] * (key not in places)
             own.append(places.setdefault(key, len(places)))
         indexes.append(table(branch.index, own) if len(own) > 1 else constant(own[0] if own else 0))
     return Variants(picked(index, indexes), tuple(options))
+
+
+def _identity_of(option: Any) -> Any:
+    """Objects that are written alike need not be alike."""
+    if isinstance(option, Varying | Several):
+        return option
+    if type(option) in (list, tuple):
+        return type(option), *map(_identity_of, option)
+    return (
+        (type(option), repr(option)) if isinstance(option, Exception) or pd.api.types.is_scalar(option) else id(option)
+    )
 
 
 def combined(columns: Sequence[Variants], ask: Ask, rule: Callable[..., Any]) -> Variants:
@@ -162,8 +173,14 @@ def combined(columns: Sequence[Variants], ask: Ask, rule: Callable[..., Any]) ->
     for at in sorted(set(reached).difference(fixed)):
         results[at] = _error_in(rows[at]) or rule(*rows[at])
     for at, result in zip(fixed, ask([rows[at] for at in fixed]) if fixed else (), strict=True):
+        if isinstance(result, datetime.date | np.datetime64) and any(map(is_clock_word, rows[at])):
+            raise Untraceable("pandas reads the clock for 'now' and 'today'", "Send the date in a column")
         results[at] = result
     return chosen(index, results)
+
+
+def is_clock_word(value: Any) -> bool:
+    return isinstance(value, str) and value in ("now", "today")
 
 
 def _listed_fault() -> Untraceable:
@@ -195,7 +212,9 @@ def refined(column: Variants, keys: Iterable[Any]) -> Variants:
         if not isinstance(option, Varying):
             return option
         if option.dtype == TEXT:
-            texts = sorted({str(key) for key in keys if isinstance(key, str)})
+            if any(isinstance(key, pd.Timestamp | pd.Timedelta | pd.Period) for key in keys):
+                raise Untraceable("pandas may parse a text that it looks up among dates", "Use to_datetime first")
+            texts = sorted({plain_text(key) for key in keys if isinstance(key, str)})
             return chosen(place_of_text(option, texts), [*texts, option])
         if any(isinstance(key, pd.Interval | pd.Period) for key in keys):
             raise Untraceable("intervals and periods are not looked up by a value that they hold", "Use pandas.cut")
@@ -260,14 +279,24 @@ def place_of_text(text: Varying, keys: Sequence[str]) -> Formula:
         return Formula("find", [text.formula], tuple(keys)) if keys else NO
     (number,), dtype = text.formula.operands, np.dtype(text.formula.facts[0])
     parsed = pd.to_numeric(pd.Series(keys, dtype=object), errors="coerce")
-    places = {float(dtype.type(float(key))): at for at, key in enumerate(keys) if _spells(key, parsed[at], dtype)}
-    numbers = sorted(places)
-    return table(_place_among(number, np.array(numbers)), [*map(places.get, numbers), len(keys)])
+    spelt = {key: at for at, key in enumerate(keys) if _spells(key, parsed[at], dtype)}
+    of_negative_zero = spelt.pop("-0.0", len(keys))
+    places = {float(dtype.type(float(key))): at for key, at in spelt.items()}
+    place = table(_place_among(number, np.array(sorted(places))), [*map(places.get, sorted(places)), len(keys)])
+    if dtype.kind != "f" or of_negative_zero == places.get(0, len(keys)):
+        return place
+    is_negative_zero = all_of([make("equal", number, 0), make("less", make("divide", 1, number), 0)])
+    return make("select", is_negative_zero, of_negative_zero, place)
+
+
+def plain_text(text: str) -> str:
+    """`str` would give an enum's name."""
+    return str.__str__(text)
 
 
 def text_formula(text: Any) -> Formula:
     if isinstance(text, str):
-        return Formula("literal", (), str(text))
+        return Formula("literal", (), plain_text(text))
     if text.split or text.formula.kind == "match":
         raise Untraceable("of a list or a match, only the parts are compiled")
     if text.formula.kind != "spelt":
@@ -338,9 +367,15 @@ def typed(column: Variants, dtype: Any) -> Variants:
         return column._replace(options=tuple(_as_held(option, own, dtype) for option in column.options))
     like = Varying(NO, own, is_nullable=getattr(dtype, "na_value", None) is pd.NA, zone=getattr(dtype, "tz", None))
     formulas = [formula_like(option, like) for option in column.options]
-    if None in formulas:
+    # Beside truths, pandas keeps None as it is.
+    if None in formulas or (own.kind == "b" and not like.is_nullable and any(each is None for each in column.options)):
         return column
     formula = rounded(picked(column.index, [each for each in formulas if each]), own)
+    is_float = [isinstance(getattr(each, "example", each), float) and not is_gap(each) for each in column.options]
+    # Values that are all floats may be integers that pandas gave beside a gap.
+    are_mixed = any(isinstance(each, Integral | Varying) for each in column.options) and not all(is_float)
+    if own.kind in "iu" and any(is_float) and are_mixed:
+        journal().widened[formula] = table(column.index, is_float)
     is_today = any(getattr(option, "is_today", False) for option in column.options)
     return just(replace(like, formula=formula, is_today=is_today))._replace(is_stored=column.is_stored)
 
