@@ -19,6 +19,8 @@ SEEN_BY_OTHERS = -2.0
 """Unseen by one member of a wrapper, but not by all."""
 LOST_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 """Pads the name of a category whose end the training library failed to save."""
+GAP_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
+"""In a CSV file these are gaps, unless training saw them as text."""
 _EXACT_INTEGERS = 2**53
 
 UnseenOption = Literal["error", "missing"]

@@ -13,11 +13,9 @@ import pyarrow.compute as pc
 from filbert.errors import InputError
 from filbert.inputs.faults import located
 from filbert.model import Model
-from filbert.model.categories import Coder
+from filbert.model.categories import GAP_WORDS, Coder
 from filbert.model.hash_coder import HashCoder
 from filbert.tables.records import Dialect
-
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
 
 _TRUTHS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
 _NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
@@ -33,7 +31,7 @@ class TextCells:
 
     def __init__(self, model: Model, dialect: Dialect) -> None:
         self._features, self._decimal = model.features, dialect.decimal
-        words = _TRUTHS | dict.fromkeys([*MISSING, *(text.strip() for text in dialect.na)])
+        words = _TRUTHS | dict.fromkeys([*GAP_WORDS, *(text.strip() for text in dialect.na)])
         self._missing = {"nan", "NaN", *(word for word, meaning in words.items() if meaning is None)}
         self._words, self._meanings = pa.array(words), pa.array(words.values(), pa.string())
         self._coders = model.features.coder_of_input

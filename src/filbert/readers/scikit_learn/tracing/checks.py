@@ -18,12 +18,14 @@ from filbert.model.steps.recipes import CodedInput
 from filbert.readers.scikit_learn.tracing.cellwise import as_series
 from filbert.readers.scikit_learn.tracing.inputs import Sample
 from filbert.readers.scikit_learn.tracing.journal import journal
+from filbert.readers.scikit_learn.tracing.literals import cells_from
 from filbert.readers.scikit_learn.tracing.variants import is_gap, numpy_dtype
 
 TOLERANCE = 1e-9
 """Of a column's largest value, for a formula whose last bits are not training's. Others must be equal."""
 _MOST_PLACES = 12
 _MOST_SAMPLE_ROWS, _MOST_AWKWARD_ROWS, _MOST_CALLS, _LONE_ROWS = 5000, 600, 24, 6
+_MOST_NAMED_ROWS, _SKEWED_BATCHES, _SKEWING_ROWS = 1500, 2, 30
 
 
 class Examiner:
@@ -41,15 +43,28 @@ class Examiner:
         self._is_inexact = np.array([output in inexact for output in formulas.outputs])
         self._is_narrow = np.array([output.kind == "rounded" for output in formulas.outputs])
 
-    def check(self) -> None:
+    def check(self, literals: Sequence[Any]) -> None:
         frame = self._sample.frame[:_MOST_SAMPLE_ROWS]
         self._compare(frame, "the sample", 0)
-        awkward = self._awkward(frame)
-        awkward = awkward[~self._ours(awkward)[1].any(axis=1)]
+        awkward = self._changed(frame, self._awkward(frame), _MOST_AWKWARD_ROWS)
         self._compare(awkward, "rows with extreme, missing or unseen values", _MOST_CALLS)
         for rows in frame, awkward:
             for row in self._rng.permutation(len(rows))[: _LONE_ROWS // 2]:
                 self._compare(rows.iloc[[row]], "a row by itself", 0 if journal().suspects and rows is frame else 1)
+        # Any median, mode or mean of such a batch is far from the sample's.
+        with_gaps = awkward[awkward.isna().any(axis=1)][:_SKEWING_ROWS]
+        for row in self._rng.permutation(len(frame))[:_SKEWED_BATCHES]:
+            copies = frame.iloc[[row] * (_SKEWING_ROWS + 1)]
+            self._compare(pd.concat([copies, with_gaps]), "a batch that is mostly one row", 1)
+        literals = [each for each in literals if not (isinstance(each, str) and each in frame.columns)]
+        changes = [
+            (place, value)
+            for place, (_, cells) in enumerate(frame.items())
+            for value in dict.fromkeys(cells_from(literals, cells, numpy_dtype(cells.dtype)))
+        ]
+        if changes:
+            named, self._n_calls = self._changed(frame, changes, _MOST_NAMED_ROWS), 0
+            self._compare(named, "rows with values that its code names", _MOST_CALLS)
 
     def misfits(self) -> dict[Formula, str]:
         """A value that its column's dtype does not hold changes that dtype, and with it perhaps what the steps do."""
@@ -148,26 +163,29 @@ class Examiner:
             [np.nan if cell is ABSENT or (cell is not None and is_gap(cell)) else cell for cell in cells]
         )
 
-    def _awkward(self, frame: Any) -> Any:
-        """Rows of the sample, each with one cell changed."""
+    def _awkward(self, frame: Any) -> list[tuple[int, Any]]:
         tested: dict[int, list[float]] = {place: [] for root in self._formulas.roots for place in root.inputs}
         for formula in in_order(self._formulas.roots):
             if formula.kind in (*COMPARISONS, "bins", "place") and len(formula.inputs) == 1:
                 numbers = [each.facts[0] for each in formula.operands if each.kind == "constant"]
                 tested[min(formula.inputs)] += numbers if formula.kind in COMPARISONS else list(formula.facts[0][:20])
-        changes = [
+        return [
             (place, value)
             for place, own in sorted(tested.items())
             for value in (*self._values(place, frame.iloc[:, place], own), *[ABSENT] * self._sample.takes_dicts)
         ]
-        changes = [changes[at] for at in self._rng.permutation(len(changes))[:_MOST_AWKWARD_ROWS]]
+
+    def _changed(self, frame: Any, changes: list[tuple[int, Any]], most: int) -> Any:
+        """Rows of the sample, each with one cell changed, less those that filbert refuses."""
+        # Kept in order, the rows for which the steps raise an error lie together, and are soon set apart.
+        changes = [changes[at] for at in sorted(self._rng.permutation(len(changes))[:most])]
         rows = frame.iloc[self._rng.integers(len(frame), size=len(changes) + 1)].reset_index(drop=True)
-        for place in tested:
+        for place in dict(changes):
             cells = rows.iloc[:, place].tolist()
             for row, (own, value) in enumerate(changes, 1):
                 cells[row] = value if own == place else cells[row]
             rows.isetitem(place, as_series(cells, frame.dtypes.iloc[place]))
-        return rows
+        return rows[~self._ours(rows)[1].any(axis=1)]
 
     def _values(self, place: int, cells: Any, tested: list[float]) -> Sequence[Any]:
         """They keep the column's dtype."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from filbert.errors import ConfigError, UnsupportedModelError
 from filbert.inputs.columns import dtype_of
-from filbert.model.categories import CategoryRule
+from filbert.model.categories import GAP_WORDS, CategoryRule
 from filbert.model.formulas.algebra import make, rewritten, rounded, table
 from filbert.model.formulas.formula import Formula, in_order
 from filbert.model.formulas.texts import ABSENT
@@ -83,6 +83,10 @@ class Sample:
             elif formula.kind == "unknown":
                 name = self.frame.columns[formula.facts[0]]
                 raise UnsupportedModelError(f"the sample's column {name!r} holds neither numbers, text nor dates alone")
+        listed = journal().encoded.intersection(keys)
+        for place, (_, cells) in enumerate(self.frame.items()):
+            if _kind_of(cells) == "string":
+                keys[Formula("text", (), place)].update(dict.fromkeys(cells[cells.isin(GAP_WORDS[1:])]))
 
         def code(place: int) -> Formula:
             return Formula("code", (), place, len(keys[Formula("text", (), place)]) + 1)
@@ -115,7 +119,7 @@ class Sample:
             if (kind := _kind_of(cells)) == "date":
                 coded[place] = CodedInput((), CategoryRule(), zone="no zone" if _zone_of(cells) is None else "any zone")
             elif kind == "string":
-                is_free, tells = place in read or text not in journal().encoded or not keys[text], place in tell_none
+                is_free, tells = place in read or text not in listed, place in tell_none
                 rule = CategoryRule(False, True, False, tells, _has_none(cells), refuses_na=tells, is_free_text=is_free)
                 coded[place] = CodedInput((*keys[text], *[None] * tells), rule)
         return formulas, coded

@@ -29,6 +29,7 @@ from filbert.readers.scikit_learn.tracing.functions import block_spoilt, raise_b
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of, series_in
 from filbert.readers.scikit_learn.tracing.inputs import Sample, forms_of
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
+from filbert.readers.scikit_learn.tracing.literals import literals_in
 from filbert.readers.scikit_learn.tracing.purity import block_unseen_clocks
 from filbert.readers.scikit_learn.tracing.selections import codes_of
 from filbert.readers.scikit_learn.tracing.stairs import with_stairs
@@ -83,7 +84,7 @@ def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows
     needed = needed.union(*(new.inputs for old, new in zip(own.refusals, conditions, strict=True) if old in own.guards))
     formulas = Formulas(sample.frame.shape[1], tuple(seen) or (NO,), tuple(refusals.items()))
     examiner = Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders))
-    examiner.check()
+    examiner.check(literals_in(step for _, step in fitted))
     refusals = examiner.misfits() | refusals
     # A record may leave out a column that no feature is made from.
     refusals = {test: why for test, why in refusals.items() if test.inputs <= needed}
