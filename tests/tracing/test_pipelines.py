@@ -18,6 +18,7 @@ from feature_engine.imputation import MeanMedianImputer
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
+from scipy.stats import norm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
@@ -150,6 +151,10 @@ LAST_STEPS = {
     "LightGBM's categories": lambda: (with_categories, LGBMRegressor(**LIGHTGBM)),
     "HistGradientBoosting's": lambda: (with_categories, HistGradientBoostingRegressor(max_iter=8, min_samples_leaf=3)),
     "CatBoost's": lambda: (with_texts, CatBoostRegressor(cat_features=["u", "size", "i"], **CATBOOST)),
+    "CatBoost's, computed": lambda: (
+        lambda X: X[["a"]].assign(band=X.i // 3, share=norm.cdf(X.b, 1, 3)),
+        CatBoostRegressor(cat_features=["band"], **CATBOOST),
+    ),
     "sparse XGBoost": lambda: (with_texts, sparse_columns(), XGBRegressor(n_estimators=8, n_jobs=1)),
     "sparse LightGBM": lambda: (with_texts, sparse_columns(), LGBMRegressor(**LIGHTGBM)),
     "XGBoost's missing": lambda: (

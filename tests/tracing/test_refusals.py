@@ -12,6 +12,7 @@ import dateutil.parser
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -168,9 +169,21 @@ def sums_some_dummies(X):
     return X[[label for label in X.columns if label in ("u_Car", "u_odd")]].sum(axis=1)
 
 
+def checks_its_modes(X):
+    if (X.a.rank() < 0).any():
+        raise ValueError("no rank")
+    return X.a
+
+
 RECENT = {"calls": collections.deque()}
 ZONES = {"Car": "Europe/Paris"}
 BY_BATCH = {
+    "sorted rows": lambda X: np.sort(X[["a", "b"]].values.T, axis=1).T,
+    "steps between rows": lambda X: np.diff(X.a.values, prepend=0),
+    "the batch's range": lambda X: X.a / np.ptp(X.a),
+    "distances between rows": lambda X: cdist(X[["a"]], X[["a"]]).max(axis=1),
+    "dummies of parts": lambda X: X.u.str.get_dummies(","),
+    "a guard that is not compiled": checks_its_modes,
     "nested state": lambda X: RECENT["calls"].append(1) or X.a * (len(RECENT["calls"]) < 1000),
     "a count as a column": lambda X: pd.DataFrame({"a": X.a, "n": (X.u == "odd").sum()}),
     "a scale for each column": lambda X: X[["a"]] / X[["a"]].apply(lambda a: 100 if (a == 12345).any() else 1),

@@ -24,6 +24,11 @@ class Shifted(pre.StandardScaler):
         return super().transform(X) + 1
 
 
+class Rebuilt(PCA):
+    def transform(self, X):
+        return self.inverse_transform(super().transform(X))
+
+
 class Wrapped(TransformerMixin, BaseEstimator):
     def fit(self, X, y=None):
         self.labels_ = pre.LabelEncoder().fit(X["u"])
@@ -55,6 +60,7 @@ SCIKIT_LEARN = {
     "polynomial": (pre.PolynomialFeatures(3), ["a", "f", "i"]),
     "interactions": (make_pipeline(pre.PolynomialFeatures(interaction_only=True), VarianceThreshold()), ["a", "i"]),
     "PCA": (make_union(PCA(2, whiten=True), TruncatedSVD(1), pre.Normalizer()), ["a", "f", "i"]),
+    "back from PCA": (Rebuilt(2, whiten=True), ["a", "i", "j"]),
     "clusters": (KMeans(3, n_init=1, random_state=0), ["a", "i"]),
     "dicts": (make_pipeline(pre.FunctionTransformer(lambda X: X.to_dict("records")), DictVectorizer()), ["t", "b"]),
     "columns": (make_column_transformer((pre.OneHotEncoder(), ["grade"]), remainder="passthrough"), ["grade", "a"]),

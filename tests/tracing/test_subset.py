@@ -1,16 +1,19 @@
 """Each operation that compiles gives what pandas and NumPy give. PYTEST_DONT_REWRITE"""
 
+import bisect
 import contextlib
 import datetime
 import enum
 import logging
 import math
 import re
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.preprocessing import LabelEncoder, StandardScaler
+from scipy.spatial.distance import cdist
+from sklearn.preprocessing import LabelEncoder, MultiLabelBinarizer, StandardScaler
 
 from filbert import UnsupportedModelError
 from tests.tracing.holding import PANDAS, hold, tame
@@ -24,6 +27,7 @@ LABELS = LabelEncoder().fit(list(RANKS))
 DIGITS = re.compile(r"(\d+)")
 Word = enum.Enum("Word", {"NEW": "new"}, type=str)
 SCALERS = {word: StandardScaler().fit([[rank], [9]]) for word, rank in RANKS.items()}
+TAGS = MultiLabelBinarizer().fit([["b", "new", ""]])
 CURVES = np.poly1d([1, 0]), np.poly1d([-1, 13])
 
 
@@ -137,7 +141,7 @@ def only_logs(X):
 
 
 def checks_its_categories(X):
-    if set(X.j.unique()) - set(range(10)):
+    if set(X.j.dropna().unique()) - set(range(10)):
         raise ValueError("unknown")
     return X[["j"]]
 
@@ -185,6 +189,17 @@ def reads_what_it_wrote(X):
 def dummies_that_are_there(X):
     X, wanted = pd.get_dummies(X[["a", "u"]], dtype=int), ["a", "u_Car", "u_new"]
     return X[[label for label in wanted if label in set(X.columns)]].reindex(columns=wanted, fill_value=0)
+
+
+def updates(X):
+    X = X[["a", "b", "i"]].copy()
+    X.update(X[["b"]].where(X.a > 3) * 2)
+    X.loc[X.query("a > 1 & 0 < b <= 3 or i == 10").index, "a"] = 0
+    return X
+
+
+def sparse_record(row):
+    return {"a": row.a, "large": 1} if row.a > 3 else {"i": row.i, "a": 0.0}
 
 
 def later_words(text):
@@ -357,6 +372,30 @@ NUMBERS = {
     "NumPy on a frame": lambda X: np.c_[np.median(X[["a", "b"]], axis=1), np.std(X[["a", "b", "i"]], axis=1)],
     "eval": lambda X: X[["a", "b"]].eval("c = (a + 1) / b\nd = c >= 2.5"),
     "a table of intervals": lambda X: X.a.map(BY_INTERVAL),
+    "said again": lambda X: np.c_[
+        np.ptp(cells := X[["a", "b", "i"]].to_numpy(), axis=1),
+        np.count_nonzero(cells, axis=1),
+        np.average(cells, axis=1, weights=[1, 2, 3]),
+        np.logical_or.reduce([X.a > 2, X.flag]),
+        np.maximum.reduce(cells, axis=1),
+        np.diff(cells),
+        np.cumsum(cells, axis=1),
+        np.percentile(cells, 80, axis=1),
+        np.quantile(cells, 0.1, axis=1),
+        np.piecewise(a := cells[:, 0], [a < 3, a < 1], [lambda x: x * 2, 7, -1]),
+        np.polyval([2, 0.5, 1], a),
+        np.heaviside(a, 0.5),
+        np.sqrt(a, out=np.zeros(len(a)), where=a > 1),
+    ],
+    "distances": lambda X: cdist(X[["a", "i"]], [[1, 2], [3, 4]]),
+    "changes along a row": lambda X: [X[["a", "b", "i"]].pct_change(axis=1), X[["t", "u"]].nunique(axis=1)],
+    "combine": lambda X: X.a.combine(X.b, max),
+    "rows of a learned table": lambda X: np.c_[
+        np.eye(5)[X.j.clip(0, 4).values],
+        MEANS.set_index("u").reindex(X.u).to_numpy(),
+        BY_INTERVAL.index.get_indexer(X.a),
+        X.set_index(["u", "j"]).index.map(PAIRS).values,
+    ],
     "along a row": lambda X: [
         getattr(X[["b", "a", "i"]], name)(axis=1) for name in ("diff", "cumsum", "ffill", "bfill", "product")
     ],
@@ -393,6 +432,7 @@ LAYOUTS = {
             by_index,
             by_places,
             by_group,
+            updates,
             reads_what_it_wrote,
             dummies_that_are_there,
         )
@@ -488,6 +528,19 @@ TEXTS = {
     ),
     "Python's own classes": lambda X: X.u.astype(object).str.replace(r"[^\w\s]", "", regex=True).str.len(),
     "a negative zero": lambda X: (X.b.clip(-1, 1) / 10).round(1).astype(str).map({"0.0": 1, "-0.0": 2}),
+    "computed numbers joined": lambda X: [
+        ((X.i % 3).astype(str) + (X.i // 3).astype(str)).map({"10": 1, "133": 2, "2-3": 3, "21": 4}),
+        (X.u + "_" + X.a.round().astype(str)).isin(["new_2.0", "Car_3.0", "_0.0"]),
+    ],
+    "dummies of parts": lambda X: (
+        X.u.fillna("?").str.get_dummies(", ").reindex(columns=["Mr. Li", "new"], fill_value=0)
+    ),
+    "several labels": lambda X: TAGS.transform(X.u.fillna("").str.split(",")),
+    "groups put back": lambda X: X.u.str.replace(r"^(\w)(\w)", r"\2-\1", regex=True).isin(["e-nw", "a-Cr", "ü-Mnchen"]),
+    "split at a pattern": lambda X: X.u.str.split(r"\W+").str[1].str.len(),
+    "translate": lambda X: X.u.str.translate(str.maketrans("ab", "xy", ",.")).isin(["xyc", "Cxr"]),
+    "one case": lambda X: X.u.fillna("").str.isupper(),
+    "the first that is there": lambda X: X[["t", "u"]].bfill(axis=1).t == "Car",
     "an enum": lambda X: X.u.apply(lambda u: (u == Word.NEW) + {Word.NEW: 2}.get(u, 0)),
     "some of the parts": lambda X: X.t.str.split().str[:2].str.join("-") == "Mr.-Li,",
 }
@@ -542,6 +595,19 @@ DATES = {
     "from seconds": lambda X: (pd.to_datetime(X.i * 86_000, unit="s") + pd.to_timedelta(X.j, unit="D")).dt.day,
     "holidays": lambda X: [X.when.dt.date.isin(HOLIDAYS), X.when.apply(lambda moment: moment.date() in HOLIDAYS)],
     "a date is no text": lambda X: [X.when.dt.date == "2021-01-03", X.when == "2021-01-03"],
+    "times of day": lambda X: [X.when.dt.time > datetime.time(12), X.when.dt.time.isin([datetime.time(0)])],
+    "astype": lambda X: X.day.astype("datetime64[ns]").dt.day,
+    "the later one": lambda X: X[["when", "then"]].max(axis=1).dt.day,
+    "business days": lambda X: np.busday_count(X.when.values.astype("M8[D]"), X.then.values.astype("M8[D]")),
+    "a duration's text": lambda X: (
+        pd.to_timedelta("2:" + X.i.clip(10, 59).map({10: "10"}).fillna("00") + ":07").dt.seconds
+    ),
+    "Python's own": lambda X: X.i.apply(
+        lambda i: (
+            (datetime.datetime(2020, 12, 1) + datetime.timedelta(days=i)).isocalendar()[0] * 99
+            + datetime.datetime.utcfromtimestamp(i * 5000).hour
+        )
+    ),
     "NaT itself": lambda X: X.when.apply(lambda moment: -1 if moment is pd.NaT else moment.hour),
     "offsets": lambda X: [
         (X.when + pd.DateOffset(months=1) - X.then).dt.days,
@@ -609,6 +675,17 @@ FUNCTIONS = {
         lambda row: (row > 1).sum() + row.isna().any() + np.mean(row * 2) + ("a" in row), axis=1
     ),
     "an array of cells": lambda X: np.apply_along_axis(lambda r: np.array([r[0] / 2, 1]), 1, X[["a"]].to_numpy()),
+    "more of Python's numbers": lambda X: [
+        X.a.apply(lambda a: a.is_integer() + bisect.bisect([1, 2.5], a) + np.digitize(a, [0, 3])),
+        X.i.apply(lambda i: (i << 3) + divmod(i, 7)[1] + f"{i:03d}".startswith("00")),
+    ],
+    "more of Python's text": lambda X: X.u.fillna("").apply(
+        lambda u: len(u.partition(",")[2]) + len(re.split("[ ,]", u)[0]) + len(re.match("(.?)(.*)", u).groups()[1])
+    ),
+    "map": lambda X: np.array(list(map(band, X.b))),
+    "keys that vary": lambda X: pd.DataFrame(
+        [sparse_record(row) for row in X.itertuples()], columns=["a", "large", "i"]
+    ),
     "a list is one": lambda X: X.a * isinstance([a + 1 for a in X.a], list),
     "a list's places": lambda X: X.grade.astype(object).fillna("A").apply(lambda g: list("CBA").index(g) + ord(g)),
 }
@@ -638,12 +715,18 @@ def test_it_gives_what_pandas_gives(name):
         lambda X: X.when.dt.to_period("Q").astype(str) == "2020Q1",
         lambda X: X.when.dt.floor("D").dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC").dt.hour,
         checks_counts_and_extremes,
+        lambda X: X.day.fillna("1999-01-01").apply(lambda day: datetime.datetime.fromisoformat(day).month),
         lambda X: X.u.fillna("").apply(lambda u: u in ("new", u[:3])),
         lambda X: (X.when.dt.year.fillna(0).astype(int).astype(str) + "-").isin(["2020-"]),
     ],
 )
 def test_where_it_cannot_be_sure_it_refuses_a_few_rows(function):
     hold(function, may_refuse=0.03)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="a list comprehension is then no function of its own")
+def test_a_list_of_characters():
+    hold(lambda X: X.u.fillna("").apply(lambda u: len(found) if (found := [c for c in u if c in ",."]) else -1))
 
 
 def test_a_gap_that_widens_the_whole_batch():

@@ -40,6 +40,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     formula_like,
     is_clock_word,
     is_gap,
+    joined_texts,
     just,
     looked_up,
     place_of_text,
@@ -103,9 +104,8 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
     if time is options[0] and type(options[-1]) in (pd.DateOffset, pd.offsets.MonthEnd, pd.offsets.MonthBegin):
         return RULES["shifted date"](time, options[1] * (-1 if name == "subtract" else 1))
     formulas = [_formula(option, time) for option in options]
-    is_date = {
-        type(each) is datetime.date for each in examples if isinstance(each, datetime.date) and each is not pd.NaT
-    }
+    times = (each for each in examples if isinstance(each, datetime.date | datetime.time | datetime.timedelta))
+    is_date = {type(each) in (datetime.date, datetime.time) for each in times if each is not pd.NaT}
     if None in formulas or (len(is_date) > 1 and name in COMPARISONS):
         is_unlike = name in ("equal", "not_equal") and _are_unlike(*examples)
         if is_unlike or (any(map(is_gap, options)) and (name in COMPARISONS or is_gap(typical))):
@@ -242,7 +242,7 @@ def _with_errors(name: str, ask: Ask, examples: tuple[Any, ...], operands: list[
 
 def _of_texts(name: str, *options: Any) -> Varying:
     if name == "add":
-        return Varying(Formula("concatenate", map(text_formula, options)), TEXT)
+        return joined_texts(*options)
     if name not in COMPARISONS:
         raise Untraceable(f"{name} of text is not compiled")
     texts = sorted(options, key=lambda option: isinstance(option, str))
@@ -327,27 +327,12 @@ def _add_rules() -> None:
         RULES[f"numpy.{name}"] = of_function(name)
         if hasattr(math, own := INEXACT.get(name, name)) and name != "remainder":
             RULES[f"math.{own}"] = of_function(name)
-    RULES["math.log"] = lambda call, x: cellwise(call, partial(operated, "log"), x)
+    RULES["math.log"] = lambda call, x, *base: (
+        RULES["math.log to a base"](call, x, *base) if base else cellwise(call, partial(operated, "log"), x)
+    )
 
 
 _add_rules()
-
-
-@rule("numpy.divide", "numpy.true_divide")
-def _divide(call: Invocation, x: Any, y: Any, out: Any = None, where: Any = True) -> Any:
-    """`out` and `where` are the usual way around a division by zero."""
-    if out is None:
-        return cellwise(call, partial(operated, "divide"), x, y, function=np.divide)
-
-    def divided(ask: Ask, x: Variants, y: Variants, out: Variants, where: Variants) -> Variants:
-        return chosen(
-            truth_of(where), [out, operated("divide", lambda rows: ask([(*row, 0, 0) for row in rows]), x, y)]
-        )
-
-    result = cellwise(call, divided, x, y, out, where, function=lambda x, y, *_: np.divide(x, y))
-    for lane, column in zip(out.lanes, result.held, strict=True):
-        lane.column = column
-    return out
 
 
 @rule("numpy.isclose")

@@ -161,13 +161,25 @@ def _assign(rows: StandIn, /, **columns: Any) -> StandIn:
 
 def _set_index(rows: StandIn, keys: Any, drop: bool = True, inplace: bool = False) -> Any:
     if isinstance(keys, Batchwide | list):
-        return invoke(".set_index", pd.DataFrame.set_index, rows, keys)
+        made = invoke(".set_index", pd.DataFrame.set_index, rows, keys, drop=drop)
+        if inplace:
+            raise Untraceable("set_index is compiled in place only for one column")
+        if isinstance(keys, list) and len(keys) > 1 and not rows.chosen_rows:
+            made.labels = call(pd.MultiIndex.from_frame, rows[keys])
+        return made
     rows, is_label = rows if inplace else rows.duplicate(), not isinstance(keys, StandIn)
     call(setattr, rows, "index", (_change("pop", rows, keys) if drop else rows[keys]) if is_label else keys)
     return None if inplace else rows
 
 
+def _dropna(rows: StandIn, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(rows.real, pd.Series) and not (args or kwargs):
+        return rows[call(pd.notna, rows)]
+    return invoke(".dropna", type(rows.real).dropna, rows, *args, **kwargs)
+
+
 MACROS |= {
+    ".dropna": _dropna,
     "inplace": _in_place,
     "operator.setitem": _setitem,
     "operator.delitem": partial(_change, "__delitem__"),

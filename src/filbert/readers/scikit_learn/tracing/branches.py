@@ -139,7 +139,8 @@ def by_batch(run: Callable[[], Result], columns_of: Callable[[Result], list[Vari
             result, met = follow(never)
             break
         except Exception as error:
-            if not asked:
+            # After a blocker, each run asks about new unknowns.
+            if not asked or own.blockers:
                 raise
             first_error = first_error or error
             never[condition := list(asked)[-1]] = refused_with(first_error)

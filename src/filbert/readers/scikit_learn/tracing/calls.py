@@ -72,7 +72,7 @@ _CHANGES = ("setitem", "delitem", "ior", "update", "pop", "popitem", "setdefault
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if str(getattr(function, "__module__", None)).startswith(str(__package__)):
+    if str(getattr(function, "__module__", None)).startswith(str(__package__)) and not is_followed(function):
         return function(*args, **kwargs)
     if args and isinstance(args[-1], Characters) and (made := of_characters(function, *args)) is not NotImplemented:
         return made
@@ -102,6 +102,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def dispatch(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if name in MACROS:
         return MACROS[name](*args, **kwargs)
+    if name.startswith("numpy.") and isinstance(kwargs.get("out"), StandIn):
+        return MACROS["out"](name, function, *args, **kwargs)
     if kwargs.pop("inplace", False):
         return MACROS["inplace"](name, function, *args, **kwargs)
     return invoke(name, function, *args, **kwargs)
@@ -142,6 +144,8 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return call(dict, as_cell(just(option_taken(first.column))), **kwargs)
     if method == "join" and isinstance(owner, str) and isinstance(first, CellStandIn):
         args = [list(first)]
+    if function is map and isinstance(args[1], StandIn) and not args[1].is_by_column:
+        return MACROS["map"](*args)
     is_by_row = isinstance(first, RowLoop) or (isinstance(first, StandIn) and not first.is_by_column)
     if (is_by_row or (isinstance(first, Batchwide) and first.is_index)) and function in (iter, zip):
         return loop_over(first) if function is iter else zipped(*args, **kwargs)

@@ -1,5 +1,6 @@
 """From one type to another: `astype`, `to_numeric`, `float`, `int`, `str` and `bool`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, reduce
@@ -75,6 +76,8 @@ def converted(ask: Ask, column: Variants, dtype: Any, is_python: bool = False) -
         return combined([column], one_by_one(lambda text: text[:width]), cut) if width else column
     if (own := numpy_dtype(dtype)) == OBJECT:
         return column._replace(finds_categories=False)
+    if own.kind == "M" and hasattr(dtype, "tz") and any(getattr(each, "dtype", 0) == TEXT for each in column.options):
+        raise Untraceable("astype does not say in which zone dates are written", "Use pandas.to_datetime")
     takes_gaps = getattr(dtype, "na_value", None) is pd.NA
     return combined([column], ask, partial(_converted, Varying(NO, own, is_python, takes_gaps)))
 
@@ -92,6 +95,8 @@ def _converted(like: Varying, option: Varying) -> Any:
     if option.split or x.kind == "match":
         raise Untraceable("a list or a match is not converted")
     if option.dtype == TEXT and own.kind != "b":
+        if own in ("M8[ns]", "M8[us]"):
+            return RULES["ISO date"](option, own)
         if own.kind in "Mm":
             raise Untraceable("astype does not say how dates are written", "Use pandas.to_datetime")
         return _parsed(option, "float" if own.kind == "f" else "int", like)
@@ -277,13 +282,14 @@ def _str(call: Invocation, x: Any, spec: Any = "") -> Any:
         raise Untraceable("it turns a whole column into one text", "Use astype(str)")
 
     def spelt(option: Varying) -> Any:
-        if spec:
+        if not spec:
+            return _spelt(option)
+        if option.dtype.kind not in "iu" or not (found := re.fullmatch(r"0([0-9]{1,2})d?", spec)):
             raise Untraceable(f"the format {spec!r} is not compiled")
-        return _spelt(option)
+        padded = lambda text: Varying(Formula("zfill", [text_formula(text)], int(found[1])), TEXT)  # noqa: E731
+        return combined([just(_spelt(option))], one_by_one(lambda text: text.zfill(int(found[1]))), padded)
 
-    return cellwise(
-        call, lambda ask, column: combined([expanded(column) if spec else _to_spell(column)], ask, spelt), x
-    )
+    return cellwise(call, lambda ask, column: combined([_to_spell(column)], ask, spelt), x)
 
 
 def joined(separator: Any, parts: Any) -> Any:

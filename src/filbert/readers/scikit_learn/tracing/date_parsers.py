@@ -218,6 +218,14 @@ def _to_datetime(
     return cellwise(call, lambda ask, column: combined([column], ask, partial(parsed, ask)), arg)
 
 
+@rule("ISO date")
+def _from_iso(text: Varying, dtype: np.dtype[Any]) -> Variants:
+    read = Formula("date", [text_formula(text)], "no zone")
+    formula = named("date", make("select", make("isinf", read), NAN, read), text_formula(text))
+    journal().refuse(is_outside(formula, "1678", "2262"), "a date at the edge of what nanoseconds reach")
+    return _or_error(Varying(formula, dtype), "raise", text)
+
+
 def _or_error(moment: Varying, errors: str, text: Varying | None = None) -> Variants:
     """Given the text, a few that mean no date are no error."""
     is_gap = make("less", place_of_text(text, _NO_DATES), len(_NO_DATES)) if text else NO
@@ -252,8 +260,16 @@ def _strptime(call: Invocation, _: Any, text: Any, form: str) -> Any:
 
 
 @rule("pandas.to_timedelta")
-def _to_timedelta(call: Invocation, arg: Any, unit: str) -> Any:
-    def duration(count: Varying) -> Varying:
+def _to_timedelta(call: Invocation, arg: Any, unit: str | None = None, errors: str = "raise") -> Any:
+    def duration(count: Varying) -> Any:
+        if count.dtype.kind == "m" and not count.is_clock:
+            return count
+        if count.dtype == TEXT and call.stand_ins:
+            match = match_of(count, r"\A([0-9]{1,2}):([0-5][0-9]):([0-5][0-9])\Z")
+            fields = [Formula("number", [Formula("group", [match], at)], "int") for at in (1, 2, 3)]
+            total = total_of(*zip((HOUR, MINUTE, SECOND), fields, strict=True))
+            made = Varying(named("duration", total, text_formula(count)), DURATION)
+            return chosen(took_part(match), [ValueError("only HH:MM:SS is compiled"), made])
         x = as_number(just(count))
         return Varying(make("multiply", x, _size_of(unit, x)), DURATION)
 

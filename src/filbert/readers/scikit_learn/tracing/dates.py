@@ -30,6 +30,7 @@ from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.stand_ins import RULES, Invocation, StandIn, rule
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
+    DURATION,
     FLOAT,
     INTEGER,
     MOMENT,
@@ -38,6 +39,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     combined,
     expanded,
     just,
+    refined,
 )
 
 _YEARS = "1902", "2100"
@@ -130,9 +132,9 @@ _OF_DURATIONS: dict[str, Callable[[Varying], Formula]] = {
 
 
 def _part(name: str, time: Varying) -> Varying:
-    if name in _OF_DURATIONS and time.dtype.kind == "m":
+    if name in _OF_DURATIONS and time.dtype.kind == "m" and not time.is_clock:
         return Varying(named(name, _OF_DURATIONS[name](time), time.formula), FLOAT if "_" in name else INTEGER, True)
-    if time.dtype.kind != "M" or name not in _PARTS:
+    if name not in (_PARTS if time.dtype.kind == "M" else _TIMES if time.is_clock else ()):
         raise Untraceable(f"{name} of a {type(time.example).__name__} is not compiled")
     if time.is_today and name not in _TIMES:
         raise Untraceable("the text has no date, so pandas reads the clock for one", "Give to_datetime a format")
@@ -258,6 +260,12 @@ def _floor(method: str, time: Varying, freq: str = "D") -> Any:
     count = make({"ceil": "ceil", "round": "rint"}.get(method, "floor"), make("divide", _local(time), size))
     time = replace(time, formula=named(method, make("multiply", count, size), time.formula))
     return replace(time, zone=None, is_date=True) if method == "date" else time
+
+
+@time_rule("time")
+def _time_of_day(method: str, time: Varying) -> Any:
+    formula = named(method, remainder(_local(time), DAY), time.formula)
+    return refined(just(Varying(formula, DURATION, is_clock=True)), ())
 
 
 @time_rule("tz_convert", "tz_localize")

@@ -1,5 +1,6 @@
 """`get_dummies`, whose columns are open until the code sets them to those of training."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,27 @@ from filbert.model.formulas.algebra import NO, make
 from filbert.readers.scikit_learn.tracing.cellwise import one_by_one, operands_in
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
-from filbert.readers.scikit_learn.tracing.stand_ins import Invocation, StandIn, rule, shown
-from filbert.readers.scikit_learn.tracing.variants import BOOLEAN, Variants, Varying, is_gap, just, looked_up, truth_of
+from filbert.readers.scikit_learn.tracing.stand_ins import (
+    CellStandIn,
+    Invocation,
+    StandIn,
+    column_of,
+    invoke,
+    rule,
+    shown,
+)
+from filbert.readers.scikit_learn.tracing.variants import (
+    BOOLEAN,
+    TEXT,
+    Variants,
+    Varying,
+    combined,
+    is_gap,
+    just,
+    looked_up,
+    text_formula,
+    truth_of,
+)
 
 _REINDEX = "Reindex them to those of training with fill_value=0 first, or use OneHotEncoder"
 _BY_SPELLING = (".filter", ".add_prefix", ".add_suffix", ".set_axis")
@@ -49,12 +69,29 @@ def _get_dummies(
         (known if is_fixed else dummies)["" if start is None else f"{start}{prefix_sep}"] = converted(
             spell, part.column, str
         )
-    fault = Untraceable("get_dummies makes columns for the values that the batch happens to have", _REINDEX)
-    journal().suspects |= {fault.blocker: None} if dummies else {}
+    journal().suspects |= {_open_fault().blocker: None} if dummies else {}
     kept = {label: column for label, column in zip(labels, data.held, strict=True) if label not in encoded}
     result = call.result([kept.get(label) or dummy_for(label, known | dummies) for label in call.real.columns])
     result.dummies = result.dummies | dummies
     return result
+
+
+@rule(".str.get_dummies")
+def _dummies_of_parts(call: Invocation, rows: StandIn, sep: str = "|", dtype: Any = None) -> Any:
+    def split(text: Varying) -> Varying:
+        if text.dtype != TEXT:
+            raise call.unsupported()
+        return Varying(text_formula(text), TEXT, split=(sep, -1, False))
+
+    dummies = {"": combined(rows.held, one_by_one(lambda text: [] if is_gap(text) else str(text).split(sep)), split)}
+    journal().suspects[_open_fault().blocker] = None
+    result = call.result([dummy_for(label, dummies) for label in call.real.columns])
+    result.dummies = dummies
+    return result
+
+
+def _open_fault() -> Untraceable:
+    return Untraceable("get_dummies makes columns for the values that the batch happens to have", _REINDEX)
 
 
 def dummy_for(label: Any, dummies: Mapping[str, Variants]) -> Any:
@@ -63,7 +100,10 @@ def dummy_for(label: Any, dummies: Mapping[str, Variants]) -> Any:
     found = NO
     for start in starts:
         value = str(label).removeprefix(start)
-        is_hot = looked_up(lambda rows: [text == value for (text,) in rows], dummies[start], [value])  # noqa: B023
+        if any(isinstance(each, list) or getattr(each, "is_list", False) for each in dummies[start].options):
+            is_hot = column_of(invoke("cell.contains", operator.contains, CellStandIn(dummies[start]), value))
+        else:
+            is_hot = looked_up(lambda rows: [text == value for (text,) in rows], dummies[start], [value])  # noqa: B023
         found = make("bitwise_or", found, truth_of(is_hot))
     return just(Varying(found, BOOLEAN)) if starts else None
 

@@ -19,8 +19,10 @@ from filbert.readers.scikit_learn.tracing import (  # noqa: F401  # They add the
     date_parsers,
     dates,
     encoders,
+    expressions,
     mappings,
     numeric_steps,
+    restatements,
     steps,
 )
 from filbert.readers.scikit_learn.tracing.calls import call

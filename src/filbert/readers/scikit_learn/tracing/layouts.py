@@ -50,7 +50,7 @@ _METHODS = (
 _FUNCTIONS = (
     *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "hstack", "vstack", "stack"),
     *("column_stack", "concatenate", "append", "delete", "insert", "reshape", "ravel", "squeeze", "expand_dims"),
-    *("transpose", "atleast_1d", "atleast_2d", "take"),
+    *("transpose", "atleast_1d", "atleast_2d", "take", "tile"),
 )
 
 

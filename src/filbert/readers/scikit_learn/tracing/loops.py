@@ -166,24 +166,28 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
     own, changed = journal(), dict[Lane, Any]()
     items = [body(loop.item(row)) for row in loop.real]
 
-    def cells_in(item: Any) -> list[Any]:
-        return (
-            list(item.values() if isinstance(item, dict) else item) if isinstance(item, list | tuple | dict) else [item]
-        )
+    lists = list(map(list, zip(*items, strict=True)))
+    keys = [list(pd.DataFrame(made).columns) if isinstance(made[0], dict) else None for made in lists]
+
+    def cells_in(item: Any, labels: Any) -> list[Any]:
+        if labels is not None and isinstance(item, dict) and item.keys() <= set(labels):
+            return [item.get(label, _AbsentError(label)) for label in labels]
+        if labels is not None or isinstance(item, dict):
+            raise Untraceable("the loop gives a rare row keys of its own", "Give every row the same keys")
+        return list(item) if isinstance(item, list | tuple) else [item]
+
+    widths = [len(cells_in(made[0], labels)) for made, labels in zip(lists, keys, strict=True)]
 
     def run() -> list[Variants]:
         own.written, own.views = {}, []
         added = body(
             loop.item([cell if may_be_absent(cell := CellStandIn(own)) else as_cell(own) for own in loop.columns])
         )
-        if list(map(shape_of, added)) != list(map(shape_of, items[0])):
+        if len(added) != len(lists) or list(map(len, parts := list(map(cells_in, added, keys)))) != widths:
             raise Untraceable("the loop gives some rows more values than others")
         changed.update(own.written)
         cells = (own.written.get(lane, (0, 0, lane.column))[2] for lane in lanes)
-        return [*cells, *(column_of(cell) for item in added for cell in cells_in(item))]
-
-    def shape_of(item: Any) -> Any:
-        return list(item) if isinstance(item, dict) else len(cells_in(item))
+        return [*cells, *(column_of(cell) for part in parts for cell in part)]
 
     # The first time only shows which columns any way changes.
     lanes: list[Lane] = []
@@ -194,8 +198,8 @@ def lists_made(loop: RowLoop, body: Callable[[Any], list[Any]]) -> Iterator[Stan
         raise Untraceable("the loop carries something over from row to row", BY_BATCH)
     for lane, (rows, place, _) in changed.items():
         lane.column = typed(columns.pop(0), dtypes_of(rows.real)[place])
-    for made in map(list, zip(*items, strict=True)):
-        width, is_nested = len(cells_in(made[0])), isinstance(made[0], list | tuple)
+    for made, width in zip(lists, widths, strict=True):
+        is_nested = isinstance(made[0], list | tuple)
         real = made if isinstance(made[0], dict) else (pd.DataFrame if is_nested else pd.Series)(made).to_numpy()
         held = list(map(_as_stored, columns[:width])) if isinstance(real, list) else columns[:width]
         yield replace(standing_for(real, held), is_list=True)

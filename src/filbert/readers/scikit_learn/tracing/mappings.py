@@ -1,7 +1,6 @@
 """`apply`, `map` and their like, which call a function for each cell, row or column."""
 
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from filbert.readers.scikit_learn.tracing.conversions import converted, formatte
 from filbert.readers.scikit_learn.tracing.holders import dtypes_of, has_rows
 from filbert.readers.scikit_learn.tracing.journal import Untraceable, journal
 from filbert.readers.scikit_learn.tracing.loops import frame_loop, items_of
-from filbert.readers.scikit_learn.tracing.selections import gaps_in, keys_in, stepwise
+from filbert.readers.scikit_learn.tracing.selections import by_key, gaps_in, keys_in, stepwise
 from filbert.readers.scikit_learn.tracing.stand_ins import (
     RULES,
     Invocation,
@@ -39,7 +38,6 @@ from filbert.readers.scikit_learn.tracing.variants import (
     Varying,
     chosen,
     just,
-    looked_up,
     typed,
 )
 
@@ -55,7 +53,7 @@ def _map(invocation: Invocation, rows: StandIn, arg: Any = None, na_action: Any 
     if isinstance(edges := getattr(function, "index", None), pd.IntervalIndex) and rows.real.dtype.kind in "iuf":
         return cellwise(invocation, partial(stepwise, edges=np.append(edges.left, edges.right)), rows)
     if isinstance(function, Mapping | pd.Series):
-        return cellwise(invocation, partial(looked_up, keys=keys_in(function)), rows)
+        return cellwise(invocation, partial(by_key, keys=keys_in(function)), rows)
 
     def mapped(dtype: Any, ask: Ask, column: Variants) -> Variants:
         if na_action is None and not isinstance(dtype, pd.CategoricalDtype):
@@ -196,25 +194,7 @@ _OF_LISTS: dict[str, Callable[..., Any]] = {
 RULES.update({name: partial(_of_lists, RULES.get(name), function) for name, function in _OF_LISTS.items()})
 
 
-def _evaluated(rows: StandIn, expr: str, inplace: bool = False) -> Any:
-    """For `eval` of arithmetic, which pandas reads as Python does."""
-    rows, made = rows if inplace else rows.duplicate(), None
-    for line in filter(None, map(str.strip, expr.splitlines())):
-        label, formula = re.fullmatch(r"(?:(\w+)\s*=(?!=))?\s*(.*)", line).groups()  # type: ignore[union-attr]
-        if not re.fullmatch(r"[\w\s.+*/%()-]+(?:(?:[<>]=?|[=!]=)[\w\s.+*/%()-]+)?", formula) or re.search(
-            r"\w\s*\(|\.[^\d\s]|\b(?:and|or|not|in)\b", formula
-        ):
-            raise Untraceable("eval is compiled only for arithmetic on columns, with one comparison at most")
-        made = eval(
-            formula, {"__builtins__": {}}, {name: rows[name] for name in rows.real.columns if str(name) in formula}
-        )
-        if label:
-            made = MACROS["operator.setitem"](rows, label, made) or rows
-    return None if inplace else made
-
-
 MACROS |= {
-    ".eval": _evaluated,
     "str.join": joined,
     "str.format": formatted,
     ".iterrows": partial(frame_loop, as_tuples=False),

@@ -111,10 +111,10 @@ def _power(x: Formula, power: float, is_box_cox: bool) -> Formula:
     return named("yeo_johnson", make("select", make("greater_equal", x, 0), *sides), x, power)
 
 
-@rule("scipy.boxcox", "scipy.boxcox1p", "scipy.yeojohnson", "scipy.expit", "scipy.logit")
+@rule("scipy.boxcox", "scipy.boxcox1p", "scipy.yeojohnson", "scipy.expit", "scipy.logit", "scipy.ndtr")
 def _of_scipy(call: Invocation, x: StandIn, lmbda: Any = None) -> Any:
     name, dtype = call.name.partition(".")[2], _precision(call)
-    if np.ndim(lmbda) or (lmbda is None and "it" not in name):
+    if np.ndim(lmbda) or (lmbda is None and name.startswith(("boxcox", "yeo"))):
         raise Untraceable(f"with no lmbda, {name} fits one to the batch", "Pass the one that fit found")
 
     def curve(cells: Any) -> Any:
@@ -136,6 +136,8 @@ def _of_scipy(call: Invocation, x: StandIn, lmbda: Any = None) -> Any:
             # SciPy has its `exp` from the C library, for float32 too.
             power = rounded(function_of("exp", [make("negative", rounded(own, dtype))], dtype, True), dtype)
             exactly = rounded(make("divide", 1, rounded(make("add", 1, power), dtype)), dtype)
+        elif name == "ndtr":
+            exactly = NAN
         elif name == "logit":
             exactly = function_of("log", [make("divide", own, make("subtract", 1, own))], FLOAT)
         else:

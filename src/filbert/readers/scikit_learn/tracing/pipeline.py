@@ -48,6 +48,9 @@ from filbert.readers.scikit_learn.tracing.variants import (
     text_formula,
 )
 
+_COMPUTED = range(-999, 3000)
+"""The integers that are hashed beforehand, since a row's texts are read before any number is computed."""
+
 
 def traced_steps(
     fitted: Sequence[Named], last: LastStep | None, given: Any, names: Sequence[str] | None
@@ -153,7 +156,16 @@ def _feature(last: LastStep, rows: StandIn, place: int, coder: Coder | None) -> 
         texts = (
             just(option) if option.dtype == TEXT else converted(lambda asked: ["nan"] * len(asked), just(option), str)
         )
-        return combined([texts], ask, lambda text: Varying(Formula("hash", [text_formula(text)]), FLOAT))
+        return combined([texts], ask, hash_of)
+
+    def hash_of(text: Varying) -> Any:
+        try:
+            return Varying(Formula("hash", [text_formula(text)]), FLOAT)
+        except Untraceable:
+            if text.formula.kind != "spelt" or np.dtype(text.formula.facts[0]).kind == "f":
+                raise
+        unlisted = ValueError(f"a computed category is compiled from {_COMPUTED[0]} to {_COMPUTED[-1]}")
+        return combined([refined(just(text), map(str, _COMPUTED))], ask, lambda _: unlisted)
 
     return as_number(combined([refined(column, ())], ask, hashed))
 

@@ -36,7 +36,9 @@ _TIMES = (datetime.date, np.datetime64, pd.DatetimeIndex, pd.Period, pd.PeriodIn
 
 
 def is_followed(function: Any) -> bool:
-    return isinstance(function, FunctionType) and _is_users(function.__code__, function.__globals__)
+    return isinstance(function, FunctionType) and (
+        _is_users(function.__code__, function.__globals__) or function.__module__ == f"{__package__}.restatements"
+    )
 
 
 def _is_users(code: CodeType, names: dict[str, Any]) -> bool:

@@ -1,7 +1,9 @@
 """Calls that combine the columns of each row, and those that ask whether any row of the batch meets a test."""
 
 import operator
+from dataclasses import replace
 from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -63,6 +65,10 @@ def reduced(
         return call.result(
             [just(Varying(summed([make("invert", gaps_in(column)) for column in columns], FLOAT), FLOAT))]
         )
+    if dtype.kind in "Mm" and name in ("min", "max"):
+        times = [each for column in columns for each in column.options]
+        formula = across(name, [each.formula for each in times], FLOAT, skips)
+        return call.result([just(replace(times[0], formula=formula, is_today=any(each.is_today for each in times)))])
     if dtype.kind not in "biuf" and not name.startswith("idx"):
         raise Untraceable(f"{name} across columns is compiled only for numbers")
     terms = list(map(as_number, columns))
@@ -164,17 +170,17 @@ def _unique(call: Invocation, rows: StandIn) -> Any:
 def _along_each_row(call: Invocation, rows: StandIn, *, axis: Any = 0) -> Any:
     if axis not in (1, "columns") or not isinstance(rows.real, pd.DataFrame):
         raise call.unsupported()
-    order, dtype = -1 if call.name == ".bfill" else 1, numpy_dtype(dtypes_of(call.real)[-1])
-    terms = list(map(as_number, rows.held))[::order]
-    made = [NAN if call.name == ".diff" else terms[0]]
-    for at, x in enumerate(terms[1:]):
-        if call.name == ".diff":
-            made.append(rounded(make("subtract", x, terms[at]), dtype))
-        elif call.name == ".cumsum":
-            made.append(make("select", make("isnan", x), x, across("sum", terms[: at + 2], dtype, True)))
-        else:
-            made.append(make("select", make("isnan", x), made[-1], x))
-    return call.result([just(Varying(x, FLOAT)) for x in made[::order]])
+    if call.name.endswith("fill"):
+        order = -1 if call.name == ".bfill" else 1
+        filled = accumulate(rows.held[::order], lambda last, own: chosen(gaps_in(own), [own, last]))
+        return call.result(list(filled)[::order])
+    terms, dtype = list(map(as_number, rows.held)), numpy_dtype(dtypes_of(call.real)[-1])
+    if call.name == ".diff":
+        made = [NAN, *(rounded(make("subtract", x, last), dtype) for last, x in pairwise(terms))]
+    else:
+        sums = (across("sum", terms[: at + 1], dtype, True) for at in range(len(terms)))
+        made = [make("select", make("isnan", x), x, total) for x, total in zip(terms, sums, strict=True)]
+    return call.result([just(Varying(x, FLOAT)) for x in made])
 
 
 @rule("operator.matmul", "numpy.matmul", "numpy.dot", ".dot")

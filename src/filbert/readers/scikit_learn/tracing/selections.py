@@ -1,7 +1,7 @@
 """Calls that give each row one of several values, by a condition, a table or a range."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.calls import call as follow
 from filbert.readers.scikit_learn.tracing.cellwise import Operand, cellwise, one_by_one, operands_in, together
 from filbert.readers.scikit_learn.tracing.conversions import as_number, converted
+from filbert.readers.scikit_learn.tracing.holders import dtypes_of
 from filbert.readers.scikit_learn.tracing.journal import BY_BATCH, Untraceable, journal
 from filbert.readers.scikit_learn.tracing.purity import is_followed
 from filbert.readers.scikit_learn.tracing.stand_ins import (
@@ -30,8 +31,10 @@ from filbert.readers.scikit_learn.tracing.strings import matching, substituted_i
 from filbert.readers.scikit_learn.tracing.variants import (
     BOOLEAN,
     FLOAT,
+    INTEGER,
     TEXT,
     Ask,
+    Several,
     Variants,
     Varying,
     chosen,
@@ -170,28 +173,60 @@ def _found(find: Callable[[Any], Any], keys: Iterable[Any], key: Any) -> Variant
     """For a key that is one cell, or a tuple of them."""
     if not isinstance(key, tuple):
         return looked_up(one_by_one(find), column_of(key), keys)
-    parts = list(scalars_in(keys))
 
-    def answer(*options: Any) -> Any:
+    def answer(*values: Any) -> Any:
         try:
-            return find(tuple(questions_for(just(each), parts)[0] for each in options))
+            return find(values)
         except (LookupError, TypeError):
             return KeyError("training never saw it")
 
-    return combined([refined(column_of(each), parts) for each in key], one_by_one(answer), answer)
+    return _by_parts(one_by_one(answer), list(map(column_of, key)), keys)
 
 
-def look_up(call: Invocation, container: Any, key: Any) -> Any:
+def _by_parts(ask: Ask, columns: Sequence[Variants], keys: Iterable[Any]) -> Variants:
+    """One stranger stands for all the values that are part of no key."""
+    parts = list(scalars_in(keys))
+    known = [refined(column, parts) for column in columns]
+    known = [own._replace(options=tuple(questions_for(just(each), parts)[0] for each in own.options)) for own in known]
+    return combined(known, ask, ask)
+
+
+def by_key(ask: Ask, column: Variants, keys: Iterable[Any]) -> Variants:
+    """As `looked_up`, but the column may hold tuples."""
+    [first, *others] = column.options
+    if others or not isinstance(first, Several) or first.kind is not tuple:
+        return looked_up(ask, column, keys)
+    return _by_parts(lambda rows: ask([(row,) for row in rows]), first.items, keys)
+
+
+@rule("Series.reindex", "DataFrame.reindex", "Index.get_indexer", "MultiIndex.get_indexer")
+def look_up(call: Invocation, container: Any, key: Any, fill_value: Any = None) -> Any:
     """`container[key]`, for a table that was learned."""
     learned = getattr(container, "obj", container)
     size = max(getattr(learned, "shape", [0]))
     labels = [*learned.index, *learned.columns] if isinstance(learned, pd.DataFrame) else keys_in(learned)
     keys = [*labels, *range(-size, size)]
     if not call.stand_ins:
-        return call.result([_found(partial(call.function, container), keys, key)])
-    if not (isinstance(key, StandIn) and np.ndim(call.real) == 1):
+        return call.result([_found(partial(call.function, container, **call.kwargs), keys, key)])
+    if not (isinstance(key, StandIn) and key.real.ndim == 1 and np.ndim(call.real) in (1, 2)):
         raise Untraceable(f"this {type(learned).__name__} is not indexed by the rows", "Use map or merge")
-    return cellwise(call, partial(looked_up, keys=keys), key, function=partial(call.function, container))
+
+    def column(place: int) -> Variants:
+        def found(cells: Any) -> Any:
+            return pd.DataFrame(call.function(container, cells, **call.kwargs)).iloc[:, place]
+
+        index = None if str(getattr(container, "name", "")) == "iloc" else getattr(learned, "index", learned)
+        if isinstance(index, pd.IntervalIndex):
+            ask = together(found, [Operand(key.held[0], FLOAT, key.real)])
+            return stepwise(ask, key.held[0], np.append(index.left, index.right))
+        return by_key(together(found, operands_in(key)), key.held[0], keys)
+
+    return call.result(list(map(column, range(len(dtypes_of(call.real))))))
+
+
+@rule("MultiIndex.from_frame")
+def _as_tuples(call: Invocation, _: Any, rows: StandIn) -> Any:
+    return call.result([just(Several(tuple, rows.held))])
 
 
 @rule("operator.contains")
@@ -317,20 +352,38 @@ def _cut(call: Invocation, x: Any, bins: Any, *args: Any, retbins: bool = False,
     if np.ndim(bins) == 0:
         raise Untraceable("with a number of bins, cut spreads them over the batch's range", BY_BATCH)
     edges = np.append(bins.left, bins.right) if isinstance(bins, pd.IntervalIndex) else np.asarray(bins)
+    if call.name == "numpy.digitize" and isinstance(x, CellStandIn):
+        return _among_edges(call, x, edges, lambda cell: call.function(cell, *call.args[1:], **call.kwargs))
     if edges.dtype.kind not in "iuf" or not isinstance(x, StandIn):
         raise call.unsupported()
     function = lambda cells: call.function(cells, *call.args[1:], **call.kwargs)  # noqa: E731
     return call.result([stepwise(together(function, [Operand(own, FLOAT, x.real)]), own, edges) for own in x.held])
 
 
-@rule("numpy.searchsorted")
-def _searchsorted(call: Invocation, a: Any, v: StandIn, side: str = "left") -> Any:
+def _among_edges(call: Invocation, cell: CellStandIn, edges: Any, function: Callable[[Any], Any]) -> Any:
+    def placed(number: Varying) -> Variants:
+        if np.asarray(edges).dtype.kind not in "iuf" or number.dtype not in (FLOAT, INTEGER):
+            raise call.unsupported()
+        return stepwise(one_by_one(function), just(number), edges)
+
+    return call.result([combined([cell.column], one_by_one(function), placed)])
+
+
+@rule("bisect.bisect_left", "bisect.bisect_right")
+def _bisect(call: Invocation, a: Any, x: CellStandIn) -> Any:
+    return _among_edges(call, x, a, partial(call.function, a))
+
+
+@rule("numpy.searchsorted", "ndarray.searchsorted")
+def _searchsorted(call: Invocation, a: Any, v: Any, side: str = "left") -> Any:
+    if isinstance(v, CellStandIn):
+        return _among_edges(call, v, a, partial(call.function, a, side=side))
     ask = lambda rows: list(np.searchsorted(a, np.ravel(rows), side))  # type: ignore[call-overload]  # noqa: E731
     return call.result([stepwise(ask, column, a) for column in v.held])
 
 
 @rule("numpy.interp")
-def _interp(call: Invocation, x: StandIn, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(call: Invocation, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     xp, fp = np.asarray(xp, float), np.asarray(fp, float)
     slopes = np.append(np.diff(fp) / np.diff(xp), 0)
 
@@ -346,7 +399,7 @@ def _interp(call: Invocation, x: StandIn, xp: Any, fp: Any, left: Any = None, ri
         formula = make("select", make("less", own, xp[0]), fp[0] if left is None else left, formula)
         return just(Varying(named("interp", formula, own), FLOAT))
 
-    return call.result([line(as_number(column)) for column in x.held])
+    return call.result([line(as_number(column)) for column in (x.held if call.stand_ins else [x.column])])
 
 
 @rule(".cat.codes")

@@ -3,9 +3,10 @@
 import inspect
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -24,13 +25,17 @@ from filbert.readers.scikit_learn.tracing.variants import (
     INTEGER,
     TEXT,
     Ask,
+    Several,
     Varying,
     chosen,
     combined,
+    just,
     text_formula,
 )
 
 _END = 2**31 - 1
+_MARK = "\x1f"
+"""Put where a pattern splits a text."""
 _FOLDED_ODDLY = "[\u0130\u0131\u017f\u212a]"
 
 
@@ -95,10 +100,23 @@ def matching(text: Varying, pattern: Any, flags: int = 0) -> Formula:
     return named("matches", took_part(match), match)
 
 
-def substituted_in(text: Varying, pattern: Any, new: Any, flags: int = 0, most: int = 0) -> Varying:
-    if not isinstance(new, str) or "\\" in new:
-        raise Untraceable("a replacement is compiled only if it is plain text")
-    return _text("substitute", text, *_checked(pattern, flags, False), new, max(most, 0))
+def substituted_in(text: Varying, pattern: Any, new: Any, flags: int = 0, most: int = 0) -> Any:
+    pieces = re.split(r"\\(?:g<(\w+)>|([1-9])(?![0-9]))", new) if isinstance(new, str) else ["\\"]
+    if "\\" in "".join(pieces[::3]):
+        raise Untraceable("a replacement is compiled only if it is plain text and groups")
+    pattern, flags = _checked(pattern, flags, False)
+    if len(pieces) == 1:
+        return _text("substitute", text, pattern, flags, new, max(most, 0))
+    # It is put together from the groups of the one match, and of what lies around that.
+    compiled, count = re.compile(pattern, flags), Formula("count", [text_formula(text)], pattern, flags)
+    journal().refuse(make("greater", count, 1) if most != 1 else NO, "a text with several matches to put groups in")
+    match = match_of(text, rf"\A((?s:.*?))({pattern})((?s:.*))", flags)
+    made = Formula("group", [match], 1)
+    for at in range(0, len(pieces), 3):
+        name = "".join(filter(None, pieces[at + 1 : at + 3])) or str(compiled.groups + 1)
+        group = Formula("group", [match], int(compiled.groupindex.get(name, name)) + 2)
+        made = Formula("concatenate", [Formula("concatenate", [made, text_formula(pieces[at])]), group])
+    return chosen(took_part(match), [text, Varying(made, TEXT)])
 
 
 def _dtype(call: Invocation) -> Any:
@@ -147,6 +165,30 @@ def _test(call: Invocation, text: Varying) -> Any:
         _refuse_any_of(text, class_of(others))
     is_all = make("equal", _length(_text("strip", text, "lstrip", "", method)), 0)
     return _truth(named(method, make("bitwise_and", is_all, make("greater", _length(text), 0)), text_formula(text)))
+
+
+@text_rule("isupper", "islower")
+def _has_one_case(call: Invocation, text: Varying) -> Any:
+    cased, others = _classes_of_case(call.name.rpartition(".")[2], _dtype(call))
+    return _truth(make("greater", matching(text, cased), matching(text, others)))
+
+
+@cache
+def _classes_of_case(method: str, dtype: Any) -> tuple[str, str]:
+    """The letters that have that case, and those that spoil it."""
+    letters = pd.Series([chr(point) for point in range(0x1F200) if not 0xD800 <= point < 0xE000], dtype=dtype)
+    alone, after = (getattr((start + letters).str, method)() for start in ("", "A" if method == "isupper" else "a"))
+    return class_of(letters[alone.astype(bool)]), class_of(letters[~after.astype(bool)])
+
+
+@text_rule("translate")
+def _translate(call: Invocation, text: Varying, table: dict[int, Any]) -> Any:
+    olds = defaultdict(list)
+    for point, new in table.items():
+        olds[chr(new) if isinstance(new, int) else new or ""].append(chr(point))
+    if any(ord(letter) in table for new in olds for letter in new):
+        raise Untraceable("translate is compiled only if it puts in no character that it also changes")
+    return reduce(lambda own, new: _text("substitute", own, class_of(olds[new]), 0, new, 0), olds, text)
 
 
 @text_rule("strip", "lstrip", "rstrip")
@@ -205,6 +247,22 @@ def _split(call: Invocation, text: Varying, sep: str | None = None, maxsplit: in
     return Varying(formula, TEXT, split=(sep or "", int(maxsplit), "rsplit" in call.name))
 
 
+def _split_at_pattern(text: Varying, pattern: Any, most: int = 0, flags: int = 0) -> Varying:
+    if re.compile(pattern).groups:
+        raise Untraceable("a split is compiled only at a pattern with no groups")
+    journal().refuse(matching(text, _MARK), "a text with a unit separator in it")
+    return replace(substituted_in(text, pattern, _MARK, flags, most), split=(_MARK, -1, False))
+
+
+@rule("re.split", "Pattern.split")
+def _split_cell(call: Invocation, pattern: Any, string: Any, maxsplit: int = 0, flags: int = 0) -> Any:
+    def split(text: Varying) -> Any:
+        return _split_at_pattern(text, pattern, maxsplit, flags) if text.dtype == TEXT else TypeError("expected text")
+
+    function = lambda text: re.split(pattern, text, maxsplit=maxsplit, flags=flags)  # noqa: E731
+    return cellwise(call, lambda ask, column: combined([column], ask, split), string, function=function)
+
+
 def _n_parts(parts: Varying) -> Formula:
     assert parts.split
     separator, most, _ = parts.split
@@ -227,13 +285,18 @@ def _split_column(
     call: Invocation, rows: StandIn, pat: Any = None, n: int = -1, expand: bool = False, regex: Any = None
 ) -> Any:
     is_pattern = "rsplit" not in call.name and pat is not None and (regex or (regex is None and len(pat) != 1))
-    if is_pattern and re.search(r"[.^$*+?{}\[\]\\|()]", pat):
-        raise Untraceable("a split is compiled only at plain text", "Use extract")
     split = partial(_split, call, sep=pat, maxsplit=n or -1)
+    if is_pattern := is_pattern and re.search(r"[.^$*+?{}\[\]\\|()]", pat):
+        if isinstance(_dtype(call), pd.ArrowDtype):
+            raise call.unsupported()
+        split = partial(_split_at_pattern, pattern=pat, most=n)
     if not expand:
         return cellwise(call, lambda ask, column: combined([column], ask, split), rows)
     made = _columns(call, rows, lambda text, place: _item(call, split(text), place))
-    ask = one_by_one(lambda text: len(text.split(pat, n or -1)) if isinstance(text, str) else 0)
+    parts = (
+        (lambda text: re.split(pat, text, maxsplit=max(n, 0))) if is_pattern else lambda text: text.split(pat, n or -1)
+    )
+    ask = one_by_one(lambda text: len(parts(text)) if isinstance(text, str) else 0)
     counts = combined(rows.held, ask, lambda text: _len(call, split(text)) if text.dtype == TEXT else 0)
     made.is_wider = make("greater", as_number(counts), len(made.lanes))
     return made
@@ -299,8 +362,10 @@ def _has(call: Invocation, text: Varying, part: str) -> Any:
     if not text.split:
         return _truth(matching(text, re.escape(part)))
     separator, most, _ = text.split
-    if most >= 0 or len(separator) > 1 or not part or (separator or " ") in part:
-        raise Untraceable("`in` is compiled only for the parts of a split at one character")
+    if most >= 0 or any(separator.endswith(separator[:end]) for end in range(1, len(separator))):
+        raise Untraceable("`in` is compiled only for the parts of a whole split, at a text that cannot overlap itself")
+    if (separator or " ") in part or not (part or separator):
+        return False
     edge = re.escape(separator or " ")
     return _truth(matching(replace(text, split=None), rf"(?:\A|{edge}){re.escape(part)}(?:{edge}|\Z)"))
 
@@ -419,6 +484,12 @@ def _sub(call: Invocation, pattern: Any, repl: Any, string: Any, count: int = 0,
 
     function = lambda text: re.sub(pattern, repl, text, count=count, flags=flags)  # noqa: E731
     return cellwise(call, lambda ask, column: combined([column], ask, changed), string, function=function)
+
+
+@text_rule("cell.groups")
+def _groups(call: Invocation, match: Varying) -> Any:
+    count = re.compile(*match.formula.facts).groups
+    return Several(tuple, [just(_group(call, match, number + 1)) for number in range(count)])
 
 
 @text_rule("cell.group")

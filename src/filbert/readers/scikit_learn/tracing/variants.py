@@ -7,6 +7,7 @@ pandas or Python, so gaps, categories and errors need no rules here. Only the op
 import datetime
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -44,6 +45,8 @@ class Varying:
     """Of a time that pandas has given today's date."""
     is_date: bool = False
     """Whether a moment is a `datetime.date`, which equals no Timestamp."""
+    is_clock: bool = False
+    """Whether a duration since midnight is a `datetime.time`."""
     split: tuple[str, int, bool] | None = None
     """Makes a text a list: the separator, the most splits, and whether they are counted from the right."""
     finds_all: bool = False
@@ -58,6 +61,8 @@ class Varying:
         if self.dtype.kind in "Mm":
             if number != number:
                 return pd.NaT
+            if self.is_clock:
+                return pd.Timestamp(int(number), unit="us").time()
             if self.dtype.kind == "m":
                 return pd.Timedelta(int(number), "us")
             moment = pd.Timestamp(int(number), unit="us", tz=self.zone)
@@ -248,7 +253,10 @@ def questions_for(column: Variants, keys: Sequence[Any]) -> list[Any]:
             return ["unseen text", "another unseen text"]
         if option.dtype == BOOLEAN:
             return [2.0, 3.0]
-        taken, unit = {_key_like(key, option) for key in keys}, 86400e6 if option.dtype.kind in "Mm" else 1
+        taken, unit = (
+            {_key_like(key, option) for key in keys},
+            86400e6 if option.dtype.kind in "Mm" and not option.is_clock else 1,
+        )
         numbers = (number for size in itertools.count(101) if (number := size * unit) not in taken)
         return [option.value(next(numbers)) for _ in range(2)]
 
@@ -275,6 +283,10 @@ def place_of_text(text: Varying, keys: Sequence[str]) -> Formula:
     """Among the keys, or else their count."""
     if text.is_list:
         raise Untraceable("of a list, only its items and their number are compiled")
+    if text.formula.kind == "literal":
+        return constant([*keys, text.formula.facts[0]].index(text.formula.facts[0]))
+    if text.formula.kind == "joined":
+        return _place_of_joined(text.formula.operands, keys)
     if text.formula.kind != "spelt":
         return Formula("find", [text.formula], tuple(keys)) if keys else NO
     (number,), dtype = text.formula.operands, np.dtype(text.formula.facts[0])
@@ -289,6 +301,36 @@ def place_of_text(text: Varying, keys: Sequence[str]) -> Formula:
     return make("select", is_negative_zero, of_negative_zero, place)
 
 
+def joined_texts(*texts: Any) -> Varying:
+    """One that has a number in it is kept in pieces, since it can be looked up even if that cannot be written."""
+    parts = [each.formula if _has_number(each) else text_formula(each) for each in texts]
+    return Varying(Formula("joined" if any(map(_has_number, texts)) else "concatenate", parts), TEXT)
+
+
+def _has_number(text: Any) -> bool:
+    return isinstance(text, Varying) and text.formula.kind in ("spelt", "joined")
+
+
+def _place_of_joined(parts: tuple[Formula, ...], keys: Sequence[str]) -> Formula:
+    """Each key is cut in every way that the two parts could make it."""
+    left, right = (re.compile(_pattern_of(part), re.DOTALL).fullmatch for part in parts)
+    cuts = [(key[:at], key[at:], place) for place, key in enumerate(keys) for at in range(len(key) + 1)]
+    cuts = [cut for cut in cuts if left(cut[0]) and right(cut[1])]
+    starts, ends = ({piece: at for at, piece in enumerate(sorted({cut[side] for cut in cuts}))} for side in (0, 1))
+    first, last = (
+        place_of_text(Varying(part, TEXT), list(own)) for part, own in zip(parts, (starts, ends), strict=True)
+    )
+    places = {starts[start] * (len(ends) + 1.0) + ends[end]: place for start, end, place in cuts}
+    pair = make("add", make("multiply", first, len(ends) + 1), last)
+    return table(_place_among(pair, np.array(sorted(places))), [*map(places.get, sorted(places)), len(keys)])
+
+
+def _pattern_of(text: Formula) -> str:
+    if text.kind in ("joined", "concatenate"):
+        return "".join(map(_pattern_of, text.operands))
+    return re.escape(text.facts[0]) if text.kind == "literal" else "[-+.0-9einf]+" if text.kind == "spelt" else ".*"
+
+
 def plain_text(text: str) -> str:
     """`str` would give an enum's name."""
     return str.__str__(text)
@@ -299,6 +341,8 @@ def text_formula(text: Any) -> Formula:
         return Formula("literal", (), plain_text(text))
     if text.split or text.formula.kind == "match":
         raise Untraceable("of a list or a match, only the parts are compiled")
+    if text.formula.kind == "joined":
+        return Formula("concatenate", [text_formula(Varying(part, TEXT)) for part in text.formula.operands])
     if text.formula.kind != "spelt":
         return text.formula
     number = text.formula.operands[0]
@@ -414,6 +458,8 @@ def number_like(value: Any, like: Varying) -> float | None:
         return _microseconds(pd.Timestamp(value).to_datetime64(), MOMENT)
     if like.dtype.kind == "m" and isinstance(value, datetime.timedelta | np.timedelta64):
         return _microseconds(pd.Timedelta(value).to_timedelta64(), DURATION)
+    if like.dtype.kind == "m" and isinstance(value, datetime.time) and value.tzinfo is None:
+        return ((value.hour * 60 + value.minute) * 60 + value.second) * 1e6 + value.microsecond
     is_number = isinstance(value, Real | np.bool_) and not isinstance(value, np.timedelta64)
     return float(value) if is_number and like.dtype.kind in "biuf" else None
 
