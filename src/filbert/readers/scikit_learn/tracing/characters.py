@@ -56,13 +56,12 @@ class Characters(Traced):
     def outcomes(self) -> dict[Any, str]:
         """The class of the characters for which the loop yields each value. Empty unless those are truths or kept."""
         if (key := ("outcomes", self.key)) not in journal().remembered:
-            found, letter = defaultdict[Any, list[str]](list), ""
+            found, letter, last = defaultdict[Any, list[str]](list), "", None
             for value in self.loop(letter := chr(point) for point in range(sys.maxunicode + 1)):
-                is_known = value is letter or (isinstance(value, int) and value in (0, 1))
-                if not is_known or any(own[-1] is letter for own in found.values()):
+                if letter is last or not (value is letter or value in (0, 1)):
                     found.clear()
                     break
-                found[_KEPT if value is letter else value].append(letter)
+                found[_KEPT if value is letter else value].append(last := letter)
             journal().remembered[key] = {value: class_of(letters) for value, letters in found.items()}
         return journal().remembered[key]
 

@@ -7,7 +7,7 @@ import math
 from collections import namedtuple
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ def restates(*names: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _follow(function: Callable[..., Any], invocation: Invocation, /, *args: Any, **kwargs: Any) -> Any:
+    if any(each.is_transposed for each in invocation.stand_ins):
+        raise invocation.unsupported()
     if not invocation.stand_ins:
         args, kwargs = substituted((args, kwargs), _narrowed)
         if not any(_varies(cell) for cell in traced_in((args, kwargs))):
@@ -199,10 +201,9 @@ def _nunique(rows: Any, axis: Any = 0) -> Any:
     if axis not in _ACROSS:
         return NotImplemented
     columns = [rows[label] for label in rows]
-    firsts = [
-        reduce(lambda new, old, own=own: new & (own != old), columns[:at], own.notna())
-        for at, own in enumerate(columns)
-    ]  # type: ignore[misc]
+    firsts = [own.notna() for own in columns]
+    for earlier, at in combinations(range(len(columns)), 2):
+        firsts[at] = firsts[at] & (columns[at] != columns[earlier])
     return pd.concat(firsts, axis=1).sum(axis=1)
 
 

@@ -316,7 +316,7 @@ def _place_of_joined(parts: tuple[Formula, ...], keys: Sequence[str]) -> Formula
     left, right = (re.compile(_pattern_of(part), re.DOTALL).fullmatch for part in parts)
     cuts = [(key[:at], key[at:], place) for place, key in enumerate(keys) for at in range(len(key) + 1)]
     cuts = [cut for cut in cuts if left(cut[0]) and right(cut[1])]
-    starts, ends = ({piece: at for at, piece in enumerate(sorted({cut[side] for cut in cuts}))} for side in (0, 1))
+    starts, ends = ({piece: at for at, piece in enumerate(sorted({str(cut[side]) for cut in cuts}))} for side in (0, 1))
     first, last = (
         place_of_text(Varying(part, TEXT), list(own)) for part, own in zip(parts, (starts, ends), strict=True)
     )
