@@ -222,7 +222,11 @@ def _with_recipes(
     cuts: dict[Formula, Any] = dict.fromkeys(refusals)
     for place, formula in zip(last.used, features, strict=True):
         own, before = last.thresholds(place), cuts.get(formula, np.empty(0))
-        own = before_rounding(own) if _precision(last) == FLOAT32 else own
+        if last.features.derivation is not None:
+            # It may round to float32 itself.
+            own = np.union1d(own, before_rounding(own))
+        elif _precision(last) == FLOAT32:
+            own = before_rounding(own)
         cuts[formula] = None if before is None or place in last.linear else np.union1d(before, own)
     roots = with_stairs([*refusals, *features], cuts)
     raise_blockers()
