@@ -28,6 +28,7 @@ DIGITS = re.compile(r"(\d+)")
 Word = enum.Enum("Word", {"NEW": "new"}, type=str)
 SCALERS = {word: StandardScaler().fit([[rank], [9]]) for word, rank in RANKS.items()}
 TAGS = MultiLabelBinarizer().fit([["b", "new", ""]])
+DUMMIES = ["a", "u_Car", "u_new"]
 CURVES = np.poly1d([1, 0]), np.poly1d([-1, 13])
 
 
@@ -184,6 +185,13 @@ def reads_what_it_wrote(X):
             cells[at, 1] = row[0] / 30
         made.append(row[1] * 2)
     return np.array(made)
+
+
+def dummies_by_difference(X):
+    X = pd.get_dummies(X[["a", "u"]], dtype=int)
+    for label in set(DUMMIES) - set(X.columns):
+        X[label] = 0
+    return X[list(DUMMIES)].to_numpy()
 
 
 def dummies_that_are_there(X):
@@ -435,6 +443,7 @@ LAYOUTS = {
             updates,
             reads_what_it_wrote,
             dummies_that_are_there,
+            dummies_by_difference,
         )
     },
 }

@@ -68,9 +68,7 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
         if isinstance(found, property) and is_followed(found.fget):
             return call(found.fget, owner)
         is_kept = hasattr(owner, "fit") and (name in vars(owner) or not isinstance(found, property))
-        if isinstance(value := getattr(owner, name), pd.Index) and is_kept:
-            journal().watched.setdefault(id(value), None)
-        return journal().watch(value, name) if is_kept else value
+        return journal().watch(getattr(owner, name), name) if is_kept else getattr(owner, name)
     except AttributeError:
         if default:
             return default[0]

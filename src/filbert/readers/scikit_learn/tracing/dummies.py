@@ -139,5 +139,8 @@ def _picks_labels(call: Invocation) -> bool:
     if call.name not in ("operator.getitem", ".loc.getitem"):
         return call.name == ".reindex"
     key = call.args[1][-1] if isinstance(call.args[1], tuple) else call.args[1]
-    is_learned = id(key) in journal().watched or isinstance(key, str) or not journal().has_listed_dummies
-    return is_learned and not isinstance(key, StandIn | slice) and np.asarray(key).dtype != bool
+    if isinstance(key, StandIn | slice) or np.asarray(key).dtype == bool:
+        return False
+    kept = (own[0] for own in journal().watched.values() if own and not isinstance(own[0], dict))
+    is_learned = isinstance(key, str) or any(list(map(str, own)) == list(map(str, np.ravel(key))) for own in kept)
+    return is_learned or not journal().has_listed_dummies

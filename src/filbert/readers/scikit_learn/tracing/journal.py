@@ -12,6 +12,7 @@ from types import CellType, CodeType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from filbert.model.formulas.algebra import NO, all_of
 from filbert.model.formulas.formula import Formula
@@ -100,7 +101,9 @@ class Journal:
     def watch(self, value: Any, name: str) -> Any:
         if isinstance(value, Iterator) and not isinstance(value, IOBase) and id(value) not in self.watched:
             raise Untraceable(f"it draws from {name!r}, so it remembers earlier batches", BY_BATCH)
-        is_holder = isinstance(value, list | dict | set | deque) or (isinstance(value, np.ndarray) and value.ndim)
+        is_holder = isinstance(value, list | dict | set | deque | pd.Index) or (
+            isinstance(value, np.ndarray) and value.ndim
+        )
         if is_holder and id(value) not in self.watched:
             fault = Untraceable(f"it changes {name!r}, so it remembers earlier batches", BY_BATCH)
             self.watched[id(value)] = value, copy.copy(value), fault
