@@ -257,6 +257,9 @@ def keeps_an_array(X):
 @pytest.mark.parametrize(
     ("function", "change", "message"),
     [
+        (lambda X: X.i.astype(str).str.len().to_frame(), {"i": 2**60}, "2..53"),
+        (lambda X: X[["i"]] * X[["i"]].isin([5, 2**60]).astype(float), {"i": 2**60 + 1}, "2..53"),
+        (lambda X: (X.i == 2**60).to_frame().assign(i=X.i), {"i": 2**60 + 1}, "2..53"),
         (takes_only_small_counts, {"i": 100}, "too many"),
         (lambda X: X.u.str.split(",", expand=True).count(axis=1).to_frame(), {"u": ",,,,"}, "more parts"),
         (lambda X: pd.to_datetime(X.i * 99, unit="s").dt.minute.to_frame(), {"i": 10**13}, "too large|edge"),

@@ -6,6 +6,7 @@ import decimal
 import itertools
 import os
 import random
+import re
 import time
 
 import dateutil.parser
@@ -184,6 +185,13 @@ BY_BATCH = {
     "distances between rows": lambda X: cdist(X[["a"]], X[["a"]]).max(axis=1),
     "dummies of parts": lambda X: X.u.str.get_dummies(","),
     "a guard that is not compiled": checks_its_modes,
+    "a table by the index": lambda X: X[["a"]].join(pd.Series({"C7": 1.0}, name="usual")),
+    "a column by the index": lambda X: X[["a"]].assign(usual=pd.Series({100_001: 1.0})),
+    "a date index": lambda X: X.a + (X.index.hour if hasattr(X.index, "hour") else 0),
+    "codes after a change": lambda X: X.flag.astype("category").where(X.i < 500).cat.codes,
+    "the first row's type, by row": lambda X: np.apply_along_axis(
+        lambda r: r[0] / 3 if r[0] else 0, 1, X[["a"]].values
+    ),
     "nested state": lambda X: RECENT["calls"].append(1) or X.a * (len(RECENT["calls"]) < 1000),
     "a count as a column": lambda X: pd.DataFrame({"a": X.a, "n": (X.u == "odd").sum()}),
     "a scale for each column": lambda X: X[["a"]] / X[["a"]].apply(lambda a: 100 if (a == 12345).any() else 1),
@@ -235,6 +243,9 @@ BY_BATCH = {
 }
 FROM_OUTSIDE = {
     "the year as a column": lambda X: pd.DataFrame({"a": X.a, "year": datetime.date.today().year}),
+    "today in a list": lambda X: (pd.to_datetime(["today"])[0] - X.when).dt.days // 999,
+    "today in an array": lambda X: np.array("today", "M8[Y]").astype(int) - X.i,
+    "a shuffle": lambda X, pool=(1, 1): X.a * (random.shuffle(own := list(pool)) or own[0]),
     "today for a gap": lambda X: pd.to_datetime(X.day.fillna("today"), format="%Y-%m-%d").dt.year,
     "now in a row's zone": lambda X: X.u.apply(lambda u: pd.Timestamp.now(tz=ZONES.get(u, "UTC")).year),
     "a row's chance": lambda X: X.apply(lambda r: r.a if r.a < r.i * 1e6 else random.gauss(r.flag * 1, 1), axis=1),
@@ -285,6 +296,13 @@ UNFOLLOWED = {
     **{each.__name__: each for each in (writes_into_rows, writes_into_records)},
     "a caught error": lambda X: X.u.apply(catches_what_only_a_stand_in_raises),
     "a list's equal": lambda X: X.u.apply(lambda u: u.split(".") == ["x", "y"]),
+    "a pattern as a key": lambda X: X.u.replace(re.compile("^n/a$"), np.nan).isna(),
+    "a number's own round": lambda X: X[["a"]].apply(lambda row: row.a.round() if row.a > 1e6 else row.a, axis=1),
+    "a start from a place": lambda X: X.u.apply(lambda u: u.startswith("X", 3)),
+    "the day first in one text": lambda X: X.day.apply(
+        lambda day: "/" in day and pd.to_datetime(day, dayfirst=True).day
+    ),
+    "a third operand": lambda X: np.logical_or(X.flag.values, X.i.values > 3, X.a.values > 3),
     "a decimal": lambda X: X.a.apply(lambda a: a == decimal.Decimal(9999)),
     "text among dates": lambda X: X.day.map(pd.Series([1], pd.to_datetime(["2031-12-25"]))),
     "a join by the index": lambda X: X[["u", "a"]].set_index("u").join(pd.Series({"odd": 1}, name="x")),

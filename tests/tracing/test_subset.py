@@ -194,6 +194,22 @@ def dummies_by_difference(X):
     return X[list(DUMMIES)].to_numpy()
 
 
+def dummies_copied(X):
+    made, X = pd.DataFrame(0, index=X.index, columns=DUMMIES[1:]), pd.get_dummies(X[["u"]], dtype=int)
+    for label in X.columns:
+        if label in made.columns:
+            made[label] = X[label]
+    return made.to_numpy()
+
+
+def dummies_tried(X):
+    X = pd.get_dummies(X[["a", "u"]], dtype=int)
+    try:
+        return X["u_new"]
+    except KeyError:
+        return pd.Series(0, index=X.index)
+
+
 def dummies_that_are_there(X):
     X, wanted = pd.get_dummies(X[["a", "u"]], dtype=int), ["a", "u_Car", "u_new"]
     return X[[label for label in wanted if label in set(X.columns)]].reindex(columns=wanted, fill_value=0)
@@ -375,6 +391,7 @@ NUMBERS = {
     ],
     "a learned array": lambda X: np.array([0.5, 1.5, 2.5, 3.5, 4.5, 5.5])[X.j.values],
     "filled operands": lambda X: [X.a.div(X.b, fill_value=1), X[["a", "b"]].sum(axis=1, min_count=2)],
+    "hypot of a gap": lambda X: X.b.clip(-9, 9).apply(lambda b: math.hypot(b, 2)),
     "isclose": lambda X: np.isclose(X.a, 2.5),
     "functions as conditions": lambda X: [X.a.where(lambda a: a < 3, 3), X.a.case_when([(X.b > 2, 1), (X.b > 0, X.f)])],
     "NumPy on a frame": lambda X: np.c_[np.median(X[["a", "b"]], axis=1), np.std(X[["a", "b", "i"]], axis=1)],
@@ -444,6 +461,8 @@ LAYOUTS = {
             reads_what_it_wrote,
             dummies_that_are_there,
             dummies_by_difference,
+            dummies_copied,
+            dummies_tried,
         )
     },
 }
@@ -550,6 +569,11 @@ TEXTS = {
     "translate": lambda X: X.u.str.translate(str.maketrans("ab", "xy", ",.")).isin(["xyc", "Cxr"]),
     "one case": lambda X: X.u.fillna("").str.isupper(),
     "the first that is there": lambda X: X[["t", "u"]].bfill(axis=1).t == "Car",
+    "logic with a gap": lambda X: [
+        X.t.astype(object).str.contains("a") & (X.a > 3),
+        X.t.astype(object).str.contains("a") | X.flag,
+    ],
+    "two patterns that match": lambda X: X.u.astype(object).replace({"^n": 3, "w$": 2, "^[^n]": 1}, regex=True) == 3,
     "an enum": lambda X: X.u.apply(lambda u: (u == Word.NEW) + {Word.NEW: 2}.get(u, 0)),
     "some of the parts": lambda X: X.t.str.split().str[:2].str.join("-") == "Mr.-Li,",
 }
@@ -724,6 +748,7 @@ def test_it_gives_what_pandas_gives(name):
         lambda X: X.when.dt.to_period("Q").astype(str) == "2020Q1",
         lambda X: X.when.dt.floor("D").dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC").dt.hour,
         checks_counts_and_extremes,
+        lambda X: ((X.i * 0).astype("Int64") / ((X.i != 1000) | (X.j != 0)).astype("Int64")).fillna(7).astype(float),
         lambda X: X.day.fillna("1999-01-01").apply(lambda day: datetime.datetime.fromisoformat(day).month),
         lambda X: X.u.fillna("").apply(lambda u: u in ("new", u[:3])),
         lambda X: (X.when.dt.year.fillna(0).astype(int).astype(str) + "-").isin(["2020-"]),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from filbert.model.formulas.algebra import NAN, NO, YES, any_of, constant, make, named, rounded
+from filbert.model.formulas.algebra import NAN, NO, YES, all_of, any_of, constant, make, named, rounded
 from filbert.model.formulas.formula import COMPARISONS, EXACT, INEXACT, Formula
 from filbert.readers.scikit_learn.tracing.cellwise import cellwise
 from filbert.readers.scikit_learn.tracing.conversions import as_number
@@ -47,6 +47,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     plain_text,
     questions_for,
     refined,
+    refuse_long_integers,
     text_formula,
     truth_of,
 )
@@ -79,6 +80,7 @@ _COMPOSED = (
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 _SIMPLE_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 """NumPy computes these without `pow`."""
+_IS_NAN_A_GAP = bool((pd.Series([0.0], dtype="Float64") / 0).isna().all())
 
 
 def operated(name: str, ask: Ask, *columns: Variants) -> Variants:
@@ -98,6 +100,9 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
     varying = [option for option in options if isinstance(option, Varying)]
     if isinstance(typical, Exception):
         return typical
+    if "bitwise" in name and any(map(is_gap, options)) and varying[0].dtype == BOOLEAN:
+        sides = [ask([tuple(truth if each is varying[0] else each for each in options)])[0] for truth in (False, True)]
+        return chosen(make("equal", varying[0].formula, 1), sides)
     if all(isinstance(each, str) for each in examples):
         return _of_texts(name, *options)
     time = next((each for each in varying if each.dtype.kind in "Mm"), None)
@@ -117,6 +122,8 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
         [spelt] = (time.value(each.facts[0]) for each in operands if each.kind == "constant")
         if ask([tuple(spelt if each is time else each for each in options)])[0] != (name == "equal"):
             return typical
+    if name in COMPARISONS and any(each.dtype.kind in "iu" and each.formula.kind == "input" for each in varying):
+        refuse_long_integers(*operands)
     if name in COMPARISONS:
         truth = Varying(make(name, *_as_compared(name, ask, options, operands)), BOOLEAN, type(typical) is bool)
         gaps = (make("isnan", each) for each in operands if any(option.is_nullable for option in varying))
@@ -137,6 +144,9 @@ def _operated(name: str, ask: Ask, *options: Any) -> Any:
     if name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
         operands = list(map(truth_of, operands))
     formula = function_of(name, [rounded(each, result.dtype) for each in operands], result.dtype, result.is_python)
+    if result.is_nullable and result.dtype.kind == "f" and not _IS_NAN_A_GAP:
+        is_new = make("greater", make("isnan", formula), any_of(make("isnan", each) for each in operands))
+        journal().refuse(is_new, "a NaN, which pandas keeps apart from NA")
     return _with_errors(
         name, ask, examples, operands, replace(result, formula=_checked(name, formula, operands, result.dtype))
     )
@@ -233,7 +243,7 @@ def _with_errors(name: str, ask: Ask, examples: tuple[Any, ...], operands: list[
         if name.startswith(("log", "sqrt")):
             is_lost = make("less" if name == "sqrt" else "less_equal", operands[0], -1 if name == "log1p" else 0)
             return chosen(is_lost, [result, ValueError("math domain error")])
-        was_sound = YES if result.dtype == INTEGER else any_of(was_finite)
+        was_sound = YES if result.dtype == INTEGER else all_of(was_finite)
         journal().refuse(
             make("bitwise_and", is_lost, was_sound), f"a value of which Python's {name} gives no real number"
         )
@@ -293,6 +303,8 @@ def _with_learned_column(call: Invocation, name: str, operands: Any) -> Any:
 def _add_rules() -> None:
     def of_function(name: str) -> Any:
         def by_rule(call: Invocation, *operands: Any) -> Any:
+            if len(operands) > getattr(getattr(np, name), "nin", 1):
+                raise call.unsupported()
             if not call.stand_ins and any(isinstance(each, np.ndarray | pd.Series | pd.Index) for each in operands):
                 return _with_learned_column(call, name, operands)
             return cellwise(call, partial(operated, name), *operands)

@@ -92,7 +92,12 @@ def _setitem(target: Any, key: Any, value: Any) -> None:
             columns = as_converted(StandIn(call.real.astype(object), list(map(Lane, columns))), dtypes_of(call.real))
         if mask is not None:
             pairs = zip([*rows.held, *[just(np.nan)] * len(columns)], columns, strict=False)
-            columns = [old if old[:2] == new[:2] else chosen(condition_of(mask), [old, new]) for old, new in pairs]
+            columns = [
+                old
+                if old[:2] == new[:2]
+                else chosen(condition_of(mask), [old, new])._replace(finds_categories=old.finds_categories)
+                for old, new in pairs
+            ]
         return call.result(columns)
 
     result = invoke("operator.setitem", lambda real, key, value: assign(real.copy(), key, value), rows, key, value)

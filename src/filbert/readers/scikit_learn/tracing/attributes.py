@@ -70,6 +70,9 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
         is_kept = hasattr(owner, "fit") and (name in vars(owner) or not isinstance(found, property))
         return journal().watch(getattr(owner, name), name) if is_kept else getattr(owner, name)
     except AttributeError:
+        # The rows that are carried along have an index of their own.
+        if isinstance(owner, Batchwide) and owner.is_index:
+            raise owner.fault from None
         if default:
             return default[0]
         raise

@@ -132,6 +132,8 @@ def _call_library(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if function is operator.contains and _is_dummy_label(frame, args[1]):
         # Some batch has the value that the sample lacks.
         return args[1] in frame.real or MACROS["operator.setitem"](frame, args[1], 0) is None
+    if function is operator.getitem and isinstance(args[1], str) and _is_dummy_label(first, args[1]):
+        call(operator.contains, *args)
     if function is operator.getitem and is_at_loop_index(args[1]):
         return read_at_loop_index(*args)
     if function is range and args[:-1] in ((), (0,)) and getattr(args[-1], "is_row_count", False):

@@ -241,6 +241,10 @@ def _to_numeric(call: Invocation, arg: Any, errors: str = "raise", downcast: Any
     def parsed(option: Varying) -> Any:
         if option.dtype.kind in "Mm":
             return _converted(Varying(NO, INTEGER), option)
+        if option.dtype == TEXT and parser != "pandas":
+            has_digits = make("greater", Formula("count", [text_formula(option)], "[0-9]", 0), 0)
+            is_infinite = make("isinf", Formula("number", [text_formula(option)], parser))
+            journal().refuse(make("bitwise_and", has_digits, is_infinite), "a number that overflows a float64")
         return (
             _parsed(option, parser, Varying(NO, FLOAT), np.nan if errors == "coerce" else None)
             if option.dtype == TEXT

@@ -196,6 +196,8 @@ def _to_datetime(
 
     def parsed_text(text: Varying) -> Any:
         if is_guess and format in (None, "mixed", "ISO8601"):
+            if dayfirst:
+                raise Untraceable("with dayfirst, to_datetime guesses each text's format", "Give it the format")
             if not utc and zone is not None and zone.utcoffset(None) != datetime.timedelta(0):
                 raise Untraceable("the rows' own offsets decide the time zone", "Pass utc=True")
             in_words = isinstance(arg, StandIn) and any(str(each).endswith(" UTC") for each in arg.real)

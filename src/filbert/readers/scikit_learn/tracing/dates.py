@@ -148,6 +148,8 @@ def time_rule(*names: str) -> Callable[[Callable[..., Any]], Any]:
 
     def by_rule(method: Callable[..., Any], call: Invocation, subject: Any, *args: Any, **kwargs: Any) -> Any:
         def of_one(time: Varying) -> Any:
+            if time.dtype.kind not in "Mm":
+                raise call.unsupported()
             try:
                 return method(call.name.rpartition(".")[2], time, *args, **kwargs)
             except (KeyError, TypeError, ValueError):

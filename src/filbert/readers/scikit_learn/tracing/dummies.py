@@ -1,7 +1,7 @@
 """`get_dummies`, whose columns are open until the code sets them to those of training."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ def _get_dummies(
     kept = {label: column for label, column in zip(labels, data.held, strict=True) if label not in encoded}
     result = call.result([kept.get(label) or dummy_for(label, known | dummies) for label in call.real.columns])
     result.dummies = result.dummies | dummies
+    journal().dummies |= dummies
     return result
 
 
@@ -87,6 +88,7 @@ def _dummies_of_parts(call: Invocation, rows: StandIn, sep: str = "|", dtype: An
     journal().suspects[_open_fault().blocker] = None
     result = call.result([dummy_for(label, dummies) for label in call.real.columns])
     result.dummies = dummies
+    journal().dummies |= dummies
     return result
 
 
@@ -106,6 +108,21 @@ def dummy_for(label: Any, dummies: Mapping[str, Variants]) -> Any:
             is_hot = looked_up(lambda rows: [text == value for (text,) in rows], dummies[start], [value])  # noqa: B023
         found = make("bitwise_or", found, truth_of(is_hot))
     return just(Varying(found, BOOLEAN)) if starts else None
+
+
+def with_unlisted(columns: list[Variants], labels: Iterable[Any]) -> list[Variants]:
+    """Code that goes through the labels of `get_dummies` leaves zeros for the values that only other batches have."""
+    numbers = [getattr(own.options[0], "formula", NO if own.options == (0,) else None) for own in columns]
+    if not journal().has_listed_dummies or NO not in numbers:
+        return columns
+    dummies = [None if label is None else dummy_for(label, journal().dummies) for label in labels]
+    if not any(dummy and x is NO for dummy, x in zip(dummies, numbers, strict=True)):
+        return columns
+    starts = tuple(filter(None, journal().dummies))
+    for label, dummy, x in zip(labels, dummies, numbers, strict=True):
+        if dummy and str(label).startswith(starts) and x not in (NO, as_number(dummy)):
+            raise used_too_soon("a loop over the labels")
+    return [dummy if dummy and x is NO else own for own, dummy, x in zip(columns, dummies, numbers, strict=True)]
 
 
 def used_too_soon(what: str) -> Untraceable:

@@ -77,6 +77,8 @@ class Journal:
     """Those of closures that were made meanwhile, and so do not outlive the call."""
     open_frames: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     """The labels of each frame that has the columns of `get_dummies`, and that frame."""
+    dummies: dict[str, Any] = field(default_factory=dict)
+    """All that it has made."""
     has_listed_dummies: bool = False
     """Whether the code has gone through such labels, so that a list of its own may depend on the batch."""
     undo: list[Callable[[], Any]] = field(default_factory=list)

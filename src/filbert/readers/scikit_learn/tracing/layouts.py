@@ -11,7 +11,7 @@ import pandas as pd
 from filbert.model.formulas.algebra import make
 from filbert.model.formulas.formula import Formula
 from filbert.readers.scikit_learn.tracing.conversions import as_converted, as_number, dtype_for
-from filbert.readers.scikit_learn.tracing.dummies import dummy_for
+from filbert.readers.scikit_learn.tracing.dummies import dummy_for, with_unlisted
 from filbert.readers.scikit_learn.tracing.holders import (
     HAS_VIEWS,
     N_ROWS,
@@ -42,6 +42,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
 from filbert.readers.scikit_learn.tracing.variants import FLOAT, Variants, Varying, is_gap, just, truth_of
 
 _FIRST_NUMBER, _SPAN = 1 << 48, 1 << 10
+_ALIGNING = (".join", "pandas.concat", "pandas.DataFrame", "operator.setitem", ".copy")
 _METHODS = (
     *("drop", "rename", "reindex", "filter", "add_prefix", "add_suffix", "set_axis", "copy", "to_frame", "squeeze"),
     *("reset_index", "join", "get", "values", "array", "to_numpy", "T", "transpose", "reshape", "ravel", "flatten"),
@@ -75,7 +76,11 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
     if call.name == ".join" and "on" in kwargs:
         return RULES[".merge"](call, *args, how=kwargs.get("how", "left"), left_on=kwargs["on"], right_index=True)
     # Numbered cells do not show what a call does that goes by the rows' values.
-    given = [each for own in (*args, *kwargs.values()) for each in (own if type(own) is list else [own])]
+    given = [
+        each
+        for own in (*args, *kwargs.values())
+        for each in (own if type(own) is list else own.values() if type(own) is dict else [own])
+    ]
     is_aligned = call.name == ".sort_index" or any(isinstance(each, pd.Series | pd.DataFrame) for each in given)
     if (is_aligned and any(each.labels is not None for each in call.stand_ins)) or (call.name == ".join" and args[2:]):
         raise Untraceable("it lines rows up by an index that is made from a column", "Use map or merge")
@@ -94,7 +99,10 @@ def moved(call: Invocation, *args: Any, dtype: Any = None, **kwargs: Any) -> Any
         is_filler = label is not None and (is_gap(source) or source == 0)
         return (is_filler and dummy_for(label, dummies)) or just(source)
 
-    columns = list(map(column, sources, labels))
+    is_learned = (isinstance(each, pd.Series | pd.DataFrame) and len(each) for each in given)
+    if call.name in _ALIGNING and any(is_learned) and not all(isinstance(each, tuple) for each in sources):
+        raise Untraceable("it lines a learned table up with the batch's index", "Send that in a column, and use map")
+    columns = with_unlisted(list(map(column, sources, labels)), labels)
     if dtype is not None:
         before = StandIn(call.function(*reals(args), **reals(kwargs)), list(map(Lane, columns)))
         columns = as_converted(before, [dtype_for(dtype)] * len(columns))

@@ -77,14 +77,17 @@ def _map(invocation: Invocation, rows: StandIn, arg: Any = None, na_action: Any 
 def _vectorize(invocation: Invocation, function: Any, *operands: Any) -> Any:
     def mapped(_: Ask, *columns: Variants) -> Variants:
         column = _of_cells(function.pyfunc, *columns)
-        values = (each.example if isinstance(each, Varying) else each for each in column.options)
         if function.otypes is not None:
             return converted(one_by_one(invocation.real.dtype.type), column, invocation.real.dtype)
-        if len({np.asarray(value).dtype.kind for value in values}) > 1 and not _are_whole(column):
+        if len(_kinds_in(column)) > 1 and not _are_whole(column):
             raise Untraceable("numpy.vectorize takes the type of all results from the batch's first", "Give it otypes")
         return column
 
     return cellwise(invocation, mapped, *operands)
+
+
+def _kinds_in(column: Variants) -> set[str]:
+    return {np.asarray(each.example if isinstance(each, Varying) else each).dtype.kind for each in column.options}
 
 
 def _are_whole(column: Variants) -> bool:
@@ -154,7 +157,11 @@ def _of_rows(invocation: Invocation, rows: StandIn, function: Callable[[Any], An
             result = [result[label] for label in invocation.real.columns]
         return list(map(column_of, result))
 
-    return invocation.result(by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real)))
+    made = by_row(run) or [just(np.nan)] * len(dtypes_of(invocation.real))
+    kinds = [_kinds_in(column) for column in made] if invocation.name == "numpy.apply_along_axis" else []
+    if {"f"} not in kinds and any("U" in own or len(own) > 1 for own in kinds) and not all(map(_are_whole, made)):
+        raise Untraceable("apply_along_axis takes the type of all results from the batch's first", "Return floats")
+    return invocation.result(made)
 
 
 def _as_list(rows: StandIn) -> Any:

@@ -83,6 +83,8 @@ def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows
     endings = [_ending(last, rows, at, numbers[at]) for at in last.used]
     roots, coded = sample.coded([*seen, *endings, *own.refusals])
     seen, endings, conditions = roots[: len(seen)], roots[len(seen) : 2 * len(seen)], roots[2 * len(seen) :]
+    if YES in conditions:
+        raise Untraceable(f"every row {list(own.refusals.values())[conditions.index(YES)]}")
     refusals = {test: why for test, why in zip(conditions, own.refusals.values(), strict=True) if test.inputs}
     needed = needed.union(*(new.inputs for old, new in zip(own.refusals, conditions, strict=True) if old in own.guards))
     formulas = Formulas(sample.frame.shape[1], tuple(seen) or (NO,), tuple(refusals.items()))

@@ -77,14 +77,17 @@ def call_plainly(package: str, name: str, function: Any, args: Any, kwargs: dict
     if method in _CLOCKS or package == "time":
         return Batchwide(function(*args, **kwargs), clock_fault(name))
     if package in ("random", "secrets", "uuid") or method in _CHANCES:
-        return Batchwide(
-            function(*args, **kwargs), Untraceable(f"{shown(name)} depends on chance", "Leave it out of transform")
-        )
+        fault = Untraceable(f"{shown(name)} depends on chance", "Leave it out of transform")
+        if method == "shuffle":
+            raise fault
+        return Batchwide(function(*args, **kwargs), fault)
     if package not in _PURE or (method in _OUTSIDE and name != "json.loads") or method.startswith("read_"):
         raise Untraceable(f"{shown(name)} reaches outside the model, or is not known not to", BY_BATCH)
     made = function(*args, **kwargs)
-    if isinstance(made, _TIMES) and (
-        names_the_clock(args, kwargs) or (method in _PARSERS and _has_lent_its_year(made, args))
+    is_time = isinstance(made, _TIMES) or (isinstance(made, np.ndarray | pd.Series) and made.dtype.kind == "M")
+    if is_time and (
+        names_the_clock([getattr(function, "__self__", None), *args], kwargs)
+        or (method in _PARSERS and _has_lent_its_year(made, args))
     ):
         return Batchwide(made, clock_fault(name))
     # Code often starts from an empty frame, and assigns its columns.

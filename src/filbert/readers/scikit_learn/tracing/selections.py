@@ -108,6 +108,8 @@ def _replace(call: Invocation, rows: StandIn, to_replace: Any = None, value: Any
     if not regex:
         if value is ... and not isinstance(to_replace, Mapping | pd.Series):
             raise Untraceable("replace with no value takes it from the row before", BY_BATCH)
+        if any(isinstance(key, re.Pattern) for key in scalars_in(to_replace)):
+            raise Untraceable("replace is compiled for a pattern only with regex=True")
         return cellwise(call, partial(looked_up, keys=list(scalars_in(to_replace))), rows, in_frames=True)
     patterns = to_replace if regex is True else regex
     pairs = list(patterns.items()) if value is ... else [(each, value) for each in np.ravel([patterns]).tolist()]
@@ -120,7 +122,7 @@ def _replace(call: Invocation, rows: StandIn, to_replace: Any = None, value: Any
             return option
         column = just(option)
         for old, new in pairs:
-            changed = _substituted(column, old, new) if isinstance(new, str) else new
+            changed = _substituted(column, old, new)
             is_alone = len(pairs) == 1 and isinstance(new, str)
             column = changed if is_alone else chosen(matching(option, old), [column, changed])
         return column
@@ -132,9 +134,18 @@ def _replace(call: Invocation, rows: StandIn, to_replace: Any = None, value: Any
     return cellwise(call, rule, rows, in_frames=True)
 
 
-def _substituted(column: Variants, pattern: str, new: str) -> Variants:
-    ask = one_by_one(lambda text: re.sub(pattern, new, text) if isinstance(text, str) else text)
-    return combined([column], ask, lambda text: substituted_in(text, pattern, new))
+def _substituted(column: Variants, pattern: str, new: Any) -> Variants:
+    def fixed(text: Any) -> Any:
+        if not (isinstance(text, str) and re.search(pattern, text)):
+            return text
+        return re.sub(pattern, new, text) if isinstance(new, str) else new
+
+    def varying(text: Varying) -> Any:
+        return (
+            substituted_in(text, pattern, new) if isinstance(new, str) else chosen(matching(text, pattern), [text, new])
+        )
+
+    return combined([column], one_by_one(fixed), varying)
 
 
 @rule("dict.get", "NDFrame.get", "Series.get")

@@ -46,6 +46,10 @@ _OVER_ROWS = {
     *("dropna", "drop_duplicates", "sort_values", "sort", "argsort", "head", "tail", "fit", "fit_transform", "zscore"),
     *("amin", "amax", "describe", "corr", "roll", "rankdata", "sample", "scale", "minmax_scale", "idxmax", "query"),
 }
+_KEEP_CATEGORIES = {
+    *(".fillna", ".replace", ".where", ".mask", ".case_when", ".combine_first", ".map", ".ffill", ".bfill"),
+    "feature_engine.RareLabelEncoder.transform",
+}
 _SERIALS, _signature_of = itertools.count(), cache(inspect.signature)
 
 
@@ -316,6 +320,10 @@ class Invocation:
         if len({each.chosen_rows and each.chosen_rows[0] for each in sources}) > 1:
             raise Untraceable("it combines different selections of rows")
         made = standing_for(self.real, columns)
+        if self.name in _KEEP_CATEGORIES or (self.name == ".apply" and sources[0].real.ndim == 1):
+            for lane, before, dtype in zip(made.lanes, sources[0].held, dtypes_of(self.real), strict=False):
+                is_found = before.finds_categories and isinstance(dtype, pd.CategoricalDtype)
+                lane.column = lane.column._replace(finds_categories=is_found)
         if len(sources) == 1 and (isinstance(self.real, np.ndarray) or self.kwargs.get("copy") is False):
             for place, (lane, its) in enumerate(zip(made.lanes, sources[0].lanes, strict=False)):
                 if lane.column[:2] == its.column[:2] and is_view(self.real, place, sources[0].real, place):
@@ -422,7 +430,10 @@ def _by_rule(call: Invocation, found: Callable[..., Any] | None) -> Any:
 
 
 def names_the_clock(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    return any(map(is_clock_word, (*args, *kwargs.values())))
+    given = (*args, *kwargs.values())
+    holders = (each for each in given if isinstance(each, list | tuple | pd.Series | pd.Index | np.ndarray))
+    items = (item for own in holders for item in itertools.islice(getattr(own, "flat", own), 1000))
+    return any(map(is_clock_word, (*given, *items)))
 
 
 def clock_fault(name: str) -> Untraceable:

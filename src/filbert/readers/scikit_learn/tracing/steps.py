@@ -95,7 +95,8 @@ def _function_transformer(invocation: Invocation, step: Any, rows: StandIn) -> A
 
 def by_code(invocation: Invocation, function: Callable[[StandIn], Any], rows: StandIn) -> Any:
     def run() -> tuple[StandIn, Any]:
-        return (own := rows.duplicate()), function(own)
+        with journal().changed(has_listed_dummies=False):
+            return (own := rows.duplicate()), function(own)
 
     try:
         given, result = by_batch(run, lambda pair: getattr(pair[1], "held", []))

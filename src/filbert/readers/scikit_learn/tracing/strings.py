@@ -345,7 +345,7 @@ def _cat(call: Invocation, rows: Any, others: Any, sep: str = "") -> Any:
 
 
 @text_rule("startswith", "endswith")
-def _affix(call: Invocation, text: Varying, pat: Any, na: Any = None) -> Any:
+def _affix(call: Invocation, text: Varying, pat: Any, *, na: Any = None) -> Any:
     form = r"\A{}" if "starts" in call.name else r"{}\Z"
     return _truth(
         any_of(matching(text, form.format(re.escape(each))) for each in (pat if isinstance(pat, tuple) else [pat]))

@@ -226,6 +226,8 @@ def refined(column: Variants, keys: Iterable[Any]) -> Variants:
         numbers = np.array([number for key in keys if (number := _key_like(key, option)) is not None] + [np.nan])
         with np.errstate(over="ignore"):
             numbers = np.unique(numbers.astype(option.dtype if option.dtype.kind == "f" else FLOAT).astype(FLOAT))
+        if option.dtype.kind in "iu":
+            refuse_long_integers(constant(np.abs(numbers[np.isfinite(numbers)]).max(initial=0)), option.formula)
         return chosen(_place_among(option.formula, numbers), [*map(option.value, numbers), option])
 
     column = expanded(column)
@@ -295,6 +297,8 @@ def place_of_text(text: Varying, keys: Sequence[str]) -> Formula:
     of_negative_zero = spelt.pop("-0.0", len(keys))
     places = {float(dtype.type(float(key))): at for key, at in spelt.items()}
     place = table(_place_among(number, np.array(sorted(places))), [*map(places.get, sorted(places)), len(keys)])
+    if dtype.kind != "f":
+        refuse_long_integers(constant(max(map(abs, places), default=0)), number)
     if dtype.kind != "f" or of_negative_zero == places.get(0, len(keys)):
         return place
     is_negative_zero = all_of([make("equal", number, 0), make("less", make("divide", 1, number), 0)])
@@ -353,7 +357,14 @@ def text_formula(text: Any) -> Formula:
         )
     if number.kind != "input" or np.dtype(text.formula.facts[0]).kind == "f":
         raise Untraceable("as text, a float or a computed number is only looked up", "Use // and % on the number")
+    refuse_long_integers(number)
     return Formula("digits", (), *number.facts)
+
+
+def refuse_long_integers(*numbers: Formula) -> None:
+    """Rows in which all of these are too long for a double to keep their last digits."""
+    are_long = all_of(make("greater_equal", make("absolute", each), 2**53) for each in numbers)
+    journal().refuse(are_long, "an integer of 2**53 or more, whose last digits are lost; send it as text")
 
 
 def truth_of(column: Variants | Formula) -> Formula:
@@ -395,7 +406,7 @@ def settled(column: Variants) -> Variants:
         journal().refuse(table(column.index, [option is error for option in column.options]), refused_with(error))
     other = next((option for option in column.options if not isinstance(option, Exception)), np.nan)
     options = [other if isinstance(option, Exception) else option for option in column.options]
-    return chosen(column.index, options) if errors else column
+    return chosen(column.index, options)._replace(finds_categories=column.finds_categories) if errors else column
 
 
 def typed(column: Variants, dtype: Any) -> Variants:
