@@ -135,8 +135,14 @@ class Server:
     def is_ready(self, model=None):
         return self.call("/v2/health/ready" if model is None else f"/v2/models/{model}/ready")[0] == 200
 
+    def has_opened_ports(self, times=1):
+        """Triton opens gRPC, then HTTP, and the metrics last. It logs each before it listens."""
+        return self.log.count("Started Metrics Service") >= times and any(
+            each.status == psutil.CONN_LISTEN and each.laddr.port == self.metrics_port
+            for each in psutil.net_connections("tcp")
+        )
+
     def _has_started(self):
         if self.process.poll() is not None:
             raise RuntimeError(f"the server exited with status {self.process.returncode}:\n{self.log}")
-        # Triton opens gRPC, then HTTP, and the metrics last.
-        return "Started Metrics Service" in self.log and self.call("/v2/health/live")[0] == 200
+        return self.has_opened_ports() and self.call("/v2/health/live")[0] == 200

@@ -103,7 +103,7 @@ def count_loaded(server):
 
 
 def wait_for_start(server, count):
-    wait_until(lambda: server.log.count("Started Metrics Service") >= count, f"start {count} of the server")
+    wait_until(lambda: server.has_opened_ports(count), f"start {count} of the server")
 
 
 @pytest.fixture

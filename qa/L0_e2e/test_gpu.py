@@ -137,7 +137,7 @@ def test_a_lost_context_restarts_the_server_with_the_instances_that_it_had(serve
     wait_until(lambda: len(list(folder.glob("*.serving"))) == 6, "the replaced instances to be gone")
 
     card.lose_context((server.workers()[0] if server.isolate else server.triton()).pid)
-    wait_until(lambda: server.log.count("Started Metrics Service") == 2, "the restart")
+    wait_until(lambda: server.has_opened_ports(2), "the restart")
     assert "GPU 0 is lost (cudaErrorIllegalAddress" in server.log and "restarting the server" in server.log
     assert [server.is_ready(model) for model in ("forest", "automatic", "grown")] == [True, True, False]
     check(server, "forest", len(ROWS))

@@ -362,7 +362,7 @@ def test_it_follows_the_host_and_lives_and_stops_with_the_server(tmp_path):
         wait_until(lambda: "starting another" in server.log and len(json_workers(server)) == 2, "another worker")
         assert server.triton() == triton and is_answering()
         triton.kill()
-        wait_until(lambda: server.log.count("Started Metrics Service") == 2, "the restart")
+        wait_until(lambda: server.has_opened_ports(2), "the restart")
         assert is_answering()
         # So many rows take a second round of requests, which comes after the signal.
         answer = pool.submit(server.score, "patient", [[1] * 5] * 2100)
@@ -380,7 +380,7 @@ def test_it_follows_the_host_and_lives_and_stops_with_the_server(tmp_path):
 def test_with_no_http_endpoint_and_a_restricted_api_and_a_supervisor_that_is_killed(tmp_path):
     class WithoutHttp(Server):
         def _has_started(self):
-            return "Started Metrics Service" in self.log
+            return self.has_opened_ports()
 
     save(trained("binary"), tmp_path / "forest.fil" / "1")
     flags = "--allow-http=false", "--http-restricted-api=inference,metadata:key=a=b"

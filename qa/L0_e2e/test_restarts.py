@@ -34,7 +34,7 @@ def load(server, model, config, **files):
 
 def crash(server):
     server.triton().kill()
-    wait_until(lambda: server.log.count("Started Metrics Service") == 2, "the restart")
+    wait_until(lambda: server.has_opened_ports(2), "the restart")
 
 
 def ready_models(server):

@@ -36,7 +36,7 @@ def test_the_old_version_keeps_serving_and_a_restart_does_not_let_the_new_one_in
         assert answer() == ("1", pytest.approx(1, abs=0.01))
 
         server.triton().kill()
-        wait_until(lambda: server.log.count("Started Metrics Service") == 2, "the restart")
+        wait_until(lambda: server.has_opened_ports(2), "the restart")
         assert "filbert add --force" in wait_until(refusal, "the server")
         assert answer() is None
 
