@@ -252,6 +252,8 @@ FROM_OUTSIDE = {
     "today as text": lambda X: X.when < "today",
     "a range until today": lambda X: (pd.date_range(end="today", periods=1, normalize=True)[0] - X.when).dt.days,
     "a date with no year": lambda X: (dateutil.parser.parse("Jan 1") - X.when).dt.days,
+    "a row's date with no year": lambda X: X.flag.apply(lambda f: dateutil.parser.parse(["May 5", "May 6"][f]).year),
+    "a month with no day": lambda X: X.day.apply(lambda day: dateutil.parser.parse(day[:7]).day),
     "a callback": lambda X: X.u.map(pd.Series({"Car": 1}).apply(lambda age: datetime.date.today().year - age)),
     "a special method": lambda X: Lenient().year - X.a,
     "a dict's own look-up": lambda X: X.u.map(Lenient(Car=2)),

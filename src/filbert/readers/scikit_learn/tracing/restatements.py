@@ -267,11 +267,6 @@ def _from_iso(_: Any, text: Any) -> Any:
     return _sound(pd.Timestamp(text)) if isinstance(text, str) else NotImplemented
 
 
-@restates("dateutil.parse")
-def _parsed(text: Any) -> Any:
-    return _sound(pd.Timestamp(text)) if isinstance(text, str) else NotImplemented
-
-
 @restates("cell.isocalendar")
 def _isocalendar(moment: Any) -> Any:
     thursday = _sound(moment) + pd.to_timedelta(3 - moment.weekday(), unit="D")
