@@ -37,6 +37,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     Varying,
     chosen,
     combined,
+    example_of,
     formula_like,
     is_clock_word,
     is_gap,
@@ -95,7 +96,7 @@ def operated(name: str, ask: Ask, *columns: Variants) -> Variants:
 
 def _operated(name: str, ask: Ask, *options: Any) -> Any:
     """Asking about an example settles the result's type, and what a value of another kind does to it."""
-    examples = tuple(option.example if isinstance(option, Varying) else option for option in options)
+    examples = tuple(map(example_of, options))
     [typical] = ask([examples])
     varying = [option for option in options if isinstance(option, Varying)]
     if isinstance(typical, Exception):

@@ -34,7 +34,7 @@ from filbert.readers.scikit_learn.tracing.stand_ins import (
     standing_for,
     traced_in,
 )
-from filbert.readers.scikit_learn.tracing.variants import BOOLEAN, Several, Varying, just
+from filbert.readers.scikit_learn.tracing.variants import BOOLEAN, Several, Varying, example_of, just
 
 _UNSET = object()
 _DESCRIPTIONS = ("columns", "dtypes", "dtype", "name", "ndim", "__class__")
@@ -58,7 +58,7 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
         if isinstance(owner, CellStandIn) and not all(map(_is_value, owner.column.options)):
             return _attribute(as_cell(just(option_taken(owner.column))), name, *default)
         if isinstance(owner, CellStandIn) and default:
-            examples = (each.example if isinstance(each, Varying) else each for each in owner.column.options)
+            examples = map(example_of, owner.column.options)
             if not decided(table(owner.column.index, [hasattr(each, name) for each in examples])):
                 return default[0]
         if isinstance(owner, Traced):

@@ -18,7 +18,7 @@ from filbert.model.steps.recipes import CodedInput
 from filbert.readers.scikit_learn.tracing.cellwise import as_series
 from filbert.readers.scikit_learn.tracing.inputs import Sample
 from filbert.readers.scikit_learn.tracing.journal import journal
-from filbert.readers.scikit_learn.tracing.literals import cells_from
+from filbert.readers.scikit_learn.tracing.literals import changes_to
 from filbert.readers.scikit_learn.tracing.variants import is_gap, numpy_dtype
 
 TOLERANCE = 1e-9
@@ -56,13 +56,7 @@ class Examiner:
         for row in self._rng.permutation(len(frame))[:_SKEWED_BATCHES]:
             copies = frame.iloc[[row] * (_SKEWING_ROWS + 1)]
             self._compare(pd.concat([copies, with_gaps]), "a batch that is mostly one row", 1)
-        literals = [each for each in literals if not (isinstance(each, str) and each in frame.columns)]
-        changes = [
-            (place, value)
-            for place, (_, cells) in enumerate(frame.items())
-            for value in dict.fromkeys(cells_from(literals, cells, numpy_dtype(cells.dtype)))
-        ]
-        if changes:
+        if changes := changes_to(frame, literals):
             named, self._n_calls = self._changed(frame, changes, _MOST_NAMED_ROWS), 0
             self._compare(named, "rows with values that its code names", _MOST_CALLS)
 

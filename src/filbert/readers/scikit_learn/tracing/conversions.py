@@ -45,6 +45,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     Varying,
     chosen,
     combined,
+    example_of,
     expanded,
     formula_like,
     is_gap,
@@ -215,7 +216,7 @@ def _refuse_telling_gaps(part: Operand, dtype: Any) -> None:
     usual = next(each for each in (*part.column.options, 0) if not is_gap(each))
     if isinstance(usual, Varying) and (usual.formula.kind == "input" or usual.dtype == TEXT):
         return
-    usual = usual.example if isinstance(usual, Varying) else usual
+    usual = example_of(usual)
     if len({as_series(cells, part.dtype).astype(dtype)[0] for cells in ([usual], [usual, np.nan])}) > 1:
         gaps = looked_up(one_by_one(is_gap), part.column, ())
         journal().refuse(truth_of(gaps), "a gap, beside which pandas writes the other rows' values differently")
@@ -331,7 +332,7 @@ def _by_type(call: Invocation, *args: Any) -> Any:
             truth = next(each for each in options if isinstance(each, Varying))
             if truth.dtype == BOOLEAN and truth.is_python:
                 return chosen(truth_of(truth.formula), [True not in options, True in options])
-        examples = (each.example if isinstance(each, Varying) else each for each in options)
+        examples = map(example_of, options)
         return call.name != "operator.is_" and ask([tuple(examples)])[0]
 
     def with_gaps(column: Variants) -> Variants:

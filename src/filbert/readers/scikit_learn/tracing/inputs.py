@@ -84,8 +84,9 @@ class Sample:
                 name = self.frame.columns[formula.facts[0]]
                 raise UnsupportedModelError(f"the sample's column {name!r} holds neither numbers, text nor dates alone")
         listed = journal().encoded.intersection(keys)
-        for place, (_, cells) in enumerate(self.frame.items()):
-            if _kind_of(cells) == "string":
+        columns = [(place, cells, _kind_of(cells)) for place, (_, cells) in enumerate(self.frame.items())]
+        for place, cells, kind in columns:
+            if kind == "string":
                 keys[Formula("text", (), place)].update(dict.fromkeys(cells[cells.isin(GAP_WORDS[1:])]))
 
         def code(place: int) -> Formula:
@@ -114,9 +115,9 @@ class Sample:
             if each.kind != "table" or repr(each.facts[0][0]) != repr(each.facts[0][-1])
         }
         coded = {}
-        for place, (_, cells) in enumerate(self.frame.items()):
+        for place, cells, kind in columns:
             text = Formula("text", (), place)
-            if (kind := _kind_of(cells)) == "date":
+            if kind == "date":
                 coded[place] = CodedInput((), CategoryRule(), zone="no zone" if _zone_of(cells) is None else "any zone")
             elif kind == "string":
                 is_free, tells = place in read or text not in listed, place in tell_none

@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 from filbert.readers.scikit_learn.tracing.purity import is_followed
+from filbert.readers.scikit_learn.tracing.variants import numpy_dtype
 
 _MOST_OBJECTS, _MOST_ITEMS, _LONGEST_TEXT = 5000, 40, 40
 _SEQUENCES = (list, tuple, set, frozenset, np.ndarray, pd.Index)
@@ -89,9 +90,19 @@ def _named_by(function: FunctionType) -> list[Any]:
     return [function.__code__, function.__defaults__, function.__kwdefaults__, *held, *named]
 
 
-def cells_from(literals: Sequence[Any], cells: Any, dtype: np.dtype[Any]) -> list[Any]:
+def changes_to(frame: Any, literals: Sequence[Any]) -> list[tuple[int, Any]]:
+    """A column's place, and a cell to put in it."""
+    literals = [each for each in literals if not (isinstance(each, str) and each in frame.columns)]
+    return [
+        (place, value)
+        for place, (_, cells) in enumerate(frame.items())
+        for value in dict.fromkeys(_cells_from(literals, cells))
+    ]
+
+
+def _cells_from(literals: Sequence[Any], cells: Any) -> list[Any]:
     """For a column of the sample, which keeps its dtype with them."""
-    usual = next(iter(cells.dropna()), None)
+    usual, dtype = next(iter(cells.dropna()), None), numpy_dtype(cells.dtype)
     if dtype.kind in "iuf":
         numbers = [float(each) for each in map(str, literals) if _NUMBER.fullmatch(each)]
         if dtype.kind == "f":

@@ -37,6 +37,7 @@ from filbert.readers.scikit_learn.tracing.variants import (
     Variants,
     Varying,
     chosen,
+    example_of,
     just,
     typed,
 )
@@ -87,7 +88,7 @@ def _vectorize(invocation: Invocation, function: Any, *operands: Any) -> Any:
 
 
 def _kinds_in(column: Variants) -> set[str]:
-    return {np.asarray(each.example if isinstance(each, Varying) else each).dtype.kind for each in column.options}
+    return {np.asarray(example_of(each)).dtype.kind for each in column.options}
 
 
 def _are_whole(column: Variants) -> bool:

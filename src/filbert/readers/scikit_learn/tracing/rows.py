@@ -12,7 +12,7 @@ import pandas as pd
 from filbert.readers.scikit_learn.tracing.calls import call
 from filbert.readers.scikit_learn.tracing.journal import Untraceable
 from filbert.readers.scikit_learn.tracing.stand_ins import RowStandIn, column_of, rule, traced_in, unsupported
-from filbert.readers.scikit_learn.tracing.variants import Varying
+from filbert.readers.scikit_learn.tracing.variants import example_of
 
 _REDUCTIONS = ("sum", "mean", "min", "max", "prod", "std", "var", "median")
 _OPERATORS = ("add", "sub", "mul", "truediv", "pow", "neg", "abs", "lt", "le", "gt", "ge", "eq", "ne")
@@ -49,7 +49,7 @@ def attribute_of(row: RowStandIn, name: str) -> Any:
 def _examples(*values: Any) -> list[Any]:
     """One for each option of each cell."""
     cells = (cell for value in values for cell in (value if isinstance(value, RowStandIn) else [value]))
-    return [each.example if isinstance(each, Varying) else each for cell in cells for each in column_of(cell).options]
+    return [example_of(each) for cell in cells for each in column_of(cell).options]
 
 
 def _are_numbers(*values: Any) -> bool:

@@ -481,6 +481,10 @@ def _microseconds(time: Any, dtype: np.dtype[Any]) -> float:
     return float(time.astype(dtype).astype(np.int64))
 
 
+def example_of(option: Any) -> Any:
+    return option.example if isinstance(option, Varying) else option
+
+
 def is_gap(value: Any) -> bool:
     return not isinstance(value, Varying) and pd.isna(value) is True
 
