@@ -13,7 +13,8 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier, VotingClas
 from sklearn.multioutput import MultiOutputRegressor
 
 import filbert
-from filbert.engines.cpu.sparse import jumps, reader
+from filbert.engines.cpu.sparse import rare_columns, reader
+from filbert.engines.cpu.sparse.layout import LOOKS_AT_ONCE
 from filbert.errors import EngineUnusableError
 from filbert.forest import Forest
 from filbert.model import Model
@@ -157,7 +158,7 @@ def test_a_kernel_that_cannot_be_used_costs_only_speed(module, monkeypatch, capl
 
 
 def test_a_forest_too_large_for_compact_nodes(monkeypatch):
-    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.MOST_COMPACT_FIELD", 100)
+    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.MOST_COMPACT_DISTANCE", 0)
     monkeypatch.setattr(reader, "CELLS_WORK", 0)
     forest, reference, rows = wide_pair()
     assert_array_equal(forest.apply(rows), reference.apply(rows))
@@ -177,24 +178,35 @@ def test_a_wrapper_explains_whole_rows(way):
 
 @pytest.mark.parametrize("kind", ["plain", "binary", "multiclass", "vector_leaves", "missing_zero"])
 @pytest.mark.parametrize("absent_is_missing", [False, True])
-def test_jumps_change_no_bit(kind, absent_is_missing, monkeypatch):
+def test_no_bit_depends_on_which_columns_are_rare(kind, absent_is_missing, monkeypatch):
     monkeypatch.setattr(reader, "COLUMN_WORK", 1e9)
-    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.GROUP_BYTES", 1)
-    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.FEWEST_IN_GROUP", 2)
+    monkeypatch.setattr(rare_columns, "LOOK_WORK", 1e9)
+    monkeypatch.setattr("filbert.engines.cpu.sparse.plan.MOST_IN_GROUP", 8)
     options = KINDS[kind] | {"n_trees": 21, "n_features": 300, "chain": 0.8, "max_depth": 30}
     ensemble = random_ensemble(0, **options)
     model = Model.around(ensemble)
     model = replace(model, features=replace(model.features, absent_is_missing=absent_is_missing))
-    monkeypatch.setattr(jumps, "LEAST_GAIN", -np.inf)
-    monkeypatch.setattr(jumps, "LOOK_COST", 0)
     for dtype in np.float32, np.float64:
         rows, answers = thinned(probing_rows(ensemble, 200, dtype)), []
-        for saving in -np.inf, np.inf:
-            monkeypatch.setattr(jumps, "LEAST_SAVING", saving)
+        leaves = Forest(model, "numpy").apply(rows)
+        for n_common, crown_share in (0, 2), (100, 2), (100, 0), (300, 0.1):
+            monkeypatch.setattr(rare_columns, "MOST_COMMON_COLUMNS", n_common)
+            monkeypatch.setattr("filbert.engines.cpu.sparse.plan.LEAST_CROWN_SHARE", crown_share)
             forest = Forest(model, "cpu", 1)
-            assert_array_equal(forest.apply(rows), Forest(model, "numpy").apply(rows))
+            assert_array_equal(forest.apply(rows), leaves)
+            assert forest._runner.cpu.sparse_readers[0]._walks
             answers.append(forest.predict_margin(rows))
-        assert_array_equal(*answers)
+            assert_array_equal(answers[-1], answers[0])
+
+
+def test_rows_that_store_far_more_rare_columns_than_expected(monkeypatch):
+    monkeypatch.setattr(reader, "COLUMN_WORK", 1e9)
+    monkeypatch.setattr(rare_columns, "MOST_COMMON_COLUMNS", 0)
+    ensemble = random_ensemble(0, n_trees=150, n_features=6000, max_depth=9)
+    model, dense = Model.around(ensemble), probing_rows(ensemble, 40)
+    assert len(ensemble.columns.feature) > LOOKS_AT_ONCE
+    for rows in scipy.sparse.csr_array(dense), thinned(dense):
+        assert_array_equal(Forest(model, "cpu", 1).apply(rows), Forest(model, "numpy").apply(rows))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])

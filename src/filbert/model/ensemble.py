@@ -184,6 +184,21 @@ class Ensemble:
             yield level, left
             level = np.stack([left, left + 1], axis=1).ravel()
 
+    def leaf_ranges(self, right_first: Bools | None = None) -> tuple[Ints, Ints]:
+        """For each node, its first leaf and how many it has.
+
+        A tree's leaves are counted from left to right, except beneath the nodes that are `right_first`.
+        """
+        levels = list(self.split_levels())
+        n_leaves, first_leaf = np.ones(self.n_nodes, np.int32), np.zeros(self.n_nodes, np.int32)
+        for parents, left in reversed(levels):
+            n_leaves[parents] = n_leaves[left] + n_leaves[left + 1]
+        for parents, left in levels:
+            first = left if right_first is None else left + right_first[parents]
+            first_leaf[first] = first_leaf[parents]
+            first_leaf[2 * left + 1 - first] = first_leaf[parents] + n_leaves[first]
+        return first_leaf, n_leaves
+
     def largest_leaves(self) -> Doubles:
         """Per tree, the largest magnitude among its leaves' values."""
         return np.maximum.reduceat(np.abs(self.leaves.value).max(axis=1), self.leaf_start[:-1])

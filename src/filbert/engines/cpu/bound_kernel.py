@@ -30,7 +30,7 @@ class Scratch:
 class BoundKernel:
     def __init__(self, kernel: str, plan: PackedPlan, scratch_bytes: int) -> None:
         self._kernel, self._address = load_kernel(kernel)
-        self._plan, self._words = plan, plan.words
+        self._plan, self.words = plan, plan.words
         self.scratch_bytes = scratch_bytes
         self._spare_scratch: list[NDArray[np.uint8]] = []
 
@@ -42,7 +42,7 @@ class BoundKernel:
             scratch = self._spare_scratch.pop()
         except IndexError:
             scratch = aligned_zeros(self.scratch_bytes)
-        self._kernel(self._words, scratch, rows, len(rows), form, base, out, cursor)
+        self._kernel(self.words, scratch, rows, len(rows), form, base, out, cursor)
         self._spare_scratch.append(scratch)
 
     def run_scheduled(

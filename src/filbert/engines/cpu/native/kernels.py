@@ -6,6 +6,7 @@ SLICED = "sliced.kernel.sliced_kernel"
 LINEAR = "linear.kernel.linear_kernel"
 COUNTERS = "counters.kernel.counters_kernel"
 HASHES = "counters.city_hash.hashes_kernel"
+SPARSE_CELLS = "sparse.cells.cells_kernel"
 SELECTING = "sparse.selection.selecting_kernel"
 BY_COLUMN = "sparse.by_column.by_column_kernel"
 SPARSE = "sparse.kernel.sparse_kernel"
@@ -16,7 +17,7 @@ SHARES = "population.kernel.shares_kernel"
 
 KERNELS = (
     *(SLICED, SHAP_FLOAT32, SHAP_FLOAT64, SHARES, WALK, ABREAST, LINEAR, COUNTERS, HASHES),
-    *(SELECTING, BY_COLUMN, SPARSE, COLUMNS),
+    *(SELECTING, BY_COLUMN, SPARSE, SPARSE_CELLS, COLUMNS),
 )
 """The slowest to compile come first."""
 

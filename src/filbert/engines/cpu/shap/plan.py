@@ -13,7 +13,6 @@ from filbert.engines.cpu.response.plan import float32_suffices
 from filbert.engines.cpu.shap import layout as shap
 from filbert.engines.cpu.shap.layout import POINTS, SIDE_FACTORS
 from filbert.engines.cpu.simd.shapes import NARROW_ROWS
-from filbert.engines.cpu.sliced.plan import leaf_ranges
 from filbert.model.ensemble import Ensemble
 from filbert.model.shapley import exact_points, quadrature, trace_paths
 
@@ -32,7 +31,7 @@ def bind_shap(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     [(conditions_plan, condition)] = plan_conditions(ensemble, dtype, [inner])
     tree_place = np.argsort(order)[ensemble.node_trees()[inner]]
     # Breadth first order already has parents first among the splits that share a first leaf.
-    preorder = np.lexsort((leaf_ranges(ensemble)[0][inner], tree_place))
+    preorder = np.lexsort((ensemble.leaf_ranges()[0][inner], tree_place))
     splits = inner[preorder]
     children = nodes.child[splits, None] + np.arange(2)
     previous = paths.previous[children[:, 0]]

@@ -19,3 +19,10 @@ def next_block(cursor: Any, following: int, block_rows: int) -> int:
 @intrinsic(prefer_literal=False)
 def at_address(_: Any, address: Any) -> Any:
     return DATA(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], context.get_value_type(DATA))
+
+
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, _, args: builder.ptrtoint(
+        args[0], context.get_value_type(types.int64)
+    )

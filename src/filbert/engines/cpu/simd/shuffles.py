@@ -88,3 +88,17 @@ def zip_pairs(_: Any, first: Any, second: Any) -> Any:
     return Vector(first.dtype, 2 * first.lanes)(first, second), lambda _, builder, __, args: emit_shuffle(
         builder, args[0], args[1], order
     )
+
+
+@intrinsic
+def zipped(_: Any, first: Any, second: Any) -> Any:
+    """A lane from each in turn, as one vector."""
+    order = [side + lane for lane in range(first.lanes) for side in (0, first.lanes)]
+    return Vector(first.dtype, 2 * first.lanes)(first, second), lambda _, builder, __, args: emit_shuffle(
+        builder, args[0], args[1], order
+    )
+
+
+@intrinsic
+def lane_numbers(_: Any, model: Any) -> Any:
+    return model(model), lambda _, __, ___, args: args[0].type(list(range(model.lanes)))

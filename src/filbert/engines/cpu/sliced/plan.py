@@ -42,19 +42,6 @@ def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch.size)
 
 
-def leaf_ranges(ensemble: Ensemble) -> tuple[Ints, Ints]:
-    """For each node, its first leaf and how many it has, counting its tree's leaves from left to right."""
-    levels = list(ensemble.split_levels())
-    n_leaves = np.ones(ensemble.n_nodes, np.int32)
-    for parents, left in reversed(levels):
-        n_leaves[parents] = n_leaves[left] + n_leaves[left + 1]
-    first_leaf = np.zeros(ensemble.n_nodes, np.int32)
-    for parents, left in levels:
-        first_leaf[left] = first_leaf[parents]
-        first_leaf[left + 1] = first_leaf[parents] + n_leaves[left]
-    return first_leaf, n_leaves
-
-
 def _pack_trees(
     ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping
 ) -> tuple[list[Conditions], sliced.SlicedTrees]:
@@ -62,7 +49,7 @@ def _pack_trees(
     n_leaves, depth, first_leaf = (
         np.diff(ensemble.leaf_start)[order],
         ensemble.trees.depth[order],
-        leaf_ranges(ensemble)[0],
+        ensemble.leaf_ranges()[0],
     )
     n_turns = _largest_in_bundle(grouping, np.where(is_symmetric, depth.clip(1), n_leaves))
     turn_start = starts_of(round_up(n_turns, 8))

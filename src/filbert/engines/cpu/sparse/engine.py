@@ -7,33 +7,39 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import WORK_BETWEEN_SIGNALS, WORK_PER_THREAD
+from filbert.engines.cpu.native import kernels
+from filbert.engines.cpu.native.library import load_kernel
 from filbert.engines.cpu.response.layout import LEAVES
-from filbert.engines.cpu.sparse.layout import BLOCK_ROWS
+from filbert.engines.cpu.sparse.layout import BLOCK_ROWS, ROW_WORDS
 from filbert.engines.cpu.sparse.plan import bind_sparse
+from filbert.engines.cpu.sparse.rare_columns import Rarity
 from filbert.engines.protocol import PAIR
-from filbert.model.ensemble import Doubles, Ensemble, Ints
+from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets
 from filbert.process.first_use import Prepared
-
-
-def walk_work(ensemble: Ensemble) -> float:
-    """About the nanoseconds that the walk takes for a row."""
-    return float(ensemble.trees.depth.sum()) + 2 * ensemble.n_trees * ensemble.leaf_width
 
 
 class SparseEngine:
     """The part of an Engine that needs only leaves.
 
-    Its rows are not cells, but 16 bytes each that tell the kernel where the cells are. They are viewed as floats, so
+    Its rows are not cells, but a few words each that tell the kernel where the cells are. They are viewed as floats, so
     that they have the dtype of the answers and can be picked from, as any engine's rows can.
     """
 
     name = "cpu"
 
-    def __init__(self, ensemble: Ensemble, absent: float, threads: int) -> None:
-        self.ensemble, self._threads, self._row_work = ensemble, threads, walk_work(ensemble)
+    def __init__(self, ensemble: Ensemble, rarity: Rarity, threads: int) -> None:
+        self.ensemble, self._threads, self._row_work = ensemble, threads, rarity.row_work
         self._programs: Prepared[np.dtype[Any], BoundKernel] = Prepared(
-            lambda dtype: bind_sparse(ensemble, absent, dtype)
+            lambda dtype: bind_sparse(ensemble, rarity, dtype)
         )
+
+    def rows_of(self, pointers: Offsets, features: Ints, values: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+        """For a sound CSR matrix; and the arrays that must outlive them."""
+        rows, n_rows = np.empty((len(pointers) - 1, ROW_WORDS), np.int64), len(pointers) - 1
+        cells = np.empty(len(features), np.int32), np.empty(len(features), np.int64)
+        plan = self._programs[values.dtype].words
+        load_kernel(kernels.SPARSE_CELLS).run(plan, pointers, n_rows, features, values, *cells, rows)
+        return rows.view(values.dtype), cells
 
     def scores(self, rows: NDArray[Any], form: int, base_margin: Doubles | None) -> NDArray[Any]:
         out = np.empty((len(rows), 2 if form == PAIR else self.ensemble.n_outputs), rows.dtype)

@@ -1,69 +1,75 @@
-"""The plan of the sparse walk, and what the selecting kernel writes."""
+"""The plan of the sparse walk, and what the selecting kernel makes of a matrix."""
 
 from typing import NamedTuple
 
-import numpy as np
-
 from filbert.engines.cpu.cell_layout import CellLayout
-from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
+from filbert.engines.cpu.plans import Bytes, Float64s, Int32s
 from filbert.engines.cpu.response.layout import ResponsePlan
 
-CELL = np.dtype([("column", np.int64), ("value", np.float64)])
 SOUND, REPEATED, MALFORMED = range(3)
-"""What the selecting kernel makes of a matrix."""
 
-BLOCK_ROWS = 512
-TO_THE_END = 1 << 30
-"""Marks the distance of a jump that no cell cuts short, so that any other is less."""
+ROW_WORDS = 3
+"""A row is the address of its first cell's column, that of its key, and the number of its cells."""
+BLOCK_ROWS, LANES = 512, 16
+"""So many rows descend together. A row's *slot* in a tree of its group is `tree * LANES + lane`."""
+LOOKS_AT_ONCE = 2048
+"""No further row joins them once they have so many."""
+AT_ONCE = 6
+"""So many walkers take turns in the registers, so their list ends in some spare ones, whose slot is -1."""
+LOOK_WORDS = 4
+"""A look is a slot, the two positions between which a split's absent side lies, and the node on its other side."""
 
 
-class JumpTables(NamedTuple):
-    """A jump's key is how far past its first split's left child it leads."""
+class RareSplits(NamedTuple):
+    """Leaves are numbered depth first, an absent cell's side before the other. Leaf `k` is at position `2k + 1`.
 
-    n_jumps: int
+    Position `2k` lies just before it, and stands for the split at which a row turns off toward the leaves from `k` on.
+    """
+
     start: Int32s
-    """Per group of trees, its first jump."""
-    whole: Int32s
-    """Per jump, its key for a row with no cells."""
-    exit_start: Int32s
-    """Per group and column."""
-    exits: Bytes
-    """Four keys for each split in a jump: its threshold, its cell's place, the jump's, and the way out.
+    """Per group of trees and column."""
+    splits: Bytes
+    """Each is the first of the keys that turn off and their number, which may wrap around.
 
-    That is the jump's key if a row leaves there, and is odd if leaving is going right.
+    Then comes its look for the first lane.
     """
 
 
 class SparseWalk(NamedTuple):
+    """Its keys are unsigned, and a missing cell's is 0.
+
+    A common column also has each key less 1, which is the greatest for a missing cell, for splits that send it right.
+    After those columns come one that takes all other cells, and zeros, which leaves read.
+    """
+
     cells: CellLayout
     response: ResponsePlan
     is_compact: bool
     """Whether keys have 32 bits and not 64. The walk waits on the processor's cache, so every byte counts."""
-    absent_keys: Int64s
-    """What fills a row's keys: the two of each column, and the one after them all.
-
-    A missing cell has the lowest key in one of its two, and the last in the other. Then comes one lowest key, for
-    leaves. The keys of jumps follow.
-    """
+    n_common: int
+    column_of: Int32s
+    """Per feature. The common columns come first, then the rare ones, then one for all that no split reads."""
+    absent_key: int
     nodes: Bytes
-    """Each is its threshold's key and, in half as many bits each, the row's key's place and the left child's distance.
+    """Each is the greatest key that goes left and, in half as many bits each, its place and the left child's distance.
 
-    A leaf compares its index in the Ensemble's leaves with the lowest key, and has a distance of 0.
-    A jump stands in for its first split, and has the lowest key for a threshold.
+    A leaf has its position for that key, and a distance of 0.
     """
-    jumps: JumpTables
+    rare: RareSplits
     n_trees: int
     group_trees: int
     """So many take a block's rows before the next do, so that their nodes stay in the cache."""
-    summed_trees: int
-    """So many are added up apart, if there is one output."""
     roots: Int32s
-    steps_at_once: int
-    """Between two looks for the trees that have reached a leaf."""
+    crown_start: Int32s
+    crowns: Bytes
+    """A tree's crown is the splits that many rows reach. Each is its node, key, place and right child's distance."""
     tree_output: Int32s
     leaf_width: int
+    leaf: Int32s
+    """The Ensemble's index for each."""
     leaf_values: Float64s
     keys_at: int
-    nodes_at: int
-    trees_at: int
-    leaves_at: int
+    rare_cells_at: int
+    looks_at: int
+    walkers_at: int
+    positions_at: int

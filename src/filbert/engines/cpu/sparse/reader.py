@@ -15,9 +15,10 @@ from filbert.engines.cpu.engine import CpuEngine
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.native.library import load_kernel
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS
-from filbert.engines.cpu.sparse.engine import SparseEngine, walk_work
-from filbert.engines.cpu.sparse.layout import CELL, MALFORMED, REPEATED
+from filbert.engines.cpu.sparse.engine import SparseEngine
+from filbert.engines.cpu.sparse.layout import MALFORMED, REPEATED
 from filbert.engines.cpu.sparse.plan import can_walk
+from filbert.engines.cpu.sparse.rare_columns import find_rare_columns
 from filbert.engines.protocol import Engine
 from filbert.errors import InputError
 from filbert.inputs.blocks import Blocks, Rows, rows_per_block
@@ -34,6 +35,7 @@ CACHED_BYTES, WALKED_BYTES = 1 << 20, 1 << 22
 """Of a block. Reading one drives the walk's nodes out of the cache, so that is done less often."""
 SEARCHED_CELLS = 10
 """Searching for a row's start takes as long as copying so many of its cells."""
+_CELL_BYTES = 16
 _MALFORMED = "the rows are a damaged sparse matrix: its indices or index pointers are out of range"
 
 
@@ -72,9 +74,10 @@ class SparseReader:
         self._model, self._threads = model, threads or usable_cores()
         self._select = load_kernel(kernels.SELECTING)[0]
         used, narrow_feature = np.unique(ensemble.columns.feature, return_inverse=True)
-        self._walks = can_walk(ensemble) and COLUMN_WORK * len(used) > walk_work(ensemble) + CELLS_WORK
+        rarity = find_rare_columns(ensemble, absent_value(model))
+        self._walks = can_walk(ensemble) and COLUMN_WORK * len(used) > rarity.row_work + CELLS_WORK
         if self._walks:
-            self.engine = cast(Engine, SparseEngine(ensemble, absent_value(model), self._threads))
+            self.engine = cast(Engine, SparseEngine(ensemble, rarity, self._threads))
         elif engine.name == "cpu" and 2 * len(used) > ensemble.n_features:
             self.engine, used = engine, np.arange(ensemble.n_features, dtype=np.int32)
         else:
@@ -118,11 +121,11 @@ class SparseReader:
         """As many as stay in the processor's cache, in the whole blocks that kernels and threads take."""
         width = 1 + len(matrix.data) // max(1, matrix.shape[0]) + (0 if self._walks else self._n_columns)
         n_bytes = WALKED_BYTES if self._walks else CACHED_BYTES
-        n_blocks = self._threads * max(1, n_bytes // (CELL.itemsize * width * BROAD_ROWS))
+        n_blocks = self._threads * max(1, n_bytes // (_CELL_BYTES * width * BROAD_ROWS))
         return min(n_blocks * BROAD_ROWS, rows_per_block(width))
 
-    def _read(self, matrix: Any, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Some rows for the engine, and the array that has their cells."""
+    def _read(self, matrix: Any, start: int, stop: int) -> tuple[NDArray[Any], Any]:
+        """Some rows for the engine, and the arrays that have their cells."""
         n_rows, pointers = stop - start, matrix.indptr[start : stop + 1].astype(np.int64)
         if len(pointers) != n_rows + 1:
             raise InputError(_MALFORMED)
@@ -130,22 +133,21 @@ class SparseReader:
         features, values = matrix.indices[stored], stored_values(matrix.data[stored], self._model)
         if features.dtype != np.int32:
             features = features.clip(-1, len(self._column_of)).astype(np.int32)
-        spans = np.empty((n_rows, 2), np.int64) if self._walks else None
-        cells = np.empty(len(values), CELL) if self._walks else np.empty(n_rows * self._n_columns + 1, values.dtype)
+        features, values, pointers = _readable(features), _readable(values), pointers - stored.start
+        cells = None if self._walks else np.empty(n_rows * self._n_columns + 1, values.dtype)
         verdict = self._select(
             self._column_of,
             len(self._column_of),
             self._n_columns,
-            pointers - stored.start,
+            pointers,
             n_rows,
-            _readable(features),
-            _readable(values),
+            features,
+            values,
             min(len(features), len(values)),
             values.itemsize == 8,
             self._model.features.absent_is_missing,
             np.zeros(self._n_columns + 1, np.int32),
             cells,
-            spans,
         )
         if verdict == MALFORMED:
             raise InputError(_MALFORMED)
@@ -153,7 +155,6 @@ class SparseReader:
             part = matrix.tocsr()[start:stop].copy()
             part.sum_duplicates()
             return self._read(part, 0, n_rows)
-        if spans is None:
+        if cells is not None:
             return cells[:-1].reshape(n_rows, self._n_columns), cells
-        spans[:, 0] = spans[:, 0] * CELL.itemsize + cells.ctypes.data
-        return spans.view(values.dtype), cells
+        return cast(SparseEngine, self.engine).rows_of(pointers, features, values)

@@ -44,18 +44,6 @@ def _spread(features: Any, values: Any, n_cells: int, column_of: Any, n_columns:
         row[column_of[features[i]]] = values[i]
 
 
-@inline
-def _list(features: Any, values: Any, n_cells: int, column_of: Any, n_columns: int, cells: Any) -> int:
-    for i in range(n_cells):
-        cells[2 * i] = column_of[features[i]]
-    count = 0
-    for i in range(n_cells):
-        column = cells[2 * i]
-        cells[2 * count], pointer_to(np.float64, cells)[2 * count + 1] = column, values[i]
-        count += column < n_columns
-    return count
-
-
 def selecting_kernel(
     column_of: Any,
     n_features: int,
@@ -69,13 +57,12 @@ def selecting_kernel(
     absent_is_missing: int,
     last_row: Any,
     out: Any,
-    spans: Any,
 ) -> int:
-    """Fills `out` with a matrix and a spare cell or, given `spans` for each row's first and count, with CELLs.
+    """Fills `out`, unless that is null, with a matrix and a spare cell.
 
     `column_of` a feature that no split reads is `n_columns`. `last_row` is zeroed scratch, an int32 for each of those.
     """
-    columns, starts, count = pointer_to(np.int32, column_of), pointer_to(np.int64, row_start), 0
+    columns, starts = pointer_to(np.int32, column_of), pointer_to(np.int64, row_start)
     absent, is_repeated = np.nan if absent_is_missing else 0.0, False
     for row in range(n_rows):
         first, n = starts[row], starts[row + 1] - starts[row]
@@ -87,20 +74,14 @@ def selecting_kernel(
             return MALFORMED
         is_repeated |= verdict == REPEATED
         floats, doubles = pointer_to(np.float32, values) + first, pointer_to(np.float64, values) + first
-        if is_null(spans) and verdict == _FULL:
+        if is_null(out):
+            continue
+        if verdict == _FULL:
             words = 2 if double_values else 1
             for i in range(n * words):
                 pointer_to(np.int32, out)[row * n * words + i] = pointer_to(np.int32, values)[first * words + i]
-        elif is_null(spans) and double_values:
+        elif double_values:
             _spread(own, doubles, n, columns, n_columns, absent, pointer_to(np.float64, out) + row * n_columns)
-        elif is_null(spans):
-            _spread(own, floats, n, columns, n_columns, absent, pointer_to(np.float32, out) + row * n_columns)
         else:
-            cells, span = pointer_to(np.int64, out) + 2 * count, pointer_to(np.int64, spans) + 2 * row
-            if double_values:
-                span[1] = _list(own, doubles, n, columns, n_columns, cells)
-            else:
-                span[1] = _list(own, floats, n, columns, n_columns, cells)
-            span[0] = count
-            count += span[1]
+            _spread(own, floats, n, columns, n_columns, absent, pointer_to(np.float32, out) + row * n_columns)
     return REPEATED if is_repeated else SOUND
