@@ -56,7 +56,7 @@ def test_missing_cells_that_go_as_a_number_would_share_its_lists(n_thresholds, n
         {
             "n_trees": st.integers(1, 30),
             "n_leaves": st.sampled_from(
-                [(1, 3), (7, 9), (15, 18), (31, 34), (63, 66), (79, 82), (127, 130), (255, 258)]
+                [(1, 3), (7, 9), (15, 18), (31, 34), (63, 66), (95, 98), (127, 130), (255, 258)]
             ),
             "n_features": st.integers(1, 19),
             "n_outputs": st.sampled_from([2, 4]),
@@ -138,7 +138,7 @@ def test_trees_on_both_sides_of_a_change_of_method(kernel, most_leaves, dtype):
 def test_splits_that_share_no_conditions_are_sliced_in_parts(leaf_width, dtype):
     options = {"n_outputs": 3, "leaf_width": leaf_width, "n_categorical": 1, "n_thresholds": 10_000}
     ensemble = random_ensemble(0, n_trees=70, n_leaves=(1, 700), max_depth=30, **options)
-    assert len(group_trees(ensemble, True).part_start) > 3
+    assert len(group_trees(ensemble, np.zeros(ensemble.n_trees)).part_start) > 3
     check_kernel("sliced", ensemble, dtype, (9, 577))
 
 
@@ -146,7 +146,7 @@ def test_category_sets_are_read_once_for_all_parts(monkeypatch):
     ensemble = random_ensemble(0, n_trees=50, n_leaves=(600, 600), n_categorical=1, n_thresholds=10_000)
     monkeypatch.setattr("filbert.engines.cpu.conditions.plan.set_edges", counted := Mock(wraps=set_edges))
     KERNELS["sliced"](ensemble, np.dtype(np.float32))
-    assert len(group_trees(ensemble, True).part_start) > 3
+    assert len(group_trees(ensemble, np.zeros(ensemble.n_trees)).part_start) > 3
     assert counted.call_count == 1
 
 

@@ -19,8 +19,11 @@ from filbert.process.first_use import prepared_property
 _FLOAT32_UNIT, _FLOAT64_UNIT = 2.0**-24, 2.0**-53
 _OTHER_STEPS = 4
 """Roundings besides the additions: of the base, the divisor, the link's scale and the comparison."""
-_FLOAT32_STEPS = 12
-"""For float32 rows, an engine may round leaves to float32, add a dozen so, and round the margin."""
+_FLOAT32_STEPS = 16
+"""For float32 rows, an engine may round leaves to float32, add a dozen so, and round the margin.
+
+It may also round leaves to whole steps of up to 2⁻²¹ times the mean of the trees' largest, which counts as four more.
+"""
 _LINK_STEPS = 16
 """More roundings than any link function takes."""
 _MOST_VOTES = 1 << 20

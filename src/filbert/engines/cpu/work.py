@@ -13,7 +13,8 @@ from filbert.engines.cpu.response.layout import SUM_LANES
 from filbert.engines.cpu.response.plan import float32_suffices, padded_width
 from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES, SPAN, WORD_SPAN
 from filbert.engines.cpu.sliced import tree_order
-from filbert.engines.cpu.sliced.layout import BY_BYTE, MOST_LEAVES, MOST_SYMMETRIC_LEAVES
+from filbert.engines.cpu.sliced.digits import leaf_steps
+from filbert.engines.cpu.sliced.layout import BY_BYTE, BY_PERMUTE, MOST_LEAVES, MOST_SYMMETRIC_LEAVES
 from filbert.model.ensemble import Doubles, Ensemble
 
 MOST_CONDITIONS = 1 << 20
@@ -108,13 +109,14 @@ def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[SlicedWork, Blo
     n_conditions = n_conditions if n_parts == 1 else max(n_conditions, int(n_turns.sum()))
     n_lists = max(1, n_parts * len(ensemble.columns.feature), n_conditions / MOST_CUTS)
     in_float32 = float32_suffices(ensemble, np.dtype(np.float32))
-    is_small = tree_order.leaf_methods(n_leaves, ensemble.leaf_width, in_float32) < BY_BYTE
+    method = tree_order.leaf_methods(ensemble, leaf_steps(ensemble, np.dtype(np.float32)))
+    is_small, n_words = method < BY_BYTE, np.where((method == BY_PERMUTE) & (not in_float32), 2, 1)
     _, _, n_outputs, vector_adds, _ = _for_any_row(ensemble)
     row = SlicedWork(
         search_levels=n_lists * (2 + np.log2(1 + n_conditions / n_lists)),
         outputs=n_outputs,
         vector_adds=vector_adds,
-        table_spans=np.ceil(n_leaves[is_small] / WORD_SPAN).sum() * (1 if in_float32 else 2),
+        table_spans=(np.ceil(n_leaves / WORD_SPAN) * n_words)[is_small].sum(),
         other_trees=int((~is_small).sum()),
     )
     n_edges = np.minimum(2 * np.diff(ensemble.category_sets.start), TABLED_SET_EDGES).sum()

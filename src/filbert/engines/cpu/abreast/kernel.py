@@ -34,7 +34,7 @@ from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.masks import count_lanes, load_mask
 from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
 from filbert.engines.cpu.simd.planes import look_up_bytes
-from filbert.engines.cpu.simd.shapes import LANES, SPAN, XORS_CHUNKS
+from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, LANES, SPAN
 from filbert.engines.cpu.simd.vectors import choose, convert, load, splat, store, where
 from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT
 from filbert.engines.cpu.walk.row_keys import stage_row
@@ -47,8 +47,8 @@ def _rank_row(plan: Abreast, words: Any, keys: Any, shift: int, ranks: Any) -> N
         key = choose(word == 0, plan.cuts.missing_key[cut_list], (word ^ TOP_BIT) >> shift)
         rank = FAN * count_lanes(load(own, FAN) < key)
         ranks[cut_list] = rank + count_lanes(load(own + (FAN + rank), FAN) < key) - BIAS
-    for first in range((plan.cuts.n_lists - 1) & -SPAN if XORS_CHUNKS else 0, 0, -SPAN):
-        store(ranks + first, load(ranks + first, SPAN) ^ load(ranks + (first - SPAN), SPAN))
+    for first in range((plan.cuts.n_lists - 1) & -SPAN if ADDS_CHUNKS else 0, 0, -SPAN):
+        store(ranks + first, load(ranks + first, SPAN) - load(ranks + (first - SPAN), SPAN))
 
 
 @inline
@@ -131,7 +131,7 @@ def _find(plan: Abreast, scratch: Any) -> None:
         _find_by(plan, scratch, as_int(1))
     elif plan.cuts.n_lists <= 2 * SPAN:
         _find_by(plan, scratch, as_int(2))
-    elif plan.cuts.n_lists <= 4 * SPAN or not XORS_CHUNKS:
+    elif plan.cuts.n_lists <= 4 * SPAN or not ADDS_CHUNKS:
         _find_by(plan, scratch, as_int(4))
     else:
         _find_by(plan, scratch, as_int(8))

@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 from filbert.engines.cpu.native import instruction_sets
 from filbert.engines.cpu.simd import target
 from filbert.engines.cpu.simd.hints import settled
-from filbert.engines.cpu.simd.jit import inline
-from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, SPAN, XORS_CHUNKS
+from filbert.engines.cpu.simd.jit import as_int, inline
+from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, CHUNK_BYTES, LANES, SPAN
 from filbert.engines.cpu.simd.shuffles import emit_join
 from filbert.engines.cpu.simd.vectors import Vector, emit_call, emit_shuffle, reinterpret, where
 
@@ -67,9 +67,9 @@ def _pick(_: Any, table: Any, index: Any) -> Any:
 
 @inline
 def _joined(so_far: Any, chunk: Any, index: Any, first: int, rest: Any) -> Any:
-    """`rest` is `index - first`. With XOR, chunks past a lane's own give 0, and those up to it combine to its entry."""
-    if XORS_CHUNKS:
-        return settled(so_far ^ _pick(chunk, rest))
+    """`rest` is `index - first`. Chunks past a lane's own may give 0, and those up to it then add up to its entry."""
+    if ADDS_CHUNKS:
+        return settled(so_far + _pick(chunk, rest))
     return where(reinterpret(np.uint8, index) >= first, _pick(chunk, index), so_far)
 
 
@@ -85,9 +85,31 @@ def look_up_bytes(table: Any, n_chunks: int, index: Any) -> Any:
 @inline
 def look_up(table: Any, n_chunks: int, index: Any) -> tuple[Any, Any, Any, Any]:
     """The words at indexes below MOST_ENTRIES, as four planes, least significant first."""
-    byte0, byte1 = _pick(table, index), _pick(table + SPAN, index)
-    byte2, byte3 = _pick(table + 2 * SPAN, index), _pick(table + 3 * SPAN, index)
-    rest = index
+    picked = (
+        _pick(table, index),
+        _pick(table + SPAN, index),
+        _pick(table + 2 * SPAN, index),
+        _pick(table + 3 * SPAN, index),
+    )
+    return _join_chunks(picked, table, n_chunks, index)
+
+
+@inline
+def add_looked_up(planes: Any, table: Any, n_chunks: int, index: Any) -> tuple[Any, Any, Any, Any]:
+    """Adds `look_up`'s planes to these, byte by byte. Where chunks add up, that takes no further registers."""
+    found = look_up(table, as_int(1) if ADDS_CHUNKS else n_chunks, index)
+    planes = (
+        settled(planes[0] + found[0]),
+        settled(planes[1] + found[1]),
+        settled(planes[2] + found[2]),
+        settled(planes[3] + found[3]),
+    )
+    return _join_chunks(planes, table, n_chunks if ADDS_CHUNKS else as_int(1), index)
+
+
+@inline
+def _join_chunks(planes: Any, table: Any, n_chunks: int, index: Any) -> tuple[Any, Any, Any, Any]:
+    (byte0, byte1, byte2, byte3), rest = planes, index
     for chunk in range(1, n_chunks):
         own, first, rest = table + chunk * CHUNK_BYTES, chunk * SPAN, rest - SPAN
         byte0 = _joined(byte0, own, index, first, rest)
@@ -105,27 +127,8 @@ def _emit_zip(builder: Any, first: Any, second: Any, size: int) -> tuple[Any, An
 
 
 @intrinsic
-def floats_from_planes(_: Any, planes: Any) -> Any:
-    """LANES floats, in an order that spares shuffles across a register's halves. `in_row_order` undoes it."""
-    result = Vector(types.float32, LANES)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        byte0, byte1, byte2, byte3 = (builder.extract_value(args[0], plane) for plane in range(4))
-        halves = zip(_emit_zip(builder, byte0, byte1, 1), _emit_zip(builder, byte2, byte3, 1), strict=True)
-        quarters = [quarter for low, high in halves for quarter in _emit_zip(builder, low, high, 2)]
-        return builder.bitcast(emit_join(builder, quarters), context.get_value_type(result))
-
-    return result(planes), emit
-
-
-@intrinsic
-def in_row_order(_: Any, floats: Any) -> Any:
-    return floats(floats), lambda _, builder, __, args: emit_shuffle(builder, args[0], args[0], _PLACE_OF_ROW)
-
-
-@intrinsic
 def planes_of(_: Any, words: Any) -> Any:
-    """The reverse of `floats_from_planes` and `in_row_order`, for any number of LANES words."""
+    """Of any number of LANES words: the vectors of their four bytes, least significant first."""
     result = types.UniTuple(Vector(types.int8, words.lanes), 4)
     order = [start + _PLACE_OF_ROW.index(place) for start in range(0, words.lanes, LANES) for place in range(LANES)]
     by_plane = [block + 4 * word + plane for block in range(0, LANES, 16) for plane in range(4) for word in range(4)]

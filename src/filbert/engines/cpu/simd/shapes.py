@@ -13,9 +13,9 @@ BITMAP_BYTES = BROAD_ROWS // 8
 
 LANES, SPAN = TARGET.lanes, TARGET.span
 CHUNK_BYTES = 4 * SPAN
-XORS_CHUNKS = SPAN == 16
-"""An instruction with so short a table gives 0 for a negative index, so chunks are joined by XOR and not by choice."""
-MOST_ENTRIES = 128 if XORS_CHUNKS else 256
+ADDS_CHUNKS = SPAN == 16
+"""An instruction with so short a table gives 0 for a negative index, so chunks are added up and not chosen from."""
+MOST_ENTRIES = 128 if ADDS_CHUNKS else 256
 
 PERMUTES_WORDS = "avx512f" in TARGET.features
 WORD_LANES, WORD_SPAN = 16, 32
@@ -24,6 +24,5 @@ WORD_LANES, WORD_SPAN = 16, 32
 
 def pack_chunks(words: NDArray[Any], continues: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """(chunks, SPAN) words as (chunks, 4, SPAN) bytes. Some continue the table of the one before."""
-    words = words.view(np.uint32)
-    words = np.where(continues[:, None] & XORS_CHUNKS, words ^ np.roll(words, 1, axis=0), words)
-    return np.stack([(words >> shift).astype(np.uint8) for shift in (0, 8, 16, 24)], axis=1)
+    planes = np.stack([(words >> shift).astype(np.uint8) for shift in (0, 8, 16, 24)], axis=1)
+    return np.where(continues[:, None, None] & ADDS_CHUNKS, planes - np.roll(planes, 1, axis=0), planes)

@@ -214,7 +214,9 @@ def convert(_: Any, dtype: Any, vector: Any) -> Any:
         if result == vector:
             return args[1]
         grows = result.dtype.bitwidth > getattr(vector.dtype, "bitwidth", 1)
-        if isinstance(result.dtype, types.Float):
+        if isinstance(result.dtype, types.Float) and isinstance(vector.dtype, types.Integer):
+            instruction = builder.sitofp
+        elif isinstance(result.dtype, types.Float):
             instruction = builder.fpext if grows else builder.fptrunc
         else:
             instruction = builder.sext if grows else builder.trunc

@@ -19,9 +19,10 @@ from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.memory import open_plan, pointer_to
 from filbert.engines.cpu.simd.shapes import BROAD_ROWS, NARROW_ROWS
 from filbert.engines.cpu.simd.vectors import convert, load, splat, store
-from filbert.engines.cpu.sliced.layout import ALWAYS, BUNDLE, BY_TWO_BYTES, NEVER, Sliced
+from filbert.engines.cpu.sliced.layout import ALWAYS, BUNDLE, BY_SHUFFLE, BY_TWO_BYTES, NEVER, Sliced
 from filbert.engines.cpu.sliced.leaf_numbers import find_leaves
-from filbert.engines.cpu.sliced.leaf_sums import add_bundle, prefetch_leaves
+from filbert.engines.cpu.sliced.leaf_sums import add_bundle
+from filbert.engines.cpu.sliced.small_trees import tally_bundle
 
 _NARROW_WORDS, _BROAD_WORDS = NARROW_ROWS // 64, BROAD_ROWS // 64
 _JOINED_ROWS = 32
@@ -92,11 +93,15 @@ def sliced_kernel(words: Any, scratch: Any, rows: Any, n_rows: int, form: int, b
                 _meet(conditions, ranks, met, splat(np.uint64, _BROAD_WORDS, 0))
             for bundle in range(plan.part_start[part], plan.part_start[part + 1]):
                 _find_bundle(plan, bundle, scratch, n)
+                own_sums = sums + plan.bundles.output[bundle] * stride
                 if form == LEAVES:
                     _write_leaves(plan, bundle, indexes, n, pointer_to(np.int32, out) + start * plan.trees.n_trees)
+                elif plan.bundles.method[bundle] == BY_SHUFFLE:
+                    tally_bundle(
+                        plan.bundles, bundle, indexes, n, pointer_to(np.uint16, scratch + plan.tally_at), own_sums
+                    )
                 else:
-                    prefetch_leaves(plan, bundle, n)
-                    add_bundle(plan.bundles, bundle, indexes, n, sums + plan.bundles.output[bundle] * stride, row_step)
+                    add_bundle(plan.bundles, bundle, indexes, n, own_sums, row_step)
         if form != LEAVES:
             respond(plan.response, sums, stride, start, n, form, base, out)
         start = next_block(cursor, start + n, as_int(BROAD_ROWS))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from filbert.engines.cpu.leaves.layout import LeafValues
-from filbert.engines.cpu.plans import Bytes, Int32s, Int64s, Shorts
+from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s, Shorts
 from filbert.engines.cpu.response.layout import ResponsePlan
 
 BUNDLE = 8
@@ -11,6 +11,12 @@ BUNDLE = 8
 MOST_LEAVES, MOST_SYMMETRIC_LEAVES = 8191, 1 << 16
 BY_PERMUTE, BY_SHUFFLE, BY_BYTE, BY_TWO_BYTES = range(4)
 """How leaves are looked up, from small trees to large. Those of several values always take two bytes."""
+DIGIT_BITS, MOST_STEPS = 7, 1 << 27
+"""BY_SHUFFLE, a leaf is four digits that count steps from -MOST_STEPS on. Two trees' digits add up within a byte."""
+MOST_TALLIED_BUNDLES = 32
+"""So many bundles' digits add up within an int16."""
+TURNS_AHEAD = 16
+"""The bitmaps of symmetric trees are fetched so far ahead, so as many spare conditions follow the last."""
 NEVER, ALWAYS = -1, -2
 """Two more conditions, whose bitmaps lie before the others."""
 ENCODER_BITMAPS = 16
@@ -48,7 +54,11 @@ class Bundles(NamedTuple):
     n_entries: Int32s
     """In the table of each tree in the bundle."""
     tables: Bytes
-    """BY_SHUFFLE, the leaves as float32 planes. BY_PERMUTE, as floats or as the low and then high words of doubles."""
+    """BY_SHUFFLE, planes of digits for an even number of trees. BY_PERMUTE, floats, or doubles' low and high words."""
+    n_tallied: Int32s
+    """BY_SHUFFLE, the trees whose digits are in the tally once this bundle's are."""
+    step: Float64s
+    """What the tally counts, if it joins the sums after this bundle. Else 0."""
 
 
 class Sliced(NamedTuple):
@@ -64,4 +74,5 @@ class Sliced(NamedTuple):
     met_at: int
     passed_at: int
     indexes_at: int
+    tally_at: int
     sums_at: int

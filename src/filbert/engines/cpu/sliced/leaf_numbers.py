@@ -18,11 +18,11 @@ import numpy as np
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
-from filbert.engines.cpu.simd.memory import pointer_to
+from filbert.engines.cpu.simd.memory import pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
 from filbert.engines.cpu.simd.vectors import load_like, splat, store
-from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, MOST_LEAVES, NEVER, SlicedTrees
+from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, MOST_LEAVES, NEVER, TURNS_AHEAD, SlicedTrees
 
 _WORDS = LANES // 8
 
@@ -208,6 +208,8 @@ def _find_symmetric(conditions: Any, n_trees: int, n_turns: int, met: Any, out: 
     for tree in range(n_trees):
         for byte in range(n_turns >> 3):
             own, own_bytes = conditions + (tree * n_turns + 8 * byte), out + (tree + byte * BUNDLE) * BROAD_ROWS
+            for level in range(8):
+                prefetch(met + 8 * own[TURNS_AHEAD + level])
             if own[6] == 8 * NEVER:
                 _put_levels(own, met, own_bytes, True)
             else:

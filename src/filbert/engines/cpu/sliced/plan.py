@@ -13,15 +13,17 @@ from filbert.engines.cpu.leaves.plan import pack_leaf_values
 from filbert.engines.cpu.native import kernels
 from filbert.engines.cpu.plans import PackedPlan, round_up
 from filbert.engines.cpu.response.layout import SUM_LANES
-from filbert.engines.cpu.response.plan import float32_suffices, plan_response
+from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
 from filbert.engines.cpu.sliced import layout as sliced
+from filbert.engines.cpu.sliced.digits import leaf_steps
 from filbert.engines.cpu.sliced.tree_order import Grouping, group_trees
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
 
 
 def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
-    grouping = group_trees(ensemble, float32_suffices(ensemble, dtype))
+    steps = leaf_steps(ensemble, dtype)
+    grouping = group_trees(ensemble, steps)
     parts, trees = _pack_trees(ensemble, dtype, grouping)
     response = plan_response(ensemble, dtype, by_row=ensemble.leaf_width > 1)
     n_conditions = max((part.cut_start[-1] + part.n_sets for part in parts), default=0)
@@ -32,11 +34,12 @@ def bind_sliced(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         conditions=[PackedPlan(part).address for part in parts],
         response=response,
         trees=trees,
-        bundles=_pack_bundles(ensemble, dtype, grouping, trees),
+        bundles=_pack_bundles(ensemble, dtype, grouping, trees, steps[grouping.order]),
         ranks_at=scratch.take(BROAD_ROWS * max((part.n_cut_lists for part in parts), default=0)),
         met_at=scratch.take(BITMAP_BYTES * (n_conditions + SPARE_BITMAPS), before=BITMAP_BYTES * -sliced.ALWAYS),
         passed_at=scratch.take(BITMAP_BYTES * n_turns, before=BITMAP_BYTES * sliced.ENCODER_BITMAPS),
         indexes_at=scratch.take(4 * sliced.BUNDLE * BROAD_ROWS),
+        tally_at=scratch.take(8 * BROAD_ROWS),
         sums_at=scratch.take(8 * (BROAD_ROWS + SUM_LANES) * max(response.n_outputs, response.row_step)),
     )
     return BoundKernel(kernels.SLICED, PackedPlan(plan), scratch.size)
@@ -62,7 +65,10 @@ def _pack_trees(
     bit, right_leaf = depth[tree] - 1 - nodes.depth[splits], first_leaf[nodes.child[splits] + 1]
     turn = turn_start[tree] + np.where(is_symmetric[tree], bit, right_leaf)
 
-    low, condition = np.zeros(turn_start[-1], np.int32), np.full(turn_start[-1], sliced.NEVER, np.int32)
+    low, condition = (
+        np.zeros(turn_start[-1], np.int32),
+        np.full(turn_start[-1] + sliced.TURNS_AHEAD, sliced.NEVER, np.int32),
+    )
     low[turn], condition[turn_start[:-1][~is_symmetric]] = first_leaf[splits], sliced.ALWAYS
     spans = list(starmap(slice, pairwise(np.searchsorted(tree, grouping.bundle_start[grouping.part_start]))))
     parts = plan_conditions(ensemble, dtype, (splits[span] for span in spans))
@@ -90,7 +96,7 @@ def _leaves_left_to_right(ensemble: Ensemble, order: Offsets, leaf_start: Offset
 
 
 def _pack_bundles(
-    ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping, trees: sliced.SlicedTrees
+    ensemble: Ensemble, dtype: np.dtype[Any], grouping: Grouping, trees: sliced.SlicedTrees, steps: Doubles
 ) -> sliced.Bundles:
     tree_start, first_trees = grouping.bundle_start, grouping.bundle_start[:-1]
     values = ensemble.leaves.value[trees.leaf]
@@ -100,17 +106,22 @@ def _pack_bundles(
     permuted = np.maximum(WORD_SPAN, 1 << np.frexp(most_leaves - 1)[1]) * (grouping.method == sliced.BY_PERMUTE)
     shuffled = round_up(most_leaves, SPAN) * (grouping.method == sliced.BY_SHUFFLE)
     word_start, words = _word_tables(values[:, 0], trees.leaf_start, permuted, leaves.in_float32)
-    plane_start, planes = _plane_tables(values[:, 0], trees.leaf_start, shuffled)
+    plane_start, planes = _digit_tables(values[:, 0], steps, trees.leaf_start, shuffled, tree_start)
+    output, method = ensemble.trees.output[trees.number[first_trees]], grouping.method[first_trees]
+    kind, bundle = 4 * output.astype(np.int64) + method, np.arange(len(method))
+    run_start = bundle - (bundle - np.searchsorted(kind, kind)) % sliced.MOST_TALLIED_BUNDLES
     return sliced.Bundles(
         tree_start=tree_start,
-        output=ensemble.trees.output[trees.number[first_trees]],
+        output=output,
         is_symmetric=grouping.is_symmetric[first_trees],
-        method=grouping.method[first_trees],
+        method=method,
         leaves=leaves,
         leaf_start=np.where(members < tree_start[1:, None], trees.leaf_start[members], len(values)),
         table_start=np.where(permuted, word_start[:-1], len(words) + plane_start[:-1])[first_trees],
         n_entries=(permuted + shuffled)[first_trees],
         tables=np.concatenate([words, planes]),
+        n_tallied=tree_start[1:] - first_trees[run_start],
+        step=steps[first_trees] * (np.diff(run_start, append=-1) != 0),
     )
 
 
@@ -137,8 +148,16 @@ def _word_tables(
     return 8 * start, words.view(np.uint8)
 
 
-def _plane_tables(values: Doubles, leaf_start: Offsets, n_entries: Offsets) -> tuple[Offsets, NDArray[np.uint8]]:
-    """Likewise."""
-    entries, start = _padded(values, leaf_start, n_entries).astype(np.float32), starts_of(n_entries)
-    continues = np.arange(0, len(entries), SPAN) != np.repeat(start[:-1], n_entries // SPAN)
-    return 4 * start, pack_chunks(entries.reshape(-1, SPAN), continues).ravel()
+def _digit_tables(
+    values: Doubles, steps: Doubles, leaf_start: Offsets, n_entries: Offsets, bundle_start: Offsets
+) -> tuple[Offsets, NDArray[np.uint8]]:
+    """Likewise. A table of zeros follows a bundle with an odd number of trees."""
+    n_padded = n_entries.copy()
+    n_padded[bundle_start[1:] - 1] *= 1 + np.diff(bundle_start) % 2
+    start, tree = starts_of(n_padded), np.repeat(np.arange(len(steps)), n_padded)
+    table, place = np.divmod(np.arange(start[-1]) - start[tree], n_entries[tree])
+    counts = (np.rint(_padded(values, leaf_start, n_padded) / steps[tree]).astype(np.int64) + sliced.MOST_STEPS) * (
+        table == 0
+    )
+    words = sum((counts >> sliced.DIGIT_BITS * digit) % (1 << sliced.DIGIT_BITS) << 8 * digit for digit in range(4))
+    return 4 * start, pack_chunks(np.reshape(words, (-1, SPAN)), place[::SPAN] > 0).ravel()

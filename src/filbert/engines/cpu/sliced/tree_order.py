@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from filbert.engines.cpu.native import instruction_sets
 from filbert.engines.cpu.simd import target
-from filbert.engines.cpu.simd.shapes import PERMUTES_WORDS, WORD_SPAN, XORS_CHUNKS
+from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, PERMUTES_WORDS, WORD_SPAN
 from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.symmetry import symmetric_trees
-from filbert.model.ensemble import Bools, Ensemble, Offsets
+from filbert.model.ensemble import Bools, Doubles, Ensemble, Offsets
 
 _MOST_SHUFFLED_LEAVES = {
     instruction_sets.AVX512_VBMI: 256,
     instruction_sets.NEON: 128,
     instruction_sets.PORTABLE: 0,
-}.get(target.TARGET, 80)
+}.get(target.TARGET, 96)
 """Past these, plain loads are expected to be faster."""
 _CACHED_CONDITIONS = 6144
 """Their bitmaps take 384 KiB."""
@@ -35,12 +35,12 @@ class Grouping(NamedTuple):
     """Among the bundles."""
 
 
-def group_trees(ensemble: Ensemble, in_float32: bool) -> Grouping:
+def group_trees(ensemble: Ensemble, steps: Doubles) -> Grouping:
     """A bundle is up to BUNDLE trees of one output, symmetry, method and part."""
     n_leaves, is_symmetric = np.diff(ensemble.leaf_start), sliced_as_symmetric(ensemble)
-    order = np.lexsort((n_leaves, is_symmetric, ensemble.trees.output))
-    n_leaves, is_symmetric = n_leaves[order], is_symmetric[order]
-    method = leaf_methods(n_leaves, ensemble.leaf_width, in_float32)
+    method = leaf_methods(ensemble, steps)
+    order = np.lexsort((n_leaves, is_symmetric, method, ensemble.trees.output))
+    n_leaves, is_symmetric, method = n_leaves[order], is_symmetric[order], method[order]
     part = np.cumsum(n_leaves) // splits_a_part(ensemble, count_conditions(ensemble))
     is_new_part = np.diff(part, prepend=-1) != 0
     kinds = np.stack([ensemble.trees.output[order], is_symmetric, method])
@@ -56,11 +56,12 @@ def sliced_as_symmetric(ensemble: Ensemble) -> Bools:
     return is_symmetric if is_symmetric.all() else is_symmetric & (ensemble.trees.depth > 3)
 
 
-def leaf_methods(n_leaves: Offsets, leaf_width: int, in_float32: bool) -> NDArray[np.int64]:
-    shuffles_more = in_float32 and not XORS_CHUNKS
-    most_permuted = (WORD_SPAN if shuffles_more else 4 * WORD_SPAN) * PERMUTES_WORDS
-    limits = np.maximum.accumulate([most_permuted, _MOST_SHUFFLED_LEAVES * in_float32, 256])
-    return np.searchsorted(limits * (leaf_width == 1), n_leaves)
+def leaf_methods(ensemble: Ensemble, steps: Doubles) -> NDArray[np.int64]:
+    """Per tree, given `leaf_steps`."""
+    n_leaves, has_digits = np.diff(ensemble.leaf_start), steps > 0
+    most_permuted = np.where(has_digits & (not ADDS_CHUNKS), WORD_SPAN, 4 * WORD_SPAN) * PERMUTES_WORDS
+    are_few = n_leaves <= most_permuted, has_digits & (n_leaves <= _MOST_SHUFFLED_LEAVES), n_leaves <= 256
+    return np.select([each & (ensemble.leaf_width == 1) for each in are_few], range(3), sliced.BY_TWO_BYTES)
 
 
 def splits_a_part(ensemble: Ensemble, n_conditions: int) -> int:
