@@ -87,6 +87,26 @@ def test_the_cpu_kernel_agrees_with_numpy(kind, dtype):
     assert_close(engine.interactions(rows[:2]), reference.interactions(rows[:2]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", [kind for kind in PLAIN_KINDS if kind != "wide_rows"])
+def test_interactions_of_whole_blocks_are_those_of_single_rows(kind, dtype, monkeypatch):
+    ensemble = ensemble_of_kind(kind)
+    engine, rows = CpuEngine(ensemble, 2), probing_rows(ensemble, 195, dtype)
+    monkeypatch.setattr("filbert.engines.cpu.engine.interaction_lanes", lambda *_: 1)
+    want = engine.interactions(rows)
+    monkeypatch.setattr("filbert.engines.cpu.engine.interaction_lanes", lambda *_: 64)
+    assert_close(engine.interactions(rows), want)
+    monkeypatch.setattr("filbert.engines.cpu.costs.WORK_BETWEEN_SIGNALS", 1)
+    assert_close(engine.interactions(rows), want)
+    monkeypatch.setattr("filbert.engines.cpu.engine.BLOCK_CELLS", 1)
+    assert_close(engine.interactions(rows[:83]), want[:83])
+
+
+def test_only_many_narrow_rows_get_their_interactions_in_blocks():
+    narrow, wide = ensemble_of_kind("binary"), ensemble_of_kind("wide_rows")
+    assert [shap_plan.interaction_lanes(*case) for case in ((narrow, 99), (narrow, 2), (wide, 99))] == [64, 1, 1]
+
+
 @each_engine
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_features", [3, 500])

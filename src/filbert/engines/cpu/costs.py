@@ -110,9 +110,9 @@ class Costs:
         block_rows = min(self._shap_block, round_up(1 + (n_rows - 1) // n_threads, NARROW_ROWS) or NARROW_ROWS)
         return _schedule(n_threads, self._shap_row, block_rows)
 
-    def interaction_schedule(self, n_rows: int) -> Schedule:
-        row = 8 * self._shap_row
-        return _schedule(self._threads_for(n_rows * row, n_rows), row, 1)
+    def interaction_schedule(self, n_rows: int, block_rows: int) -> Schedule:
+        row = (8 if block_rows == 1 else 2) * self._shap_row
+        return _schedule(self._threads_for(n_rows * row, -(-n_rows // block_rows)), row, block_rows)
 
     def _choose(self, n_rows: int) -> tuple[bool, Schedule]:
         if self._explains:

@@ -12,10 +12,11 @@ from filbert.engines.cpu.bound_kernel import BoundKernel
 from filbert.engines.cpu.costs import Costs
 from filbert.engines.cpu.linear.layout import PER_TREE
 from filbert.engines.cpu.linear.plan import bind_linear
+from filbert.engines.cpu.plans import round_up
 from filbert.engines.cpu.population.plan import bind_population
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.shap import layout as shap
-from filbert.engines.cpu.shap.plan import bind_shap
+from filbert.engines.cpu.shap.plan import bind_shap, interaction_lanes
 from filbert.engines.cpu.sliced.plan import bind_sliced
 from filbert.engines.cpu.walk.plan import bind_walk
 from filbert.engines.protocol import PAIR
@@ -94,11 +95,14 @@ class CpuEngine:
     def interactions(self, rows: NDArray[Any]) -> NDArray[Any]:
         program, width = self._shap[rows.itemsize], self.ensemble.n_features + 1
         out = np.empty((len(rows), self._n_outputs, width, width), rows.dtype)
-        for block in _blocks(len(rows), self._n_outputs * width * width):
-            pairs = np.zeros(out[block].shape)
-            schedule = self.costs.interaction_schedule(len(pairs))
-            program.run_scheduled(rows[block], shap.INTERACTIONS, None, pairs, *schedule)
-            out[block] = complete_interactions(pairs)
+        lanes = interaction_lanes(self.ensemble, len(rows))
+        form = shap.INTERACTIONS if lanes == 1 else shap.BLOCK_INTERACTIONS
+        for block in _blocks(len(rows), self._n_outputs * width * width, lanes):
+            n_rows = len(rows[block])
+            pairs = np.zeros((round_up(n_rows, lanes), *out.shape[1:]))
+            program.run_scheduled(rows[block], form, None, pairs, *self.costs.interaction_schedule(n_rows, lanes))
+            by_row = np.moveaxis(pairs.reshape(-1, *out.shape[1:], lanes), -1, 1)
+            out[block] = complete_interactions(by_row).reshape(pairs.shape)[:n_rows]
         return out
 
     def warm_up(self, dtype: np.dtype[Any], shap: bool) -> None:
@@ -120,6 +124,6 @@ class CpuEngine:
             yield block, leaves
 
 
-def _blocks(n_rows: int, cells_per_row: int) -> Iterator[slice]:
-    step = max(1, BLOCK_CELLS // max(1, cells_per_row))
+def _blocks(n_rows: int, cells_per_row: int, multiple: int = 1) -> Iterator[slice]:
+    step = round_up(max(1, BLOCK_CELLS // max(1, cells_per_row)), multiple)
     return (slice(start, start + step) for start in range(0, n_rows, step))

@@ -6,6 +6,7 @@ child's ratio, into the children's slabs. Closing it reads their subtrees' sums 
 their credits, and leaves their total in its own. Both depend on the row only through three cases: it takes the
 child, it takes the other one, or it left the path at an earlier split on the same feature.
 A split with two leaves is opened and closed in one step. A tree with over POINTS points takes several passes.
+For interactions, a split that closes also shares its credit with each edge above it.
 """
 
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from filbert.engines.cpu.shap.layout import (
     Shap,
 )
 from filbert.engines.cpu.simd.bitmaps import in_row_order
+from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to
 from filbert.engines.cpu.simd.shapes import NARROW_ROWS
@@ -149,13 +151,72 @@ def _open_and_close(split: _OpenSplit, off_path_ratio: float, credits: Any, n_ro
 
 
 @inline
+def _credit_by_point(split: _OpenSplit, scales: Any, n_rows: int, zeros: Any) -> None:
+    """Leaves a closed split's credits in its left child's slab, each point's times its scale."""
+    follows = split.follows[0], split.follows[1]
+    for row in range(0, n_rows, lanes_of(zeros)):
+        takes = bits_as_signs(follows[0] >> row, zeros), bits_as_signs(follows[1] >> row, zeros)
+        for point in range(split.n_points):
+            own, left_out = split.children + (point * _POINT_STEP + row), _factor(split, 0, CREDIT_LEFT_OUT)[point]
+            left, right = load_like(own, zeros), load_like(own + NARROW_ROWS, zeros)
+            if_left = left * _factor(split, 0, CREDIT_TAKEN)[point] + right * left_out
+            if_right = right * _factor(split, 1, CREDIT_TAKEN)[point] + left * left_out
+            store(own, where(takes[0] < 0, if_left, where(takes[1] < 0, if_right, zeros)) * scales[point])
+
+
+@inline
+def _share_credit(above: _OpenSplit, side: int, credits: Any, pairs: Any, n_rows: int, zeros: Any) -> None:
+    """With the edge that leaves a split above it on one side."""
+    follows, taken = (above.follows[side], above.follows[1 - side]), _factor(above, side, CREDIT_TAKEN)
+    for row in range(0, n_rows, lanes_of(zeros)):
+        if_taken = if_left_out = zeros
+        for point in range(above.n_points):
+            credit = load_like(credits + (point * _POINT_STEP + row), zeros)
+            if_taken += credit * taken[point]
+            if_left_out += credit * _factor(above, 0, CREDIT_LEFT_OUT)[point]
+        takes = bits_as_signs(follows[0] >> row, zeros), bits_as_signs(follows[1] >> row, zeros)
+        _add_credits(pairs + row, takes, if_taken, if_left_out, zeros)
+
+
+@routine
+def _credit_pairs(
+    plan: Shap, scratch: Any, n_rows: int, n_points: int, depth: int, pairs: Any, real: Any, zeros: Any
+) -> None:
+    """For the split that was just closed at this depth."""
+    stay_a_call()
+    opened, width = pointer_to(np.int64, scratch + plan.opened_at), plan.conditions.cells.n_features + 1
+    own = plan.integers + opened[depth]
+    split, feature = _open_split(plan, scratch, n_points, own[SLOT], real), plan.used_feature[own[layout.FEATURE]]
+    _credit_by_point(split, pointer_to(real, scratch + plan.scales_at), n_rows, zeros)
+    for level in range(depth):
+        above, side = plan.integers + opened[level], plan.integers[opened[level + 1] + SLOT] & 1
+        other = plan.used_feature[above[layout.FEATURE]]
+        if other != feature:
+            cell = pairs + (feature * width + other) * NARROW_ROWS
+            _share_credit(
+                _open_split(plan, scratch, n_points, above[SLOT], real), side, split.children, cell, n_rows, zeros
+            )
+
+
+@inline
 def _explain_tree(
-    plan: Shap, scratch: Any, n_rows: int, tree: int, first_point: int, values: Any, real: Any, zeros: Any
+    plan: Shap,
+    scratch: Any,
+    n_rows: int,
+    tree: int,
+    first_point: int,
+    values: Any,
+    pairs: Any,
+    pair_scale: float,
+    real: Any,
+    zeros: Any,
 ) -> None:
     met, follows = pointer_to(np.int64, scratch + plan.met_at), pointer_to(np.int64, scratch + plan.follows_at)
     opened, credits = pointer_to(np.int64, scratch + plan.opened_at), pointer_to(np.float64, scratch + plan.credits_at)
     rule, n_points = plan.rule_start[tree] + first_point, min(POINTS, plan.n_points[tree] - first_point)
     p, weight = convert(real, load(plan.points + rule, POINTS)), convert(real, load(plan.weights + rule, POINTS))
+    # Both edges' credits hold a point's weight.
+    store(pointer_to(real, scratch + plan.scales_at), splat_like(weight, pair_scale) / weight)
     for point in range(n_points):
         store(pointer_to(real, scratch + plan.slabs_at) + point * _POINT_STEP, splat(real, NARROW_ROWS, 1))
     for split in range(plan.split_start[tree], plan.split_start[tree + 1]):
@@ -168,23 +229,30 @@ def _explain_tree(
         off_path = fractions[0] * child_values[0], fractions[1] * child_values[1]
         # The next tree's root, or the spare split after the last, has depth 0 and so closes everything.
         depth, next_depth = own[SLOT] >> 1, own[SPLIT_INTEGERS + SLOT] >> 1
-        if next_depth > depth:
+        if next_depth > depth or pair_scale:
             opened[depth] = split * SPLIT_INTEGERS
             _open(current, off_path, n_rows, zeros)
-            continue
-        _open_and_close(current, off_path[0] + off_path[1], credits + own[layout.FEATURE] * NARROW_ROWS, n_rows, zeros)
-        for above in range(depth - 1, next_depth - 1, -1):
+        else:
+            _open_and_close(
+                current, off_path[0] + off_path[1], credits + own[layout.FEATURE] * NARROW_ROWS, n_rows, zeros
+            )
+            depth -= 1
+        for above in range(depth, next_depth - 1, -1):
             closing = plan.integers + opened[above]
             current = _open_split(plan, scratch, n_points, closing[SLOT], real)
             _close(current, credits + closing[layout.FEATURE] * NARROW_ROWS, n_rows, zeros)
+            if pair_scale:
+                _credit_pairs(plan, scratch, n_rows, n_points, above, pairs, real, zeros)
 
 
 @routine
-def explain_block(plan: Shap, scratch: Any, n_rows: int, trees: Any, values: Any, real: Any, zeros: Any) -> None:
+def explain_block(
+    plan: Shap, scratch: Any, n_rows: int, trees: Any, values: Any, pairs: Any, pair_scale: float, real: Any, zeros: Any
+) -> None:
     """Leaves NARROW_ROWS credits for each used feature, from the trees in `range(trees[0], trees[1])`."""
     pointer_to(np.int64, scratch + plan.follows_at)[0] = -1
     for place in range(plan.n_used * NARROW_ROWS):
         pointer_to(np.float64, scratch + plan.credits_at)[place] = 0
     for tree in range(trees[0], trees[1]):
         for first_point in range(0, plan.n_points[tree], POINTS):
-            _explain_tree(plan, scratch, n_rows, tree, first_point, values, real, zeros)
+            _explain_tree(plan, scratch, n_rows, tree, first_point, values, pairs, pair_scale, real, zeros)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from filbert.engines.cpu.conditions.layout import Conditions
 from filbert.engines.cpu.plans import Bytes, Float64s, Int32s, Int64s
 
-VALUES, INTERACTIONS = 0, 1
+VALUES, INTERACTIONS, BLOCK_INTERACTIONS = range(3)
+"""For the last, the answer has whole blocks of NARROW_ROWS rows, and within each a row is the last axis."""
 SLOT, PREVIOUS_SLOT, EDGE, PREVIOUS_EDGE, CONDITION, FEATURE, SPLIT_INTEGERS = range(7)
 """Of a split: the edge into it and the previous one on its feature, its condition and its place in `used_feature`.
 
@@ -55,5 +56,6 @@ class Shap(NamedTuple):
     opened_at: int
     factors_at: int
     slabs_at: int
+    scales_at: int
     edges_at: int
     credits_at: int

@@ -59,18 +59,20 @@ def bind_shap(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     runs = np.searchsorted(trees.output[order], first_outputs[:, None] + np.arange(2))
     narrow = float32_suffices(ensemble, dtype)
     n_slots, real = 2 * (ensemble.max_depth + 1), np.dtype(np.float32 if narrow else np.float64)
-    slab_bytes = n_slots * (NARROW_ROWS * POINTS + shap.SLAB_GAP) * real.itemsize
-    has_slabs = slab_bytes <= MOST_BLOCK_BYTES
-    _, ranks_at, met_at, follows_at, opened_at, factors_at, slabs_at, edges_at, credits_at, scratch_bytes = carve(
-        conditions.TILE_BYTES,
-        conditions_plan.n_cut_lists * NARROW_ROWS,
-        8 * (conditions_plan.cut_start[-1] + conditions_plan.n_sets + conditions.SPARE_BITMAPS),
-        8 * n_slots,
-        8 * n_slots,
-        n_slots * SIDE_FACTORS * POINTS * real.itemsize * has_slabs,
-        slab_bytes * has_slabs,
-        EDGE_BYTES * (int(edge.max()) + 1),
-        8 * len(used_feature) * (NARROW_ROWS if has_slabs else POINTS),
+    has_slabs = _slab_bytes(ensemble) <= MOST_BLOCK_BYTES
+    _, ranks_at, met_at, follows_at, opened_at, factors_at, slabs_at, scales_at, edges_at, credits_at, scratch_bytes = (
+        carve(
+            conditions.TILE_BYTES,
+            conditions_plan.n_cut_lists * NARROW_ROWS,
+            8 * (conditions_plan.cut_start[-1] + conditions_plan.n_sets + conditions.SPARE_BITMAPS),
+            8 * n_slots,
+            8 * n_slots,
+            n_slots * SIDE_FACTORS * POINTS * real.itemsize * has_slabs,
+            _slab_bytes(ensemble) * has_slabs,
+            8 * POINTS,
+            EDGE_BYTES * (int(edge.max()) + 1),
+            8 * len(used_feature) * (NARROW_ROWS if has_slabs else POINTS),
+        )
     )
     plan = shap.Shap(
         conditions=conditions_plan,
@@ -100,10 +102,22 @@ def bind_shap(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         opened_at=opened_at,
         factors_at=factors_at,
         slabs_at=slabs_at,
+        scales_at=scales_at,
         edges_at=edges_at,
         credits_at=credits_at,
     )
     return BoundKernel(kernels.SHAP_FLOAT32 if narrow else kernels.SHAP_FLOAT64, PackedPlan(plan), scratch_bytes)
+
+
+def interaction_lanes(ensemble: Ensemble, n_rows: int) -> int:
+    """The rows in a block. A whole one's answer is cleared and turned around, which wide rows do not repay."""
+    n_cells = NARROW_ROWS * ensemble.n_outputs * (ensemble.n_features + 1) ** 2
+    is_faster = n_rows > 2 * FEW_ROWS and n_cells <= min(n_rows, NARROW_ROWS) * ensemble.n_nodes * ensemble.leaf_width
+    return NARROW_ROWS if is_faster and max(8 * n_cells, _slab_bytes(ensemble)) <= MOST_BLOCK_BYTES else 1
+
+
+def _slab_bytes(ensemble: Ensemble) -> int:
+    return 8 * (ensemble.max_depth + 1) * (2 * NARROW_ROWS * POINTS + shap.SLAB_GAP)
 
 
 def _padded_rule(n_points: int) -> Any:
