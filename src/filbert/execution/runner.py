@@ -19,6 +19,7 @@ from filbert.execution.questions import Question, Source
 from filbert.inputs import Rows, read_base_margin, read_rows
 from filbert.inputs.blocks import block_slices, in_step
 from filbert.inputs.faults import RowError, located
+from filbert.inputs.frame_traits import check_traits
 from filbert.inputs.records import record_blocks
 from filbert.inputs.sparse import is_sparse
 from filbert.inputs.streams import answer_stream, is_stream
@@ -182,6 +183,8 @@ class Runner:
         self._card_shortcuts: Cache[Question, CardShortcuts] = Cache()
 
     def _read(self, X: Any) -> list[Rows]:
+        for forest in self._forests:
+            check_traits(X, forest.features)
         if self.cpu is None:
             return [read_rows(X, reader) for reader in self._readers]
         return [read_rows(X, reader, self.cpu.gatherer) for reader in self.cpu.readers]

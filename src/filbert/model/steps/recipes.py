@@ -11,6 +11,7 @@ from filbert.model.categories import CategoryRule, Coder
 from filbert.model.derivation import FOREIGN_FLOAT32, CellError, Dtypes
 from filbert.model.formulas.sheet import Formulas
 from filbert.model.steps.dtypes import FLOAT32, FLOAT64, OBJECT, Dtype, Promotion
+from filbert.model.steps.frame_traits import FrameTrait
 from filbert.model.steps.operations import Operation
 
 _WIDE = tuple(map(np.dtype, ("f8", "i8", "i4")))
@@ -61,6 +62,7 @@ class Steps:
     """Those that it was traced for. Rows that have dtypes of their own must come in such."""
     spelt: tuple[int, ...] = ()
     """The inputs whose numbers it turns into text, in which 3 is not 3.0."""
+    frame_traits: tuple[FrameTrait, ...] = ()
     gives_sparse: bool = False
     """Whether its code gave a sparse matrix. This is not stored."""
 

@@ -9,6 +9,7 @@ from filbert.model.assembly import check_dimensions, require
 from filbert.model.categories import CategoryRule
 from filbert.model.formulas.moments import ZONES
 from filbert.model.steps.dtypes import FIXED, RULES, Promotion
+from filbert.model.steps.frame_traits import OF_COLUMN, OF_FRAME, FrameTrait
 from filbert.model.steps.operations import SIZES, Operation
 from filbert.model.steps.recipes import CodedInput, Recipe, Steps
 from filbert.readers.codecs import SCALARS, decode_dtypes, encode_dtypes, items, pack, typed, unpack
@@ -44,6 +45,7 @@ def encode_steps(steps: Steps) -> Document:
         **{name: list(getattr(steps, name)) for name in _INPUT_LISTS},
         "formulas": steps.formulas and encode_formulas(steps.formulas),
         "dtypes": steps.dtypes and encode_dtypes(steps.dtypes),
+        "frame_traits": [trait._asdict() for trait in steps.frame_traits],
     }
 
 
@@ -87,12 +89,19 @@ def decode_steps(stored: Document) -> Steps:
     sparse = None if stored["sparse_recipes"] is None else decode_recipes(stored["sparse_recipes"])
     lists: dict[str, Any] = {name: items(stored.get(name, []), int) for name in _INPUT_LISTS}
     require(all(_ascend(places, n_inputs) for places in lists.values()), "it lists inputs that it does not have")
+    lists["frame_traits"] = tuple(_decode_trait(one, n_inputs) for one in items(stored.get("frame_traits", []), dict))
     recipes = decode_recipes(stored["recipes"])
     return Steps(n_inputs, needed, coded, promotions, recipes, sparse, formulas=formulas, dtypes=dtypes, **lists)
 
 
 def _ascend(numbers: tuple[int, ...], stop: int) -> bool:
     return all(low < high for low, high in zip((-1, *numbers), (*numbers, stop), strict=True))
+
+
+def _decode_trait(stored: Document, n_inputs: int) -> FrameTrait:
+    trait = FrameTrait(typed(stored["kind"], str), typed(stored["input"], int), typed(stored["value"], str))
+    require(trait.kind in OF_FRAME | OF_COLUMN and 0 <= trait.input < n_inputs, "it lists an unknown trait of frames")
+    return trait
 
 
 def _decode_coded(stored: Document) -> CodedInput:

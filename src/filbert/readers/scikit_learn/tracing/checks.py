@@ -14,8 +14,10 @@ from filbert.model.formulas.formula import COMPARISONS, INEXACT, Formula, in_ord
 from filbert.model.formulas.moments import DateCoder
 from filbert.model.formulas.sheet import Formulas, computed
 from filbert.model.formulas.texts import ABSENT, read_texts
+from filbert.model.steps.frame_traits import FrameTrait
 from filbert.model.steps.recipes import CodedInput
 from filbert.readers.scikit_learn.tracing.cellwise import as_series
+from filbert.readers.scikit_learn.tracing.frame_traits import traits_that_matter
 from filbert.readers.scikit_learn.tracing.inputs import Sample
 from filbert.readers.scikit_learn.tracing.journal import journal
 from filbert.readers.scikit_learn.tracing.literals import changes_to
@@ -25,7 +27,7 @@ TOLERANCE = 1e-9
 """Of a column's largest value, for a formula whose last bits are not training's. Others must be equal."""
 _MOST_PLACES = 12
 _MOST_SAMPLE_ROWS, _MOST_AWKWARD_ROWS, _MOST_CALLS, _LONE_ROWS = 5000, 600, 24, 6
-_MOST_NAMED_ROWS, _SKEWED_BATCHES, _SKEWING_ROWS = 1500, 2, 30
+_MOST_NAMED_ROWS, _SKEWED_BATCHES, _SKEWING_ROWS, _GUISED_ROWS = 1500, 2, 30, 150
 
 
 class Examiner:
@@ -36,6 +38,7 @@ class Examiner:
     ) -> None:
         self._sample, self._formulas, self._coded, self._features_of = sample, formulas, coded, features_of
         self._rng, self._n_calls = np.random.default_rng(0), 0
+        self._agreed: list[Any] = []
         inexact: set[Formula] = set()
         for formula in in_order(formulas.outputs):
             if formula.kind in (*INEXACT, "dot") or not inexact.isdisjoint(formula.operands):
@@ -76,6 +79,27 @@ class Examiner:
                 )
         return refusals
 
+    def frame_traits(self, features_of: Callable[[Any], Doubles]) -> tuple[FrameTrait, ...]:
+        """After `check`, some of whose rows it takes. This `features_of` finds the last step's columns by name."""
+        sample, *others = self._agreed
+        if not isinstance(self._sample.as_given(sample[:1]), pd.DataFrame):
+            return ()
+        parts = [sample, pd.concat(others)]
+        parts = [part.iloc[self._rng.permutation(len(part))[:_GUISED_ROWS]] for part in parts]
+        try:
+            usual = features_of((rows := pd.concat(parts, ignore_index=True)).copy())
+        except Exception:  # As for dates in two layouts, which passed in two batches.
+            usual = features_of((rows := sample).copy())
+
+        def differs(guise: Any) -> bool:
+            try:
+                made = features_of(guise.copy())
+            except Exception:
+                return False
+            return made.shape != usual.shape or bool(self._differences(made, usual).any())
+
+        return traits_that_matter(rows, differs)
+
     def _differing(self, places: list[int], value: Any) -> list[int]:
         if not places:
             return []
@@ -112,17 +136,20 @@ class Examiner:
         if refused.any():
             condition, message = self._formulas.refusals[int(refused.any(axis=0).argmax())]
             raise _refusal(f"filbert would refuse {what}, in which column {self._names(condition)} {message}")
-        slack = TOLERANCE * np.where(np.isfinite(theirs), np.abs(theirs), 0).max(axis=0, initial=0) * self._is_inexact
-        # A split that reads float32 may see the last bit of that.
-        slack = slack + np.spacing(np.abs(theirs).astype(np.float32)) * (self._is_inexact & self._is_narrow)
-        differs = ~((ours == theirs) | (np.abs(ours - theirs) <= slack) | (np.isnan(ours) & np.isnan(theirs)))
-        if differs.any():
+        if (differs := self._differences(ours, theirs)).any():
             row, output = np.argwhere(differs)[0]
             names, real, own = self._names(self._formulas.outputs[output]), theirs[row, output], ours[row, output]
             raise _refusal(
                 f"for {what}, its steps make {real} of {names} where filbert computes {own}. If that depends on the "
                 "other rows, learn what it needs in fit"
             )
+        self._agreed.append(rows)
+
+    def _differences(self, ours: Doubles, theirs: Doubles) -> Bools:
+        slack = TOLERANCE * np.where(np.isfinite(theirs), np.abs(theirs), 0).max(axis=0, initial=0) * self._is_inexact
+        # A split that reads float32 may see the last bit of that.
+        slack = slack + np.spacing(np.abs(theirs).astype(np.float32)) * (self._is_inexact & self._is_narrow)
+        return ~((ours == theirs) | (np.abs(ours - theirs) <= slack) | (np.isnan(ours) & np.isnan(theirs)))
 
     def _names(self, formula: Formula) -> str:
         return listed([self._sample.frame.columns[place] for place in sorted(formula.inputs)]) or "a feature"

@@ -90,13 +90,15 @@ def _checked_steps(fitted: Sequence[Named], last: LastStep, sample: Sample, rows
     formulas = Formulas(sample.frame.shape[1], tuple(seen) or (NO,), tuple(refusals.items()))
     examiner = Examiner(sample, formulas, coded, partial(_real_features, fitted, last, coders))
     examiner.check(literals_in(step for _, step in fitted))
+    labels = list(getattr(rows.real, "columns", ()))
+    traits = examiner.frame_traits(partial(_real_features, fitted, last, coders, labels=labels))
     refusals = examiner.misfits() | refusals
     # A record may leave out a column that no feature is made from.
     refusals = {test: why for test, why in refusals.items() if test.inputs <= needed}
     formulas, recipes = _with_recipes(last, formulas.n_inputs, endings, refusals)
     coded = {place: coded[place] for place in sorted(needed & coded.keys())}
     facts: dict[str, Any] = {"formulas": formulas, "dtypes": sample.dtypes, "spelt": tuple(sorted(own.spelt))}
-    facts["gives_sparse"] = hasattr(rows.real, "toarray")
+    facts |= {"gives_sparse": hasattr(rows.real, "toarray"), "frame_traits": traits}
     return Steps(formulas.n_inputs, tuple(sorted(needed)), coded, (), recipes, **facts)
 
 
@@ -172,8 +174,13 @@ def _feature(last: LastStep, rows: StandIn, place: int, coder: Coder | None) -> 
     return as_number(combined([refined(column, ())], ask, hashed))
 
 
-def _real_features(fitted: Sequence[Named], last: LastStep, coders: dict[int, Coder], rows: Any) -> Doubles:
+def _real_features(
+    fitted: Sequence[Named], last: LastStep, coders: dict[int, Coder], rows: Any, labels: Sequence[Any] = ()
+) -> Doubles:
+    """With the `labels` that the last step has for its columns, they are found by name, as any model's are."""
     made = _transformed(fitted, rows)
+    if labels and made.columns.is_unique and all(isinstance(label, str) and label in made for label in labels):
+        made = made[labels]
     if made.shape[1] != last.features.n_inputs:
         raise ValueError(f"they give {made.shape[1]} columns, and not {last.features.n_inputs}")
     made = (
