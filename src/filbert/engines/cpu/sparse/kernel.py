@@ -47,7 +47,7 @@ def _read_rows(plan: SparseWalk, rows: Any, most_rows: int, keys: Any, starts: A
             column, key = columns[i], own_keys[i]
             own = keys + (2 * LANES * min(column, n_common) + lane)
             own[0], own[LANES], rare_cells[4 * n_rare] = key, key - 1, i
-            n_rare += np.uint64(column - n_common) < np.uint64(n_columns - n_common)
+            n_rare += bool(np.uint64(column - n_common) < np.uint64(n_columns - n_common))
         for i in range(first, n_rare):
             cell = rare_cells + 4 * i
             key, start = own_keys[cell[0]], starts + columns[cell[0]]

@@ -65,7 +65,7 @@ def bind_sparse(ensemble: Ensemble, rarity: Rarity, dtype: np.dtype[Any]) -> Bou
     crown = np.flatnonzero((trees.distance > 0) & (rarity.share[trees.node] >= LEAST_CROWN_SHARE))
     crowns = crown, packed["key"][crown], packed["place"][crown], 1 + trees.distance[crown]
 
-    common_bytes = 2 * packed.itemsize * np.count_nonzero(trees.distance)
+    common_bytes = 2 * packed.itemsize * int(np.count_nonzero(trees.distance))
     n_groups = max(1, min(common_bytes // GROUP_BYTES, ensemble.n_trees // FEWEST_IN_GROUP))
     group_trees = min(-(-ensemble.n_trees // n_groups), MOST_IN_GROUP)
     rare = _list_rare_splits(ensemble, rarity, trees, column, thresholds, group_trees)
