@@ -15,15 +15,14 @@ from filbert.engines.cpu.simd.shapes import LANES, MOST_ENTRIES, SPAN, WORD_SPAN
 from filbert.engines.cpu.sliced import tree_order
 from filbert.engines.cpu.sliced.digits import leaf_steps
 from filbert.engines.cpu.sliced.layout import BY_BYTE, BY_PERMUTE, MOST_LEAVES, MOST_SYMMETRIC_LEAVES
-from filbert.model.ensemble import Doubles, Ensemble
+from filbert.engines.cpu.walk.plan import longest_walks
+from filbert.model.ensemble import Ensemble
 
 MOST_CONDITIONS = 1 << 20
 """Of a part. It caps the bit-sliced kernel's scratch at 64 MiB a thread."""
 MOST_ABREAST_SPLITS, MOST_SET_BYTES = 1 << 20, 1 << 23
 """Each row reads all the splits, so they must stay in a cache. The bytes are those of the sets' bitmaps."""
 _CACHED_NODES = 1 << 13
-_SPREADS = 1.6
-"""The largest of twelve draws lies about so many standard deviations above the mean."""
 
 
 class Walked(NamedTuple):
@@ -73,7 +72,7 @@ class BlockWork(NamedTuple):
 
 
 def count_walked(ensemble: Ensemble) -> Walked:
-    steps = np.minimum(ensemble.trees.depth, _longest_walks(ensemble)).sum()
+    steps = np.minimum(ensemble.trees.depth, longest_walks(ensemble)).sum()
     steps *= (np.ceil(np.bincount(ensemble.trees.output) / GROUP) * GROUP).sum() / max(1, ensemble.n_trees)
     return Walked(*_for_any_row(ensemble), steps, steps * _doublings(ensemble))
 
@@ -121,20 +120,6 @@ def count_sliced(ensemble: Ensemble, n_conditions: int) -> tuple[SlicedWork, Blo
     )
     n_edges = np.minimum(2 * np.diff(ensemble.category_sets.start), TABLED_SET_EDGES).sum()
     return row, BlockWork(1, ensemble.n_trees, round_up(n_turns, 8).sum(), n_conditions, n_edges)
-
-
-def _longest_walks(ensemble: Ensemble) -> Doubles:
-    """Per tree, about the longest of a GROUP of walks like its own, which the others wait for."""
-    nodes, first_leaves = ensemble.nodes, ensemble.leaf_start[:-1]
-    guess = 1.5 * np.log2(np.diff(ensemble.leaf_start)) + 1
-    if nodes.weight is None:
-        return guess
-    weight, depth = nodes.weight[nodes.column < 0], nodes.depth[nodes.column < 0].astype(np.float64)
-    with np.errstate(all="ignore"):
-        total, first, second = (np.add.reduceat(weight * depth**power, first_leaves) for power in range(3))
-        mean = first / total
-        longest = mean + _SPREADS * np.sqrt(abs(second / total - mean**2)) + 1
-    return np.where(longest >= 1, longest, guess)
 
 
 def _for_any_row(ensemble: Ensemble) -> tuple[float, float, float, float, float]:

@@ -65,6 +65,7 @@ class Walk(NamedTuple):
     n_groups: int
     takes_turns: bool
     depth: Int32s
+    likely_depth: Int32s
     output: Int32s
     roots: Int32s
     """GROUP to a group, like `tree_number`. Spare places hold a leaf whose value is 0, of tree number -1."""

@@ -17,17 +17,20 @@ from filbert.engines.cpu.response.plan import float32_suffices, plan_response
 from filbert.engines.cpu.walk import layout as walk
 from filbert.engines.cpu.walk.categories import SETS_A_MASK, CategoricalColumn, categorical_columns
 from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT, RowKeys
-from filbert.model.ensemble import Ensemble, Ints, Offsets, starts_of
+from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, starts_of
 
 BLOCK_KEY_BYTES = 1 << 16
-CACHED_NODE_BYTES = 1 << 20
+CACHED_NODE_BYTES = 3 << 17
 MOST_COMPACT_FIELD = 0xFFFE
+_SPREADS = 1.6
+"""The largest of twelve draws lies about so many standard deviations above the mean."""
 
 
 class _Groups(NamedTuple):
     """Trees that descend together. The fields are those of `walk.Walk`."""
 
     depth: Ints
+    likely_depth: Ints
     output: Ints
     roots: Offsets
     tree_number: Offsets
@@ -49,6 +52,7 @@ def bind_walk(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         n_groups=len(groups.roots),
         takes_turns=takes_turns(nodes, groups),
         depth=groups.depth,
+        likely_depth=groups.likely_depth,
         output=groups.output,
         roots=groups.roots,
         tree_number=groups.tree_number,
@@ -101,7 +105,23 @@ def _group_trees(ensemble: Ensemble) -> _Groups:
     roots[group, slot] = trees.start[order]
     tree_number = np.full(shape, -1)
     tree_number[group, slot] = order
-    return _Groups(np.maximum.reduceat(trees.depth[order], first_tree), output[first_tree], roots, tree_number)
+    depth = np.maximum.reduceat(trees.depth[order], first_tree)
+    likely_depth = np.bincount(group, longest_walks(ensemble)[order] - 1) / np.bincount(group)
+    return _Groups(depth, likely_depth.astype(np.int32), output[first_tree], roots, tree_number)
+
+
+def longest_walks(ensemble: Ensemble) -> Doubles:
+    """Per tree, about the longest of a GROUP of walks like its own, which the others wait for."""
+    nodes, first_leaves = ensemble.nodes, ensemble.leaf_start[:-1]
+    guess = 1.5 * np.log2(np.diff(ensemble.leaf_start)) + 1
+    if nodes.weight is None:
+        return guess
+    weight, depth = nodes.weight[nodes.column < 0], nodes.depth[nodes.column < 0].astype(np.float64)
+    with np.errstate(all="ignore"):
+        total, first, second = (np.add.reduceat(weight * depth**power, first_leaves) for power in range(3))
+        mean = first / total
+        longest = mean + _SPREADS * np.sqrt(abs(second / total - mean**2)) + 1
+    return np.where(longest >= 1, longest, guess)
 
 
 def word_places(ensemble: Ensemble) -> Offsets:
