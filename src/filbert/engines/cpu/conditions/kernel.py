@@ -43,17 +43,14 @@ def _meet_cuts(plan: Conditions, cut_list: int, ranks: Any, met: Any, none: Any)
     """A page of cuts is eight runs of eight."""
     bit0, bit1, bit2, bit3, bit4, bit5, bit6, bit7 = transpose(get_eight(ranks, none))
     missing = bit0 & bit1 & bit2 & bit3 & bit4 & bit5 & bit6 & bit7
-    in_run, in_page = _above_each(bit0, bit1, bit2, none), _above_each(bit3, bit4, bit5, none)
-    past, first, beyond_runs = (
-        missing ^ -1,
-        plan.cut_start[cut_list],
-        pointer_to(np.uint8, local_integers(BITMAP_BYTES)),
-    )
+    in_run = _above_each(bit0, bit1, bit2, none)
+    past, first, above = missing ^ -1, plan.cut_start[cut_list], pointer_to(np.uint8, local_integers(BITMAP_BYTES))
+    store(above, _above_each(bit3, bit4, bit5, none))
     n_cuts = plan.cut_start[cut_list + 1] - first
     for page in range((n_cuts + 63) >> 6):
-        store(beyond_runs, _passing(past, past & ((bit6 ^ -(page & 1)) | (bit7 ^ -(page >> 1))), in_page))
+        beyond_page = (bit6 ^ -(page & 1)) | (bit7 ^ -(page >> 1))
         for run in range(min(8, (n_cuts - 64 * page + 7) >> 3)):
-            beyond = get(beyond_runs, run, none)
+            beyond = past & (beyond_page | get(above, run, none))
             store(met + (first + 64 * page + 8 * run) * size_of(none), _passing(past, beyond, in_run))
             past = beyond
     if any_bit(missing):

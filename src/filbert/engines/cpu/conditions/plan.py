@@ -40,6 +40,7 @@ class _Tables(NamedTuple):
     """The cut lists as the kernel searches them. The fields are those of `Conditions`."""
 
     levels: NDArray[np.int64]
+    n_last: NDArray[np.int64]
     table_start: Offsets
     tables: NDArray[np.uint8]
     low_tables: NDArray[np.uint8]
@@ -78,6 +79,7 @@ def _plan_part(ensemble: Ensemble, cells: CellLayout, edges: _Edges, inner: Offs
         cut_list_start=np.searchsorted(cut_list_column, np.arange(cells.n_columns + 1)),
         n_cut_lists=len(cut_list_column),
         levels=search.levels,
+        n_last=search.n_last,
         table_start=search.table_start,
         tables=search.tables,
         low_tables=search.low_tables,
@@ -166,31 +168,33 @@ def _cut_list_bounds(cut_column: Ints) -> Offsets:
 
 
 def _pack_tables(keys: NDArray[np.int64], cut_start: Offsets, wide: bool) -> _Tables:
-    """Each cut list as a full binary search tree in whole chunks, padded with a key that no value reaches."""
-    levels = np.maximum(np.frexp(np.diff(cut_start))[1], FEWEST_LEVELS).astype(np.int64)
-    n_chunks = np.maximum((1 << levels) // SPAN, 1)
+    """Each cut list as a binary search tree in whole chunks, padded with a key that no value reaches."""
+    n_cuts = np.diff(cut_start)
+    levels = np.frexp(n_cuts)[1] if PERMUTES_WORDS else np.frexp(n_cuts + 1)[1] - 1
+    levels = levels.clip(FEWEST_LEVELS).astype(np.int64)
+    n_last, n_full = (n_cuts + 1 - (1 << levels)).clip(0), np.maximum((1 << levels) // SPAN, 1)
+    n_chunks = n_full + (1 + n_last // SPAN) * (n_last > 0)
     chunk_start = np.cumsum(n_chunks) - n_chunks
     heaps = np.full(n_chunks.sum() * SPAN, _last_key(wide), np.int64)
-    heaps[_eytzinger_places(cut_start, levels, chunk_start * SPAN)] = keys
+    heaps[np.repeat(chunk_start * SPAN, n_cuts) + _eytzinger_places(cut_start, levels, n_last, n_full * SPAN)] = keys
     if PERMUTES_WORDS:
         halves = (heaps >> 32, heaps ^ 1 << 31) if wide else (heaps, heaps[:0])
-        return _Tables(levels, chunk_start * CHUNK_BYTES, *(half.astype(np.int32).view(np.uint8) for half in halves))
+        tables, low_tables = (half.astype(np.int32).view(np.uint8) for half in halves)
+    else:
+        # A level starts at chunk 0 or at a power of two; any other chunk continues one.
+        chunk_in_list = np.arange(n_chunks.sum()) - np.repeat(chunk_start, n_chunks)
+        tables, low_tables = _signed_planes(-heaps.reshape(-1, SPAN), chunk_in_list & (chunk_in_list - 1) != 0, wide)
+    return _Tables(levels, n_last, chunk_start * CHUNK_BYTES, tables, low_tables)
 
-    # A level starts at chunk 0 or at a power of two; any other chunk continues one.
-    chunk_in_list = np.arange(n_chunks.sum()) - np.repeat(chunk_start, n_chunks)
-    continues = chunk_in_list & (chunk_in_list - 1) != 0
-    tables, low_tables = _signed_planes(heaps.reshape(-1, SPAN), continues, wide)
-    return _Tables(levels, chunk_start * CHUNK_BYTES, tables, low_tables)
 
-
-def _eytzinger_places(cut_start: Offsets, levels: NDArray[np.int64], heap_start: Offsets) -> Offsets:
-    """Where each cut goes, when each sorted list is laid out breadth first with its root at `heap_start + 1`."""
+def _eytzinger_places(cut_start: Offsets, levels: Offsets, n_last: Offsets, last_start: Offsets) -> Offsets:
+    """Where each cut goes, when each sorted list is laid out breadth first with its root at 1."""
     cut_list = np.repeat(np.arange(len(levels)), np.diff(cut_start))
-    rank = np.arange(len(cut_list)) - cut_start[cut_list] + 1
-    # A rank's trailing zeros are its height in the search tree.
-    lowest_bit = rank & -rank
-    places: Offsets = heap_start[cut_list] + (rank + (1 << levels[cut_list])) // (2 * lowest_bit)
-    return places
+    place, n_last = np.arange(len(cut_list)) - cut_start[cut_list], n_last[cut_list]
+    # The last level has every other one of the first cuts. Among the rest, a rank's trailing zeros are its height.
+    is_last, rank = (place % 2 == 0) & (place < 2 * n_last), place + 1 - np.minimum(place // 2 + 1, n_last)
+    full = (rank + (1 << levels[cut_list])) // (2 * (rank & -rank).clip(1))
+    return np.where(is_last, last_start[cut_list] + place // 2, full)
 
 
 def _signed_planes(

@@ -12,8 +12,9 @@ from filbert.engines.cpu.simd.cells import is_missing
 from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to, prefetch
-from filbert.engines.cpu.simd.shapes import LANES
-from filbert.engines.cpu.simd.shuffles import load_columns
+from filbert.engines.cpu.simd.planes import mask_bytes, place_of_row
+from filbert.engines.cpu.simd.shapes import IN_HALVES, LANES
+from filbert.engines.cpu.simd.shuffles import load_columns, load_columns_apart
 from filbert.engines.cpu.simd.vectors import convert, load, load_like, store
 
 _ROWS_AT_ONCE = max(8, LANES // 4)
@@ -24,13 +25,13 @@ def _rank_cells(
     plan: Conditions, column: int, cells: Any, high: Any, low: Any, wide: bool, ranks: Any, stride: int
 ) -> None:
     lists, values = range(plan.cut_list_start[column], plan.cut_list_start[column + 1]), load(cells, SEARCHED_ROWS)
-    is_nan = convert(np.int8, values != values)
+    is_nan = mask_bytes(values != values)
     for cut_list in lists:
         store(ranks + cut_list * stride, search(plan, cut_list, high, low, wide) | is_nan)
     missing_value, zero_band = plan.cells.missing_value, plan.cells.zero_band[column]
     # This is kept apart, since LLVM takes a mask of two registers to pieces where two branches meet.
     for row in range(0, SEARCHED_ROWS if missing_value == missing_value or zero_band >= 0 else 0, LANES):
-        missing = convert(np.int8, is_missing(load(cells + row, LANES), missing_value, zero_band))
+        missing = mask_bytes(is_missing(load(cells + row, LANES), missing_value, zero_band))
         for cut_list in lists:
             store(ranks + (cut_list * stride + row), load_like(ranks + (cut_list * stride + row), missing) | missing)
 
@@ -48,18 +49,29 @@ def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride:
 
 
 @inline
+def _put_columns(tile: Any, columns: Any) -> None:
+    for i in range(TILE_FEATURES):
+        store(tile + i * TILE_ROWS, convert(tile, columns[i]))
+
+
+@inline
 def _gather_tile(cells: CellLayout, corner: Any, n_rows: int, tile: Any) -> None:
     """Copies neighbouring features of some rows into the tile, one after another."""
-    row = 0
-    while row + _ROWS_AT_ONCE <= n_rows and cells.n_features >= TILE_FEATURES:
-        columns = load_columns(corner + row * cells.n_features, cells.n_features, _ROWS_AT_ONCE)
-        for i in range(TILE_FEATURES):
-            store(tile + (i * TILE_ROWS + row), convert(tile, columns[i]))
-        row += _ROWS_AT_ONCE
-    while row < n_rows:
-        for i in range(min(TILE_FEATURES, cells.n_features)):
-            tile[i * TILE_ROWS + row] = corner[row * cells.n_features + i]
-        row += 1
+    width = cells.n_features
+    n_whole = 0 if width < TILE_FEATURES else n_rows & -(4 if IN_HALVES else _ROWS_AT_ONCE)
+    for place in range(0, TILE_ROWS, _ROWS_AT_ONCE):
+        row = (place & -32 | (place & 31) >> 1) if IN_HALVES else place
+        if row >= n_whole:
+            break
+        if IN_HALVES:
+            _put_columns(
+                tile + place, load_columns_apart(corner + row * width, width, 16 * width * (row + 16 < n_whole))
+            )
+        else:
+            _put_columns(tile + place, load_columns(corner + row * width, width, _ROWS_AT_ONCE))
+    for row in range(n_whole, n_rows):
+        for i in range(min(TILE_FEATURES, width)):
+            tile[i * TILE_ROWS + place_of_row(row)] = corner[row * width + i]
 
 
 @routine

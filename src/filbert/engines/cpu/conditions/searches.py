@@ -2,7 +2,7 @@
 
 Both searches are binary and free of branches, over the list in Eytzinger layout (breadth first, as in a heap). One
 compares whole words. The other compares a byte of the keys at a time, since more processors can look bytes up.
-A wide key comes as two halves, the low one with its top bit made a sign.
+Its last level is filled from the left, since each 16 entries cost a shuffle. A wide key comes as two halves, the low one with its top bit made a sign.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from filbert.engines.cpu.cell_layout import LAST_KEY32
 from filbert.engines.cpu.conditions.layout import FEWEST_LEVELS, Conditions
 from filbert.engines.cpu.simd.jit import as_int, inline
 from filbert.engines.cpu.simd.planes import look_up, planes_of
-from filbert.engines.cpu.simd.shapes import CHUNK_BYTES, LANES, PERMUTES_WORDS, SPAN
+from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, CHUNK_BYTES, LANES, PERMUTES_WORDS, SPAN
 from filbert.engines.cpu.simd.vectors import convert, saturating_difference, splat, where
 from filbert.engines.cpu.simd.words import look_up_few_words, look_up_words
 
@@ -23,12 +23,12 @@ SEARCHED_ROWS = LANES if PERMUTES_WORDS else 2 * LANES
 
 @inline
 def _plane_keys(high: Any, low: Any) -> Any:
-    """Every byte is made a signed one."""
+    """Every byte is made a signed one. They are inverted, so that a key is below the negated cuts that it reaches."""
     upper, lower = planes_of(high), planes_of(low)
     sign = convert(np.int8, upper[3] < 0)
-    flip = sign ^ -0x80
+    flip = sign ^ 0x7F
     return (
-        (upper[0] ^ flip, upper[1] ^ flip, upper[2] ^ flip, upper[3] ^ sign & 0x7F),
+        (upper[0] ^ flip, upper[1] ^ flip, upper[2] ^ flip, upper[3] ^ (flip | -0x80)),
         (lower[0] ^ flip, lower[1] ^ flip, lower[2] ^ flip, lower[3] ^ flip),
     )
 
@@ -55,12 +55,17 @@ def _search_planes(plan: Conditions, cut_list: int, high: Any, low: Any, wide: b
     """Every cut list has at least the levels that fit in 16 entries."""
     table, place = plan.table_start[cut_list], splat(np.int8, SEARCHED_ROWS, 1)
     for _ in range(FEWEST_LEVELS):
-        place += place + 1 + _halve(plan, table, as_int(1), place, high, low, wide)
+        place += place - _halve(plan, table, as_int(1), place, high, low, wide)
     rank = place - (1 << FEWEST_LEVELS)
     for level in range(FEWEST_LEVELS, plan.levels[cut_list]):
         first = np.uint64(1 << level)
-        n_chunks, index = as_int(first // np.uint64(SPAN)), rank + first % np.uint64(SPAN)
-        rank += rank + 1 + _halve(plan, table + n_chunks * CHUNK_BYTES, n_chunks, index, high, low, wide)
+        n_chunks, index = as_int(first // np.uint64(SPAN)), rank if ADDS_CHUNKS else rank + first % np.uint64(SPAN)
+        rank += rank - _halve(plan, table + n_chunks * CHUNK_BYTES, n_chunks, index, high, low, wide)
+    n_last = plan.n_last[cut_list]
+    if n_last:
+        table += max(1, (1 << plan.levels[cut_list]) // SPAN) * CHUNK_BYTES
+        index = where(rank > n_last, n_last, rank)
+        rank += index - _halve(plan, table, 1 + n_last // SPAN, index, high, low, wide)
     return rank
 
 

@@ -30,13 +30,14 @@ def opaque(_: Any, number: Any) -> Any:
     )
 
 
+def emit_fence(builder: Any, vector: Any, n_bytes: int) -> Any:
+    floats = ir.VectorType(ir.FloatType(), n_bytes // 4)
+    name = f"llvm.arithmetic.fence.v{floats.count}f32"
+    return builder.bitcast(emit_call(builder, name, floats, [builder.bitcast(vector, floats)]), vector.type)
+
+
 @intrinsic
 def settled(_: Any, vector: Any) -> Any:
     """The same vector. LLVM would regroup a chain of operations into a tree, which takes more registers."""
-    floats = ir.VectorType(ir.FloatType(), vector.lanes * vector.dtype.bitwidth // 32)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        name = f"llvm.arithmetic.fence.v{floats.count}f32"
-        return builder.bitcast(emit_call(builder, name, floats, [builder.bitcast(args[0], floats)]), args[0].type)
-
-    return vector(vector), emit
+    n_bytes = vector.lanes * vector.dtype.bitwidth // 8
+    return vector(vector), lambda _, builder, __, args: emit_fence(builder, args[0], n_bytes)

@@ -12,14 +12,13 @@ from numba.extending import intrinsic
 
 from filbert.engines.cpu.native import instruction_sets
 from filbert.engines.cpu.simd import target
-from filbert.engines.cpu.simd.hints import settled
+from filbert.engines.cpu.simd.hints import emit_fence, settled
 from filbert.engines.cpu.simd.jit import as_int, inline
-from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, CHUNK_BYTES, LANES, SPAN
+from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, CHUNK_BYTES, IN_HALVES, LANES, SPAN
 from filbert.engines.cpu.simd.shuffles import emit_join
 from filbert.engines.cpu.simd.vectors import Vector, emit_call, emit_shuffle, reinterpret, where
 
 _BYTE = ir.IntType(8)
-_PLACE_OF_ROW = [row % 16 // 4 * (LANES // 4) + row // 16 * 4 + row % 4 for row in range(LANES)]
 _PSHUFB = {
     instruction_sets.AVX512: "llvm.x86.avx512.pshuf.b.512",
     instruction_sets.AVX2: "llvm.x86.avx2.pshuf.b",
@@ -126,17 +125,43 @@ def _emit_zip(builder: Any, first: Any, second: Any, size: int) -> tuple[Any, An
     return emit_shuffle(builder, first, second, low), emit_shuffle(builder, first, second, [i + 8 for i in low])
 
 
+@inline
+def place_of_row(row: int) -> int:
+    """Shuffles keep to the halves of a register, so each half of 32 rows lies in those of four registers of words."""
+    return row & -29 | (row & 12) << 1 | (row & 16) >> 2 if IN_HALVES else row
+
+
+@intrinsic
+def mask_bytes(_: Any, mask: Any) -> Any:
+    """For rows that are each at their `place_of_row`: a byte for each, in order, of all ones or none."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if not IN_HALVES:
+            return builder.sext(args[0], ir.VectorType(_BYTE, mask.lanes))
+        # LLVM would pack the lanes in their order and then move them, with five shuffles across the halves.
+        words = builder.sext(args[0], ir.VectorType(ir.IntType(32), mask.lanes))
+        parts = _emit_registers(builder, builder.bitcast(words, ir.VectorType(_BYTE, 4 * mask.lanes)))
+        parts = [emit_fence(builder, part, LANES) for part in parts]
+        for run in 2, 1:
+            order = [lane + LANES * bool(lane & run) for lane in range(LANES)]
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [emit_fence(builder, emit_shuffle(builder, low, high, order), LANES) for low, high in pairs]
+        order = [half + 4 * word + byte for half in (0, 16) for byte in (0, 2, 1, 3) for word in range(4)]
+        return emit_join(builder, [emit_shuffle(builder, part, part, order) for part in parts])
+
+    return Vector(types.int8, mask.lanes)(mask), emit
+
+
 @intrinsic
 def planes_of(_: Any, words: Any) -> Any:
-    """Of any number of LANES words: the vectors of their four bytes, least significant first."""
+    """Of any number of LANES words, each at its `place_of_row`: their four bytes' vectors, least significant first."""
     result = types.UniTuple(Vector(types.int8, words.lanes), 4)
-    order = [start + _PLACE_OF_ROW.index(place) for start in range(0, words.lanes, LANES) for place in range(LANES)]
     by_plane = [block + 4 * word + plane for block in range(0, LANES, 16) for plane in range(4) for word in range(4)]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        ordered, planes = emit_shuffle(builder, args[0], args[0], order), []
-        octets = builder.bitcast(ordered, ir.VectorType(_BYTE, 4 * words.lanes))
+        octets, planes = builder.bitcast(args[0], ir.VectorType(_BYTE, 4 * words.lanes)), []
         parts = [emit_shuffle(builder, part, part, by_plane) for part in _emit_registers(builder, octets)]
+        parts = [emit_fence(builder, part, LANES) for part in parts]
         for at in range(0, len(parts), 4):
             halves = zip(*(_emit_zip(builder, parts[i], parts[i + 1], 4) for i in (at, at + 2)), strict=True)
             planes += [plane for low, high in halves for plane in _emit_zip(builder, low, high, 8)]

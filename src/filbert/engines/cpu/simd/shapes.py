@@ -16,6 +16,7 @@ CHUNK_BYTES = 4 * SPAN
 ADDS_CHUNKS = SPAN == 16
 """An instruction with so short a table gives 0 for a negative index, so chunks are added up and not chosen from."""
 MOST_ENTRIES = 128 if ADDS_CHUNKS else 256
+IN_HALVES = LANES == 32
 
 PERMUTES_WORDS = "avx512f" in TARGET.features
 WORD_LANES, WORD_SPAN = 16, 32

@@ -57,19 +57,35 @@ def transpose_lanes(_: Any, vectors: Any) -> Any:
     return vectors(vectors), emit
 
 
+def _emit_columns(context: Any, builder: Any, result: Any, pointer: Any, offsets: list[Any]) -> Any:
+    four = context.get_value_type(Vector(result.dtype.dtype, 4)).as_pointer()
+    rows = [builder.load(builder.bitcast(builder.gep(pointer, [offset]), four), align=1) for offset in offsets]
+    vectors = _emit_transpose(builder, [emit_join(builder, rows[row::4]) for row in range(4)])
+    return context.make_tuple(builder, result, vectors)
+
+
 @intrinsic(prefer_literal=True)
 def load_columns(_: Any, pointer: Any, stride: Any, n_rows: Any) -> Any:
     """Four neighbouring columns of rows that lie `stride` elements apart, as a vector each."""
     result = types.UniTuple(Vector(pointer.dtype, n_rows.literal_value), 4)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        four = context.get_value_type(Vector(pointer.dtype, 4)).as_pointer()
-        offsets = (builder.mul(args[1], args[1].type(row)) for row in range(n_rows.literal_value))
-        rows = [builder.load(builder.bitcast(builder.gep(args[0], [offset]), four), align=1) for offset in offsets]
-        vectors = _emit_transpose(builder, [emit_join(builder, rows[row::4]) for row in range(4)])
-        return context.make_tuple(builder, result, vectors)
+        offsets = [builder.mul(args[1], args[1].type(row)) for row in range(n_rows.literal_value)]
+        return _emit_columns(context, builder, result, args[0], offsets)
 
     return result(pointer, types.int64, n_rows), emit
+
+
+@intrinsic
+def load_columns_apart(_: Any, pointer: Any, stride: Any, gap: Any) -> Any:
+    """Likewise for four rows, and for the four that start `gap` elements on."""
+    result = types.UniTuple(Vector(pointer.dtype, 8), 4)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        offsets = [builder.mul(args[1], args[1].type(row)) for row in range(4)]
+        return _emit_columns(context, builder, result, args[0], offsets + [builder.add(at, args[2]) for at in offsets])
+
+    return result(pointer, types.int64, types.int64), emit
 
 
 @intrinsic
