@@ -104,6 +104,7 @@ def check_kernels():
     ensembles = [ensemble_of_kind(kind) for kind in PLAIN_KINDS]
     ensembles += [symmetric_ensemble(0, depth, n_trees=9) for depth in (3, 5, 6, 7, 8, 9)]
     ensembles += [random_ensemble(0, 70, (1, 200), 20, n_features=n_features) for n_features in (12, 30, 60, 120)]
+    ensembles += [random_ensemble(0, 9, (200, 260), 20, n_features=n_features) for n_features in (5, 60)]
     for ensemble, dtype in itertools.product(ensembles, (np.float32, np.float64)):
         for kernel in kernels_for(ensemble)[1:]:
             check_kernel(kernel, ensemble, dtype, (7, 577) if kernel == "sliced" else (40,))

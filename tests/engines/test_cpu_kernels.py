@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filbert.engines.cpu import CpuEngine
+from filbert.engines.cpu.abreast import plan as abreast
 from filbert.engines.cpu.keys import set_edges
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.response.plan import float32_suffices
@@ -103,6 +104,24 @@ def test_groups_of_walks_that_take_turns_agree_with_numpy(kind, dtype, monkeypat
 
 
 @each_dtype
+@pytest.mark.parametrize("kind", PLAIN_KINDS)
+def test_trees_that_end_in_sprigs_agree_with_numpy(kind, dtype, monkeypatch):
+    monkeypatch.setattr("filbert.engines.cpu.abreast.sprigs.STEPS_A_SPRIG", 0)
+    ensemble = ensemble_of_kind(kind)
+    check_kernel(kernels_for(ensemble)[1], ensemble, dtype, (1, 130))
+
+
+@pytest.mark.parametrize("chain", [0, 0.5, 1])
+@pytest.mark.parametrize("n_categorical", [0, 1])
+def test_large_trees_of_any_shape_take_fewer_steps_in_sprigs(chain, n_categorical):
+    ensemble = random_ensemble(0, 7, (200, 260), 40, n_features=30, n_categorical=n_categorical, chain=chain)
+    groups = abreast.group_trees(ensemble)
+    assert groups.in_sprig.any()
+    assert groups.n_slots.sum() < len(ensemble.leaves.value) / 2
+    check_kernel("abreast", ensemble, np.float32)
+
+
+@each_dtype
 @pytest.mark.parametrize("n_lists", [1, 16, 17, 32, 33, 64, 65, 128, 129, 256])
 def test_trees_abreast_take_as_many_lists_of_cuts_as_a_look_up_has_entries(n_lists, dtype):
     ensemble = random_ensemble(0, n_trees=150, n_features=n_lists)
@@ -113,7 +132,7 @@ def test_trees_abreast_take_as_many_lists_of_cuts_as_a_look_up_has_entries(n_lis
 
 
 @each_dtype
-@pytest.mark.parametrize("n_cuts", [15, 16, 17, 253, 254, 255, 256, 257, 510, 511])
+@pytest.mark.parametrize("n_cuts", [15, 16, 17, 30, 31, 46, 47, 64, 127, 128, 143, *range(253, 258), 510, 511])
 def test_every_cut_of_a_full_list_is_found(n_cuts, dtype):
     ensemble = random_ensemble(0, n_trees=n_cuts, n_leaves=(2, 2), n_features=1)
     thresholds = ensemble.node_trees() - 100.0

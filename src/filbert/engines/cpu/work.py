@@ -50,6 +50,7 @@ class AbreastWork(NamedTuple):
     chunks: float
     """Of ranks, that steps look through."""
     set_lines: float
+    sprigs: float
 
 
 class SlicedWork(NamedTuple):
@@ -90,10 +91,11 @@ def count_abreast(ensemble: Ensemble) -> AbreastWork | None:
         or most_ranks * set_lines * CACHE_LINE > MOST_SET_BYTES
     ):
         return None
-    n_lists = len(abreast.list_cuts(ensemble, abreast.number_nodes(ensemble, groups)[1]).list_place)
+    n_lists = len(abreast.list_cuts(ensemble, groups, abreast.number_nodes(ensemble, groups)[1]).list_place)
     n_chunks = 1 << (max(0, n_lists - 1) // SPAN).bit_length()
     set_lines *= n_categorical + bool(n_categorical)
-    own = ensemble.n_trees * _doublings(ensemble), n_lists, n_steps, n_steps * n_chunks, set_lines
+    own: tuple[float, ...] = ensemble.n_trees * _doublings(ensemble), n_lists, n_steps, n_steps * n_chunks, set_lines
+    own += (ensemble.n_trees * bool(groups.in_sprig.any()),)
     return AbreastWork(*_for_any_row(ensemble), *own) if n_lists <= MOST_ENTRIES else None
 
 

@@ -7,6 +7,9 @@ slot `k + 1`. So a step is
     slot = k + 1 where slot is that of split k and the row's rank is above its cut
 
 and no load depends on the row until the last slot names the leaf. A symmetric tree takes one step a level.
+
+Large trees would take too many steps, so a slot may stand for a sprig: a subtree of up to 16 leaves. Its splits fill
+the lanes instead, and the row's leaf is the rightmost of those whose right turns it all takes.
 """
 
 from typing import Any
@@ -21,6 +24,8 @@ from filbert.engines.cpu.abreast.layout import (
     FAN,
     LIST_KEYS,
     PARENT,
+    SPRIG,
+    SPRIG_FIELDS,
     STEP_FIELDS,
     Abreast,
 )
@@ -29,15 +34,19 @@ from filbert.engines.cpu.leaves.layout import GROUP
 from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.layout import LEAVES
+from filbert.engines.cpu.simd.bits import lane_bits, lowest_bit
 from filbert.engines.cpu.simd.blocks import next_block
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.masks import count_lanes, load_mask
-from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to
+from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to, prefetch
 from filbert.engines.cpu.simd.planes import look_up_bytes
 from filbert.engines.cpu.simd.shapes import ADDS_CHUNKS, LANES, SPAN
-from filbert.engines.cpu.simd.vectors import choose, convert, load, splat, store, where
+from filbert.engines.cpu.simd.shuffles import joined
+from filbert.engines.cpu.simd.vectors import choose, convert, load, reinterpret, splat, store, where
 from filbert.engines.cpu.walk.layout import KEY_LANES, MOST_BLOCK_ROWS, TOP_BIT
 from filbert.engines.cpu.walk.row_keys import stage_row
+
+_SPRIGS_AHEAD = 16
 
 
 @inline
@@ -117,11 +126,44 @@ def _find_in(plan: Abreast, scratch: Any, n_chunks: int, has_sets: bool) -> None
 
 
 @inline
+def _sprig(plan: Abreast, slot: int) -> Any:
+    """Its first leaf, its lists, its cuts and its right turns."""
+    start = plan.sprig_start[slot]
+    size, own = plan.sprig_start[slot + 1] - start, pointer_to(np.int8, plan.sprigs) + SPRIG_FIELDS * start
+    return start, load(own, SPRIG), load(own + size, SPRIG), load(pointer_to(np.int16, own + 2 * size), SPRIG)
+
+
+@inline
+def _leaf_in(sprig: Any, goes_right: int) -> int:
+    """The leftmost leaf has no right turn, so the lanes past it count for nothing."""
+    is_reached = convert(np.int16, sprig[3] & ~goes_right == 0)
+    return sprig[0] + (lowest_bit(lane_bits(reinterpret(np.int8, is_reached) < 0)) >> 1)
+
+
+@inline
+def _find_in_sprigs(plan: Abreast, ranks: Any, n_chunks: int, found: Any) -> None:
+    for tree in range(0, plan.n_trees, 4):
+        own, ahead = found + tree, found + min(tree + _SPRIGS_AHEAD, (plan.n_trees - 1) & -4)
+        for i in range(4):
+            upcoming = plan.sprigs + SPRIG_FIELDS * plan.sprig_start[ahead[i]]
+            prefetch(upcoming)
+            prefetch(upcoming + (SPRIG_FIELDS * SPRIG * 3 // 4 - 1))
+        a, b, c, d = _sprig(plan, own[0]), _sprig(plan, own[1]), _sprig(plan, own[2]), _sprig(plan, own[3])
+        bits = lane_bits(
+            look_up_bytes(ranks, n_chunks, joined((a[1], b[1], c[1], d[1]))) > joined((a[2], b[2], c[2], d[2]))
+        )
+        own[0], own[1] = _leaf_in(a, bits), _leaf_in(b, bits >> SPRIG)
+        own[2], own[3] = _leaf_in(c, bits >> 2 * SPRIG), _leaf_in(d, bits >> 3 * SPRIG)
+
+
+@inline
 def _find_by(plan: Abreast, scratch: Any, n_chunks: int) -> None:
     if plan.row_keys.n_categorical:
         _find_in(plan, scratch, n_chunks, True)
     else:
         _find_in(plan, scratch, n_chunks, False)
+    if plan.has_sprigs:
+        _find_in_sprigs(plan, scratch + plan.ranks_at, n_chunks, pointer_to(np.int32, scratch + plan.found_at))
 
 
 @routine

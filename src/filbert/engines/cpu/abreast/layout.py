@@ -16,6 +16,8 @@ BYTE_STEPS = 255
 BIAS = 128
 """Is taken from ranks and cuts' numbers, since more processors compare signed bytes."""
 CUT_LIST, CUT, PARENT, STEP_FIELDS = range(4)
+SPRIG, SPRIG_FIELDS = 16, 4
+"""The most leaves in a sprig, and its bytes for each."""
 
 
 class CutLists(NamedTuple):
@@ -57,8 +59,17 @@ class Abreast(NamedTuple):
     """(steps past a group's BYTE_STEPS, LANES)"""
     slot_start: Int32s
     """Per tree, filled up to whole groups."""
+    has_sprigs: bool
+    """Then each slot stands for a sprig, of one leaf or more. Otherwise it stands for a leaf."""
+    sprig_start: Int32s
+    """Per slot, among the leaves."""
+    sprigs: Bytes
+    """A sprig has a lane for each leaf, from right to left, with the split at which its path last turns right.
+
+    First come the lanes' lists, then their cuts, and then 16 bits each for the lanes of all their right turns.
+    """
     leaf: Int32s
-    """The Ensemble's index for the leaf in each slot."""
+    """The Ensemble's index for each leaf."""
     spare_slot: int
     leaves: LeafValues
     keys_at: int

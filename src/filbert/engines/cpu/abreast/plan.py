@@ -6,6 +6,7 @@ import numpy as np
 
 from filbert.engines.cpu.abreast import layout as abreast
 from filbert.engines.cpu.abreast.layout import BIAS, BYTE_STEPS, FAN, MOST_CUTS
+from filbert.engines.cpu.abreast.sprigs import pack_sprigs, place_leaves, splits_in_sprigs
 from filbert.engines.cpu.bound_kernel import BoundKernel, Scratch
 from filbert.engines.cpu.cell_layout import LAST_KEY32, LAST_KEY64
 from filbert.engines.cpu.keys import distinct, plan_cells, threshold_keys
@@ -27,10 +28,14 @@ class Groups(NamedTuple):
     order: Offsets
     is_symmetric: bool
     step_start: Offsets
+    in_sprig: Bools
+    """For each node."""
+    n_slots: Offsets
+    """For each tree, in the Ensemble's order."""
 
 
 class Cuts(NamedTuple):
-    """The distinct thresholds of the splits that have a step, in lists of up to MOST_CUTS for one word of the row."""
+    """The distinct thresholds that steps and sprigs have, in lists of up to MOST_CUTS for one word of the row."""
 
     list_place: Offsets
     threshold: Doubles
@@ -44,20 +49,23 @@ class Cuts(NamedTuple):
 
 
 def group_trees(ensemble: Ensemble) -> Groups:
-    n_leaves, is_symmetric = np.diff(ensemble.leaf_start), bool(symmetric_trees(ensemble).all())
-    order = np.lexsort((n_leaves, ensemble.trees.output))
-    n_steps = (ensemble.trees.depth if is_symmetric else n_leaves - 1)[order]
-    return Groups(order, is_symmetric, starts_of(np.maximum.reduceat(n_steps, np.arange(0, len(order), LANES))))
+    is_symmetric = bool(symmetric_trees(ensemble).all())
+    in_sprig = np.zeros(ensemble.n_nodes, np.bool_) if is_symmetric else splits_in_sprigs(ensemble)
+    n_slots = np.diff(ensemble.leaf_start - starts_of(in_sprig)[ensemble.trees.start])
+    order = np.lexsort((n_slots, ensemble.trees.output))
+    n_steps = (ensemble.trees.depth if is_symmetric else n_slots - 1)[order]
+    step_start = starts_of(np.maximum.reduceat(n_steps, np.arange(0, len(order), LANES)))
+    return Groups(order, is_symmetric, step_start, in_sprig, n_slots)
 
 
 def number_nodes(ensemble: Ensemble, groups: Groups) -> tuple[Ints, Ints]:
     """Each node's slot, and its step in its group or -1."""
-    return _number_levels(ensemble, groups) if groups.is_symmetric else _number_splits(ensemble)
+    return _number_levels(ensemble, groups) if groups.is_symmetric else _number_splits(ensemble, groups)
 
 
-def list_cuts(ensemble: Ensemble, step: Ints) -> Cuts:
+def list_cuts(ensemble: Ensemble, groups: Groups, step: Ints) -> Cuts:
     """The kernel can take up to MOST_ENTRIES lists."""
-    splits = np.flatnonzero((step >= 0) & (ensemble.nodes.category_set < 0))
+    splits = np.flatnonzero(((step >= 0) | groups.in_sprig) & (ensemble.nodes.category_set < 0))
     place, threshold = word_places(ensemble)[splits], ensemble.nodes.threshold[splits]
     # If missing cells go as some number would, as LightGBM's go as zero, one list serves both of their ways.
     column, goes_right = ensemble.nodes.column[splits], ensemble.nodes.missing_right[splits]
@@ -78,21 +86,23 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     columns, n_steps = categorical_columns(ensemble, cells.wide_keys), np.diff(groups.step_start)
     slot, step = number_nodes(ensemble, groups)
     group, lane = (part[ensemble.node_trees()] for part in np.divmod(np.argsort(groups.order), LANES))
-    splits, late, cuts = np.flatnonzero(step >= 0), np.flatnonzero(step >= BYTE_STEPS), list_cuts(ensemble, step)
-    own_step = groups.step_start[group] + step
+    splits, late = np.flatnonzero(step >= 0), np.flatnonzero(step >= BYTE_STEPS)
+    own_step, cuts = groups.step_start[group] + step, list_cuts(ensemble, groups, step)
+    cut_list, cut = np.zeros(ensemble.n_nodes, np.int32), np.full(ensemble.n_nodes, MOST_CUTS ^ BIAS, np.int32)
+    cut_list[cuts.splits], cut[cuts.splits] = cuts.cut_list[cuts.of_split], cuts.number[cuts.of_split] ^ BIAS
 
     steps = np.zeros((groups.step_start[-1], abreast.STEP_FIELDS, LANES), np.uint8)
     steps[:, abreast.CUT] = MOST_CUTS ^ BIAS
-    steps[own_step[cuts.splits], abreast.CUT_LIST, lane[cuts.splits]] = cuts.cut_list[cuts.of_split]
-    steps[own_step[cuts.splits], abreast.CUT, lane[cuts.splits]] = cuts.number[cuts.of_split] ^ BIAS
-    steps[own_step[splits], abreast.PARENT, lane[splits]] = ~slot[splits] & 0xFF
+    steps[own_step[splits], :, lane[splits]] = np.stack([cut_list[splits], cut[splits], ~slot[splits] & 0xFF], axis=1)
     high_start = starts_of((n_steps - BYTE_STEPS).clip(0))
     high_parents = np.zeros((high_start[-1], LANES), np.uint8)
     high_parents[high_start[group[late]] + step[late] - BYTE_STEPS, lane[late]] = slot[late] >> 8
     sets = _pack_sets(columns, np.where(step < 0, -1, own_step * LANES + lane), len(steps) * LANES)
 
     is_leaf, leaf = nodes.column < 0, np.empty(len(ensemble.leaves.value), np.int32)
-    leaf[(ensemble.leaf_start[ensemble.node_trees()] + slot)[is_leaf]] = nodes.child[is_leaf]
+    slot_start, has_sprigs = starts_of(groups.n_slots), bool(groups.in_sprig.any())
+    lanes = place_leaves(ensemble, groups.in_sprig, slot_start[ensemble.node_trees()] + slot)
+    leaf[lanes.place[is_leaf]] = nodes.child[is_leaf]
     row_keys, n_lanes = plan_row_keys(ensemble, cells, columns), len(n_steps) * LANES
     response = plan_response(ensemble, dtype, by_row=ensemble.n_outputs > 1)
     scratch = Scratch(8 * row_keys.run)
@@ -109,7 +119,10 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
         steps=steps,
         high_start=high_start,
         high_parents=high_parents,
-        slot_start=np.pad(ensemble.leaf_start[groups.order], (0, n_lanes - ensemble.n_trees)),
+        slot_start=np.pad(slot_start[groups.order], (0, n_lanes - ensemble.n_trees)),
+        has_sprigs=has_sprigs,
+        sprig_start=lanes.start if has_sprigs else [],
+        sprigs=pack_sprigs(ensemble, groups.in_sprig, lanes, cut_list, cut) if has_sprigs else [],
         leaf=leaf,
         spare_slot=len(leaf),
         leaves=pack_leaf_values(ensemble, ensemble.leaves.value[leaf], dtype),
@@ -122,12 +135,13 @@ def bind_abreast(ensemble: Ensemble, dtype: np.dtype[Any]) -> BoundKernel:
     return BoundKernel(kernels.ABREAST, PackedPlan(plan), scratch.size)
 
 
-def _number_splits(ensemble: Ensemble) -> tuple[Ints, Ints]:
+def _number_splits(ensemble: Ensemble, groups: Groups) -> tuple[Ints, Ints]:
+    """All of a sprig has one slot."""
     step = np.full(ensemble.n_nodes, -1, np.int32)
-    step[ensemble.nodes.column >= 0] = _counting_up(np.diff(ensemble.leaf_start) - 1)
+    step[(ensemble.nodes.column >= 0) & ~groups.in_sprig] = _counting_up(groups.n_slots - 1)
     slot = np.zeros(ensemble.n_nodes, np.int32)
     for parents, left in ensemble.split_levels():
-        slot[left], slot[left + 1] = slot[parents], step[parents] + 1
+        slot[left], slot[left + 1] = slot[parents], np.where(step[parents] < 0, slot[parents], step[parents] + 1)
     return slot, step
 
 

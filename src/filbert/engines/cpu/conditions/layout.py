@@ -36,7 +36,7 @@ class Conditions(NamedTuple):
     """Where tables are planes, the cuts in a further level that is not full. It starts a chunk."""
     table_start: Int64s
     tables: Bytes
-    """Each cut list's keys in Eytzinger layout, as words or, negated, as planes, with the top bit of each made a sign."""
+    """Each cut list's keys in Eytzinger layout, as words or as negated planes. The top bit of each is a sign."""
     low_tables: Bytes
     """The same for the low halves of 64-bit keys."""
     cut_start: Int32s

@@ -2,7 +2,8 @@
 
 Both searches are binary and free of branches, over the list in Eytzinger layout (breadth first, as in a heap). One
 compares whole words. The other compares a byte of the keys at a time, since more processors can look bytes up.
-Its last level is filled from the left, since each 16 entries cost a shuffle. A wide key comes as two halves, the low one with its top bit made a sign.
+Its last level is filled from the left, since each 16 entries cost a shuffle.
+A wide key comes as two halves, the low one with its top bit made a sign.
 """
 
 from typing import Any

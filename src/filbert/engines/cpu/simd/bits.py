@@ -9,8 +9,9 @@ from numba.extending import intrinsic
 
 @intrinsic
 def lane_bits(_: Any, mask: Any) -> Any:
-    """For a mask of 64 lanes."""
-    return types.int64(mask), lambda _, builder, __, args: builder.bitcast(args[0], ir.IntType(64))
+    return types.int64(mask), lambda _, builder, __, args: builder.zext(
+        builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64)
+    )
 
 
 @intrinsic

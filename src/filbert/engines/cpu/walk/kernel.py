@@ -1,7 +1,7 @@
 """The lockstep walk, for a few wide rows and for large trees.
 
 A group of trees descends together with no branch on any one node, so the processor overlaps their
-cache misses. A leaf leads to itself. From the level at which it is likely that every tree has reached one, that is checked.
+cache misses. A leaf leads to itself. Where all have likely reached one, the group looks whether it can stop.
 Where a group has few trees and the block has many rows, a GROUP of rows descends each tree instead.
 Where the nodes outgrow the core's own caches, several groups take turns, and each fetches its next nodes meanwhile.
 """
