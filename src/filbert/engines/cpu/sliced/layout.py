@@ -36,6 +36,11 @@ class SlicedTrees(NamedTuple):
     low: Shorts
     """Per turn, the leftmost leaf of the node at which the path to its leaf last turns right."""
     condition: Int32s
+    lane_start: Int64s
+    """Per tree, where its bundle starts in the next two."""
+    lane_low: Shorts
+    lane_condition: Int32s
+    """The turns again for narrow blocks, as (turns, BUNDLE)."""
     leaf_start: Int64s
     leaf: Int32s
     """The Ensemble's index for each leaf, left to right."""

@@ -21,7 +21,7 @@ from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
-from filbert.engines.cpu.simd.vectors import load_like, splat, store
+from filbert.engines.cpu.simd.vectors import load_like, splat, store, vector_of
 from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, MOST_LEAVES, NEVER, TURNS_AHEAD, SlicedTrees
 
 _WORDS = LANES // 8
@@ -156,28 +156,29 @@ def _find(
         _put_bytes(out + BUNDLE * BROAD_ROWS, get_eight(high_bits, none), is_narrow)
 
 
+@inline
+def _pass_lanes(trees: SlicedTrees, start: int, n_turns: int, met: Any, passed: Any, is_symmetric: bool) -> None:
+    lows, conditions = pointer_to(np.int64, trees.lane_low + start), pointer_to(np.int64, trees.lane_condition + start)
+    for turn in range(n_turns):
+        for lane in range(0, BUNDLE, 2):
+            low, pair = lows[2 * turn + (lane >> 2)] >> 16 * (lane & 2), conditions[4 * turn + (lane >> 1)]
+            rows, other = pointer_to(np.int64, met + (pair << 32 >> 32))[0], pointer_to(np.int64, met + (pair >> 32))[0]
+            if not is_symmetric:
+                rows, other = rows & passed[lane + (low & 0xFFFF)], other & passed[lane + 1 + (low >> 16 & 0xFFFF)]
+            passed[BUNDLE * turn + lane], passed[BUNDLE * turn + lane + 1] = rows, other
+
+
 @routine
 def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, met: Any, passed: Any, out: Any) -> None:
     stay_a_call()
     first, none = trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
     n_turns = trees.turn_start[span[0] + 1] - first
     put(passed, as_int(0), none ^ -1)
-    n_trees = span[1] - span[0]
-    for lane in range(0, n_trees, 2):
-        # A turn often waits for the one before it, so two trees alternate. The last of an odd number goes twice.
-        own = pointer_to(np.int64, passed) + lane
-        turn, other = first + lane * n_turns, first + min(lane + 1, n_trees - 1) * n_turns
-        for leaf in range(0, n_turns, 4):
-            # Loads are what limits this, so four turns' leaves come in one.
-            lows = pointer_to(np.int64, trees.low + (turn + leaf))[0]
-            other_lows = pointer_to(np.int64, trees.low + (other + leaf))[0]
-            for i in range(4):
-                rows = pointer_to(np.int64, met + trees.condition[turn + leaf + i])[0]
-                other_rows = pointer_to(np.int64, met + trees.condition[other + leaf + i])[0]
-                if not is_symmetric:
-                    rows &= own[lows >> 16 * i & 0xFFFF]
-                    other_rows &= own[1 + (other_lows >> 16 * i & 0xFFFF)]
-                own[BUNDLE * (leaf + i)], own[BUNDLE * (leaf + i) + 1] = rows, other_rows
+    start = trees.lane_start[span[0]]
+    if is_symmetric:
+        _pass_lanes(trees, start, n_turns, met, pointer_to(np.int64, passed), True)
+    else:
+        _pass_lanes(trees, start, n_turns, met, pointer_to(np.int64, passed), False)
     if not is_symmetric:
         _find(trees, first, n_turns, met, passed, out, n_turns > 256, True)
     for byte in range(n_turns >> 3 if is_symmetric else 0):

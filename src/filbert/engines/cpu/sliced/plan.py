@@ -76,8 +76,22 @@ def _pack_trees(
         condition[turn[span]] = own_conditions
     leaf_start = starts_of(n_leaves)
     leaf = _leaves_left_to_right(ensemble, order, leaf_start, first_leaf)
-    trees = sliced.SlicedTrees(ensemble.n_trees, order, turn_start, 8 * low, 8 * condition, leaf_start, leaf)
+    turns = turn_start, 8 * low, 8 * condition
+    trees = sliced.SlicedTrees(ensemble.n_trees, order, *turns, *_in_lanes(grouping, *turns), leaf_start, leaf)
     return [part for part, _ in parts], trees
+
+
+def _in_lanes(grouping: Grouping, turn_start: Offsets, low: Ints, condition: Ints) -> tuple[Offsets, Ints, Ints]:
+    n_turns, first_trees, n_trees = np.diff(turn_start), grouping.bundle_start[:-1], np.diff(grouping.bundle_start)
+    bundle_start = starts_of(sliced.BUNDLE * n_turns[first_trees])
+    start, lane = np.repeat(bundle_start[:-1], n_trees), np.arange(len(n_turns)) - np.repeat(first_trees, n_trees)
+    place = sliced.BUNDLE * np.arange(len(low)) + np.repeat(start + lane - sliced.BUNDLE * turn_start[:-1], n_turns)
+    lane_low, lane_condition = (
+        np.zeros(bundle_start[-1], np.int32),
+        np.full(bundle_start[-1], 8 * sliced.NEVER, np.int32),
+    )
+    lane_low[place], lane_condition[place] = low, condition[: len(low)]
+    return start, lane_low, lane_condition
 
 
 def _largest_in_bundle(grouping: Grouping, sizes: Offsets) -> Offsets:
