@@ -36,6 +36,7 @@ from filbert.engines.cpu.response.kernel import clear_sums, respond
 from filbert.engines.cpu.response.layout import LEAVES
 from filbert.engines.cpu.simd.bits import lane_bits, lowest_bit
 from filbert.engines.cpu.simd.blocks import next_block
+from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.masks import count_lanes, load_mask
 from filbert.engines.cpu.simd.memory import local_integers, open_plan, pointer_to, prefetch
@@ -167,8 +168,11 @@ def _find_by(plan: Abreast, scratch: Any, n_chunks: int) -> None:
 
 
 @routine
-def _find(plan: Abreast, scratch: Any) -> None:
+def _find(words: Any, rows: Any, row: int, scratch: Any) -> None:
     """Fills `found`. A constant number of chunks keeps the ranks in registers."""
+    stay_a_call()
+    plan = open_plan(Abreast, words)
+    _stage(plan, rows, row, scratch)
     if plan.cuts.n_lists <= SPAN:
         _find_by(plan, scratch, as_int(1))
     elif plan.cuts.n_lists <= 2 * SPAN:
@@ -229,8 +233,7 @@ def abreast_kernel(
         if form != LEAVES:
             clear_sums(plan.response, sums, as_int(1), n)
         for row in range(start, start + n):
-            _stage(plan, rows, row, scratch)
-            _find(plan, scratch)
+            _find(words, rows, row, scratch)
             for tree in range(plan.n_trees if form == LEAVES else 0):
                 pointer_to(np.int32, out)[row * plan.n_trees + plan.tree_number[tree]] = plan.leaf[found[tree]]
             if form != LEAVES:
