@@ -48,14 +48,11 @@ def _join_bytes(apart: Any, n_rows: int, two_bytes: bool, shorts: Any) -> None:
 @inline
 def _find_bundle(plan: Sliced, bundle: int, scratch: Any, n_rows: int) -> None:
     """Leaves BROAD_ROWS indexes for each tree, of one byte or two."""
-    bundles, indexes = plan.bundles, scratch + plan.indexes_at
-    span, is_joined = (
-        (bundles.tree_start[bundle], bundles.tree_start[bundle + 1]),
-        bundles.method[bundle] == BY_TWO_BYTES,
-    )
-    met, passed, found = scratch + plan.met_at, scratch + plan.passed_at, indexes + 2 * _BUNDLE_BYTES * is_joined
-    two_bytes = find_leaves(plan.trees, span, bundles.is_symmetric[bundle], met, passed, n_rows, found)
-    for place in range(0, (span[1] - span[0]) * BROAD_ROWS * is_joined, BROAD_ROWS):
+    starts, indexes = plan.bundles.tree_start + bundle, scratch + plan.indexes_at
+    is_joined = plan.bundles.method[bundle] == BY_TWO_BYTES
+    found = indexes + 2 * _BUNDLE_BYTES * is_joined
+    two_bytes = find_leaves(plan, bundle, scratch + plan.met_at, scratch + plan.passed_at, n_rows, found)
+    for place in range(0, (starts[1] - starts[0]) * BROAD_ROWS * is_joined, BROAD_ROWS):
         _join_bytes(found + place, n_rows, two_bytes, pointer_to(np.uint16, indexes) + place)
 
 

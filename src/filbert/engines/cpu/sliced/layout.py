@@ -43,7 +43,7 @@ class SlicedTrees(NamedTuple):
     """The turns again for narrow blocks, as (turns, BUNDLE)."""
     leaf_start: Int64s
     leaf: Int32s
-    """The Ensemble's index for each leaf, left to right."""
+    """The Ensemble's index for each leaf: left to right, or as `levels.py` numbers them."""
 
 
 class Bundles(NamedTuple):
@@ -52,7 +52,7 @@ class Bundles(NamedTuple):
     is_symmetric: Bytes
     method: Int32s
     leaves: LeafValues
-    """Left to right."""
+    """In the order of `SlicedTrees.leaf`."""
     leaf_start: Int64s
     """BUNDLE to a bundle."""
     table_start: Int64s

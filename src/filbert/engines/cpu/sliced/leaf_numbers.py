@@ -15,16 +15,27 @@ from typing import Any
 
 import numpy as np
 
+from filbert.engines.cpu.plans import CACHE_LINE
 from filbert.engines.cpu.simd.bitmaps import get, get_eight, put, transpose
 from filbert.engines.cpu.simd.hints import stay_a_call
 from filbert.engines.cpu.simd.jit import as_int, inline, routine
 from filbert.engines.cpu.simd.memory import pointer_to, prefetch
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, LANES, NARROW_ROWS
 from filbert.engines.cpu.simd.shuffles import transpose_lanes
-from filbert.engines.cpu.simd.vectors import load_like, splat, store, vector_of
-from filbert.engines.cpu.sliced.layout import BUNDLE, ENCODER_BITMAPS, MOST_LEAVES, NEVER, TURNS_AHEAD, SlicedTrees
+from filbert.engines.cpu.simd.vectors import load_like, splat, store
+from filbert.engines.cpu.sliced.layout import (
+    BUNDLE,
+    BY_BYTE,
+    ENCODER_BITMAPS,
+    MOST_LEAVES,
+    NEVER,
+    TURNS_AHEAD,
+    Sliced,
+    SlicedTrees,
+)
 
 _WORDS = LANES // 8
+_FETCHED_BYTES = 1024
 
 
 @inline
@@ -195,16 +206,19 @@ def _find_broad(trees: SlicedTrees, span: tuple[int, int], met: Any, passed: Any
 
 
 @inline
-def _put_levels(conditions: Any, met: Any, out: Any, has_six: bool) -> None:
+def _put_levels(conditions: Any, met: Any, out: Any, has_six: bool, values: Any) -> None:
     """A register at a time, since a processor with short ones has too few for eight whole bitmaps."""
     for at in range(0, BITMAP_BYTES, LANES):
+        # Adding the leaves is bound by loads, and this is not.
+        for line in range(0, 0 if has_six else _FETCHED_BYTES * LANES // BITMAP_BYTES, CACHE_LINE):
+            prefetch(values + (_FETCHED_BYTES // BITMAP_BYTES * at + line))
         rows = transpose(_level_bits(conditions, met + at, splat(np.uint64, _WORDS, 0), has_six))
         for i in range(8):
             store(out + (i * BITMAP_BYTES + at), rows[i])
 
 
 @routine
-def _find_symmetric(conditions: Any, n_trees: int, n_turns: int, met: Any, out: Any) -> None:
+def _find_symmetric(conditions: Any, n_trees: int, n_turns: int, met: Any, out: Any, values: Any, step: int) -> None:
     stay_a_call()
     for tree in range(n_trees):
         for byte in range(n_turns >> 3):
@@ -212,23 +226,26 @@ def _find_symmetric(conditions: Any, n_trees: int, n_turns: int, met: Any, out: 
             for level in range(8):
                 prefetch(met + 8 * own[TURNS_AHEAD + level])
             if own[6] == 8 * NEVER:
-                _put_levels(own, met, own_bytes, True)
+                _put_levels(own, met, own_bytes, True, values)
             else:
-                _put_levels(own, met, own_bytes, False)
+                _put_levels(own, met, own_bytes, False, values + tree * step)
 
 
 @inline
-def find_leaves(
-    trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, met: Any, passed: Any, n_rows: int, out: Any
-) -> bool:
+def find_leaves(plan: Sliced, bundle: int, met: Any, passed: Any, n_rows: int, out: Any) -> bool:
     """Writes a run of BROAD_ROWS low bytes for each tree. If it returns True, high bytes follow BUNDLE runs on."""
+    trees, bundles = plan.trees, plan.bundles
+    span, is_symmetric = (bundles.tree_start[bundle], bundles.tree_start[bundle + 1]), bundles.is_symmetric[bundle]
     first = trees.turn_start[span[0]]
     n_turns = trees.turn_start[span[0] + 1] - first
     two_bytes = n_turns > (8 if is_symmetric else 256)
     if n_rows <= NARROW_ROWS:
         _find_narrow(trees, span, is_symmetric, met, passed, out)
     elif is_symmetric:
-        _find_symmetric(trees.condition + first, span[1] - span[0], n_turns, met, out)
+        size = (4 if bundles.leaves.in_float32 else 8) * (bundles.method[bundle] == BY_BYTE)
+        start, end = size * trees.leaf_start[span[0]], size * trees.leaf_start[span[0] + 1]
+        values = pointer_to(np.uint8, bundles.leaves.values) + start
+        _find_symmetric(trees.condition + first, span[1] - span[0], n_turns, met, out, values, end - start)
     else:
         _find_broad(trees, span, met, passed, out, two_bytes)
     return two_bytes

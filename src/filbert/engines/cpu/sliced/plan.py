@@ -17,6 +17,7 @@ from filbert.engines.cpu.response.plan import plan_response
 from filbert.engines.cpu.simd.shapes import BITMAP_BYTES, BROAD_ROWS, SPAN, WORD_SPAN, pack_chunks
 from filbert.engines.cpu.sliced import layout as sliced
 from filbert.engines.cpu.sliced.digits import leaf_steps
+from filbert.engines.cpu.sliced.levels import number_by_levels
 from filbert.engines.cpu.sliced.tree_order import Grouping, group_trees
 from filbert.model.ensemble import Doubles, Ensemble, Ints, Offsets, ragged_take, starts_of
 
@@ -62,8 +63,8 @@ def _pack_trees(
     # Of a symmetric tree's splits, the first of each level stands for all.
     is_kept = ~is_symmetric[tree] | (first_leaf[splits] == 0)
     splits, tree = splits[is_kept], tree[is_kept]
-    bit, right_leaf = depth[tree] - 1 - nodes.depth[splits], first_leaf[nodes.child[splits] + 1]
-    turn = turn_start[tree] + np.where(is_symmetric[tree], bit, right_leaf)
+    bit, number = number_by_levels(ensemble, is_symmetric[np.argsort(order)], first_leaf)
+    turn = turn_start[tree] + np.where(is_symmetric[tree], bit[splits], first_leaf[nodes.child[splits] + 1])
 
     low, condition = (
         np.zeros(turn_start[-1], np.int32),
@@ -75,7 +76,7 @@ def _pack_trees(
     for span, (_, own_conditions) in zip(spans, parts, strict=True):
         condition[turn[span]] = own_conditions
     leaf_start = starts_of(n_leaves)
-    leaf = _leaves_left_to_right(ensemble, order, leaf_start, first_leaf)
+    leaf = _leaves_by_number(ensemble, order, leaf_start, number)
     turns = turn_start, 8 * low, 8 * condition
     trees = sliced.SlicedTrees(ensemble.n_trees, order, *turns, *_in_lanes(grouping, *turns), leaf_start, leaf)
     return [part for part, _ in parts], trees
@@ -99,11 +100,11 @@ def _largest_in_bundle(grouping: Grouping, sizes: Offsets) -> Offsets:
     return np.repeat(sizes[grouping.bundle_start[1:] - 1], np.diff(grouping.bundle_start))
 
 
-def _leaves_left_to_right(ensemble: Ensemble, order: Offsets, leaf_start: Offsets, first_leaf: Ints) -> Ints:
+def _leaves_by_number(ensemble: Ensemble, order: Offsets, leaf_start: Offsets, number: Ints) -> Ints:
     """The Ensemble's index for each leaf, with the trees in the given order."""
     is_leaf = ensemble.nodes.column < 0
     start_by_tree_number = leaf_start[np.argsort(order)]
-    place = start_by_tree_number[ensemble.node_trees()[is_leaf]] + first_leaf[is_leaf]
+    place = start_by_tree_number[ensemble.node_trees()[is_leaf]] + number[is_leaf]
     leaf = np.empty(leaf_start[-1], np.int32)
     leaf[place] = ensemble.nodes.child[is_leaf]
     return leaf
