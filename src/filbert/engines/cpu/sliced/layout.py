@@ -15,7 +15,7 @@ DIGIT_BITS, MOST_STEPS = 7, 1 << 27
 """BY_SHUFFLE, a leaf is four digits that count steps from -MOST_STEPS on. Two trees' digits add up within a byte."""
 MOST_TALLIED_BUNDLES = 32
 """So many bundles' digits add up within an int16."""
-TURNS_AHEAD = 16
+TURNS_AHEAD = 8
 """The bitmaps of symmetric trees are fetched so far ahead, so as many spare conditions follow the last."""
 NEVER, ALWAYS = -1, -2
 """Two more conditions, whose bitmaps lie before the others."""
