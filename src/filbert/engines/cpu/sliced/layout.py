@@ -15,8 +15,8 @@ DIGIT_BITS, MOST_STEPS = 7, 1 << 27
 """BY_SHUFFLE, a leaf is four digits that count steps from -MOST_STEPS on. Two trees' digits add up within a byte."""
 MOST_TALLIED_BUNDLES = 32
 """So many bundles' digits add up within an int16."""
-TURNS_AHEAD = 8
-"""The bitmaps of symmetric trees are fetched so far ahead, so as many spare conditions follow the last."""
+TURNS_AHEAD = 16
+"""Bitmaps are fetched up to so far ahead, so as many spare conditions follow the last."""
 NEVER, ALWAYS = -1, -2
 """Two more conditions, whose bitmaps lie before the others."""
 ENCODER_BITMAPS = 16
@@ -24,7 +24,7 @@ ENCODER_BITMAPS = 16
 
 
 class SlicedTrees(NamedTuple):
-    """Trees are ordered by output and size. Bitmap numbers are stored times 8, to suit address arithmetic."""
+    """Trees are ordered by output and size. Leaves are stored times 8, and conditions as their bitmaps' offsets."""
 
     n_trees: int
     number: Int32s

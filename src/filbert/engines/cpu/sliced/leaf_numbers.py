@@ -58,29 +58,47 @@ def _last_of_eight(bits: Any, eight: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _pass_turn(low: int, condition: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
-    rows = load_like(passed + 8 * (low & 0xFFFF), none) & load_like(met + 8 * condition, none)
+def _pass_turn(low: int, condition: int, met: Any, passed: Any, own: Any) -> Any:
+    none = splat(np.uint64, BUNDLE, 0)
+    rows = load_like(passed + 8 * (low & 0xFFFF), none) & load_like(met + condition, none)
     store(own, rows)
     return rows
 
 
 @inline
-def _pass_four(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
+def _four_turns(trees: SlicedTrees, turn: int) -> tuple[int, int, int]:
     """Loads are what limits this, so several turns' numbers come in each."""
-    lows, conditions = pointer_to(np.int64, trees.low + turn)[0], pointer_to(np.int64, trees.condition + turn)
-    first, second = conditions[0], conditions[1]
-    return (
-        _pass_turn(lows, first << 32 >> 32, met, passed, own, none),
-        _pass_turn(lows >> 16, first >> 32, met, passed, own + BITMAP_BYTES, none),
-        _pass_turn(lows >> 32, second << 32 >> 32, met, passed, own + 2 * BITMAP_BYTES, none),
-        _pass_turn(lows >> 48, second >> 32, met, passed, own + 3 * BITMAP_BYTES, none),
-    )
+    conditions = pointer_to(np.int64, trees.condition + turn)
+    return pointer_to(np.int64, trees.low + turn)[0], conditions[0], conditions[1]
 
 
 @inline
-def _pass_eight(trees: SlicedTrees, turn: int, met: Any, passed: Any, own: Any, none: Any) -> Any:
-    first = _pass_four(trees, turn, met, passed, own, none)
-    return (*first, *_pass_four(trees, turn + 4, met, passed, own + 4 * BITMAP_BYTES, none))
+def _fetch_two(trees: SlicedTrees, turn: int, met: Any) -> None:
+    pair = pointer_to(np.int64, trees.condition + (turn + TURNS_AHEAD))[0]
+    prefetch(met + (pair << 32 >> 32))
+    prefetch(met + (pair >> 32))
+
+
+@inline
+def _pass_four(trees: SlicedTrees, turn: int, ahead: Any, is_large: bool, met: Any, passed: Any, own: Any) -> Any:
+    """A large tree's numbers are read four turns ahead and its bitmaps further, so that no vector waits for long."""
+    (lows, first, second), ahead = ahead if is_large else _four_turns(trees, turn), _four_turns(trees, turn + 4)
+    if is_large:
+        _fetch_two(trees, turn, met)
+    a = _pass_turn(lows, first << 32 >> 32, met, passed, own)
+    b = _pass_turn(lows >> 16, first >> 32, met, passed, own + BITMAP_BYTES)
+    if is_large:
+        _fetch_two(trees, turn + 2, met)
+    c = _pass_turn(lows >> 32, second << 32 >> 32, met, passed, own + 2 * BITMAP_BYTES)
+    d = _pass_turn(lows >> 48, second >> 32, met, passed, own + 3 * BITMAP_BYTES)
+    return (a, b, c, d), ahead
+
+
+@inline
+def _pass_eight(trees: SlicedTrees, turn: int, ahead: Any, is_large: bool, met: Any, passed: Any, own: Any) -> Any:
+    first, ahead = _pass_four(trees, turn, ahead, is_large, met, passed, own)
+    second, ahead = _pass_four(trees, turn + 4, ahead, is_large, met, passed, own + 4 * BITMAP_BYTES)
+    return (*first, *second), ahead
 
 
 @inline
@@ -104,23 +122,27 @@ def _get_some(bitmaps: Any, count: int, none: Any) -> Any:
 def _leaf_bits(trees: SlicedTrees, first: int, n_leaves: int, most: int, met: Any, passed: Any, is_narrow: bool) -> Any:
     """The low eight; any higher go before `passed`. A narrow block has filled that already.
 
-    `most` is a constant that `n_leaves` does not exceed. It spares a small tree the work on bits that it lacks.
+    `most` is a constant that `n_leaves` does not exceed. It spares the work on higher bits.
     """
     none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
     low, middle, bit6, bit7, eights = (none, none, none), (none, none, none), none, none, high_bits + 8 * BITMAP_BYTES
+    ahead = _four_turns(trees, first)
     for page in range(1 if most <= 64 else (n_leaves + 63) >> 6):
         n_eights = min(8, (n_leaves - 64 * page + 7) >> 3)
-        for i in range(1, min(8, most >> 3)):
+        for i in range(1 if most <= 64 else n_eights, min(8, most >> 3)):
             put(eights, i, none)
         for i in range(n_eights):
             leaf = 64 * page + 8 * i
             own = passed + leaf * BITMAP_BYTES
-            eight = get_eight(own, none) if is_narrow else _pass_eight(trees, first + leaf, met, passed, own, none)
+            if is_narrow:
+                eight = get_eight(own, none)
+            else:
+                eight, ahead = _pass_eight(trees, first + leaf, ahead, most > 32, met, passed, own)
             low, in_any = _last_of_eight(low, eight)
             put(eights, i, in_any)
         middle, in_page = _last_of_eight(middle, _get_some(eights, most >> 3, none))
         bit6, bit7 = _with_bit(bit6, in_page, page), _with_bit(bit7, in_page, page >> 1)
-        for bit in range(5 if page > 3 else 0):
+        for bit in range(5 if most > 256 and page > 3 else 0):
             put(high_bits, bit, _with_bit(get(high_bits, bit, none), in_page, page >> (2 + bit)))
     return (*low, *middle, bit6, bit7)
 
@@ -128,13 +150,13 @@ def _leaf_bits(trees: SlicedTrees, first: int, n_leaves: int, most: int, met: An
 @inline
 def _level_bits(conditions: Any, met: Any, none: Any, has_six: bool) -> Any:
     """Most symmetric trees have six levels, and a transpose is shorter if it knows two bitmaps to be empty."""
-    last_two = load_like(met + 8 * conditions[6], none), load_like(met + 8 * conditions[7], none)
+    last_two = load_like(met + conditions[6], none), load_like(met + conditions[7], none)
     if has_six:
         last_two = none, none
     return (
-        *(load_like(met + 8 * conditions[0], none), load_like(met + 8 * conditions[1], none)),
-        *(load_like(met + 8 * conditions[2], none), load_like(met + 8 * conditions[3], none)),
-        *(load_like(met + 8 * conditions[4], none), load_like(met + 8 * conditions[5], none)),
+        *(load_like(met + conditions[0], none), load_like(met + conditions[1], none)),
+        *(load_like(met + conditions[2], none), load_like(met + conditions[3], none)),
+        *(load_like(met + conditions[4], none), load_like(met + conditions[5], none)),
         *last_two,
     )
 
@@ -150,20 +172,13 @@ def _put_bytes(out: Any, bits: Any, is_narrow: bool) -> None:
 
 @inline
 def _find(
-    trees: SlicedTrees, first: int, n_leaves: int, met: Any, passed: Any, out: Any, two_bytes: bool, is_narrow: bool
+    trees: SlicedTrees, first: int, n_leaves: int, most: int, met: Any, passed: Any, out: Any, is_narrow: bool
 ) -> None:
     none, high_bits = splat(np.uint64, BUNDLE, 0), passed + -ENCODER_BITMAPS * BITMAP_BYTES
-    for bit in range(8 if two_bytes else 0):
+    for bit in range(8 if most > 256 else 0):
         put(high_bits, bit, none)
-    if n_leaves > 64:
-        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(MOST_LEAVES), met, passed, is_narrow), is_narrow)
-    elif n_leaves > 32:
-        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(64), met, passed, is_narrow), is_narrow)
-    elif n_leaves > 16:
-        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(32), met, passed, is_narrow), is_narrow)
-    else:
-        _put_bytes(out, _leaf_bits(trees, first, n_leaves, as_int(16), met, passed, is_narrow), is_narrow)
-    if two_bytes:
+    _put_bytes(out, _leaf_bits(trees, first, n_leaves, most, met, passed, is_narrow), is_narrow)
+    if most > 256:
         _put_bytes(out + BUNDLE * BROAD_ROWS, get_eight(high_bits, none), is_narrow)
 
 
@@ -190,19 +205,35 @@ def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, m
         _pass_lanes(trees, start, n_turns, met, pointer_to(np.int64, passed), True)
     else:
         _pass_lanes(trees, start, n_turns, met, pointer_to(np.int64, passed), False)
-    if not is_symmetric:
-        _find(trees, first, n_turns, met, passed, out, n_turns > 256, True)
-    for byte in range(n_turns >> 3 if is_symmetric else 0):
-        _put_bytes(out + byte * BUNDLE * BROAD_ROWS, get_eight(passed + byte * BROAD_ROWS, none), True)
+    if is_symmetric:
+        for byte in range(n_turns >> 3):
+            _put_bytes(out + byte * BUNDLE * BROAD_ROWS, get_eight(passed + byte * BROAD_ROWS, none), True)
+    elif n_turns > 256:
+        _find(trees, first, n_turns, as_int(MOST_LEAVES), met, passed, out, True)
+    elif n_turns > 64:
+        _find(trees, first, n_turns, as_int(256), met, passed, out, True)
+    elif n_turns > 32:
+        _find(trees, first, n_turns, as_int(64), met, passed, out, True)
+    elif n_turns > 16:
+        _find(trees, first, n_turns, as_int(32), met, passed, out, True)
+    else:
+        _find(trees, first, n_turns, as_int(16), met, passed, out, True)
 
 
-@routine
-def _find_broad(trees: SlicedTrees, span: tuple[int, int], met: Any, passed: Any, out: Any, two_bytes: bool) -> None:
-    stay_a_call()
-    put(passed, as_int(0), splat(np.uint64, BUNDLE, -1))
-    for tree in range(span[0], span[1]):
-        n_leaves, own = trees.leaf_start[tree + 1] - trees.leaf_start[tree], out + (tree - span[0]) * BROAD_ROWS
-        _find(trees, trees.turn_start[tree], n_leaves, met, passed, own, two_bytes, False)
+def _broad_finder(most: int) -> Any:
+    """Each size of tree has its own, since loops that share a function take each other's registers."""
+
+    def find_broad(trees: SlicedTrees, span: tuple[int, int], met: Any, passed: Any, out: Any) -> None:
+        stay_a_call()
+        put(passed, as_int(0), splat(np.uint64, BUNDLE, -1))
+        for tree in range(span[0], span[1]):
+            n_leaves, own = trees.leaf_start[tree + 1] - trees.leaf_start[tree], out + (tree - span[0]) * BROAD_ROWS
+            _find(trees, trees.turn_start[tree], n_leaves, as_int(most), met, passed, own, False)
+
+    return routine(find_broad)
+
+
+_find_16, _find_32, _find_64, _find_256, _find_any = map(_broad_finder, (16, 32, 64, 256, MOST_LEAVES))
 
 
 @inline
@@ -224,8 +255,8 @@ def _find_symmetric(conditions: Any, n_trees: int, n_turns: int, met: Any, out: 
         for byte in range(n_turns >> 3):
             own, own_bytes = conditions + (tree * n_turns + 8 * byte), out + (tree + byte * BUNDLE) * BROAD_ROWS
             for level in range(8):
-                prefetch(met + 8 * own[TURNS_AHEAD + level])
-            if own[6] == 8 * NEVER:
+                prefetch(met + own[8 + level])
+            if own[6] == BITMAP_BYTES * NEVER:
                 _put_levels(own, met, own_bytes, True, values)
             else:
                 _put_levels(own, met, own_bytes, False, values + tree * step)
@@ -246,6 +277,14 @@ def find_leaves(plan: Sliced, bundle: int, met: Any, passed: Any, n_rows: int, o
         start, end = size * trees.leaf_start[span[0]], size * trees.leaf_start[span[0] + 1]
         values = pointer_to(np.uint8, bundles.leaves.values) + start
         _find_symmetric(trees.condition + first, span[1] - span[0], n_turns, met, out, values, end - start)
+    elif n_turns > 256:
+        _find_any(trees, span, met, passed, out)
+    elif n_turns > 64:
+        _find_256(trees, span, met, passed, out)
+    elif n_turns > 32:
+        _find_64(trees, span, met, passed, out)
+    elif n_turns > 16:
+        _find_32(trees, span, met, passed, out)
     else:
-        _find_broad(trees, span, met, passed, out, two_bytes)
+        _find_16(trees, span, met, passed, out)
     return two_bytes

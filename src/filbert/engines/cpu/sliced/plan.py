@@ -77,8 +77,9 @@ def _pack_trees(
         condition[turn[span]] = own_conditions
     leaf_start = starts_of(n_leaves)
     leaf = _leaves_by_number(ensemble, order, leaf_start, number)
-    turns = turn_start, 8 * low, 8 * condition
-    trees = sliced.SlicedTrees(ensemble.n_trees, order, *turns, *_in_lanes(grouping, *turns), leaf_start, leaf)
+    broad = turn_start, 8 * low, BITMAP_BYTES * condition
+    narrow = _in_lanes(grouping, turn_start, 8 * low, 8 * condition)
+    trees = sliced.SlicedTrees(ensemble.n_trees, order, *broad, *narrow, leaf_start, leaf)
     return [part for part, _ in parts], trees
 
 
