@@ -37,15 +37,14 @@ def _rank_cells(
 
 
 @inline
-def _rank_column(plan: Conditions, column: int, values: Any, ranks: Any, stride: int) -> None:
-    if plan.cells.wide_keys:
+def _rank_column(plan: Conditions, column: int, values: Any, wide: bool, ranks: Any, stride: int) -> None:
+    if wide:
         bits = load(pointer_to(np.int64, values), SEARCHED_ROWS)
         high, low = as_searched(convert(np.int32, bits >> 32), convert(np.int32, bits))
-        _rank_cells(plan, column, pointer_to(np.float64, values), high, low, True, ranks, stride)
     else:
         words = load(pointer_to(np.int32, values), SEARCHED_ROWS)
-        high = as_searched(words, words)[0]
-        _rank_cells(plan, column, pointer_to(np.float32, values), high, high, False, ranks, stride)
+        high, low = as_searched(words, words)
+    _rank_cells(plan, column, values, high, low, wide, ranks, stride)
 
 
 @inline
@@ -74,30 +73,43 @@ def _gather_tile(cells: CellLayout, corner: Any, n_rows: int, tile: Any) -> None
             tile[i * TILE_ROWS + place_of_row(row)] = corner[row * width + i]
 
 
-@routine
+def _ranker(cell_type: Any, key_type: Any) -> Any:
+    """Each kind of row has its own, since loops that share a function take each other's registers."""
+    cell_bytes, wide = np.dtype(cell_type).itemsize, key_type is np.float64
+
+    def rank(plan: Conditions, rows: Any, n_rows: int, scratch: Any, ranks: Any, stride: int) -> None:
+        stay_a_call()
+        cells, tile = plan.cells, pointer_to(key_type, scratch)
+        for first_row in range(0, n_rows, TILE_ROWS):
+            n, own_rows = min(TILE_ROWS, n_rows - first_row), pointer_to(cell_type, rows) + first_row * cells.n_features
+            upcoming, column = pointer_to(np.uint8, own_rows + TILE_ROWS * cells.n_features), 0
+            while column < cells.n_columns:
+                first = max(0, min(cells.feature[column], cells.n_features - TILE_FEATURES))
+                _gather_tile(cells, own_rows + first, n, tile)
+                while column < cells.n_columns and cells.feature[column] < first + TILE_FEATURES:
+                    # Reading by columns defeats the processor's own prefetching, so the next rows are fetched here.
+                    for _ in range(cell_bytes * TILE_ROWS // CACHE_LINE):
+                        prefetch(upcoming)
+                        upcoming += CACHE_LINE
+                    for row in range(0, TILE_ROWS if SEARCHED_ROWS == TILE_ROWS else n, SEARCHED_ROWS):
+                        values = tile + ((cells.feature[column] - first) * TILE_ROWS + row)
+                        _rank_column(plan, column, values, wide, ranks + (first_row + row), stride)
+                    column += 1
+
+    return routine(rank)
+
+
+_rank_floats, _rank_doubles = _ranker(np.float32, np.float32), _ranker(np.float64, np.float64)
+_rank_rounded = _ranker(np.float64, np.float32)
+
+
+@inline
 def rank_rows(plan: Conditions, rows: Any, start: int, n_rows: int, tile: Any, ranks: Any, stride: int) -> None:
     """Fills `ranks[cut_list * stride + row]` for the rows from `start` on."""
-    stay_a_call()
-    cells = plan.cells
-    key_bytes, cell_bytes = 8 if cells.wide_keys else 4, 8 if cells.double_rows else 4
-    for first_row in range(0, n_rows, TILE_ROWS):
-        n, offset, column = min(TILE_ROWS, n_rows - first_row), (start + first_row) * cells.n_features, 0
-        upcoming = rows + (offset + TILE_ROWS * cells.n_features) * cell_bytes
-        while column < cells.n_columns:
-            first = max(0, min(cells.feature[column], cells.n_features - TILE_FEATURES))
-            corner = rows + (offset + first) * cell_bytes
-            if cells.wide_keys:
-                _gather_tile(cells, pointer_to(np.float64, corner), n, pointer_to(np.float64, tile))
-            elif cells.double_rows:
-                _gather_tile(cells, pointer_to(np.float64, corner), n, pointer_to(np.float32, tile))
-            else:
-                _gather_tile(cells, pointer_to(np.float32, corner), n, pointer_to(np.float32, tile))
-            while column < cells.n_columns and cells.feature[column] < first + TILE_FEATURES:
-                # Reading by columns defeats the processor's own prefetching, so the next rows are fetched here.
-                for _ in range(cell_bytes * TILE_ROWS // CACHE_LINE):
-                    prefetch(upcoming)
-                    upcoming += CACHE_LINE
-                for row in range(0, n, SEARCHED_ROWS):
-                    values = tile + ((cells.feature[column] - first) * TILE_ROWS + row) * key_bytes
-                    _rank_column(plan, column, values, ranks + (first_row + row), stride)
-                column += 1
+    rows += start * plan.cells.n_features * (8 if plan.cells.double_rows else 4)
+    if plan.cells.wide_keys:
+        _rank_doubles(plan, rows, n_rows, tile, ranks, stride)
+    elif plan.cells.double_rows:
+        _rank_rounded(plan, rows, n_rows, tile, ranks, stride)
+    else:
+        _rank_floats(plan, rows, n_rows, tile, ranks, stride)
