@@ -144,6 +144,13 @@ def test_every_cut_of_a_full_list_is_found(n_cuts, dtype):
         np.testing.assert_array_equal(leaves % 2, rows >= np.arange(n_cuts) - 100)
 
 
+@each_dtype
+@pytest.mark.parametrize("n_features", [3, 9])
+def test_a_block_of_any_size_keeps_its_rows_apart(n_features, dtype):
+    ensemble = random_ensemble(0, n_trees=9, n_features=n_features, zero_is_missing=True)
+    check_kernel("sliced", ensemble, dtype, range(1, 131))
+
+
 @each_kernel
 @each_dtype
 @pytest.mark.parametrize("most_leaves", [8, 16, 32, 48, 64, 128, 192, 256, 512, 2048])
