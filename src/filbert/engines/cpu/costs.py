@@ -128,8 +128,12 @@ class Costs:
 
     def _sliced_time(self, n_rows: int) -> float:
         blocks, rest = divmod(n_rows, BROAD_ROWS)
-        last_block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
-        return blocks * self._broad_block + last_block + round_up(n_rows, LANES) * self._sliced_row
+        if blocks:
+            # A Program chooses again for each block, so the few rows after the full ones may go by row.
+            last = min(self._sliced_time(rest), rest * self._lone_row) if rest else 0
+            return blocks * (self._broad_block + BROAD_ROWS * self._sliced_row) + last
+        block = self._broad_block if rest > NARROW_ROWS else self._narrow_block if rest else 0
+        return block + round_up(rest, LANES) * self._sliced_row
 
     def _threads_for(self, work: float, n_blocks: int) -> int:
         return max(1, min(self._threads, n_blocks, int(work // WORK_PER_THREAD)))
