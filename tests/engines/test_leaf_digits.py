@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import lightgbm
 import numpy as np
 import pytest
+import xgboost
 
+import filbert
 from filbert.engines.cpu.sliced.digits import leaf_steps
 from filbert.engines.cpu.sliced.layout import BUNDLE, MOST_STEPS, MOST_TALLIED_BUNDLES
 from filbert.engines.cpu.sliced.plan import bind_sliced
@@ -79,3 +82,21 @@ def test_whole_numbers_and_zeros_stay_exact():
 
 def test_float64_rows_get_no_rounding():
     assert not leaf_steps(random_ensemble(0, n_trees=40), np.dtype(np.float64)).any()
+
+
+@pytest.mark.parametrize("scales", [(1, 1e6), (1e-6, 1), (1, 1e4)])
+@pytest.mark.parametrize("start", ["base score", "base margin", "LightGBM"])
+def test_rows_that_reach_only_small_leaves_keep_their_digits(start, scales):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 5)).astype(np.float32)
+    rows[:, 0] = is_small = rng.random(4000) < 0.1
+    target, base = np.where(is_small, *scales) * np.exp(0.3 * rows[:, 1]), {}
+    if start == "LightGBM":
+        model = lightgbm.LGBMRegressor(learning_rate=0.03, boost_from_average=False, verbose=-1).fit(rows, target)
+    elif start == "base score":
+        model = xgboost.XGBRegressor(max_depth=4, learning_rate=0.03, base_score=0).fit(rows, target)
+    else:
+        model = xgboost.XGBRegressor(max_depth=4, learning_rate=0.03).fit(rows, target, base_margin=np.zeros(4000))
+        base = {"base_margin": np.zeros(is_small.sum())}
+    got = filbert.load(model, "cpu").predict(rows[is_small], **base)
+    np.testing.assert_allclose(got, model.predict(rows[is_small], **base), rtol=2e-6)
