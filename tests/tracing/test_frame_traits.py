@@ -56,6 +56,24 @@ def test_a_frame_is_refused_just_where_the_code_would_answer_otherwise(name, tmp
     assert_allclose(forest.predict(ROWS[ROWS.columns[::-1]].to_dict("records")), usual)
 
 
+@pytest.mark.parametrize(
+    ("code", "extra"),
+    [
+        (lambda X: X.filter(like="spend_").max(axis=1), {"spend_c": 99.0}),
+        (lambda X: X[[name for name in X.columns if name.endswith("_1")]].sum(axis=1), {"rent_1": 3.0}),
+        (lambda X: X.filter(regex=r"^spend_\d+$").sum(axis=1), {"spend_3": 3.0}),
+        (lambda X: X.select_dtypes("bool").sum(axis=1), {"late": True}),
+    ],
+)
+def test_a_further_column_that_the_code_would_pick_is_refused(code, extra):
+    rows = tame()[["a", "i", "flag"]].set_axis(["spend_1", "spend_2", "flag"], axis=1)
+    step = FunctionTransformer(lambda X: code(X).to_frame("made"))
+    pipeline = make_pipeline(step, DecisionTreeRegressor()).fit(rows, rows["spend_1"])
+    assert not np.allclose(pipeline.predict(rows.assign(**extra)), pipeline.predict(rows))
+    with pytest.raises(filbert.InputError, match="not just those"):
+        filbert.load(pipeline, sample=rows).predict(rows.assign(**extra))
+
+
 def test_columns_that_are_passed_on_are_found_by_name():
     pipeline = fitted(lambda X: X.drop(columns=["u", "grade", "when"]).assign(c=X["a"] * X["b"]))
     forest = filbert.load(pipeline, sample=ROWS)

@@ -35,10 +35,7 @@ def traits_that_matter(frame: Any, differs: Callable[[Any], bool]) -> tuple[Fram
 def _reordered(frame: Any) -> Iterator[Any]:
     """Also among columns of one dtype, since code that meets another dtype may raise an error."""
     everything = list(range(frame.shape[1]))
-    alike = defaultdict(list)
-    for place, dtype in enumerate(frame.dtypes):
-        alike[str(dtype)].append(place)
-    for group in everything, *alike.values():
+    for group in everything, *_by_dtype(frame):
         for moved in dict.fromkeys([(*group[1:], group[0]), tuple(group[::-1])]) if len(group) > 1 else ():
             order = np.array(everything)
             order[group] = moved
@@ -51,6 +48,18 @@ def _widened(frame: Any, places: list[int]) -> Iterator[Any]:
             wider = frame.copy()
             wider.insert(place, _OTHER, np.resize(cells, len(frame)).tolist())
             yield wider
+    # Code may pick columns by their dtypes, or by how their names start or end.
+    for group in _by_dtype(frame):
+        others = frame.iloc[np.roll(np.arange(len(frame)), 1), group].set_axis(frame.index)
+        copies = [others.add_suffix("000"), others.rename(columns=lambda label: f"{label}{label}")]
+        yield pd.concat([frame, *copies], axis=1)
+
+
+def _by_dtype(frame: Any) -> list[list[int]]:
+    alike = defaultdict(list)
+    for place, dtype in enumerate(frame.dtypes):
+        alike[str(dtype)].append(place)
+    return list(alike.values())
 
 
 def _reindexed(frame: Any) -> Iterator[Any]:
