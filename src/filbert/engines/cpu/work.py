@@ -94,8 +94,8 @@ def count_abreast(ensemble: Ensemble) -> AbreastWork | None:
     n_lists = len(abreast.list_cuts(ensemble, groups, abreast.number_nodes(ensemble, groups)[1]).list_place)
     n_chunks = 1 << (max(0, n_lists - 1) // SPAN).bit_length()
     set_lines *= n_categorical + bool(n_categorical)
-    own: tuple[float, ...] = ensemble.n_trees * _doublings(ensemble), n_lists, n_steps, n_steps * n_chunks, set_lines
-    own += (ensemble.n_trees * bool(groups.in_sprig.any()),)
+    n_sprigs = ensemble.n_trees if groups.in_sprig.any() else 0
+    own = ensemble.n_trees * _doublings(ensemble), n_lists, n_steps, n_steps * n_chunks, set_lines, n_sprigs
     return AbreastWork(*_for_any_row(ensemble), *own) if n_lists <= MOST_ENTRIES else None
 
 

@@ -10,7 +10,7 @@ from filbert.engines.cpu.simd.shapes import LANES
 from filbert.model.ensemble import Bools, Ensemble, Ints, Offsets, starts_of
 
 STEPS_A_SPRIG = 2.5 * min(LANES, 32)
-"""A sprig for each tree takes about as long as so many steps."""
+"""Sprigs pay where they hold more splits a tree than this, each of which would be a step."""
 
 
 class Lanes(NamedTuple):

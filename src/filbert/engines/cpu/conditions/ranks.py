@@ -59,6 +59,7 @@ def _gather_tile(cells: CellLayout, corner: Any, n_rows: int, tile: Any) -> None
     width = cells.n_features
     n_whole = 0 if width < TILE_FEATURES else n_rows & -(4 if IN_HALVES else _ROWS_AT_ONCE)
     for place in range(0, TILE_ROWS, _ROWS_AT_ONCE):
+        # The inverse of `place_of_row`.
         row = (place & -32 | (place & 31) >> 1) if IN_HALVES else place
         if row >= n_whole:
             break

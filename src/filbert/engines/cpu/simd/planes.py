@@ -127,7 +127,7 @@ def _emit_zip(builder: Any, first: Any, second: Any, size: int) -> tuple[Any, An
 
 @inline
 def place_of_row(row: int) -> int:
-    """Shuffles keep to the halves of a register, so each half of 32 rows lies in those of four registers of words."""
+    """Of 32 rows IN_HALVES, the first 16 fill the low halves of four registers of words, and the rest the high."""
     return row & -29 | (row & 12) << 1 | (row & 16) >> 2 if IN_HALVES else row
 
 

@@ -17,6 +17,7 @@ ADDS_CHUNKS = SPAN == 16
 """An instruction with so short a table gives 0 for a negative index, so chunks are added up and not chosen from."""
 MOST_ENTRIES = 128 if ADDS_CHUNKS else 256
 IN_HALVES = LANES == 32
+"""Such a register is two halves of 16 bytes, which its fast shuffles do not cross."""
 
 PERMUTES_WORDS = "avx512f" in TARGET.features
 WORD_LANES, WORD_SPAN = 16, 32

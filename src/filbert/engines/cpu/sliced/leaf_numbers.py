@@ -36,6 +36,7 @@ from filbert.engines.cpu.sliced.layout import (
 
 _WORDS = LANES // 8
 _FETCHED_BYTES = 1024
+"""The leaves of a symmetric tree of depth 8, as float32."""
 
 
 @inline
@@ -200,15 +201,14 @@ def _find_narrow(trees: SlicedTrees, span: tuple[int, int], is_symmetric: int, m
     first, none = trees.turn_start[span[0]], splat(np.uint64, BUNDLE, 0)
     n_turns = trees.turn_start[span[0] + 1] - first
     put(passed, as_int(0), none ^ -1)
-    start = trees.lane_start[span[0]]
+    start, words = trees.lane_start[span[0]], pointer_to(np.int64, passed)
     if is_symmetric:
-        _pass_lanes(trees, start, n_turns, met, pointer_to(np.int64, passed), True)
-    else:
-        _pass_lanes(trees, start, n_turns, met, pointer_to(np.int64, passed), False)
-    if is_symmetric:
+        _pass_lanes(trees, start, n_turns, met, words, True)
         for byte in range(n_turns >> 3):
             _put_bytes(out + byte * BUNDLE * BROAD_ROWS, get_eight(passed + byte * BROAD_ROWS, none), True)
-    elif n_turns > 256:
+        return
+    _pass_lanes(trees, start, n_turns, met, words, False)
+    if n_turns > 256:
         _find(trees, first, n_turns, as_int(MOST_LEAVES), met, passed, out, True)
     elif n_turns > 64:
         _find(trees, first, n_turns, as_int(256), met, passed, out, True)

@@ -66,6 +66,7 @@ class Walk(NamedTuple):
     takes_turns: bool
     depth: Int32s
     likely_depth: Int32s
+    """The level from which a group looks whether it can stop."""
     output: Int32s
     roots: Int32s
     """GROUP to a group, like `tree_number`. Spare places hold a leaf whose value is 0, of tree number -1."""
